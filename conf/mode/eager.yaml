@@ -1,0 +1,2 @@
+prepare: eager
+own_random_numbers: false

@@ -1,0 +1,4 @@
+source: torchvision
+fixed: {name: densenet121}
+weights: null
+input_shape: null

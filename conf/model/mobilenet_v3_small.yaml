@@ -1,0 +1,4 @@
+source: torchvision
+fixed: {name: mobilenet_v3_small}
+weights: null
+input_shape: null

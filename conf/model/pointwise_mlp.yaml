@@ -1,0 +1,1 @@
+source: pointwise_mlp

@@ -1,0 +1,4 @@
+source: torchvision
+fixed: {name: resnet18}
+weights: null
+input_shape: null

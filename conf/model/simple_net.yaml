@@ -1,0 +1,5 @@
+defaults:
+  - override /task: train
+
+source: simple_net
+default: {batch_size: 32, lr: 0.01}

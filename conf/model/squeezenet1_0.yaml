@@ -1,0 +1,4 @@
+source: torchvision
+fixed: {name: squeezenet1_0}
+weights: null
+input_shape: null

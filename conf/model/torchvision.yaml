@@ -1,0 +1,4 @@
+source: torchvision
+name: ???
+weights: null # random; DEFAULT or IMAGENET1K_V1 downloads them
+input_shape: null # the model's own

@@ -1,0 +1,4 @@
+source: torchvision
+fixed: {name: vit_b_16}
+weights: null
+input_shape: null

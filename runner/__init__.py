@@ -1,0 +1,1 @@
+"""Measure which way of running a PyTorch model is fastest."""

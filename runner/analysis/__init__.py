@@ -1,0 +1,1 @@
+"""From samples to results. Pure functions of records."""

@@ -1,0 +1,34 @@
+"""What a cell costs before it is steady, and when that is paid back."""
+
+import math
+from statistics import fmean, median
+
+from runner.analysis.ratios import steps
+from runner.analysis.steady_state import JIT_CALLS
+from runner.records.results import Speedup
+from runner.records.samples import Replicate
+
+MOST_FIRST_CALLS = 40
+
+
+def first_calls_ms(replicates: list[Replicate]) -> list[float]:
+    """Call by call, the median over the replicates that got that far."""
+    count = min(MOST_FIRST_CALLS, max(len(replicate.calls_ms) for replicate in replicates))
+    return [median(r.calls_ms[call] for r in replicates if call < len(r.calls_ms)) for call in range(count)]
+
+
+def startup_ms(replicates: list[Replicate], cycle: int) -> float:
+    """Preparation, plus what the warm-up calls took beyond steady ones."""
+
+    def of(replicate: Replicate) -> float:
+        warming = replicate.calls_ms[: max(replicate.settled_at or 0, JIT_CALLS * cycle)]
+        return replicate.prepare_ms + max(0.0, len(warming) * (fmean(warming) - median(steps(replicate))))
+
+    return median(map(of, replicates))
+
+
+def break_even_steps(extra_startup_ms: float, baseline_step_ms: float, speedup: Speedup) -> int | None:
+    """None unless the cell is surely the faster: a gain that may be nothing may never pay."""
+    if speedup.low <= 1:
+        return None
+    return max(0, math.ceil(extra_startup_ms / (baseline_step_ms * (1 - 1 / speedup.value))))

@@ -1,0 +1,141 @@
+"""A group's samples as the fields of its cells."""
+
+import dataclasses
+import math
+from statistics import geometric_mean, median
+
+from runner.analysis import findings, ratios, startup
+from runner.analysis.intervals import verdict
+from runner.analysis.steady_state import is_steady
+from runner.records.results import Cell, Group, Results, Speedup, StepTime
+from runner.records.samples import Breakdown, CellSamples, GroupSamples
+
+
+def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_id: str | None = None) -> Results:
+    """The results with one more group measured, or compared with another baseline."""
+    group = next(group for group in results.groups if group.id == group_id)
+    if baseline_id:
+        group = dataclasses.replace(group, asked_baseline=baseline_id)
+    group, cells = summarize(group, [cell for cell in results.cells if cell.group == group_id], samples)
+    by_id = {cell.id: cell for cell in cells}
+    return dataclasses.replace(
+        results,
+        groups=[group if other.id == group_id else other for other in results.groups],
+        cells=[by_id.get(cell.id, cell) for cell in results.cells],
+        packages=results.packages or samples.packages,
+    )
+
+
+def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple[Group, list[Cell]]:
+    cells = [
+        _alone(cell, samples.cells[cell.id], samples.stopped) if cell.id in samples.cells else cell for cell in planned
+    ]
+    working = [cell for cell in cells if cell.ok]
+    baseline = next((cell for cell in working if cell.id == group.asked_baseline), next(iter(working), None))
+    if baseline:
+        cells = [_against(cell, baseline, samples) if cell.ok and cell is not baseline else cell for cell in cells]
+    group = dataclasses.replace(
+        group, baseline=baseline and baseline.id, seconds=samples.seconds, conditions=samples.conditions
+    )
+    return group, [dataclasses.replace(cell, findings=findings.of(cell, group, cells)) for cell in cells]
+
+
+def _alone(planned: Cell, samples: CellSamples, stopped: str) -> Cell:
+    resolved = {key: samples.environment[key] for key in ("device", "threads") if key in samples.environment}
+    cell = Cell(
+        id=planned.id,
+        group=planned.group,
+        name=planned.name,
+        way=planned.way,
+        axes=planned.axes | resolved,
+        setup=planned.setup,
+        status=samples.status,
+        reason=samples.reason,
+        environment=samples.environment,
+        check=samples.check,
+    )
+    if not cell.ok:
+        return cell
+    replicates, facts, breakdown = samples.replicates, samples.facts, samples.breakdown or Breakdown()
+    assert facts
+    step_ms = _step_time(samples)
+    cycle = max(1, len(facts.batch_sizes))
+    cold, warm = (replicates[:1], replicates[1:]) if cell.setup.mode.compiles else (replicates, [])
+    phases_ms = _phases([r.phases_ms for r in replicates]) or {"forward": step_ms.median}
+    return dataclasses.replace(
+        cell,
+        replicates=len(replicates),
+        stopped=stopped,
+        steady=is_steady(replicates),
+        step_ms=step_ms,
+        samples_per_s=facts.rows * 1000 / step_ms.median if facts.rows and facts.batch_size_used else None,
+        prepare_ms=median(replicate.prepare_ms for replicate in cold),
+        first_calls_ms=startup.first_calls_ms(cold),
+        startup_ms=startup.startup_ms(cold, cycle),
+        warm_start_ms=startup.startup_ms(warm, cycle) if warm else None,
+        peak_memory_mb=_median_of_known([replicate.peak_memory_mb for replicate in replicates]),
+        peak_device_memory_mb=_median_of_known([replicate.peak_device_memory_mb for replicate in replicates]),
+        phases_ms=phases_ms,
+        phases_remainder_ms=step_ms.median - sum(phases_ms.values()),
+        unsynchronized_phases_ms=_phases([replicate.unsynchronized_ms for replicate in replicates]),
+        layers=breakdown.layers,
+        layers_unattributed=breakdown.unattributed,
+        operators=breakdown.operators,
+        facts=facts,
+    )
+
+
+def _against(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
+    ours, theirs = samples.cells[cell.id], samples.cells[baseline.id]
+    group = list(samples.cells.values())
+
+    def speedup_of(ratio: ratios.LogRatio) -> Speedup:
+        value, low, high = ratio.interval.exponentiated()
+        return Speedup(baseline.name, value, low, high, verdict(value, low, high, cell.setup.measure.margin))
+
+    ratio = ratios.log_speedup(ours, theirs, group)
+    speedup = speedup_of(ratio)
+    timed_phases = _phases([r.phases_ms for r in ours.replicates]).keys() & _phases(
+        [r.phases_ms for r in theirs.replicates]
+    )
+    phase_speedups = {
+        name: speedup_of(ratios.log_speedup(ours, theirs, group, ratios.phase(name)))
+        if name in timed_phases
+        else speedup
+        for name in cell.phases_ms
+        if name in timed_phases or cell.phases_ms.keys() == baseline.phases_ms.keys()
+    }
+    assert cell.startup_ms is not None and baseline.startup_ms is not None and baseline.step_ms
+    return dataclasses.replace(
+        cell,
+        speedup=speedup,
+        took_turns=ratio.took_turns,
+        phase_speedups=phase_speedups,
+        break_even_steps=startup.break_even_steps(
+            cell.startup_ms - baseline.startup_ms, baseline.step_ms.median, speedup
+        ),
+    )
+
+
+def _step_time(samples: CellSamples) -> StepTime:
+    value, low, high = ratios.log_time(samples).exponentiated()
+    ordered = sorted(step for replicate in samples.replicates for turn in replicate.turns_ms for step in turn)
+    p90, p99 = (max(value, ordered[math.ceil(share * len(ordered)) - 1]) for share in (0.9, 0.99))
+    return StepTime(value, low, high, p90, p99)
+
+
+def _phases(replicates: list[list[dict[str, float]]]) -> dict[str, float]:
+    """Averaged as the step time is, so that they add up to about that."""
+    if not all(replicates):
+        return {}
+    return {
+        name: geometric_mean(
+            max(median(phases[name] for phases in rounds), ratios.SHORTEST_MS) for rounds in replicates
+        )
+        for name in replicates[0][0]
+    }
+
+
+def _median_of_known(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known else None

@@ -1,0 +1,9 @@
+"""One file for each command, and the few pieces that they share. They wire the rooms together.
+
+A command's file defines `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
+"""
+
+COMMANDS = {
+    "ui": "serve the MLflow UI and print the link to one sweep, or to two",
+    "doctor": "what this machine offers, and how small a difference it resolves",
+}

@@ -1,0 +1,43 @@
+"""Measuring one group, here or wherever a launcher has put it."""
+
+import contextlib
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.analysis.ratios import is_precise
+from runner.analysis.steady_state import settled_at
+from runner.execution import lock
+from runner.execution.pool import Pool
+from runner.execution.seams import Judge
+from runner.execution.site import LocalSite
+from runner.records import codec
+from runner.records.folder import SweepFolder, read_job, write_atomically
+from runner.records.results import Job
+
+
+@dataclass(frozen=True)
+class Lent:
+    """What a sweep lends to the jobs that run in its own process."""
+
+    pool: Pool
+    on_progress: Callable[[int, float], None] = lambda sets, share: None
+    on_wait: Callable[[str], None] = print
+
+
+lent: ContextVar[Lent | None] = ContextVar("lent", default=None)
+
+
+def run(job_file: Path) -> None:
+    job = read_job(job_file)
+    with contextlib.ExitStack() as stack:
+        measure(job, lent.get() or Lent(stack.enter_context(Pool([cell.setup for cell in job.cells]))))
+
+
+def measure(job: Job, means: Lent) -> None:
+    folder = SweepFolder(Path(job.folder))
+    site = LocalSite(means.pool, folder, job.cells)
+    with lock.holding(site.devices_to_lock(), f"the sweep in {folder.path}", means.on_wait):
+        samples = site.measure(Judge(settled_at, is_precise), means.on_progress)
+    write_atomically(folder.samples(job.group), codec.dumps(samples))

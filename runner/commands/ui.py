@@ -1,0 +1,52 @@
+"""`torch-matrix ui [SWEEP [SWEEP]]`"""
+
+import argparse
+import contextlib
+
+from runner.commands import locating
+from runner.matrix.schema import TrackingConfig
+from runner.records.errors import UserError
+from runner.records.secrets import without_secrets
+from runner.tracking import server, views
+from runner.tracking.tracker import Tracker
+from runner.tracking.uri import is_server
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help=f"{locating.SWEEP_HELP} (the default)")
+    parser.add_argument("--port", type=int, help="default: 5000, or any free one if that is taken")
+    locating.add_uri_argument(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if len(arguments.sweeps) > 2:
+        raise UserError("ui shows one sweep, or two side by side. Name at most two.")
+    sweeps = [locating.locate(name, arguments.uri) for name in arguments.sweeps or ["latest"]]
+    store = locating.store_of(sweeps[0].results, arguments.uri)
+    with Tracker(store) as tracker:
+        runs = [_find(tracker, sweep) for sweep in sweeps]
+    if is_server(store):
+        _print_links(without_secrets(store).rstrip("/"), sweeps, runs)
+        return 0
+    with server.serving(store, arguments.port) as (address, process), contextlib.suppress(KeyboardInterrupt):
+        _print_links(address, sweeps, runs)
+        print("Ctrl-C stops the server.", flush=True)
+        process.wait()
+    return 0
+
+
+def _find(tracker: Tracker, sweep: locating.Stored) -> dict[str, str]:
+    results = sweep.results
+    experiment = (results.tracking or TrackingConfig).experiment
+    if found := tracker.ask("find", experiment=experiment, sweep_id=results.sweep_id):
+        return found
+    raise UserError(f"{tracker.uri} does not hold that sweep. Log it first: torch-matrix sync {sweep.folder.path}")
+
+
+def _print_links(address: str, sweeps: list[locating.Stored], runs: list[dict[str, str]]) -> None:
+    if len(runs) == 2:
+        print("Both   ", views.comparison_link(address, [r["run"] for r in runs], [r["experiment"] for r in runs]))
+    else:
+        place = address, runs[0]["experiment"], sweeps[0].results.sweep_id
+        print("Cells  ", views.sweep_link(*place))
+        print("Charts ", views.charts_link(*place))

@@ -1,0 +1,28 @@
+"""Making the views of a sweep's results: its files and its MLflow runs."""
+
+from runner.records.folder import SweepFolder, write_atomically
+from runner.records.results import Results
+from runner.render import command_lines, csv, json, terminal, wording
+from runner.tracking.tracker import Tracker
+
+
+def write_data(results: Results, folder: SweepFolder) -> None:
+    write_atomically(folder.results, json.render(results))
+    write_atomically(folder.csv, csv.render(results))
+
+
+def write_all(results: Results, folder: SweepFolder) -> None:
+    write_data(results, folder)
+    write_atomically(folder.requirements, "".join(f"{name}=={version}\n" for name, version in results.packages.items()))
+
+
+def log(tracker: Tracker, results: Results, folder: SweepFolder, experiment: str) -> dict[str, str]:
+    """Returns the ids of the sweep's run and experiment."""
+    return tracker.ask(
+        "log",
+        experiment=experiment,
+        folder=str(folder.path),
+        title=wording.sweep_title(results),
+        command=command_lines.repeat(results),
+        answer=terminal.render(results, brief=True),
+    )

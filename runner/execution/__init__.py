@@ -1,0 +1,1 @@
+"""Worker processes, their turns, and the machine that they share."""

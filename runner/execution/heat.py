@@ -1,0 +1,141 @@
+"""Replicates that are alive together and take turns."""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.execution.monitor import Monitor
+from runner.execution.seams import Judge, Replica, Site
+from runner.execution.warmup import LONG_STEP_MS, Warmup, warm_up
+from runner.records import codec
+from runner.records.errors import CellError
+from runner.records.results import Cell
+from runner.records.samples import Breakdown, CellSamples, Check, Facts, Replicate
+
+ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from a switch
+LEAD_IN_BELOW_TURNS = 2
+FEWEST_ROUNDS, FEWEST_ROUNDS_OF_LONG_STEPS = 4, 2
+
+
+class CrowdedError(Exception):
+    """A cell ran out of memory, or found the device taken, while others were alive. It may do better alone."""
+
+    def __init__(self, cell: Cell, alive: int) -> None:
+        self.cell, self.alive = cell, alive
+
+
+@dataclass
+class Member:
+    cell: Cell
+    replica: Replica
+    is_first: bool
+    started: dict[str, Any]
+    warmup: Warmup
+    memory_mb: list[float | None]
+    turns_ms: list[list[float]] = field(default_factory=list)
+    phases: list[list[dict[str, float]]] = field(default_factory=list)
+
+
+class Heat:
+    def __init__(self, site: Site, judge: Judge, template: int, shuffler: random.Random) -> None:
+        self._site, self._judge, self._template, self._shuffler = site, judge, template, shuffler
+        self._open = contextlib.ExitStack()
+        self.members: list[Member] = []
+        self.failures: dict[str, CellError] = {}
+
+    def close(self) -> None:
+        self._open.close()
+
+    def has_room(self) -> bool:
+        largest_mb = max((member.memory_mb[0] or 0 for member in self.members), default=0)
+        return len(self.members) < 2 or self._site.has_room(largest_mb)
+
+    def admit(self, cell: Cell, earlier: Replicate | None) -> None:
+        with self._surviving(cell):
+            replica, started = self._site.start(cell, self._template, cold=earlier is None)
+            self._open.callback(replica.close)
+            warmup = warm_up(replica, started["calls_ms"], cell.setup.measure, self._judge, earlier)
+            self.members.append(Member(cell, replica, earlier is None, started, warmup, replica.ask("memory")))
+
+    def take_turns(self, monitor: Monitor) -> None:
+        if not self.members:
+            return
+        effort = self.members[0].cell.setup.measure
+        turn_ms = effort.turn_ms * (ACCELERATOR_TURN_FACTOR if self._site.on_accelerator else 1)
+        cycles_ms = [member.warmup.cycle_ms for member in self.members]
+        fewest = FEWEST_ROUNDS_OF_LONG_STEPS if max(cycles_ms) > LONG_STEP_MS else FEWEST_ROUNDS
+        rounds = max(fewest, round(effort.set_ms / max(turn_ms, *cycles_ms)))
+        # The same for all: a cell treated differently from its baseline would be measured differently.
+        terms = {"duration_ms": turn_ms, "lead_in": min(cycles_ms) < LEAD_IN_BELOW_TURNS * turn_ms}
+        block = max(1, int(turn_ms / max(cycles_ms)))
+
+        monitor.begin()
+        cpu_s = 0.0
+        for _ in range(rounds):
+            for member in self._round():
+                with self._surviving(member.cell):
+                    turn = member.replica.ask("turn", block=block, **terms)
+                    member.turns_ms.append(turn["steps_ms"])
+                    cpu_s += turn["cpu_s"]
+            monitor.after_round(len(self.members))
+        monitor.end(cpu_s)
+
+        # A pass of its own, because reading the clock inside a step slows the step.
+        for _ in range(max(fewest // 2, rounds // 4)):
+            for member in self._round():
+                if member.started["has_phases"]:
+                    with self._surviving(member.cell):
+                        member.phases.append(member.replica.ask("phases", **terms))
+
+    def finish(self, set_number: int, heat_number: int) -> dict[str, CellSamples]:
+        """What each survivor measured. A cell's first replicate is also inspected and checked, now that it is timed."""
+        found = {}
+        for member in list(self.members):
+            with self._surviving(member.cell):
+                host_mb, device_mb = member.replica.ask("memory")
+                replicate = Replicate(
+                    set=set_number,
+                    heat=heat_number,
+                    template=self._template,
+                    prepare_ms=member.started["prepare_ms"],
+                    calls_ms=member.warmup.calls_ms,
+                    settled_at=member.warmup.settled_at,
+                    turns_ms=member.turns_ms,
+                    phases_ms=[passes[0] for passes in member.phases],
+                    unsynchronized_ms=[passes[1] for passes in member.phases if len(passes) > 1],
+                    peak_memory_mb=host_mb,
+                    peak_device_memory_mb=device_mb,
+                )
+                inspected = _inspect(member) if member.is_first else CellSamples()
+                found[member.cell.id] = dataclasses.replace(inspected, replicates=[replicate])
+                member.replica.close()
+                self.members.remove(member)
+        return found
+
+    def _round(self) -> list[Member]:
+        self._site.before_round([member.replica for member in self.members])
+        return self._shuffler.sample(self.members, len(self.members))
+
+    @contextlib.contextmanager
+    def _surviving(self, cell: Cell) -> Iterator[None]:
+        """If this cell fails, the others go on without it."""
+        try:
+            yield
+        except CellError as error:
+            self.members = [member for member in self.members if member.cell is not cell]
+            if error.status in ("oom", "busy") and self.members:
+                raise CrowdedError(cell, len(self.members) + 1) from error
+            self.failures[cell.id] = CellError("failed", error.reason) if error.status == "busy" else error
+
+
+def _inspect(member: Member) -> CellSamples:
+    ask, setup = member.replica.ask, member.cell.setup
+    return CellSamples(
+        environment=ask("environment"),
+        facts=codec.decode(Facts, ask("facts")),
+        breakdown=codec.decode(Breakdown, ask("breakdown")) if setup.layers or setup.profile else None,
+        check=(check := ask("check")) and codec.decode(Check, check),
+    )

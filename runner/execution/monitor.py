@@ -1,0 +1,59 @@
+"""What else the machine does during a group's turns. It is read between rounds, never during one."""
+
+import time
+
+import psutil
+
+from runner.execution import gpu
+from runner.records.machine import Conditions
+
+SHORTEST_WINDOW_S = 0.5  # the kernel counts in ticks of 10 ms
+
+
+class Monitor:
+    def __init__(self, gpu_uuid: str | None = None) -> None:
+        self._gpu_uuid = gpu_uuid
+        self._totals = dict.fromkeys(("wall", "others", "steal", "all"), 0.0)
+        self._readings: list[gpu.Reading] = []
+        self._other_processes: list[int] = []
+
+    def begin(self) -> None:
+        self._start = _counters()
+
+    def after_round(self, replicates_alive: int) -> None:
+        if self._gpu_uuid:
+            reading = gpu.read(self._gpu_uuid)
+            self._readings.append(reading)
+            if reading.processes is not None:
+                # Counted, since in a container NVML's process ids are not ours.
+                self._other_processes.append(max(0, reading.processes - replicates_alive))
+
+    def end(self, workers_cpu_s: float) -> None:
+        for name, value in _counters().items():
+            self._totals[name] += value - self._start[name]
+        self._totals["others"] -= workers_cpu_s
+
+    def conditions(self) -> Conditions:
+        totals = self._totals
+        long_enough = totals["wall"] >= SHORTEST_WINDOW_S
+        clocks = [reading.clock_mhz for reading in self._readings if reading.clock_mhz]
+        reasons = [reason for reading in self._readings for reason in reading.throttling]
+        return Conditions(
+            load=psutil.getloadavg()[0],
+            other_cores=max(0.0, totals["others"] / totals["wall"]) if long_enough else None,
+            steal_share=totals["steal"] / totals["all"] if long_enough and totals["all"] else None,
+            gpu_clocks_mhz=[min(clocks), max(clocks)] if clocks else [],
+            gpu_throttling=sorted(set(reasons)),
+            gpu_other_processes=max(self._other_processes, default=None),
+        )
+
+
+def _counters() -> dict[str, float]:
+    times = psutil.cpu_times()
+    busy, steal = times.user + times.system + getattr(times, "nice", 0), getattr(times, "steal", 0)
+    return {
+        "wall": time.monotonic(),
+        "others": busy - time.process_time(),
+        "steal": steal,
+        "all": busy + steal + times.idle,
+    }

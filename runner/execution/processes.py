@@ -1,0 +1,172 @@
+"""Two ways to get a fresh replicate: fork it from a template, or start a new interpreter."""
+
+import concurrent.futures
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+from pathlib import Path
+from typing import Any, Protocol
+
+import psutil
+
+from runner.records.errors import CellError
+
+ENTRY = Path(__file__).resolve().parent.parent / "worker_entry.py"
+TEMPLATE_PATIENCE_S = 600  # imports from a cold network disk can take minutes
+
+
+class Process(Protocol):
+    pid: int
+
+    def send(self, line: bytes) -> None: ...
+    def receive(self, timeout_s: float) -> bytes | None:
+        """A line; None if there is none yet; empty if the process has died."""
+
+    def pause(self) -> None: ...
+    def resume(self) -> None: ...
+    def end(self) -> int | None:
+        """Kill it and its children. Returns its exit code."""
+
+
+class Template:
+    """The controller's end of `runner.worker.template`."""
+
+    def __init__(self, command: list[str], environment: dict[str, str], log: Path) -> None:
+        self._control, theirs = socket.socketpair()
+        self._control.settimeout(TEMPLATE_PATIENCE_S)
+        self._log = log
+        self._asking = False
+        with theirs, log.open("ab") as output:
+            # In a session of its own, Ctrl-C reaches only the controller. It ends when `_control` closes.
+            self._process = subprocess.Popen(
+                command, stdin=theirs, stdout=output, stderr=output, env=environment, start_new_session=True
+            )
+
+    @property
+    def alive(self) -> bool:
+        return not self._asking and self._process.poll() is None
+
+    def ask(self, do: str, descriptors: tuple[int, ...] = (), **arguments: Any) -> Any:
+        reply = b""
+        if not self._asking:  # after an interrupted question, an answer could be the wrong one's
+            self._asking = True
+            with contextlib.suppress(OSError):
+                socket.send_fds(self._control, [json.dumps({"do": do, **arguments}).encode()], descriptors)
+                reply = self._control.recv(4096)
+        if not reply:
+            raise CellError("failed", f"its template process died: {last_line(self._log)}")
+        self._asking = False
+        return json.loads(reply)
+
+    def release(self) -> None:
+        self._control.close()
+
+    def close(self) -> None:
+        self.release()
+        try:
+            self._process.wait(1)
+        except subprocess.TimeoutExpired:  # still importing
+            _kill_tree(self._process.pid)
+            self._process.wait()
+
+
+class Forked:
+    def __init__(self, template: Template, log: Path, environment: dict[str, str]) -> None:
+        self._template = template
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            self.pid: int = template.ask("fork", (theirs.fileno(),), log=str(log), environment=environment)
+        self._received = b""
+        self._poll = select.poll()
+        self._poll.register(self._channel, select.POLLIN)
+
+    def send(self, line: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._channel.sendall(line)
+
+    def receive(self, timeout_s: float) -> bytes | None:
+        while not self._received.endswith(b"\n"):
+            if not self._poll.poll(timeout_s * 1000):
+                # A child of the replicate may hold the channel open after its death.
+                return b"" if self._template.ask("has_exited", pid=self.pid) else None
+            try:
+                chunk = self._channel.recv(1 << 20)
+            except ConnectionError:
+                chunk = b""
+            if not chunk:
+                return b""
+            self._received += chunk
+        line, self._received = self._received, b""
+        return line
+
+    def pause(self) -> None:
+        self._template.ask("pause", pid=self.pid)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def end(self) -> int | None:
+        try:
+            return self._template.ask("end", pid=self.pid)
+        except CellError:
+            self._signal(signal.SIGKILL)
+            return None
+        finally:
+            self._channel.close()
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+
+class Spawned:
+    def __init__(self, command: list[str], environment: dict[str, str], log: Path) -> None:
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=output, env=environment
+            )
+        self.pid = self._process.pid
+        self._reader = concurrent.futures.ThreadPoolExecutor(1)  # not every system can wait on a pipe
+        self._line: concurrent.futures.Future[bytes]
+
+    def send(self, line: bytes) -> None:
+        assert self._process.stdin and self._process.stdout
+        with contextlib.suppress(OSError):
+            self._process.stdin.write(line)
+            self._process.stdin.flush()
+        self._line = self._reader.submit(self._process.stdout.readline)
+
+    def receive(self, timeout_s: float) -> bytes | None:
+        try:
+            return self._line.result(timeout_s)
+        except concurrent.futures.TimeoutError:
+            return None if self._process.poll() is None else b""
+
+    def pause(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            psutil.Process(self.pid).suspend()
+
+    def resume(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            psutil.Process(self.pid).resume()
+
+    def end(self) -> int | None:
+        _kill_tree(self.pid)
+        self._reader.shutdown(wait=False)
+        return self._process.wait()
+
+
+def last_line(log: Path) -> str:
+    lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+    return lines[-1] if lines else "it left no message"
+
+
+def _kill_tree(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        for process in [*psutil.Process(pid).children(recursive=True), psutil.Process(pid)]:
+            with contextlib.suppress(psutil.Error):
+                process.kill()

@@ -1,0 +1,148 @@
+"""The Hydra application: its registration, its command line and its error messages."""
+
+import dataclasses
+import os
+import re
+import secrets
+import sys
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.matrix import sweep_files
+from runner.matrix.schema import Config, MeasureConfig, SweeperConfig, TrackingConfig
+from runner.matrix.shipped import CONF
+from runner.matrix.spelling import key_of, respell
+from runner.matrix.values import CHOICES
+from runner.records.errors import UserError, suggest
+from runner.records.secrets import URI_VARIABLE, without_secrets
+
+INFORMATION_FLAGS = ("--cfg", "-c", "--info", "-i", "--help", "-h", "--hydra-help")
+COMPLETION_FLAGS = ("--shell-completion", "-sc")
+
+
+def run(arguments: list[str], run_job: Callable[[DictConfig], None], commands_help: str = "") -> None:
+    """Hand a command line to Hydra, which calls our sweeper, whose launcher calls `run_job` for each group."""
+    _register(commands_help)
+    typed, sys.argv = sys.argv, ["torch-matrix", *_for_hydra(arguments)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us instead of being printed
+    try:
+        hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(run_job)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(explain(error)) from error
+    finally:
+        sys.argv = typed
+
+
+def explain(error: Exception) -> str:
+    """A Hydra or OmegaConf error in the user's words."""
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        return f"{group}={option} does not exist. {suggest(option, error.options)}"
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Cannot read `{error.override}`. Write key=value or key=a,b with no spaces round the commas, "
+            "and quote unusual text twice, for the shell and for Hydra: key=\"'a (b)'\"."
+        )
+    cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+    key, problem = getattr(cause, "full_key", None), str(cause).partition("\n")[0]
+    if unknown := re.match(r"Could not override '([^']+)'", text):
+        key = unknown[1]
+    if unknown or re.match(r"Key '.*' (is )?not in", problem):
+        return f"There is no key {key}. {suggest(key, _known_keys())}"
+    return f"{key} is not valid: {problem}." if key else text.strip()
+
+
+def _known_keys() -> list[str]:
+    sections = {"": Config, "measure.": MeasureConfig, "tracking.": TrackingConfig}
+    return ["sweep"] + [prefix + f.name for prefix, kind in sections.items() for f in dataclasses.fields(kind)]
+
+
+def _for_hydra(arguments: list[str]) -> list[str]:
+    if any(argument in COMPLETION_FLAGS for argument in arguments):
+        return arguments
+    flags, overrides = _split(arguments)
+    config_dir = next(
+        (Path(flags[i + 1]) for i, flag in enumerate(flags[:-1]) if flag in ("--config-dir", "-cd")), None
+    )
+    if config_dir:
+        sweep_files.refuse_clashes(config_dir)
+    sweeps = [override for override in overrides if key_of(override) == "sweep"]
+    typed = [respell(override) for override in overrides if override not in sweeps]
+    from_file = sweep_files.load(",".join(s.partition("=")[2] for s in sweeps), config_dir) if sweeps else []
+    # The command line wins, and keeps the file's order of axes.
+    overrides = list({key_of(override) or override: override for override in from_file + typed}.values())
+    if any(flag in INFORMATION_FLAGS for flag in flags):
+        flags = [flag for flag in flags if flag not in ("-m", "--multirun")]
+        overrides = [_first_value(override) for override in overrides]
+    return flags + [_hide_uri(override) for override in overrides]
+
+
+def _hide_uri(override: str) -> str:
+    if key_of(override) != "tracking.uri" or without_secrets(override) == override:
+        return override
+    os.environ[URI_VARIABLE] = str(OverridesParser.create().parse_overrides([override])[0].value())
+    return f"tracking.uri=${{oc.env:{URI_VARIABLE}}}"
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Flags and overrides apart: argparse takes the overrides only in one unbroken run."""
+    flags: list[str] = []
+    overrides: list[str] = []
+    for argument in arguments:
+        if argument.startswith("-"):
+            flags += argument.split("=", 1)
+        elif key_of(argument) or argument.startswith("~") or not flags or flags[-1] in ("-m", "--multirun"):
+            overrides.append(argument)
+        else:
+            flags.append(argument)
+    keys = [key for override in overrides if (key := key_of(override)) and key != "sweep"]
+    if repeated := next((key for key in keys if keys.count(key) > 1), None):
+        raise UserError(f"{repeated} is given twice. To sweep over it, type {repeated}=a,b.")
+    if stray := next((o for o in overrides if not key_of(o) and not o.startswith("~")), None):
+        raise UserError(f"`{stray}` is neither key=value nor a command. Leave out spaces round commas; see --help.")
+    return flags, overrides
+
+
+def _first_value(override: str) -> str:
+    """`--cfg job` shows one cell: the first."""
+    parsed = OverridesParser.create().parse_overrides([override])[0]
+    if not parsed.is_sweep_override() or "glob(" in override:
+        return override
+    return f"{parsed.get_key_element()}={next(parsed.sweep_string_iterator())}"
+
+
+def _register(commands_help: str) -> None:
+    store = ConfigStore.instance()
+    store.store(name="schema", node=Config)
+    store.store(group="hydra/sweeper", name="matrix", node=SweeperConfig)
+    for name in sweep_files.ready_sweeps():  # for --help and tab completion; `sweep_files.load` reads them
+        store.store(group="sweep", name=name, node={}, package="_global_")
+    OmegaConf.register_new_resolver("random_suffix", lambda: secrets.token_hex(2), use_cache=True, replace=True)
+    OmegaConf.register_new_resolver("commands", lambda: commands_help, replace=True)
+    OmegaConf.register_new_resolver("ready_sweeps", _describe_ready_sweeps, replace=True)
+    OmegaConf.register_new_resolver("axis_values", _describe_axes, replace=True)
+
+
+def _describe_ready_sweeps() -> str:
+    return "\n".join(
+        textwrap.fill(f"{name:21}{sweep_files.question(path)}", 80, subsequent_indent=" " * 21)
+        for name, path in sweep_files.ready_sweeps().items()
+    )
+
+
+def _describe_axes() -> str:
+    strategies = {
+        f"requires_grad, for task={path.stem}": OmegaConf.select(OmegaConf.load(path), "strategies")
+        for path in sorted((CONF / "task").glob("*.yaml"))
+    }
+    axes = {**strategies, "bailout_depth": ("default", "0", "1", "..."), **CHOICES}
+    return "\n".join(textwrap.fill(f"{k}: {', '.join(v)}", 80, subsequent_indent="  ") for k, v in axes.items())

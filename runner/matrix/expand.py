@@ -1,0 +1,151 @@
+"""From overrides to one resolved config for each point of the matrix."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, RangeSweep, ValueType
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from runner.matrix.parts import declared_keys, with_implied_keys
+from runner.matrix.schema import PARTS, SWEEP_WIDE_KEYS, Config
+from runner.records.errors import UserError, suggest
+
+MOST_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class Axis:
+    key: str
+    values: list[Any]
+    is_group: bool
+    as_typed: str  # the key with its `+`
+
+
+@dataclass(frozen=True)
+class Point:
+    config: dict[str, Any]
+    choices: dict[str, Any]  # the chosen file of each config group
+
+
+class Composer:
+    """Composes with Hydra once for each option of a config group, not for each cell: that takes 0.1 s a time."""
+
+    def __init__(self, loader: ConfigLoader, config_name: str, overrides: list[str], hydra: list[str]) -> None:
+        self._loader, self._config_name, self._hydra = loader, config_name, hydra
+        self._composed: dict[tuple[str, ...], Point] = {}
+        parsed = {o.key_or_group: o for o in OverridesParser.create(loader).parse_overrides(overrides)}
+        _refuse_huge(list(parsed.values()))
+        self.axes = [self._axis(override) for override in parsed.values()]
+        self._groups = [axis for axis in self.axes if axis.is_group]
+
+    def points(self) -> list[Point]:
+        """In typed order: the last axis varies fastest."""
+        settings = [axis for axis in self.axes if not axis.is_group]
+        points: dict[tuple[int, ...], Point] = {}
+        declared: set[str] = set()
+        for options in _index_product(self._groups):
+            base = self._combine(options)
+            keys = declared_keys(base.config)
+            declared |= keys
+            config = OmegaConf.merge(OmegaConf.structured(Config), base.config)
+            assert isinstance(config, DictConfig)
+            applying = [axis for axis in settings if _applies(axis.key, keys)]
+            for indices in _index_product(applying):
+                for axis in applying:
+                    OmegaConf.update(config, axis.key, axis.values[indices[axis.key]], merge=False)
+                position = tuple((options | indices).get(axis.key, 0) for axis in self.axes)
+                resolved: Any = OmegaConf.to_container(config, resolve=True)
+                points[position] = Point(resolved, base.choices)
+        for axis in settings:
+            if not _applies(axis.key, declared):
+                raise UserError(self._explain_unused(axis.key, declared))
+        return [points[position] for position in sorted(points)]
+
+    def options_of(self, group: str) -> dict[str, dict[str, Any]]:
+        """Every file of a config group, composed."""
+        options = self._loader.get_group_options(group, config_name=self._config_name, overrides=self._hydra)
+        return {option: self._compose((f"{group}={option}",)).config for option in options}
+
+    def _axis(self, override: Override) -> Axis:
+        key = override.key_or_group
+        if override.is_delete() or override.is_interval_sweep() or override.package:
+            raise UserError(f"`{override.input_line}` is not supported. List the values: {key}=a,b.")
+        is_group = bool(self._loader.get_group_options(key, config_name=self._config_name, overrides=self._hydra))
+        if override.is_sweep_override():
+            values = list(override.sweep_iterator(Override._convert_value))  # type: ignore[arg-type]
+        else:
+            values = [override.value()]  # type: ignore[list-item]
+        if not values:
+            raise UserError(f"`{override.input_line}` gives {key} no values.")
+        if len(values) > 1 and key.partition(".")[0] in SWEEP_WIDE_KEYS:
+            example = "[a,b]" if key == "versus" else values[0]
+            raise UserError(f"{key} holds for the whole sweep and takes one value: '{key}={example}'.")
+        if override.value_type == ValueType.GLOB_CHOICE_SWEEP:
+            default = self._compose(()).choices.get(key)
+            values.sort(key=lambda value: value != default)
+        return Axis(key, values, is_group, override.get_key_element())
+
+    def _combine(self, options: dict[str, int]) -> Point:
+        """Options that change different top-level keys are put together without Hydra."""
+        first = self._compose_options(dict.fromkeys(options, 0))
+        config, choices = dict(first.config), dict(first.choices)
+        touched: set[str] = set()
+        for key, index in options.items():
+            alone = self._compose_options(dict.fromkeys(options, 0) | {key: index})
+            changes = {name: value for name, value in alone.config.items() if value != first.config.get(name)}
+            if touched & changes.keys():
+                return self._compose_options(options)
+            touched |= changes.keys()
+            config |= changes
+            choices |= {name: value for name, value in alone.choices.items() if value != first.choices.get(name)}
+        return Point(config, choices)
+
+    def _compose_options(self, options: dict[str, int]) -> Point:
+        return self._compose(tuple(f"{axis.as_typed}={axis.values[options[axis.key]]}" for axis in self._groups))
+
+    def _compose(self, overrides: tuple[str, ...]) -> Point:
+        if overrides not in self._composed:
+            composed = self._loader.load_configuration(self._config_name, [*self._hydra, *overrides], RunMode.RUN)
+            config: Any = OmegaConf.to_container(composed)
+            choices = config.pop("hydra")["runtime"]["choices"]
+            self._composed[overrides] = Point(with_implied_keys(config), choices)
+        return self._composed[overrides]
+
+    def _explain_unused(self, key: str, declared: set[str]) -> str:
+        part = key.partition(".")[0]
+        owners = [name for name, config in self.options_of(part).items() if _applies(key, declared_keys(config))]
+        if owners:
+            return f"{key} applies to no cell of this sweep. It goes with {part}={' or '.join(owners)}."
+        return f"There is no key {key}. {suggest(key, sorted(k for k in declared if k.startswith(f'{part}.')))}"
+
+
+def _applies(key: str, declared: set[str]) -> bool:
+    words = key.split(".")
+    return words[0] not in PARTS or ".".join(words[:2]) in declared
+
+
+def _index_product(axes: list[Axis]) -> Iterator[dict[str, int]]:
+    for indices in itertools.product(*(range(len(axis.values)) for axis in axes)):
+        yield {axis.key: index for axis, index in zip(axes, indices, strict=True)}
+
+
+def _refuse_huge(overrides: list[Override]) -> None:
+    sizes = {}
+    for override in overrides:
+        sweep = override.value()
+        if isinstance(sweep, RangeSweep) and sweep.step:  # counted, not listed: it may be astronomically long
+            sizes[override.key_or_group] = max(0, math.ceil((sweep.stop - sweep.start) / sweep.step))  # type: ignore
+        elif override.is_choice_sweep():
+            sizes[override.key_or_group] = len(list(override.sweep_iterator()))
+    total = math.prod(sizes.values())
+    if total > MOST_CELLS:
+        factors = " × ".join(f"{key} ({size:,})" for key, size in sizes.items() if size > 1)
+        raise UserError(
+            f"This matrix has {total:,} cells: {factors}. The limit is {MOST_CELLS:,}. Give some axes fewer values."
+        )

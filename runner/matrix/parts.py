@@ -1,0 +1,85 @@
+"""A resolved config as the `Setup` that a worker gets."""
+
+from typing import Any
+
+from runner.matrix.schema import PARTS, SWEEP_WIDE_KEYS
+from runner.matrix.values import clean
+from runner.records.errors import UserError, suggest
+from runner.records.setup import Effort, Mode, Part, Setup
+
+MODE_TRAITS = ("torchscript", "compiles", "own_random_numbers")
+# Keys of a config file that describe the part. All its other keys are options, which the user may set.
+DESCRIPTIVE = {
+    "model": ("source", "fixed", "default"),
+    "mode": ("prepare", *MODE_TRAITS),
+    "task": ("step", "strategies"),
+}
+CUSTOM_MODEL: dict[str, Any] = {
+    "source": "custom",
+    "factory": "???",
+    "kwargs": {},
+    **dict.fromkeys(("inputs", "input_shape", "targets", "loss", "checkpoint")),
+}
+
+
+def with_implied_keys(config: dict[str, Any]) -> dict[str, Any]:
+    """A model file that names no source is the user's own, and takes the keys of `model=custom`."""
+    return config if "source" in config["model"] else config | {"model": CUSTOM_MODEL | config["model"]}
+
+
+def declared_keys(config: dict[str, Any]) -> set[str]:
+    keys = {f"{part}.{key}" for part in PARTS for key in config[part] if key not in DESCRIPTIVE[part]}
+    return keys | ({"model._target_"} if config["model"]["source"] == "custom" else set())
+
+
+def to_setup(config: dict[str, Any], choices: dict[str, Any]) -> Setup:
+    scalars = {k: clean(k, v) for k, v in config.items() if k not in (*PARTS, *SWEEP_WIDE_KEYS, "measure")}
+    mode = _mode(choices["mode"], config["mode"])
+    strategy = scalars["requires_grad"].lower()
+    scalars["requires_grad"] = config["task"]["strategies"][0] if strategy == "auto" else strategy
+    if not mode.torchscript:
+        scalars["bailout_depth"] = None
+    return Setup(
+        model=_model(choices["model"], config["model"]),
+        mode=mode,
+        task=Part(choices["task"], config["task"]["step"], _options("task", config["task"])),
+        measure=Effort(**{key: clean(f"measure.{key}", value) for key, value in config["measure"].items()}),
+        **scalars,
+    )
+
+
+def _options(part: str, section: dict[str, Any]) -> dict[str, Any]:
+    return {key: clean(f"{part}.{key}", value) for key, value in section.items() if key not in DESCRIPTIVE[part]}
+
+
+def _mode(name: str, section: dict[str, Any]) -> Mode:
+    if "prepare" not in section:
+        raise UserError(f"The file of mode={name} needs a line `prepare: path/to/file.py:name`.")
+    traits = {trait: section[trait] for trait in MODE_TRAITS if trait in section}
+    return Mode(name, clean("mode.prepare", section["prepare"]), _options("mode", section), **traits)
+
+
+def _model(name: str, section: dict[str, Any]) -> Part:
+    if section["source"] != "custom":
+        return Part(name, section["source"], section.get("fixed", {}) | _options("model", section))
+    options = _options("model", _target_as_factory(section))
+    if options["inputs"] is None and options["input_shape"] is None:
+        raise UserError(
+            "This model has no inputs. Add 'model.input_shape=[3,224,224]' or model.inputs=path/to/file.py:name."
+        )
+    if options["inputs"] and options["input_shape"]:
+        raise UserError("model.inputs and model.input_shape both describe the inputs. Leave one out.")
+    return Part(name, "custom", options)
+
+
+def _target_as_factory(section: dict[str, Any]) -> dict[str, Any]:
+    """In a Hydra `_target_` config, the keys that are not ours are the target's arguments."""
+    ours = {key: value for key, value in section.items() if key in CUSTOM_MODEL or key in DESCRIPTIVE["model"]}
+    theirs = {key: value for key, value in section.items() if key not in ours}
+    if "_target_" not in theirs:
+        for key in theirs:
+            raise UserError(f"There is no key model.{key}. {suggest(key, CUSTOM_MODEL)} Arguments go in model.kwargs.")
+        return ours
+    target = theirs.pop("_target_")
+    factory = target if ":" in target else ":".join(target.rsplit(".", 1))
+    return ours | {"factory": factory, "kwargs": theirs | ours["kwargs"]}

@@ -1,0 +1,135 @@
+"""From setups to named cells in groups, without duplicates."""
+
+import dataclasses
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from runner.records import codec
+from runner.records.axes import WAY_AXES, WORK_AXES, is_way, value_of
+from runner.records.machine import Machine
+from runner.records.results import Cell, Group
+from runner.records.setup import FILE_OPTIONS, FUNCTION_OPTIONS, Setup
+
+SELF_EXPLANATORY = ("model", "model.name", "task", "mode", "requires_grad", "precision", "memory_format", "label")
+PATH_AXES = ("python", *(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS)))
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One point of the matrix, which may yet turn out to be a duplicate."""
+
+    setup: Setup
+    swept: dict[str, Any]  # the value of each swept key; None where it does not apply
+    skip_reason: str | None = None
+
+
+def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]) -> tuple[list[Group], list[Cell]]:
+    """`machines` resolves `auto` for each interpreter. It is empty when the cells will run elsewhere."""
+    unique: dict[str, tuple[Draft, dict[str, Any]]] = {}
+    for draft in drafts:
+        axes = axes_of(draft, machines.get(draft.setup.python))
+        unique.setdefault(codec.dumps(axes), (draft, axes))
+    swept = list(drafts[0].swept)
+    work = [key for key in dict.fromkeys([*WORK_AXES, *swept]) if key not in versus and not is_way(key)]
+    members: dict[str, list[tuple[Draft, dict[str, Any]]]] = {}
+    for draft, axes in unique.values():
+        members.setdefault(codec.dumps([axes[key] for key in work]), []).append((draft, axes))
+
+    labels = _labels([axes for _, axes in unique.values()], swept)
+    group_ids, cell_ids, names = _Numbering("-"), _Numbering("-"), _Numbering(" #")
+    groups, cells = [], []
+    for group in members.values():
+        group_id = group_ids.unique(_digest(_identity(group[0][0].setup), keep=("model", "task", "seed", *work)))
+        ways = _labels([axes for _, axes in group], swept)
+        way_names = _Numbering(" #")
+        first = len(cells)
+        for draft, axes in group:
+            cell = Cell(
+                id=cell_ids.unique(_digest(_identity(draft.setup))),
+                group=group_id,
+                name=names.unique(_name(axes, labels)),
+                way=way_names.unique(_name(axes, ways)),
+                axes=axes,
+                setup=draft.setup,
+            )
+            cells.append(
+                dataclasses.replace(cell, status="skipped", reason=draft.skip_reason) if draft.skip_reason else cell
+            )
+        groups.append(Group(group_id, asked_baseline=cells[first].id))
+    return groups, cells
+
+
+def axes_of(draft: Draft, machine: Machine | None) -> dict[str, Any]:
+    setup = draft.setup
+    axes = {key: value_of(setup, key) for key in (*WORK_AXES, *WAY_AXES)}
+    axes |= {
+        f"model.{key}": setup.model.options[key] for key in ("name", "factory", "path") if key in setup.model.options
+    }
+    axes = axes | draft.swept | {"mode.reload": bool(axes["mode.reload"])}
+    if machine:
+        axes |= {"device": machine.resolve_device(setup.device), "threads": machine.resolve_threads(setup.threads)}
+    return axes
+
+
+def _identity(setup: Setup) -> dict[str, Any]:
+    """The cell as asked for, less its folders. Defaults are left out, so that a new key changes no old id."""
+    identity = {
+        field.name: value_of(setup, field.name)
+        for field in dataclasses.fields(setup)
+        if field.name not in ("measure", "layers", "profile") and getattr(setup, field.name) != field.default
+    }
+    for name, part in {"model": setup.model, "mode": setup.mode, "task": setup.task}.items():
+        identity |= {f"{name}.{key}": value for key, value in part.options.items() if value not in (None, {})}
+    return {key: PurePath(value).name if key in PATH_AXES else value for key, value in identity.items()}
+
+
+def _digest(identity: dict[str, Any], keep: tuple[str, ...] | None = None) -> str:
+    kept = {key: value for key, value in identity.items() if keep is None or key.partition(".")[0] in keep}
+    return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _labels(all_axes: list[dict[str, Any]], swept: list[str]) -> dict[str, dict[str, str]]:
+    """For each swept key that varies among these cells: the words for each of its values."""
+    labels = {}
+    for key in swept:
+        values = {str(axes[key]): axes[key] for axes in all_axes if axes[key] is not None}
+        if len(values) > 1:
+            texts = _without_common_folders(list(values)) if key in PATH_AXES else map(_text, values.values())
+            prefix = "" if key in SELF_EXPLANATORY else f"{key.removeprefix('model.').removeprefix('mode.')}="
+            prefix = prefix.removeprefix("kwargs.").removeprefix("task.")
+            labels[key] = {value: prefix + text for value, text in zip(values, texts, strict=True)}
+    return labels
+
+
+def _without_common_folders(paths: list[str]) -> list[str]:
+    """The shortest endings that still tell the paths apart."""
+    parts = [PurePath(path).parts for path in paths]
+    for length in range(1, max(map(len, parts))):
+        endings = ["/".join(path[-length:]) for path in parts]
+        if len(set(endings)) == len(paths):
+            return endings
+    return paths
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def _name(axes: dict[str, Any], labels: dict[str, dict[str, str]]) -> str:
+    words = [words_for.get(str(axes[key]), "") for key, words_for in labels.items()]
+    return " ".join(filter(None, words)) or axes["mode"]
+
+
+class _Numbering:
+    def __init__(self, separator: str) -> None:
+        self._separator = separator
+        self._seen: Counter[str] = Counter()
+
+    def unique(self, text: str) -> str:
+        self._seen[text] += 1
+        return text if self._seen[text] == 1 else self.unique(f"{text}{self._separator}{self._seen[text]}")

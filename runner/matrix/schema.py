@@ -1,0 +1,65 @@
+"""The typed config. `model`, `mode` and `task` are open: each file under conf/ declares the keys that it takes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.records.setup import CURRENT_PYTHON, WORKING_TREE
+
+PARTS = ("model", "mode", "task")
+SWEEP_WIDE_KEYS = ("versus", "dry_run", "gate", "tracking", "job")
+
+
+@dataclass
+class MeasureConfig:
+    margin: float = 0.02
+    timeout_s: float = 600
+    templates: int = 3
+    min_sets: int = 6
+    max_sets: int = 12
+    budget_s: float = 5
+    set_ms: float = 300
+    turn_ms: float = 25
+    warmup_s: float = 3
+    warmup_calls: int = 3
+    start: str = "auto"
+    allow_nonfinite: bool = False
+
+
+@dataclass
+class TrackingConfig:
+    enabled: bool = True
+    uri: str | None = None
+    experiment: str = "torch-matrix"
+
+
+@dataclass
+class Config:
+    model: dict[str, Any] = field(default_factory=dict)
+    batch_size: int = "${model.default.batch_size}"  # type: ignore[assignment]
+    task: dict[str, Any] = field(default_factory=dict)
+    shapes: str = "fixed"
+    device: str = "auto"
+    mode: dict[str, Any] = field(default_factory=dict)
+    requires_grad: str = "auto"
+    bailout_depth: Any = "default"
+    precision: str = "float32"
+    memory_format: str = "contiguous"
+    threads: Any = "auto"
+    label: str = ""
+    python: str = CURRENT_PYTHON
+    revision: str = WORKING_TREE
+    seed: int = 0
+    layers: bool = False
+    profile: bool = False
+    measure: MeasureConfig = field(default_factory=MeasureConfig)
+    versus: Any = field(default_factory=list)
+    gate: bool = False
+    dry_run: bool = False
+    tracking: TrackingConfig = field(default_factory=TrackingConfig)
+    job: str | None = None  # set by the sweeper: the file of the group that a launched job measures
+
+
+@dataclass
+class SweeperConfig:
+    _target_: str = "hydra_plugins.torch_matrix_sweeper.MatrixSweeper"
+    params: dict[str, Any] | None = None

@@ -1,0 +1,10 @@
+"""The config files that come with the package."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel holds conf/ and sweeps/ inside the package; a checkout has them beside it.
+_ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
+
+CONF = _ROOT / "conf"
+SWEEPS = _ROOT / "sweeps"

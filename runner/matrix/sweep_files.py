@@ -1,0 +1,116 @@
+"""Finding and reading the file behind `sweep=NAME`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.matrix.schema import PARTS
+from runner.matrix.shipped import CONF, SWEEPS
+from runner.matrix.spelling import SWEEPABLE_TEXT_KEYS, as_override, literal, respell
+from runner.records.errors import UserError, suggest
+
+SUFFIXES = (".yaml", ".yml")
+# Registered under a name of its own, or Hydra would prefer its own, stricter reading of the same file.
+LOADED = "_loaded"
+
+
+def ready_sweeps() -> dict[str, Path]:
+    return _files_in(SWEEPS)
+
+
+def question(path: Path) -> str:
+    """A ready sweep opens with the question that it answers."""
+    return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
+
+
+def refuse_clashes(config_dir: Path) -> None:
+    """Hydra silently prefers the application's file to one of the same name in --config-dir."""
+    for folder, ours in [(path.name, path) for path in CONF.iterdir()] + [("sweep", SWEEPS)]:
+        theirs = _files_in(config_dir / folder)
+        for name in theirs.keys() & _files_in(ours).keys():
+            if theirs[name].resolve() != _files_in(ours)[name]:
+                raise UserError(f"{theirs[name]} has the name of the built-in {folder}={name}. Rename the file.")
+
+
+def load(name: str, config_dir: Path | None) -> list[str]:
+    """Register a sweep file with Hydra. Returns the overrides that stand for it."""
+    path = _find(name.strip("'\""), config_dir)
+    content = _read(path)
+    lifted = list(_lift_overrides(content))
+    ConfigStore.instance().store(group="sweep", name=LOADED, node=content, package="_global_")
+    return [f"sweep={LOADED}", *lifted]
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.glob("*")) if path.suffix.lower() in SUFFIXES}
+
+
+def _find(name: str, config_dir: Path | None) -> Path:
+    named = ready_sweeps() | (_files_in(config_dir / "sweep") if config_dir else {})
+    path = Path(name).expanduser()
+    if name in named:
+        return named[name]
+    if path.is_file():
+        return path
+    if "," in name:
+        raise UserError(f"sweep={name} names several sweeps. Run one at a time.")
+    if path.suffix in SUFFIXES and path.name == name and path.stem in named:
+        return named[path.stem]
+    raise UserError(
+        f"sweep={name} does not exist. {suggest(path.stem, named)} "
+        "For your own, give its path, or put it in DIR/sweep/ and add --config-dir DIR."
+    )
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        content: Any = OmegaConf.to_container(OmegaConf.create(text))
+        _keep_text_as_typed(content, yaml.load(text, yaml.BaseLoader))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
+        problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise UserError(f"{path} is not valid YAML (indent with spaces, not tabs): {problem}") from error
+    if not content or not isinstance(content, dict):
+        raise UserError(f"{path} holds no settings. A sweep file has lines such as `mode: [eager, trace]`.")
+    return content
+
+
+def _keep_text_as_typed(content: Any, as_text: Any) -> None:
+    """YAML reads the label `no` as false and the revision `0123456` as an octal number."""
+    if isinstance(content, dict) and isinstance(as_text, dict):
+        for key, value in content.items():
+            if key in SWEEPABLE_TEXT_KEYS and value is not None and key in as_text:
+                content[key] = as_text[key]
+            else:
+                _keep_text_as_typed(value, as_text.get(key))
+
+
+def _lift_overrides(content: dict[str, Any]) -> Iterator[str]:
+    """Take the file's settings out of it as overrides, so that they are spelt and checked as on the command line."""
+    for key in [key for key in content if key not in ("defaults", "hydra")]:
+        for path, value in _leaves(str(key), content.pop(key)):
+            # A list or a comma string sweeps an axis, but is one value to the user's own function.
+            is_argument = path.startswith(tuple(f"{part}.kwargs." for part in PARTS))
+            yield respell(f"{path}={literal(value)}") if is_argument else as_override(path, value)
+    sweeper = (content.get("hydra") or {}).get("sweeper") or {}
+    params = sweeper.pop("params", None) or {}
+    if not isinstance(params, dict):
+        raise UserError("hydra.sweeper.params takes one `key: values` line for each axis, without dashes.")
+    for key, values in params.items():
+        yield from (as_override(path, leaf) for path, leaf in _leaves(str(key), values))
+
+
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(f"{path}.{key}", item)
+    else:
+        yield path, value

@@ -1,0 +1,158 @@
+"""What each key may hold. A rule returns the value in its clean form, or says what to type instead."""
+
+import math
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from runner.records.errors import UserError, suggest
+from runner.records.setup import CURRENT_PYTHON, FILE_OPTIONS, FUNCTION_OPTIONS, split_reference
+
+Rule = Callable[[str, Any], Any]
+
+CHOICES = {
+    "shapes": ("fixed", "varying"),
+    "precision": ("float32", "bfloat16", "float16"),
+    "memory_format": ("contiguous", "channels_last"),
+    "task.optimizer": ("sgd", "momentum", "adam", "adamw", "rmsprop"),
+    "mode.compile_mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
+    "measure.start": ("auto", "fork", "spawn"),
+}
+ALIASES = {
+    "fp32": "float32",
+    "fp16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "contiguous_format": "contiguous",
+}
+
+
+def clean(key: str, value: Any) -> Any:
+    if value == "???":
+        raise UserError(f"{key} needs a value. Add {key}=... to the command; docs/axes.md says what it takes.")
+    rule = RULES.get(key)
+    return value if rule is None or (value is None and key in OPTIONAL) else rule(key, value)
+
+
+def _choice(key: str, value: Any) -> str:
+    word = str(value).lower().removeprefix("torch.")
+    word = ALIASES.get(word, word)
+    if word not in CHOICES[key]:
+        raise UserError(f"{key}={value} does not exist. {suggest(value, CHOICES[key])}")
+    return word
+
+
+def _integer(least: int, word: str | None = None, most: int = 2**62) -> Rule:
+    def rule(key: str, value: Any) -> int | str:
+        if word and str(value).lower() == word:
+            return word
+        if not re.fullmatch(r"-?\d+", str(value)) or not least <= int(value) <= most:
+            examples = ", ".join([*([word] if word else []), str(least), str(least + 1)])
+            raise UserError(f"{key}={value} is not valid: it takes a whole number from {least} up ({examples}, ...).")
+        return int(value)
+
+    return rule
+
+
+def _positive(below: float = math.inf) -> Rule:
+    def rule(key: str, value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < below:
+            limit = f" and below {below:g} (0.02 means 2%)" if below < math.inf else ""
+            raise UserError(f"{key}={value} is not valid: it takes a number above 0{limit}.")
+        return float(value)
+
+    return rule
+
+
+def _flag(key: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise UserError(f"{key}={value} is not valid: it takes true or false.")
+    return value
+
+
+def _device(key: str, value: Any) -> str:
+    device = str(value).lower()
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+        nearest = "cuda" if device == "gpu" else device
+        raise UserError(f"{key}={value} does not exist. {suggest(nearest, ['auto', 'cpu', 'cuda', 'cuda:N', 'mps'])}")
+    return device
+
+
+def _shape(key: str, value: Any) -> list[int]:
+    sizes = value if isinstance(value, list) else re.split(r"\s*[x×,]\s*", str(value).lower().strip("()[], "))
+    if isinstance(value, int) or not all(str(size).isdecimal() and int(size) > 0 for size in sizes):
+        raise UserError(
+            f"{key}={value} is not a shape. Give positive sizes in brackets, without the batch dimension: "
+            f"'{key}=[3,224,224]' or '{key}=[16]'. Bare commas would sweep over the numbers."
+        )
+    return [int(size) for size in sizes]
+
+
+def _file(key: str, value: Any) -> str:
+    path = Path(str(value)).expanduser().absolute()
+    if not path.is_file():
+        beside = [file.name for file in path.parent.glob(f"*{path.suffix}")] if path.parent.is_dir() else []
+        raise UserError(f"{key}: there is no file {path}. {suggest(path.name, sorted(beside))}".strip())
+    return str(path)
+
+
+def _function(key: str, value: Any) -> str:
+    place, name = split_reference(str(value))
+    if not place or not all(word.isidentifier() for word in name.split(".")):
+        example = f"{value}:NAME" if str(value).endswith(".py") else "path/to/file.py:name or package.module:name"
+        raise UserError(f"{key}={value} does not name a function or class. Type {key}={example}.")
+    if place.endswith(".py"):
+        return f"{_file(key, place)}:{name}"
+    if not all(word.isidentifier() for word in place.split(".")):
+        raise UserError(f"{key}={value}: {place} is neither a .py file nor a module. Did you mean {place}.py:{name}?")
+    return f"{place}:{name}"
+
+
+def _mode_code(key: str, value: Any) -> str:
+    return str(value) if str(value).isidentifier() else _function(key, value)
+
+
+def _interpreter(key: str, value: Any) -> str:
+    if value == CURRENT_PYTHON:
+        return value
+    # Not resolved: a virtual environment's python is a link to one that lacks its packages.
+    found = shutil.which(Path(value).expanduser())
+    if found is None:
+        raise UserError(f"{key}={value} is not a program. Give an interpreter's path, such as .venv/bin/python.")
+    return str(Path(found).absolute())
+
+
+def _mapping(key: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UserError(f"{key}={value} is not valid. Set each argument by name: +{key}.depth=4.")
+    return value
+
+
+OPTIONAL = {
+    *(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS) if option not in ("factory", "path")),
+    "model.input_shape",
+    "mode.dynamic",
+}
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(CHOICES, _choice),
+    **dict.fromkeys(["batch_size", "task.samples", "model.sequence_length"], _integer(1)),
+    **dict.fromkeys(["measure.templates", "measure.max_sets", "measure.warmup_calls"], _integer(1)),
+    **dict.fromkeys(["measure.timeout_s", "measure.budget_s", "measure.warmup_s", "task.lr"], _positive()),
+    **dict.fromkeys(["measure.set_ms", "measure.turn_ms"], _positive()),
+    **dict.fromkeys(["mode.reload", "mode.fullgraph", "mode.dynamic", "model.pretrained"], _flag),
+    **{f"model.{option}": _function for option in FUNCTION_OPTIONS},
+    **{f"model.{option}": _file for option in FILE_OPTIONS},
+    "bailout_depth": _integer(0, "default"),
+    "threads": _integer(1, "auto"),
+    "seed": _integer(0),
+    "device": _device,
+    "python": _interpreter,
+    "measure.margin": _positive(below=1),
+    "measure.min_sets": _integer(2),
+    "mode.prepare": _mode_code,
+    "model.image_size": _integer(2),
+    "model.input_shape": _shape,
+    "model.kwargs": _mapping,
+}

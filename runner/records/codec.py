@@ -1,0 +1,54 @@
+"""Dataclasses to and from strict JSON."""
+
+import dataclasses
+import functools
+import json
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def plain(record: Any) -> dict[str, Any]:
+    """One level of a record as a dict."""
+    if not dataclasses.is_dataclass(record):
+        raise TypeError(f"{type(record).__name__} is not a record")
+    return vars(record)
+
+
+def dumps(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, default=plain, allow_nan=False, indent=indent)
+
+
+def decode(kind: type[T], data: Any) -> T:
+    """Build a record from parsed JSON. Raises TypeError if the shape is wrong; ignores fields it does not know."""
+    return _decoder(typing.cast(Any, kind))(data)
+
+
+@functools.cache
+def _decoder(kind: Any) -> Callable[[Any], Any]:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any:
+        return lambda data: data
+    if origin in (types.UnionType, typing.Union):
+        present = [argument for argument in arguments if argument is not types.NoneType]
+        inner = _decoder(present[0] if len(present) == 1 else Any)
+        return lambda data: None if data is None else inner(data)
+    if origin is list:
+        item = _decoder(arguments[0])
+        return lambda data: [item(element) for element in _expect(list, data)]
+    if origin is dict:
+        value = _decoder(arguments[1])
+        return lambda data: {key: value(element) for key, element in _expect(dict, data).items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        fields = {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
+        return lambda data: kind(**{k: fields[k](v) for k, v in _expect(dict, data).items() if k in fields})
+    return functools.partial(_expect, (int, float) if kind is float else kind)
+
+
+def _expect(kind: Any, data: Any) -> Any:
+    if not isinstance(data, kind):
+        raise TypeError(f"expected {getattr(kind, '__name__', 'a number')}, found {data!r:.40}")
+    return data

@@ -1,0 +1,110 @@
+"""A sweep's folder: where each file lies, and writing that never leaves half of one."""
+
+import contextlib
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from runner.records import codec
+from runner.records.errors import UserError
+from runner.records.results import Job, Results
+from runner.records.samples import GroupSamples
+from runner.records.version import FORMAT
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.json"
+
+    @property
+    def csv(self) -> Path:
+        return self.path / "results.csv"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def requirements(self) -> Path:
+        return self.path / "requirements.txt"
+
+    def job(self, group_id: str) -> Path:
+        return self.path / "jobs" / f"{group_id}.json"
+
+    def samples(self, group_id: str) -> Path:
+        return self.path / "samples" / f"{group_id}.json"
+
+    def log(self, cell_id: str) -> Path:
+        return self.path / "logs" / f"{cell_id}.log"
+
+    def trace(self, cell_id: str) -> Path:
+        return self.path / "traces" / f"{cell_id}.json"
+
+    def read_samples(self, group_id: str) -> GroupSamples | None:
+        path = self.samples(group_id)
+        return _decode(GroupSamples, _parse(path), path) if path.exists() else None
+
+
+def write_atomically(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. The files written so far are whole. "
+            "Free some space, or choose another folder with hydra.sweep.dir=DIR."
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def read_job(path: Path) -> Job:
+    return _decode(Job, _parse(path), path)
+
+
+def read_results(path: Path) -> Results:
+    data = _parse(path)
+    if not isinstance(data, dict) or not isinstance(data.get("format"), int) or "sweep_id" not in data:
+        raise UserError(f"{path} is not a sweep's results: it has no `format` and `sweep_id`.")
+    if data["format"] > FORMAT:
+        raise UserError(
+            f"{path} has format {data['format']}, and this version reads up to {FORMAT}. Upgrade torch-matrix-runner."
+        )
+    results = _decode(Results, data, path)
+    group_ids = {group.id for group in results.groups}
+    # Ids become file names and search filters, and the file may come from anywhere.
+    ids = [results.sweep_id, *group_ids, *(cell.id for cell in results.cells)]
+    if not all(re.fullmatch(r"[\w-]+", id_) for id_ in ids) or any(c.group not in group_ids for c in results.cells):
+        raise UserError(f"{path} is damaged: its ids are not ones that a sweep writes.")
+    return results
+
+
+def _parse(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())  # from bytes, a byte-order mark or UTF-16 is understood
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise UserError(f"{path} is damaged or cut short: it is not JSON ({error}). Copy it again.") from error
+
+
+def _decode(kind: type[T], data: Any, path: Path) -> T:
+    try:
+        return codec.decode(kind, data)
+    except TypeError as error:
+        raise UserError(f"{path} is damaged: {str(error).replace('.__init__()', '')}. Copy it again.") from error

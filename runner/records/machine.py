@@ -1,0 +1,40 @@
+"""What a machine offers, and what it was doing while a group was measured."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.records.errors import UserError
+
+
+@dataclass(frozen=True)
+class Machine:
+    """As one interpreter sees it."""
+
+    devices: dict[str, str]  # `cuda:0` to its UUID, the one that `auto` means first
+    threads: int
+    environment: dict[str, Any]
+    packages: dict[str, str]
+
+    def resolve_device(self, asked: str) -> str:
+        device = next(iter(self.devices)) if asked == "auto" else {"cuda": "cuda:0"}.get(asked, asked)
+        if device not in self.devices:
+            why = "this torch was built without CUDA" if not self.environment["cuda"] else "torch finds no such GPU"
+            cause = f" ({why})" if device.startswith("cuda") else ""
+            offered = " or ".join(f"device={name}" for name in self.devices)
+            raise UserError(f"device={asked} is not available here{cause}. Use {offered}.")
+        return device
+
+    def resolve_threads(self, asked: int | str) -> int:
+        return self.threads if asked == "auto" else int(asked)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The machine during a group's turns."""
+
+    load: float | None = None  # one-minute load average, our own work included
+    other_cores: float | None = None  # cores that other processes kept busy
+    steal_share: float | None = None  # of CPU time, taken by the hypervisor
+    gpu_clocks_mhz: list[int] = field(default_factory=list)  # lowest and highest seen
+    gpu_throttling: list[str] = field(default_factory=list)
+    gpu_other_processes: int | None = None

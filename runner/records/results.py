@@ -1,0 +1,129 @@
+"""The contents of results.json. A planned sweep is a `Results` whose cells are still pending."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.records.machine import Conditions
+from runner.records.samples import Check, Facts, Layer, Operator
+from runner.records.setup import Setup
+from runner.records.version import FORMAT, VERSION
+
+FAULTS = ("wrong", "failed", "oom", "timeout")
+
+
+@dataclass(frozen=True)
+class StepTime:
+    median: float
+    low: float
+    high: float
+    p90: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class Speedup:
+    baseline: str
+    value: float
+    low: float
+    high: float
+    verdict: str  # faster | slower | same | inconclusive
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    advice: str
+    rank: int = 50  # the lower, the more it matters
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    id: str
+    group: str
+    name: str
+    way: str  # the part of the name that tells it from the rest of its group
+    axes: dict[str, Any]
+    status: str = "pending"
+    reason: str | None = "not measured yet"
+    environment: dict[str, Any] = field(default_factory=dict)
+    replicates: int = 0
+    stopped: str | None = None
+    steady: bool | None = None
+    step_ms: StepTime | None = None
+    samples_per_s: float | None = None
+    prepare_ms: float | None = None
+    warm_start_ms: float | None = None
+    first_calls_ms: list[float] = field(default_factory=list)
+    startup_ms: float | None = None
+    break_even_steps: int | None = None
+    peak_memory_mb: float | None = None
+    peak_device_memory_mb: float | None = None
+    speedup: Speedup | None = None
+    took_turns: bool | None = None
+    phases_ms: dict[str, float] = field(default_factory=dict)
+    phases_remainder_ms: float | None = None
+    phase_speedups: dict[str, Speedup] = field(default_factory=dict)
+    unsynchronized_phases_ms: dict[str, float] = field(default_factory=dict)
+    layers: list[Layer] = field(default_factory=list)
+    layers_unattributed: dict[str, float] = field(default_factory=dict)
+    operators: list[Operator] = field(default_factory=list)
+    check: Check | None = None
+    findings: list[Finding] = field(default_factory=list)
+    facts: Facts | None = None
+    setup: Setup
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+
+@dataclass(frozen=True)
+class Group:
+    id: str
+    baseline: str | None = None  # a cell id
+    asked_baseline: str | None = None
+    seconds: float | None = None
+    conditions: Conditions | None = None
+
+
+@dataclass(frozen=True)
+class Tracking:
+    uri: str  # without any password or token
+    experiment: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    format: int = FORMAT
+    sweep_id: str
+    runner_version: str = VERSION
+    started: str
+    user: str
+    arguments: list[str]  # the command line that repeats it
+    swept: list[str]  # the axes that were given several values
+    git: dict[str, Any] | None = None
+    tracking: Tracking | None = None
+    groups: list[Group]
+    cells: list[Cell]
+    packages: dict[str, str] = field(default_factory=dict)
+
+    def by_group(self) -> list[tuple[Group, list[Cell]]]:
+        members: dict[str, list[Cell]] = {group.id: [] for group in self.groups}
+        for cell in self.cells:
+            members[cell.group].append(cell)
+        return [(group, members[group.id]) for group in self.groups]
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        """That of the first cell that ran. Cells on other nodes or interpreters have their own."""
+        return next((cell.environment for cell in self.cells if cell.environment), {})
+
+
+@dataclass(frozen=True)
+class Job:
+    """One group, as a launcher gets it."""
+
+    folder: str
+    group: str
+    cells: list[Cell]

@@ -1,0 +1,59 @@
+"""Commands that a user can paste."""
+
+import json
+import re
+import shlex
+from typing import Any
+
+from runner.records.axes import value_of
+from runner.records.results import Cell, Group, Results
+
+PROGRAM = "python -m runner"
+
+
+def repeat(results: Results) -> str:
+    return _command([argument for argument in results.arguments if not argument.startswith("hydra.sweep.dir=")])
+
+
+def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
+    """The sweep again, narrowed to a group's inconclusive cells and given more time."""
+    open_cells = [cell for cell in cells if cell.speedup and cell.speedup.verdict == "inconclusive"]
+    if not open_cells or results.arguments[:1] != ["-m"]:
+        return None
+    kept = [cell for cell in cells if cell.id == group.baseline] + open_cells
+    overrides = {}
+    for key in results.swept:
+        values = dict.fromkeys(_spelled(cell.axes[key]) for cell in kept if _applies(key, cell))
+        overrides[key] = ",".join(values)
+    effort = kept[0].setup.measure
+    if effort.templates >= 6 or "measure" in results.swept:
+        overrides |= {"measure.budget_s": f"{4 * effort.budget_s:g}", "measure.max_sets": str(4 * effort.max_sets)}
+    else:
+        limits = ("templates", "min_sets", "max_sets", "budget_s", "set_ms")
+        overrides |= {"measure": "careful"} | {f"measure.{limit}": "" for limit in limits}
+
+    def stays(argument: str) -> bool:
+        key = argument.partition("=")[0].lstrip("+")
+        is_unused = key.startswith(("model.", "mode.", "task.")) and not any(_applies(key, cell) for cell in kept)
+        return key not in (*overrides, "hydra.sweep.dir") and not (
+            is_unused and "=" in argument and "_target_" not in key
+        )
+
+    return _command(
+        [*filter(stays, results.arguments), *(f"{key}={value}" for key, value in overrides.items() if value)]
+    )
+
+
+def _applies(key: str, cell: Cell) -> bool:
+    is_option = key.startswith(("model.", "mode.", "task."))
+    return (value_of(cell.setup, key) if is_option else cell.axes.get(key)) is not None
+
+
+def _spelled(value: Any) -> str:
+    if not isinstance(value, str):
+        return json.dumps(value, separators=(",", ":"))
+    return value if re.fullmatch(r"[\w./:~-]+", value) else "'{}'".format(value.replace("'", "\\'"))
+
+
+def _command(arguments: list[str]) -> str:
+    return f"{PROGRAM} {shlex.join(arguments)}".strip()

@@ -1,0 +1,45 @@
+"""One row for each cell."""
+
+import csv
+import io
+from typing import Any
+
+from runner.records.codec import plain
+from runner.records.results import Cell, Results
+
+STEP_FIELDS = ("median", "low", "high", "p90", "p99")
+SPEEDUP_FIELDS = ("baseline", "value", "low", "high", "verdict")
+PLAIN_FIELDS = (
+    *("replicates", "samples_per_s", "prepare_ms", "startup_ms", "break_even_steps"),
+    *("peak_memory_mb", "peak_device_memory_mb"),
+)
+ENVIRONMENT_FIELDS = ("torch", "cuda", "driver", "gpu", "cpu")
+
+
+def render(results: Results) -> str:
+    rows = [_row(cell) for cell in results.cells]
+    text = io.StringIO()
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    writer = csv.writer(text)
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def _row(cell: Cell) -> dict[str, Any]:
+    return {
+        **{name: plain(cell)[name] for name in ("id", "group", "name", "status", "reason")},
+        **cell.axes,
+        **{f"step_ms.{name}": getattr(cell.step_ms, name, None) for name in STEP_FIELDS},
+        **{f"speedup.{name}": getattr(cell.speedup, name, None) for name in SPEEDUP_FIELDS},
+        **{name: getattr(cell, name) for name in PLAIN_FIELDS},
+        **{f"call_{n + 1}_ms": next(iter(cell.first_calls_ms[n:]), None) for n in range(3)},
+        "findings": " ".join(finding.code for finding in cell.findings),
+        **{f"env.{name}": cell.environment.get(name) for name in ENVIRONMENT_FIELDS},
+        **{f"phases_ms.{name}": value for name, value in cell.phases_ms.items()},
+    }
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else value

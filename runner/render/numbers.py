@@ -1,0 +1,57 @@
+"""Numbers and users' text, as they are shown."""
+
+import math
+import re
+
+from runner.records.results import Speedup, StepTime
+
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e]")
+
+
+def printable(text: object) -> str:
+    """One line that cannot steer a terminal."""
+    return CONTROL.sub(lambda match: " " if match[0].isspace() else repr(match[0])[1:-1], str(text))
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, never in scientific notation."""
+    if value is None:
+        return "-"
+    decimals = 2 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{min(max(decimals, 0), 6)}f}"
+
+
+def duration(ms: float | None) -> str:
+    if ms is None or abs(ms) < 0.05:
+        return "-"
+    return f"{figure(ms)} ms" if abs(ms) < 1000 else f"{figure(ms / 1000)} s"
+
+
+def clock_time(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def ratio(value: float) -> str:
+    """A third decimal where the second would hide the difference."""
+    return f"{value:.3f}" if abs(value - 1) < 0.03 else f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
+
+
+def with_interval(speedup: Speedup) -> str:
+    decimals = 3 if speedup.high - speedup.low < 0.03 or speedup.value < 0.1 else 2
+    return f"{speedup.value:.{decimals}f} [{speedup.low:.{decimals}f}, {speedup.high:.{decimals}f}]"
+
+
+def step_time(step: StepTime) -> str:
+    return f"{figure(step.median)} ±{max(0.01, step.high / step.median - 1):.0%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: list[str], most: int = 3) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

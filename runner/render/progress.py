@@ -1,0 +1,47 @@
+"""Progress on standard error. It is drawn only between sets, and has no thread that could run during a turn."""
+
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from typing import TextIO
+
+from runner.render.numbers import clock_time, printable
+
+PLAIN_LINE_EVERY_S = 10
+BAR_WIDTH = 16
+
+
+class Progress:
+    def __init__(self, stream: TextIO | None = None, now: Callable[[], float] = time.monotonic) -> None:
+        self._stream, self._now = stream or sys.stderr, now
+        self._redraws = self._stream.isatty()
+        self._started: float | None = None
+        self._printed = -float("inf")
+        self._has_estimated = False
+
+    def say(self, message: str) -> None:
+        """A line that stays."""
+        self.clear()
+        self._write(f"{printable(message)}\n")
+
+    def update(self, share: float, doing: str) -> None:
+        now = self._now()
+        self._started = now if self._started is None else self._started
+        left = f", about {clock_time((now - self._started) * (1 - share) / share)} left" if share else ""
+        status = printable(f"{share:.0%}{left}: {doing}")
+        if self._redraws:
+            filled = round(share * BAR_WIDTH)
+            line = f"{'━' * filled}{'·' * (BAR_WIDTH - filled)} {status}"
+            self._write(f"\r\x1b[2K{line[: shutil.get_terminal_size().columns - 1]}")
+        elif now - self._printed >= PLAIN_LINE_EVERY_S or (share and not self._has_estimated):
+            self._printed, self._has_estimated = now, bool(share)
+            self._write(f"{status[:80]}\n")
+
+    def clear(self) -> None:
+        if self._redraws:
+            self._write("\r\x1b[2K")
+
+    def _write(self, text: str) -> None:
+        self._stream.write(text)
+        self._stream.flush()

@@ -1,0 +1,83 @@
+"""A sweep as a sequence of blocks, which the terminal and Markdown each set in their own way."""
+
+from dataclasses import dataclass
+
+from runner.records.results import Cell, Group, Results
+from runner.render import command_lines, tables, wording
+from runner.render.numbers import counted, listed
+from runner.render.tables import Table
+
+DETAILED_GROUPS = 4  # beyond this many, a brief view keeps to each group's answer
+BRIEF_FINDINGS = 3
+BRIEF_SETTLE_COMMANDS = 2
+WHY_STOPPED = {
+    "time": "ran out of time",
+    "max_sets": "ran out of sets",
+    "long_steps": "had few sets, as steps are long",
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    kind: str  # title | answer | note | problem | finding | advice | open | command
+    text: str
+
+
+Block = Table | list[Line]
+
+
+def sweep_blocks(results: Results, brief: bool) -> list[Block]:
+    groups = results.by_group()
+    detailed = not brief or len(groups) <= DETAILED_GROUPS
+    blocks: list[Block] = [[Line("answer", f"{wording.status_counts(results)}.")]] if len(groups) > 1 else []
+    for group, cells in groups:
+        if group.seconds is not None or len(groups) <= DETAILED_GROUPS:
+            blocks += _group_blocks(group, cells, results.swept, detailed)
+    return [block for block in [*blocks, *_finding_blocks(results, brief), open_questions(results, brief)] if block]
+
+
+def open_questions(results: Results, brief: bool) -> list[Line]:
+    questions = []
+    for group, cells in results.by_group():
+        if command := command_lines.settle(results, group, cells):
+            open_cells = [cell for cell in cells if cell.speedup and cell.speedup.verdict == "inconclusive"]
+            why = WHY_STOPPED.get(open_cells[0].stopped or "", "is close to the margin")
+            questions.append(
+                [
+                    Line("open", f"{listed([c.name for c in open_cells], 2)}: {why}. To settle it:"),
+                    Line("command", command),
+                ]
+            )
+    shown = questions[:BRIEF_SETTLE_COMMANDS] if brief else questions
+    more = [Line("open", f"{counted(len(questions) - len(shown), 'more group')} like this: see the report.")]
+    return [line for question in shown for line in question] + (more if shown != questions else [])
+
+
+def problems(cells: list[Cell]) -> list[Line]:
+    alike: dict[tuple[str, str | None], list[str]] = {}
+    for cell in cells:
+        if not cell.ok:
+            alike.setdefault((cell.status, cell.reason), []).append(cell.way)
+    return [Line("problem", f"{listed(names)}: {status}: {reason}") for (status, reason), names in alike.items()]
+
+
+def _group_blocks(group: Group, cells: list[Cell], swept: list[str], detailed: bool) -> list[Block]:
+    blocks: list[Block] = [[Line("title", wording.title(cells, swept))], [Line("answer", wording.answer(group, cells))]]
+    if group.baseline:
+        blocks.append(tables.speed(cells))
+        if detailed:
+            blocks.append(tables.startup(cells))
+    return [*blocks, [*(Line("note", note) for note in wording.notes(group, cells)), *problems(cells)]]
+
+
+def _finding_blocks(results: Results, brief: bool) -> list[Block]:
+    found = wording.shared_findings(results)
+    shown = found[:BRIEF_FINDINGS] if brief else found
+    lines = [
+        line
+        for s in shown
+        for line in (Line("finding", f"{s.who}: {s.finding.message}"), Line("advice", s.finding.advice))
+    ]
+    if hidden := found[len(shown) :]:
+        lines.append(Line("finding", f"Also in the report: {', '.join(shared.finding.code for shared in hidden)}."))
+    return [lines]

@@ -1,0 +1,1 @@
+"""Results to MLflow runs and back. The room that knows MLflow."""

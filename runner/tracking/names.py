@@ -1,0 +1,84 @@
+"""The params and metrics that a sweep and its cells are logged under."""
+
+import dataclasses
+import json
+import re
+from typing import Any
+
+from runner.records.codec import plain
+from runner.records.results import Cell, Results
+from runner.records.setup import Setup
+
+LONGEST_PARAM = 6000
+PLAIN_METRICS = (
+    *("samples_per_s", "prepare_ms", "startup_ms", "warm_start_ms", "break_even_steps"),
+    *("peak_memory_mb", "peak_device_memory_mb", "replicates"),
+)
+WARMUP = "warmup/call_ms"
+
+
+def cell_params(cell: Cell) -> dict[str, str]:
+    return _params(cell.axes | {"seed": cell.setup.seed, "env": cell.environment})
+
+
+def sweep_params(results: Results, command: str) -> dict[str, str]:
+    git = {"git": results.git} if results.git else {}
+    return _params({"command": command, "runner_version": results.runner_version, "env": results.environment} | git)
+
+
+def cell_metrics(cell: Cell) -> dict[str, float]:
+    if not cell.step_ms:
+        return {}
+    metrics = {name: getattr(cell, name) for name in PLAIN_METRICS}
+    metrics |= {f"step_ms/{name}": value for name, value in plain(cell.step_ms).items()}
+    metrics |= {f"speedup/{name}": getattr(cell.speedup, name, 1.0) for name in ("value", "low", "high")}
+    metrics |= {f"phase_ms/{name}": value for name, value in cell.phases_ms.items()}
+    metrics |= {f"phase_speedup/{name}": speedup.value for name, speedup in cell.phase_speedups.items()}
+    metrics["largest_error"] = cell.check and cell.check.largest_error
+    return {name: rounded(value) for name, value in metrics.items() if value is not None}
+
+
+def sweep_metrics(results: Results) -> dict[str, float]:
+    metrics = {}
+    for cell in results.cells:
+        if cell.step_ms:
+            metrics[f"step_ms/{cell_key(cell)}"] = rounded(cell.step_ms.median)
+            metrics[f"speedup/{cell_key(cell)}"] = rounded(cell.speedup.value if cell.speedup else 1.0)
+    return metrics
+
+
+def cell_key(cell: Cell) -> str:
+    """The same for a cell in any sweep, unlike its name, which depends on what else was swept."""
+    setup = cell.setup
+    words = [
+        setup.model.options.get("name") or setup.model.name,
+        setup.task.name,
+        f"b{setup.batch_size}",
+        setup.mode.name,
+    ]
+    words += [f"depth {setup.bailout_depth}"] if isinstance(setup.bailout_depth, int) else []
+    words.append(setup.requires_grad)
+    defaults = {field.name: field.default for field in dataclasses.fields(Setup)}
+    words += [
+        getattr(setup, key) for key in ("precision", "memory_format", "label") if getattr(setup, key) != defaults[key]
+    ]
+    return f"{_key(' '.join(words).replace('/', ' '))[:200]} {cell.id[:6]}{cell.id[12:]}"
+
+
+def rounded(value: float) -> float:
+    """MLflow's tables show every digit."""
+    return float(value) if isinstance(value, int) else float(f"{value:.6g}")
+
+
+def _params(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    params = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            params |= _params(value, f"{prefix}{key}.")
+        else:
+            params[_key(prefix + key)] = (value if isinstance(value, str) else json.dumps(value))[:LONGEST_PARAM]
+    return params
+
+
+def _key(text: str) -> str:
+    return re.sub(r"[^\w .-]|\.(?=\.)", "_", text)

@@ -1,0 +1,64 @@
+"""The MLflow UI for a database, on loopback."""
+
+import contextlib
+import http.client
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+
+from runner.records.errors import UserError
+from runner.records.secrets import without_secrets
+from runner.tracking.tracker import QUIET_MLFLOW
+
+HOST = "127.0.0.1"
+USUAL_PORT = 5000
+START_PATIENCE_S = 180
+# Its background jobs take 30 s and 2 GB to start, and its model catalogue is fetched from the internet.
+LIGHT_SERVER = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+
+@contextlib.contextmanager
+def serving(uri: str, port: int | None = None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """The server's address and process, once it answers."""
+    port = _free_port(port)
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
+    environment = os.environ | QUIET_MLFLOW | LIGHT_SERVER | {"MLFLOW_BACKEND_STORE_URI": uri}  # `ps` shows arguments
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
+        try:
+            deadline = time.monotonic() + START_PATIENCE_S
+            while not _answers(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    ending = "\n".join(log.read().decode(errors="replace").splitlines()[-3:])
+                    raise UserError(without_secrets(f"The MLflow server did not start:\n{ending}"))
+                time.sleep(0.2)
+            yield f"http://{HOST}:{port}", process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+            process.wait()
+
+
+def _free_port(asked: int | None) -> int:
+    for port in [USUAL_PORT, 0] if asked is None else [asked]:
+        with socket.socket() as probe, contextlib.suppress(OSError, OverflowError):
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((HOST, port))
+            return probe.getsockname()[1]
+    raise UserError(f"Port {asked} is taken or not allowed. Choose another with --port, or leave that out.")
+
+
+def _answers(port: int) -> bool:
+    with (
+        contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=2)) as connection,
+        contextlib.suppress(OSError),
+    ):
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False

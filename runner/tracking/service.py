@@ -1,0 +1,43 @@
+"""The process behind `Tracker`."""
+
+import gc
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever MLflow prints is not an answer
+
+    def show_progress() -> None:
+        replies.write("{}\n")
+
+    gc.disable()  # collecting during MLflow's long import only slows it
+    from runner.tracking import runs, store
+
+    requests: dict[str, Callable[..., Any]] = {
+        "prepare": store.prepare,
+        "log": lambda **arguments: runs.log_sweep(show_progress=show_progress, **arguments),
+        "find": store.find_sweep,
+        "download": store.download_sweep,
+    }
+    gc.freeze()
+    gc.enable()
+    show_progress()
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            reply = {"value": requests[request.pop("do")](**request)}
+        except Exception as error:
+            reply = {"error": _cause(error)}
+        replies.write(json.dumps(reply) + "\n")
+
+
+def _cause(error: Exception) -> str:
+    text = str(error).strip()
+    known = re.search(r"Connection refused|Connection reset|Connection aborted|timed out|Failed to resolve", text)
+    return known[0].lower() if known else text.partition("\n")[0][:300] or type(error).__name__

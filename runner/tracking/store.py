@@ -1,0 +1,89 @@
+"""Opening an MLflow store, and finding things in it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+from mlflow import MlflowClient
+from mlflow.entities import Run
+
+from runner.records.errors import UserError
+from runner.tracking.uri import SQLITE, local_file
+
+ARCHIVE = "sweep.zip"
+
+
+def prepare(uri: str) -> None:
+    """Create a local store if there is none. MLflow's own way takes no lock, and leaves a broken file if interrupted."""
+    path = local_file(uri)
+    if path is None:
+        return
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_name(f".{path.name}.lock")):
+            if not path.exists():
+                partial = path.with_name(f".{path.name}.partial")
+                for leftover in path.parent.glob(f"{partial.name}*"):
+                    leftover.unlink()
+                _create(partial, artifacts=path.parent / "mlartifacts")
+                partial.replace(path)
+    MlflowClient(uri).search_experiments(max_results=1)  # opening takes a second, which is free before the sweep
+
+
+def _create(path: Path, artifacts: Path) -> None:
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    SqlAlchemyStore(f"{SQLITE}{path}", artifacts.as_uri()).engine.dispose()
+
+
+def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        path = local_file(uri)
+        try:
+            # Left to MLflow, a local store's artifacts would go under whatever the current folder is.
+            return client.create_experiment(name, path and (path.parent / "mlartifacts").as_uri())
+        except Exception:
+            if (experiment := client.get_experiment_by_name(name)) is None:  # else another sweep was just ahead
+                raise
+    if experiment.lifecycle_stage != "active":
+        raise UserError(f"the experiment {name} has been deleted; restore it, or name another with --experiment")
+    return experiment.experiment_id
+
+
+def runs_of(client: MlflowClient, experiment: str, sweep_id: str, kind: str) -> Iterator[Run]:
+    token = None
+    while True:
+        page = client.search_runs(
+            [experiment], f"tags.sweep_id = '{sweep_id}' and tags.kind = '{kind}'", page_token=token
+        )
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def find_sweep(uri: str, experiment: str, sweep_id: str) -> dict[str, str] | None:
+    """The ids of a sweep's run and of its experiment."""
+    client = _existing(uri)
+    found = client.get_experiment_by_name(experiment)
+    run = found and next(runs_of(client, found.experiment_id, sweep_id, "sweep"), None)
+    return {"run": run.info.run_id, "experiment": run.info.experiment_id} if run else None
+
+
+def download_sweep(uri: str, run_id: str, into: str) -> dict[str, str]:
+    """The archive of the sweep that a run belongs to, and the name of its experiment."""
+    client = _existing(uri)
+    run = client.get_run(run_id)
+    if run.data.tags.get("kind") not in ("sweep", "cell"):
+        raise UserError(f"run {run_id} was not logged by torch-matrix")
+    sweep_run = run.data.tags["mlflow.parentRunId"] if run.data.tags["kind"] == "cell" else run_id
+    return {
+        "archive": client.download_artifacts(sweep_run, ARCHIVE, into),
+        "experiment": client.get_experiment(run.info.experiment_id).name,
+    }
+
+
+def _existing(uri: str) -> MlflowClient:
+    if (path := local_file(uri)) and not path.exists():
+        raise UserError("there is no such file. Name the store with MLFLOW_TRACKING_URI or --uri")
+    return MlflowClient(uri)

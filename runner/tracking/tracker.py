@@ -1,0 +1,100 @@
+"""MLflow in a process of its own, so that a hung server can be left behind and its slow import costs no time."""
+
+import contextlib
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from runner.records import codec
+from runner.records.errors import UserError
+from runner.records.secrets import without_secrets
+from runner.tracking.uri import local_file
+
+SERVER_PATIENCE_S = 10  # without any sign of progress
+LOCAL_PATIENCE_S = 120
+
+QUIET_MLFLOW = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+FAIL_FAST = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": str(SERVER_PATIENCE_S)}
+
+
+class TrackingError(UserError):
+    pass
+
+
+class Tracker:
+    """Each request is a function of `runner.tracking.service`."""
+
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
+        package_parent = str(Path(__file__).resolve().parents[2])
+        start = f"import sys; sys.path[0] = {package_parent!r}; from runner.tracking.service import serve; serve()"
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | QUIET_MLFLOW | FAIL_FAST,
+            start_new_session=True,  # Ctrl-C must not reach it half-way through a run
+            text=True,
+        )
+        self._lines: queue.Queue[str] = queue.Queue()
+        threading.Thread(target=self._read, daemon=True).start()
+        self._unanswered = 0
+        self._imported = False
+
+    def __enter__(self) -> "Tracker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def tell(self, do: str, **arguments: Any) -> None:
+        """Start a request without waiting for it."""
+        assert self._process.stdin
+        self._unanswered += 1
+        with contextlib.suppress(OSError):
+            self._process.stdin.write(codec.dumps({"do": do, "uri": self.uri, **arguments}) + "\n")
+            self._process.stdin.flush()
+
+    def ask(self, do: str, **arguments: Any) -> Any:
+        self.tell(do, **arguments)
+        return self.wait()
+
+    def wait(self) -> Any:
+        """The answer to the latest request."""
+        reply: dict[str, Any] = {}
+        while self._unanswered:
+            patience_s = SERVER_PATIENCE_S if self._imported and not local_file(self.uri) else LOCAL_PATIENCE_S
+            try:
+                line = self._lines.get(timeout=patience_s)
+            except queue.Empty:
+                raise self._error(f"no answer in {patience_s} s") from None
+            if not line:
+                self._lines.put(line)
+                raise self._error("its process ended; is mlflow installed?")
+            self._imported = True
+            if reply := json.loads(line):  # an empty one only shows progress
+                self._unanswered -= 1
+        if "error" in reply:
+            raise self._error(reply["error"])
+        return reply.get("value")
+
+    def _error(self, cause: str) -> TrackingError:
+        return TrackingError(without_secrets(f"MLflow at {self.uri}: {cause}"))
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        for line in self._process.stdout:
+            self._lines.put(line)
+        self._lines.put("")

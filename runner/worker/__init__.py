@@ -1,0 +1,1 @@
+"""What runs inside a replicate. The room that knows torch, and needs nothing else."""

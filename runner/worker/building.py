@@ -1,0 +1,38 @@
+"""From a `Setup` to a task that is ready to step."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from runner.records.setup import Mode, Setup
+from runner.worker.loading import built_in, find
+from runner.worker.source import seed_everything
+from runner.worker.task import Task
+
+EAGER = Mode("eager", "eager", own_random_numbers=False)
+
+
+def build_task(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
+    kind = built_in("tasks", setup.task.code).TASK
+    load = built_in("models", setup.model.code).load
+    seed_everything(setup.seed)
+    return kind(setup, load(**setup.model.options), device, dtype)
+
+
+def find_prepare(mode: Mode) -> Callable[..., Any]:
+    return built_in("modes", mode.code).prepare if mode.built_in else find(mode.code)
+
+
+def reference_setup(setup: Setup) -> Setup:
+    """The plain way of doing the same work."""
+    strategy = built_in("tasks", setup.task.code).TASK.reference_strategy or setup.requires_grad
+    return dataclasses.replace(setup, mode=EAGER, bailout_depth=None, requires_grad=strategy)
+
+
+def build_reference(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
+    """Built again from the seed: not every model can be copied, and a mode may have changed the first."""
+    task = build_task(reference_setup(setup), device, dtype)
+    task.adopt(task.model)
+    return task

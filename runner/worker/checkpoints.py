@@ -1,0 +1,70 @@
+"""Weights as training scripts save them."""
+
+import argparse
+import pickle
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.records.errors import UserError
+
+# Where a checkpoint holds the model more than once (beside a moving average, say), these come first.
+USUAL_KEYS = ("state_dict", "model_state_dict", "model")
+WRAPPER = re.compile(r"(?<![^.])_orig_mod\.")
+
+
+def load_into(model: torch.nn.Module, path: str) -> None:
+    wanted = list(model.state_dict())
+    candidates = list(_state_dicts(_read(Path(path))))
+    if not candidates:
+        raise UserError(f"{Path(path).name} holds no state dict. Save one with torch.save(model.state_dict(), path).")
+    best = max((_strip_prefix(candidate, wanted) for candidate in candidates), key=lambda c: len(c.keys() & wanted))
+    loaded = {tensor.data_ptr() for name, tensor in model.state_dict().items() if name in best}
+    # A tied weight is saved under one of its names only.
+    missing = [
+        name for name, tensor in model.state_dict().items() if name not in best and tensor.data_ptr() not in loaded
+    ]
+    unexpected = [name for name in best if name not in wanted]
+    if missing or unexpected:
+        problems = [
+            f"it {verb} {len(names)}, such as {names[0]}"
+            for verb, names in (("lacks", missing), ("adds", unexpected))
+            if names
+        ]
+        raise UserError(f"the tensors of {Path(path).name} do not fit the model: {'; '.join(problems)}")
+    model.load_state_dict(best, strict=False)
+
+
+def _read(path: Path) -> Any:
+    if path.suffix == ".safetensors":
+        from safetensors.torch import load_file
+
+        return load_file(path)
+    try:
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{path.name} is not plain tensors, and unpickling more could run code. "
+            "Save the weights with torch.save(model.state_dict(), path)."
+        ) from error
+
+
+def _state_dicts(content: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(content, Mapping):
+        if any(isinstance(value, torch.Tensor) for value in content.values()):
+            yield {WRAPPER.sub("", str(name)): value for name, value in content.items()}
+        for key in sorted(content, key=lambda key: key not in USUAL_KEYS):
+            yield from _state_dicts(content[key])
+
+
+def _strip_prefix(state: dict[str, Any], wanted: list[str]) -> dict[str, Any]:
+    """Drop the `module.` of DataParallel, or the `model.` of a trainer along with the trainer's own tensors."""
+    prefixes = {""} | {
+        name[: dot.end()] for name in state for dot in re.finditer(r"\.", name) if name[dot.end() :] in wanted[:1]
+    }
+    prefix = max(sorted(prefixes, key=len), key=lambda prefix: sum(prefix + name in state for name in wanted))
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}

@@ -1,0 +1,58 @@
+"""Finding the code that a config names."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from runner.records.errors import UserError, suggest
+from runner.records.setup import split_reference
+
+
+def built_in(kind: str, name: str) -> ModuleType:
+    module = f"runner.worker.{kind}.{name}"
+    if importlib.util.find_spec(module) is None:
+        raise UserError(f"`{name}` is none of the built-in {kind}. Name your own code as path/to/file.py:name.")
+    return importlib.import_module(module)
+
+
+def find(reference: str) -> Any:
+    """The object behind `path/to/file.py:name` or `package.module:name`."""
+    place, name = split_reference(reference)
+    module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise UserError(f"{place} defines no `{name}`. {suggest(name, defined)}".strip()) from None
+
+
+def _import_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name and f"{name}.".startswith(f"{error.name}."):
+            raise UserError(f"There is no module {name}. Install it, or give a file: path/to/file.py:name.") from None
+        raise
+
+
+@functools.cache
+def _import_file(path: Path) -> ModuleType:
+    """Import it under its own name where possible, so that its neighbours and its package can import it too."""
+    root, name = path.parent, path.stem
+    while (root / "__init__.py").exists():
+        root, name = root.parent, f"{root.name}.{name}"
+    sys.path.insert(0, str(root))
+    sys.path.insert(0 if root == path.parent else len(sys.path), str(path.parent))
+    top = sys.modules.get(name.partition(".")[0])
+    is_taken = top is not None and root not in Path(getattr(top, "__file__", None) or "/").parents
+    if all(word.isidentifier() for word in name.split(".")) and not is_taken:
+        return importlib.import_module(name)
+    spec = importlib.util.spec_from_file_location(f"user_file_{len(sys.modules)}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # TorchScript finds the source through this
+    spec.loader.exec_module(module)
+    return module

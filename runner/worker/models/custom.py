@@ -1,0 +1,57 @@
+"""The user's own model."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from runner.records.errors import UserError
+from runner.worker import checkpoints
+from runner.worker.loading import find
+from runner.worker.source import Batch, Source, default_loss
+from runner.worker.tensors import leaves
+
+
+def validate(factory: str, inputs: str | None, targets: str | None, loss: str | None, **_: Any) -> None:
+    for reference in filter(None, (factory, inputs, targets, loss)):
+        find(reference)
+
+
+def load(
+    factory: str,
+    kwargs: dict[str, Any],
+    inputs: str | None,
+    input_shape: list[int] | None,
+    targets: str | None,
+    loss: str | None,
+    checkpoint: str | None,
+) -> Source:
+    found = find(factory)
+    model = found if isinstance(found, torch.nn.Module) else _build(found, kwargs)
+    if not isinstance(model, torch.nn.Module):
+        raise UserError(f"model.factory returned {type(model).__name__}; it must return a torch.nn.Module")
+    if checkpoint:
+        checkpoints.load_into(model, checkpoint)
+
+    def batch(size: int) -> Batch:
+        drawn = find(inputs)(size) if inputs else torch.randn(size, *input_shape or ())
+        return Batch.of(drawn, find(targets)(size) if targets else None)
+
+    return Source(model, batch, as_loss(find(loss)) if loss else default_loss)
+
+
+def as_loss(loss: Any) -> Callable[[Any, Any], torch.Tensor]:
+    """A function or a class, such as `torch.nn:CrossEntropyLoss`. It gets targets only if there are some."""
+    function = loss() if inspect.isclass(loss) else loss
+    takes_two = inspect.isfunction(function) and function.__code__.co_argcount - len(function.__defaults__ or ()) > 1
+    return lambda output, targets: function(output) if targets is None and not takes_two else function(output, targets)
+
+
+def _build(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    if not any(path.endswith("_']") for path, _ in leaves(kwargs)):
+        return factory(**kwargs)
+    # Nested `_target_`s are Hydra's to build. Only then does the worker's interpreter need Hydra.
+    from hydra.utils import instantiate
+
+    return instantiate({"_convert_": "all", **kwargs, "_target_": factory})

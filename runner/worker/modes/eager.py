@@ -1,0 +1,9 @@
+"""The model as it is."""
+
+from torch import nn
+
+from runner.worker.source import Batch
+
+
+def prepare(model: nn.Module, example: Batch) -> nn.Module:
+    return model

@@ -1,0 +1,143 @@
+"""One cell in one process. Each public method is a request that the controller can make."""
+
+import gc
+import time
+import traceback
+from typing import Any
+
+import torch
+
+from runner.records import codec
+from runner.records.errors import CellError, UserError
+from runner.records.machine import Machine
+from runner.records.samples import Check, Facts
+from runner.records.setup import Setup
+from runner.worker import environment, facts, reasons, torchscript
+from runner.worker.building import build_reference, build_task, find_prepare, reference_setup
+from runner.worker.checking import Checker
+from runner.worker.clock import clock_for
+from runner.worker.fingerprints import sample_values
+from runner.worker.loading import built_in
+from runner.worker.memory import MemoryMeter
+from runner.worker.task import STEPS_BETWEEN_RESTORES, NonFiniteError, Task, ignore_phase
+from runner.worker.timing import NS_PER_MS, Timer
+
+
+class Replicate:
+    _task: Task
+    _timer: Timer
+    _mode_is_suspect = False  # until the model is built, a mode cannot be at fault
+
+    def describe_machine(self) -> Machine:
+        return environment.describe_machine()
+
+    def validate(self, setup: dict[str, Any]) -> str | None:
+        """What is wrong with the names in a setup, if anything. Fetches what has to be downloaded."""
+        asked = codec.decode(Setup, setup)
+        try:
+            find_prepare(asked.mode)
+            if validate := getattr(built_in("models", asked.model.code), "validate", None):
+                validate(**asked.model.options)
+        except UserError as error:
+            return str(error)
+        return None
+
+    def start(self, setup: dict[str, Any], device: str, threads: int, trace: str) -> dict[str, Any]:
+        """Build and prepare the model, and make its first calls: one for each batch size."""
+        self._setup, self._device = codec.decode(Setup, setup), torch.device(device)
+        self._trace = trace
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+            torch.cuda.init()
+        self._clock, self._memory = clock_for(self._device), MemoryMeter(self._device)
+        self._task = build_task(self._setup, self._device)
+        self._initial_weights = sample_values(self._task.model.parameters())
+        self._mode_is_suspect = self._setup.mode.code != "eager"
+        prepare_ms = self._prepare()
+        self._timer = Timer(self._task, self._clock)
+        return {
+            "prepare_ms": prepare_ms,
+            "calls_ms": self._timer.first_calls(),
+            "has_phases": self._task.trains or self._clock.asynchronous,
+        }
+
+    def calls(self, count: int, duration_ms: float) -> list[float]:
+        return self._timer.calls(count, duration_ms)
+
+    def turn(self, duration_ms: float, lead_in: bool, block: int) -> dict[str, Any]:
+        cpu_s = time.process_time()
+        steps_ms = self._timer.turn(duration_ms, lead_in, block)
+        return {"steps_ms": [round(step, 6) for step in steps_ms], "cpu_s": time.process_time() - cpu_s}
+
+    def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
+        """Synchronized and, where that is different, as a timer without synchronization would see them."""
+        passes = (True, False) if self._clock.asynchronous else (True,)
+        return [self._timer.phases(duration_ms, lead_in, synchronized) for synchronized in passes]
+
+    def memory(self) -> tuple[float | None, float | None]:
+        return self._memory.peaks_mb(self._task.state.bytes)
+
+    def environment(self) -> dict[str, Any]:
+        return environment.describe(self._device)
+
+    def facts(self) -> Facts:
+        return facts.gather(self._task)
+
+    def check(self) -> Check | None:
+        """None for plain eager, which is the reference."""
+        setup = self._setup
+        if setup.mode.code == "eager" and setup.requires_grad == reference_setup(setup).requires_grad:
+            return None
+        return Checker(self._task, self._initial_weights).run()
+
+    def blame(self, error: BaseException) -> CellError:
+        """The status that an exception earns. A mode is at fault only if eager can do the same work."""
+        if reasons.is_device_taken(error):
+            return CellError("busy", reasons.one_line(error))
+        if isinstance(error, CellError):
+            return error
+        if reasons.is_out_of_memory(error):
+            return CellError("oom", reasons.one_line(error))
+        diverged = isinstance(error, NonFiniteError)
+        if self._mode_is_suspect:
+            self._mode_is_suspect = False
+            try:
+                self._run_eager(STEPS_BETWEEN_RESTORES + 1 if diverged else 1)
+            except BaseException as eagers_error:
+                print("Eager fails too:")
+                traceback.print_exc(chain=False)
+                return self.blame(eagers_error)
+            if diverged:
+                return CellError("wrong", f"{error} is not finite, though eager's is")
+            return CellError("unsupported", reasons.one_line(error))
+        if diverged:
+            remedy = (
+                "try a lower task.lr" if self._task.trains else "if that is meant, add measure.allow_nonfinite=true"
+            )
+            return CellError("failed", f"{error} is not finite (NaN or infinity); {remedy}")
+        return CellError("failed", reasons.one_line(error))
+
+    def _prepare(self) -> float:
+        task, mode = self._task, self._setup.mode
+        if self._setup.bailout_depth is not None:
+            torchscript.set_bailout_depth(self._setup.bailout_depth)
+        prepare, example = find_prepare(mode), task.example()
+        gc.collect()  # or the garbage of building would be collected on the clock
+        with task.preparing(), task.autocast(cache=False):
+            start = self._clock.read()
+            prepared = prepare(task.model, example, **mode.options)
+            elapsed = self._clock.read() - start
+        if not callable(prepared):
+            raise CellError("failed", f"the function of mode={mode.name} returned {prepared!r:.40}, not a model")
+        task.adopt(prepared)
+        return elapsed / NS_PER_MS
+
+    def _run_eager(self, steps: int) -> None:
+        reference = build_reference(self._setup, self._device)
+        with reference.grad_mode():
+            for _ in range(steps):
+                for index in range(len(reference.batches)):
+                    reference.step(reference.draw(index), ignore_phase)
+                    reference.refuse_nonfinite()

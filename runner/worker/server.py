@@ -1,0 +1,42 @@
+"""A replicate's side of the conversation: one JSON line in, one JSON line out."""
+
+import contextlib
+import faulthandler
+import io
+import json
+import signal
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import BinaryIO
+
+from runner.records import codec
+from runner.worker.replicate import Replicate
+
+
+def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    _prepare_process()
+    replicate = Replicate()
+    for line in requests:
+        request = json.loads(line)
+        try:
+            reply = {"value": getattr(replicate, request.pop("do"))(**request)}
+        except BaseException as error:  # a model may call sys.exit
+            traceback.print_exc()
+            verdict = replicate.blame(error)
+            reply = {"status": verdict.status, "reason": verdict.reason}
+        replies.write(codec.dumps(reply).encode() + b"\n")
+        replies.flush()
+
+
+def _prepare_process() -> None:
+    faulthandler.enable()
+    if hasattr(signal, "SIGUSR1"):
+        faulthandler.register(signal.SIGUSR1)  # the controller asks where a hung replicate is
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    sys.argv = sys.argv[:1]  # a model's file may parse its arguments when imported
+    tempfile.tempdir = None  # TMPDIR is now the cell's own
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, take a replicate first

@@ -1,0 +1,1 @@
+"""One file for each task. Its `TASK` says what one step is."""

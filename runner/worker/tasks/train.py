@@ -1,0 +1,73 @@
+"""zero_grad, forward, loss, backward, optimizer step."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch._dynamo  # the first optimizer would import it, on the clock
+
+from runner.worker.source import Batch
+from runner.worker.task import Mark, Observation, Task
+from runner.worker.tensors import floats, tensors
+
+# For each of these, a state of zeros is its initial state.
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "sgd": torch.optim.SGD,
+    "momentum": functools.partial(torch.optim.SGD, momentum=0.9),
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "rmsprop": torch.optim.RMSprop,
+}
+
+
+class Train(Task):
+    trains = True
+
+    def set_requires_grad(self) -> None:
+        if self.setup.requires_grad == "head":
+            layers = [own for module in self.model.modules() if (own := set(module.parameters(recurse=False)))]
+            for parameter in self.model.parameters():
+                parameter.requires_grad_(parameter in layers[-1])
+
+    def adopt(self, prepared: Callable[..., Any]) -> None:
+        super().adopt(prepared)
+        options = self.setup.task.options
+        parameters = dict.fromkeys(self.state.parameters().values())
+        if not parameters:
+            raise ValueError("the model has no parameters to train")
+        self.optimizer = OPTIMIZERS[options["optimizer"]](list(parameters), lr=options["lr"])
+        self._graded_inputs = [tensor for tensor in floats(self.batches) if tensor.requires_grad]
+
+    def restore(self) -> None:
+        super().restore()
+        for tensor in tensors(list(self.optimizer.state.values())):
+            tensor.zero_()
+
+    def step(self, batch: Batch, mark: Mark) -> None:
+        self.optimizer.zero_grad()
+        for tensor in self._graded_inputs:
+            tensor.grad = None
+        mark("zero_grad")
+        output = self.call(*batch.args, **batch.kwargs)
+        mark("forward")
+        loss = self.loss(output, batch.targets)
+        mark("loss")
+        loss.backward()
+        mark("backward")
+        self.optimizer.step()
+        self.result = loss.detach()
+        mark("optimizer")
+
+    def observe(self, batch: Batch) -> Observation:
+        self.optimizer.zero_grad()
+        output = self.call(*batch.args, **batch.kwargs)
+        self.loss(output, batch.targets).backward()
+        graded = self.state.parameters() | {
+            f"input {i}": t for i, t in enumerate(floats(batch.inputs)) if t.requires_grad
+        }
+        gradients = {name: torch.zeros_like(t) if t.grad is None else t.grad for name, t in graded.items()}
+        return {"outputs": output, "gradients": gradients, "buffers": self.state.buffers()}
+
+
+TASK = Train

@@ -1,0 +1,110 @@
+"""The timing loops. Times are in milliseconds, and all restoring happens off the clock."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from statistics import median
+from typing import TypeVar
+
+from runner.worker.clock import Clock
+from runner.worker.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
+
+T = TypeVar("T")
+NS_PER_MS = 1e6
+
+
+class Timer:
+    def __init__(self, task: Task, clock: Clock) -> None:
+        self._task, self._clock = task, clock
+
+    def first_calls(self) -> list[float]:
+        """One call for each batch size, with a look at what each returns."""
+        task, calls_ms = self._task, []
+        with task.grad_mode():
+            for batch in task.batches:
+                task.restore()
+                start = self._clock.read()
+                task.step(batch, ignore_phase)
+                calls_ms.append((self._clock.read() - start) / NS_PER_MS)
+            task.restore()
+        return calls_ms
+
+    def calls(self, count: int, duration_ms: float) -> list[float]:
+        """At least `count` calls, one by one, and on for `duration_ms`."""
+        cycles = self._repeat(self._each_step, duration_ms, at_least=-(-count // len(self._task.steps)))
+        return [elapsed / NS_PER_MS for cycle in cycles for elapsed in cycle]
+
+    def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]:
+        """Step times. Where batch sizes vary, each is the mean over one whole cycle of them."""
+        steps = len(self._task.steps)
+        if self._clock.asynchronous and self._task.trains and not self._task.mutates_inputs:
+            block = min(block, self._cycles_between_restores())
+            totals = self._repeat(lambda: self._block(block), duration_ms, lead_in, cycles_each=block)
+            return [total / (block * steps * NS_PER_MS) for total in totals]
+        return [sum(cycle) / (steps * NS_PER_MS) for cycle in self._repeat(self._each_step, duration_ms, lead_in)]
+
+    def phases(self, duration_ms: float, lead_in: bool, synchronized: bool = True) -> dict[str, float]:
+        read = self._clock.read if synchronized else self._clock.unsynchronized
+        cycles = self._repeat(lambda: self._each_phase(read), duration_ms, lead_in)
+        self._clock.read()  # leave no work queued for the next turn
+        scale = len(self._task.steps) * NS_PER_MS
+        return {phase: median(cycle[phase] for cycle in cycles) / scale for phase in cycles[0]}
+
+    def _repeat(
+        self,
+        sample: Callable[[], T],
+        duration_ms: float,
+        lead_in: bool = False,
+        at_least: int = 1,
+        cycles_each: int = 1,
+    ) -> list[T]:
+        task, now = self._task, self._clock.unsynchronized
+        between_restores = max(1, self._cycles_between_restores() // cycles_each)
+        samples: list[T] = []
+        with task.grad_mode():
+            task.restore()
+            if lead_in:
+                task.refresh_inputs()
+                task.steps[-1]()
+            deadline = now() + duration_ms * NS_PER_MS
+            while len(samples) < at_least or now() < deadline:
+                if task.trains and samples and len(samples) % between_restores == 0:
+                    task.restore()
+                samples.append(sample())
+            task.refuse_nonfinite()
+        return samples
+
+    def _cycles_between_restores(self) -> int:
+        return max(1, STEPS_BETWEEN_RESTORES // (len(self._task.steps) * self._task.updates_per_step))
+
+    def _each_step(self) -> list[int]:
+        read, elapsed = self._clock.read, []
+        self._task.refresh_inputs()
+        for step in self._task.steps:
+            start = read()
+            step()
+            end = read()
+            elapsed.append(end - start)
+        return elapsed
+
+    def _block(self, cycles: int) -> int:
+        """A training loop does not wait for the device after each step, so neither do we."""
+        steps = self._task.steps * cycles
+        start = self._clock.read()
+        for step in steps:
+            step()
+        return self._clock.read() - start
+
+    def _each_phase(self, read: Callable[[], int]) -> dict[str, int]:
+        totals: dict[str, int] = defaultdict(int)
+
+        def mark(phase: str) -> None:
+            nonlocal start
+            end = read()
+            totals[phase] += end - start
+            start = read()
+
+        self._task.refresh_inputs()
+        for batch in self._task.batches:
+            start = read()
+            self._task.step(batch, mark)
+        return totals

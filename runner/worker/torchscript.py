@@ -1,0 +1,64 @@
+"""What trace, script and freeze share."""
+
+import io
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from runner.records.errors import CellError
+
+
+def require(name: str) -> Callable[..., Any]:
+    """`torch.jit.NAME`, unless this torch has dropped it or would silently hand the model back."""
+    if not hasattr(getattr(torch, "jit", None), name):
+        raise CellError("unsupported", f"torch {torch.__version__} has no torch.jit.{name}")
+    if not getattr(getattr(torch.jit, "_state", None), "_enabled", True):
+        raise CellError("unsupported", f"PYTORCH_JIT={os.environ.get('PYTORCH_JIT')} turns TorchScript off; unset it")
+    return getattr(torch.jit, name)
+
+
+def set_bailout_depth(depth: int | str) -> None:
+    if depth != "default":
+        require("set_fusion_strategy")([("STATIC", depth)])
+
+
+def fusion_strategy() -> list[list[Any]]:
+    """The setting in force. torch has no getter, but its setter returns the one before."""
+    setter = require("set_fusion_strategy")
+    current = setter([("STATIC", 0)])
+    setter(current)
+    return [list(entry) for entry in current]
+
+
+def stop_autocasting() -> None:
+    """A trace has autocast's casts recorded in it, and the JIT must not add its own on top."""
+    if hasattr(torch._C, "_jit_set_autocast_mode"):
+        torch._C._jit_set_autocast_mode(False)
+
+
+def reloaded(module: nn.Module) -> nn.Module:
+    archive = io.BytesIO()
+    require("save")(module, archive)
+    archive.seek(0)
+    return require("load")(archive)
+
+
+def can_fuse_on_cpu() -> bool:
+    return getattr(torch._C, "_llvm_enabled", lambda: False)() and torch._C._jit_can_fuse_on_cpu()
+
+
+def describe(run_forward: Callable[[], Any]) -> dict[str, Any]:
+    """What the JIT made of the forward pass."""
+    run_forward()
+    graph = str(torch.jit.last_executed_optimized_graph())
+    return {
+        "fused_groups": len(
+            re.findall(r"= prim::(?:TensorExpr(?:Dynamic)?|CudaFusion|Fusion|oneDNNFusion)Group", graph)
+        ),
+        "differentiated_graphs": len(re.findall(r"= prim::DifferentiableGraph", graph)),
+        "cpu_fuser": can_fuse_on_cpu(),
+    }
