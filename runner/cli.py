@@ -1,6 +1,7 @@
 """Chooses between a sweep and a command."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -18,6 +19,7 @@ BAD_CONFIG, INTERRUPTED, READER_LEFT = 1, 130, 141
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # Hydra makes many objects and little garbage
     for name in "SIGTERM", "SIGHUP":  # wind up as on Ctrl-C, unless nohup has asked us not to
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)

@@ -4,4 +4,5 @@ max_sets: 6
 budget_s: 1
 set_ms: 40
 turn_ms: 10
+min_rounds: 3
 warmup_s: 1

@@ -1,5 +1,5 @@
 defaults:
-  - override /task: train
+  - override /task@_global_.task: train
 
 source: convnet
 image_size: 128

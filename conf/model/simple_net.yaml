@@ -1,5 +1,5 @@
 defaults:
-  - override /task: train
+  - override /task@_global_.task: train
 
 source: simple_net
 default: {batch_size: 32, lr: 0.01}

@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean, variance
 
 CONFIDENCE = 0.95
+TRIMMED_SHARE = 0.2  # at each end
 
 
 @dataclass(frozen=True)
@@ -21,21 +22,27 @@ class Interval:
 
 
 def mean_interval(values: Sequence[float], templates: Sequence[int], confidence: float = CONFIDENCE) -> Interval:
-    """Student's interval over the values or, if that is wider, over the templates that they came from.
+    """The trimmed mean with Tukey and McLaughlin's interval or, if that is wider, one over the templates.
 
-    Forks share their template's luck, so values from one template are not independent.
+    Trimmed, because now and then one process is unlucky by tens of per cent. Over the templates, because forks
+    share their template's luck, so that values from one template are not independent.
     """
-    centre, count = fmean(values), len(values)
+    count = len(values)
     if count < 2:
-        return Interval(centre, math.inf)
-    half_width = _student(count - 1, confidence) * stdev(values) / math.sqrt(count)
+        return Interval(fmean(values), math.inf)
+    cut = int(TRIMMED_SHARE * count)
+    kept = sorted(values)[cut : count - cut]
+    winsorized = [min(max(value, kept[0]), kept[-1]) for value in values]
+    to_squared_error = (count - 1) / (len(kept) * (len(kept) - 1))
+    half_width = _student(len(kept) - 1, confidence) * math.sqrt(variance(winsorized) * to_squared_error)
+
     by_template = defaultdict(list)
-    for value, template in zip(values, templates, strict=True):
+    for value, template in zip(winsorized, templates, strict=True):
         by_template[template].append(value)
     if (freedom := len(by_template) - 1) > 0:
-        between = sum(len(own) * (fmean(own) - centre) ** 2 for own in by_template.values()) / freedom
-        half_width = max(half_width, _student(freedom, confidence) * math.sqrt(between / count))
-    return Interval(centre, half_width)
+        between = sum(len(own) * (fmean(own) - fmean(winsorized)) ** 2 for own in by_template.values()) / freedom
+        half_width = max(half_width, _student(freedom, confidence) * math.sqrt(between * to_squared_error))
+    return Interval(fmean(kept), half_width)
 
 
 def verdict(value: float, low: float, high: float, margin: float) -> str:

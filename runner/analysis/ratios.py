@@ -24,8 +24,8 @@ def steps(replicate: Replicate) -> list[float]:
     return [median(turn) for turn in replicate.turns_ms]
 
 
-def phase(name: str) -> Rounds:
-    return lambda replicate: [phases[name] for phases in replicate.phases_ms]
+def phase(name: str, synchronized: bool = True) -> Rounds:
+    return lambda one: [phases[name] for phases in (one.phases_ms if synchronized else one.unsynchronized_ms)]
 
 
 def log_time(cell: CellSamples, rounds: Rounds = steps) -> Interval:

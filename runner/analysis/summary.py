@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from statistics import geometric_mean, median
+from statistics import median
 
 from runner.analysis import findings, ratios, startup
 from runner.analysis.intervals import verdict
@@ -61,7 +61,7 @@ def _alone(planned: Cell, samples: CellSamples, stopped: str) -> Cell:
     step_ms = _step_time(samples)
     cycle = max(1, len(facts.batch_sizes))
     cold, warm = (replicates[:1], replicates[1:]) if cell.setup.mode.compiles else (replicates, [])
-    phases_ms = _phases([r.phases_ms for r in replicates]) or {"forward": step_ms.median}
+    phases_ms = _phases(samples) or {"forward": step_ms.median}
     return dataclasses.replace(
         cell,
         replicates=len(replicates),
@@ -77,7 +77,7 @@ def _alone(planned: Cell, samples: CellSamples, stopped: str) -> Cell:
         peak_device_memory_mb=_median_of_known([replicate.peak_device_memory_mb for replicate in replicates]),
         phases_ms=phases_ms,
         phases_remainder_ms=step_ms.median - sum(phases_ms.values()),
-        unsynchronized_phases_ms=_phases([replicate.unsynchronized_ms for replicate in replicates]),
+        unsynchronized_phases_ms=_phases(samples, synchronized=False),
         layers=breakdown.layers,
         layers_unattributed=breakdown.unattributed,
         operators=breakdown.operators,
@@ -95,16 +95,11 @@ def _against(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
 
     ratio = ratios.log_speedup(ours, theirs, group)
     speedup = speedup_of(ratio)
-    timed_phases = _phases([r.phases_ms for r in ours.replicates]).keys() & _phases(
-        [r.phases_ms for r in theirs.replicates]
-    )
-    phase_speedups = {
-        name: speedup_of(ratios.log_speedup(ours, theirs, group, ratios.phase(name)))
-        if name in timed_phases
-        else speedup
-        for name in cell.phases_ms
-        if name in timed_phases or cell.phases_ms.keys() == baseline.phases_ms.keys()
-    }
+    if _phases(ours) and _phases(theirs):
+        shared = [name for name in cell.phases_ms if name in baseline.phases_ms]
+        phase_speedups = {n: speedup_of(ratios.log_speedup(ours, theirs, group, ratios.phase(n))) for n in shared}
+    else:  # a step with one phase gets no pass of its own
+        phase_speedups = {"forward": speedup} if cell.phases_ms.keys() == baseline.phases_ms.keys() else {}
     assert cell.startup_ms is not None and baseline.startup_ms is not None and baseline.step_ms
     return dataclasses.replace(
         cell,
@@ -124,16 +119,11 @@ def _step_time(samples: CellSamples) -> StepTime:
     return StepTime(value, low, high, p90, p99)
 
 
-def _phases(replicates: list[list[dict[str, float]]]) -> dict[str, float]:
+def _phases(samples: CellSamples, synchronized: bool = True) -> dict[str, float]:
     """Averaged as the step time is, so that they add up to about that."""
-    if not all(replicates):
-        return {}
-    return {
-        name: geometric_mean(
-            max(median(phases[name] for phases in rounds), ratios.SHORTEST_MS) for rounds in replicates
-        )
-        for name in replicates[0][0]
-    }
+    first = samples.replicates[0]
+    names = next(iter(first.phases_ms if synchronized else first.unsynchronized_ms), {})
+    return {name: math.exp(ratios.log_time(samples, ratios.phase(name, synchronized)).centre) for name in names}
 
 
 def _median_of_known(values: list[float | None]) -> float | None:

@@ -16,8 +16,8 @@ from runner.records.results import Cell
 from runner.records.samples import Breakdown, CellSamples, Check, Facts, Replicate
 
 ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from a switch
-LEAD_IN_BELOW_TURNS = 2
-FEWEST_ROUNDS, FEWEST_ROUNDS_OF_LONG_STEPS = 4, 2
+ONE_CORE = 1.2
+FEWEST_ROUNDS_OF_LONG_STEPS = 2
 
 
 class CrowdedError(Exception):
@@ -34,7 +34,7 @@ class Member:
     is_first: bool
     started: dict[str, Any]
     warmup: Warmup
-    memory_mb: list[float | None]
+    usage: dict[str, Any]
     turns_ms: list[list[float]] = field(default_factory=list)
     phases: list[list[dict[str, float]]] = field(default_factory=list)
 
@@ -50,7 +50,7 @@ class Heat:
         self._open.close()
 
     def has_room(self) -> bool:
-        largest_mb = max((member.memory_mb[0] or 0 for member in self.members), default=0)
+        largest_mb = max((member.usage["host_mb"] or 0 for member in self.members), default=0)
         return len(self.members) < 2 or self._site.has_room(largest_mb)
 
     def admit(self, cell: Cell, earlier: Replicate | None) -> None:
@@ -58,18 +58,19 @@ class Heat:
             replica, started = self._site.start(cell, self._template, cold=earlier is None)
             self._open.callback(replica.close)
             warmup = warm_up(replica, started["calls_ms"], cell.setup.measure, self._judge, earlier)
-            self.members.append(Member(cell, replica, earlier is None, started, warmup, replica.ask("memory")))
+            self.members.append(Member(cell, replica, earlier is None, started, warmup, replica.ask("usage")))
 
-    def take_turns(self, monitor: Monitor) -> None:
+    def take_turns(self, monitor: Monitor, set_ms: float) -> None:
         if not self.members:
             return
         effort = self.members[0].cell.setup.measure
         turn_ms = effort.turn_ms * (ACCELERATOR_TURN_FACTOR if self._site.on_accelerator else 1)
         cycles_ms = [member.warmup.cycle_ms for member in self.members]
-        fewest = FEWEST_ROUNDS_OF_LONG_STEPS if max(cycles_ms) > LONG_STEP_MS else FEWEST_ROUNDS
-        rounds = max(fewest, round(effort.set_ms / max(turn_ms, *cycles_ms)))
+        fewest = FEWEST_ROUNDS_OF_LONG_STEPS if max(cycles_ms) > LONG_STEP_MS else effort.min_rounds
         # The same for all: a cell treated differently from its baseline would be measured differently.
-        terms = {"duration_ms": turn_ms, "lead_in": min(cycles_ms) < LEAD_IN_BELOW_TURNS * turn_ms}
+        lead_in = min(cycles_ms) < turn_ms
+        terms = {"duration_ms": turn_ms, "lead_in": lead_in}
+        rounds = max(fewest, round(set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
         block = max(1, int(turn_ms / max(cycles_ms)))
 
         monitor.begin()
@@ -84,7 +85,7 @@ class Heat:
         monitor.end(cpu_s)
 
         # A pass of its own, because reading the clock inside a step slows the step.
-        for _ in range(max(fewest // 2, rounds // 4)):
+        for _ in range(max(1, rounds // 3)):
             for member in self._round():
                 if member.started["has_phases"]:
                     with self._surviving(member.cell):
@@ -95,7 +96,7 @@ class Heat:
         found = {}
         for member in list(self.members):
             with self._surviving(member.cell):
-                host_mb, device_mb = member.replica.ask("memory")
+                usage = member.replica.ask("usage")
                 replicate = Replicate(
                     set=set_number,
                     heat=heat_number,
@@ -106,8 +107,8 @@ class Heat:
                     turns_ms=member.turns_ms,
                     phases_ms=[passes[0] for passes in member.phases],
                     unsynchronized_ms=[passes[1] for passes in member.phases if len(passes) > 1],
-                    peak_memory_mb=host_mb,
-                    peak_device_memory_mb=device_mb,
+                    peak_memory_mb=usage["host_mb"],
+                    peak_device_memory_mb=usage["device_mb"],
                 )
                 inspected = _inspect(member) if member.is_first else CellSamples()
                 found[member.cell.id] = dataclasses.replace(inspected, replicates=[replicate])
@@ -116,7 +117,8 @@ class Heat:
         return found
 
     def _round(self) -> list[Member]:
-        self._site.before_round([member.replica for member in self.members])
+        if all(member.usage["cores"] < ONE_CORE for member in self.members):  # a model may start threads of its own
+            self._site.share_a_core([member.replica for member in self.members])
         return self._shuffler.sample(self.members, len(self.members))
 
     @contextlib.contextmanager

@@ -55,9 +55,12 @@ class Scheduler:
         effort, working = self._effort, [self._samples[cell.id] for cell in self._working(self._samples)]
         if not working:
             return "no_cells"
-        out_of_time = spent_s >= effort.budget_s * len(working)
+        step_ms = max(map(_step_ms, working)) if sets else 0
+        # Steps longer than a turn give fewer pairs in the same time, so they get up to twice as much.
+        budget_s = effort.budget_s * min(2, max(1, step_ms / effort.turn_ms))
+        out_of_time = spent_s >= budget_s * len(working)
         if sets < effort.min_sets:
-            if sets >= SETS_OF_LONG_STEPS and out_of_time and max(map(_step_ms, working)) > LONG_STEP_MS:
+            if sets >= SETS_OF_LONG_STEPS and out_of_time and step_ms > LONG_STEP_MS:
                 return "long_steps"
             return None
         if self._judge.is_precise(working, effort.margin):
@@ -85,7 +88,7 @@ class Scheduler:
                 while waiting and len(heat.members) < self._capacity and heat.has_room():
                     cell = waiting.pop(0)
                     heat.admit(cell, next(iter(samples[cell.id].replicates), None))
-                heat.take_turns(self._monitor)
+                heat.take_turns(self._monitor, self._set_ms(number))
                 for cell_id, found in heat.finish(number, next(self._heat_numbers)).items():
                     samples[cell_id] = _merged(samples[cell_id], found)
                 samples |= _failures(heat, samples)
@@ -97,11 +100,15 @@ class Scheduler:
         """A cell is `oom` only if it fails alone. If it does not, fewer must be alive at a time."""
         with contextlib.closing(self._new_heat(0)) as heat, contextlib.suppress(PausedError):
             heat.admit(cell, None)
-            heat.take_turns(Monitor())
+            heat.take_turns(Monitor(), self._effort.set_ms)
             heat.finish(0, 0)
             self._samples |= _failures(heat, self._samples)
             if not heat.failures:
                 self._capacity, self._fits_one_heat = alive - 1, False
+
+    def _set_ms(self, number: int) -> float:
+        """If the first sets were not enough, the machine is noisy, and time is better spent in turns than in forks."""
+        return self._effort.set_ms * (1 if number < self._effort.min_sets else 2)
 
     def _new_heat(self, set_number: int) -> Heat:
         return Heat(self._site, self._judge, set_number % self._effort.templates, self._shuffler)

@@ -2,9 +2,13 @@
 
 import contextlib
 import dataclasses
+import os
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
+
+import psutil
 
 from runner.execution import host
 from runner.execution.monitor import Monitor
@@ -66,8 +70,13 @@ class LocalSite:
     def has_room(self, for_mb: float) -> bool:
         return host.available_memory_mb() > 2 * for_mb + RESERVE_MB  # twice: the check builds a second model
 
-    def before_round(self, replicas: list[Worker]) -> None:
-        pass
+    def share_a_core(self, replicas: list[Worker]) -> None:
+        """Two cores of one machine can differ by 40% for seconds, so a round on one thread keeps to one core."""
+        if sys.platform == "linux" and set(self._threads.values()) == {1} and not self.on_accelerator:
+            core = psutil.Process().cpu_num()  # the system has just found this one free
+            for replica in replicas:
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(replica.pid, {core})
 
     def now_s(self) -> float:
         return time.monotonic()

@@ -8,6 +8,7 @@ from runner.records.samples import Replicate
 from runner.records.setup import Effort
 
 LONG_STEP_MS = 500
+LOOK_CYCLES = 5
 FIRST_LOOK_TURNS = 4  # a cell's first replicate is watched at least this long
 
 
@@ -29,12 +30,12 @@ def warm_up(replica: Replica, first_ms: list[float], effort: Effort, judge: Judg
     least = max(effort.warmup_calls * cycle, (known or 0) + cycle)
     if least > cycle:
         calls += replica.ask("calls", count=least - cycle, duration_ms=0)
-    if known is not None and cycles()[-1] > effort.turn_ms:
+    if known is not None and len(cycles()) > 1 and LOOK_CYCLES * cycles()[-1] > effort.turn_ms:
         return Warmup(calls, known, min(cycles()[-2:]))  # too dear to find out again
 
     started, is_long = len(calls), min(cycles()) > LONG_STEP_MS
     look_ms = effort.turn_ms * (0.5 if earlier else FIRST_LOOK_TURNS)
-    calls += replica.ask("calls", count=(3 if is_long else 5) * cycle, duration_ms=look_ms)
+    calls += replica.ask("calls", count=(3 if is_long else LOOK_CYCLES) * cycle, duration_ms=look_ms)
     patience_ms = effort.warmup_s * 1000 / (1 if known is not None or not earlier else FIRST_LOOK_TURNS)
     while (settled := judge.settled_at(cycles())) is None and (left_ms := patience_ms - sum(calls[started:])) > 0:
         calls += replica.ask("calls", count=cycle, duration_ms=min(left_ms, sum(calls[started:]) / 2))

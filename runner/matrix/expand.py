@@ -69,14 +69,21 @@ class Composer:
 
     def options_of(self, group: str) -> dict[str, dict[str, Any]]:
         """Every file of a config group, composed."""
-        options = self._loader.get_group_options(group, config_name=self._config_name, overrides=self._hydra)
-        return {option: self._compose((f"{group}={option}",)).config for option in options}
+        return {option: self._compose((f"{group}={option}",)).config for option in self._group_options(group)}
+
+    def _group_options(self, key: str) -> list[str]:
+        """Empty for a key that is no config group."""
+        return (
+            []
+            if "." in key
+            else self._loader.get_group_options(key, config_name=self._config_name, overrides=self._hydra)
+        )
 
     def _axis(self, override: Override) -> Axis:
         key = override.key_or_group
         if override.is_delete() or override.is_interval_sweep() or override.package:
             raise UserError(f"`{override.input_line}` is not supported. List the values: {key}=a,b.")
-        is_group = bool(self._loader.get_group_options(key, config_name=self._config_name, overrides=self._hydra))
+        options = self._group_options(key)
         if override.is_sweep_override():
             values = list(override.sweep_iterator(Override._convert_value))  # type: ignore[arg-type]
         else:
@@ -86,10 +93,13 @@ class Composer:
         if len(values) > 1 and key.partition(".")[0] in SWEEP_WIDE_KEYS:
             example = "[a,b]" if key == "versus" else values[0]
             raise UserError(f"{key} holds for the whole sweep and takes one value: '{key}={example}'.")
+        for value in values if options else ():
+            if str(value) not in options:
+                raise UserError(f"{key}={value} does not exist. {suggest(value, options)}")
         if override.value_type == ValueType.GLOB_CHOICE_SWEEP:
             default = self._compose(()).choices.get(key)
             values.sort(key=lambda value: value != default)
-        return Axis(key, values, is_group, override.get_key_element())
+        return Axis(key, values, bool(options), override.get_key_element())
 
     def _combine(self, options: dict[str, int]) -> Point:
         """Options that change different top-level keys are put together without Hydra."""

@@ -13,13 +13,14 @@ SWEEP_WIDE_KEYS = ("versus", "dry_run", "gate", "tracking", "job")
 class MeasureConfig:
     margin: float = 0.02
     timeout_s: float = 600
-    templates: int = 3
+    templates: int = 4
     min_sets: int = 6
-    max_sets: int = 12
-    budget_s: float = 5
+    max_sets: int = 16
+    budget_s: float = 4
     set_ms: float = 300
     turn_ms: float = 25
     warmup_s: float = 3
+    min_rounds: int = 6
     warmup_calls: int = 3
     start: str = "auto"
     allow_nonfinite: bool = False

@@ -138,7 +138,9 @@ OPTIONAL = {
 RULES: dict[str, Rule] = {
     **dict.fromkeys(CHOICES, _choice),
     **dict.fromkeys(["batch_size", "task.samples", "model.sequence_length"], _integer(1)),
-    **dict.fromkeys(["measure.templates", "measure.max_sets", "measure.warmup_calls"], _integer(1)),
+    **dict.fromkeys(
+        ["measure.templates", "measure.max_sets", "measure.min_rounds", "measure.warmup_calls"], _integer(1)
+    ),
     **dict.fromkeys(["measure.timeout_s", "measure.budget_s", "measure.warmup_s", "task.lr"], _positive()),
     **dict.fromkeys(["measure.set_ms", "measure.turn_ms"], _positive()),
     **dict.fromkeys(["mode.reload", "mode.fullgraph", "mode.dynamic", "model.pretrained"], _flag),

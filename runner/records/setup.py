@@ -47,6 +47,7 @@ class Effort:
     set_ms: float
     turn_ms: float
     warmup_s: float
+    min_rounds: int = 6
     warmup_calls: int = 3
     start: str = "auto"
     allow_nonfinite: bool = False

@@ -26,6 +26,7 @@ from runner.worker.timing import NS_PER_MS, Timer
 class Replicate:
     _task: Task
     _timer: Timer
+    _cores_used = 1.0
     _mode_is_suspect = False  # until the model is built, a mode cannot be at fault
 
     def describe_machine(self) -> Machine:
@@ -64,7 +65,10 @@ class Replicate:
         }
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
-        return self._timer.calls(count, duration_ms)
+        cpu_s, wall_s = time.process_time(), time.perf_counter()
+        calls_ms = self._timer.calls(count, duration_ms)
+        self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
+        return calls_ms
 
     def turn(self, duration_ms: float, lead_in: bool, block: int) -> dict[str, Any]:
         cpu_s = time.process_time()
@@ -76,8 +80,9 @@ class Replicate:
         passes = (True, False) if self._clock.asynchronous else (True,)
         return [self._timer.phases(duration_ms, lead_in, synchronized) for synchronized in passes]
 
-    def memory(self) -> tuple[float | None, float | None]:
-        return self._memory.peaks_mb(self._task.state.bytes)
+    def usage(self) -> dict[str, float | None]:
+        host_mb, device_mb = self._memory.peaks_mb(self._task.state.bytes)
+        return {"host_mb": host_mb, "device_mb": device_mb, "cores": self._cores_used}
 
     def environment(self) -> dict[str, Any]:
         return environment.describe(self._device)

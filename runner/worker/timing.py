@@ -62,10 +62,10 @@ class Timer:
         samples: list[T] = []
         with task.grad_mode():
             task.restore()
+            deadline = now() + duration_ms * NS_PER_MS
             if lead_in:
                 task.refresh_inputs()
                 task.steps[-1]()
-            deadline = now() + duration_ms * NS_PER_MS
             while len(samples) < at_least or now() < deadline:
                 if task.trains and samples and len(samples) % between_restores == 0:
                     task.restore()

@@ -1,0 +1,1 @@
+"""The runner, measured beside its peers. See docs/benchmarks.md."""

@@ -1,0 +1,48 @@
+"""What taking turns adds to a step.
+
+Separate invocations drift apart by more than the 3% in question. So the runner's own replicates are driven directly,
+and one of them alternates between a turn among others and a long stretch alone.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from statistics import median
+from typing import Any
+
+from benchmarks.rows import Figure, Row
+from benchmarks.trials import SIZES, Workload
+from runner.commands.application import with_sweeper
+from runner.execution.pool import Pool
+
+PAIRS = 8
+ALONE_MS = 200
+
+
+def _trial(number: int) -> list[dict[str, Any]]:
+    workload = Workload(SIZES[number % len(SIZES)], threads="1" if number % 2 else "auto")
+    setup = with_sweeper(workload.overrides, lambda sweeper: sweeper.matrix().drafts[0].setup)
+    assert setup
+    with Pool([setup], templates=1) as pool, ExitStack() as alive:
+        threads = pool.machines()[setup.python].resolve_threads(setup.threads)
+        workers = [alive.enter_context(closing(pool.start(setup, 0, pool.scratch / "log", name))) for name in "abc"]
+        for worker in workers:
+            worker.ask("start", setup=setup, device="cpu", threads=threads, trace="")
+            step_ms = median(worker.ask("calls", count=3, duration_ms=50))
+        turn_ms = setup.measure.turn_ms
+        ratios = []
+        for _ in range(PAIRS):
+            for worker in workers:
+                turn = worker.ask("turn", duration_ms=turn_ms, lead_in=step_ms < turn_ms, block=1)
+            alone = worker.ask("turn", duration_ms=ALONE_MS, lead_in=True, block=1)["steps_ms"]
+            ratios.append(median(turn["steps_ms"]) / median(alone[len(alone) // 2 :]))
+    return [{"size": workload.size, "added": median(ratios) - 1}]
+
+
+def _summarize(found: list[dict[str, Any]]) -> Iterator[Figure]:
+    added = median(one["added"] for one in found)
+    yield Figure("added to the step time", f"{added:+.1%}", "at most 3%", added <= 0.03)
+    for size in dict.fromkeys(one["size"] for one in found):
+        yield Figure(f"with steps of {size}", f"{median(one['added'] for one in found if one['size'] == size):+.1%}")
+
+
+ROWS = {"turn_taking": Row(_trial, _summarize)}
