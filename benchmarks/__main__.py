@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import accuracy, costs, turn_taking
+from benchmarks import accuracy, compiling, costs, gate, layers, scale, turn_taking
 from benchmarks.rows import Row
 
-ROWS = accuracy.ROWS | turn_taking.ROWS | costs.ROWS
+ROWS = accuracy.ROWS | turn_taking.ROWS | costs.ROWS | layers.ROWS | compiling.ROWS | gate.ROWS | scale.ROWS
 OUT = Path(__file__).resolve().parent / "out"
 
 

@@ -39,6 +39,12 @@ def _detection(least_share: float) -> Any:
         ours = methods.pop(OURS)
         hits, wrong = sum(one["verdict"] == "slower" for one in ours), sum(one["verdict"] == "faster" for one in ours)
         yield Figure("found", f"{hits} of {len(ours)}", f"{least_share:.0%}", hits >= least_share * len(ours))
+        for size in SIZES:
+            sized = [one for one in ours if one["size"] == size]
+            hits_here = sum(one["verdict"] == "slower" for one in sized)
+            yield Figure(
+                f"  with steps of {size}", f"{hits_here} of {len(sized)}, median error {_median_error(sized):.2%}"
+            )
         yield Figure("found with the wrong sign", str(wrong), "never", wrong == 0)
         yield Figure("estimates with the wrong sign", str(sum(one["value"] > 1 for one in ours)))
         yield _coverage(ours)

@@ -71,7 +71,7 @@ def _loop_microseconds() -> float:
     """The step time that is reported for a model that does nothing at all, its call included."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "idle.py").write_text(
-            "import torch\nclass Idle(torch.nn.Module):\n    def forward(self, x):\n        return x\n    __call__ = forward\n"
+            "import torch\nclass Idle(torch.nn.Module):\n    def forward(self, x): return x\n    __call__ = forward\n"
         )
         model = ("model=custom", "model.factory=idle.py:Idle", "model.input_shape=[1]")
         seconds((*RUNNER, *model, "measure=quick", "tracking=none", "hydra.sweep.dir=out"), folder)

@@ -1,1 +1,22 @@
-"""Measure which way of running a PyTorch model is fastest."""
+"""Measure which way of running a PyTorch model is fastest.
+
+>>> runner.sweep(model, inputs, mode=["eager", "trace"])
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from runner.records.errors import UserError
+
+if TYPE_CHECKING:
+    from runner.commands.api import Sweep, sweep
+
+__all__ = ["Sweep", "UserError", "sweep"]
+
+
+def __getattr__(name: str) -> Any:
+    # Only on demand: the API imports torch and Hydra, which the command line and the workers each do without.
+    if name in ("Sweep", "sweep"):
+        from runner.commands import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'runner' has no attribute {name!r}")

@@ -49,7 +49,7 @@ def dispatch(arguments: list[str]) -> int:
         command = importlib.import_module(f"runner.commands.{first}")
         parser = argparse.ArgumentParser(prog=f"torch-matrix {first}", description=COMMANDS[first])
         command.add_arguments(parser)
-        return command.run(parser.parse_args(arguments[1:]))
+        return command.run(parser.parse_intermixed_args(arguments[1:]))
     if first.isalpha():
         raise UserError(f"`{first}` is not a command. {suggest(first, COMMANDS)} A sweep takes key=value; see --help.")
     return importlib.import_module("runner.commands.sweep").run(arguments)

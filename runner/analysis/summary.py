@@ -5,7 +5,8 @@ import math
 from statistics import median
 
 from runner.analysis import findings, ratios, startup
-from runner.analysis.intervals import verdict
+from runner.analysis.intervals import CONFIDENCE, verdict
+from runner.analysis.outcome import comparisons
 from runner.analysis.steady_state import is_steady
 from runner.records.results import Cell, Group, Results, Speedup, StepTime
 from runner.records.samples import Breakdown, CellSamples, GroupSamples
@@ -16,7 +17,11 @@ def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_
     group = next(group for group in results.groups if group.id == group_id)
     if baseline_id:
         group = dataclasses.replace(group, asked_baseline=baseline_id)
-    group, cells = summarize(group, [cell for cell in results.cells if cell.group == group_id], samples)
+    # Bonferroni's allowance: among many comparisons, one would otherwise look slower by chance.
+    gate_confidence = 1 - (1 - CONFIDENCE) / max(1, comparisons(results)) if results.gate else None
+    group, cells = summarize(
+        group, [cell for cell in results.cells if cell.group == group_id], samples, gate_confidence
+    )
     by_id = {cell.id: cell for cell in cells}
     return dataclasses.replace(
         results,
@@ -26,16 +31,21 @@ def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_
     )
 
 
-def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple[Group, list[Cell]]:
+def summarize(
+    group: Group, planned: list[Cell], samples: GroupSamples, gate_confidence: float | None = None
+) -> tuple[Group, list[Cell]]:
     cells = [
         _alone(cell, samples.cells[cell.id], samples.stopped) if cell.id in samples.cells else cell for cell in planned
     ]
     working = [cell for cell in cells if cell.ok]
     baseline = next((cell for cell in working if cell.id == group.asked_baseline), next(iter(working), None))
     if baseline:
-        cells = [_against(cell, baseline, samples) if cell.ok and cell is not baseline else cell for cell in cells]
+        cells = [
+            _against(cell, baseline, samples, gate_confidence) if cell.ok and cell is not baseline else cell
+            for cell in cells
+        ]
     group = dataclasses.replace(
-        group, baseline=baseline and baseline.id, seconds=samples.seconds, conditions=samples.conditions
+        group, baseline=baseline.id if baseline else None, seconds=samples.seconds, conditions=samples.conditions
     )
     return group, [dataclasses.replace(cell, findings=findings.of(cell, group, cells)) for cell in cells]
 
@@ -75,6 +85,7 @@ def _alone(planned: Cell, samples: CellSamples, stopped: str) -> Cell:
         warm_start_ms=startup.startup_ms(warm, cycle) if warm else None,
         peak_memory_mb=_median_of_known([replicate.peak_memory_mb for replicate in replicates]),
         peak_device_memory_mb=_median_of_known([replicate.peak_device_memory_mb for replicate in replicates]),
+        page_fault_share=_median_of_known([replicate.page_fault_share for replicate in replicates]),
         phases_ms=phases_ms,
         phases_remainder_ms=step_ms.median - sum(phases_ms.values()),
         unsynchronized_phases_ms=_phases(samples, synchronized=False),
@@ -85,7 +96,7 @@ def _alone(planned: Cell, samples: CellSamples, stopped: str) -> Cell:
     )
 
 
-def _against(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
+def _against(cell: Cell, baseline: Cell, samples: GroupSamples, gate_confidence: float | None) -> Cell:
     ours, theirs = samples.cells[cell.id], samples.cells[baseline.id]
     group = list(samples.cells.values())
 
@@ -104,6 +115,9 @@ def _against(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
     return dataclasses.replace(
         cell,
         speedup=speedup,
+        gate=speedup_of(ratios.log_speedup(ours, theirs, group, confidence=gate_confidence))
+        if gate_confidence
+        else None,
         took_turns=ratio.took_turns,
         phase_speedups=phase_speedups,
         break_even_steps=startup.break_even_steps(

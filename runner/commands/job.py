@@ -1,6 +1,7 @@
 """Measuring one group, here or wherever a launcher has put it."""
 
 import contextlib
+import signal
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -31,8 +32,18 @@ lent: ContextVar[Lent | None] = ContextVar("lent", default=None)
 
 def run(job_file: Path) -> None:
     job = read_job(job_file)
+    if means := lent.get():
+        measure(job, means)
+        return
+    with contextlib.suppress(ValueError):  # not in the main thread
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, so a cancelled job would linger
+    setups = [cell.setup for cell in job.cells]
     with contextlib.ExitStack() as stack:
-        measure(job, lent.get() or Lent(stack.enter_context(Pool([cell.setup for cell in job.cells]))))
+        with lock.holding(["cpu"], "a job that is starting", print):
+            pool = stack.enter_context(Pool(setups))
+            pool.validate(setups)
+            pool.wait_until_idle()
+        measure(job, Lent(pool))
 
 
 def measure(job: Job, means: Lent) -> None:

@@ -11,6 +11,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.analysis.summary import with_group
 from runner.records.archive import unpack
 from runner.records.errors import UserError
 from runner.records.folder import SweepFolder, read_results, write_atomically
@@ -53,7 +54,22 @@ def locate(name: str, uri: str | None = None) -> Stored:
     if not file.exists():
         inside = sorted(path.glob("*/results.json")) + sorted(path.glob("*/*/results.json"))
         raise UserError(f"{name} holds no results.json." + (f" Did you mean {inside[-1].parent}?" if inside else ""))
-    return Stored(SweepFolder(file.parent), read_results(file))
+    return _with_late_groups(SweepFolder(file.parent), read_results(file))
+
+
+def locate_folder(name: str) -> Stored:
+    """For commands that write to the sweep."""
+    if name != "latest" and not Path(name).expanduser().exists():
+        raise UserError(f"There is no {name}. Give a sweep's folder, or `latest`.")
+    return locate(name)
+
+
+def _with_late_groups(folder: SweepFolder, results: Results) -> Stored:
+    """A sweep that was killed may have written a group's samples, but not yet its results."""
+    for group_id in dict.fromkeys(cell.group for cell in results.cells if cell.status == "pending"):
+        if samples := folder.read_samples(group_id):
+            results = with_group(results, group_id, samples)
+    return Stored(folder, results)
 
 
 def store_of(results: Results, typed: str | None) -> str:

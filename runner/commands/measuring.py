@@ -1,9 +1,11 @@
 """Handing a sweep's pending groups to the launcher, and taking in their samples."""
 
+import dataclasses
 import time
 
 from runner.analysis.summary import with_group
 from runner.commands import job, views
+from runner.commands.watching import launch_and_watch
 from runner.execution.pool import Pool
 from runner.matrix.sweeper import Sweeper
 from runner.records import codec
@@ -34,7 +36,7 @@ class Measurement:
         if pool:
             self._run_here(pool, sweeper)
         elif sweeper and self._jobs:
-            sweeper.launch(self._folder.path, [self._folder.job(group_id) for group_id in self._jobs])
+            self._run_elsewhere(sweeper)
 
     def collect(self) -> Results:
         """The results, with every group whose samples are on disk."""
@@ -64,6 +66,24 @@ class Measurement:
             self._take_in(current.group)
             self._rewrite_results()
             done += len(current.cells)
+
+    def _run_elsewhere(self, sweeper: Sweeper) -> None:
+        total = len(self._jobs)
+
+        def missing() -> set[str]:
+            if self._results is not self.collect():
+                self._rewrite_results()
+            self._progress.update(1 - len(self._jobs) / total, f"{total - len(self._jobs)} of {total} jobs are back")
+            return set(self._jobs)
+
+        lost = launch_and_watch(sweeper, self._folder, list(self._jobs), missing)
+        cells = [
+            dataclasses.replace(cell, reason=lost[cell.group])
+            if cell.group in lost and cell.status == "pending"
+            else cell
+            for cell in self._results.cells
+        ]
+        self._results = dataclasses.replace(self._results, cells=cells)
 
     def _take_in(self, group_id: str) -> None:
         if samples := self._folder.read_samples(group_id):

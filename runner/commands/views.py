@@ -1,8 +1,9 @@
 """Making the views of a sweep's results: its files and its MLflow runs."""
 
+from runner.analysis.outcome import judge
 from runner.records.folder import SweepFolder, write_atomically
 from runner.records.results import Results
-from runner.render import command_lines, csv, json, terminal, wording
+from runner.render import command_lines, csv, gate, html, json, terminal, wording
 from runner.tracking.tracker import Tracker
 
 
@@ -13,6 +14,9 @@ def write_data(results: Results, folder: SweepFolder) -> None:
 
 def write_all(results: Results, folder: SweepFolder) -> None:
     write_data(results, folder)
+    write_atomically(folder.report, html.render(results))
+    if results.gate:
+        write_atomically(folder.gate, gate.render(results, *judge(results)))
     write_atomically(folder.requirements, "".join(f"{name}=={version}\n" for name, version in results.packages.items()))
 
 

@@ -109,6 +109,7 @@ class Heat:
                     unsynchronized_ms=[passes[1] for passes in member.phases if len(passes) > 1],
                     peak_memory_mb=usage["host_mb"],
                     peak_device_memory_mb=usage["device_mb"],
+                    page_fault_share=usage["page_fault_share"],
                 )
                 inspected = _inspect(member) if member.is_first else CellSamples()
                 found[member.cell.id] = dataclasses.replace(inspected, replicates=[replicate])

@@ -62,7 +62,7 @@ class Pool:
         """Refuse names that do not exist, and download what is needed, before anything is timed."""
         seen: set[str] = set()
         for setup in setups:
-            parts = {codec.dumps([setup.python, setup.revision, part]) for part in (setup.model, setup.mode.code)}
+            parts = {codec.dumps([setup.python, setup.revision, part]) for part in (setup.model, setup.mode)}
             if not parts <= seen:
                 seen |= parts
                 # Code that crashes or hangs on import is its own cells' trouble: they say so, and keep the log.

@@ -43,7 +43,7 @@ class Template:
         with theirs, log.open("ab") as output:
             # In a session of its own, Ctrl-C reaches only the controller. It ends when `_control` closes.
             self._process = subprocess.Popen(
-                command, stdin=theirs, stdout=output, stderr=output, env=environment, start_new_session=True
+                command, stdin=theirs.fileno(), stdout=output, stderr=output, env=environment, start_new_session=True
             )
 
     @property

@@ -84,5 +84,5 @@ class LocalSite:
     def _with_environment(self, cell: Cell, samples: CellSamples) -> CellSamples:
         machine = self._machines[cell.id]
         planned = machine.environment | {"device": self._devices[cell.id], "threads": self._threads[cell.id]}
-        seen = samples.environment or planned
+        seen: dict[str, Any] = samples.environment or planned
         return dataclasses.replace(samples, environment=seen | host.describe(seen["gpu_uuid"], machine.packages))

@@ -7,6 +7,7 @@ import secrets
 import sys
 import textwrap
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 import hydra
@@ -44,6 +45,12 @@ def run(arguments: list[str], run_job: Callable[[DictConfig], None], commands_he
 def explain(error: Exception) -> str:
     """A Hydra or OmegaConf error in the user's words."""
     text = str(error)
+    if (
+        isinstance(error, MissingConfigException)
+        and "submitit" in str(error.missing_cfg_file)
+        and not find_spec("submitit")
+    ):
+        return 'This launcher needs `pip install hydra-submitit-launcher`, or `pip install ".[slurm]"` in the checkout.'
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         return f"{group}={option} does not exist. {suggest(option, error.options)}"

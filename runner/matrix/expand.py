@@ -87,7 +87,7 @@ class Composer:
         if override.is_sweep_override():
             values = list(override.sweep_iterator(Override._convert_value))  # type: ignore[arg-type]
         else:
-            values = [override.value()]  # type: ignore[list-item]
+            values = [override.value()]
         if not values:
             raise UserError(f"`{override.input_line}` gives {key} no values.")
         if len(values) > 1 and key.partition(".")[0] in SWEEP_WIDE_KEYS:

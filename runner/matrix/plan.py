@@ -26,6 +26,7 @@ class Draft:
     setup: Setup
     swept: dict[str, Any]  # the value of each swept key; None where it does not apply
     skip_reason: str | None = None
+    to_run: Setup | None = None  # with its paths in another revision; ids and axes are of the setup as asked for
 
 
 def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]) -> tuple[list[Group], list[Cell]]:
@@ -42,7 +43,8 @@ def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]
 
     labels = _labels([axes for _, axes in unique.values()], swept)
     group_ids, cell_ids, names = _Numbering("-"), _Numbering("-"), _Numbering(" #")
-    groups, cells = [], []
+    groups: list[Group] = []
+    cells: list[Cell] = []
     for group in members.values():
         group_id = group_ids.unique(_digest(_identity(group[0][0].setup), keep=("model", "task", "seed", *work)))
         ways = _labels([axes for _, axes in group], swept)
@@ -55,7 +57,7 @@ def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]
                 name=names.unique(_name(axes, labels)),
                 way=way_names.unique(_name(axes, ways)),
                 axes=axes,
-                setup=draft.setup,
+                setup=draft.to_run or draft.setup,
             )
             cells.append(
                 dataclasses.replace(cell, status="skipped", reason=draft.skip_reason) if draft.skip_reason else cell
@@ -81,7 +83,8 @@ def _identity(setup: Setup) -> dict[str, Any]:
     identity = {
         field.name: value_of(setup, field.name)
         for field in dataclasses.fields(setup)
-        if field.name not in ("measure", "layers", "profile") and getattr(setup, field.name) != field.default
+        if field.name not in ("measure", "layers", "profile", "import_paths")
+        and getattr(setup, field.name) != field.default
     }
     for name, part in {"model": setup.model, "mode": setup.mode, "task": setup.task}.items():
         identity |= {f"{name}.{key}": value for key, value in part.options.items() if value not in (None, {})}

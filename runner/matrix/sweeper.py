@@ -40,6 +40,21 @@ class Sweeper:
         """Whether groups run one after another in this process."""
         return self._config.hydra.launcher._target_ == BASIC_LAUNCHER
 
+    def slurm_folder(self, folder: Path) -> Path | None:
+        """Where submitit keeps its files, if the launcher is its Slurm one."""
+        hydra = self._config.hydra
+        hydra.sweep.dir = _escaped(folder)
+        return (
+            Path(hydra.launcher.submitit_folder.partition("%")[0])
+            if hydra.launcher._target_.endswith(".SlurmLauncher")
+            else None
+        )
+
+    @property
+    def hides_gpus(self) -> bool:
+        launcher = self._config.hydra.launcher
+        return launcher._target_.endswith("submitit_launcher.LocalLauncher") and not launcher.gpus_per_node
+
     def matrix(self) -> Matrix:
         hydra = self._config.hydra
         composer = Composer(

@@ -17,37 +17,45 @@ from runner.records.version import FORMAT
 T = TypeVar("T")
 
 
+class _Entry:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "SweepFolder", owner: type) -> Path:
+        return folder.path / self._name
+
+
 @dataclass(frozen=True)
 class SweepFolder:
     path: Path
 
-    @property
-    def results(self) -> Path:
-        return self.path / "results.json"
+    results = _Entry("results.json")
+    csv = _Entry("results.csv")
+    report = _Entry("report.html")
+    gate = _Entry("gate.md")
+    requirements = _Entry("requirements.txt")
+    jobs = _Entry("jobs")
+    all_samples = _Entry("samples")
+    logs = _Entry("logs")
+    traces = _Entry("traces")
+    source = _Entry("source")
+    revisions = _Entry("revisions")
 
-    @property
-    def csv(self) -> Path:
-        return self.path / "results.csv"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def requirements(self) -> Path:
-        return self.path / "requirements.txt"
+    def own_places(self) -> list[Path]:
+        """Everything that a sweep may write here."""
+        return [getattr(self, name) for name, entry in vars(SweepFolder).items() if isinstance(entry, _Entry)]
 
     def job(self, group_id: str) -> Path:
-        return self.path / "jobs" / f"{group_id}.json"
+        return self.jobs / f"{group_id}.json"
 
     def samples(self, group_id: str) -> Path:
-        return self.path / "samples" / f"{group_id}.json"
+        return self.all_samples / f"{group_id}.json"
 
     def log(self, cell_id: str) -> Path:
-        return self.path / "logs" / f"{cell_id}.log"
+        return self.logs / f"{cell_id}.log"
 
     def trace(self, cell_id: str) -> Path:
-        return self.path / "traces" / f"{cell_id}.json"
+        return self.traces / f"{cell_id}.json"
 
     def read_samples(self, group_id: str) -> GroupSamples | None:
         path = self.samples(group_id)
@@ -88,7 +96,7 @@ def read_results(path: Path) -> Results:
     results = _decode(Results, data, path)
     group_ids = {group.id for group in results.groups}
     # Ids become file names and search filters, and the file may come from anywhere.
-    ids = [results.sweep_id, *group_ids, *(cell.id for cell in results.cells)]
+    ids = [results.sweep_id, results.reproduces or "none", *group_ids, *(cell.id for cell in results.cells)]
     if not all(re.fullmatch(r"[\w-]+", id_) for id_ in ids) or any(c.group not in group_ids for c in results.cells):
         raise UserError(f"{path} is damaged: its ids are not ones that a sweep writes.")
     return results

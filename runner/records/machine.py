@@ -14,6 +14,7 @@ class Machine:
     threads: int
     environment: dict[str, Any]
     packages: dict[str, str]
+    torchscript: str = ""  # whether it is there, and what it can fuse
 
     def resolve_device(self, asked: str) -> str:
         device = next(iter(self.devices)) if asked == "auto" else {"cuda": "cuda:0"}.get(asked, asked)

@@ -59,7 +59,9 @@ class Cell:
     break_even_steps: int | None = None
     peak_memory_mb: float | None = None
     peak_device_memory_mb: float | None = None
+    page_fault_share: float | None = None
     speedup: Speedup | None = None
+    gate: Speedup | None = None  # with an interval that allows for the number of comparisons
     took_turns: bool | None = None
     phases_ms: dict[str, float] = field(default_factory=dict)
     phases_remainder_ms: float | None = None
@@ -93,6 +95,16 @@ class Tracking:
     experiment: str
 
 
+@dataclass(frozen=True)
+class Sources:
+    """The user's own files, as they were when the sweep began."""
+
+    root: str = ""  # the folder that `source/` is a copy of, in part
+    files: dict[str, str] = field(default_factory=dict)  # SHA-256 by path below the root
+    data: dict[str, str] = field(default_factory=dict)  # SHA-256 by full path, of files that were not copied
+    revisions: dict[str, str] = field(default_factory=dict)  # the commit that each revision meant
+
+
 @dataclass(frozen=True, kw_only=True)
 class Results:
     format: int = FORMAT
@@ -102,6 +114,11 @@ class Results:
     user: str
     arguments: list[str]  # the command line that repeats it
     swept: list[str]  # the axes that were given several values
+    node: str = ""
+    gate: bool = False
+    launched_elsewhere: bool = False
+    reproduces: str | None = None  # a sweep id
+    sources: Sources = field(default_factory=Sources)
     git: dict[str, Any] | None = None
     tracking: Tracking | None = None
     groups: list[Group]

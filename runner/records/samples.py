@@ -62,6 +62,7 @@ class Facts:
     subnormal_shares: dict[str, float] = field(default_factory=dict)  # by module
     fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
     mode: dict[str, Any] = field(default_factory=dict)  # what the JIT or the compiler did
+    deprecations: list[str] = field(default_factory=list)  # torch's warnings while the mode prepared
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Replicate:
     unsynchronized_ms: list[dict[str, float]] = field(default_factory=list)
     peak_memory_mb: float | None = None
     peak_device_memory_mb: float | None = None
+    page_fault_share: float | None = None
 
 
 @dataclass(frozen=True)

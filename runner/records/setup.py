@@ -73,6 +73,7 @@ class Setup:
     seed: int = 0
     layers: bool = False
     profile: bool = False
+    import_paths: list[str] = field(default_factory=list)  # where the user's own modules are
 
 
 def split_reference(reference: str) -> tuple[str, str]:

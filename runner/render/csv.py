@@ -17,16 +17,16 @@ ENVIRONMENT_FIELDS = ("torch", "cuda", "driver", "gpu", "cpu")
 
 
 def render(results: Results) -> str:
-    rows = [_row(cell) for cell in results.cells]
+    rows = [row(cell) for cell in results.cells]
     text = io.StringIO()
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = list(dict.fromkeys(column for each in rows for column in each))
     writer = csv.writer(text)
     writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    writer.writerows([_inert(each.get(column)) for column in columns] for each in rows)
     return text.getvalue()
 
 
-def _row(cell: Cell) -> dict[str, Any]:
+def row(cell: Cell) -> dict[str, Any]:
     return {
         **{name: plain(cell)[name] for name in ("id", "group", "name", "status", "reason")},
         **cell.axes,

@@ -9,6 +9,7 @@ from runner.render.tables import Table
 
 DETAILED_GROUPS = 4  # beyond this many, a brief view keeps to each group's answer
 BRIEF_FINDINGS = 3
+BRIEF_TABLES = 4
 BRIEF_SETTLE_COMMANDS = 2
 WHY_STOPPED = {
     "time": "ran out of time",
@@ -29,10 +30,10 @@ Block = Table | list[Line]
 def sweep_blocks(results: Results, brief: bool) -> list[Block]:
     groups = results.by_group()
     detailed = not brief or len(groups) <= DETAILED_GROUPS
-    blocks: list[Block] = [[Line("answer", f"{wording.status_counts(results)}.")]] if len(groups) > 1 else []
+    blocks: list[Block] = [[Line("answer", wording.overview(results))]] if len(groups) > 1 else []
     for group, cells in groups:
         if group.seconds is not None or len(groups) <= DETAILED_GROUPS:
-            blocks += _group_blocks(group, cells, results.swept, detailed)
+            blocks += _group_blocks(group, cells, results.swept, detailed, brief)
     return [block for block in [*blocks, *_finding_blocks(results, brief), open_questions(results, brief)] if block]
 
 
@@ -61,12 +62,13 @@ def problems(cells: list[Cell]) -> list[Line]:
     return [Line("problem", f"{listed(names)}: {status}: {reason}") for (status, reason), names in alike.items()]
 
 
-def _group_blocks(group: Group, cells: list[Cell], swept: list[str], detailed: bool) -> list[Block]:
+def _group_blocks(group: Group, cells: list[Cell], swept: list[str], detailed: bool, brief: bool) -> list[Block]:
     blocks: list[Block] = [[Line("title", wording.title(cells, swept))], [Line("answer", wording.answer(group, cells))]]
     if group.baseline:
         blocks.append(tables.speed(cells))
         if detailed:
-            blocks.append(tables.startup(cells))
+            why = [*(table for _, table in tables.phases(cells)), *tables.breakdowns(cells)]
+            blocks += [tables.startup(cells), *(why[:BRIEF_TABLES] if brief else why)]
     return [*blocks, [*(Line("note", note) for note in wording.notes(group, cells)), *problems(cells)]]
 
 

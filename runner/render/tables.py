@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from runner.records.environments import environment_values
 from runner.records.results import Cell
-from runner.render.numbers import duration, figure, step_time, with_interval
+from runner.render.numbers import duration, figure, listed, step_time, with_interval
 
 MOST_LAYERS = 8
 
@@ -34,6 +35,7 @@ def startup(cells: list[Cell]) -> Table:
         "prepare": [duration(cell.prepare_ms) for cell in working],
         "call 1 ms": [figure(cell.first_calls_ms[0]) for cell in working],
         **{f"call {n + 1}": [figure(next(iter(cell.first_calls_ms[n:]), None)) for cell in working] for n in (1, 2)},
+        "warm start": [duration(cell.warm_start_ms) for cell in working],
         "pays off": ["-" if cell.break_even_steps is None else f"{cell.break_even_steps:,}" for cell in working],
         "peak MB": ["-" if cell.peak_memory_mb is None else f"{cell.peak_memory_mb:,.0f}" for cell in working],
         "GPU MB": [
@@ -42,3 +44,77 @@ def startup(cells: list[Cell]) -> Table:
     }
     shown = {header: column for header, column in columns.items() if set(column) != {"-"}}
     return Table(list(shown), [list(row) for row in zip(*shown.values(), strict=True)])
+
+
+def phases(cells: list[Cell]) -> list[tuple[Cell, Table]]:
+    """One table for each cell that is compared, beside its baseline, so that the intervals have room."""
+    timed = [cell for cell in cells if len(cell.phases_ms) > 1 or cell.unsynchronized_phases_ms]
+    compared = [cell for cell in timed if cell.phase_speedups]
+    baselines = [cell for cell in timed if not cell.speedup]
+    return [(cell, _phase_table([*baselines, cell])) for cell in compared] or [(c, _phase_table([c])) for c in timed]
+
+
+def _phase_table(cells: list[Cell]) -> Table:
+    names, speedups = list(cells[-1].phases_ms), cells[-1].phase_speedups
+    columns = [("phase", [*names, "remainder"])]
+    for cell in cells:
+        columns.append(
+            (
+                f"{cell.way} ms",
+                [*(figure(cell.phases_ms.get(name)) for name in names), figure(cell.phases_remainder_ms)],
+            )
+        )
+        if cell.unsynchronized_phases_ms:
+            columns.append(("unsynced", [*(figure(cell.unsynchronized_phases_ms.get(name)) for name in names), ""]))
+    left = (0, len(columns), len(columns) + 1)
+    if speedups:
+        columns.append(("speedup [95%]", [*(with_interval(speedups[n]) if n in speedups else "-" for n in names), ""]))
+        columns.append(("verdict", [*(speedups[name].verdict if name in speedups else "" for name in names), ""]))
+    return Table(
+        [header for header, _ in columns], [list(row) for row in zip(*(c for _, c in columns), strict=True)], left
+    )
+
+
+def breakdowns(cells: list[Cell], most: int = MOST_LAYERS) -> list[Table]:
+    return [
+        layers(cell, most) if cell.layers else operators(cell, most) for cell in cells if cell.layers or cell.operators
+    ]
+
+
+def layers(cell: Cell, most: int) -> Table:
+    total_ms = sum(layer.forward_ms + (layer.backward_ms or 0) for layer in cell.layers)
+    rows = [
+        [
+            *(layer.module, layer.kind, figure(layer.forward_ms), figure(layer.backward_ms)),
+            f"{(layer.forward_ms + (layer.backward_ms or 0)) / total_ms:.0%}",
+        ]
+        for layer in cell.layers[:most]
+    ]
+    left_out = " and ".join(f"{share:.0%} of {phase}" for phase, share in cell.layers_unattributed.items())
+    caption = f"{cell.way}: own time of {_some(len(rows), len(cell.layers))} modules. Not attributed: {left_out}."
+    return Table(["module", "type", "forward ms", "backward ms", "share"], rows, (0, 1), caption)
+
+
+def operators(cell: Cell, most: int) -> Table:
+    rows = [[operator.name, f"{operator.calls:g}", figure(operator.own_ms)] for operator in cell.operators[:most]]
+    return Table(
+        ["operator", "calls", "own ms"], rows, caption=f"{cell.way} takes no hooks, so these are its slowest operators."
+    )
+
+
+def _some(shown: int, total: int) -> str:
+    return f"all {total}" if shown == total else f"the slowest {shown} of {total}"
+
+
+def problems(cells: list[Cell]) -> Table:
+    alike: dict[tuple[str, str], list[str]] = {}
+    for cell in cells:
+        if not cell.ok:
+            alike.setdefault((cell.status, cell.reason or ""), []).append(cell.name)
+    return Table(["cells", "status", "reason"], [[listed(names, 6), *key] for key, names in alike.items()], (0, 1, 2))
+
+
+def environment(cells: list[Cell]) -> Table:
+    """Where cells differ, each value that occurs."""
+    values = environment_values(cells)
+    return Table(["key", "value"], [[key, " | ".join(found)] for key, found in values.items()], (0, 1))

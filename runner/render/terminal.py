@@ -56,15 +56,14 @@ def _show_table(table: Table, console: Console) -> None:
         _show_line(Line("note", table.caption), console)
     drawn = RichTable(box=None, pad_edge=False, header_style="dim")
     for index, header in enumerate(table.headers):
-        justify = "left" if index in table.left else "right"
         # Names and headings give way, never numbers.
         widest = max((len(row[index]) for row in table.rows), default=0)
         drawn.add_column(
             Text(printable(header)),
-            justify=justify,
+            justify="left" if index in table.left else "right",
             overflow="fold",
             min_width=widest if index and widest < 24 else None,
-        )  # type: ignore[arg-type]
+        )
     for row in table.rows:
         drawn.add_row(*(Text(printable(value), WORD_STYLES.get(value, "") if i else "") for i, value in enumerate(row)))
     for segments in console.render_lines(drawn, pad=False):

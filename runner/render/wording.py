@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Any
 
 from runner.records.axes import is_way
 from runner.records.results import Cell, Finding, Group, Results
@@ -125,7 +126,26 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
         found.append(
             f"{listed(loose)}: results are random, so they were only checked to lie within eager's own spread."
         )
-    return found
+    if any(cell.setup.model.code == "saved" and cell.setup.mode.code == "eager" for cell in cells):
+        found.append("Here eager means the saved program as it loads, not the Python model that it was made from.")
+    return found + _jit_notes(cells)
+
+
+def _jit_notes(cells: list[Cell]) -> list[str]:
+    alike: dict[str, list[str]] = {}
+    for cell in cells:
+        if cell.facts and "fused_groups" in cell.facts.mode:
+            did = cell.facts.mode
+            text = (
+                f"the JIT fused {counted(did['fused_groups'], 'group')}"
+                if did["fused_groups"]
+                else "the JIT fused nothing"
+            )
+            if "backward" in cell.phases_ms:
+                how = "through a graph that it differentiated" if did["differentiated_graphs"] else "on plain autograd"
+                text += f"; backward runs {how}, and the optimizer step is not part of the graph"
+            alike.setdefault(text, []).append(cell.way)
+    return [f"{listed(names)}: {text}." for text, names in alike.items()]
 
 
 def shared_findings(results: Results) -> list[SharedFinding]:
@@ -144,11 +164,28 @@ def shared_findings(results: Results) -> list[SharedFinding]:
     return sorted(shared, key=lambda item: item.finding.rank)
 
 
-def status_counts(results: Results) -> str:
-    counts = Counter(cell.status for cell in results.cells)
-    parts = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-    return f"{counted(len(results.cells), 'cell')} in {counted(len(results.groups), 'group')}: {parts}"
+def overview(results: Results) -> str:
+    """For a sweep of several groups."""
+    statuses = Counter(cell.status for cell in results.cells)
+    text = f"{counted(len(results.cells), 'cell')} in {counted(len(results.groups), 'group')}: "
+    text += ", ".join(f"{count:,} {status}" for status, count in statuses.items()) + "."
+    compared = [[cell for cell in cells if cell.speedup] for _, cells in results.by_group()]
+    best = [max(cells, key=_speedup) for cells in compared if cells]
+    winners = Counter(cell.way for cell in best if cell.speedup and cell.speedup.verdict == "faster")
+    if winners:
+        leads = listed([f"{way} in {count}" for way, count in winners.most_common()], most=4)
+        return f"{text} The baseline is beaten in {winners.total()} of them. Highest speedup: {leads}."
+    return f"{text} No baseline is shown to be beaten." if best else text
 
 
 def _speedup(cell: Cell) -> float:
     return cell.speedup.value if cell.speedup else 1.0
+
+
+def machine(environment: dict[str, Any]) -> str:
+    if not environment:
+        return ""
+    get = environment.get
+    gpu = f"{get('gpu')} (driver {get('driver')}, CUDA {get('cuda')}) and " if get("gpu") else ""
+    cores = counted(get("usable_cores") or 0, "core")
+    return f"Measured on {gpu}{get('cpu')}, {cores}, torch {get('torch_build')}, Python {get('python')}."

@@ -71,7 +71,7 @@ def rounded(value: float) -> float:
 
 
 def _params(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    params = {}
+    params: dict[str, str] = {}
     for key, value in values.items():
         if isinstance(value, dict):
             params |= _params(value, f"{prefix}{key}.")

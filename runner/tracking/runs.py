@@ -38,7 +38,7 @@ class SweepLog:
         self._show_progress()
         # A request that timed out may still have made its run, so look before making one.
         parent = next(store.runs_of(client, experiment, results.sweep_id, "sweep"), None)
-        parent = parent or self._create(experiment, title, {"kind": "sweep"})
+        parent = parent or self._create(experiment, title, {"kind": "sweep"} | self._link_to_original(experiment))
         run_id = parent.info.run_id
         logged = {run.data.tags["cell_id"]: run for run in store.runs_of(client, experiment, results.sweep_id, "cell")}
         for position, cell in enumerate(results.cells):
@@ -59,6 +59,12 @@ class SweepLog:
             )
             client.set_terminated(run_id, "KILLED" if any(c.status == "pending" for c in results.cells) else "FINISHED")
         return {"run": run_id, "experiment": experiment}
+
+    def _link_to_original(self, experiment: str) -> dict[str, str]:
+        if not (sweep_id := self._results.reproduces):
+            return {}
+        original = next(store.runs_of(self.client, experiment, sweep_id, "sweep"), None)
+        return {"reproduces": sweep_id} | ({"reproduces_run": original.info.run_id} if original else {})
 
     def _create(self, experiment: str, name: str, tags: dict[str, str]) -> Run:
         results = self._results
@@ -93,7 +99,7 @@ class SweepLog:
         folder = self._folder
         with tempfile.TemporaryDirectory() as scratch:
             archive = pack(folder, Path(scratch) / store.ARCHIVE, self._show_progress)
-            for file in folder.results, folder.csv, folder.report, folder.requirements, archive:
+            for file in folder.results, folder.csv, folder.report, folder.gate, folder.requirements, archive:
                 if file.exists():
                     self.client.log_artifact(run_id, str(file))
                     self._show_progress()

@@ -14,7 +14,7 @@ ARCHIVE = "sweep.zip"
 
 
 def prepare(uri: str) -> None:
-    """Create a local store if there is none. MLflow's own way takes no lock, and leaves a broken file if interrupted."""
+    """Create a local store if there is none. MLflow would take no lock, and leave a broken file if interrupted."""
     path = local_file(uri)
     if path is None:
         return
@@ -42,7 +42,7 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
         path = local_file(uri)
         try:
             # Left to MLflow, a local store's artifacts would go under whatever the current folder is.
-            return client.create_experiment(name, path and (path.parent / "mlartifacts").as_uri())
+            return client.create_experiment(name, (path.parent / "mlartifacts").as_uri() if path else None)
         except Exception:
             if (experiment := client.get_experiment_by_name(name)) is None:  # else another sweep was just ahead
                 raise

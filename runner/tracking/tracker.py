@@ -16,6 +16,7 @@ from runner.records.secrets import without_secrets
 from runner.tracking.uri import local_file
 
 SERVER_PATIENCE_S = 10  # without any sign of progress
+COMMAND_PATIENCE_S = 60  # for commands that do nothing but talk to MLflow
 LOCAL_PATIENCE_S = 120
 
 QUIET_MLFLOW = {
@@ -34,8 +35,8 @@ class TrackingError(UserError):
 class Tracker:
     """Each request is a function of `runner.tracking.service`."""
 
-    def __init__(self, uri: str) -> None:
-        self.uri = uri
+    def __init__(self, uri: str, server_patience_s: float = COMMAND_PATIENCE_S) -> None:
+        self.uri, self._server_patience_s = uri, server_patience_s
         package_parent = str(Path(__file__).resolve().parents[2])
         start = f"import sys; sys.path[0] = {package_parent!r}; from runner.tracking.service import serve; serve()"
         self._process = subprocess.Popen(
@@ -75,7 +76,7 @@ class Tracker:
         """The answer to the latest request."""
         reply: dict[str, Any] = {}
         while self._unanswered:
-            patience_s = SERVER_PATIENCE_S if self._imported and not local_file(self.uri) else LOCAL_PATIENCE_S
+            patience_s = self._server_patience_s if self._imported and not local_file(self.uri) else LOCAL_PATIENCE_S
             try:
                 line = self._lines.get(timeout=patience_s)
             except queue.Empty:

@@ -17,8 +17,8 @@ def resolve(typed: str | None) -> str:
         return SQLITE + str(Path(uri.removeprefix(SQLITE)).expanduser().absolute())
     if not re.match(r"databricks$|(?!file:|sqlite:)[\w+]+://", uri):
         raise UserError(
-            f"{without_secrets(uri)} is not a store that MLflow can log to. Use tracking.uri=sqlite:///path/to/mlflow.db, "
-            "tracking.uri=http://host:port, or tracking=none."
+            f"{without_secrets(uri)} is not a store that MLflow can log to. "
+            "Use tracking.uri=sqlite:///path/to/mlflow.db, tracking.uri=http://host:port, or tracking=none."
         )
     return re.sub(r"^postgres(ql)?://", "postgresql+psycopg2://", uri)
 

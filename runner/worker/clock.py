@@ -21,9 +21,9 @@ class Clock:
             self.read = read
 
 
-def clock_for(device: torch.device) -> Clock:
+def clock_for(device: torch.device, now: Callable[[], int] = time.perf_counter_ns) -> Clock:
     if device.type == "cuda":
-        return Clock(synchronize=functools.partial(torch.cuda.synchronize, device))
+        return Clock(now, functools.partial(torch.cuda.synchronize, device))
     if device.type == "mps":
-        return Clock(synchronize=torch.mps.synchronize)
-    return Clock()
+        return Clock(now, torch.mps.synchronize)
+    return Clock(now)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from runner.records.machine import Machine
+from runner.worker import torchscript
 
 # Named one by one: a prefix could let a token through.
 SPEED_VARIABLES = """
@@ -45,6 +46,7 @@ def describe_machine() -> Machine:
     return Machine(
         devices=devices | {"cpu": "cpu"},
         threads=torch.get_num_threads(),
+        torchscript=torchscript.availability(),
         environment=describe(torch.device("cpu")),
         packages=dict(sorted(packages.items(), key=lambda item: item[0].lower())),
     )

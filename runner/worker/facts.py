@@ -1,6 +1,6 @@
 """What there is to know about a cell besides its times. Gathered after them, so that it disturbs none."""
 
-import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +8,13 @@ import torch
 
 from runner.records.samples import Facts
 from runner.worker import torchscript
-from runner.worker.building import find_prepare
 from runner.worker.fingerprints import fingerprint
+from runner.worker.loading import built_in
 from runner.worker.task import Task
 from runner.worker.tensors import tensors
 
 
-def gather(task: Task) -> Facts:
+def gather(task: Task, preparation_warnings: list[warnings.WarningMessage]) -> Facts:
     setup = task.setup
     outputs: list[Any] = []
 
@@ -39,12 +39,15 @@ def gather(task: Task) -> Facts:
         subnormal_shares=_subnormal_shares(task.model),
         fingerprints={"weights": fingerprint(task.model.parameters()), "inputs": fingerprint(tensors(task.draw(0)))},
         mode=mode_facts,
+        deprecations=sorted(
+            {str(w.message) for w in preparation_warnings if w.category in (FutureWarning, DeprecationWarning)}
+        ),
     )
 
 
 def _describer(task: Task) -> Callable[[Callable[[], None]], dict[str, Any]]:
     """A built-in mode's file may define `describe`, to say what the mode did."""
-    module = sys.modules[find_prepare(task.setup.mode).__module__] if task.setup.mode.built_in else None
+    module = built_in("modes", task.setup.mode.code) if task.setup.mode.built_in else None
     return getattr(module, "describe", lambda _: {})
 
 

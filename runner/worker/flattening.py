@@ -1,5 +1,6 @@
-"""Tracing takes tensors and returns tensors. These wrappers let a model keep its keywords and nested outputs."""
+"""Tracing and exporting take tensors and return tensors. Wrapped, a model keeps its keywords and nesting."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -14,24 +15,31 @@ class Flattened(nn.Module):
         super().__init__()
         self._original = model
         self.training = model.training
-        self._inputs = example.inputs
-        self._output: Any = None
+        self._seen = SimpleNamespace(inputs=example.inputs, output=None)  # where export does not look
+
+    @property
+    def example(self) -> tuple[torch.Tensor, ...]:
+        return tuple(tensors(self._seen.inputs))
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
-        args, kwargs = fill(self._inputs, inputs)
+        args, kwargs = fill(self._seen.inputs, inputs)
         output = self._original(*args, **kwargs)
-        self._output = output
+        self._seen.output = output
         return output if isinstance(output, torch.Tensor) else tuple(tensors(output))
 
-    def with_original_signature(self, flat: nn.Module) -> nn.Module:
+    def learn_output_layout(self) -> None:
+        """For a model that was made elsewhere, so that nothing has called this wrapper."""
+        self(*self.example)
+
+    def with_original_signature(self, flat: Any) -> Any:
         """`flat` is what was made of this module. A model of plain tensors pays for no wrapper."""
-        args, kwargs = self._inputs
-        is_plain = not kwargs and all(isinstance(value, torch.Tensor) for value in (*args, self._output))
-        return flat if is_plain else Unflattened(flat, self._output)
+        args, kwargs = self._seen.inputs
+        is_plain = not kwargs and all(isinstance(value, torch.Tensor) for value in (*args, self._seen.output))
+        return flat if is_plain else Unflattened(flat, self._seen.output)
 
 
 class Unflattened(nn.Module):
-    def __init__(self, flat: nn.Module, output: Any) -> None:
+    def __init__(self, flat: Any, output: Any) -> None:
         super().__init__()
         self._flat = flat
         self._output = map_tensors(lambda _: torch.empty(0), output)

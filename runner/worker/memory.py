@@ -3,10 +3,12 @@
 import contextlib
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 
 BYTES_PER_MB = 2**20
+DEAREST_FAULT_S = 5e-6
 
 
 class MemoryMeter:
@@ -29,6 +31,30 @@ class MemoryMeter:
         return _megabytes(host and host - own_bytes), None
 
 
+class PageFaultMeter:
+    """The share of CPU time that goes to the kernel, where page faults are frequent enough to explain it."""
+
+    def __init__(self) -> None:
+        self._totals = [0.0, 0.0, 0.0]
+
+    def __enter__(self) -> None:
+        self._add(-1)
+
+    def __exit__(self, *_: object) -> None:
+        self._add(1)
+
+    def share(self) -> float | None:
+        user_s, kernel_s, faults = self._totals
+        if user_s + kernel_s <= 0:
+            return None
+        return min(kernel_s, faults * DEAREST_FAULT_S) / (user_s + kernel_s)
+
+    def _add(self, sign: int) -> None:
+        if usage := _usage():
+            readings = usage.ru_utime, usage.ru_stime, usage.ru_minflt
+            self._totals = [total + sign * reading for total, reading in zip(self._totals, readings, strict=True)]
+
+
 def _megabytes(size: int | None) -> float | None:
     return None if size is None else max(0, size) / BYTES_PER_MB
 
@@ -41,8 +67,13 @@ def _status() -> dict[str, int]:
 
 def _peak_elsewhere() -> int | None:
     """Without /proc, as on macOS, where this is in bytes."""
+    usage = _usage()
+    return usage.ru_maxrss if usage else None
+
+
+def _usage() -> Any:
     try:
         import resource
-    except ImportError:
+    except ImportError:  # Windows
         return None
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return resource.getrusage(resource.RUSAGE_SELF)

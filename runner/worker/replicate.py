@@ -1,8 +1,11 @@
 """One cell in one process. Each public method is a request that the controller can make."""
 
 import gc
+import sys
 import time
 import traceback
+import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,15 +13,17 @@ import torch
 from runner.records import codec
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine
-from runner.records.samples import Check, Facts
+from runner.records.samples import Breakdown, Check, Facts
 from runner.records.setup import Setup
 from runner.worker import environment, facts, reasons, torchscript
 from runner.worker.building import build_reference, build_task, find_prepare, reference_setup
 from runner.worker.checking import Checker
 from runner.worker.clock import clock_for
 from runner.worker.fingerprints import sample_values
+from runner.worker.layers import time_layers
 from runner.worker.loading import built_in
-from runner.worker.memory import MemoryMeter
+from runner.worker.memory import MemoryMeter, PageFaultMeter
+from runner.worker.profiling import profile_steps
 from runner.worker.task import STEPS_BETWEEN_RESTORES, NonFiniteError, Task, ignore_phase
 from runner.worker.timing import NS_PER_MS, Timer
 
@@ -35,10 +40,12 @@ class Replicate:
     def validate(self, setup: dict[str, Any]) -> str | None:
         """What is wrong with the names in a setup, if anything. Fetches what has to be downloaded."""
         asked = codec.decode(Setup, setup)
+        sys.path[:0] = asked.import_paths
         try:
             find_prepare(asked.mode)
-            if validate := getattr(built_in("models", asked.model.code), "validate", None):
-                validate(**asked.model.options)
+            for kind, part in {"modes": asked.mode, "models": asked.model}.items():
+                if part.built_in and (validate := getattr(built_in(kind, part.code), "validate", None)):
+                    validate(**part.options)
         except UserError as error:
             return str(error)
         return None
@@ -47,12 +54,14 @@ class Replicate:
         """Build and prepare the model, and make its first calls: one for each batch size."""
         self._setup, self._device = codec.decode(Setup, setup), torch.device(device)
         self._trace = trace
+        sys.path[:0] = self._setup.import_paths
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
             torch.cuda.init()
         self._clock, self._memory = clock_for(self._device), MemoryMeter(self._device)
+        self._faults = PageFaultMeter()
         self._task = build_task(self._setup, self._device)
         self._initial_weights = sample_values(self._task.model.parameters())
         self._mode_is_suspect = self._setup.mode.code != "eager"
@@ -72,7 +81,8 @@ class Replicate:
 
     def turn(self, duration_ms: float, lead_in: bool, block: int) -> dict[str, Any]:
         cpu_s = time.process_time()
-        steps_ms = self._timer.turn(duration_ms, lead_in, block)
+        with self._faults:
+            steps_ms = self._timer.turn(duration_ms, lead_in, block)
         return {"steps_ms": [round(step, 6) for step in steps_ms], "cpu_s": time.process_time() - cpu_s}
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
@@ -82,20 +92,42 @@ class Replicate:
 
     def usage(self) -> dict[str, float | None]:
         host_mb, device_mb = self._memory.peaks_mb(self._task.state.bytes)
-        return {"host_mb": host_mb, "device_mb": device_mb, "cores": self._cores_used}
+        return {
+            "host_mb": host_mb,
+            "device_mb": device_mb,
+            "cores": self._cores_used,
+            "page_fault_share": self._faults.share(),
+        }
 
     def environment(self) -> dict[str, Any]:
         return environment.describe(self._device)
 
     def facts(self) -> Facts:
-        return facts.gather(self._task)
+        return facts.gather(self._task, self._warnings)
+
+    def breakdown(self) -> Breakdown:
+        """Passes of their own, after the timing, which hooks and the profiler would disturb."""
+        task, setup = self._task, self._setup
+        takes_hooks = setup.mode.code == "eager" and setup.model.code != "saved"
+        found = time_layers(task, self._clock) if setup.layers and takes_hooks else Breakdown()
+        if setup.profile or not takes_hooks:
+            operators = profile_steps(task, self._clock, Path(self._trace) if setup.profile else None)
+            found = found if takes_hooks or not setup.layers else Breakdown(operators=operators)
+        return found
 
     def check(self) -> Check | None:
         """None for plain eager, which is the reference."""
         setup = self._setup
         if setup.mode.code == "eager" and setup.requires_grad == reference_setup(setup).requires_grad:
             return None
-        return Checker(self._task, self._initial_weights).run()
+        try:
+            return Checker(self._task, self._initial_weights).run()
+        except CellError as error:
+            frozen = [warning for warning in self._warnings if warning.category.__name__ == "TracerWarning"]
+            if error.status != "wrong" or not frozen:
+                raise
+            place = f"{Path(frozen[0].filename).name}:{frozen[0].lineno}"
+            raise CellError("wrong", f"{error.reason}; tracing froze a value at {place}") from error
 
     def blame(self, error: BaseException) -> CellError:
         """The status that an exception earns. A mode is at fault only if eager can do the same work."""
@@ -130,10 +162,13 @@ class Replicate:
             torchscript.set_bailout_depth(self._setup.bailout_depth)
         prepare, example = find_prepare(mode), task.example()
         gc.collect()  # or the garbage of building would be collected on the clock
-        with task.preparing(), task.autocast(cache=False):
+        with task.preparing(), task.autocast(cache=False), warnings.catch_warnings(record=True) as self._warnings:
+            warnings.simplefilter("default")
             start = self._clock.read()
             prepared = prepare(task.model, example, **mode.options)
             elapsed = self._clock.read() - start
+        for warning in self._warnings:
+            print(warnings.formatwarning(warning.message, warning.category, warning.filename, warning.lineno), end="")
         if not callable(prepared):
             raise CellError("failed", f"the function of mode={mode.name} returned {prepared!r:.40}, not a model")
         task.adopt(prepared)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from runner.worker.tensors import floats
+from runner.worker.tensors import floats, tensors
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Batch:
     kwargs: dict[str, Any] = field(default_factory=dict)
     targets: Any = None
     size_varies: bool = False  # later calls come with other batch sizes
+    trains: bool = False  # gradients will flow back through the calls
 
     @classmethod
     def of(cls, inputs: Any, targets: Any = None) -> "Batch":
@@ -29,6 +30,10 @@ class Batch:
     @property
     def inputs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self.args, self.kwargs
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return tensors(self.inputs)
 
 
 def default_loss(output: Any, targets: Any = None) -> torch.Tensor:
@@ -49,6 +54,7 @@ class Source:
     module: torch.nn.Module
     batch: Callable[[int], Batch]  # random, of the given size
     loss: Callable[[Any, Any], torch.Tensor] = default_loss
+    given: Callable[[int], Batch] | None = None  # real data, which is timed in place of the first random batch
 
 
 def random_inputs(shape: list[int]) -> Callable[[int], Batch]:

@@ -67,7 +67,8 @@ class Task:
         return self.grad_mode()
 
     def example(self) -> Batch:
-        return dataclasses.replace(self.draw(0), size_varies=len(self.batches) > 1)
+        index = int(len(self.batches) > 1 and self.batch_sizes[0] == 1)  # exporting would take a size of 1 as fixed
+        return dataclasses.replace(self.draw(index), size_varies=len(self.batches) > 1, trains=self.trains)
 
     def rows(self) -> float:
         return sum(self.batch_sizes) / len(self.batch_sizes)
@@ -91,7 +92,8 @@ class Task:
     def draw(self, index: int) -> Batch:
         """The same batch for the same seed and index, in every cell."""
         seed_everything(self.setup.seed + 1 + index)
-        batch = map_tensors(self._convert, self.source.batch(self.size_to_draw(index)))
+        draw = self.source.given if index == 0 and self.source.given else self.source.batch
+        batch = map_tensors(self._convert, draw(self.size_to_draw(index)))
         if self.setup.requires_grad == "inputs":
             if not floats(batch.inputs):
                 raise CellError("skipped", "requires_grad=inputs means nothing here: no input is floating-point")
@@ -145,7 +147,7 @@ class Task:
         if self._dtype:
             model = model.to(self._dtype)
         if self.setup.memory_format == "channels_last":
-            model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            model = model.to(memory_format=torch.channels_last)
         return model
 
     def _convert(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -96,6 +96,7 @@ class Timer:
 
     def _each_phase(self, read: Callable[[], int]) -> dict[str, int]:
         totals: dict[str, int] = defaultdict(int)
+        start = 0
 
         def mark(phase: str) -> None:
             nonlocal start

@@ -34,10 +34,11 @@ def fusion_strategy() -> list[list[Any]]:
     return [list(entry) for entry in current]
 
 
-def stop_autocasting() -> None:
-    """A trace has autocast's casts recorded in it, and the JIT must not add its own on top."""
+def trace(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> nn.Module:
     if hasattr(torch._C, "_jit_set_autocast_mode"):
-        torch._C._jit_set_autocast_mode(False)
+        torch._C._jit_set_autocast_mode(False)  # a trace records autocast's casts; the JIT must not add its own
+    # torch's own check would call the traced model and hide its warm-up.
+    return require("trace")(module, inputs, check_trace=False)
 
 
 def reloaded(module: nn.Module) -> nn.Module:
@@ -49,6 +50,14 @@ def reloaded(module: nn.Module) -> nn.Module:
 
 def can_fuse_on_cpu() -> bool:
     return getattr(torch._C, "_llvm_enabled", lambda: False)() and torch._C._jit_can_fuse_on_cpu()
+
+
+def availability() -> str:
+    try:
+        require("trace")
+    except CellError as error:
+        return error.reason
+    return "yes, with fusion on the CPU" if can_fuse_on_cpu() else "yes, but no fusion on the CPU (built without LLVM)"
 
 
 def describe(run_forward: Callable[[], Any]) -> dict[str, Any]:

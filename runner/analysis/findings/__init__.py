@@ -17,7 +17,7 @@ def of(cell: Cell, group: Group, cells: list[Cell]) -> list[Finding]:
     if not cell.ok:
         return []
     found = ((code, module.find(cell, group, cells), module.RANK) for code, module in _finders())
-    return [Finding(code, *words, rank) for code, words, rank in found if words]
+    return [Finding(code, words[0], words[1], rank) for code, words, rank in found if words]
 
 
 @functools.cache

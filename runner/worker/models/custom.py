@@ -7,14 +7,15 @@ from typing import Any
 import torch
 
 from runner.records.errors import UserError
+from runner.records.setup import FUNCTION_OPTIONS
 from runner.worker import checkpoints
 from runner.worker.loading import find
 from runner.worker.source import Batch, Source, default_loss
 from runner.worker.tensors import leaves
 
 
-def validate(factory: str, inputs: str | None, targets: str | None, loss: str | None, **_: Any) -> None:
-    for reference in filter(None, (factory, inputs, targets, loss)):
+def validate(**options: Any) -> None:
+    for reference in filter(None, map(options.get, FUNCTION_OPTIONS)):
         find(reference)
 
 
@@ -34,16 +35,22 @@ def load(
     if checkpoint:
         checkpoints.load_into(model, checkpoint)
 
+    return Source(model, batches(inputs, input_shape, targets), as_loss(loss and find(loss)))
+
+
+def batches(inputs: str | None, input_shape: list[int] | None, targets: str | None) -> Callable[[int], Batch]:
     def batch(size: int) -> Batch:
         drawn = find(inputs)(size) if inputs else torch.randn(size, *input_shape or ())
         return Batch.of(drawn, find(targets)(size) if targets else None)
 
-    return Source(model, batch, as_loss(find(loss)) if loss else default_loss)
+    return batch
 
 
 def as_loss(loss: Any) -> Callable[[Any, Any], torch.Tensor]:
     """A function or a class, such as `torch.nn:CrossEntropyLoss`. It gets targets only if there are some."""
-    function = loss() if inspect.isclass(loss) else loss
+    if loss is None:
+        return default_loss
+    function: Any = loss() if inspect.isclass(loss) else loss
     takes_two = inspect.isfunction(function) and function.__code__.co_argcount - len(function.__defaults__ or ()) > 1
     return lambda output, targets: function(output) if targets is None and not takes_two else function(output, targets)
 

@@ -37,7 +37,7 @@ class InputGrad(Train):
 
     def example(self) -> Batch:
         rows = map_tensors(lambda tensor: tensor[: self.setup.batch_size].detach(), self.draw(0))
-        return dataclasses.replace(rows, size_varies=True)
+        return dataclasses.replace(rows, size_varies=True, trains=True)
 
     def adopt(self, prepared: Callable[..., Any]) -> None:
         super().adopt(prepared)

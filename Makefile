@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: sweep ui test test-gpu lint bench
+
+sweep: $(READY)
+	$(BIN)/python -m runner -m mode=eager,trace,script
+
+ui: $(READY)
+	@$(BIN)/torch-matrix ui
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not gpu and not cluster" $(ARGS)
+
+test-gpu: $(READY)
+	$(BIN)/pytest -m gpu $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 10) <= sys.version_info < (3, 14) else "Python 3.10 to 3.13 is needed: make PYTHON=python3.13")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,timm,hf,slurm]"
+	touch $@

@@ -1,0 +1,2 @@
+prepare: aoti
+compiles: true

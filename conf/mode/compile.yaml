@@ -1,0 +1,6 @@
+prepare: compile
+compiles: true
+backend: inductor
+compile_mode: default
+dynamic: null # torch's default: static until a size changes
+fullgraph: false

@@ -1,0 +1,3 @@
+prepare: export
+own_random_numbers: false
+reload: false

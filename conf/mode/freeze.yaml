@@ -1,0 +1,4 @@
+prepare: freeze
+torchscript: true
+own_random_numbers: false
+reload: false

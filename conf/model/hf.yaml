@@ -1,0 +1,4 @@
+source: hf
+name: ???
+pretrained: false # then only its config.json is downloaded
+sequence_length: 128

@@ -1,0 +1,4 @@
+# Set by runner.sweep().
+source: live
+path: ???
+name: ???

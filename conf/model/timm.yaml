@@ -1,0 +1,4 @@
+source: timm
+name: ???
+pretrained: false
+input_shape: null # the model's own

@@ -1,0 +1,118 @@
+"""Which conclusions of one sweep hold in another. Only speedups are compared: absolute times did not take turns."""
+
+import math
+
+from runner.records.comparison import CANNOT_BE_TOLD, DOES_NOT_HOLD, HOLDS, Comparison, Difference, Match
+from runner.records.environments import environment_values
+from runner.records.results import Cell, Results, Speedup
+from runner.records.samples import Fingerprint
+
+# In the order in which they are shown.
+CAN_MATTER = (
+    *("device", "gpu", "driver", "cuda", "cudnn", "torch", "torch_build", "threads", "cpu", "cpu_capability"),
+    *("usable_cores", "flags", "variables", "cuda_libraries", "python", "torchvision"),
+)
+ROUNDING = 1e-4
+
+
+def compare(a: Results, b: Results) -> Comparison:
+    in_a, in_b = ({cell.id: cell for cell in results.cells} for results in (a, b))
+    baselines_a, baselines_b = ({group.id: group.baseline for group in results.groups} for results in (a, b))
+    pairs = [(cell, in_b[cell.id]) for cell in a.cells if cell.id in in_b]
+    return Comparison(
+        a=a.sweep_id,
+        b=b.sweep_id,
+        environment=environment_differences(a.cells, b.cells) + _package_differences(a, b),
+        cells=[_match(x, y, baselines_a[x.group] == baselines_b[y.group]) for x, y in pairs],
+        only_in_a=[cell.name for cell in a.cells if cell.id not in in_b],
+        only_in_b=[cell.name for cell in b.cells if cell.id not in in_a],
+    )
+
+
+def environment_differences(a: list[Cell], b: list[Cell]) -> list[Difference]:
+    ours, theirs = environment_values(a), environment_values(b)
+    if not ours or not theirs:
+        return []
+
+    def rank(key: str) -> int:
+        family = key.partition(".")[0]
+        return CAN_MATTER.index(family) if family in CAN_MATTER else len(CAN_MATTER)
+
+    def shown(side: dict[str, list[str]], key: str) -> str:
+        return " | ".join(side.get(key, ["unset"]))
+
+    return [
+        Difference(key, shown(ours, key), shown(theirs, key), rank(key) < len(CAN_MATTER))
+        for key in sorted(ours | theirs, key=rank)
+        if set(ours.get(key, ())) != set(theirs.get(key, ()))
+    ]
+
+
+def conclusion(a: Speedup, b: Speedup, margin: float) -> tuple[str, str | None]:
+    apart = a.high < b.low or b.high < a.low
+    if a.verdict == b.verdict != "inconclusive":
+        return HOLDS, f"{a.verdict} in both, but not by as much" if apart and a.verdict != "same" else None
+    if apart and (_rules_out(a, b.verdict, margin) or _rules_out(b, a.verdict, margin)):
+        return DOES_NOT_HOLD, f"{a.verdict} in A, {b.verdict} in B"
+    if "inconclusive" in (a.verdict, b.verdict):
+        return CANNOT_BE_TOLD, None
+    return CANNOT_BE_TOLD, f"{a.verdict} in A and {b.verdict} in B, but the intervals overlap"
+
+
+def sameness(a: Fingerprint, b: Fingerprint) -> str:
+    """One seed gives slightly different random numbers on different CPUs."""
+    if a.sha256 == b.sha256:
+        return "same"
+    scale = max(map(abs, a.sample), default=0)
+    close = len(a.sample) == len(b.sample) and all(
+        math.isclose(x, y, rel_tol=ROUNDING, abs_tol=ROUNDING * scale / 100)
+        for x, y in zip(a.sample, b.sample, strict=True)
+    )
+    return "rounding" if close else "different"
+
+
+def _rules_out(speedup: Speedup, verdict: str, margin: float) -> bool:
+    faster, slower = 1 + margin, 1 / (1 + margin)
+    return {
+        "faster": speedup.high <= faster,
+        "slower": speedup.low >= slower,
+        "same": speedup.low > faster or speedup.high < slower,
+    }.get(verdict, False)
+
+
+def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
+    outcome: tuple[str | None, str | None] = None, None
+    if a.status != b.status:
+        outcome = (
+            CANNOT_BE_TOLD if "pending" in (a.status, b.status) else DOES_NOT_HOLD,
+            f"{a.status} in A, {b.status} in B",
+        )
+    elif a.speedup and b.speedup and same_baseline:
+        outcome = conclusion(a.speedup, b.speedup, a.setup.measure.margin)
+    elif a.speedup or b.speedup:
+        outcome = CANNOT_BE_TOLD, "the two sweeps compare it with different baselines"
+    prints = [cell.facts.fingerprints if cell.facts else {} for cell in (a, b)]
+    same = {kind: sameness(prints[0][kind], prints[1][kind]) for kind in prints[0].keys() & prints[1].keys()}
+    steps = [cell.step_ms.median if cell.step_ms else None for cell in (a, b)]
+    return Match(
+        a.id,
+        a.name,
+        a.status,
+        b.status,
+        steps[0],
+        steps[1],
+        a.speedup,
+        b.speedup,
+        *outcome,
+        same.get("weights"),
+        same.get("inputs"),
+    )
+
+
+def _package_differences(a: Results, b: Results) -> list[Difference]:
+    names = sorted(a.packages.keys() & b.packages.keys(), key=str.lower)
+    return [
+        Difference(f"packages.{n}", a.packages[n], b.packages[n], False)
+        for n in names
+        if a.packages[n] != b.packages[n]
+    ]

@@ -1,0 +1,82 @@
+"""`torch-matrix doctor`"""
+
+import argparse
+import math
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from runner.analysis.summary import summarize
+from runner.commands import job
+from runner.commands.application import with_sweeper
+from runner.execution import host
+from runner.execution.pool import Pool
+from runner.matrix.plan import plan
+from runner.records.folder import SweepFolder
+from runner.records.machine import Machine
+from runner.records.results import Cell, Job
+from runner.render import sections, tables, terminal
+from runner.render.progress import Progress
+from runner.render.sections import Line
+from runner.render.tables import Table
+
+SELF_COMPARISON = ["model=pointwise_mlp", "batch_size=256", "label=a,b,c"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="such as measure=careful, threads=1 or a model"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    typed = {override.partition("=")[0] for override in arguments.overrides}
+    kept = (
+        SELF_COMPARISON[-1:] if "model" in typed else [o for o in SELF_COMPARISON if o.partition("=")[0] not in typed]
+    )
+    matrix = with_sweeper([*kept, *arguments.overrides], lambda sweeper: sweeper.matrix())
+    assert matrix
+    setups, progress = [draft.setup for draft in matrix.drafts], Progress()
+    with Pool(setups) as pool, tempfile.TemporaryDirectory() as scratch:
+        terminal.show([_offers(pool.machines()[setups[0].python]), []])
+        groups, cells = plan(matrix.drafts, matrix.versus, pool.machines())
+        cells = [cell for cell in cells if cell.group == groups[0].id]
+        lent = job.Lent(pool, lambda sets, share: progress.update(share, "comparing a cell with itself"), progress.say)
+        job.measure(Job(scratch, groups[0].id, cells), lent)
+        samples = SweepFolder(Path(scratch)).read_samples(groups[0].id)
+    progress.clear()
+    assert samples
+    cells = summarize(groups[0], cells, samples)[1]
+    if not any(cell.speedup for cell in cells):
+        terminal.show([sections.problems(cells)])
+        return 3
+    noise = [Line("finding", f.message) for f in cells[0].findings if f.code in ("noisy_machine", "throttled")]
+    terminal.show([tables.speed(cells), [Line("answer", _resolution(cells)), *noise]])
+    return 0
+
+
+def _offers(machine: Machine) -> Table:
+    found = machine.environment | host.describe(None, machine.packages)
+    compiler = shutil.which(os.environ.get("CXX", "g++")) or (None if "CXX" in os.environ else shutil.which("clang++"))
+    rows = {
+        "torch": f"{found['torch_build']}, Python {found['python']}",
+        "devices": ", ".join(machine.devices),
+        "CPU": f"{found['cpu']} ({found['cpu_capability']}), {found['usable_cores']} usable cores",
+        "CUDA build": found["cuda"] or "none",
+        "NVIDIA driver": f"{found['driver']}, for CUDA up to {found['driver_cuda']}" if found["driver"] else "none",
+        "C++ compiler": compiler or "none: compile and aoti will be unsupported on the CPU",
+        "TorchScript": machine.torchscript,
+    }
+    return Table(["this machine", "has"], [list(row) for row in rows.items()], (0, 1))
+
+
+def _resolution(cells: list[Cell]) -> str:
+    """A true difference of one and a half half-widths gives an interval that excludes 1 about five times in six."""
+    half_width = median(math.log(cell.speedup.high / cell.speedup.value) for cell in cells if cell.speedup)
+    return (
+        f"Compared with itself, a cell's speedup was known to ±{math.expm1(half_width):.1%}. With this effort, and "
+        f"while the machine stays as it is, expect to resolve differences from about "
+        f"{math.expm1(1.5 * half_width):.1%} up."
+    )

@@ -1,0 +1,85 @@
+"""The user's own files that a model or mode needs, found by reading their imports. Nothing is run."""
+
+import ast
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.records.setup import FUNCTION_OPTIONS, Setup, split_reference
+
+OUR_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def references(setup: Setup) -> list[str]:
+    """Every `file.py:name` and `module:name` in a setup, the `_target_`s among a factory's arguments included."""
+    found = [setup.model.options[key] for key in FUNCTION_OPTIONS if setup.model.options.get(key)]
+    return [*found, *([] if setup.mode.built_in else [setup.mode.code]), *_targets(setup.model.options.get("kwargs"))]
+
+
+def own_files(reference: str, import_paths: list[str]) -> dict[Path, Path | None]:
+    """Each file that it may import, with the folder on the search path that it was found in, unless that is implied."""
+    place = split_reference(reference)[0]
+    roots = [*map(Path, import_paths), *search_path()]
+    if not place.endswith(".py"):
+        return _follow(dict(_resolve(place, roots)), roots, [])
+    file, package_root = Path(place), Path(place).parent
+    found: dict[Path, Path | None] = {file: None}
+    while (package_root / "__init__.py").exists():
+        found[package_root / "__init__.py"] = None
+        package_root = package_root.parent
+    return _follow(found, roots, [package_root, file.parent])
+
+
+def search_path() -> list[Path]:
+    """Where imports are looked for, less the standard library and installed packages."""
+    installed = [
+        Path(path).resolve()
+        for path in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    ]
+    folders = dict.fromkeys(Path(entry).resolve() for entry in ["", *sys.path])
+    return [folder for folder in folders if folder.is_dir() and not any(map(folder.is_relative_to, installed))]
+
+
+def _follow(found: dict[Path, Path | None], roots: list[Path], implied: list[Path]) -> dict[Path, Path | None]:
+    waiting = list(found)
+    while waiting:
+        file = waiting.pop()
+        for name, level in _imports(file):
+            bases = list(file.parents[level - 1 : level]) if level else [*implied, *roots]
+            for imported, root in _resolve(name, bases):
+                if imported not in found and not imported.is_relative_to(OUR_PACKAGE):
+                    found[imported] = None if level or root in implied else root
+                    waiting.append(imported)
+    return found
+
+
+def _imports(file: Path) -> Iterator[tuple[str, int]]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):  # the cell will say so
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, 0) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ((".".join(filter(None, [node.module, alias.name])), node.level) for alias in node.names)
+
+
+def _resolve(name: str, roots: list[Path]) -> list[tuple[Path, Path]]:
+    """The files that importing a dotted name would run, from the first root that has any."""
+    words = name.split(".")
+    for root in roots:
+        places = [root.joinpath(*words[:length]) for length in range(1, len(words) + 1)]
+        files = [file for place in places for file in (place / "__init__.py", Path(f"{place}.py")) if file.is_file()]
+        if files:
+            return [(file, root) for file in files]
+    return []
+
+
+def _targets(value: object) -> Iterator[str]:
+    if isinstance(value, dict) and isinstance(value.get("_target_"), str):
+        yield ":".join(value["_target_"].rsplit(".", 1))
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _targets(item)

@@ -1,0 +1,43 @@
+"""Two sweeps, side by side."""
+
+from dataclasses import dataclass
+
+from runner.records.results import Speedup
+
+HOLDS, DOES_NOT_HOLD, CANNOT_BE_TOLD = "holds", "does not hold", "cannot be told"
+
+
+@dataclass(frozen=True)
+class Difference:
+    key: str
+    a: str
+    b: str
+    matters: bool  # whether it is known to change speed
+
+
+@dataclass(frozen=True)
+class Match:
+    """A cell that both sweeps have."""
+
+    id: str
+    name: str
+    a_status: str
+    b_status: str
+    a_step_ms: float | None
+    b_step_ms: float | None
+    a_speedup: Speedup | None
+    b_speedup: Speedup | None
+    conclusion: str | None  # None where there is nothing to conclude, as for the baseline
+    why: str | None
+    weights: str | None  # same | rounding | different
+    inputs: str | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: str
+    b: str
+    environment: list[Difference]
+    cells: list[Match]
+    only_in_a: list[str]
+    only_in_b: list[str]

@@ -1,0 +1,94 @@
+"""Where things go in a chart. The templates draw them.
+
+Not matplotlib: it takes about 0.1 s a chart, and a large sweep has hundreds.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+WIDTH, HEIGHT = 460, 250
+LEFT, RIGHT, TOP, BOTTOM = 58, 14, 10, 42
+MOST_TICKS = 7
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Maps values to `start`..`end`."""
+
+    low: float
+    high: float
+    start: float
+    end: float
+    logarithmic: bool
+
+    @classmethod
+    def over(cls, values: Iterable[float], start: float, end: float, logarithmic: bool) -> "Scale":
+        low, *_, high = sorted([*values] * 2)
+        if logarithmic:
+            padding = max(high / low, 1.2) ** 0.06
+            return cls(low / padding, high * padding, start, end, True)
+        return cls(0, high * 1.03 or 1, start, end, False)
+
+    def at(self, value: float) -> float:
+        warp = math.log if self.logarithmic else float
+        share = (warp(min(max(value, self.low), self.high)) - warp(self.low)) / (warp(self.high) - warp(self.low))
+        return round(self.start + share * (self.end - self.start), 1)
+
+    def ticks(self, most: int = MOST_TICKS) -> list[tuple[float, str]]:
+        return [(self.at(value), _label(value)) for value in self._round_values(most)]
+
+    def _round_values(self, most: int) -> list[float]:
+        if self.logarithmic and self.high / self.low > 4:
+            powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
+            for multiples in (1, 2, 5), (1, 3), (1,):
+                values = [v for power in powers for m in multiples if self.low <= (v := m * 10.0**power) <= self.high]
+                if len(values) <= most:
+                    break
+            return values
+        span = self.high - self.low
+        steps = (m * 10.0**power for power in itertools.count(math.floor(math.log10(span)) - 2) for m in (1, 2, 5))
+        step = next(step for step in steps if span / step < most)
+        return [n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    points: list[Point]
+    style: int
+
+
+@dataclass(frozen=True)
+class LineChart:
+    title: str
+    x_title: str
+    y_title: str
+    series: list[Series]
+    x: Scale
+    y: Scale
+    marks: list[tuple[Point, str]]
+    note: str = ""
+
+    @classmethod
+    def of(
+        cls,
+        titles: tuple[str, str, str],
+        series: list[Series],
+        logarithmic: tuple[bool, bool],
+        marks: Iterable[tuple[Point, str]] = (),
+        note: str = "",
+    ) -> "LineChart":
+        xs, ys = zip(*(point for one in series for point in one.points), strict=True)
+        x, y = Scale.over(xs, LEFT, WIDTH - RIGHT, logarithmic[0]), Scale.over(ys, HEIGHT - BOTTOM, TOP, logarithmic[1])
+        return cls(*titles, series, x, y, list(marks), note)
+
+
+def _label(value: float) -> str:
+    for size, suffix in (1e9, "G"), (1e6, "M"), (1e4, "k"):
+        if value >= size:
+            return f"{value / (1e3 if suffix == 'k' else size):.4g}{suffix}"
+    return f"{value:.4g}"

@@ -1,0 +1,15 @@
+"""What compile and aoti share."""
+
+import tempfile
+from pathlib import Path
+
+import torch._inductor.compile_fx  # noqa: F401  compiling would import it, on the clock
+from torch._inductor import codecache
+
+
+def use_own_caches() -> None:
+    """The folder of precompiled headers was fixed when the template imported it. Shared, no later compile is cold."""
+    headers = Path(tempfile.gettempdir(), "precompiled_headers")
+    for name, folder in {"_HEADER_DIR": headers, "_HEADER_LOCK_DIR": headers / "locks"}.items():
+        if hasattr(codecache, name):
+            setattr(codecache, name, str(folder))

@@ -1,0 +1,87 @@
+"""A transformers model, by its name on the hub or its folder. Code that comes with a model is never run."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from runner.records.errors import UserError
+from runner.worker import hub
+from runner.worker.reasons import one_line
+from runner.worker.source import Batch, Source, default_loss
+
+with hub.needing("transformers", "hf"):
+    import transformers
+    import transformers.modeling_utils  # lazy otherwise: seconds in every replicate
+
+USUAL_IMAGE_SIZE = 224
+AUDIO_SAMPLES = 16_000
+
+
+def validate(name: str, pretrained: bool, sequence_length: int) -> None:
+    try:
+        config = _config(name)
+        if pretrained:
+            _build(name, config, pretrained)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"Cannot get model.name={name}: {one_line(error)} Give its full name on the hub, or a folder."
+        ) from error
+    longest = getattr(config, "max_position_embeddings", None)
+    if longest and sequence_length > longest > 0:
+        raise UserError(f"{name} takes at most model.sequence_length={longest}.")
+
+
+def load(name: str, pretrained: bool, sequence_length: int) -> Source:
+    hub.stay_offline()
+    model = _build(name, _config(name), pretrained)
+    return Source(model, lambda size: Batch.of(_inputs(model, size, sequence_length)), _loss)
+
+
+def _config(name: str) -> Any:
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    for part in config, getattr(config, "decoder", config):
+        part.use_cache = False  # a step is one whole forward pass
+    return config
+
+
+def _build(name: str, config: Any, pretrained: bool) -> Any:
+    """The class that the model was published as, with its head, and in float32 whatever it was saved in."""
+    kind = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
+    if pretrained:
+        return kind.from_pretrained(name, config=config).float()
+    return (kind.from_config(config) if kind is transformers.AutoModel else kind(config)).float()
+
+
+def _inputs(model: Any, size: int, length: int) -> dict[str, torch.Tensor]:
+    config, accepted = model.config, inspect.signature(model.forward).parameters
+
+    def tokens(decoder: bool = False) -> torch.Tensor:
+        return torch.randint(config.get_text_config(decoder=decoder).vocab_size, (size, length))
+
+    inputs = {}
+    if model.main_input_name == "input_ids":
+        inputs = {"input_ids": tokens(), "attention_mask": torch.ones(size, length, dtype=torch.int64)}
+    if model.main_input_name == "pixel_values" or ("pixel_values" in accepted and hasattr(model, "get_text_features")):
+        vision = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
+        side = getattr(vision, "image_size", USUAL_IMAGE_SIZE)
+        inputs["pixel_values"] = torch.randn(
+            size, getattr(vision, "num_channels", 3), *((side, side) if isinstance(side, int) else side)
+        )
+    elif model.main_input_name == "input_features":
+        inputs["input_features"] = torch.randn(size, config.num_mel_bins, 2 * config.max_source_positions)
+    elif model.main_input_name == "input_values":
+        inputs["input_values"] = torch.randn(size, AUDIO_SAMPLES)
+    if not inputs:
+        raise UserError(f"no inputs are known for {type(model).__name__}; use model=custom with model.inputs")
+    if config.is_encoder_decoder and "decoder_input_ids" in accepted:
+        inputs["decoder_input_ids"] = tokens(decoder=True)
+    return inputs
+
+
+def _loss(output: Any, targets: None) -> torch.Tensor:
+    """Cross-entropy on arbitrary labels: the mean square of a language model's logits would diverge."""
+    if output.get("logits") is None or output["logits"].shape[-1] < 2:
+        return default_loss(output)
+    logits = output["logits"].flatten(0, -2)
+    return torch.nn.functional.cross_entropy(logits, torch.arange(len(logits), device=logits.device) % logits.shape[1])

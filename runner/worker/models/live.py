@@ -1,0 +1,70 @@
+"""A module of the calling program, handed over by `runner.sweep`."""
+
+import linecache
+import pickle
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.records.errors import UserError
+from runner.worker.models.custom import as_loss
+from runner.worker.source import Batch, Source
+from runner.worker.tensors import map_tensors, tensors
+from runner.worker.variations import variation
+
+
+def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any) -> int | None:
+    """Runs in the caller's process. Returns the batch size of `inputs`, unless they are a function."""
+    import cloudpickle  # classes of a notebook have no module to be imported from
+
+    if not isinstance(model, torch.nn.Module):
+        raise UserError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    rows = None if callable(inputs) else _rows(inputs)
+    # TorchScript reads source text, and a notebook's is only in this cache.
+    cells = {name: entry[2] for name, entry in linecache.cache.items() if len(entry) == 4 and not Path(name).is_file()}
+    with path.open("wb") as file:
+        pickle.dump((sys.path, cells), file)
+    try:
+        with path.open("ab") as file:
+            torch.save((model, inputs, targets, loss), file, cloudpickle, _use_new_zipfile_serialization=False)
+    except (TypeError, RuntimeError, pickle.PicklingError) as error:
+        raise UserError(
+            f"The model cannot be sent to another process: {error}. Use model=custom with a factory."
+        ) from error
+    return rows
+
+
+def load(path: str, name: str) -> Source:
+    with Path(path).open("rb") as file:
+        search_path, cells = pickle.load(file)
+        sys.path += [entry for entry in search_path if entry not in sys.path]
+        linecache.cache.update({cell: (len("".join(lines)), None, lines, cell) for cell, lines in cells.items()})
+        model, inputs, targets, loss = torch.load(file, map_location="cpu", weights_only=False)
+
+    def given(size: int) -> Batch:
+        drawn = inputs(size) if callable(inputs) else _resized(inputs, size)
+        return Batch.of(
+            drawn, targets(size) if callable(targets) else targets if targets is None else _resized(targets, size)
+        )
+
+    def varied(size: int) -> Batch:
+        batch = given(size)
+        return batch if callable(inputs) else replace(map_tensors(variation, batch), targets=batch.targets)
+
+    return Source(model, varied, as_loss(loss), given)
+
+
+def _rows(value: Any) -> int:
+    rows = next((len(tensor) for tensor in tensors(value) if tensor.dim()), None)
+    if not rows:
+        raise UserError("The inputs must be a tensor, a tuple or dict of tensors, or a function of the batch size.")
+    return rows
+
+
+def _resized(value: Any, size: int) -> Any:
+    """Tensors with as many rows as the first are the batch; others are taken to be constants."""
+    rows = _rows(value)
+    return map_tensors(lambda t: t[torch.arange(size) % rows] if t.dim() and len(t) == rows else t, value)

@@ -1,0 +1,68 @@
+"""A TorchScript archive or an exported program."""
+
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from runner.records.errors import UserError
+from runner.worker import torchscript
+from runner.worker.loading import find
+from runner.worker.models import custom
+from runner.worker.source import Batch, Source
+from runner.worker.tensors import map_tensors
+from runner.worker.variations import variation
+
+
+def validate(path: str, inputs: str | None, input_shape: list[int] | None, **functions: str | None) -> None:
+    if _is_torchscript(path) and not (inputs or input_shape):
+        raise UserError("A TorchScript archive holds no inputs. Add 'model.input_shape=[3,224,224]' or model.inputs.")
+    custom.validate(inputs=inputs, **functions)
+
+
+def load(path: str, inputs: str | None, input_shape: list[int] | None, targets: str | None, loss: str | None) -> Source:
+    batch = custom.batches(inputs, input_shape, targets)
+    if _is_torchscript(path):
+        model = torchscript.require("load")(path, map_location="cpu")
+    else:
+        with Path(path).open("rb") as file:  # by name, torch insists on .pt2
+            program = torch.export.load(file)
+        model = program.module()
+        batch = batch if inputs or input_shape else _like_its_example(program, targets)
+    return Source(model, batch, custom.as_loss(loss and find(loss)))
+
+
+def _is_torchscript(path: str) -> bool:
+    names = []
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            names = [name.rpartition("/")[2] for name in archive.namelist()]
+    if not {"constants.pkl", "archive_format", "serialized_exported_program.json"} & set(names):
+        raise UserError(
+            f"{path} is neither a TorchScript archive nor an exported program. If it holds weights, "
+            "use model=custom model.factory=path/to/file.py:name model.checkpoint=FILE."
+        )
+    return "constants.pkl" in names
+
+
+def _like_its_example(program: torch.export.ExportedProgram, targets: str | None) -> Callable[[int], Batch]:
+    if not program.example_inputs:
+        raise UserError("this program was saved without example inputs; add model.input_shape or model.inputs")
+    user_inputs = program.graph_signature.user_inputs
+    values = [node.meta.get("val") for node in program.graph.nodes if node.name in user_inputs]
+    free_sizes = {
+        v.shape[0].node.hint
+        for v in values
+        if isinstance(v, torch.Tensor) and v.dim() and not isinstance(v.shape[0], int)
+    }
+
+    def batch(size: int) -> Batch:
+        def resized(tensor: torch.Tensor) -> torch.Tensor:
+            is_batched = tensor.dim() and free_sizes and (len(tensor) in free_sizes or None in free_sizes)
+            return tensor[torch.arange(size) % len(tensor)] if is_batched else tensor
+
+        args, kwargs = map_tensors(lambda tensor: variation(resized(tensor)), program.example_inputs)
+        return Batch(args, kwargs, find(targets)(size) if targets else None)
+
+    return batch

@@ -1,0 +1,35 @@
+"""Any model of timm, by name."""
+
+from runner.records.errors import UserError, suggest
+from runner.worker import hub
+from runner.worker.reasons import one_line
+from runner.worker.source import Source, random_inputs
+
+with hub.needing("timm", "timm"):
+    import timm
+
+
+def validate(name: str, pretrained: bool, input_shape: list[int] | None) -> None:
+    name = _plain(name)
+    if not timm.is_model(name):
+        raise UserError(f"model.name={name} is not a timm model. {suggest(name, timm.list_models())}")
+    if "." in name and name not in (tagged := timm.list_pretrained(f"{name.partition('.')[0]}.*")):
+        raise UserError(f"model.name={name} names weights that do not exist. {suggest(name, tagged)}")
+    if pretrained:
+        try:
+            timm.create_model(name, pretrained=True)
+        except Exception as error:
+            raise UserError(
+                f"Cannot get the weights of {name}: {one_line(error)} Try model.pretrained=false."
+            ) from error
+
+
+def load(name: str, pretrained: bool, input_shape: list[int] | None) -> Source:
+    hub.stay_offline()
+    model = timm.create_model(_plain(name), pretrained=pretrained)
+    return Source(model, random_inputs(input_shape or list(model.pretrained_cfg["input_size"])))
+
+
+def _plain(name: str) -> str:
+    """Its name on the hub does as well."""
+    return name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")

@@ -1,0 +1,30 @@
+"""AOTInductor: export, compile to a package, load that."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from runner.records.errors import CellError
+from runner.worker import inductor
+from runner.worker.flattening import Flattened
+from runner.worker.modes.export import export
+from runner.worker.source import Batch
+
+
+def prepare(model: nn.Module, example: Batch) -> Callable[..., Any]:
+    if example.trains or (
+        torch.is_grad_enabled() and any(t.requires_grad for t in (*model.parameters(), *example.tensors))
+    ):
+        raise CellError("unsupported", "an AOTInductor package has no autograd: it cannot train or build a graph")
+    flattened = Flattened(model, example)
+    package = Path(tempfile.gettempdir(), "model.pt2")  # the cell's own folder: its first replicate builds for the rest
+    if package.exists():
+        flattened.learn_output_layout()
+    else:
+        inductor.use_own_caches()
+        torch._inductor.aoti_compile_and_package(export(flattened, example), package_path=str(package))
+    return flattened.with_original_signature(torch._inductor.aoti_load_package(str(package)))

@@ -1,0 +1,18 @@
+"""`torch.jit.trace`, then `torch.jit.freeze`."""
+
+from torch import nn
+
+from runner.records.errors import CellError
+from runner.worker import torchscript
+from runner.worker.flattening import Flattened
+from runner.worker.source import Batch
+
+describe = torchscript.describe
+
+
+def prepare(model: nn.Module, example: Batch, reload: bool = False) -> nn.Module:
+    if example.trains:
+        raise CellError("unsupported", "freezing turns the weights into constants, which cannot train")
+    flattened = Flattened(model, example)
+    frozen = torchscript.require("freeze")(torchscript.trace(flattened, flattened.example))
+    return flattened.with_original_signature(torchscript.reloaded(frozen) if reload else frozen)

@@ -1,0 +1,17 @@
+"""New inputs like given ones, for a check that needs inputs which the model has not seen."""
+
+import torch
+
+
+def variation(tensor: torch.Tensor) -> torch.Tensor:
+    """Within the tensor's own range, which may be all that the model accepts. Ids and masks are left as they are."""
+    if not tensor.is_floating_point() or tensor.layout != torch.strided or tensor.numel() < 2:
+        return tensor
+    if not tensor.any():
+        return torch.randn_like(tensor)  # zeros are a placeholder, and would make every model agree
+    if torch.equal(tensor, tensor.round()):
+        return tensor
+    values = tensor.flatten()[torch.randint(tensor.numel(), tensor.shape)]
+    if tensor.min() < 0 < tensor.max():
+        values = values * (torch.randint(2, tensor.shape) * 2 - 1)
+    return values

@@ -1,0 +1,4 @@
+# Why is jit.script slower?
+# This is the asker's model. To load a GPU: batch_size=64
+model: squeezenet1_0
+mode: [eager, script]

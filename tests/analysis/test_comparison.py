@@ -1,0 +1,63 @@
+import pytest
+
+from runner.analysis.comparison import compare, conclusion, sameness
+from runner.analysis.intervals import verdict
+from runner.analysis.outcome import judge
+from runner.records.errors import CellError
+from runner.records.results import Speedup
+from runner.records.samples import Fingerprint
+from tests.support.records import planned
+from tests.support.scripted import ScriptedSite, measured, steady
+
+
+def speedup(low, high):
+    return Speedup("eager", (low + high) / 2, low, high, verdict((low + high) / 2, low, high, 0.02))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [
+        ((1.1, 1.2), (1.9, 2.0), "holds"),
+        ((0.99, 1.01), (0.995, 1.015), "holds"),
+        ((1.9, 2.1), (0.99, 1.01), "does not hold"),
+        ((1.9, 2.1), (0.9, 1.01), "does not hold"),
+        ((1.1, 1.2), (0.9, 1.3), "cannot be told"),
+        ((1.01, 1.04), (1.0, 1.019), "cannot be told"),
+    ],
+)
+def test_conclusions(a, b, expected):
+    assert conclusion(speedup(*a), speedup(*b), 0.02)[0] == conclusion(speedup(*b), speedup(*a), 0.02)[0] == expected
+
+
+def test_a_slower_machine_is_no_regression_and_lone_cells_are_listed():
+    a = measured(planned("mode=eager,trace,script"), ScriptedSite(steady(eager=10, trace=8, script=9)))
+    b = measured(planned("mode=eager,trace,freeze"), ScriptedSite(steady(eager=30, trace=24, freeze=9)))
+    found = compare(a, b)
+    assert [(match.name, match.conclusion) for match in found.cells] == [("eager", None), ("trace", "holds")]
+    assert (found.only_in_a, found.only_in_b) == (["script"], ["freeze"])
+
+
+def test_rounding_is_told_from_other_weights():
+    ours = Fingerprint("a", [0.5, -1.25])
+    assert sameness(ours, ours) == "same"
+    assert sameness(ours, Fingerprint("b", [0.5000001, -1.25])) == "rounding"
+    assert sameness(ours, Fingerprint("b", [0.51, -1.25])) == "different"
+
+
+@pytest.mark.parametrize(
+    ("b_ms", "noise", "failing", "status"),
+    [(10, 0, None, 0), (9, 0, None, 0), (10.5, 0, None, 4), (10, 0.2, None, 5), (10, 0, "a", 5), (10, 0, "b", 3)],
+)
+def test_the_gate(b_ms, noise, failing, status):
+    def on_request(name, do):
+        if name == failing:
+            raise CellError("failed", "scripted")
+
+    site = ScriptedSite(steady(a=10, b=b_ms), by_process=noise)
+    site.on_request = on_request
+    assert judge(measured(planned("label=a,b", "gate=true"), site))[0] == status
+
+
+def test_the_gate_allows_for_the_number_of_comparisons():
+    cell = measured(planned("label=range(10)", "gate=true"), ScriptedSite(lambda *_: 10, by_process=0.01)).cells[1]
+    assert cell.gate.high - cell.gate.low > 1.4 * (cell.speedup.high - cell.speedup.low)

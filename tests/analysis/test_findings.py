@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import pytest
+
+from runner.analysis import findings
+from runner.records.machine import Conditions
+from runner.records.results import Group, StepTime
+from runner.records.samples import Facts, Layer
+from runner.records.setup import Mode
+from tests.support.records import bare_cells
+
+TRACE = Mode("trace", "trace", torchscript=True)
+JIT = {"fused_groups": 0, "differentiated_graphs": 0, "cpu_fuser": False}
+BREAK = {"place": "net.py:9", "line": "x.tolist()", "reason": "tolist"}
+RECOMPILE = {"place": "net.py:7", "reason": "size mismatch"}
+
+
+def found(facts=None, setup=None, conditions=None, **fields):
+    (cell,) = bare_cells("a")
+    usual = {
+        "status": "ok",
+        "steady": True,
+        "step_ms": StepTime(10, 9, 11, 12, 13),
+        "first_calls_ms": [30, 11, 10],
+        "environment": {"torch": "2.14.1", "cores": 2, "os": "Linux-with-glibc2.36"},
+        "facts": Facts(**{"rows": 1} | (facts or {})),
+        "setup": replace(cell.setup, **(setup or {})),
+    }
+    cell = replace(cell, **usual | fields)
+    return {f.code: f for f in findings.of(cell, Group("g", conditions=Conditions(**conditions or {})), [cell])}
+
+
+PHASES = {"forward": 4, "backward": 6}
+# code: a cell where it must fire, and a like one where it must not
+CASES = {
+    "second_call_spike": (
+        {"setup": {"mode": TRACE}, "first_calls_ms": [30, 90, 10]},
+        {"setup": {"mode": TRACE}, "first_calls_ms": [300, 14, 10]},
+    ),
+    "no_steady_state": ({"steady": False}, {}),
+    "no_fusion": ({"facts": {"mode": JIT}}, {"facts": {"mode": JIT | {"fused_groups": 3}}}),
+    "torchscript_deprecated": (
+        {"facts": {"deprecations": ["`torch.jit.trace` is deprecated"]}},
+        {"facts": {"deprecations": ["weight_norm is deprecated"]}},
+    ),
+    "unsynchronized_timing": (
+        {"phases_ms": PHASES, "unsynchronized_phases_ms": {"forward": 0.2, "backward": 9.8}},
+        {"phases_ms": PHASES, "unsynchronized_phases_ms": {"forward": 3.9, "backward": 6}},
+    ),
+    "dataset_requires_grad": (
+        {"setup": {"requires_grad": "always"}, "phases_ms": {"forward": 1, "backward": 30}},
+        {"setup": {"requires_grad": "always"}, "phases_ms": PHASES},
+    ),
+    "needless_graph": (
+        {"setup": {"requires_grad": "params"}, "facts": {"output_requires_grad": True, "gradients_expected": True}},
+        {"setup": {"requires_grad": "params"}, "facts": {"gradients_expected": True}},
+    ),
+    "requires_grad_leak": (
+        {"facts": {"output_requires_grad": True}},
+        {"facts": {"output_requires_grad": True, "gradients_expected": True}},
+    ),
+    "slow_backward_layer": (
+        {"layers": [Layer("a", 1, 2), Layer("b", 0.1, 5)]},
+        {"layers": [Layer("a", 1, 2), Layer("b", 4, 9)]},
+    ),
+    "graph_break": (
+        {"facts": {"mode": {"graphs": 2, "graph_breaks": [BREAK]}}},
+        {"facts": {"mode": {"graphs": 1, "graph_breaks": []}}},
+    ),
+    "recompiles": (
+        {"facts": {"mode": {"recompiles": [RECOMPILE], "hit_recompile_limit": False}}},
+        {"facts": {"mode": {"recompiles": [], "hit_recompile_limit": False}}},
+    ),
+    "subnormal_weights": (
+        {"facts": {"subnormal_shares": {"0": 0.5}}},
+        {"facts": {"subnormal_shares": {"0": 0.5}}, "axes": {"device": "cuda:0"}},
+    ),
+    "batch_size_ignored": ({"facts": {"batch_size_used": False}}, {}),
+    "page_faults": ({"page_fault_share": 0.3}, {"page_fault_share": 0.02}),
+    "noisy_machine": ({"conditions": {"other_cores": 0.6}}, {"conditions": {"other_cores": 0.05, "load": 2}}),
+    "throttled": ({"conditions": {"gpu_throttling": ["heat"]}}, {"conditions": {"gpu_clocks_mhz": [900, 1800]}}),
+}
+
+
+@pytest.mark.parametrize("code", [code for code, _ in findings._finders()])
+def test_it_fires_where_it_must_and_nowhere_else(code):
+    fires, silent = CASES[code]
+    assert list(found(**fires)) == [code]
+    assert found(**silent) == {}
+
+
+def test_advice_is_never_what_the_cell_already_does():
+    spike = found(setup={"mode": TRACE, "bailout_depth": 0}, first_calls_ms=[30, 90, 10])["second_call_spike"]
+    assert "depth" not in spike.advice

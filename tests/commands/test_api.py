@@ -1,0 +1,45 @@
+import subprocess
+import sys
+
+NOTEBOOK = '''
+import linecache
+
+cell = """
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(16, 4)
+
+    def forward(self, x):
+        return self.layer(x) if x.sum() > 0 else -self.layer(x)
+"""
+# As IPython does it: the cell's text is in no file.
+linecache.cache["<cell-1>"] = (len(cell), None, cell.splitlines(True), "<cell-1>")
+exec(compile(cell, "<cell-1>", "exec"))
+
+import runner
+
+model = Net()
+before = model.layer.weight.clone()
+sweep = runner.sweep(
+    model, torch.randn(8, 16), mode=["eager", "script", "trace"], task="train", measure="quick", tracking="none"
+)
+assert [cell.status for cell in sweep.cells] == ["ok", "ok", "wrong"], sweep
+assert "Net · train · batch 8" in repr(sweep)
+assert "srcdoc" in sweep._repr_html_()
+assert sweep.to_dataframe()["speedup.value"].notna().tolist() == [False, True, False]
+assert (sweep.folder / "report.html").exists()
+assert torch.equal(model.layer.weight, before) and model.layer.weight.grad is None
+try:
+    runner.sweep(model, torch.randn(8, 16), mode="tarce")
+except runner.UserError as error:
+    print(error)
+'''
+
+
+def test_a_class_defined_in_a_notebook_goes_through_the_engine(project):
+    ran = subprocess.run([sys.executable, "-c", NOTEBOOK], cwd=project.path, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert "Did you mean trace?" in ran.stdout

@@ -1,0 +1,44 @@
+import os
+
+import pytest
+
+from tests.support.project import Project
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """Tests run side by side, so each process has its own lock and keeps to one thread."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCH_MATRIX_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("COLUMNS", "80")
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    return Project(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture(scope="module")
+def page():
+    from tests.support.browser import chromium_page
+
+    with chromium_page() as opened:
+        yield opened
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs all that the tests need, so there a skip is a fault."""
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS"):
+        report.outcome = "failed"
+    return report

@@ -1,0 +1,107 @@
+import csv as csv_reader
+import io
+import shlex
+from dataclasses import replace
+
+import pytest
+from markdown_it import MarkdownIt
+
+from runner.records.samples import Layer
+from runner.render import command_lines, csv, html, markdown, terminal, wording
+from runner.render.progress import Progress
+from tests.support.records import planned
+from tests.support.scripted import ScriptedSite, measured, steady
+
+HOSTILE = ["<script>document.title='ran'</script>", "[red]a|b[/red]", "=1+1", "**x** `y` \x1b[2J"]
+
+
+@pytest.fixture(scope="module")
+def hostile():
+    results = measured(planned("label=range(4)"), ScriptedSite(lambda name, call: 10 + int(name)))
+    cells = [
+        replace(c, name=text, way=text, layers=[Layer(text, 1, 2)])
+        for c, text in zip(results.cells, HOSTILE, strict=True)
+    ]
+    return replace(
+        results, cells=[*cells, replace(planned().cells[0], group=cells[0].group, status="failed", reason=HOSTILE[0])]
+    )
+
+
+def test_text_stays_text_on_the_terminal(hostile):
+    text = terminal.render(hostile)
+    assert "[red]a|b[/red]" in text
+    assert "\x1b" not in text
+
+
+def test_text_stays_text_in_markdown(hostile):
+    page = MarkdownIt("commonmark").enable("table").render(markdown.render(hostile))
+    assert "<script" not in page
+    assert "<td>[red]a|b[/red]</td>" in page
+    assert "<td>**x** `y`" in page
+
+
+def test_text_stays_text_in_csv(hostile):
+    assert [row["name"] for row in csv_reader.DictReader(io.StringIO(csv.render(hostile)))][2] == "'=1+1"
+
+
+def test_text_stays_text_in_the_report(hostile, page):
+    page.set_content(html.render(hostile))
+    assert page.locator("script").count() == 0
+    assert page.get_by_role("cell", name=HOSTILE[0], exact=True).count() >= 3
+
+
+def test_the_report_draws_only_what_it_has_data_for(page):
+    page.set_content(html.render(measured(planned("mode=eager,trace"), ScriptedSite(steady(eager=10, trace=8)))))
+    assert page.locator(".answer").inner_text() == "trace is 1.25× faster than eager and pays off from the start."
+    assert page.locator("figcaption").all_inner_texts() == ["Time by call number", "Total time, start-up included"]
+    assert page.locator("h2, h3").all_inner_texts() == ["Start-up and memory", "To repeat it", "Environment"]
+
+
+def test_a_report_of_300_cells_fits_the_page_and_loads_nothing(page):
+    asked = planned("batch_size=range(1,26)", "mode=trace,script,freeze", "bailout_depth=default,0,1,2")
+    requests = []
+    page.on("request", requests.append)
+    page.set_content(html.render(measured(asked, ScriptedSite(lambda name, call: 40 + len(name)))))
+    assert page.locator("summary:visible").count() == 25
+    page.locator("summary").first.click()
+    assert page.locator(".grid:visible td").count() == 12
+    assert page.get_by_text("Throughput against batch size").is_visible()
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert requests == []
+
+
+@pytest.mark.parametrize(
+    ("step_ms", "answer"),
+    [
+        ({"trace": 12, "script": 15}, "eager wins. trace is 1.20× slower. script is 1.50× slower."),
+        ({"trace": 10, "script": 10}, "Nothing beats eager. trace and script are the same, within 2%."),
+        (
+            {"trace": 10, "script": 5},
+            "script is 2.00× faster than eager and pays off from the start. trace is the same, within 2%.",
+        ),
+    ],
+)
+def test_the_answer(step_ms, answer):
+    results = measured(planned("mode=eager,trace,script"), ScriptedSite(steady(eager=10, **step_ms)))
+    assert wording.answer(*results.by_group()[0]) == answer
+
+
+def test_the_command_that_settles_a_cell_names_that_cell_and_its_baseline():
+    asked = planned(
+        "mode=eager,trace,compile", "mode.backend=eager", "bailout_depth=0,1", "batch_size=1,2", "label=a b"
+    )
+    results = measured(
+        asked, ScriptedSite(lambda name, call: 10 if "eager" in name or "=1" in name[13:] else 1, by_process=0.1)
+    )
+    group, cells = results.by_group()[1]
+    again = planned(*shlex.split(command_lines.settle(results, group, cells))[3:])
+    assert [cell.id for cell in again.cells] == [cells[0].id, cells[2].id]
+    assert again.cells[0].setup.measure.budget_s > cells[0].setup.measure.budget_s
+
+
+def test_progress_estimates_the_time_left_in_plain_lines():
+    stream, times = io.StringIO(), iter([0, 20, 21])
+    progress = Progress(stream, lambda: next(times))
+    for share in 0, 0.25, 0.26:
+        progress.update(share, "net")
+    assert stream.getvalue() == "0%: net\n25%, about 60 s left: net\n"

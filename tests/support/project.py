@@ -1,0 +1,112 @@
+"""A user's folder, and the real command line run in it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+CASES = Path(__file__).parent.parent / "cases"
+BRIEF = ("measure=quick", "measure.min_sets=2", "measure.max_sets=2", "measure.set_ms=10", "measure.turn_ms=3")
+PROGRAM = (sys.executable, "-m", "runner")
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+    folder: Path | None = None
+
+    @property
+    def results(self):
+        assert self.folder and (self.folder / "results.json").exists(), self.err
+        return json.loads((self.folder / "results.json").read_text())
+
+    @property
+    def cells(self):
+        return {cell["name"]: cell for cell in self.results["cells"]}
+
+    @property
+    def statuses(self):
+        return {name: cell["status"] for name, cell in self.cells.items()}
+
+    @property
+    def said(self):
+        """Both streams, with the line wrapping undone."""
+        return " ".join((self.out + self.err).split())
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+        self._sweeps = 0
+
+    def write(self, name, text):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text).lstrip("\n"))
+        return file
+
+    def add_case(self, name, settings=""):
+        """`model=NAME`, under --config-dir conf."""
+        shutil.copy(CASES / f"{name}.py", self.path)
+        self.write(f"conf/model/{name}.yaml", f"factory: {name}.py:build\ninputs: {name}.py:inputs\n{settings}")
+
+    def start(self, *arguments, env=None, **options):
+        return subprocess.Popen(
+            [*PROGRAM, *map(str, arguments)],
+            cwd=self.path,
+            env=os.environ | {"TEST_PROJECT": str(self.path)} | (env or {}),
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            **options,
+        )
+
+    def finish(self, process, folder=None):
+        try:
+            out, err = process.communicate(timeout=500)
+        finally:
+            process.kill()
+        assert "Traceback" not in err, err
+        return Finished(process.returncode, out, err, folder and self.path / folder)
+
+    def run(self, *arguments, folder=None, **options):
+        return self.finish(self.start(*arguments, **options), folder)
+
+    def sweep_arguments(self, *overrides):
+        """A brief sweep into a new folder, untracked unless the overrides say otherwise."""
+        self._sweeps += 1
+        given = {str(override).partition("=")[0] for override in overrides}
+        usual = [*BRIEF, "tracking=none", f"hydra.sweep.dir=out{self._sweeps}"]
+        return [*overrides, *(override for override in usual if override.partition("=")[0] not in given)]
+
+    def sweep(self, *overrides, **options):
+        return self.run(*self.sweep_arguments(*overrides), folder=f"out{self._sweeps}", **options)
+
+    def processes(self):
+        """Whatever a command of this project has started, however far it has detached itself."""
+        found = psutil.process_iter(["environ", "status"])
+        return [p for p in found if (p.info["environ"] or {}).get("TEST_PROJECT") == str(self.path)]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+
+
+def codes(cell):
+    return [finding["code"] for finding in cell["findings"]]
+
+
+def finding(cell, code):
+    return next(found for found in cell["findings"] if found["code"] == code)

@@ -1,0 +1,110 @@
+"""Each file of tests/cases stands for a kind of trouble."""
+
+import pytest
+
+from tests.support.project import CASES, codes, finding
+
+MODES = ("eager", "trace", "script", "export", "freeze")
+OK, NO, WRONG = "ok", "unsupported", "wrong"
+INFERENCE = {
+    "nested_outputs": (OK, OK, OK, OK, OK),
+    "data_branch": (OK, WRONG, OK, NO, WRONG),
+    "unscriptable": (OK, OK, NO, OK, OK),
+    "weight_norm": (OK, OK, NO, OK, OK),
+    "inner_gradient": (OK, NO, NO, NO, NO),
+    "mutated_input": (OK, OK, OK, OK, OK),
+    "graph_break": (OK, WRONG, NO, NO, WRONG),
+}
+TRAINING = {
+    "nested_outputs": (OK, OK, OK, OK),
+    "token_inputs": (OK, OK, OK, OK),
+    "dropout": (OK, OK, OK, OK),
+    "weight_norm": (OK, OK, NO, OK),
+    "inner_gradient": (OK, NO, NO, NO),
+    "mutated_input": (OK, OK, OK, OK),
+    "batch_norm": (OK, OK, OK, OK),
+}
+
+
+@pytest.fixture(scope="module")
+def cases(shared_project):
+    for file in CASES.glob("*.py"):
+        own_loss = "targets: token_inputs.py:targets\nloss: token_inputs.py:loss" if file.stem == "token_inputs" else ""
+        shared_project.add_case(file.stem, own_loss)
+    return lambda *overrides: shared_project.sweep("--config-dir", "conf", *overrides)
+
+
+@pytest.fixture(scope="module")
+def inference(cases):
+    return cases(f"model={','.join(INFERENCE)}", f"mode={','.join(MODES)}", "batch_size=8")
+
+
+@pytest.fixture(scope="module")
+def training(cases):
+    return cases(f"model={','.join(TRAINING)}", f"mode={','.join(MODES[:4])}", "batch_size=8", "task=train")
+
+
+@pytest.mark.parametrize("case", INFERENCE)
+def test_inference(inference, case):
+    cells = [inference.cells[f"{case} {mode}"] for mode in MODES]
+    assert tuple(cell["status"] for cell in cells) == INFERENCE[case], [cell["reason"] for cell in cells]
+
+
+@pytest.mark.parametrize("case", TRAINING)
+def test_training(training, case):
+    cells = [training.cells[f"{case} {mode}"] for mode in MODES[:4]]
+    assert tuple(cell["status"] for cell in cells) == TRAINING[case], [cell["reason"] for cell in cells]
+
+
+def test_a_frozen_branch_gets_no_speedup_and_its_line(inference):
+    cell = inference.cells["data_branch trace"]
+    assert cell["speedup"] is cell["step_ms"] is None
+    assert "data_branch.py:14" in cell["reason"]
+    assert inference.status == 3
+
+
+def test_the_reason_names_what_cannot_be_scripted(inference):
+    assert "try blocks" in inference.cells["unscriptable script"]["reason"]
+
+
+def test_unsupported_cells_do_not_fail_a_sweep(training):
+    assert training.status == 0
+
+
+def test_training_is_checked_strictly_in_spite_of_dropout(training):
+    check = training.cells["dropout script"]["check"]
+    assert (check["method"], check["inputs"], check["compared"]) == ("close", 16, ["outputs", "gradients"])
+    assert training.cells["batch_norm trace"]["check"]["compared"] == ["outputs", "gradients", "buffers"]
+
+
+def test_what_eager_cannot_do_is_failed_not_unsupported(cases):
+    done = cases("model=batch_norm", "mode=eager,trace", "task=inference,train", "batch_size=1")
+    assert list(done.statuses.values()) == ["ok", "ok", "failed", "failed"]
+    assert "Expected more than 1 value per channel" in done.cells["train trace"]["reason"]
+    assert done.status == 3
+
+
+def test_what_is_said_of_a_models_inputs_and_weights(cases):
+    cells = cases("model=ignored_batch_size,subnormal_weights,token_inputs", "requires_grad=no_grad,inputs").cells
+    assert cells["ignored_batch_size no_grad"]["samples_per_s"] is None
+    assert "6 rows" in finding(cells["ignored_batch_size no_grad"], "batch_size_ignored")["message"]
+    assert "module 0" in finding(cells["subnormal_weights no_grad"], "subnormal_weights")["message"]
+    assert not {"subnormal_weights", "batch_size_ignored"} & set(codes(cells["token_inputs no_grad"]))
+    assert "needless_graph" in codes(cells["subnormal_weights inputs"])
+    assert cells["token_inputs inputs"]["status"] == "skipped"
+
+
+def test_the_slow_backward_layer_is_named(cases):
+    done = cases(
+        "model=slow_backward", "mode=eager,trace,script", "task=train", "batch_size=8", "layers=true", "profile=true"
+    )
+    assert done.statuses == {"eager": OK, "trace": OK, "script": NO}
+    eager, trace = done.cells["eager"], done.cells["trace"]
+    slowest, *others = eager["layers"]
+    assert slowest["module"] == "2"
+    assert slowest["backward_ms"] > 5 * max(layer["backward_ms"] for layer in others)
+    assert "slow_backward_layer" in codes(eager)
+    assert {"name": "aten::neg", "calls": 2000}.items() <= next(
+        o for o in trace["operators"] if o["name"] == "aten::neg"
+    ).items()
+    assert '"traceEvents"' in (done.folder / "traces" / f"{eager['id']}.json").read_text()
