@@ -130,7 +130,7 @@ def _interpreter(python: str) -> str:
 
 def _modules_to_preload(setups: list[Setup]) -> set[str]:
     """So that no replicate pays for an import, least of all on the clock."""
-    modules = {
+    modules = {"numpy.random"} | {
         f"runner.worker.{kind}.{part.code}"
         for setup in setups
         for kind, part in {"models": setup.model, "modes": setup.mode, "tasks": setup.task}.items()

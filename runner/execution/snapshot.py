@@ -25,12 +25,12 @@ def take(results: Results, folder: SweepFolder) -> Results:
     cells = []
     for cell in results.cells:
         setup, options = cell.setup, cell.setup.model.options
-        found = {f: root for ref in references(setup) for f, root in find(ref, tuple(setup.import_paths)).items()}
-        code |= found.keys()
+        found = [pair for ref in references(setup) for pair in find(ref, tuple(setup.import_paths)).items()]
+        code |= {file for file, _ in found}
         data |= {Path(options[key]) for key in FILE_OPTIONS if options.get(key)}
         if options.get("path") and Path(options["path"]).stat().st_size <= LARGEST_COPIED_MODEL:
             code.add(Path(options["path"]))  # a saved model is its own source
-        paths = dict.fromkeys([*setup.import_paths, *(str(root) for root in found.values() if root)])
+        paths = dict.fromkeys([*setup.import_paths, *(str(root) for _, root in found if root)])
         cells.append(dataclasses.replace(cell, setup=dataclasses.replace(setup, import_paths=list(paths))))
 
     folders = [file.parent for file in code] + [Path(path) for cell in cells for path in cell.setup.import_paths]

@@ -87,9 +87,11 @@ def _for_hydra(arguments: list[str]) -> list[str]:
     from_file = sweep_files.load(",".join(s.partition("=")[2] for s in sweeps), config_dir) if sweeps else []
     # The command line wins, and keeps the file's order of axes.
     overrides = list({key_of(override) or override: override for override in from_file + typed}.values())
+    flags = [flag for flag in flags if flag not in ("-m", "--multirun", "-r", "--run")]
     if any(flag in INFORMATION_FLAGS for flag in flags):
-        flags = [flag for flag in flags if flag not in ("-m", "--multirun")]
         overrides = [_first_value(override) for override in overrides]
+    else:
+        flags.append("-m")  # or Hydra would blame any mistake on its absence
     return flags + [_hide_uri(override) for override in overrides]
 
 

@@ -63,4 +63,4 @@ class Config:
 @dataclass
 class SweeperConfig:
     _target_: str = "hydra_plugins.torch_matrix_sweeper.MatrixSweeper"
-    params: dict[str, Any] | None = None
+    params: dict[str, Any] = field(default_factory=dict)

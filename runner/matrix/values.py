@@ -1,5 +1,6 @@
 """What each key may hold. A rule returns the value in its clean form, or says what to type instead."""
 
+import json
 import math
 import re
 import shutil
@@ -32,6 +33,10 @@ ALIASES = {
 def clean(key: str, value: Any) -> Any:
     if value == "???":
         raise UserError(f"{key} needs a value. Add {key}=... to the command; docs/axes.md says what it takes.")
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        raise UserError(f"{key}={value} cannot be stored: it is not a finite number, text, list or mapping.") from None
     rule = RULES.get(key)
     return value if rule is None or (value is None and key in OPTIONAL) else rule(key, value)
 

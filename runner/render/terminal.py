@@ -1,10 +1,11 @@
 """Blocks on a terminal. Everything is passed as `Text`, so nothing that a user wrote is read as markup."""
 
 import io
+import itertools
 import textwrap
 
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table as RichTable
 from rich.text import Text
 
 from runner.records.results import FAULTS, Results
@@ -16,6 +17,8 @@ MARKS = {"problem": "x ", "finding": "! ", "advice": "  ", "open": "? ", "comman
 LINE_STYLES = {"title": "dim", "answer": "bold", "problem": "red", "finding": "yellow", "command": "cyan"}
 WORD_STYLES = {"faster": "green", "slower": "red", "inconclusive": "yellow", **dict.fromkeys(FAULTS, "red")}
 WIDEST_PROSE = 100
+NARROWEST_WORDS = 20
+GAP = "  "
 
 
 def render(results: Results, brief: bool = False) -> str:
@@ -52,21 +55,35 @@ def _show_line(line: Line, console: Console) -> None:
 
 
 def _show_table(table: Table, console: Console) -> None:
+    """Laid out here, since rich's tables would crop a number to fit, and take seconds for a thousand rows."""
     if table.caption:
         _show_line(Line("note", table.caption), console)
-    drawn = RichTable(box=None, pad_edge=False, header_style="dim")
-    for index, header in enumerate(table.headers):
-        # Names and headings give way, never numbers.
-        widest = max((len(row[index]) for row in table.rows), default=0)
-        drawn.add_column(
-            Text(printable(header)),
-            justify="left" if index in table.left else "right",
-            overflow="fold",
-            min_width=widest if index and widest < 24 else None,
-        )
-    for row in table.rows:
-        drawn.add_row(*(Text(printable(value), WORD_STYLES.get(value, "") if i else "") for i, value in enumerate(row)))
-    for segments in console.render_lines(drawn, pad=False):
-        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-        line.rstrip()
-        console.print(line, soft_wrap=True)
+    rows = [[printable(value) for value in row] for row in (table.headers, *table.rows)]
+    widths = _column_widths(rows, table.left, console.width)
+    text = Text()
+    for row in rows:
+        wrapped = [_wrapped(value, width) for value, width in zip(row, widths, strict=True)]
+        for pieces in itertools.zip_longest(*wrapped, fillvalue=""):
+            line = Text()
+            for index, (piece, width) in enumerate(zip(pieces, widths, strict=True)):
+                padding = " " * (width - cell_len(piece))
+                style = "dim" if row is rows[0] else WORD_STYLES.get(piece, "") if index else ""
+                line.append((piece + padding if index in table.left else padding + piece) + GAP, style)
+            line.rstrip()
+            text.append_text(line).append("\n")
+    console.print(text, soft_wrap=True, end="")
+
+
+def _column_widths(rows: list[list[str]], left: tuple[int, ...], room: int) -> list[int]:
+    """Headings and names give way, never numbers."""
+    columns = list(zip(*rows, strict=True))
+    widths = [max(map(cell_len, column)) for column in columns]
+    least = [max(*map(cell_len, column[1:]), *map(cell_len, column[0].split()), 1) for column in columns]
+    for floors in least, [min(width, NARROWEST_WORDS) if i in left else width for i, width in enumerate(least)]:
+        while sum(widths) + len(GAP) * (len(widths) - 1) > room and widths != floors:
+            widths[max(range(len(widths)), key=lambda index: widths[index] - floors[index])] -= 1
+    return widths
+
+
+def _wrapped(value: str, width: int) -> list[str]:
+    return [value] if cell_len(value) <= width else textwrap.wrap(value, width)

@@ -35,7 +35,7 @@ class SharedFinding:
 
 def model_name(cell: Cell) -> str:
     model = cell.setup.model
-    if model.name == "custom" or "path" in model.options:
+    if model.name in ("custom", "saved"):
         return PurePath(model.options.get("factory") or model.options["path"]).name
     return str(model.options.get("name") or model.name)
 

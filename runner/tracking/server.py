@@ -19,7 +19,11 @@ HOST = "127.0.0.1"
 USUAL_PORT = 5000
 START_PATIENCE_S = 180
 # Its background jobs take 30 s and 2 GB to start, and its model catalogue is fetched from the internet.
-LIGHT_SERVER = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
+LIGHT_SERVER = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+}
 
 
 @contextlib.contextmanager

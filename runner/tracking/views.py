@@ -29,14 +29,17 @@ def comparison_link(server: str, runs: list[str], experiments: list[str]) -> str
 
 def saved_view(results: Results, title: str) -> tuple[str, str]:
     """The key and value of the experiment tag that shows this sweep's cells."""
-    metrics = ("step_ms/median", "speedup/value", "speedup/low", "speedup/high")
+    metrics = ("step_ms/median", "speedup/value")
     state = {
         "searchFilter": f"tags.sweep_id = '{results.sweep_id}' and tags.kind = 'cell'",
         "orderByKey": "tags.`position`",  # under the default order, cells are folded into their sweep
         "orderByAsc": True,
         "selectedColumns": [*(f"metrics.`{name}`" for name in metrics), "tags.`verdict`", "tags.`status`"],
         "runsHiddenMode": "SHOW_ALL",
-        "compareRunSections": [{"uuid": "answer", "name": "This sweep", "display": True, "isReordered": True}],
+        "isAccordionReordered": True,  # or the sections are sorted by name, and ours is not first
+        "compareRunSections": [
+            {"uuid": "answer", "name": "This sweep", "display": True, "isReordered": True, "columns": 1}
+        ],
         "compareRunCharts": [
             _chart("BAR", "speedup/value", "Speedup over the baseline"),
             _chart("BAR", "step_ms/median", "Step time (ms)"),

@@ -10,7 +10,7 @@ import torch
 from runner.records.errors import CellError
 from runner.records.samples import Check
 from runner.worker.building import build_reference
-from runner.worker.differences import Snapshot, differences, largest_difference, snapshot, squared_distance
+from runner.worker.differences import Snapshot, largest_difference, snapshot, squared_distance
 from runner.worker.fingerprints import sample_values
 from runner.worker.source import seed_everything
 from runner.worker.task import Task
@@ -20,6 +20,7 @@ FEWEST_INPUTS = 3
 BUDGET_S = 1.5
 FIRST_UNSEEN_INPUT = 1000
 ROUNDING_ALLOWANCE = 3  # times eager's own error
+LARGEST_ROUNDING_ERROR = 0.2
 RANDOMNESS_ALLOWANCE = 3  # times eager's own spread
 METHODS = ("close", "rounding", "distribution")  # from strict to loose
 
@@ -28,6 +29,7 @@ class Checker:
     def __init__(self, task: Task, initial_weights: list[float]) -> None:
         self._task, self._initial_weights = task, initial_weights
         self._reference = self._build(task.setup.precision, None)
+        self._rounding: dict[str, float] = {}
         self._distance = self._eagers_distance = 0.0
 
     def run(self) -> Check:
@@ -39,10 +41,8 @@ class Checker:
             difference = largest_difference(actual, expected)
             method = "close" if difference.error <= self._tolerance(expected) else self._excuse(index, actual, expected)
             if method is None:
-                size = (
-                    f"by {difference.error:.2g} of its size" if math.isfinite(difference.error) else "in shape or NaNs"
-                )
-                raise CellError("wrong", f"{difference.where} differs from eager's {size} on an unseen input")
+                size = f"relative error {difference.error:.2g}" if math.isfinite(difference.error) else "shape or NaNs"
+                raise CellError("wrong", f"on an unseen input it disagrees with eager in {difference.where} ({size})")
             errors.append(difference.error)
             methods.append(method)
             if len(errors) >= FEWEST_INPUTS and time.monotonic() > deadline:
@@ -80,15 +80,15 @@ class Checker:
             exact = _observe(self._exact_reference, index)
         except Exception:  # not every model or device can work in float64
             return False
-        ours, eagers = differences(actual, exact), differences(expected, exact)
         for kind in exact:
-            error, eagers_error = (
-                max((d.error for d in ds if d.where.startswith(kind)), default=0) for ds in (ours, eagers)
-            )
-            # An error of tens of per cent is no rounding: float64 took another branch, or drew other random numbers.
-            if error > ROUNDING_ALLOWANCE * min(eagers_error, 0.2) + self._tolerance(expected):
+            # Eager's error is one draw of the rounding, so it is judged by its largest so far. Beyond a limit it is no
+            # rounding: float64 took another branch, or drew other random numbers.
+            eagers_error = min(largest_difference(expected, {kind: exact[kind]}).error, LARGEST_ROUNDING_ERROR)
+            self._rounding[kind] = max(self._rounding.get(kind, 0), eagers_error)
+            error = min(largest_difference(actual, {kind: other[kind]}).error for other in (exact, expected))
+            if error > ROUNDING_ALLOWANCE * self._rounding[kind] + self._tolerance(expected):
                 return False
-        return all(math.isfinite(difference.error) for difference in ours)
+        return True
 
     @functools.cached_property
     def _exact_reference(self) -> Task:

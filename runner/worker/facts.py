@@ -1,5 +1,6 @@
 """What there is to know about a cell besides its times. Gathered after them, so that it disturbs none."""
 
+import traceback
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +24,11 @@ def gather(task: Task, preparation_warnings: list[warnings.WarningMessage]) -> F
         outputs.append(task.call(*batch.args, **batch.kwargs))
 
     with task.grad_mode():
-        mode_facts = _describer(task)(run_forward)
+        try:
+            mode_facts = _describer(task)(run_forward)
+        except (AttributeError, ImportError):  # it reads torch's internals; if they move, the times are still good
+            traceback.print_exc()
+            mode_facts = {}
         if not outputs and not task.trains:
             run_forward()
         task.restore()

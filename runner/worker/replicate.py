@@ -123,7 +123,7 @@ class Replicate:
         try:
             return Checker(self._task, self._initial_weights).run()
         except CellError as error:
-            frozen = [warning for warning in self._warnings if warning.category.__name__ == "TracerWarning"]
+            frozen = [warning for warning in self._warnings if _is_about_a_frozen_value(warning)]
             if error.status != "wrong" or not frozen:
                 raise
             place = f"{Path(frozen[0].filename).name}:{frozen[0].lineno}"
@@ -181,3 +181,8 @@ class Replicate:
                 for index in range(len(reference.batches)):
                     reference.step(reference.draw(index), ignore_phase)
                     reference.refuse_nonfinite()
+
+
+def _is_about_a_frozen_value(warning: warnings.WarningMessage) -> bool:
+    is_torchs_own = Path(warning.filename).is_relative_to(Path(torch.__file__).parent)
+    return warning.category.__name__ == "TracerWarning" and not is_torchs_own

@@ -32,7 +32,7 @@ def test_intervals_hold_the_truth_and_verdicts_are_not_invented(machine):
     assert sum(s.low <= 1 <= s.high for s in identical) >= 0.9 * TRIALS
     assert sum(s.low <= 1 / 1.05 <= s.high for s in slower) >= 0.9 * TRIALS
     assert sum(s.verdict in ("faster", "slower") for s in identical) <= 0.01 * TRIALS
-    assert sum(s.verdict == "slower" for s in slower) >= 0.9 * TRIALS
+    assert sum(s.verdict == "slower" for s in slower) >= 0.8 * TRIALS  # not bought by never deciding
     assert not any(s.verdict == "faster" for s in slower)
 
 

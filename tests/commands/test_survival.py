@@ -131,7 +131,14 @@ def test_an_interrupted_creation_of_the_store_does_no_harm(project):
 def test_a_pause_is_no_sample(project):
     project.write(
         "slow.py",
-        "import time, torch\nclass Net(torch.nn.Module):\n def forward(self, x):\n  open('called', 'a').write('.')\n  time.sleep(0.05)\n  return x",
+        """
+        import time, torch
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                open("called", "a").write(".")
+                time.sleep(0.05)
+                return x
+        """,
     )
     process = project.start(
         *project.sweep_arguments("model=custom", "model.factory=slow.py:Net", "model.input_shape=[1]")

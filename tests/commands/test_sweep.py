@@ -92,7 +92,7 @@ def test_a_dry_run_lists_the_cells_and_leaves_nothing(project):
         (["mode=tarce"], "Did you mean trace?"),
         (["device=cuda:99"], "device=cpu"),
         (["model=custom", "model.factory=torch.nn:Relu", "model.input_shape=[1]"], "defines no `Relu`"),
-        (["reprot"], "Did you mean report?"),
+        (["reprot"], "Did you mean report"),
         (["tracking.uri=./mlruns"], "sqlite:///"),
         (["hydra.sweep.dir=/proc/nowhere"], "Cannot write"),
     ],
@@ -130,9 +130,10 @@ def test_no_import_is_counted_as_preparation_or_warm_up(project):
         from runner.records import codec
         import json, runner.worker.server, runner.worker.modes.trace, runner.worker.modes.script
         from runner.worker.replicate import Replicate
-        import runner.worker.models.simple_net, runner.worker.tasks.inference
+        import numpy.random, runner.worker.models.simple_net, runner.worker.tasks.inference
         for task in "inference", "train":
-            drafts = with_sweeper(["model=simple_net", f"task={task}", "mode=trace,script"], lambda s: s.matrix().drafts)
+            asked = ["model=simple_net", f"task={task}", "mode=trace,script"]
+            drafts = with_sweeper(asked, lambda sweeper: sweeper.matrix().drafts)
             __import__(f"runner.worker.tasks.{task}")
             before = set(sys.modules)
             for draft in drafts:

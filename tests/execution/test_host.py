@@ -36,11 +36,11 @@ def test_a_scripted_gpu_is_read_by_its_uuid(monkeypatch):
 
 def test_only_sweeps_on_the_same_device_wait_and_they_say_for_what():
     def refuse(message):
-        raise InterruptedError(message)
+        raise LookupError(message)
 
     with lock.holding(["GPU-1"], "the first sweep", refuse), lock.holding(["GPU-2"], "the second", refuse):  # noqa: SIM117
         with (
-            pytest.raises(InterruptedError, match=r"GPU-1.*the first sweep"),
+            pytest.raises(LookupError, match=r"GPU-1.*the first sweep"),
             lock.holding(["GPU-1"], "a third", refuse),
         ):
             pass

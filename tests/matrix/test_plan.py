@@ -54,7 +54,7 @@ def test_each_model_brings_its_task_unless_one_is_typed():
 
 def test_ids_do_not_depend_on_the_sweep_the_effort_or_the_release():
     alone = planned("mode=trace").cells[0].id
-    assert alone == planned("mode=eager,trace", "measure=quick", "batch_size=1,2").cells[2].id == "PINNED_ID"
+    assert alone == planned("mode=eager,trace", "measure=quick", "batch_size=1,2").cells[1].id == "9b4a3b922abf"
     assert alone != planned("mode=trace", "seed=1").cells[0].id
 
 
@@ -107,6 +107,7 @@ def test_paths_with_spaces_accents_and_a_tilde(project, monkeypatch):
         ("measure.margn=0.1", "Did you mean measure.margin"),
         ("measure.margin=2", "0.02 means 2%"),
         ("requires_grad=nograd", "Did you mean no_grad"),
+        ("model=custom model.factory=a:b model.input_shape=[1] model.kwargs.clip=inf", "not a finite number"),
         ("device=gpu", "Did you mean cuda"),
         ("model.factory=net.py:build", "goes with model=custom"),
         ("model=resnet18 model.name=vgg11", "applies to no cell"),

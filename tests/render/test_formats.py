@@ -33,6 +33,13 @@ def test_text_stays_text_on_the_terminal(hostile):
     assert "\x1b" not in text
 
 
+def test_long_names_wrap_and_no_number_is_cut():
+    asked = planned("mode=trace,script", "bailout_depth=default,0", "requires_grad=inference_mode,no_grad")
+    lines = terminal.render(measured(asked, ScriptedSite(lambda name, call: len(name)))).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert sum("] " in line and line.endswith(("faster", "slower")) for line in lines) == 7
+
+
 def test_text_stays_text_in_markdown(hostile):
     page = MarkdownIt("commonmark").enable("table").render(markdown.render(hostile))
     assert "<script" not in page

@@ -28,9 +28,9 @@ def test_encoder_decoders_and_vision_models(project):
     transformers.ViTConfig(**small, image_size=32, architectures=["ViTForImageClassification"]).save_pretrained(
         project.path / "vit"
     )
-    transformers.T5Config(100, 16, 8, 16, 1, architectures=["T5ForConditionalGeneration"]).save_pretrained(
-        project.path / "t5"
-    )
+    transformers.T5Config(
+        vocab_size=100, d_model=16, d_kv=8, d_ff=16, num_layers=1, architectures=["T5ForConditionalGeneration"]
+    ).save_pretrained(project.path / "t5")
     done = project.sweep(
         "model=hf", "model.name=vit,t5", "model.sequence_length=8", "task=inference,train", "mode=export"
     )

@@ -120,7 +120,7 @@ def test_the_custom_contract(project):
     project.write(
         "pkg/net.py",
         """
-        import argparse, dataclasses, torch
+        import argparse, dataclasses, random, torch
         from .blocks import Block
         argparse.ArgumentParser().parse_args()
         print("chatter")
@@ -134,7 +134,7 @@ def test_the_custom_contract(project):
             def __init__(self, width, activation):
                 super().__init__()
                 self.layer, self.activation = Block(4, width), activation
-                self.layer.bias.data = torch.randn(width, generator=torch.Generator().manual_seed(torch.Generator().seed()))
+                self.layer.bias.data += random.SystemRandom().random()  # which no seed fixes
 
             def forward(self, x, repeats):
                 scores = self.activation(self.layer(x)) * repeats

@@ -84,7 +84,7 @@ def test_own_modes_are_checked_against_an_untouched_model(project):
                 model[0].weight.register_hook(lambda gradient: gradient * 2)
             if how == "buffers":
                 model[1].momentum = 0.5
-            if how == "nan":
+            if how == "not_finite":
                 return lambda x: model(x) * float("nan")
             if how == "other_dropout":
                 return lambda x: (torch.rand(3), model(x))[1]
@@ -97,7 +97,7 @@ def test_own_modes_are_checked_against_an_untouched_model(project):
     project.add_case("batch_norm")
     project.add_case("dropout")
     common = "--config-dir", "conf", "mode=altered", "task=train", "batch_size=8"
-    done = project.sweep(*common, "model=batch_norm", "mode.how=nothing,weights,gradients,buffers,nan")
+    done = project.sweep(*common, "model=batch_norm", "mode.how=nothing,weights,gradients,buffers,not_finite")
     assert list(done.statuses.values()) == ["ok", *["wrong"] * 4], done.out
     done = project.sweep(*common, "model=dropout", "mode.how=other_dropout,scaled_dropout")
     assert list(done.statuses.values()) == ["ok", "wrong"], done.out

@@ -1,8 +1,11 @@
 """A module of the calling program, handed over by `runner.sweep`."""
 
+import io
 import linecache
+import marshal
 import pickle
 import sys
+import types
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,24 +28,28 @@ def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any) -> int | 
     rows = None if callable(inputs) else _rows(inputs)
     # TorchScript reads source text, and a notebook's is only in this cache.
     cells = {name: entry[2] for name, entry in linecache.cache.items() if len(entry) == 4 and not Path(name).is_file()}
-    with path.open("wb") as file:
-        pickle.dump((sys.path, cells), file)
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, types.CodeType):  # cloudpickle would drop the file name, which leads to the source
+                return marshal.loads, (marshal.dumps(value),)
+            return super().reducer_override(value)
+
+    content = io.BytesIO()
+    pickling: Any = types.SimpleNamespace(Pickler=Pickler, __name__="pickle")
     try:
-        with path.open("ab") as file:
-            torch.save((model, inputs, targets, loss), file, cloudpickle, _use_new_zipfile_serialization=False)
+        torch.save((model, inputs, targets, loss), content, pickling)
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
-        raise UserError(
-            f"The model cannot be sent to another process: {error}. Use model=custom with a factory."
-        ) from error
+        raise UserError(f"The model cannot be sent to another process: {error}. Use model=custom instead.") from error
+    path.write_bytes(pickle.dumps((sys.path, cells, content.getvalue())))
     return rows
 
 
 def load(path: str, name: str) -> Source:
-    with Path(path).open("rb") as file:
-        search_path, cells = pickle.load(file)
-        sys.path += [entry for entry in search_path if entry not in sys.path]
-        linecache.cache.update({cell: (len("".join(lines)), None, lines, cell) for cell, lines in cells.items()})
-        model, inputs, targets, loss = torch.load(file, map_location="cpu", weights_only=False)
+    search_path, cells, content = pickle.loads(Path(path).read_bytes())
+    sys.path += [entry for entry in search_path if entry not in sys.path]
+    linecache.cache.update({cell: (len("".join(lines)), None, lines, cell) for cell, lines in cells.items()})
+    model, inputs, targets, loss = torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
 
     def given(size: int) -> Batch:
         drawn = inputs(size) if callable(inputs) else _resized(inputs, size)

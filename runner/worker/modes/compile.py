@@ -44,7 +44,7 @@ def describe(run_forward: Callable[[], Any]) -> dict[str, Any]:
         "graphs": graphs,
         "graph_breaks": list(breaks.values()),
         "recompiles": [
-            {"place": f"{Path(code.co_filename).name}:{code.co_firstlineno}", "reason": _first_line(failure.reason)}
+            {"place": f"{Path(code.co_filename).name}:{code.co_firstlineno}", "reason": _first_line(str(failure))}
             for code, failures in dynamo.guard_failures.items()
             for failure in _one_for_each_compile(failures)
         ],
