@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.support.project import Project
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
     """Tests run side by side, so each process has its own lock and keeps to one thread."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # run in the background, children would ignore it
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCH_MATRIX_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         patch.setenv("OMP_NUM_THREADS", "1")

@@ -41,9 +41,9 @@ def saved_view(results: Results, title: str) -> tuple[str, str]:
             {"uuid": "answer", "name": "This sweep", "display": True, "isReordered": True, "columns": 1}
         ],
         "compareRunCharts": [
-            _chart("BAR", "speedup/value", "Speedup over the baseline"),
-            _chart("BAR", "step_ms/median", "Step time (ms)"),
-            _chart("LINE", WARMUP, "Warm-up: ms by call")
+            _chart("BAR", "speedup/value"),
+            _chart("BAR", "step_ms/median"),
+            _chart("LINE", WARMUP)
             | {"selectedMetricKeys": [WARMUP], "scaleType": "log", "xAxisKey": "step", "xAxisScaleType": "linear"}
             | {"lineSmoothness": 0, "selectedXAxisMetricKey": "", "range": {}},
         ],
@@ -56,12 +56,11 @@ def saved_view(results: Results, title: str) -> tuple[str, str]:
     return f"mlflow.sharedViewState.{results.sweep_id}", json.dumps(view)
 
 
-def _chart(kind: str, metric: str, title: str) -> dict[str, Any]:
+def _chart(kind: str, metric: str) -> dict[str, Any]:
     return {
         "uuid": metric.replace("/", "-"),
         "type": kind,
         "metricKey": metric,
-        "displayName": title,
         "metricSectionId": "answer",
         "runsCountToCompare": 50,
         "deleted": False,

@@ -27,8 +27,8 @@ def test_a_sweep_runs_across_nodes_and_outlives_a_cancelled_job(project):
     done = project.finish(process, "out1")
     assert list(done.statuses.values()) == ["ok"] * 4 + ["pending"] * 2, done.said
     assert {cell["environment"].get("node") for cell in done.cells.values()} == {"node1", "node2", None}
-    assert "Slurm job" in done.cells["batch_size=3 trace"]["reason"]
-    assert done.cells["batch_size=1 trace"]["axes"]["device"] == "cpu"
+    assert "Slurm job" in done.cells["trace batch_size=3"]["reason"]
+    assert done.cells["trace batch_size=1"]["axes"]["device"] == "cpu"
 
     resumed = project.run("resume", "out1", folder="out1")
     assert (resumed.status, set(resumed.statuses.values())) == (0, {"ok"}), resumed.said

@@ -72,7 +72,7 @@ class Project:
 
     def finish(self, process, folder=None):
         try:
-            out, err = process.communicate(timeout=500)
+            out, err = process.communicate(timeout=300)
         finally:
             process.kill()
         assert "Traceback" not in err, err

@@ -97,8 +97,9 @@ def test_own_modes_are_checked_against_an_untouched_model(project):
     project.add_case("batch_norm")
     project.add_case("dropout")
     common = "--config-dir", "conf", "mode=altered", "task=train", "batch_size=8"
-    done = project.sweep(*common, "model=batch_norm", "mode.how=nothing,weights,gradients,buffers,not_finite")
-    assert list(done.statuses.values()) == ["ok", *["wrong"] * 4], done.out
+    done = project.sweep(*common, "model=batch_norm", "mode.how=nothing,gradients,buffers,not_finite")
+    assert list(done.statuses.values()) == ["ok", *["wrong"] * 3], done.out
+    assert project.sweep(*common[:3], "model=batch_norm", "mode.how=weights").statuses == {"altered": "wrong"}
     done = project.sweep(*common, "model=dropout", "mode.how=other_dropout,scaled_dropout")
     assert list(done.statuses.values()) == ["ok", "wrong"], done.out
     assert done.cells["how=other_dropout"]["check"]["method"] == "distribution"
