@@ -12,9 +12,10 @@ MOST_FIRST_CALLS = 40
 
 
 def first_calls_ms(replicates: list[Replicate]) -> list[float]:
-    """Call by call, the median over the replicates that got that far."""
+    """Call by call, the median over the replicates. One whose warm-up ended sooner goes on with its turns."""
     count = min(MOST_FIRST_CALLS, max(len(replicate.calls_ms) for replicate in replicates))
-    return [median(r.calls_ms[call] for r in replicates if call < len(r.calls_ms)) for call in range(count)]
+    series = [[*one.calls_ms[:count], *(step for turn in one.turns_ms for step in turn[:count])] for one in replicates]
+    return [median(calls[call] for calls in series if call < len(calls)) for call in range(count)]
 
 
 def startup_ms(replicates: list[Replicate], cycle: int) -> float:

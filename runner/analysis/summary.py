@@ -5,11 +5,12 @@ import math
 from statistics import median
 
 from runner.analysis import findings, ratios, startup
+from runner.analysis.breakdowns import median_of_known, typical_breakdown
 from runner.analysis.intervals import CONFIDENCE, verdict
 from runner.analysis.outcome import comparisons
 from runner.analysis.steady_state import is_steady
 from runner.records.results import Cell, Group, Results, Speedup, StepTime
-from runner.records.samples import Breakdown, CellSamples, GroupSamples
+from runner.records.samples import CellSamples, GroupSamples
 
 
 def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_id: str | None = None) -> Results:
@@ -66,7 +67,7 @@ def _alone(planned: Cell, samples: CellSamples, stopped: str) -> Cell:
     )
     if not cell.ok:
         return cell
-    replicates, facts, breakdown = samples.replicates, samples.facts, samples.breakdown or Breakdown()
+    replicates, facts, breakdown = samples.replicates, samples.facts, typical_breakdown(samples.replicates)
     assert facts
     step_ms = _step_time(samples)
     cycle = max(1, len(facts.batch_sizes))
@@ -83,9 +84,9 @@ def _alone(planned: Cell, samples: CellSamples, stopped: str) -> Cell:
         first_calls_ms=startup.first_calls_ms(cold),
         startup_ms=startup.startup_ms(cold, cycle),
         warm_start_ms=startup.startup_ms(warm, cycle) if warm else None,
-        peak_memory_mb=_median_of_known([replicate.peak_memory_mb for replicate in replicates]),
-        peak_device_memory_mb=_median_of_known([replicate.peak_device_memory_mb for replicate in replicates]),
-        page_fault_share=_median_of_known([replicate.page_fault_share for replicate in replicates]),
+        peak_memory_mb=median_of_known([replicate.peak_memory_mb for replicate in replicates]),
+        peak_device_memory_mb=median_of_known([replicate.peak_device_memory_mb for replicate in replicates]),
+        page_fault_share=median_of_known([replicate.page_fault_share for replicate in replicates]),
         phases_ms=phases_ms,
         phases_remainder_ms=step_ms.median - sum(phases_ms.values()),
         unsynchronized_phases_ms=_phases(samples, synchronized=False),
@@ -138,8 +139,3 @@ def _phases(samples: CellSamples, synchronized: bool = True) -> dict[str, float]
     first = samples.replicates[0]
     names = next(iter(first.phases_ms if synchronized else first.unsynchronized_ms), {})
     return {name: math.exp(ratios.log_time(samples, ratios.phase(name, synchronized)).centre) for name in names}
-
-
-def _median_of_known(values: list[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return median(known) if known else None

@@ -86,6 +86,8 @@ class Engine(contextlib.ExitStack):
         with interrupts.held_back():
             results = measurement.collect()
             self.progress.clear()
+            for change in snapshot.changes(dataclasses.replace(results.sources, data={})):
+                self.progress.say(f"Warning: {change} since the sweep began, so its cells may have run different code.")
             views.write_all(results, folder)
             if all(cell.status != "pending" for cell in results.cells):
                 shutil.rmtree(folder.revisions, ignore_errors=True)  # source/ has what was used of them

@@ -17,6 +17,7 @@ from runner.records.samples import Breakdown, CellSamples, Check, Facts, Replica
 
 ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from a switch
 ONE_CORE = 1.2
+SETS_WITH_LAYERS = 5  # an unlucky process can make one layer six times slower
 FEWEST_ROUNDS_OF_LONG_STEPS = 2
 
 
@@ -110,6 +111,7 @@ class Heat:
                     peak_memory_mb=usage["host_mb"],
                     peak_device_memory_mb=usage["device_mb"],
                     page_fault_share=usage["page_fault_share"],
+                    breakdown=_breakdown(member, set_number),
                 )
                 inspected = _inspect(member) if member.is_first else CellSamples()
                 found[member.cell.id] = dataclasses.replace(inspected, replicates=[replicate])
@@ -135,10 +137,17 @@ class Heat:
 
 
 def _inspect(member: Member) -> CellSamples:
-    ask, setup = member.replica.ask, member.cell.setup
+    ask = member.replica.ask
     return CellSamples(
         environment=ask("environment"),
         facts=codec.decode(Facts, ask("facts")),
-        breakdown=codec.decode(Breakdown, ask("breakdown")) if setup.layers or setup.profile else None,
         check=(check := ask("check")) and codec.decode(Check, check),
     )
+
+
+def _breakdown(member: Member, set_number: int) -> Breakdown | None:
+    setup = member.cell.setup
+    profile = setup.profile and member.is_first
+    if profile or (setup.layers and set_number < SETS_WITH_LAYERS):
+        return codec.decode(Breakdown, member.replica.ask("breakdown", profile=profile))
+    return None

@@ -1,7 +1,6 @@
 """The user's own files that a model or mode needs, found by reading their imports. Nothing is run."""
 
 import ast
-import site
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -10,6 +9,8 @@ from pathlib import Path
 from runner.records.setup import FUNCTION_OPTIONS, Setup, split_reference
 
 OUR_PACKAGE = Path(__file__).resolve().parent.parent
+INSTALLED = {"site-packages", "dist-packages"}
+LIBRARIES = ("torch", "torchvision")  # not the user's own, even if built from source
 
 
 def references(setup: Setup) -> list[str]:
@@ -34,12 +35,13 @@ def own_files(reference: str, import_paths: list[str]) -> dict[Path, Path | None
 
 def search_path() -> list[Path]:
     """Where imports are looked for, less the standard library and installed packages."""
-    installed = [
-        Path(path).resolve()
-        for path in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-    ]
+    standard = Path(sysconfig.get_path("stdlib")).resolve()
     folders = dict.fromkeys(Path(entry).resolve() for entry in ["", *sys.path])
-    return [folder for folder in folders if folder.is_dir() and not any(map(folder.is_relative_to, installed))]
+    return [
+        folder
+        for folder in folders
+        if folder.is_dir() and not folder.is_relative_to(standard) and not INSTALLED & set(folder.parts)
+    ]
 
 
 def _follow(found: dict[Path, Path | None], roots: list[Path], implied: list[Path]) -> dict[Path, Path | None]:
@@ -70,7 +72,7 @@ def _imports(file: Path) -> Iterator[tuple[str, int]]:
 def _resolve(name: str, roots: list[Path]) -> list[tuple[Path, Path]]:
     """The files that importing a dotted name would run, from the first root that has any."""
     words = name.split(".")
-    for root in roots:
+    for root in () if words[0] in LIBRARIES else roots:
         places = [root.joinpath(*words[:length]) for length in range(1, len(words) + 1)]
         files = [file for place in places for file in (place / "__init__.py", Path(f"{place}.py")) if file.is_file()]
         if files:

@@ -33,7 +33,7 @@ class Speedup:
 class Finding:
     code: str
     message: str
-    advice: str
+    advice: str  # what can be pasted is on a second line
     rank: int = 50  # the lower, the more it matters
 
 

@@ -79,6 +79,7 @@ class Replicate:
     peak_memory_mb: float | None = None
     peak_device_memory_mb: float | None = None
     page_fault_share: float | None = None
+    breakdown: Breakdown | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,6 @@ class CellSamples:
     environment: dict[str, Any] = field(default_factory=dict)
     facts: Facts | None = None
     check: Check | None = None
-    breakdown: Breakdown | None = None
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def escape(text: str) -> str:
 def _line(line: Line) -> str:
     if line.kind == "command":
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", line.text))])
-        return f"{fence}console\n{printable(line.text)}\n{fence}"
+        return f"{fence}\n{printable(line.text)}\n{fence}"
     return FORMS.get(line.kind, "{}").format(escape(line.text))
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from runner.records.results import Cell, Group, Results
+from runner.records.results import Cell, Finding, Group, Results
 from runner.render import command_lines, tables, wording
 from runner.render.numbers import counted, listed
 from runner.render.tables import Table
@@ -31,9 +31,13 @@ def sweep_blocks(results: Results, brief: bool) -> list[Block]:
     groups = results.by_group()
     detailed = not brief or len(groups) <= DETAILED_GROUPS
     blocks: list[Block] = [[Line("answer", wording.overview(results))]] if len(groups) > 1 else []
+    unmeasured: list[Cell] = []
     for group, cells in groups:
         if group.seconds is not None or len(groups) <= DETAILED_GROUPS:
             blocks += _group_blocks(group, cells, results.swept, detailed, brief)
+        else:
+            unmeasured += cells
+    blocks.append([Line("problem", ": ".join(row)) for row in tables.problems(unmeasured).rows])
     return [block for block in [*blocks, *_finding_blocks(results, brief), open_questions(results, brief)] if block]
 
 
@@ -62,6 +66,11 @@ def problems(cells: list[Cell]) -> list[Line]:
     return [Line("problem", f"{listed(names)}: {status}: {reason}") for (status, reason), names in alike.items()]
 
 
+def advice(finding: Finding) -> list[Line]:
+    words, *code = finding.advice.split("\n")
+    return [Line("advice", words), *(Line("command", line) for line in code)]
+
+
 def _group_blocks(group: Group, cells: list[Cell], swept: list[str], detailed: bool, brief: bool) -> list[Block]:
     blocks: list[Block] = [[Line("title", wording.title(cells, swept))], [Line("answer", wording.answer(group, cells))]]
     if group.baseline:
@@ -75,11 +84,9 @@ def _group_blocks(group: Group, cells: list[Cell], swept: list[str], detailed: b
 def _finding_blocks(results: Results, brief: bool) -> list[Block]:
     found = wording.shared_findings(results)
     shown = found[:BRIEF_FINDINGS] if brief else found
-    lines = [
-        line
-        for s in shown
-        for line in (Line("finding", f"{s.who}: {s.finding.message}"), Line("advice", s.finding.advice))
-    ]
+    lines: list[Line] = []
+    for shared in shown:
+        lines += Line("finding", f"{shared.who}: {shared.finding.message}"), *advice(shared.finding)
     if hidden := found[len(shown) :]:
         lines.append(Line("finding", f"Also in the report: {', '.join(shared.finding.code for shared in hidden)}."))
     return [lines]

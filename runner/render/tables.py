@@ -33,8 +33,7 @@ def startup(cells: list[Cell]) -> Table:
     columns = {
         "cell": [cell.way for cell in working],
         "prepare": [duration(cell.prepare_ms) for cell in working],
-        "call 1 ms": [figure(cell.first_calls_ms[0]) for cell in working],
-        **{f"call {n + 1}": [figure(next(iter(cell.first_calls_ms[n:]), None)) for cell in working] for n in (1, 2)},
+        "calls 1, 2, 3 ms": [", ".join(f"{figure(ms):>4}" for ms in cell.first_calls_ms[:3]) for cell in working],
         "warm start": [duration(cell.warm_start_ms) for cell in working],
         "pays off": ["-" if cell.break_even_steps is None else f"{cell.break_even_steps:,}" for cell in working],
         "peak MB": ["-" if cell.peak_memory_mb is None else f"{cell.peak_memory_mb:,.0f}" for cell in working],
@@ -91,7 +90,11 @@ def layers(cell: Cell, most: int) -> Table:
         for layer in cell.layers[:most]
     ]
     left_out = " and ".join(f"{share:.0%} of {phase}" for phase, share in cell.layers_unattributed.items())
-    caption = f"{cell.way}: own time of {_some(len(rows), len(cell.layers))} modules. Not attributed: {left_out}."
+    unhooked_ms = sum(cell.phases_ms.get(phase, 0) for phase in ("forward", "backward"))
+    caption = (
+        f"{cell.way}: own time of {_some(len(rows), len(cell.layers))} modules. In their own pass, all of them took "
+        f"{figure(total_ms)} ms, against {figure(unhooked_ms)} ms without hooks. Not attributed: {left_out}."
+    )
     return Table(["module", "type", "forward ms", "backward ms", "share"], rows, (0, 1), caption)
 
 

@@ -80,7 +80,9 @@ def answer(group: Group, cells: list[Cell]) -> str:
         for v in ("faster", "slower", "same", "inconclusive")
     }
     if not compared:
-        return f"{baseline.way} takes {figure(baseline.step_ms.median)} ms a step."
+        slowest = max(baseline.layers, key=lambda layer: layer.backward_ms or 0, default=None)
+        layer = f" Backward is slowest in module {slowest.module}." if slowest and slowest.backward_ms else ""
+        return f"{baseline.way} takes {figure(baseline.step_ms.median)} ms a step.{layer}"
     sentences = []
     if faster := by_verdict["faster"]:
         best = faster.pop(0)

@@ -16,13 +16,13 @@ import torch
 
 from runner.records.samples import Breakdown, Layer
 from runner.worker.clock import Clock
-from runner.worker.task import Task
+from runner.worker.task import STEPS_BETWEEN_RESTORES, Task
 from runner.worker.timing import NS_PER_MS
 
 ROOT = "(model)"
 NOBODY = ""  # the loss, the data set, and the way into and out of the model
-PASS_MS = 400
-FEWEST_STEPS, MOST_STEPS = 3, 200
+PASS_MS = 200
+FEWEST_STEPS, MOST_STEPS = 2, 200
 
 
 def time_layers(task: Task, clock: Clock) -> Breakdown:
@@ -30,7 +30,8 @@ def time_layers(task: Task, clock: Clock) -> Breakdown:
     deadline = clock.read() + PASS_MS * NS_PER_MS
     with LayerTimer(task, clock).hooked() as timer, task.grad_mode():
         while len(steps) < FEWEST_STEPS or (clock.read() < deadline and len(steps) < MOST_STEPS):
-            task.restore()
+            if len(steps) % STEPS_BETWEEN_RESTORES == 0:
+                task.restore()
             task.refresh_inputs()
             steps.append(timer.step())
 
@@ -48,7 +49,6 @@ def time_layers(task: Task, clock: Clock) -> Breakdown:
         for phase in steps[0]
         if steps[0][phase]
     }
-    layers.sort(key=lambda layer: -(layer.forward_ms + (layer.backward_ms or 0)))
     return Breakdown(layers=layers, unattributed=unattributed)
 
 

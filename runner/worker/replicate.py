@@ -105,13 +105,13 @@ class Replicate:
     def facts(self) -> Facts:
         return facts.gather(self._task, self._warnings)
 
-    def breakdown(self) -> Breakdown:
+    def breakdown(self, profile: bool) -> Breakdown:
         """Passes of their own, after the timing, which hooks and the profiler would disturb."""
         task, setup = self._task, self._setup
         takes_hooks = setup.mode.code == "eager" and setup.model.code != "saved"
         found = time_layers(task, self._clock) if setup.layers and takes_hooks else Breakdown()
-        if setup.profile or not takes_hooks:
-            operators = profile_steps(task, self._clock, Path(self._trace) if setup.profile else None)
+        if profile or not takes_hooks:
+            operators = profile_steps(task, self._clock, Path(self._trace) if profile else None)
             found = found if takes_hooks or not setup.layers else Breakdown(operators=operators)
         return found
 

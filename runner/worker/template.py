@@ -22,6 +22,8 @@ PR_SET_CHILD_SUBREAPER = 36
 
 def main(how: str, scratch: str, preload: str) -> NoReturn:
     if how == "spawn":
+        if hasattr(os, "setpgrp"):
+            os.setpgrp()  # out of Ctrl-C's way; and if the controller dies, the system hangs up on a stopped group
         requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)

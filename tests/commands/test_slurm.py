@@ -35,6 +35,18 @@ def test_a_sweep_runs_across_nodes_and_outlives_a_cancelled_job(project):
     assert [run.info.status for run in runs(project)] == ["FINISHED"] * 7
 
 
+def test_killed_jobs_do_not_hang_the_sweep(project):
+    process = project.start(*project.sweep_arguments(*SWEEP[:-1], "batch_size=1,2", "measure.set_ms=100000"))
+    wait_until(lambda: len(list(project.path.glob("out1/logs/*"))) == 4)
+    cancelled, killed = queue("RUNNING")
+    subprocess.run(["scancel", cancelled], check=True)
+    subprocess.run(["scancel", "--signal=KILL", killed], check=True)
+    done = project.finish(process, "out1")
+    assert (done.status, set(done.statuses.values())) == (3, {"pending"})
+    assert all("Slurm job" in cell["reason"] for cell in done.cells.values())
+    wait_until(lambda: not project.processes(), 30)
+
+
 def test_ctrl_c_cancels_our_jobs(project):
     process = project.start(*project.sweep_arguments(*SWEEP, "measure.set_ms=100000"))
     wait_until(lambda: queue("RUNNING"))

@@ -1,4 +1,8 @@
 import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
@@ -44,3 +48,23 @@ def test_only_sweeps_on_the_same_device_wait_and_they_say_for_what():
             lock.holding(["GPU-1"], "a third", refuse),
         ):
             pass
+
+
+def test_another_users_sweep_waits_too(monkeypatch):
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as another user")
+    script = """
+import os
+from runner.execution import lock
+with lock.holding(["warm-up"], "so that all is imported", print):
+    os.setuid(65534)
+with lock.holding(["cpu"], "theirs", lambda message: print(message, flush=True)):
+    print("measuring")
+"""
+    with tempfile.TemporaryDirectory() as shared:
+        Path(shared).chmod(0o1777)
+        monkeypatch.setenv(lock.FOLDER_VARIABLE, f"{shared}/locks")
+        with lock.holding(["cpu"], "my sweep", print):
+            theirs = subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
+            assert "in use by my sweep" in theirs.stdout.readline()
+        assert theirs.communicate(timeout=30)[0] == "measuring\n"

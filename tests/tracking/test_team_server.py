@@ -1,21 +1,25 @@
 """A real `mlflow server` on PostgreSQL, with proxied artifacts."""
 
+import contextlib
+import http.server
 import os
 import re
 import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
+import requests
 from mlflow import MlflowClient
 
 from runner.tracking.server import serving
 from tests.support.project import Project
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def postgres():
     initdb = shutil.which("initdb") or next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
     if not initdb:
@@ -40,20 +44,65 @@ def postgres():
             call("pg_ctl", "stop", "-m", "immediate")
 
 
-def test_a_colleague_reproduces_by_run_id_alone(postgres, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path_factory.mktemp("server"))
-    mine, theirs = (Project(tmp_path_factory.mktemp(name)) for name in ("mine", "theirs"))
-    with serving(postgres, 0) as (address, _):
-        team = {"MLFLOW_TRACKING_URI": address.replace("//", "//me:hunter2@")}
-        done = mine.sweep("model=simple_net", "mode=eager,trace", "tracking=mlflow", env=team)
-        run_id = re.search(r"run (\w{32})", done.out)[1]
-        assert not any(b"hunter2" in file.read_bytes() for file in mine.path.rglob("*") if file.is_file())
-        shutil.rmtree(mine.path)
+@pytest.fixture(scope="module")
+def address(postgres, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("server"))  # where it keeps the artifacts
+        with serving(postgres, 0) as (served, _):
+            yield served
 
-        again = theirs.run("reproduce", run_id, env=team)
-        assert (again.status, "Of 1 conclusion" in again.said) == (0, True), again.said
-        run = MlflowClient(address).get_run(re.search(r"run (\w{32})", again.out)[1])
-        assert run.data.tags["reproduces_run"] == run_id
-        assert run.info.artifact_uri.startswith("mlflow-artifacts:")
-        assert "hunter2" not in str(run.to_dictionary())
-        assert f"{address}/#/compare-runs" in theirs.run("ui", run_id, "latest", env=team).out
+
+def test_a_colleague_reproduces_by_run_id_alone(address, tmp_path_factory):
+    mine, theirs = (Project(tmp_path_factory.mktemp(name)) for name in ("mine", "theirs"))
+    team = {"MLFLOW_TRACKING_URI": address.replace("//", "//me:hunter2@")}
+    done = mine.sweep("model=simple_net", "mode=eager,trace", "tracking=mlflow", env=team)
+    run_id = re.search(r"run (\w{32})", done.out)[1]
+    assert not any(b"hunter2" in file.read_bytes() for file in mine.path.rglob("*") if file.is_file())
+    shutil.rmtree(mine.path)
+
+    again = theirs.run("reproduce", run_id, env=team)
+    assert (again.status, "Of 1 conclusion" in again.said) == (0, True), again.said
+    run = MlflowClient(address).get_run(re.search(r"run (\w{32})", again.out)[1])
+    assert run.data.tags["reproduces_run"] == run_id
+    assert run.info.artifact_uri.startswith("mlflow-artifacts:")
+    assert "hunter2" not in str(run.to_dictionary())
+    assert f"{address}/#/compare-runs" in theirs.run("ui", run_id, "latest", env=team).out
+
+
+@contextlib.contextmanager
+def dying_at(request, address):
+    """A way to the server that loses the answer to the second such request, and answers nothing after that."""
+    seen = []
+
+    class Relay(http.server.BaseHTTPRequestHandler):
+        def relay(self):
+            if len(seen) < 2:
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                answer = requests.request(
+                    self.command, address + self.path, data=body, headers={"Content-Type": "application/json"}
+                )
+                seen.extend([self.path] if self.path.endswith(request) else [])
+            if len(seen) < 2:
+                self.send_response(answer.status_code)
+                self.end_headers()
+                self.wfile.write(answer.content)
+
+        do_GET = do_POST = relay
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{relay.server_port}"
+        relay.shutdown()
+
+
+def test_after_a_server_dies_half_way_sync_finishes_the_runs(address, project):
+    with dying_at("runs/create", address) as relay:
+        done = project.sweep(
+            "model=simple_net", "label=a,b", "tracking=mlflow", f"tracking.uri={relay}", "tracking.experiment=dying"
+        )
+    assert (done.status, done.err.count("Warning")) == (0, 1)
+    client = MlflowClient(address)
+    experiments = [client.get_experiment_by_name("dying").experiment_id]
+    assert [run.info.status for run in client.search_runs(experiments)] == ["RUNNING"] * 2
+    assert project.run("sync", "out1", "--uri", address).status == 0
+    assert [run.info.status for run in client.search_runs(experiments)] == ["FINISHED"] * 3

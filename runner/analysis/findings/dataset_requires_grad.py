@@ -21,5 +21,5 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     return (
         f"With requires_grad on the data set, {evidence}: each row is indexed out of the big tensor, so backward "
         "builds a gradient of the whole data set for each.",
-        "Leave the data set alone, and take the gradient on an alias: x = data.detach().requires_grad_()",
+        "Leave the data set alone, and take the gradient on an alias:\nx = data.detach().requires_grad_()",
     )

@@ -11,6 +11,6 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     more = f"; and {len(breaks) - MOST_NAMED} more" if len(breaks) > MOST_NAMED else ""
     return (
         f"torch.compile made {cell.facts.mode['graphs']} graphs, with Python in between. It broke at {places}{more}.",
-        "Keep such lines in tensor operations, or move them out of forward. To have torch stop at the first: "
+        "Keep such lines in tensor operations, or move them out of forward. To have torch stop at the first:\n"
         "torch.compile(model, fullgraph=True)",
     )

@@ -24,5 +24,5 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
         return message, "Warm up with three calls, or see what turning that off costs: add bailout_depth=default,0"
     return (
         f"{message} At bailout depth 0, call 2 takes {cured.first_calls_ms[1]:,.1f} ms.",
-        'For depth 0, run this before the first call: torch.jit.set_fusion_strategy([("STATIC", 0)])',
+        'For depth 0, run this before the first call:\ntorch.jit.set_fusion_strategy([("STATIC", 0)])',
     )

@@ -13,5 +13,5 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     return (
         f"{shares[modules[0]]:.1%} of the weights of module {modules[0]} are subnormal{others}, "
         "which many CPUs compute with far more slowly.",
-        "Treat them as zero: torch.set_flush_denormal(True)",
+        "Treat them as zero:\ntorch.set_flush_denormal(True)",
     )

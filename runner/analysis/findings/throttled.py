@@ -11,5 +11,5 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     lowest = clocks[0] if clocks else "MHZ"
     return (
         f"The GPU was throttled ({', '.join(group.conditions.gpu_throttling)}){span}.",
-        f"Lock a clock that it can hold: sudo nvidia-smi --lock-gpu-clocks={lowest},{lowest}",
+        f"Lock a clock that it can hold:\nsudo nvidia-smi --lock-gpu-clocks={lowest},{lowest}",
     )

@@ -11,5 +11,5 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
         f"torch {cell.environment['torch']} warns that TorchScript is deprecated.",
         "Plan on torch.compile(model), or torch.export.export(model, args) where the model must be saved."
         if tried
-        else "To compare what replaces it, add sweep=leaving_torchscript in place of mode=",
+        else "To compare what replaces it, sweep mode=eager,trace,compile,export,aoti",
     )

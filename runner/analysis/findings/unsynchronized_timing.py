@@ -12,5 +12,5 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     return (
         f"A timer that does not wait for the device would give {phase} {claimed[phase]:.3g} ms; it takes "
         f"{true[phase]:.3g} ms. Kernels run later, and the wait lands on whichever line blocks next.",
-        f"Before each reading of the clock, call torch.{cell.axes['device'].partition(':')[0]}.synchronize()",
+        f"Before each reading of the clock:\ntorch.{cell.axes['device'].partition(':')[0]}.synchronize()",
     )

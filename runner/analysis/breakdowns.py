@@ -1,0 +1,40 @@
+"""One table of layers or operators from those of several replicates."""
+
+from collections.abc import Iterable
+from statistics import median
+from typing import TypeVar
+
+from runner.records.samples import Breakdown, Layer, Operator, Replicate
+
+T = TypeVar("T")
+
+
+def typical_breakdown(replicates: list[Replicate]) -> Breakdown:
+    """The median of each entry, slowest first."""
+    found = [replicate.breakdown for replicate in replicates if replicate.breakdown]
+    layers = [
+        Layer(name, median(x.forward_ms for x in same), median_of_known(x.backward_ms for x in same), same[0].kind)
+        for name, same in _by_name((layer.module, layer) for one in found for layer in one.layers).items()
+    ]
+    operators = [
+        Operator(name, same[0].calls, median(operator.own_ms for operator in same))
+        for name, same in _by_name((operator.name, operator) for one in found for operator in one.operators).items()
+    ]
+    shares = _by_name(item for one in found for item in one.unattributed.items())
+    return Breakdown(
+        sorted(layers, key=lambda layer: -(layer.forward_ms + (layer.backward_ms or 0))),
+        sorted(operators, key=lambda operator: -operator.own_ms),
+        {phase: median(values) for phase, values in shares.items()},
+    )
+
+
+def median_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known else None
+
+
+def _by_name(named: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+    grouped: dict[str, list[T]] = {}
+    for name, item in named:
+        grouped.setdefault(name, []).append(item)
+    return grouped
