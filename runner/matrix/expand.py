@@ -84,10 +84,10 @@ class Composer:
         if override.is_delete() or override.is_interval_sweep() or override.package:
             raise UserError(f"`{override.input_line}` is not supported. List the values: {key}=a,b.")
         options = self._group_options(key)
-        if override.is_sweep_override():
-            values = list(override.sweep_iterator(Override._convert_value))  # type: ignore[arg-type]
-        else:
-            values = [override.value()]
+        convert: Any = Override._convert_value  # drops the quotes round text
+        values: list[Any] = (
+            list(override.sweep_iterator(convert)) if override.is_sweep_override() else [override.value()]
+        )
         if not values:
             raise UserError(f"`{override.input_line}` gives {key} no values.")
         if len(values) > 1 and key.partition(".")[0] in SWEEP_WIDE_KEYS:
