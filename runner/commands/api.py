@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.commands import engine
+from runner.commands import planning
 from runner.commands.application import with_sweeper
 from runner.matrix.spelling import as_override
 from runner.records.results import Cell, Results
@@ -57,7 +57,7 @@ def sweep(model: Any, inputs: Any, *, targets: Any = None, loss: Any = None, **s
         }
         given |= {key.replace("__", "."): _plain(value) for key, value in settings.items()}
         arguments = [as_override(key, value) for key, value in given.items()]
-        outcome = with_sweeper(arguments, lambda sweeper: engine.run_matrix(sweeper.matrix(), sweeper, None))
+        outcome = with_sweeper(arguments, lambda sweeper: planning.run_matrix(sweeper.matrix(), sweeper, None))
     assert outcome
     return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.analysis.comparison import compare
-from runner.commands import adapting, engine, locating, trust
+from runner.commands import adapting, engine, locating, planning, presenting, trust
 from runner.commands.compare import on_the_baselines_of
 from runner.execution import snapshot
+from runner.execution.claim import claimed
 from runner.matrix.schema import TrackingConfig
 from runner.records.folder import SweepFolder
 from runner.records.results import Group, Results, Sources, Tracking
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     _, time, suffix = results.sweep_id.split("-")
     out = arguments.out or f"multirun/{results.started[:10]}/{time[:2]}-{time[2:4]}-{time[4:]}-{suffix[:4]}"
 
-    with engine.claimed(Path(out).expanduser().absolute()) as folder, engine.Engine(store) as running:
+    with claimed(Path(out).expanduser().absolute()) as folder, engine.Engine(store) as running:
         results = _from_snapshot(results, original, folder)
         results = adapting.adapt(results, overrides, ("python", "model.checkpoint", "model.path"), {})
         for warning in adapting.changed_data(original.results, results):
@@ -50,14 +51,14 @@ def run(arguments: argparse.Namespace) -> int:
         results = adapting.adapt(results, overrides, ("device", "threads"), machines)
         outcome = running.measure(snapshot.take(results, folder), folder)
     ours = on_the_baselines_of(original.results, locating.Stored(folder, outcome.results))
-    return engine.present(outcome, comparison.blocks(compare(original.results, ours)))
+    return presenting.present(outcome, comparison.blocks(compare(original.results, ours)))
 
 
 def _plan(original: Results, arguments: argparse.Namespace, overrides: dict[str, Any], store: str | None) -> Results:
     experiment = overrides.get("tracking.experiment", (original.tracking or TrackingConfig).experiment)
     typed = [arguments.sweep, *arguments.overrides, *(["--trust"] if arguments.trust else [])]
     return Results(
-        **engine.new_header(),
+        **planning.new_header(),
         arguments=["reproduce", *map(without_secrets, typed)],
         swept=original.swept,
         gate=original.gate,

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from runner.analysis.comparison import environment_differences
-from runner.commands import engine, locating, trust
+from runner.commands import engine, locating, planning, presenting, trust
 from runner.commands.application import with_sweeper
 from runner.execution import host, snapshot
 from runner.matrix.sweeper import Sweeper
@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     stored = locating.locate_folder(arguments.sweep)
     results = stored.results
     if any(cell.status == "pending" for cell in results.cells):
-        header = engine.new_header()
+        header = planning.new_header()
         launcher = [f"the Hydra command line {' '.join(results.arguments)}"] if results.launched_elsewhere else []
         is_own = (results.user, results.node) == (header["user"], header["node"])
         trust.require(trust.code_in(results) + launcher, arguments.trust or is_own)
@@ -43,7 +43,7 @@ def _resume(stored: locating.Stored, uri: str | None, sweeper: Sweeper | None) -
         if setups := [cell.setup for cell in results.cells if cell.status == "pending"]:
             _refuse(_environment_changes(results, running.start(setups)), "the environment has changed")
         outcome = running.measure(results, stored.folder)
-    return engine.present(outcome)
+    return presenting.present(outcome)
 
 
 def _environment_changes(results: Results, machines: dict[str, Machine]) -> list[str]:

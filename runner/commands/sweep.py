@@ -10,6 +10,6 @@ def run(arguments: list[str]) -> int:
 
 def _run(sweeper: Sweeper, arguments: list[str]) -> int:
     matrix = sweeper.matrix()
-    from runner.commands import engine  # only now, so that a mistake is refused at once
+    from runner.commands import planning, presenting  # only now, so that a mistake is refused at once
 
-    return engine.present(engine.run_matrix(matrix, sweeper, arguments))
+    return presenting.present(planning.run_matrix(matrix, sweeper, arguments))

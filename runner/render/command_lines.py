@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 from runner.records.axes import value_of
@@ -42,6 +43,10 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     return _command(
         [*filter(stays, results.arguments), *(f"{key}={value}" for key, value in overrides.items() if value)]
     )
+
+
+def shown(path: Path) -> str:
+    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
 
 
 def _applies(key: str, cell: Cell) -> bool:
