@@ -14,6 +14,7 @@ class Check:
     compared: list[str]
     largest_error: float | None  # relative to the size of the tensor; None if it is not a number
     method: str  # close | rounding | distribution
+    unseen: bool = True  # false if the inputs are always the same, and cannot be resampled
 
 
 @dataclass(frozen=True)

@@ -99,9 +99,12 @@ def layers(cell: Cell, most: int) -> Table:
 
 
 def operators(cell: Cell, most: int) -> Table:
+    on_host = ", by their time on the host alone" if cell.axes["device"] == "mps" else ""
     rows = [[operator.name, f"{operator.calls:g}", figure(operator.own_ms)] for operator in cell.operators[:most]]
     return Table(
-        ["operator", "calls", "own ms"], rows, caption=f"{cell.way} takes no hooks, so these are its slowest operators."
+        ["operator", "calls", "own ms"],
+        rows,
+        caption=f"{cell.way} takes no hooks, so these are its slowest operators{on_host}.",
     )
 
 

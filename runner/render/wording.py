@@ -116,14 +116,19 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
             f"{listed(alone)} did not fit on the device beside the baseline, so their replicates alternated "
             "instead of taking turns, which guards less well against drift."
         )
-    checks = [cell.check for cell in cells if cell.ok and cell.check]
+    checks = [cell.check for cell in cells if cell.ok and cell.check and cell.check.compared]
     if strict := [check for check in checks if check.method != "distribution"]:
-        what = listed(list(dict.fromkeys(kind for check in strict for kind in check.compared)) or ["results"], most=5)
+        what = listed(list(dict.fromkeys(kind for check in strict for kind in check.compared)), most=5)
         reference = "those of eager with toggle" if "input gradients" in what else "eager"
         error = max(check.largest_error or 0 for check in strict)
         excuse = ", which rounding explains" if any(check.method == "rounding" for check in strict) else ""
         size = f"largest error {error:.0e}{excuse}".replace("e-0", "e-") if error else "exactly"
-        found.append(f"{what.capitalize()} match {reference} on unseen inputs ({size}).")
+        inputs = "unseen inputs" if all(check.unseen for check in strict) else "the one input that there is"
+        found.append(f"{what.capitalize()} match {reference} on {inputs} ({size}).")
+    if unchecked := [cell.way for cell in cells if cell.ok and cell.check and not cell.check.compared]:
+        found.append(
+            f"{listed(unchecked)}: not checked against eager, since the output holds no tensor that can be reached."
+        )
     if loose := [cell.way for cell in cells if cell.ok and cell.check and cell.check.method == "distribution"]:
         found.append(
             f"{listed(loose)}: results are random, so they were only checked to lie within eager's own spread."

@@ -1,12 +1,13 @@
 """From a `Setup` to a task that is ready to step."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from runner.records.setup import Mode, Setup
+from runner.records.setup import FUNCTION_OPTIONS, Mode, Setup
 from runner.worker.loading import built_in, find
 from runner.worker.source import seed_everything
 from runner.worker.task import Task
@@ -17,8 +18,11 @@ EAGER = Mode("eager", "eager", own_random_numbers=False)
 def build_task(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
     kind = built_in("tasks", setup.task.code).TASK
     load = built_in("models", setup.model.code).load
+    for reference in filter(None, map(setup.model.options.get, FUNCTION_OPTIONS)):
+        find(reference)  # before seeding: a file may seed or draw when imported, which happens only once
+    where = {"device": device} if "device" in inspect.signature(load).parameters else {}
     seed_everything(setup.seed)
-    return kind(setup, load(**setup.model.options), device, dtype)
+    return kind(setup, load(**setup.model.options, **where), device, dtype)
 
 
 def find_prepare(mode: Mode) -> Callable[..., Any]:

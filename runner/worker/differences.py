@@ -77,6 +77,7 @@ def _magnitude(tensor: torch.Tensor) -> float:
 def _error(actual: torch.Tensor, expected: torch.Tensor, scale: float) -> float:
     if actual.shape != expected.shape:
         return math.inf
+    actual = actual.to(expected.device)
     if actual.dtype == expected.dtype and torch.equal(actual, expected):
         return 0.0
     if not (expected.is_floating_point() or expected.is_complex()):

@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from runner.records.errors import CellError
 from runner.worker.source import Batch
-from runner.worker.tensors import fill, map_tensors, tensors
+from runner.worker.tensors import fill, leaves, map_tensors, tensors
+
+PLAIN_LEAVES = (torch.Tensor, int, float, str, type(None), torch.dtype, torch.device)
 
 
 class Flattened(nn.Module):
@@ -27,23 +30,31 @@ class Flattened(nn.Module):
         self._seen.output = output
         return output if isinstance(output, torch.Tensor) else tuple(tensors(output))
 
-    def learn_output_layout(self) -> None:
-        """For a model that was made elsewhere, so that nothing has called this wrapper."""
-        self(*self.example)
+    @property
+    def output_layout(self) -> Any:
+        """The output without its values, once something has called this wrapper."""
+        return map_tensors(lambda _: torch.empty(0), self._seen.output)
 
-    def with_original_signature(self, flat: Any) -> Any:
+    def with_original_signature(self, flat: Any, layout: Any = None) -> Any:
         """`flat` is what was made of this module. A model of plain tensors pays for no wrapper."""
+        layout = self.output_layout if layout is None else layout
+        for path, leaf in leaves(layout):
+            if not isinstance(leaf, PLAIN_LEAVES):
+                raise CellError(
+                    "unsupported", f"output{path} is a {type(leaf).__name__}, whose tensors would be frozen"
+                )
         args, kwargs = self._seen.inputs
-        is_plain = not kwargs and all(isinstance(value, torch.Tensor) for value in (*args, self._seen.output))
-        return flat if is_plain else Unflattened(flat, self._seen.output)
+        outputs = layout if type(layout) is tuple else (layout,)
+        is_plain = not kwargs and all(isinstance(value, torch.Tensor) for value in (*args, *outputs))
+        return flat if is_plain else Unflattened(flat, layout)
 
 
 class Unflattened(nn.Module):
-    def __init__(self, flat: Any, output: Any) -> None:
+    def __init__(self, flat: Any, layout: Any) -> None:
         super().__init__()
-        self._flat = flat
-        self._output = map_tensors(lambda _: torch.empty(0), output)
+        self.flat = flat
+        self._layout = SimpleNamespace(output=layout)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        output = self._flat(*tensors((args, kwargs)))
-        return output if isinstance(output, torch.Tensor) else fill(self._output, output)
+        output = self.flat(*tensors((args, kwargs)))
+        return output if isinstance(output, torch.Tensor) else fill(self._layout.output, output)

@@ -54,7 +54,6 @@ class Source:
     module: torch.nn.Module
     batch: Callable[[int], Batch]  # random, of the given size
     loss: Callable[[Any, Any], torch.Tensor] = default_loss
-    given: Callable[[int], Batch] | None = None  # real data, which is timed in place of the first random batch
 
 
 def random_inputs(shape: list[int]) -> Callable[[int], Batch]:

@@ -43,9 +43,15 @@ class State:
     @torch.no_grad()
     def restore(self) -> None:
         for owner, attribute, tensor, saved, is_buffer in self._restored:
-            if is_buffer and getattr(owner, attribute) is not tensor:
+            if not is_buffer:
+                tensor.copy_(saved)
+                continue
+            current = getattr(owner, attribute)
+            if getattr(current, "shape", None) != saved.shape:
+                continue  # a cache that has grown, whose size the model may have noted elsewhere
+            if current is not tensor:
                 setattr(owner, attribute, tensor)  # forward rebound it
-            if not is_buffer or not torch.equal(tensor, saved):
+            if not torch.equal(tensor, saved):
                 tensor.copy_(saved)
 
     def parameters(self) -> dict[str, torch.Tensor]:

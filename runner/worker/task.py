@@ -15,6 +15,7 @@ from runner.records.setup import Setup
 from runner.worker.source import Batch, Source, seed_everything
 from runner.worker.state import State, named_state
 from runner.worker.tensors import floats, map_tensors, tensors
+from runner.worker.variations import variation
 
 Mark = Callable[[str], None]  # told the name of each phase as it ends
 Observation = dict[str, Any]  # what is compared with eager, by kind: outputs, gradients, ...
@@ -79,7 +80,7 @@ class Task:
         self.module = prepared if isinstance(prepared, nn.Module) else self.model
         if self.module is not self.model:
             self.state.follow(self.module)
-        self.call, self.loss = self._autocasting(prepared), self._autocasting(self.source.loss)
+        self.call, self.loss = self.autocasting(prepared), self.autocasting(self.source.loss)
         self.steps = [self.bind(batch) for batch in self.batches]
 
     def take_weights_of(self, other: "Task") -> None:
@@ -89,11 +90,13 @@ class Task:
     def bind(self, batch: Batch) -> Callable[[], Any]:
         return functools.partial(self.step, batch, ignore_phase)
 
-    def draw(self, index: int) -> Batch:
-        """The same batch for the same seed and index, in every cell."""
+    def draw(self, index: int, varied: bool = False) -> Batch:
+        """The same batch for the same seed and index, in every cell. `varied` resamples inputs that are not random."""
         seed_everything(self.setup.seed + 1 + index)
-        draw = self.source.given if index == 0 and self.source.given else self.source.batch
-        batch = map_tensors(self._convert, draw(self.size_to_draw(index)))
+        batch = self.source.batch(self.size_to_draw(index))
+        if varied:
+            batch = dataclasses.replace(map_tensors(variation, batch), targets=batch.targets)
+        batch = map_tensors(self._convert, batch)
         if self.setup.requires_grad == "inputs":
             if not floats(batch.inputs):
                 raise CellError("skipped", "requires_grad=inputs means nothing here: no input is floating-point")
@@ -128,7 +131,7 @@ class Task:
         if not self.setup.measure.allow_nonfinite and not all(t.isfinite().all() for t in floats(result)):
             raise NonFiniteError("the loss" if self.trains else "the output")
 
-    def _autocasting(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def autocasting(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self.setup.precision == "float32":
             return function
 

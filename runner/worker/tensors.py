@@ -26,6 +26,10 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def tensors(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, tuple | list | dict):  # without making paths: this runs inside training steps
+        return [tensor for item in (value.values() if isinstance(value, dict) else value) for tensor in tensors(item)]
     return [leaf for _, leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
 
 

@@ -105,6 +105,7 @@ class Timer:
             start = read()
 
         self._task.refresh_inputs()
+        self._clock.read()  # or an unsynchronized pass would queue work without end
         for batch in self._task.batches:
             start = read()
             self._task.step(batch, mark)

@@ -13,5 +13,5 @@ def variation(tensor: torch.Tensor) -> torch.Tensor:
         return tensor
     values = tensor.flatten()[torch.randint(tensor.numel(), tensor.shape)]
     if tensor.min() < 0 < tensor.max():
-        values = values * (torch.randint(2, tensor.shape) * 2 - 1)
+        values = values * (torch.randint(2, tensor.shape, device=tensor.device) * 2 - 1)
     return values

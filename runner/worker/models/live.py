@@ -6,7 +6,6 @@ import marshal
 import pickle
 import sys
 import types
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from runner.records.errors import UserError
 from runner.worker.models.custom import as_loss
 from runner.worker.source import Batch, Source
 from runner.worker.tensors import map_tensors, tensors
-from runner.worker.variations import variation
 
 
 def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any) -> int | None:
@@ -45,23 +43,19 @@ def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any) -> int | 
     return rows
 
 
-def load(path: str, name: str) -> Source:
+def load(path: str, name: str, device: torch.device) -> Source:
     search_path, cells, content = pickle.loads(Path(path).read_bytes())
     sys.path += [entry for entry in search_path if entry not in sys.path]
     linecache.cache.update({cell: (len("".join(lines)), None, lines, cell) for cell, lines in cells.items()})
-    model, inputs, targets, loss = torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
+    model, inputs, targets, loss = torch.load(io.BytesIO(content), map_location=device, weights_only=False)
 
-    def given(size: int) -> Batch:
+    def batch(size: int) -> Batch:
         drawn = inputs(size) if callable(inputs) else _resized(inputs, size)
         return Batch.of(
             drawn, targets(size) if callable(targets) else targets if targets is None else _resized(targets, size)
         )
 
-    def varied(size: int) -> Batch:
-        batch = given(size)
-        return batch if callable(inputs) else replace(map_tensors(variation, batch), targets=batch.targets)
-
-    return Source(model, varied, as_loss(loss), given)
+    return Source(model, batch, as_loss(loss))
 
 
 def _rows(value: Any) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch.export.passes import move_to_device_pass
 
 from runner.records.errors import UserError
 from runner.worker import torchscript
@@ -21,14 +22,21 @@ def validate(path: str, inputs: str | None, input_shape: list[int] | None, **fun
     custom.validate(inputs=inputs, **functions)
 
 
-def load(path: str, inputs: str | None, input_shape: list[int] | None, targets: str | None, loss: str | None) -> Source:
+def load(
+    path: str,
+    inputs: str | None,
+    input_shape: list[int] | None,
+    targets: str | None,
+    loss: str | None,
+    device: torch.device,
+) -> Source:
     batch = custom.batches(inputs, input_shape, targets)
     if _is_torchscript(path):
-        model = torchscript.require("load")(path, map_location="cpu")
+        model = torchscript.require("load")(path, map_location=device)  # constants do not follow `.to`
     else:
         with Path(path).open("rb") as file:  # by name, torch insists on .pt2
             program = torch.export.load(file)
-        model = program.module()
+        model = move_to_device_pass(program, device).module()
         batch = batch if inputs or input_shape else _like_its_example(program, targets)
     return Source(model, batch, custom.as_loss(loss and find(loss)))
 

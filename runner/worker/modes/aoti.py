@@ -1,5 +1,6 @@
 """AOTInductor: export, compile to a package, load that."""
 
+import pickle
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -22,9 +23,10 @@ def prepare(model: nn.Module, example: Batch) -> Callable[..., Any]:
         raise CellError("unsupported", "an AOTInductor package has no autograd: it cannot train or build a graph")
     flattened = Flattened(model, example)
     package = Path(tempfile.gettempdir(), "model.pt2")  # the cell's own folder: its first replicate builds for the rest
-    if package.exists():
-        flattened.learn_output_layout()
-    else:
+    layout = package.with_suffix(".layout")
+    if not layout.exists():
         inductor.use_own_caches()
         torch._inductor.aoti_compile_and_package(export(flattened, example), package_path=str(package))
-    return flattened.with_original_signature(torch._inductor.aoti_load_package(str(package)))
+        layout.write_bytes(pickle.dumps(flattened.output_layout))
+    loaded = torch._inductor.aoti_load_package(str(package))
+    return flattened.with_original_signature(loaded, pickle.loads(layout.read_bytes()))

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from runner.worker.flattening import Unflattened
 from runner.worker.source import Batch
 from runner.worker.task import Mark, Observation, Task
 
@@ -26,6 +27,8 @@ class Inference(Task):
         return torch.no_grad() if self.setup.requires_grad == "inference_mode" else self.grad_mode()
 
     def bind(self, batch: Batch) -> Callable[[], Any]:
+        if isinstance(self.prepared, Unflattened):  # the wrapper is ours, so it is not timed
+            return functools.partial(self.autocasting(self.prepared.flat), *batch.tensors)
         return functools.partial(self.call, *batch.args, **batch.kwargs)
 
     def step(self, batch: Batch, mark: Mark) -> None:

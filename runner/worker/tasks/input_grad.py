@@ -25,10 +25,10 @@ class InputGrad(Train):
     def rows(self) -> float:
         return self.size_to_draw(0)
 
-    def draw(self, index: int) -> Batch:
+    def draw(self, index: int, varied: bool = False) -> Batch:
         if self.setup.shapes != "fixed":
             raise CellError("skipped", "shapes=varying means nothing for task=input_grad, whose step is a whole epoch")
-        data = super().draw(index)
+        data = super().draw(index, varied)
         if not floats(data.inputs):
             raise CellError("skipped", "task=input_grad means nothing here: no input is floating-point")
         for tensor in floats(data.inputs):
@@ -36,7 +36,8 @@ class InputGrad(Train):
         return data
 
     def example(self) -> Batch:
-        rows = map_tensors(lambda tensor: tensor[: self.setup.batch_size].detach(), self.draw(0))
+        # At least two rows: exporting would take a size of 1 as fixed.
+        rows = map_tensors(lambda tensor: tensor[: max(2, self.setup.batch_size)].detach(), self.draw(0))
         return dataclasses.replace(rows, size_varies=True, trains=True)
 
     def adopt(self, prepared: Callable[..., Any]) -> None:
