@@ -12,6 +12,7 @@ def own_environment(tmp_path_factory):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # run in the background, children would ignore it
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCH_MATRIX_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("COLUMNS", "80")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -5,7 +5,7 @@ import dataclasses
 import shutil
 from dataclasses import dataclass
 
-from runner.commands import interrupts, locating, views
+from runner.commands import interrupts, locating, trust, views
 from runner.commands.measuring import Measurement
 from runner.execution import gpu, lock, snapshot
 from runner.execution.pool import Pool
@@ -63,6 +63,7 @@ class Engine(contextlib.ExitStack):
         measurement, interrupted = Measurement(results, folder, self.progress), False
         try:
             locating.remember_as_latest(folder)
+            trust.remember_as_own(results)
             measurement.run(self._pool, self._sweeper)
         except KeyboardInterrupt:
             interrupted = True

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.analysis.summary import with_group
+from runner.commands import trust
 from runner.records.archive import unpack
 from runner.records.errors import UserError
 from runner.records.folder import SweepFolder, read_results, write_atomically
@@ -61,7 +62,11 @@ def locate_folder(name: str) -> Stored:
     """For commands that write to the sweep."""
     if name != "latest" and not Path(name).expanduser().exists():
         raise UserError(f"There is no {name}. Give a sweep's folder, or `latest`.")
-    return locate(name)
+    stored, path = locate(name), Path(name).expanduser()
+    is_whole = stored.folder.jobs.is_dir() or stored.folder.all_samples.is_dir()
+    if not is_whole or (path.is_file() and path.name != stored.folder.results.name):
+        raise UserError(f"{name} is not in a sweep's own folder, so nothing is written beside it. Give that folder.")
+    return stored
 
 
 def _with_late_groups(folder: SweepFolder, results: Results) -> Stored:
@@ -79,7 +84,11 @@ def store_of(results: Results, typed: str | None) -> str:
         return named
     own = results.tracking.uri
     file = tracking_uri.local_file(own)
-    return named if file and not file.exists() else own  # the folder has been moved
+    if file and not file.exists():  # the folder has been moved
+        return named
+    if not file and own != without_secrets(named) and not trust.is_own(results):
+        raise UserError(f"This sweep came from elsewhere, and names the store {own}. To use that, add --uri {own}")
+    return own
 
 
 def _download(run_id: str, uri: str) -> Stored:

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from runner.analysis.comparison import environment_differences
-from runner.commands import engine, locating, planning, presenting, trust
+from runner.commands import engine, locating, presenting, trust
 from runner.commands.application import with_sweeper
 from runner.execution import host, snapshot
 from runner.matrix.sweeper import Sweeper
@@ -26,10 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     stored = locating.locate_folder(arguments.sweep)
     results = stored.results
     if any(cell.status == "pending" for cell in results.cells):
-        header = planning.new_header()
         launcher = [f"the Hydra command line {' '.join(results.arguments)}"] if results.launched_elsewhere else []
-        is_own = (results.user, results.node) == (header["user"], header["node"])
-        trust.require(trust.code_in(results) + launcher, arguments.trust or is_own)
+        trust.require(trust.code_in(results) + launcher, arguments.trust or trust.is_own(results))
         _refuse(snapshot.changes(results.sources), "its model's files are not what they were")
         if results.launched_elsewhere:
             return with_sweeper(results.arguments, lambda sweeper: _resume(stored, arguments.uri, sweeper)) or 0

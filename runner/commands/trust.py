@@ -1,10 +1,17 @@
 """A sweep from elsewhere may name code to run."""
 
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
 from runner.execution.imports import references
+from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.results import Results
 from runner.records.setup import CURRENT_PYTHON
 from runner.render.numbers import printable
+from runner.tracking.uri import local_file
 
 
 def code_in(results: Results) -> list[str]:
@@ -23,3 +30,21 @@ def require(code: list[str], trusted: bool) -> None:
     if code and not trusted:
         listing = "\n".join(f"  {printable(item)}" for item in code)
         raise UserError(f"This sweep would run code that came with it:\n{listing}\nRead it, then add --trust.")
+
+
+def remember_as_own(results: Results) -> None:
+    """Outside the sweep's folder, since anything in it can be forged. Only if there is something to trust."""
+    if code_in(results) or results.launched_elsewhere or (results.tracking and not local_file(results.tracking.uri)):
+        with contextlib.suppress(OSError, RuntimeError):  # there may be no home to write to
+            _mark(results).parent.mkdir(parents=True, exist_ok=True)
+            _mark(results).touch()
+
+
+def is_own(results: Results) -> bool:
+    return os.path.exists(_mark(results))  # noqa: PTH110  it does not raise where the home cannot be read
+
+
+def _mark(results: Results) -> Path:
+    asked = [results.sweep_id, results.arguments, results.tracking, [cell.setup for cell in results.cells]]
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return state / "torch-matrix" / hashlib.sha256(codec.dumps(asked).encode()).hexdigest()

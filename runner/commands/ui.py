@@ -4,7 +4,6 @@ import argparse
 import contextlib
 
 from runner.commands import locating
-from runner.matrix.schema import TrackingConfig
 from runner.records.errors import UserError
 from runner.records.secrets import without_secrets
 from runner.tracking import server, views
@@ -36,11 +35,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _find(tracker: Tracker, sweep: locating.Stored) -> dict[str, str]:
-    results = sweep.results
-    experiment = (results.tracking or TrackingConfig).experiment
-    if found := tracker.ask("find", experiment=experiment, sweep_id=results.sweep_id):
+    if found := tracker.ask("find", sweep_id=sweep.results.sweep_id):
         return found
-    raise UserError(f"{tracker.uri} does not hold that sweep. Log it first: torch-matrix sync {sweep.folder.path}")
+    raise UserError(
+        f"{tracker.uri} does not hold that sweep. First: torch-matrix sync {sweep.folder.path} --uri {tracker.uri}"
+    )
 
 
 def _print_links(address: str, sweeps: list[locating.Stored], runs: list[dict[str, str]]) -> None:

@@ -3,7 +3,7 @@
 from runner.analysis.outcome import judge
 from runner.records.folder import SweepFolder, write_atomically
 from runner.records.results import Results
-from runner.render import command_lines, csv, gate, html, json, terminal, wording
+from runner.render import command_lines, csv, gate, html, json, requirements, terminal, wording
 from runner.tracking.tracker import Tracker
 
 
@@ -17,7 +17,7 @@ def write_all(results: Results, folder: SweepFolder) -> None:
     write_atomically(folder.report, html.render(results))
     if results.gate:
         write_atomically(folder.gate, gate.render(results, *judge(results)))
-    write_atomically(folder.requirements, "".join(f"{name}=={version}\n" for name, version in results.packages.items()))
+    write_atomically(folder.requirements, requirements.render(results))
 
 
 def log(tracker: Tracker, results: Results, folder: SweepFolder, experiment: str) -> dict[str, str]:

@@ -24,7 +24,8 @@ def take(results: Results, folder: SweepFolder) -> Results:
     data: set[Path] = set()
     cells = []
     for cell in results.cells:
-        setup, options = cell.setup, cell.setup.model.options
+        setup = _moved_in(cell.setup, folder) if cell.setup.model.code == "live" else cell.setup
+        options = setup.model.options
         found = [pair for ref in references(setup) for pair in find(ref, tuple(setup.import_paths)).items()]
         code |= {file for file, _ in found}
         data |= {Path(options[key]) for key in FILE_OPTIONS if options.get(key)}
@@ -33,6 +34,7 @@ def take(results: Results, folder: SweepFolder) -> Results:
         paths = dict.fromkeys([*setup.import_paths, *(str(root) for _, root in found if root)])
         cells.append(dataclasses.replace(cell, setup=dataclasses.replace(setup, import_paths=list(paths))))
 
+    code |= {file for file in data if file.is_relative_to(folder.path)}  # a revision's, which is about to be removed
     folders = [file.parent for file in code] + [Path(path) for cell in cells for path in cell.setup.import_paths]
     root = Path(os.path.commonpath([os.path.normpath(path) for path in folders])) if folders else Path()
     files = {Path(os.path.normpath(file)).relative_to(root).as_posix(): file for file in sorted(code)}
@@ -45,6 +47,15 @@ def take(results: Results, folder: SweepFolder) -> Results:
         data={str(file): sha256(file) for file in sorted(data - code)},
     )
     return dataclasses.replace(results, cells=cells, sources=sources)
+
+
+def _moved_in(setup: Setup, folder: SweepFolder) -> Setup:
+    """A live module comes in a temporary file, which `resume` would not find."""
+    file = Path(setup.model.options["path"])
+    kept = folder.source / file.name
+    if not kept.exists():
+        _copy(file, kept)
+    return relocated(setup, lambda _: kept)
 
 
 def changes(sources: Sources) -> list[str]:

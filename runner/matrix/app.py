@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import hydra
+import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -32,12 +33,18 @@ COMPLETION_FLAGS = ("--shell-completion", "-sc")
 def run(arguments: list[str], run_job: Callable[[DictConfig], None], commands_help: str = "") -> None:
     """Hand a command line to Hydra, which calls our sweeper, whose launcher calls `run_job` for each group."""
     _register(commands_help)
-    typed, sys.argv = sys.argv, ["torch-matrix", *_for_hydra(arguments)]
+    typed = sys.argv
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us instead of being printed
     try:
+        sys.argv = ["torch-matrix", *_for_hydra(arguments)]
         hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(run_job)()
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error)) from error
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        problem = " ".join(str(error).split())
+        raise UserError(
+            f"A config file is not valid YAML in UTF-8 (indent with spaces, not tabs): {problem}"
+        ) from error
     finally:
         sys.argv = typed
 
@@ -85,6 +92,10 @@ def _for_hydra(arguments: list[str]) -> list[str]:
     sweeps = [override for override in overrides if key_of(override) == "sweep"]
     typed = [respell(override) for override in overrides if override not in sweeps]
     from_file = sweep_files.load(",".join(s.partition("=")[2] for s in sweeps), config_dir) if sweeps else []
+    as_params = {str(key_of(override)).removeprefix("hydra.sweeper.params.") for override in typed} - set(
+        map(key_of, typed)
+    )
+    from_file = [override for override in from_file if key_of(override) not in as_params]
     # The command line wins, and keeps the file's order of axes.
     overrides = list({key_of(override) or override: override for override in from_file + typed}.values())
     flags = [flag for flag in flags if flag not in ("-m", "--multirun", "-r", "--run")]

@@ -149,7 +149,9 @@ def _refuse_huge(overrides: list[Override]) -> None:
     sizes = {}
     for override in overrides:
         sweep = override.value()
-        if isinstance(sweep, RangeSweep) and sweep.step:  # counted, not listed: it may be astronomically long
+        if isinstance(sweep, RangeSweep) and not sweep.step:
+            raise UserError(f"`{override.input_line}` has a step of 0.")
+        if isinstance(sweep, RangeSweep):  # counted, not listed: it may be astronomically long
             sizes[override.key_or_group] = max(0, math.ceil((sweep.stop - sweep.start) / sweep.step))  # type: ignore
         elif override.is_choice_sweep():
             sizes[override.key_or_group] = len(list(override.sweep_iterator()))

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 from runner.records import codec
-from runner.records.axes import WAY_AXES, WORK_AXES, is_way, value_of
+from runner.records.axes import WAY_AXES, WORK_AXES, applies, is_way, value_of
 from runner.records.machine import Machine
 from runner.records.results import Cell, Group
 from runner.records.setup import FILE_OPTIONS, FUNCTION_OPTIONS, Setup
@@ -41,21 +41,21 @@ def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]
     for draft, axes in unique.values():
         members.setdefault(codec.dumps([axes[key] for key in work]), []).append((draft, axes))
 
-    labels = _labels([axes for _, axes in unique.values()], swept)
+    labels = _labels([_applying(*member) for member in unique.values()])
     group_ids, cell_ids, names = _Numbering("-"), _Numbering("-"), _Numbering(" #")
     groups: list[Group] = []
     cells: list[Cell] = []
     for group in members.values():
         group_id = group_ids.unique(_digest(_identity(group[0][0].setup), keep=("model", "task", "seed", *work)))
-        ways = _labels([axes for _, axes in group], swept)
+        ways = _labels([_applying(*member) for member in group])
         way_names = _Numbering(" #")
         first = len(cells)
         for draft, axes in group:
             cell = Cell(
                 id=cell_ids.unique(_digest(_identity(draft.setup))),
                 group=group_id,
-                name=names.unique(_name(axes, labels)),
-                way=way_names.unique(_name(axes, ways)),
+                name=names.unique(_name(draft, axes, labels)),
+                way=way_names.unique(_name(draft, axes, ways)),
                 axes=axes,
                 setup=draft.to_run or draft.setup,
             )
@@ -96,11 +96,15 @@ def _digest(identity: dict[str, Any], keep: tuple[str, ...] | None = None) -> st
     return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _labels(all_axes: list[dict[str, Any]], swept: list[str]) -> dict[str, dict[str, str]]:
+def _applying(draft: Draft, axes: dict[str, Any]) -> dict[str, Any]:
+    return {key: axes[key] for key in draft.swept if applies(draft.setup, key)}
+
+
+def _labels(all_axes: list[dict[str, Any]]) -> dict[str, dict[str, str]]:
     """For each swept key that varies among these cells: the words for each of its values."""
     labels = {}
-    for key in swept:
-        values = {str(axes[key]): axes[key] for axes in all_axes if axes[key] is not None}
+    for key in dict.fromkeys(key for axes in all_axes for key in axes):
+        values = {str(axes[key]): axes[key] for axes in all_axes if key in axes}
         if len(values) > 1:
             texts = _without_common_folders(list(values)) if key in PATH_AXES else map(_text, values.values())
             prefix = "" if key in SELF_EXPLANATORY else f"{key.removeprefix('model.').removeprefix('mode.')}="
@@ -123,8 +127,8 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
-def _name(axes: dict[str, Any], labels: dict[str, dict[str, str]]) -> str:
-    words = [words_for.get(str(axes[key]), "") for key, words_for in labels.items()]
+def _name(draft: Draft, axes: dict[str, Any], labels: dict[str, dict[str, str]]) -> str:
+    words = [labels[key][str(value)] for key, value in _applying(draft, axes).items() if key in labels]
     return " ".join(filter(None, words)) or axes["mode"]
 
 

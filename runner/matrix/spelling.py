@@ -11,6 +11,7 @@ from runner.records.setup import FILE_OPTIONS, FUNCTION_OPTIONS
 
 OVERRIDE = re.compile(r"(?P<prefix>\+{0,2})(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
 QUOTES = ("'", '"')
+WORD = re.compile(r""",(\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\s*(?=,|$)|[^,]*)""")
 SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 
 # Unquoted, `HEAD~1` and `modèle.py` are lexer errors, and `12e4567` is infinity.
@@ -71,13 +72,14 @@ def _is_one_list(key: str, values: list[Any]) -> bool:
 
 
 def _respell_value(key: str, value: str) -> str:
-    if value.startswith(QUOTES) or value == "null" or SWEEP_FUNCTION.fullmatch(value):
+    is_quoted = value.startswith(QUOTES) and key not in SWEEPABLE_TEXT_KEYS
+    if is_quoted or value == "null" or SWEEP_FUNCTION.fullmatch(value):
         return value
     if key in SINGLE_TEXT_KEYS:
         return literal(value)
-    words = [word.strip() for word in value.split(",")]
+    words = [word.strip() for word in WORD.findall(f",{value}")]
     if key in SWEEPABLE_TEXT_KEYS:
-        return ",".join(word if word == "null" else literal(word) for word in words)
+        return ",".join(word if word == "null" or word.startswith(QUOTES) else literal(word) for word in words)
     if key == "model.input_shape":
         return value.replace("(", "[").replace(",)", "]").replace(")", "]").replace("×", "x")
     if (CONF / key).is_dir():

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import shutil
 from collections.abc import Callable
@@ -96,7 +97,7 @@ def _shape(key: str, value: Any) -> list[int]:
 
 
 def _file(key: str, value: Any) -> str:
-    path = Path(str(value)).expanduser().absolute()
+    path = Path(os.path.abspath(os.path.expanduser(str(value))))  # noqa: PTH100, PTH111  without `..`; no error on `~name`
     if not path.is_file():
         beside = [file.name for file in path.parent.glob(f"*{path.suffix}")] if path.parent.is_dir() else []
         raise UserError(f"{key}: there is no file {path}. {suggest(path.name, sorted(beside))}".strip())
@@ -123,7 +124,7 @@ def _interpreter(key: str, value: Any) -> str:
     if value == CURRENT_PYTHON:
         return value
     # Not resolved: a virtual environment's python is a link to one that lacks its packages.
-    found = shutil.which(Path(value).expanduser())
+    found = shutil.which(os.path.expanduser(value))  # noqa: PTH111
     if found is None:
         raise UserError(f"{key}={value} is not a program. Give an interpreter's path, such as .venv/bin/python.")
     return str(Path(found).absolute())

@@ -14,7 +14,8 @@ LARGEST_UNPACKED_BYTES = 8 * 2**30
 def pack(folder: SweepFolder, archive: Path, after_each_file: Callable[[], None] = lambda: None) -> Path:
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as packed:
         for file in (file for pattern in PACKED for file in sorted(folder.path.glob(pattern)) if file.is_file()):
-            packed.write(file, file.relative_to(folder.path))
+            if file.resolve().is_relative_to(folder.path.resolve()):  # a link could lead to any file of the user's
+                packed.write(file, file.relative_to(folder.path))
             after_each_file()
     return archive
 

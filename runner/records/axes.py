@@ -23,3 +23,12 @@ def value_of(setup: Setup, key: str) -> Any:
 
 def is_way(key: str) -> bool:
     return key in WAY_AXES or key.startswith("mode.")
+
+
+def applies(setup: Setup, key: str) -> bool:
+    """Whether a key means anything for this cell. An option may apply and be null."""
+    part, _, option = key.partition(".")
+    if part in ("model", "mode", "task") and option:
+        options = getattr(setup, part).options
+        return option.partition(".")[0] in options or option in options.get("kwargs", {})
+    return key != "bailout_depth" or setup.mode.torchscript

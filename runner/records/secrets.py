@@ -6,7 +6,7 @@ import re
 URI_VARIABLE = "TORCH_MATRIX_TRACKING_URI"
 
 _WEB_CREDENTIALS = re.compile(r"(https?://)[^/\s]*@")  # here even a lone user name may be a token
-_DATABASE_PASSWORD = re.compile(r"(://[^:/@\s]*):[^\s]*@")
+_DATABASE_PASSWORD = re.compile(r"(://[^:/\s]*):[^\n]*@")
 _QUERY_SECRET = re.compile(r"([?&][\w.-]*(?:pass|pwd|token|secret|key|sig|auth)[\w.-]*=)[^&\s'\"]*", re.IGNORECASE)
 
 

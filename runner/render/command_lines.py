@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from runner.records.axes import value_of
+from runner.records.axes import applies
 from runner.records.results import Cell, Group, Results
 
 PROGRAM = "python -m runner"
@@ -24,7 +24,7 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     kept = [cell for cell in cells if cell.id == group.baseline] + open_cells
     overrides = {}
     for key in results.swept:
-        values = dict.fromkeys(_spelled(cell.axes[key]) for cell in kept if _applies(key, cell))
+        values = dict.fromkeys(_spelled(cell.axes[key]) for cell in kept if applies(cell.setup, key))
         overrides[key] = ",".join(values)
     effort = kept[0].setup.measure
     if effort.templates >= 6 or "measure" in results.swept:
@@ -35,7 +35,7 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
 
     def stays(argument: str) -> bool:
         key = argument.partition("=")[0].lstrip("+")
-        is_unused = key.startswith(("model.", "mode.", "task.")) and not any(_applies(key, cell) for cell in kept)
+        is_unused = key.startswith(("model.", "mode.", "task.")) and not any(applies(cell.setup, key) for cell in kept)
         return key not in (*overrides, "hydra.sweep.dir") and not (
             is_unused and "=" in argument and "_target_" not in key
         )
@@ -47,11 +47,6 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
 
 def shown(path: Path) -> str:
     return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
-
-
-def _applies(key: str, cell: Cell) -> bool:
-    is_option = key.startswith(("model.", "mode.", "task."))
-    return (value_of(cell.setup, key) if is_option else cell.axes.get(key)) is not None
 
 
 def _spelled(value: Any) -> str:

@@ -78,7 +78,7 @@ class SweepLog:
     def _log_cell(self, run: Run, cell: Cell) -> None:
         self._add(run, names.cell_params(cell), names.cell_metrics(cell), cell.first_calls_ms)
         log = self._folder.log(cell.id)
-        if not cell.ok and log.exists():
+        if not cell.ok and log.exists() and log.resolve().is_relative_to(self._folder.path.resolve()):
             self.client.log_artifact(run.info.run_id, str(log))
         self.client.set_terminated(run.info.run_id, "FAILED" if cell.status in FAULTS else "FINISHED")
 
@@ -100,7 +100,7 @@ class SweepLog:
         with tempfile.TemporaryDirectory() as scratch:
             archive = pack(folder, Path(scratch) / store.ARCHIVE, self._show_progress)
             for file in folder.results, folder.csv, folder.report, folder.gate, folder.requirements, archive:
-                if file.exists():
+                if file.exists() and not file.is_symlink():
                     self.client.log_artifact(run_id, str(file))
                     self._show_progress()
 

@@ -62,12 +62,12 @@ def runs_of(client: MlflowClient, experiment: str, sweep_id: str, kind: str) -> 
             return
 
 
-def find_sweep(uri: str, experiment: str, sweep_id: str) -> dict[str, str] | None:
-    """The ids of a sweep's run and of its experiment."""
+def find_sweep(uri: str, sweep_id: str) -> dict[str, str] | None:
+    """The ids of a sweep's run and of its experiment, whichever that is."""
     client = _existing(uri)
-    found = client.get_experiment_by_name(experiment)
-    run = found and next(runs_of(client, found.experiment_id, sweep_id, "sweep"), None)
-    return {"run": run.info.run_id, "experiment": run.info.experiment_id} if run else None
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    found = client.search_runs(experiments, f"tags.sweep_id = '{sweep_id}' and tags.kind = 'sweep'", max_results=1)
+    return {"run": found[0].info.run_id, "experiment": found[0].info.experiment_id} if found else None
 
 
 def download_sweep(uri: str, run_id: str, into: str) -> dict[str, str]:

@@ -41,8 +41,8 @@ def describe_machine() -> Machine:
         else {}
     )
     devices |= {"mps": "mps"} if torch.backends.mps.is_available() else {}
-    found = (distribution.metadata for distribution in importlib.metadata.distributions())
-    packages = {metadata["Name"]: metadata["Version"] for metadata in reversed(list(found)) if metadata["Name"]}
+    installed = reversed(list(importlib.metadata.distributions()))  # the first on the path wins
+    packages = dict(filter(None, map(_name_and_version, installed)))
     return Machine(
         devices=devices | {"cpu": "cpu"},
         threads=torch.get_num_threads(),
@@ -74,6 +74,13 @@ def describe(device: torch.device) -> dict[str, Any]:
 def gpu_uuid(index: int) -> str:
     """NVML numbers its devices without regard to CUDA_VISIBLE_DEVICES, so they are matched by this."""
     return f"GPU-{torch.cuda.get_device_properties(index).uuid}"
+
+
+def _name_and_version(distribution: importlib.metadata.Distribution) -> tuple[str, str] | None:
+    metadata = distribution.metadata
+    name, version = metadata["Name"], metadata["Version"]
+    is_editable = '"editable": true' in (distribution.read_text("direct_url.json") or "")
+    return (name, version + "+editable" * is_editable) if name and version else None
 
 
 def _or_none(read: Any) -> Any:

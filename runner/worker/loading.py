@@ -22,12 +22,22 @@ def built_in(kind: str, name: str) -> ModuleType:
 def find(reference: str) -> Any:
     """The object behind `path/to/file.py:name` or `package.module:name`."""
     place, name = split_reference(reference)
+    if not place.endswith(".py") and "." in place and not _is_module(place):
+        place, _, owner = place.rpartition(".")  # a `_target_` such as net.Classifier.from_config
+        name = f"{owner}.{name}"
     module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise UserError(f"{place} defines no `{name}`. {suggest(name, defined)}".strip()) from None
+
+
+def _is_module(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:
+        return False
 
 
 def _import_module(name: str) -> ModuleType:

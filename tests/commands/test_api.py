@@ -30,7 +30,7 @@ assert [cell.status for cell in sweep.cells] == ["ok", "ok", "wrong"], sweep
 assert "Net · train · batch 8" in repr(sweep)
 assert "srcdoc" in sweep._repr_html_()
 assert sweep.to_dataframe()["speedup.value"].notna().tolist() == [False, True, False]
-assert (sweep.folder / "report.html").exists()
+assert (sweep.folder / "source/model.pickle").samefile(sweep.cells[0].setup.model.options["path"])
 assert torch.equal(model.layer.weight, before) and model.layer.weight.grad is None
 try:
     runner.sweep(model, torch.randn(8, 16), mode="tarce")

@@ -91,6 +91,23 @@ def test_nothing_is_written_outside_the_folder(original, project):
     assert not list(project.path.rglob("escaped.py"))
 
 
+def test_someone_elses_sweep_is_not_resumed_or_synced_on_its_own_word(original, project):
+    def tamper(results):
+        results["cells"][0]["status"] = "pending"
+        results["tracking"] = {"uri": "http://127.0.0.1:1", "experiment": "x"}
+
+    theirs = edited(original, project, tamper)
+    shutil.rmtree(project.path / theirs / "samples")
+    assert "--trust" in project.run("resume", theirs).said
+    assert "came from elsewhere" in project.run("sync", theirs).said
+
+
+def test_a_lone_results_file_overwrites_nothing_beside_it(original, project):
+    shutil.copy(original.folder / "results.json", project.path)
+    mine = project.write("requirements.txt", "mine")
+    assert (project.run("sync", "results.json").status, mine.read_text()) == (1, "mine")
+
+
 def test_a_regression_between_revisions_fails_the_gate(tmp_path):
     project = Project(tmp_path)
 

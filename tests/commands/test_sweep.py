@@ -53,7 +53,9 @@ def test_the_environment_is_recorded_but_no_secret(done):
     assert (environment["torch_build"], environment["cuda"]) == (torch.__version__, torch.version.cuda)
     assert environment["variables"]["OMP_NUM_THREADS"] == "1"
     assert environment["driver"] is None or torch.cuda.is_available()
-    assert "hydra-core==" in (done.folder / "requirements.txt").read_text()
+    requirements = (done.folder / "requirements.txt").read_text()
+    assert "\nhydra-core==" in requirements
+    assert "\ntorch-matrix-runner" not in requirements
     assert not any(b"hunter2" in file.read_bytes() for file in done.folder.rglob("*") if file.is_file())
 
 

@@ -29,6 +29,13 @@ def test_cells_that_are_the_same_are_measured_once():
     assert len(planned("mode=eager,compile", "mode.backend=inductor,eager").cells) == 3
 
 
+def test_names_tell_null_and_quoted_values_apart():
+    assert names("mode=eager,compile", "mode.dynamic=null,true") == [
+        ["eager", "compile dynamic=null", "compile dynamic=true"]
+    ]
+    assert names("label=a,'b, c',it's") == [["a", "b, c", "it's"]]
+
+
 def test_a_meaningless_combination_is_skipped():
     cells = planned("task=train", "requires_grad=no_grad,head").cells
     assert [cell.status for cell in cells] == ["skipped", "pending"]
@@ -77,6 +84,7 @@ def test_sweeper_params_work_as_in_any_hydra_application():
         ("precision=FP16", "precision=float16"),
         ("model.input_shape=3x64x64", "model.input_shape=[3,64,64]"),
         ("model.input_shape=(3, 64, 64)", "model.input_shape=[3,64,64]"),
+        ("label='a, b'", 'label="a, b"'),
         ("revision=HEAD~1", "revision='HEAD~1'"),
         ("revision=12e4567", "revision='12e4567'"),
     ],
@@ -108,6 +116,9 @@ def test_paths_with_spaces_accents_and_a_tilde(project, monkeypatch):
         ("measure.margin=2", "0.02 means 2%"),
         ("requires_grad=nograd", "Did you mean no_grad"),
         ("model=custom model.factory=a:b model.input_shape=[1] model.kwargs.clip=inf", "not a finite number"),
+        ("batch_size=range(1,9,0)", "step of 0"),
+        ("batch_size=1,,2 --cfg job", "Cannot read"),
+        ("model=saved model.path=~nobody_at_all/x.pt", "there is no file"),
         ("device=gpu", "Did you mean cuda"),
         ("model.factory=net.py:build", "goes with model=custom"),
         ("model=resnet18 model.name=vgg11", "applies to no cell"),

@@ -43,6 +43,19 @@ def test_the_command_line_wins():
     ]
 
 
+def test_typed_sweeper_params_win_too():
+    assert [cell.name for cell in planned("sweep=script_warmup", "+hydra.sweeper.params.mode=eager,trace").cells] == [
+        "eager",
+        "trace",
+    ]
+
+
+def test_a_bad_file_of_a_config_group_names_its_fault(project):
+    project.write("model/mine.yaml", "factory: [")
+    with pytest.raises(UserError, match="not valid YAML"):
+        matrix("--config-dir", project.path, "model=mine")
+
+
 def test_text_and_arguments_stay_what_they_are(project):
     file = project.write(
         "s.yaml",

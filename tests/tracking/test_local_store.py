@@ -115,6 +115,7 @@ def test_a_bad_server_costs_one_warning_and_leaks_no_password(project, listens):
         ("https://me:p@ss@host", "https://host"),
         ("https://me:p/ss@host", "https://me@host"),
         ("postgresql://me:secret@host/db?sslpassword=x&a=b", "postgresql://me@host/db?sslpassword=&a=b"),
+        ("postgresql://me@server:two words@host/db", "postgresql://me@server@host/db"),
         ("sqlite:////home/a@b/mlflow.db", "sqlite:////home/a@b/mlflow.db"),
     ],
 )

@@ -13,6 +13,7 @@ from runner.worker import checkpoints
 from runner.worker.building import build_reference
 from runner.worker.clock import Clock
 from runner.worker.layers import time_layers
+from runner.worker.loading import find
 from runner.worker.models import saved, torchvision
 from runner.worker.task import ignore_phase
 from tests.support.records import setup_of
@@ -161,3 +162,7 @@ def test_another_interpreter_takes_turns_with_this_one(project):
     assert theirs["took_turns"], theirs["reason"]
     assert ours["environment"]["torch"] != theirs["environment"]["torch"]
     assert theirs["environment"]["torchvision"] is None
+
+
+def test_a_target_may_be_a_classmethod():
+    assert find("torch.nn.Embedding:from_pretrained") == nn.Embedding.from_pretrained

@@ -1,5 +1,6 @@
 """A module of the calling program, handed over by `runner.sweep`."""
 
+import contextlib
 import io
 import linecache
 import marshal
@@ -27,6 +28,9 @@ def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any) -> int | 
     # TorchScript reads source text, and a notebook's is only in this cache.
     cells = {name: entry[2] for name, entry in linecache.cache.items() if len(entry) == 4 and not Path(name).is_file()}
 
+    own_modules = _own_modules(model)
+    cells |= {file: linecache.getlines(file) for file in own_modules.values()}
+
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, types.CodeType):  # cloudpickle would drop the file name, which leads to the source
@@ -36,7 +40,11 @@ def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any) -> int | 
     content = io.BytesIO()
     pickling: Any = types.SimpleNamespace(Pickler=Pickler, __name__="pickle")
     try:
-        torch.save((model, inputs, targets, loss), content, pickling)
+        with contextlib.ExitStack() as undo:
+            for module in own_modules:  # by value, so that the sweep holds their code
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+            torch.save((model, inputs, targets, loss), content, pickling)
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
         raise UserError(f"The model cannot be sent to another process: {error}. Use model=custom instead.") from error
     path.write_bytes(pickle.dumps((sys.path, cells, content.getvalue())))
@@ -56,6 +64,14 @@ def load(path: str, name: str, device: torch.device) -> Source:
         )
 
     return Source(model, batch, as_loss(loss))
+
+
+def _own_modules(model: torch.nn.Module) -> dict[types.ModuleType, str]:
+    """Those that define the model's classes and are not installed, each with its file."""
+    names = {type(module).__module__ for module in model.modules()}
+    modules = (sys.modules.get(name) for name in names if name.partition(".")[0] not in ("torch", "torchvision"))
+    files = {module: getattr(module, "__file__", None) for module in modules if module}
+    return {module: file for module, file in files.items() if file and "-packages" not in file}
 
 
 def _rows(value: Any) -> int:
