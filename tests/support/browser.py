@@ -19,6 +19,6 @@ def chromium_page():
         contextlib.closing(playwright.chromium.launch(executable_path=program, args=OFFLINE)) as browser,
     ):
         page = browser.new_page(viewport={"width": 1500, "height": 950})
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(30_000)
         page.route(lambda url: urlsplit(url).hostname not in (None, "127.0.0.1"), lambda route: route.abort())
         yield page

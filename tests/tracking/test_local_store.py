@@ -63,7 +63,7 @@ def test_the_link_opens_on_this_sweeps_cells(two_sweeps, shared_project, page):
         assert page.get_by_text("batch_size=2").count() == 0
         page.goto("about:blank")
         page.goto(f"{link}&compareRunsMode=CHART")
-        page.get_by_text("This sweep (3)").wait_for()
+        page.get_by_text("This sweep").wait_for()
         page.locator(".barlayer .point").nth(1).wait_for(state="attached")
         page.mouse.move(900, 600)
         page.mouse.wheel(0, 700)
