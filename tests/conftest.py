@@ -1,6 +1,8 @@
+import contextlib
 import os
 import signal
 
+import psutil
 import pytest
 
 from tests.support.project import Project
@@ -22,7 +24,11 @@ def own_environment(tmp_path_factory):
 
 @pytest.fixture
 def project(tmp_path):
-    return Project(tmp_path)
+    project = Project(tmp_path)
+    yield project
+    for process in project.processes():  # only after a failure is there any
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 @pytest.fixture(scope="module")

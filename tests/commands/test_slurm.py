@@ -37,7 +37,7 @@ def test_a_sweep_runs_across_nodes_and_outlives_a_cancelled_job(project):
 
 def test_killed_jobs_do_not_hang_the_sweep(project):
     process = project.start(*project.sweep_arguments(*SWEEP[:-1], "batch_size=1,2", "measure.set_ms=100000"))
-    wait_until(lambda: len(list(project.path.glob("out1/logs/*"))) == 4)
+    wait_until(lambda: any(project.path.glob("out1/logs/*")) and len(queue("RUNNING")) == 2)
     cancelled, killed = queue("RUNNING")
     subprocess.run(["scancel", cancelled], check=True)
     subprocess.run(["scancel", "--signal=KILL", killed], check=True)
