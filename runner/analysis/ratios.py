@@ -72,8 +72,8 @@ def _in_turns(ours: list[Replicate], theirs: list[Replicate], group: list[CellSa
 def _paired(ours: list[Replicate], theirs: list[Replicate], rounds: Rounds) -> float | None:
     for one in ours:
         for other in theirs:
-            if one.heat == other.heat and rounds(one) and rounds(other):
-                return median(_log(b) - _log(a) for a, b in zip(rounds(one), rounds(other), strict=True))
+            if one.heat == other.heat and (own := rounds(one)) and (others := rounds(other)):
+                return median(_log(b) - _log(a) for a, b in zip(own, others, strict=True))
     return None
 
 

@@ -83,7 +83,7 @@ class Replicate:
         cpu_s = time.process_time()
         with self._faults:
             steps_ms = self._timer.turn(duration_ms, lead_in, block)
-        return {"steps_ms": [round(step, 6) for step in steps_ms], "cpu_s": time.process_time() - cpu_s}
+        return {"steps_ms": steps_ms, "cpu_s": time.process_time() - cpu_s}
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         """Synchronized and, where that is different, as a timer without synchronization would see them."""
