@@ -1,8 +1,10 @@
 """Are the verdicts right? Each row is a trial, repeated over the step sizes, and a summary."""
 
+import os
 from collections.abc import Iterator
 from statistics import median
 from typing import Any
+from unittest import mock
 
 from benchmarks import trials
 from benchmarks.rows import Figure, Row
@@ -25,6 +27,12 @@ def _identical_under_bursts(trial: int) -> Found:
         return _identical(trial)
 
 
+def _with_kept_memory(_: int) -> Found:
+    """The long steps again, after following the advice of the finding `page_faults`."""
+    with mock.patch.dict(os.environ, MALLOC_TRIM_THRESHOLD_="4000000000", MALLOC_MMAP_THRESHOLD_="33554432"):
+        return trials.one_block_apart(Workload("100ms"))
+
+
 def _false_verdicts(found: Found) -> Iterator[Figure]:
     false = sum(one["verdict"] in ("faster", "slower") for one in found)
     yield Figure("called faster or slower", f"{false} of {len(found)}", "at most 1 in 100", false <= len(found) / 100)
@@ -39,7 +47,7 @@ def _detection(least_share: float) -> Any:
         ours = methods.pop(OURS)
         hits, wrong = sum(one["verdict"] == "slower" for one in ours), sum(one["verdict"] == "faster" for one in ours)
         yield Figure("found", f"{hits} of {len(ours)}", f"{least_share:.0%}", hits >= least_share * len(ours))
-        for size in SIZES:
+        for size in dict.fromkeys(one["size"] for one in ours):
             sized = [one for one in ours if one["size"] == size]
             hits_here = sum(one["verdict"] == "slower" for one in sized)
             yield Figure(
@@ -82,6 +90,7 @@ ROWS = {
     "five_percent_all_cores": Row(
         lambda n: trials.one_block_apart(Workload(_size(n), threads="auto")), _detection(0.9)
     ),
+    "five_percent_kept_memory": Row(_with_kept_memory, _detection(0.95), trials=10, short_trials=1),
     "bursts": Row(_identical_under_bursts, _false_verdicts),
     "one_percent": Row(
         lambda n: trials.one_block_apart(Workload(_size(n), blocks=100), "measure=careful", "measure.margin=0.005"),

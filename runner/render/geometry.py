@@ -1,6 +1,6 @@
 """Where things go in a chart. The templates draw them.
 
-Not matplotlib: it takes about 0.1 s a chart, and a large sweep has hundreds.
+No plotting library: a large sweep has hundreds of charts, and its report must still take seconds.
 """
 
 import itertools

@@ -44,7 +44,9 @@ def with_interval(speedup: Speedup) -> str:
 
 
 def step_time(step: StepTime) -> str:
-    return f"{figure(step.median)} ±{max(0.01, step.high / step.median - 1):.0%}"
+    reach = step.high / step.median
+    # Beyond a factor of two, a percentage would suggest times below zero.
+    return f"{figure(step.median)} " + (f"±{max(0.01, reach - 1):.0%}" if reach < 2 else f"×/÷{reach:.1f}")
 
 
 def counted(count: int, noun: str) -> str:
