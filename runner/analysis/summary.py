@@ -4,7 +4,7 @@ import dataclasses
 import math
 from statistics import median
 
-from runner.analysis import findings, ratios, startup
+from runner.analysis import findings, noise, ratios, startup
 from runner.analysis.breakdowns import median_of_known, typical_breakdown
 from runner.analysis.intervals import CONFIDENCE, verdict
 from runner.analysis.outcome import comparisons
@@ -101,24 +101,25 @@ def _against(cell: Cell, baseline: Cell, samples: GroupSamples, gate_confidence:
     ours, theirs = samples.cells[cell.id], samples.cells[baseline.id]
     group = list(samples.cells.values())
 
+    def log_speedup(rounds: ratios.Rounds = ratios.steps, confidence: float = CONFIDENCE) -> ratios.LogRatio:
+        return ratios.log_speedup(ours, theirs, group, rounds, noise.raised(confidence, cell, samples.conditions))
+
     def speedup_of(ratio: ratios.LogRatio) -> Speedup:
         value, low, high = ratio.interval.exponentiated()
         return Speedup(baseline.name, value, low, high, verdict(value, low, high, cell.setup.measure.margin))
 
-    ratio = ratios.log_speedup(ours, theirs, group)
+    ratio = log_speedup()
     speedup = speedup_of(ratio)
     if _phases(ours) and _phases(theirs):
         shared = [name for name in cell.phases_ms if name in baseline.phases_ms]
-        phase_speedups = {n: speedup_of(ratios.log_speedup(ours, theirs, group, ratios.phase(n))) for n in shared}
+        phase_speedups = {n: speedup_of(log_speedup(ratios.phase(n))) for n in shared}
     else:  # a step with one phase gets no pass of its own
         phase_speedups = {"forward": speedup} if cell.phases_ms.keys() == baseline.phases_ms.keys() else {}
     assert cell.startup_ms is not None and baseline.startup_ms is not None and baseline.step_ms
     return dataclasses.replace(
         cell,
         speedup=speedup,
-        gate=speedup_of(ratios.log_speedup(ours, theirs, group, confidence=gate_confidence))
-        if gate_confidence
-        else None,
+        gate=speedup_of(log_speedup(confidence=gate_confidence)) if gate_confidence else None,
         took_turns=ratio.took_turns,
         phase_speedups=phase_speedups,
         break_even_steps=startup.break_even_steps(

@@ -1,11 +1,16 @@
 """The whole method, on machines whose truth is scripted."""
 
+import dataclasses
 import math
 import random
 
 import pytest
 
-from tests.support.scripted import ScriptedSite, measure, steady
+from runner.analysis.summary import summarize
+from runner.records.machine import Conditions
+from runner.records.results import Group
+from tests.support.records import bare_cells
+from tests.support.scripted import ScriptedSite, measure, schedule, steady
 
 TRIALS = 150
 
@@ -34,6 +39,19 @@ def test_intervals_hold_the_truth_and_verdicts_are_not_invented(machine):
     assert sum(s.verdict in ("faster", "slower") for s in identical) <= 0.01 * TRIALS
     assert sum(s.verdict == "slower" for s in slower) >= 0.8 * TRIALS  # not bought by never deciding
     assert not any(s.verdict == "faster" for s in slower)
+
+
+def test_noise_far_above_the_margin_invents_no_verdict_once_other_load_is_seen():
+    cells, invented = bare_cells("abcdef"), {0.0: 0, 0.5: 0}
+    for seed in range(100):
+        site = ScriptedSite(lambda name, call: 100, seed, jitter=0.2, by_process=0.08, outliers=0.05)
+        samples = schedule(cells, site)
+        for other_cores in invented:
+            seen = dataclasses.replace(samples, conditions=Conditions(other_cores=other_cores))
+            compared = summarize(Group("g", asked_baseline="a"), cells, seen)[1][1:]
+            invented[other_cores] += sum(cell.speedup.verdict in ("faster", "slower") for cell in compared)
+
+    assert invented[0.5] <= 0.01 * 500 < invented[0.0]
 
 
 def test_a_slow_warm_up_is_kept_out_of_the_step_time():
