@@ -36,7 +36,7 @@ def measure() -> dict[str, float]:
     for _ in range(PAIRS):
         with LayerTimer(task, clock).hooked() as timer:
             hooked = timed(timer.step)
-        ratios.append(hooked / timed(task.steps[0]))
+        ratios.append(hooked / timed(task.next_step()[1]))
     return {"attributed": 1 - unattributed["backward"], "added": median(ratios) - 1}
 
 

@@ -31,6 +31,13 @@ def project(tmp_path):
             process.kill()
 
 
+@pytest.fixture
+def in_process(project, monkeypatch):
+    from tests.support.in_process import InProcess
+
+    return InProcess(project, monkeypatch)
+
+
 @pytest.fixture(scope="module")
 def shared_project(tmp_path_factory):
     return Project(tmp_path_factory.mktemp("shared"))

@@ -21,7 +21,7 @@ def test_the_examples_of_benchmark_your_own_model_run(project):
             done = project.sweep(*shlex.split(line)[1:])
             assert set(done.statuses.values()) == {"ok"}, done.said
             commands += 1
-    assert commands == 4
+    assert commands == 5
     printed = subprocess.run([sys.executable, "measure.py"], cwd=project.path, capture_output=True, text=True)
     assert "speedup [95%]" in printed.stdout, printed.stderr
 

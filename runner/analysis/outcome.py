@@ -1,31 +1,51 @@
-"""A sweep's exit status."""
+"""A sweep's exit status, and under a gate, which cell is held against which."""
 
-from runner.records.results import FAULTS, Results
+from runner.records.results import FAULTS, Cell, Group, Results
 
 OK, BAD_CELLS, SLOWER, UNDECIDED, INTERRUPTED = 0, 3, 4, 5, 130
+BROKEN = (*FAULTS, "pending")
+VERSION_AXES = ("revision", "python")
 
 
 def judge(results: Results) -> tuple[int, list[str]]:
     """The exit status and, under a gate, the cells that decided it."""
-    statuses = {cell.status for cell in results.cells}
-    has_bad_cells = bool(statuses & {*FAULTS, "pending"}) or "ok" not in statuses
+    nothing_works = not any(cell.ok for cell in results.cells)
     if not results.gate:
-        return BAD_CELLS if has_bad_cells else OK, []
-    slower, unanchored, open_ = [], [], []
-    for group, cells in results.by_group():
-        if group.baseline != group.asked_baseline:
-            unanchored += [cell.name for cell in cells if cell.id != group.asked_baseline and cell.status != "skipped"]
+        return BAD_CELLS if nothing_works or any(cell.status in BROKEN for cell in results.cells) else OK, []
+    pairs = all_gate_pairs(results)
+    if slower := [new.name for new, _ in pairs if new.gate and new.gate.verdict == "slower"]:
+        return SLOWER, slower
+    lost = {new.id for new, old in pairs if new.status == "unsupported" and old.ok}
+    # A change that mends a broken model must be able to land.
+    mended = {old.id for new, old in pairs if new.ok and old.status in FAULTS} - {new.id for new, _ in pairs}
+    broken = [
+        cell.name for cell in results.cells if cell.id in lost or (cell.status in BROKEN and cell.id not in mended)
+    ]
+    if broken or nothing_works:
+        return BAD_CELLS, broken
+    working = [new for new, _ in pairs if new.ok]
+    undecided = [new.name for new in working if not new.gate or new.gate.low < 1 / (1 + new.setup.measure.margin)]
+    return (UNDECIDED, undecided) if undecided or not working else (OK, [])
+
+
+def all_gate_pairs(results: Results) -> list[tuple[Cell, Cell]]:
+    return [pair for group, cells in results.by_group() for pair in gate_pairs(group, cells, results.swept)]
+
+
+def gate_pairs(group: Group, cells: list[Cell], swept: list[str]) -> list[tuple[Cell, Cell]]:
+    """Each gated cell, with the one that it must not be slower than."""
+    first = next(cell for cell in cells if cell.id == group.asked_baseline)
+    versions = [key for key in VERSION_AXES if key in swept]
+
+    def swept_values(cell: Cell) -> dict[str, object]:
+        as_asked = {"threads": cell.setup.threads}  # under `auto`, two versions may choose different counts
+        return {key: (cell.axes | as_asked).get(key) for key in swept}
+
+    pairs = []
+    for cell in cells:
+        changed = next((key for key in versions if cell.axes[key] != first.axes[key]), None)
+        if cell.status == "skipped" or cell is first or (versions and not changed):
             continue
-        for cell in cells:
-            if cell.gate and cell.gate.verdict == "slower":
-                slower.append(cell.name)
-            elif cell.gate and cell.gate.low < 1 / (1 + cell.setup.measure.margin):
-                open_.append(cell.name)
-    if slower or unanchored:
-        return (SLOWER, slower) if slower else (UNDECIDED, unanchored)
-    return (BAD_CELLS, []) if has_bad_cells else (UNDECIDED, open_) if open_ else (OK, [])
-
-
-def comparisons(results: Results) -> int:
-    """How many speedups the sweep sets out to measure."""
-    return sum(max(0, sum(cell.status != "skipped" for cell in cells) - 1) for _, cells in results.by_group())
+        wanted = swept_values(cell) | {changed: first.axes[changed]} if changed else None
+        pairs.append((cell, next((other for other in cells if swept_values(other) == wanted), first)))
+    return pairs

@@ -7,7 +7,7 @@ from statistics import median
 from runner.analysis import findings, noise, ratios, startup
 from runner.analysis.breakdowns import median_of_known, typical_breakdown
 from runner.analysis.intervals import CONFIDENCE, verdict
-from runner.analysis.outcome import comparisons
+from runner.analysis.outcome import all_gate_pairs, gate_pairs
 from runner.analysis.steady_state import is_steady
 from runner.records.results import Cell, Group, Results, Speedup, StepTime
 from runner.records.samples import CellSamples, GroupSamples
@@ -18,11 +18,16 @@ def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_
     group = next(group for group in results.groups if group.id == group_id)
     if baseline_id:
         group = dataclasses.replace(group, asked_baseline=baseline_id)
-    # Bonferroni's allowance: among many comparisons, one would otherwise look slower by chance.
-    gate_confidence = 1 - (1 - CONFIDENCE) / max(1, comparisons(results)) if results.gate else None
-    group, cells = summarize(
-        group, [cell for cell in results.cells if cell.group == group_id], samples, gate_confidence
-    )
+    group, cells = summarize(group, [cell for cell in results.cells if cell.group == group_id], samples)
+    if results.gate:
+        # Bonferroni's allowance: among many comparisons, one would otherwise look slower by chance.
+        confidence = 1 - (1 - CONFIDENCE) / max(1, len(all_gate_pairs(results)))
+        gates = {
+            new.id: _speedup(new, old, samples, confidence=confidence)[0]
+            for new, old in gate_pairs(group, cells, results.swept)
+            if new.ok and old.ok
+        }
+        cells = [dataclasses.replace(cell, gate=gates.get(cell.id)) for cell in cells]
     by_id = {cell.id: cell for cell in cells}
     return dataclasses.replace(
         results,
@@ -32,19 +37,14 @@ def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_
     )
 
 
-def summarize(
-    group: Group, planned: list[Cell], samples: GroupSamples, gate_confidence: float | None = None
-) -> tuple[Group, list[Cell]]:
+def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple[Group, list[Cell]]:
     cells = [
         _alone(cell, samples.cells[cell.id], samples.stopped) if cell.id in samples.cells else cell for cell in planned
     ]
     working = [cell for cell in cells if cell.ok]
     baseline = next((cell for cell in working if cell.id == group.asked_baseline), next(iter(working), None))
     if baseline:
-        cells = [
-            _against(cell, baseline, samples, gate_confidence) if cell.ok and cell is not baseline else cell
-            for cell in cells
-        ]
+        cells = [_against(cell, baseline, samples) if cell.ok and cell is not baseline else cell for cell in cells]
     group = dataclasses.replace(
         group, baseline=baseline.id if baseline else None, seconds=samples.seconds, conditions=samples.conditions
     )
@@ -53,17 +53,32 @@ def summarize(
 
 def _alone(planned: Cell, samples: CellSamples, stopped: str) -> Cell:
     resolved = {key: samples.environment[key] for key in ("device", "threads") if key in samples.environment}
+    found = samples.inspection
+
+    def relabelled(name: str) -> str:
+        """Under `auto`, the user's code may have chosen another count than the plan expected."""
+        expected = planned.axes.get("threads")
+        is_true = resolved.get("threads", expected) == expected
+        return " ".join(
+            word if is_true or word != f"threads={expected}" else "threads=auto" for word in name.split(" ")
+        )
+
     cell = Cell(
         id=planned.id,
         group=planned.group,
-        name=planned.name,
-        way=planned.way,
+        name=relabelled(planned.name),
+        way=relabelled(planned.way),
         axes=planned.axes | resolved,
         setup=planned.setup,
         status=samples.status,
         reason=samples.reason,
         environment=samples.environment,
         check=samples.check,
+        deviation=found.deviation,
+        not_compared=found.not_compared,
+        metric=found.metric,
+        random_data=found.random_data,
+        repeat_speedup=found.repeat_speedup,
     )
     if not cell.ok:
         return cell
@@ -97,35 +112,38 @@ def _alone(planned: Cell, samples: CellSamples, stopped: str) -> Cell:
     )
 
 
-def _against(cell: Cell, baseline: Cell, samples: GroupSamples, gate_confidence: float | None) -> Cell:
-    ours, theirs = samples.cells[cell.id], samples.cells[baseline.id]
-    group = list(samples.cells.values())
-
-    def log_speedup(rounds: ratios.Rounds = ratios.steps, confidence: float = CONFIDENCE) -> ratios.LogRatio:
-        return ratios.log_speedup(ours, theirs, group, rounds, noise.raised(confidence, cell, samples.conditions))
-
-    def speedup_of(ratio: ratios.LogRatio) -> Speedup:
-        value, low, high = ratio.interval.exponentiated()
-        return Speedup(baseline.name, value, low, high, verdict(value, low, high, cell.setup.measure.margin))
-
-    ratio = log_speedup()
-    speedup = speedup_of(ratio)
-    if _phases(ours) and _phases(theirs):
+def _against(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
+    speedup, took_turns = _speedup(cell, baseline, samples)
+    if _phases(samples.cells[cell.id]) and _phases(samples.cells[baseline.id]):
         shared = [name for name in cell.phases_ms if name in baseline.phases_ms]
-        phase_speedups = {n: speedup_of(log_speedup(ratios.phase(n))) for n in shared}
+        phase_speedups = {name: _speedup(cell, baseline, samples, ratios.phase(name))[0] for name in shared}
     else:  # a step with one phase gets no pass of its own
         phase_speedups = {"forward": speedup} if cell.phases_ms.keys() == baseline.phases_ms.keys() else {}
     assert cell.startup_ms is not None and baseline.startup_ms is not None and baseline.step_ms
     return dataclasses.replace(
         cell,
         speedup=speedup,
-        gate=speedup_of(log_speedup(confidence=gate_confidence)) if gate_confidence else None,
-        took_turns=ratio.took_turns,
+        took_turns=took_turns,
         phase_speedups=phase_speedups,
         break_even_steps=startup.break_even_steps(
             cell.startup_ms - baseline.startup_ms, baseline.step_ms.median, speedup
         ),
     )
+
+
+def _speedup(
+    cell: Cell,
+    baseline: Cell,
+    samples: GroupSamples,
+    rounds: ratios.Rounds = ratios.steps,
+    confidence: float = CONFIDENCE,
+) -> tuple[Speedup, bool]:
+    """And whether the two took turns."""
+    ours, theirs, group = samples.cells[cell.id], samples.cells[baseline.id], list(samples.cells.values())
+    ratio = ratios.log_speedup(ours, theirs, group, rounds, noise.raised(confidence, cell, samples.conditions))
+    value, low, high = ratio.interval.exponentiated()
+    found = Speedup(baseline.name, value, low, high, verdict(value, low, high, cell.setup.measure.margin))
+    return found, ratio.took_turns
 
 
 def _step_time(samples: CellSamples) -> StepTime:

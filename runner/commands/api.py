@@ -9,6 +9,7 @@ from typing import Any
 from runner.commands import planning
 from runner.commands.application import with_sweeper
 from runner.matrix.spelling import as_override
+from runner.records.errors import UserError
 from runner.records.results import Cell, Results
 from runner.render import csv, html, plan, terminal
 from runner.worker.models import live
@@ -40,15 +41,18 @@ class Sweep:
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
 
-def sweep(model: Any, inputs: Any, *, targets: Any = None, loss: Any = None, **settings: Any) -> Sweep:
+def sweep(
+    model: Any, inputs: Any, *, targets: Any = None, loss: Any = None, metric: Any = None, **settings: Any
+) -> Sweep:
     """Measure a `torch.nn.Module`, which is itself left as it is.
 
     `inputs` and `targets` are a tensor, a tuple (positional), a dict (keywords), or a function of the batch size.
+    `loss` and `metric` are functions of the output and the targets.
     `settings` are the command line's keys. A list sweeps one, and `__` stands for a dot: `mode__backend="eager"`.
     """
     with tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch:
         file = Path(scratch, "model.pickle")
-        rows = live.save(file, model, inputs, targets, loss)
+        rows = live.save(file, model, inputs, targets, loss, metric)
         given = {
             "model": "live",
             "model.path": [str(file)],
@@ -56,6 +60,8 @@ def sweep(model: Any, inputs: Any, *, targets: Any = None, loss: Any = None, **s
             "batch_size": rows or 1,
         }
         given |= {key.replace("__", "."): _plain(value) for key, value in settings.items()}
+        if given.get("limit.metric_drop") is not None and not (metric or given.get("model.metric")):
+            raise UserError("limit__metric_drop needs a metric. Add metric=function.")
         arguments = [as_override(key, value) for key, value in given.items()]
         outcome = with_sweeper(arguments, lambda sweeper: planning.run_matrix(sweeper.matrix(), sweeper, None))
     assert outcome

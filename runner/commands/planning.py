@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.outcome import comparisons
+from runner.analysis.outcome import all_gate_pairs
 from runner.commands.engine import Engine, Outcome, check_here
 from runner.execution import host, snapshot
 from runner.execution.claim import claimed
@@ -53,7 +53,7 @@ def run_matrix(matrix: Matrix, sweeper: Sweeper, arguments: list[str] | None) ->
             groups=groups,
             cells=cells,
         )
-        if results.gate and not comparisons(results):
+        if results.gate and not all_gate_pairs(results):
             raise UserError(
                 "gate=true has nothing to compare. Sweep an axis such as revision=main,HEAD or mode=eager,trace."
             )

@@ -52,6 +52,8 @@ def _environment_changes(results: Results, machines: dict[str, Machine]) -> list
                 "device": machine.resolve_device(cell.setup.device),
                 "threads": machine.resolve_threads(cell.setup.threads),
             }
+            if cell.environment and cell.setup.threads == "auto" and cell.setup.runs_own_code:
+                where["threads"] = cell.environment["threads"]  # it may have been the model's own choice
             now = machine.environment | where | host.describe(None, machine.packages)
             # A cell that has not run has only its plan to go by.
             then = cell.environment or now | {key: cell.axes[key] for key in where}

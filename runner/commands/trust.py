@@ -4,14 +4,18 @@ import contextlib
 import hashlib
 import os
 from pathlib import Path
+from typing import Any
 
 from runner.execution.imports import references
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.results import Results
-from runner.records.setup import CURRENT_PYTHON
+from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.render.numbers import printable
 from runner.tracking.uri import local_file
+
+# These name no code. A mark leaves them out, so that the marks of format 1's first release still hold.
+UNMARKED_FIELDS = ("limit", "lossy")
 
 
 def code_in(results: Results) -> list[str]:
@@ -45,6 +49,13 @@ def is_own(results: Results) -> bool:
 
 
 def _mark(results: Results) -> Path:
-    asked = [results.sweep_id, results.arguments, results.tracking, [cell.setup for cell in results.cells]]
+    asked = [results.sweep_id, results.arguments, results.tracking, [_as_marked(cell.setup) for cell in results.cells]]
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     return state / "torch-matrix" / hashlib.sha256(codec.dumps(asked).encode()).hexdigest()
+
+
+def _as_marked(setup: Setup) -> dict[str, Any]:
+    def kept(record: Any) -> dict[str, Any]:
+        return {name: value for name, value in codec.plain(record).items() if name not in UNMARKED_FIELDS}
+
+    return kept(setup) | {"mode": kept(setup.mode), "measure": kept(setup.measure)}

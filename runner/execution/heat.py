@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from runner.execution.checker import Checker
 from runner.execution.monitor import Monitor
 from runner.execution.seams import Judge, Replica, Site
 from runner.execution.warmup import LONG_STEP_MS, Warmup, warm_up
 from runner.records import codec
 from runner.records.errors import CellError
 from runner.records.results import Cell
-from runner.records.samples import Breakdown, CellSamples, Check, Facts, Replicate
+from runner.records.samples import Breakdown, CellSamples, Replicate
 
 ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from a switch
 ONE_CORE = 1.2
@@ -92,7 +93,7 @@ class Heat:
                     with self._surviving(member.cell):
                         member.phases.append(member.replica.ask("phases", **terms))
 
-    def finish(self, set_number: int, heat_number: int) -> dict[str, CellSamples]:
+    def finish(self, set_number: int, heat_number: int, checker: Checker) -> dict[str, CellSamples]:
         """What each survivor measured. A cell's first replicate is also inspected and checked, now that it is timed."""
         found = {}
         for member in list(self.members):
@@ -113,7 +114,7 @@ class Heat:
                     page_fault_share=usage["page_fault_share"],
                     breakdown=_breakdown(member, set_number),
                 )
-                inspected = _inspect(member) if member.is_first else CellSamples()
+                inspected = checker.inspect(member.cell, member.replica) if member.is_first else CellSamples()
                 found[member.cell.id] = dataclasses.replace(inspected, replicates=[replicate])
                 member.replica.close()
                 self.members.remove(member)
@@ -134,15 +135,6 @@ class Heat:
             if error.status in ("oom", "busy") and self.members:
                 raise CrowdedError(cell, len(self.members) + 1) from error
             self.failures[cell.id] = CellError("failed", error.reason) if error.status == "busy" else error
-
-
-def _inspect(member: Member) -> CellSamples:
-    ask = member.replica.ask
-    return CellSamples(
-        environment=ask("environment"),
-        facts=codec.decode(Facts, ask("facts")),
-        check=(check := ask("check")) and codec.decode(Check, check),
-    )
 
 
 def _breakdown(member: Member, set_number: int) -> Breakdown | None:

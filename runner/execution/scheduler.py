@@ -7,6 +7,7 @@ import random
 from collections.abc import Callable
 from statistics import median
 
+from runner.execution.checker import Checker
 from runner.execution.heat import CrowdedError, Heat
 from runner.execution.monitor import Monitor
 from runner.execution.seams import Judge, Site
@@ -28,6 +29,7 @@ class Scheduler:
         self._effort = cells[0].setup.measure
         self._shuffler = random.Random(seed)
         self._samples: Samples = {cell.id: CellSamples() for cell in cells}
+        self._checker = Checker(site, cells)
         self._capacity = MOST_ALIVE
         self._fits_one_heat = False
         self._heat_numbers = itertools.count()
@@ -89,7 +91,7 @@ class Scheduler:
                     cell = waiting.pop(0)
                     heat.admit(cell, next(iter(samples[cell.id].replicates), None))
                 heat.take_turns(self._monitor, self._set_ms(number))
-                for cell_id, found in heat.finish(number, next(self._heat_numbers)).items():
+                for cell_id, found in heat.finish(number, next(self._heat_numbers), self._checker).items():
                     samples[cell_id] = _merged(samples[cell_id], found)
                 samples |= _failures(heat, samples)
             heats += 1
@@ -101,7 +103,7 @@ class Scheduler:
         with contextlib.closing(self._new_heat(0)) as heat, contextlib.suppress(PausedError):
             heat.admit(cell, None)
             heat.take_turns(Monitor(), self._effort.set_ms)
-            heat.finish(0, 0)
+            heat.finish(0, 0, Checker(self._site, self._cells))
             self._samples |= _failures(heat, self._samples)
             if not heat.failures:
                 self._capacity, self._fits_one_heat = alive - 1, False

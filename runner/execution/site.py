@@ -22,6 +22,7 @@ from runner.records.results import Cell
 from runner.records.samples import CellSamples, GroupSamples
 
 RESERVE_MB = 300
+RECORDINGS = "recordings"
 
 
 class LocalSite:
@@ -45,8 +46,8 @@ class LocalSite:
         try:
             samples = Scheduler(self._cells, self, judge, monitor).run(on_progress)
         finally:
-            for cell in self._cells:
-                self._pool.forget(cell.id)
+            for name in (RECORDINGS, *(cell.id for cell in self._cells)):
+                self._pool.forget(name)
         cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in self._cells}
         return dataclasses.replace(samples, cells=cells, packages=self._machines[self._cells[0].id].packages)
 
@@ -66,6 +67,9 @@ class LocalSite:
             started = worker.ask("start", setup=cell.setup, trace=str(self._folder.trace(cell.id)), **where)
             on_error.pop_all()
         return worker, started
+
+    def recording_file(self, cell: Cell) -> str:
+        return str(self._pool.scratch / RECORDINGS / f"{cell.id}.pt")
 
     def has_room(self, for_mb: float) -> bool:
         return host.available_memory_mb() > 2 * for_mb + RESERVE_MB  # twice: the check builds a second model

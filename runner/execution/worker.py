@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.execution.processes import Process
 from runner.records import codec
-from runner.records.errors import CellError
+from runner.records.errors import DISK_FULL, CellError, UserError
 
 SLICE_S = 0.5
 PAUSE_S = 1.0  # a slice that overran by this much means that we, or the whole machine, stood still
@@ -38,6 +38,11 @@ class Worker:
         reply = json.loads(line)
         if "status" in reply:
             self.close()
+            if reply["status"] == DISK_FULL:
+                raise UserError(
+                    f"A disk is full, or a file is over its limit: {reply['reason']}. Finished groups are kept. "
+                    "Free some space in the sweep's folder and in TMPDIR, then: torch-matrix resume latest"
+                )
             raise CellError(reply["status"], reply["reason"])
         self._process.pause()
         return reply["value"]

@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.matrix import sweep_files
-from runner.matrix.schema import Config, MeasureConfig, SweeperConfig, TrackingConfig
+from runner.matrix.schema import Config, LimitConfig, MeasureConfig, SweeperConfig, TrackingConfig
 from runner.matrix.shipped import CONF
 from runner.matrix.spelling import key_of, respell
 from runner.matrix.values import CHOICES
@@ -76,7 +76,7 @@ def explain(error: Exception) -> str:
 
 
 def _known_keys() -> list[str]:
-    sections = {"": Config, "measure.": MeasureConfig, "tracking.": TrackingConfig}
+    sections = {"": Config, "measure.": MeasureConfig, "limit.": LimitConfig, "tracking.": TrackingConfig}
     return ["sweep"] + [prefix + f.name for prefix, kind in sections.items() for f in dataclasses.fields(kind)]
 
 

@@ -5,9 +5,9 @@ from typing import Any
 from runner.matrix.schema import PARTS, SWEEP_WIDE_KEYS
 from runner.matrix.values import clean
 from runner.records.errors import UserError, suggest
-from runner.records.setup import Effort, Mode, Part, Setup
+from runner.records.setup import Effort, Limits, Mode, Part, Setup
 
-MODE_TRAITS = ("torchscript", "compiles", "own_random_numbers")
+MODE_TRAITS = ("torchscript", "compiles", "own_random_numbers", "lossy")
 # Keys of a config file that describe the part. All its other keys are options, which the user may set.
 DESCRIPTIVE = {
     "model": ("source", "fixed", "default"),
@@ -29,7 +29,7 @@ def with_implied_keys(config: dict[str, Any]) -> dict[str, Any]:
 
 def declared_keys(config: dict[str, Any]) -> set[str]:
     keys = {f"{part}.{key}" for part in PARTS for key in config[part] if key not in DESCRIPTIVE[part]}
-    return keys | ({"model._target_"} if config["model"]["source"] == "custom" else set())
+    return keys | {"model.metric"} | ({"model._target_"} if config["model"]["source"] == "custom" else set())
 
 
 def to_setup(config: dict[str, Any], choices: dict[str, Any]) -> Setup:
@@ -39,8 +39,13 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any]) -> Setup:
     scalars["requires_grad"] = config["task"]["strategies"][0] if strategy == "auto" else strategy
     if not mode.torchscript:
         scalars["bailout_depth"] = None
+    model = _model(choices["model"], config["model"])
+    limit = Limits(**{key: clean(f"limit.{key}", value) for key, value in config["limit"].items()})
+    if limit.metric_drop is not None and not model.options.get("metric") and model.code != "live":
+        raise UserError("limit.metric_drop needs a metric. Add model.metric=path/to/file.py:name.")
     return Setup(
-        model=_model(choices["model"], config["model"]),
+        model=model,
+        limit=limit,
         mode=mode,
         task=Part(choices["task"], config["task"]["step"], _options("task", config["task"])),
         measure=Effort(**{key: clean(f"measure.{key}", value) for key, value in config["measure"].items()}),
@@ -55,7 +60,7 @@ def _options(part: str, section: dict[str, Any]) -> dict[str, Any]:
 def _mode(name: str, section: dict[str, Any]) -> Mode:
     if "prepare" not in section:
         raise UserError(f"The file of mode={name} needs a line `prepare: path/to/file.py:name`.")
-    traits = {trait: section[trait] for trait in MODE_TRAITS if trait in section}
+    traits = {trait: clean(f"mode.{trait}", section[trait]) for trait in MODE_TRAITS if trait in section}
     return Mode(name, clean("mode.prepare", section["prepare"]), _options("mode", section), **traits)
 
 
@@ -75,6 +80,8 @@ def _model(name: str, section: dict[str, Any]) -> Part:
 def _target_as_factory(section: dict[str, Any]) -> dict[str, Any]:
     """In a Hydra `_target_` config, the keys that are not ours are the target's arguments."""
     ours = {key: value for key, value in section.items() if key in CUSTOM_MODEL or key in DESCRIPTIVE["model"]}
+    if "metric" in section and ("_target_" not in section or _is_reference(section["metric"])):
+        ours["metric"] = section["metric"]  # a target may have an argument of that name, such as `metric: cosine`
     theirs = {key: value for key, value in section.items() if key not in ours}
     if "_target_" not in theirs:
         for key in theirs:
@@ -83,3 +90,7 @@ def _target_as_factory(section: dict[str, Any]) -> dict[str, Any]:
     target = theirs.pop("_target_")
     factory = target if ":" in target else ":".join(target.rsplit(".", 1))
     return ours | {"factory": factory, "kwargs": theirs | ours["kwargs"]}
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, str) and ":" in value

@@ -32,8 +32,11 @@ class Draft:
 def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]) -> tuple[list[Group], list[Cell]]:
     """`machines` resolves `auto` for each interpreter. It is empty when the cells will run elsewhere."""
     unique: dict[str, tuple[Draft, dict[str, Any]]] = {}
+    named_threads = {draft.setup.threads for draft in drafts}
     for draft in drafts:
         axes = axes_of(draft, machines.get(draft.setup.python))
+        if draft.setup.threads == "auto" and draft.setup.runs_own_code and axes["threads"] in named_threads:
+            axes["threads"] = "auto"  # the user's code may choose another count, so this is no duplicate
         unique.setdefault(codec.dumps(axes), (draft, axes))
     swept = list(drafts[0].swept)
     work = [key for key in dict.fromkeys([*WORK_AXES, *swept]) if key not in versus and not is_way(key)]
@@ -83,11 +86,12 @@ def _identity(setup: Setup) -> dict[str, Any]:
     identity = {
         field.name: value_of(setup, field.name)
         for field in dataclasses.fields(setup)
-        if field.name not in ("measure", "layers", "profile", "import_paths")
+        if field.name not in ("measure", "layers", "profile", "import_paths", "limit")
         and getattr(setup, field.name) != field.default
     }
     for name, part in {"model": setup.model, "mode": setup.mode, "task": setup.task}.items():
         identity |= {f"{name}.{key}": value for key, value in part.options.items() if value not in (None, {})}
+    identity.pop("model.metric", None)  # like a limit, it changes nothing that is measured
     return {key: PurePath(value).name if key in PATH_AXES else value for key, value in identity.items()}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from runner.records.setup import CURRENT_PYTHON, WORKING_TREE
 
 PARTS = ("model", "mode", "task")
-SWEEP_WIDE_KEYS = ("versus", "dry_run", "gate", "tracking", "job")
+SWEEP_WIDE_KEYS = ("versus", "dry_run", "gate", "limit", "tracking", "job")
 
 
 @dataclass
@@ -24,6 +24,12 @@ class MeasureConfig:
     warmup_calls: int = 3
     start: str = "auto"
     allow_nonfinite: bool = False
+
+
+@dataclass
+class LimitConfig:
+    error: float | None = None
+    metric_drop: float | None = None
 
 
 @dataclass
@@ -53,6 +59,7 @@ class Config:
     layers: bool = False
     profile: bool = False
     measure: MeasureConfig = field(default_factory=MeasureConfig)
+    limit: LimitConfig = field(default_factory=LimitConfig)
     versus: Any = field(default_factory=list)
     gate: bool = False
     dry_run: bool = False

@@ -72,6 +72,12 @@ def _positive(below: float = math.inf) -> Rule:
     return rule
 
 
+def _limit(key: str, value: Any) -> float:
+    if value < 0:
+        raise UserError(f"{key}={value} is not valid: it takes a number from 0 up (0.01 means 1%).")
+    return float(value)
+
+
 def _flag(key: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise UserError(f"{key}={value} is not valid: it takes true or false.")
@@ -140,6 +146,8 @@ OPTIONAL = {
     *(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS) if option not in ("factory", "path")),
     "model.input_shape",
     "mode.dynamic",
+    "limit.error",
+    "limit.metric_drop",
 }
 RULES: dict[str, Rule] = {
     **dict.fromkeys(CHOICES, _choice),
@@ -149,7 +157,8 @@ RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(["measure.timeout_s", "measure.budget_s", "measure.warmup_s", "task.lr"], _positive()),
     **dict.fromkeys(["measure.set_ms", "measure.turn_ms"], _positive()),
-    **dict.fromkeys(["mode.reload", "mode.fullgraph", "mode.dynamic", "model.pretrained"], _flag),
+    **dict.fromkeys(["mode.reload", "mode.fullgraph", "mode.dynamic", "mode.lossy", "model.pretrained"], _flag),
+    **dict.fromkeys(["limit.error", "limit.metric_drop"], _limit),
     **{f"model.{option}": _function for option in FUNCTION_OPTIONS},
     **{f"model.{option}": _file for option in FILE_OPTIONS},
     "bailout_depth": _integer(0, "default"),

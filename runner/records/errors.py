@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 MOST_VALUES_LISTED = 16
+DISK_FULL = "disk_full"  # what a worker answers in place of a status: no cell is at fault, and the sweep stops
 
 
 class UserError(Exception):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.records.machine import Conditions
-from runner.records.samples import Check, Facts, Layer, Operator
+from runner.records.samples import Check, Deviation, Facts, Layer, Operator
 from runner.records.setup import Setup
 from runner.records.version import FORMAT, VERSION
 
@@ -71,6 +71,11 @@ class Cell:
     layers_unattributed: dict[str, float] = field(default_factory=dict)
     operators: list[Operator] = field(default_factory=list)
     check: Check | None = None
+    deviation: Deviation | None = None
+    not_compared: str | None = None  # why there is no deviation, unless it is the baseline
+    metric: float | None = None
+    repeat_speedup: float | None = None  # on an input that it has had before, if it is much faster on one
+    random_data: list[str] = field(default_factory=list)  # of weights and inputs, if a figure rests on them
     findings: list[Finding] = field(default_factory=list)
     facts: Facts | None = None
     setup: Setup
@@ -78,6 +83,11 @@ class Cell:
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def differs(self) -> bool:
+        """Whether its results were found to differ from the baseline's."""
+        return self.deviation is not None and not self.deviation.same
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,51 @@ from runner.records.machine import Conditions
 
 @dataclass(frozen=True)
 class Check:
-    """How a cell's results compared with eager's."""
+    """How a cell's results compared with those of eager in the cell's own settings."""
 
     inputs: int
     compared: list[str]
-    largest_error: float | None  # relative to the size of the tensor; None if it is not a number
+    largest_error: float | None  # None if it is not a number
     method: str  # close | rounding | distribution
     unseen: bool = True  # false if the inputs are always the same, and cannot be resampled
+    random: bool = True  # why `distribution` was used: the model draws random numbers, or else it just does not repeat
+    caveats: list[str] = field(default_factory=list)  # what was left out, or makes the evidence weak
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """How a cell's results differ from those of the group's baseline, with every lossy setting off."""
+
+    error: float
+    same: bool  # within rounding
+    cosine: float | None = None
+    top1: float | None = None  # the share of rows with the same argmax
+    metric: float | None = None
+    baseline_metric: float | None = None
+    baseline: str = ""  # what it was compared with, in words
+    where: str = ""  # the tensor with the largest error
+    compared: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What checking a cell has found, besides its agreement with eager."""
+
+    deviation: Deviation | None = None
+    not_compared: str | None = None  # why there is no deviation, where there should be one
+    metric: float | None = None
+    random_data: list[str] = field(default_factory=list)  # which of weights and inputs are, if a figure rests on them
+    repeat_speedup: float | None = None  # on an input that it has had before, if it is much faster on one
+    over_limit: str | None = None  # the reason why the cell is wrong
+
+
+@dataclass(frozen=True)
+class Growth:
+    """A model's attributes that would make later calls differ from earlier ones in their work."""
+
+    put_back: list[str] = field(default_factory=list)  # before every step
+    left: list[str] = field(default_factory=list)  # they get longer, and are not put back
 
 
 @dataclass(frozen=True)
@@ -64,6 +102,13 @@ class Facts:
     fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
     mode: dict[str, Any] = field(default_factory=dict)  # what the JIT or the compiler did
     deprecations: list[str] = field(default_factory=list)  # torch's warnings while the mode prepared
+    dtypes: list[str] = field(default_factory=list)  # of the weights, the commonest first
+    growth: Growth = field(default_factory=Growth)
+    unreached_inputs: list[str] = field(default_factory=list)
+    overruled_threads: int | None = None  # what the user's code asked for, in vain
+    overflowing: list[str] = field(default_factory=list)  # counters that are put back, as they index past an end
+    debug_switches: list[str] = field(default_factory=list)
+    compiled_inside: list[str] = field(default_factory=list)  # what compiles parts of a model that is run in eager
 
 
 @dataclass(frozen=True)
@@ -91,6 +136,7 @@ class CellSamples:
     environment: dict[str, Any] = field(default_factory=dict)
     facts: Facts | None = None
     check: Check | None = None
+    inspection: Inspection = field(default_factory=Inspection)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ CURRENT_PYTHON = "current"
 WORKING_TREE = "working"
 
 # Model options that name a function, as `file.py:name` or `module:name`, and those that name a data file.
-FUNCTION_OPTIONS = ("factory", "inputs", "targets", "loss")
+FUNCTION_OPTIONS = ("factory", "inputs", "targets", "loss", "metric")
 FILE_OPTIONS = ("checkpoint", "path")
 
 
@@ -32,6 +32,18 @@ class Mode(Part):
     torchscript: bool = False  # bailout_depth applies
     compiles: bool = False  # the first replicate fills a cache that the later ones use
     own_random_numbers: bool = True  # the same seed need not give eager's dropout masks
+    lossy: bool = False  # a difference from eager is a deviation, not a fault
+
+
+EAGER = Mode("eager", "eager", own_random_numbers=False)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How far a cell's results may be from the baseline's before it is wrong."""
+
+    error: float | None = None
+    metric_drop: float | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,30 @@ class Setup:
     layers: bool = False
     profile: bool = False
     import_paths: list[str] = field(default_factory=list)  # where the user's own modules are
+    limit: Limits = field(default_factory=Limits)
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.mode.lossy or self.precision != "float32"
+
+    @property
+    def is_plain_python(self) -> bool:
+        """Whether the model should run module by module, as it is written. A saved program never does."""
+        return self.mode.code == "eager" and self.model.code != "saved"
+
+    @property
+    def runs_own_code(self) -> bool:
+        """Whether any of the user's code runs in the cell."""
+        return self.model.code in ("custom", "live") or not self.mode.built_in
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The cell whose results the others in its group are compared with."""
+
+    name: str
+    setup: Setup
+    recording: str  # the file that it leaves them in
 
 
 def split_reference(reference: str) -> tuple[str, str]:

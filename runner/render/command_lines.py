@@ -24,7 +24,10 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     kept = [cell for cell in cells if cell.id == group.baseline] + open_cells
     overrides = {}
     for key in results.swept:
-        values = dict.fromkeys(_spelled(cell.axes[key]) for cell in kept if applies(cell.setup, key))
+        asked = (
+            cell.setup.threads if key == "threads" else cell.axes[key] for cell in kept if applies(cell.setup, key)
+        )
+        values = dict.fromkeys(map(_spelled, asked))
         overrides[key] = ",".join(values)
     effort = kept[0].setup.measure
     if effort.templates >= 6 or "measure" in results.swept:

@@ -9,6 +9,7 @@ from runner.records.results import Cell, Results
 
 STEP_FIELDS = ("median", "low", "high", "p90", "p99")
 SPEEDUP_FIELDS = ("baseline", "value", "low", "high", "verdict")
+DEVIATION_FIELDS = ("error", "same", "cosine", "top1", "metric", "baseline")
 PLAIN_FIELDS = (
     *("replicates", "samples_per_s", "prepare_ms", "startup_ms", "break_even_steps"),
     *("peak_memory_mb", "peak_device_memory_mb"),
@@ -36,6 +37,8 @@ def row(cell: Cell) -> dict[str, Any]:
         **{f"call_{n + 1}_ms": next(iter(cell.first_calls_ms[n:]), None) for n in range(3)},
         "findings": " ".join(finding.code for finding in cell.findings),
         **{f"env.{name}": cell.environment.get(name) for name in ENVIRONMENT_FIELDS},
+        **{f"deviation.{name}": getattr(cell.deviation, name, None) for name in DEVIATION_FIELDS},
+        "metric": cell.metric,
         **{f"phases_ms.{name}": value for name, value in cell.phases_ms.items()},
     }
 

@@ -1,7 +1,7 @@
 """What `gate=true` concluded."""
 
 from runner.records.results import Results
-from runner.render import markdown, wording
+from runner.render import agreement, markdown, wording
 from runner.render.numbers import counted, listed, with_interval
 from runner.render.sections import Block, Line, sweep_blocks
 from runner.render.tables import Table
@@ -18,13 +18,34 @@ def render(results: Results, status: int, culprits: list[str]) -> str:
 
 
 def blocks(results: Results, status: int, culprits: list[str]) -> list[Block]:
-    who = listed(culprits) if culprits else ""
-    headline = {
-        0: "Gate passed: no cell is slower than its baseline.",
-        4: f"Gate failed: slower than the baseline: {who}.",
-        5: f"Gate undecided: a slowdown cannot be ruled out for {who}.",
-    }.get(status, "Gate failed: not every cell could be measured.")
-    rows = [[cell.name, with_interval(cell.gate), cell.gate.verdict] for cell in results.cells if cell.gate]
+    gated = [(cell.name, cell.gate) for cell in results.cells if cell.gate]
+    rows = [[name, gate.baseline, with_interval(gate), gate.verdict] for name, gate in gated]
     caption = f"Intervals that hold for all {counted(len(rows), 'comparison')} at once:"
-    table = [Table(["cell", "speedup", "verdict"], rows, (0, 1, 2), caption)] if len(rows) > 1 else []
-    return [[Line("answer", headline)], *table]
+    table = [Table(["cell", "against", "speedup", "verdict"], rows, (0, 1, 2, 3), caption)] if len(rows) > 1 else []
+    return [[Line("answer", _headline(results, status, culprits))], *table]
+
+
+def _headline(results: Results, status: int, culprits: list[str]) -> str:
+    working = [cell for cell in results.cells if cell.ok]
+    warnings = agreement.warnings(working, uncompared=working)
+    limit = results.cells[0].setup.limit
+    if status == 0 and warnings and limit.error is None and limit.metric_drop is None:
+        return " ".join(
+            ["No cell is slower, but the gate judged speed alone.", *warnings, "To fail on that, set limit.error."]
+        )
+    return " ".join([_conclusion(results, status, culprits), *warnings])
+
+
+def _conclusion(results: Results, status: int, culprits: list[str]) -> str:
+    cells = [cell for cell in results.cells if cell.name in culprits]
+    if status == 0:
+        return "Gate passed: no cell is slower than the one that it is held against."
+    if status == 4:
+        return f"Gate failed: {listed([f'{c.name} is slower than {c.gate.baseline}' for c in cells if c.gate])}."
+    if status == 3:
+        return f"Gate failed: {listed([f'{c.name} is {c.status}' for c in cells] or ['no cell could be measured'])}."
+    if not cells:
+        return "Gate undecided: no two cells could be compared."
+    if unanchored := [cell.name for cell in cells if not cell.gate]:
+        return f"Gate undecided: there is no working cell to hold {listed(unanchored)} against."
+    return f"Gate undecided: a slowdown cannot be ruled out for {listed(culprits)}."

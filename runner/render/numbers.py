@@ -38,6 +38,15 @@ def ratio(value: float) -> str:
     return f"{value:.3f}" if abs(value - 1) < 0.03 else f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
 
 
+def share(value: float) -> str:
+    """An error: a percentage, unless that would be all zeros or mean nothing."""
+    if value >= 1e4:
+        return "over 1,000,000%"
+    if value >= 0.001:
+        return f"{value:,.{0 if value >= 0.1 else 1}%}"
+    return f"{value:.0e}".replace("e-0", "e-") if value else "0"
+
+
 def with_interval(speedup: Speedup) -> str:
     decimals = 3 if speedup.high - speedup.low < 0.03 or speedup.value < 0.1 else 2
     return f"{speedup.value:.{decimals}f} [{speedup.low:.{decimals}f}, {speedup.high:.{decimals}f}]"

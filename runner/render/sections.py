@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from runner.records.results import Cell, Finding, Group, Results
-from runner.render import command_lines, tables, wording
+from runner.render import command_lines, notes, tables, wording
 from runner.render.numbers import counted, listed
 from runner.render.tables import Table
 
@@ -74,11 +74,11 @@ def advice(finding: Finding) -> list[Line]:
 def _group_blocks(group: Group, cells: list[Cell], swept: list[str], detailed: bool, brief: bool) -> list[Block]:
     blocks: list[Block] = [[Line("title", wording.title(cells, swept))], [Line("answer", wording.answer(group, cells))]]
     if group.baseline:
-        blocks.append(tables.speed(cells))
+        blocks += [tables.speed(cells), *tables.deviations(cells)]
         if detailed:
             why = [*(table for _, table in tables.phases(cells)), *tables.breakdowns(cells)]
             blocks += [tables.startup(cells), *(why[:BRIEF_TABLES] if brief else why)]
-    return [*blocks, [*(Line("note", note) for note in wording.notes(group, cells)), *problems(cells)]]
+    return [*blocks, [*(Line("note", note) for note in notes.notes(group, cells)), *problems(cells)]]
 
 
 def _finding_blocks(results: Results, brief: bool) -> list[Block]:

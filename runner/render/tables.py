@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from runner.records.environments import environment_values
 from runner.records.results import Cell
-from runner.render.numbers import duration, figure, listed, step_time, with_interval
+from runner.render.numbers import duration, figure, listed, share, step_time, with_interval
 
 MOST_LAYERS = 8
 
@@ -15,6 +15,7 @@ class Table:
     rows: list[list[str]]
     left: tuple[int, ...] = (0,)  # the columns of words; the others hold numbers
     caption: str = ""
+    dispensable: int | None = None  # the column to leave out where there is no room
 
 
 def speed(cells: list[Cell]) -> Table:
@@ -25,7 +26,34 @@ def speed(cells: list[Cell]) -> Table:
         else:
             comparison = [with_interval(cell.speedup), cell.speedup.verdict] if cell.speedup else ["baseline", ""]
             rows.append([cell.way, step_time(cell.step_ms), figure(cell.samples_per_s), *comparison])
-    return Table(["cell", "step ms", "samples/s", "speedup [95%]", "verdict"], rows, left=(0, 3, 4))
+    headers = ["cell", "step ms", "samples/s", "speedup [95%]", "verdict"]
+    if not any(cell.differs for cell in cells):
+        return Table(headers, rows, left=(0, 3, 4))
+    rows = [[*row, _deviation(cell)] for row, cell in zip(rows, cells, strict=True)]
+    return Table([*headers, "deviation"], rows, left=(0, 3, 4), dispensable=2)
+
+
+def deviations(cells: list[Cell]) -> list[Table]:
+    """What the cells' speed costs in accuracy, if there is anything to say."""
+    shown = [cell for cell in cells if cell.differs or cell.metric is not None]
+    found = [cell.deviation for cell in shown]
+    columns = {
+        "cell": [cell.way for cell in shown],
+        "cosine": ["-" if not one or one.cosine is None else f"{one.cosine:.4f}" for one in found],
+        "same top-1": ["-" if not one or one.top1 is None else f"{one.top1:.1%}" for one in found],
+        "metric": ["-" if cell.metric is None else f"{cell.metric:.4g}" for cell in shown],
+    }
+    table = _without_empty_columns(columns)
+    return [table] if len(table.headers) > 1 and shown else []
+
+
+def _deviation(cell: Cell) -> str:
+    return "-" if cell.deviation is None else "none" if cell.ok and not cell.differs else share(cell.deviation.error)
+
+
+def _without_empty_columns(columns: dict[str, list[str]]) -> Table:
+    shown = {header: column for header, column in columns.items() if set(column) != {"-"}}
+    return Table(list(shown), [list(row) for row in zip(*shown.values(), strict=True)])
 
 
 def startup(cells: list[Cell]) -> Table:
@@ -41,8 +69,7 @@ def startup(cells: list[Cell]) -> Table:
             "-" if cell.peak_device_memory_mb is None else f"{cell.peak_device_memory_mb:,.0f}" for cell in working
         ],
     }
-    shown = {header: column for header, column in columns.items() if set(column) != {"-"}}
-    return Table(list(shown), [list(row) for row in zip(*shown.values(), strict=True)])
+    return _without_empty_columns(columns)
 
 
 def phases(cells: list[Cell]) -> list[tuple[Cell, Table]]:

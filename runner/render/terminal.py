@@ -59,7 +59,11 @@ def _show_table(table: Table, console: Console) -> None:
     if table.caption:
         _show_line(Line("note", table.caption), console)
     rows = [[printable(value) for value in row] for row in (table.headers, *table.rows)]
-    widths = _column_widths(rows, table.left, console.width)
+    left, spare = table.left, table.dispensable
+    if spare is not None and _width([max(map(cell_len, column)) for column in zip(*rows, strict=True)]) > console.width:
+        rows = [row[:spare] + row[spare + 1 :] for row in rows]
+        left = tuple(index - (index > spare) for index in left)
+    widths = _column_widths(rows, left, console.width)
     text = Text()
     for row in rows:
         wrapped = [_wrapped(value, width) for value, width in zip(row, widths, strict=True)]
@@ -68,7 +72,7 @@ def _show_table(table: Table, console: Console) -> None:
             for index, (piece, width) in enumerate(zip(pieces, widths, strict=True)):
                 padding = " " * (width - cell_len(piece))
                 style = "dim" if row is rows[0] else WORD_STYLES.get(piece, "") if index else ""
-                line.append((piece + padding if index in table.left else padding + piece) + GAP, style)
+                line.append((piece + padding if index in left else padding + piece) + GAP, style)
             line.rstrip()
             text.append_text(line).append("\n")
     console.print(text, soft_wrap=True, end="")
@@ -80,9 +84,13 @@ def _column_widths(rows: list[list[str]], left: tuple[int, ...], room: int) -> l
     widths = [max(map(cell_len, column)) for column in columns]
     least = [max(*map(cell_len, column[1:]), *map(cell_len, column[0].split()), 1) for column in columns]
     for floors in least, [min(width, NARROWEST_WORDS) if i in left else width for i, width in enumerate(least)]:
-        while sum(widths) + len(GAP) * (len(widths) - 1) > room and widths != floors:
+        while _width(widths) > room and widths != floors:
             widths[max(range(len(widths)), key=lambda index: widths[index] - floors[index])] -= 1
     return widths
+
+
+def _width(widths: list[int]) -> int:
+    return sum(widths) + len(GAP) * (len(widths) - 1)
 
 
 def _wrapped(value: str, width: int) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.records.axes import is_way
 from runner.records.results import Cell, Finding, Group, Results
+from runner.render import agreement
 from runner.render.numbers import counted, figure, listed, ratio
 
 MOST_NAMED = 4
@@ -58,11 +59,17 @@ def title(cells: list[Cell], swept: list[str]) -> str:
             for key in swept
             if key not in TITLED_AXES and not is_way(key) and axes[key] is not None
         ),
-        axes["precision"],
+        common([_data_type(cell) for cell in cells if cell.facts] or [axes["precision"]]),
         f"{device}, {counted(threads, 'thread')}" if device == "cpu" and isinstance(threads, int) else device,
         torch and f"torch {torch}",
     ]
     return " · ".join(str(word) for word in words if word)
+
+
+def _data_type(cell: Cell) -> str:
+    """`precision=float32` only means that autocast is off: the weights keep the type that they have."""
+    weights = " and ".join(cell.facts.dtypes) if cell.facts else ""
+    return weights if weights and cell.setup.precision == "float32" else cell.setup.precision
 
 
 def sweep_title(results: Results) -> str:
@@ -71,6 +78,13 @@ def sweep_title(results: Results) -> str:
 
 
 def answer(group: Group, cells: list[Cell]) -> str:
+    faster = [cell for cell in cells if cell.speedup and cell.speedup.verdict == "faster"]
+    remembering = [cell.way for cell in cells if cell.ok and cell.repeat_speedup]
+    flattered = [f"The time of {listed(remembering)} holds only for repeated inputs."] if remembering else []
+    return " ".join([_speed(group, cells), *agreement.warnings(cells, uncompared=faster), *flattered])
+
+
+def _speed(group: Group, cells: list[Cell]) -> str:
     baseline = next((cell for cell in cells if cell.id == group.baseline), None)
     if baseline is None or baseline.step_ms is None:
         return "Not measured yet." if any(cell.status == "pending" for cell in cells) else "No cell could be measured."
@@ -104,57 +118,6 @@ def answer(group: Group, cells: list[Cell]) -> str:
     return " ".join(sentences)
 
 
-def notes(group: Group, cells: list[Cell]) -> list[str]:
-    """What a reader must know to trust a group's table."""
-    by_id = {cell.id: cell for cell in cells}
-    found = []
-    if group.baseline and group.asked_baseline and group.baseline != group.asked_baseline:
-        asked = by_id[group.asked_baseline]
-        found.append(f"{by_id[group.baseline].way} is the baseline, because {asked.way} is {asked.status}.")
-    if alone := [cell.way for cell in cells if cell.took_turns is False]:
-        found.append(
-            f"{listed(alone)} did not fit on the device beside the baseline, so their replicates alternated "
-            "instead of taking turns, which guards less well against drift."
-        )
-    checks = [cell.check for cell in cells if cell.ok and cell.check and cell.check.compared]
-    if strict := [check for check in checks if check.method != "distribution"]:
-        what = listed(list(dict.fromkeys(kind for check in strict for kind in check.compared)), most=5)
-        reference = "those of eager with toggle" if "input gradients" in what else "eager"
-        error = max(check.largest_error or 0 for check in strict)
-        excuse = ", which rounding explains" if any(check.method == "rounding" for check in strict) else ""
-        size = f"largest error {error:.0e}{excuse}".replace("e-0", "e-") if error else "exactly"
-        inputs = "unseen inputs" if all(check.unseen for check in strict) else "the one input that there is"
-        found.append(f"{what.capitalize()} match {reference} on {inputs} ({size}).")
-    if unchecked := [cell.way for cell in cells if cell.ok and cell.check and not cell.check.compared]:
-        found.append(
-            f"{listed(unchecked)}: not checked against eager, since the output holds no tensor that can be reached."
-        )
-    if loose := [cell.way for cell in cells if cell.ok and cell.check and cell.check.method == "distribution"]:
-        found.append(
-            f"{listed(loose)}: results are random, so they were only checked to lie within eager's own spread."
-        )
-    if any(cell.setup.model.code == "saved" and cell.setup.mode.code == "eager" for cell in cells):
-        found.append("Here eager means the saved program as it loads, not the Python model that it was made from.")
-    return found + _jit_notes(cells)
-
-
-def _jit_notes(cells: list[Cell]) -> list[str]:
-    alike: dict[str, list[str]] = {}
-    for cell in cells:
-        if cell.facts and "fused_groups" in cell.facts.mode:
-            did = cell.facts.mode
-            text = (
-                f"the JIT fused {counted(did['fused_groups'], 'group')}"
-                if did["fused_groups"]
-                else "the JIT fused nothing"
-            )
-            if "backward" in cell.phases_ms:
-                how = "through a graph that it differentiated" if did["differentiated_graphs"] else "on plain autograd"
-                text += f"; backward runs {how}, and the optimizer step is not part of the graph"
-            alike.setdefault(text, []).append(cell.way)
-    return [f"{listed(names)}: {text}." for text, names in alike.items()]
-
-
 def shared_findings(results: Results) -> list[SharedFinding]:
     by_code: dict[str, list[tuple[Finding, Cell]]] = {}
     for cell in results.cells:
@@ -176,6 +139,8 @@ def overview(results: Results) -> str:
     statuses = Counter(cell.status for cell in results.cells)
     text = f"{counted(len(results.cells), 'cell')} in {counted(len(results.groups), 'group')}: "
     text += ", ".join(f"{count:,} {status}" for status, count in statuses.items()) + "."
+    if differing := sum(cell.ok and cell.differs for cell in results.cells):
+        text += f" The results differ from the baseline's in {counted(differing, 'cell')}."
     compared = [[cell for cell in cells if cell.speedup] for _, cells in results.by_group()]
     best = [max(cells, key=_speedup) for cells in compared if cells]
     winners = Counter(cell.way for cell in best if cell.speedup and cell.speedup.verdict == "faster")

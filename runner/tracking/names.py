@@ -14,6 +14,7 @@ PLAIN_METRICS = (
     *("samples_per_s", "prepare_ms", "startup_ms", "warm_start_ms", "break_even_steps"),
     *("peak_memory_mb", "peak_device_memory_mb", "replicates"),
 )
+DEVIATION_METRICS = ("error", "cosine", "top1", "metric")
 WARMUP = "warmup/call_ms"
 
 
@@ -27,14 +28,15 @@ def sweep_params(results: Results, command: str) -> dict[str, str]:
 
 
 def cell_metrics(cell: Cell) -> dict[str, float]:
-    if not cell.step_ms:
-        return {}
-    metrics = {name: getattr(cell, name) for name in PLAIN_METRICS}
-    metrics |= {f"step_ms/{name}": value for name, value in plain(cell.step_ms).items()}
-    metrics |= {f"speedup/{name}": getattr(cell.speedup, name, 1.0) for name in ("value", "low", "high")}
-    metrics |= {f"phase_ms/{name}": value for name, value in cell.phases_ms.items()}
-    metrics |= {f"phase_speedup/{name}": speedup.value for name, speedup in cell.phase_speedups.items()}
-    metrics["largest_error"] = cell.check and cell.check.largest_error
+    metrics = {f"deviation/{name}": getattr(cell.deviation, name, None) for name in DEVIATION_METRICS}
+    metrics["metric"] = cell.metric
+    if cell.step_ms:
+        metrics |= {name: getattr(cell, name) for name in PLAIN_METRICS}
+        metrics |= {f"step_ms/{name}": value for name, value in plain(cell.step_ms).items()}
+        metrics |= {f"speedup/{name}": getattr(cell.speedup, name, 1.0) for name in ("value", "low", "high")}
+        metrics |= {f"phase_ms/{name}": value for name, value in cell.phases_ms.items()}
+        metrics |= {f"phase_speedup/{name}": speedup.value for name, speedup in cell.phase_speedups.items()}
+        metrics["largest_error"] = cell.check and cell.check.largest_error
     return {name: rounded(value) for name, value in metrics.items() if value is not None}
 
 
@@ -44,6 +46,8 @@ def sweep_metrics(results: Results) -> dict[str, float]:
         if cell.step_ms:
             metrics[f"step_ms/{cell_key(cell)}"] = rounded(cell.step_ms.median)
             metrics[f"speedup/{cell_key(cell)}"] = rounded(cell.speedup.value if cell.speedup else 1.0)
+        if cell.deviation and cell.differs:
+            metrics[f"deviation/{cell_key(cell)}"] = rounded(cell.deviation.error)
     return metrics
 
 

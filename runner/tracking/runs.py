@@ -114,6 +114,7 @@ def _cell_tags(cell: Cell, position: int, parent: str) -> dict[str, str]:
         "position": f"{position:06}",
         "mlflow.parentRunId": parent,
         "mlflow.runColor": COLOURS[position % len(COLOURS)],
+        **({"results": "differ" if cell.differs else "same"} if cell.deviation else {}),
         **({"reason": cell.reason} if cell.reason else {}),
         **({"findings": ", ".join(finding.code for finding in cell.findings)} if cell.findings else {}),
     }

@@ -29,7 +29,9 @@ def comparison_link(server: str, runs: list[str], experiments: list[str]) -> str
 
 def saved_view(results: Results, title: str) -> tuple[str, str]:
     """The key and value of the experiment tag that shows this sweep's cells."""
-    metrics = ("step_ms/median", "speedup/value")
+    metrics = ["step_ms/median", "speedup/value"]
+    metrics += ["deviation/error"] if any(cell.differs for cell in results.cells) else []
+    metrics += ["metric"] if any(cell.metric is not None for cell in results.cells) else []
     state = {
         "searchFilter": f"tags.sweep_id = '{results.sweep_id}' and tags.kind = 'cell'",
         "orderByKey": "tags.`position`",  # under the default order, cells are folded into their sweep

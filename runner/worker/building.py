@@ -7,12 +7,10 @@ from typing import Any
 
 import torch
 
-from runner.records.setup import FUNCTION_OPTIONS, Mode, Setup
+from runner.records.setup import EAGER, FUNCTION_OPTIONS, Mode, Setup
 from runner.worker.loading import built_in, find
 from runner.worker.source import seed_everything
 from runner.worker.task import Task
-
-EAGER = Mode("eager", "eager", own_random_numbers=False)
 
 
 def build_task(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
@@ -22,7 +20,10 @@ def build_task(setup: Setup, device: torch.device, dtype: torch.dtype | None = N
         find(reference)  # before seeding: a file may seed or draw when imported, which happens only once
     where = {"device": device} if "device" in inspect.signature(load).parameters else {}
     seed_everything(setup.seed)
-    return kind(setup, load(**setup.model.options, **where), device, dtype)
+    options = dict(setup.model.options)
+    metric = options.pop("metric", None)  # any source takes one
+    source = load(**options, **where)
+    return kind(setup, dataclasses.replace(source, metric=find(metric)) if metric else source, device, dtype)
 
 
 def find_prepare(mode: Mode) -> Callable[..., Any]:

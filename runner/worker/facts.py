@@ -2,17 +2,20 @@
 
 import traceback
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from runner.records.samples import Facts
-from runner.worker import torchscript
+from runner.worker import switches, torchscript
 from runner.worker.fingerprints import fingerprint
 from runner.worker.loading import built_in
 from runner.worker.task import Task
-from runner.worker.tensors import tensors
+from runner.worker.tensors import is_opaque, leaves, tensors
+
+SMALLEST_DTYPE_SHARE = 0.1
 
 
 def gather(task: Task, preparation_warnings: list[warnings.WarningMessage]) -> Facts:
@@ -20,8 +23,8 @@ def gather(task: Task, preparation_warnings: list[warnings.WarningMessage]) -> F
     outputs: list[Any] = []
 
     def run_forward() -> None:
-        batch = task.example()
-        outputs.append(task.call(*batch.args, **batch.kwargs))
+        task.next_step()
+        outputs.append(task.forward(task.example()))
 
     with task.grad_mode():
         try:
@@ -44,6 +47,15 @@ def gather(task: Task, preparation_warnings: list[warnings.WarningMessage]) -> F
         subnormal_shares=_subnormal_shares(task.model),
         fingerprints={"weights": fingerprint(task.model.parameters()), "inputs": fingerprint(tensors(task.draw(0)))},
         mode=mode_facts,
+        dtypes=_dtypes(task.model),
+        unreached_inputs=[
+            f"{path} ({type(leaf).__name__})"
+            for name in ("args", "kwargs")
+            for path, leaf in leaves(getattr(task.batches[0], name), name)
+            if is_opaque(leaf)
+        ],
+        debug_switches=switches.debug_switches(task.device),
+        compiled_inside=switches.compiled_parts() if setup.is_plain_python else [],
         deprecations=sorted(
             {str(w.message) for w in preparation_warnings if w.category in (FutureWarning, DeprecationWarning)}
         ),
@@ -54,6 +66,13 @@ def _describer(task: Task) -> Callable[[Callable[[], None]], dict[str, Any]]:
     """A built-in mode's file may define `describe`, to say what the mode did."""
     module = built_in("modes", task.setup.mode.code) if task.setup.mode.built_in else None
     return getattr(module, "describe", lambda _: {})
+
+
+def _dtypes(model: torch.nn.Module) -> list[str]:
+    counts: Counter[str] = Counter()
+    for weight in model.parameters():
+        counts[str(weight.dtype).removeprefix("torch.")] += weight.numel()
+    return [name for name, count in counts.most_common() if count >= SMALLEST_DTYPE_SHARE * counts.total()]
 
 
 def _rows(task: Task) -> tuple[bool, float | None]:

@@ -1,5 +1,6 @@
 """Tracing and exporting take tensors and return tensors. Wrapped, a model keeps its keywords and nesting."""
 
+import dataclasses
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,9 +9,7 @@ from torch import nn
 
 from runner.records.errors import CellError
 from runner.worker.source import Batch
-from runner.worker.tensors import fill, leaves, map_tensors, tensors
-
-PLAIN_LEAVES = (torch.Tensor, int, float, str, type(None), torch.dtype, torch.device)
+from runner.worker.tensors import children, fill, is_array, is_object, is_opaque, map_tensors, tensors
 
 
 class Flattened(nn.Module):
@@ -38,11 +37,7 @@ class Flattened(nn.Module):
     def with_original_signature(self, flat: Any, layout: Any = None) -> Any:
         """`flat` is what was made of this module. A model of plain tensors pays for no wrapper."""
         layout = self.output_layout if layout is None else layout
-        for path, leaf in leaves(layout):
-            if not isinstance(leaf, PLAIN_LEAVES):
-                raise CellError(
-                    "unsupported", f"output{path} is a {type(leaf).__name__}, whose tensors would be frozen"
-                )
+        _refuse_objects(layout, "output")
         args, kwargs = self._seen.inputs
         outputs = layout if type(layout) is tuple else (layout,)
         is_plain = not kwargs and all(isinstance(value, torch.Tensor) for value in (*args, *outputs))
@@ -58,3 +53,14 @@ class Unflattened(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         output = self.flat(*tensors((args, kwargs)))
         return output if isinstance(output, torch.Tensor) else fill(self._layout.output, output)
+
+
+def _refuse_objects(value: Any, path: str) -> None:
+    """Containers and dataclasses only hold tensors. Any other object does work of its own, which would go untimed."""
+    inside = children(value)
+    if (is_object(value) and not dataclasses.is_dataclass(value)) or (
+        inside is None and (is_opaque(value) or is_array(value))
+    ):
+        raise CellError("unsupported", f"{path} is a {type(value).__name__}, which a captured graph cannot return")
+    for key, child in (inside or {}).items():
+        _refuse_objects(child, f"{path}.{key}" if is_object(value) else f"{path}[{key!r}]")

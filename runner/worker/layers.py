@@ -32,7 +32,6 @@ def time_layers(task: Task, clock: Clock) -> Breakdown:
         while len(steps) < FEWEST_STEPS or (clock.read() < deadline and len(steps) < MOST_STEPS):
             if len(steps) % STEPS_BETWEEN_RESTORES == 0:
                 task.restore()
-            task.refresh_inputs()
             steps.append(timer.step())
 
     def own_ms(phase: str, name: str) -> float:
@@ -77,7 +76,8 @@ class LayerTimer:
     def step(self) -> dict[str, Counter[str]]:
         """Nanoseconds by phase and module."""
         self._totals: dict[str, Counter[str]] = {"forward": Counter(), "backward": Counter()}
-        for batch in self._task.batches:
+        for _ in self._task.batches:
+            batch, _ = self._task.next_step()
             self._start_phase()
             self._task.step(batch, self._end_phase)
         return self._totals

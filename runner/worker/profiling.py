@@ -22,8 +22,8 @@ def profile_steps(task: Task, clock: Clock, trace: Path | None) -> list[Operator
         with profile(activities=[ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_gpu else [])]) as profiler:
             deadline = clock.read() + ENOUGH_NS
             while not steps or (steps < MOST_STEPS and clock.read() < deadline):
-                task.refresh_inputs()
-                for step in task.steps:
+                for _ in task.batches:
+                    _, step = task.next_step()
                     with record_function(STEP):
                         step()
                     steps += 1

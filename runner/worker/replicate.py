@@ -1,9 +1,9 @@
 """One cell in one process. Each public method is a request that the controller can make."""
 
+import dataclasses
 import gc
 import sys
 import time
-import traceback
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,18 +13,20 @@ import torch
 from runner.records import codec
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine
-from runner.records.samples import Breakdown, Check, Facts
-from runner.records.setup import Setup
-from runner.worker import environment, facts, reasons, torchscript
+from runner.records.samples import Breakdown, Facts, Inspection
+from runner.records.setup import Baseline, Mode, Setup
+from runner.worker import blame, environment, facts, torchscript
 from runner.worker.building import build_reference, build_task, find_prepare, reference_setup
-from runner.worker.checking import Checker
+from runner.worker.check.inspection import Inspector
 from runner.worker.clock import clock_for
 from runner.worker.fingerprints import sample_values
+from runner.worker.growth import known_growth
 from runner.worker.layers import time_layers
-from runner.worker.loading import built_in
+from runner.worker.loading import built_in, find
 from runner.worker.memory import MemoryMeter, PageFaultMeter
 from runner.worker.profiling import profile_steps
-from runner.worker.task import STEPS_BETWEEN_RESTORES, NonFiniteError, Task, ignore_phase
+from runner.worker.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
+from runner.worker.threads import Threads
 from runner.worker.timing import NS_PER_MS, Timer
 
 
@@ -32,7 +34,8 @@ class Replicate:
     _task: Task
     _timer: Timer
     _cores_used = 1.0
-    _mode_is_suspect = False  # until the model is built, a mode cannot be at fault
+    _trains = False
+    _suspect: Mode | None = None  # until the model is built, a mode cannot be at fault
 
     def describe_machine(self) -> Machine:
         return environment.describe_machine()
@@ -45,7 +48,9 @@ class Replicate:
             find_prepare(asked.mode)
             for kind, part in {"modes": asked.mode, "models": asked.model}.items():
                 if part.built_in and (validate := getattr(built_in(kind, part.code), "validate", None)):
-                    validate(**part.options)
+                    validate(**{key: value for key, value in part.options.items() if key != "metric"})
+            if metric := asked.model.options.get("metric"):
+                find(metric)
         except UserError as error:
             return str(error)
         return None
@@ -55,8 +60,7 @@ class Replicate:
         self._setup, self._device = codec.decode(Setup, setup), torch.device(device)
         self._trace = trace
         sys.path[:0] = self._setup.import_paths
-        if threads != torch.get_num_threads():
-            torch.set_num_threads(threads)
+        self._threads = Threads(threads, is_named=self._setup.threads != "auto")
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
             torch.cuda.init()
@@ -64,12 +68,17 @@ class Replicate:
         self._faults = PageFaultMeter()
         self._task = build_task(self._setup, self._device)
         self._initial_weights = sample_values(self._task.model.parameters())
-        self._mode_is_suspect = self._setup.mode.code != "eager"
+        self._trains = self._task.trains
+        self._suspect = None if self._setup.mode.code == "eager" else self._setup.mode
         prepare_ms = self._prepare()
+        self._threads.reassert()
         self._timer = Timer(self._task, self._clock)
+        calls_ms = self._timer.first_calls()
+        self._growth = known_growth(self._task)
+        self._task.hold_steady(self._growth.put_back)
         return {
             "prepare_ms": prepare_ms,
-            "calls_ms": self._timer.first_calls(),
+            "calls_ms": calls_ms,
             "has_phases": self._task.trains or self._clock.asynchronous,
         }
 
@@ -91,7 +100,7 @@ class Replicate:
         return [self._timer.phases(duration_ms, lead_in, synchronized) for synchronized in passes]
 
     def usage(self) -> dict[str, float | None]:
-        host_mb, device_mb = self._memory.peaks_mb(self._task.state.bytes)
+        host_mb, device_mb = self._memory.peaks_mb(self._task.own_bytes)
         return {
             "host_mb": host_mb,
             "device_mb": device_mb,
@@ -103,58 +112,40 @@ class Replicate:
         return environment.describe(self._device)
 
     def facts(self) -> Facts:
-        return facts.gather(self._task, self._warnings)
+        return dataclasses.replace(
+            facts.gather(self._task, self._warnings),
+            growth=self._growth,
+            overflowing=self._task.overflowing,
+            overruled_threads=self._threads.overruled,
+        )
 
     def breakdown(self, profile: bool) -> Breakdown:
         """Passes of their own, after the timing, which hooks and the profiler would disturb."""
         task, setup = self._task, self._setup
-        takes_hooks = setup.mode.code == "eager" and setup.model.code != "saved"
+        takes_hooks = setup.is_plain_python
         found = time_layers(task, self._clock) if setup.layers and takes_hooks else Breakdown()
         if profile or not takes_hooks:
             operators = profile_steps(task, self._clock, Path(self._trace) if profile else None)
             found = found if takes_hooks or not setup.layers else Breakdown(operators=operators)
         return found
 
-    def check(self) -> Check | None:
-        """None for plain eager, which is the reference."""
+    def check(self, baseline: dict[str, Any], is_baseline: bool, is_alone: bool) -> dict[str, Any]:
         setup = self._setup
-        if setup.mode.code == "eager" and setup.requires_grad == reference_setup(setup).requires_grad:
-            return None
+        if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not self._task.source.metric:
+            return {"check": None, "inspection": Inspection()}
+        frozen = [warning for warning in self._warnings if _is_about_a_frozen_value(warning)]
+        inspector = Inspector(self._task, self._clock, self._initial_weights, may_be_frozen=bool(frozen))
         try:
-            return Checker(self._task, self._initial_weights).run()
+            check, inspection = inspector.run(codec.decode(Baseline, baseline), is_baseline)
         except CellError as error:
-            frozen = [warning for warning in self._warnings if _is_about_a_frozen_value(warning)]
             if error.status != "wrong" or not frozen:
                 raise
             place = f"{Path(frozen[0].filename).name}:{frozen[0].lineno}"
             raise CellError("wrong", f"{error.reason}; tracing froze a value at {place}") from error
+        return {"check": check, "inspection": inspection}
 
-    def blame(self, error: BaseException) -> CellError:
-        """The status that an exception earns. A mode is at fault only if eager can do the same work."""
-        if reasons.is_device_taken(error):
-            return CellError("busy", reasons.one_line(error))
-        if isinstance(error, CellError):
-            return error
-        if reasons.is_out_of_memory(error):
-            return CellError("oom", reasons.one_line(error))
-        diverged = isinstance(error, NonFiniteError)
-        if self._mode_is_suspect:
-            self._mode_is_suspect = False
-            try:
-                self._run_eager(STEPS_BETWEEN_RESTORES + 1 if diverged else 1)
-            except BaseException as eagers_error:
-                print("Eager fails too:")
-                traceback.print_exc(chain=False)
-                return self.blame(eagers_error)
-            if diverged:
-                return CellError("wrong", f"{error} is not finite, though eager's is")
-            return CellError("unsupported", reasons.one_line(error))
-        if diverged:
-            remedy = (
-                "try a lower task.lr" if self._task.trains else "if that is meant, add measure.allow_nonfinite=true"
-            )
-            return CellError("failed", f"{error} is not finite (NaN or infinity); {remedy}")
-        return CellError("failed", reasons.one_line(error))
+    def status_of(self, error: BaseException) -> CellError:
+        return blame.status_of(error, self._suspect, self._run_eager, self._trains)
 
     def _prepare(self) -> float:
         task, mode = self._task, self._setup.mode
@@ -174,10 +165,10 @@ class Replicate:
         task.adopt(prepared)
         return elapsed / NS_PER_MS
 
-    def _run_eager(self, steps: int) -> None:
+    def _run_eager(self, until_divergence: bool) -> None:
         reference = build_reference(self._setup, self._device)
         with reference.grad_mode():
-            for _ in range(steps):
+            for _ in range(STEPS_BETWEEN_RESTORES + 1 if until_divergence else 1):
                 for index in range(len(reference.batches)):
                     reference.step(reference.draw(index), ignore_phase)
                     reference.refuse_nonfinite()

@@ -19,15 +19,19 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     _prepare_process()
     replicate = Replicate()
     for line in requests:
-        request = json.loads(line)
-        try:
-            reply = {"value": getattr(replicate, request.pop("do"))(**request)}
-        except BaseException as error:  # a model may call sys.exit
-            traceback.print_exc()
-            verdict = replicate.blame(error)
-            reply = {"status": verdict.status, "reason": verdict.reason}
-        replies.write(codec.dumps(reply).encode() + b"\n")
+        replies.write(answer(replicate, line).encode() + b"\n")
         replies.flush()
+
+
+def answer(replicate: Replicate, line: str | bytes) -> str:
+    request = json.loads(line)
+    try:
+        return codec.dumps({"value": getattr(replicate, request.pop("do"))(**request)})
+    except BaseException as error:  # a model may call sys.exit
+        with contextlib.suppress(OSError):  # the log's disk may be full
+            traceback.print_exc()
+        verdict = replicate.status_of(error)
+        return codec.dumps({"status": verdict.status, "reason": verdict.reason})
 
 
 def _prepare_process() -> None:

@@ -54,6 +54,7 @@ class Source:
     module: torch.nn.Module
     batch: Callable[[int], Batch]  # random, of the given size
     loss: Callable[[Any, Any], torch.Tensor] = default_loss
+    metric: Callable[[Any, Any], Any] | None = None  # higher is better
 
 
 def random_inputs(shape: list[int]) -> Callable[[int], Batch]:

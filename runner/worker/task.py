@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 import torch
@@ -12,9 +13,10 @@ from torch import nn
 
 from runner.records.errors import CellError
 from runner.records.setup import Setup
+from runner.worker.snapshot import Snapshot
 from runner.worker.source import Batch, Source, seed_everything
 from runner.worker.state import State, named_state
-from runner.worker.tensors import floats, map_tensors, tensors
+from runner.worker.tensors import floats, map_tensors
 from runner.worker.variations import variation
 
 Mark = Callable[[str], None]  # told the name of each phase as it ends
@@ -44,8 +46,12 @@ class Task:
             source.module.train(self.trains)
         self.batch_sizes = batch_sizes(setup)
         self.batches = [self.draw(index) for index in range(len(self.batch_sizes))]
-        self._pristine = [(tensor, tensor.detach().clone()) for tensor in tensors(self.batches)]
+        # No step gets the tensors of the step before, so nothing can win by recognizing them.
+        self.timed_batches = self.batches if len(self.batches) > 1 else [*self.batches, self.copy_of(self.batches[0])]
+        self._inputs = Snapshot(tuple(self.timed_batches))
         self.mutates_inputs = False
+        self.put_back: list[str] = []  # attributes of the model, before every step
+        self.overflowing: list[str] = []  # those of them that are counters, and have indexed past an end
         self.result: Any = None  # the latest loss or output that has not been looked at
         self.model = self._place(source.module)
         self.set_requires_grad()
@@ -59,6 +65,13 @@ class Task:
 
     def observe(self, batch: Batch) -> Observation:
         raise NotImplementedError
+
+    def update_weights(self) -> bool:
+        """Change those that train, if any do, so that a mode's stale copy of one shows in the next call."""
+        return False
+
+    def forward(self, batch: Batch) -> Any:
+        return self.call(*batch.args, **batch.kwargs)
 
     def grad_mode(self) -> contextlib.AbstractContextManager[Any]:
         return torch.enable_grad()
@@ -75,13 +88,42 @@ class Task:
         return sum(self.batch_sizes) / len(self.batch_sizes)
 
     def adopt(self, prepared: Callable[..., Any]) -> None:
-        self.state.restore()  # tracing in training mode moves BatchNorm's statistics
+        self.state.restore(counters=True)  # tracing in training mode moves BatchNorm's statistics
         self.prepared = prepared
-        self.module = prepared if isinstance(prepared, nn.Module) else self.model
-        if self.module is not self.model:
-            self.state.follow(self.module)
+        if self.setup.mode.code != "eager":
+            self.state.follow(prepared if isinstance(prepared, nn.Module) else self.model)
         self.call, self.loss = self.autocasting(prepared), self.autocasting(self.source.loss)
-        self.steps = [self.bind(batch) for batch in self.batches]
+        self._upcoming = itertools.cycle([(batch, self.bind(batch)) for batch in self.timed_batches])
+
+    def next_step(self) -> tuple[Batch, Callable[[], Any]]:
+        """Off the clock, it undoes what the last step did to the next one's work."""
+        if self.mutates_inputs:
+            self._inputs.restore()
+        if self.put_back:
+            self._steady_state.restore(self.put_back)
+        return next(self._upcoming)
+
+    def hold_steady(self, attributes: Collection[str]) -> None:
+        """Keep these attributes of the model as they are now."""
+        self.put_back = sorted(attributes)
+        if attributes:
+            self._steady_state = self.state.snapshot(only_counters=True)
+
+    def stop_counters(self) -> bool:
+        """Start again, and put back from now on those that have been counting: one has indexed past an end."""
+        counters = sorted(self.state.counters() & self.state.changed_attributes() - set(self.put_back))
+        if counters:
+            with self.grad_mode():
+                self.state.rewind()
+                self.next_step()[1]()
+            self.hold_steady([*self.put_back, *counters])
+            self.overflowing += counters
+        return bool(counters)
+
+    @property
+    def own_bytes(self) -> int:
+        """Of the copies that the user's program would not hold."""
+        return self.state.bytes + self._inputs.bytes * (3 if len(self.batches) == 1 else 2) // 2
 
     def take_weights_of(self, other: "Task") -> None:
         self.model.load_state_dict(other.model.state_dict())
@@ -90,12 +132,17 @@ class Task:
     def bind(self, batch: Batch) -> Callable[[], Any]:
         return functools.partial(self.step, batch, ignore_phase)
 
-    def draw(self, index: int, varied: bool = False) -> Batch:
+    def draw(self, index: int) -> Batch:
+        return self.copy_of(self.sample(index))
+
+    def sample(self, index: int, varied: bool = False) -> Batch:
         """The same batch for the same seed and index, in every cell. `varied` resamples inputs that are not random."""
         seed_everything(self.setup.seed + 1 + index)
         batch = self.source.batch(self.size_to_draw(index))
-        if varied:
-            batch = dataclasses.replace(map_tensors(variation, batch), targets=batch.targets)
+        return dataclasses.replace(map_tensors(variation, batch), targets=batch.targets) if varied else batch
+
+    def copy_of(self, batch: Batch) -> Batch:
+        """On the device, and as this cell's settings want it."""
         batch = map_tensors(self._convert, batch)
         if self.setup.requires_grad == "inputs":
             if not floats(batch.inputs):
@@ -115,16 +162,7 @@ class Task:
     def restore(self) -> None:
         self.refuse_nonfinite()
         self.state.restore()
-        # By value: writing through `.data` leaves no other trace.
-        self.mutates_inputs = self.mutates_inputs or not all(_equal(*pair) for pair in self._pristine)
-
-    def refresh_inputs(self) -> None:
-        if self.mutates_inputs:
-            with torch.no_grad():
-                for tensor, pristine in self._pristine:
-                    if tensor.shape != pristine.shape:
-                        tensor.resize_as_(pristine)
-                    tensor.copy_(pristine)
+        self.mutates_inputs = self.mutates_inputs or bool(self._inputs.changed())
 
     def refuse_nonfinite(self) -> None:
         result, self.result = self.result, None
@@ -171,7 +209,3 @@ def batch_sizes(setup: Setup) -> list[int]:
     # Not 1: BatchNorm cannot train on it, and compilers treat it as a case of its own.
     others = {max(2, round(size * factor)) for factor in VARYING_FACTORS} | {size + 1, size + 2}
     return [size, *random.Random(setup.seed).sample(sorted(others - {size}), len(others - {size}))]
-
-
-def _equal(tensor: torch.Tensor, pristine: torch.Tensor) -> bool:
-    return tensor.layout != torch.strided or torch.equal(tensor, pristine)

@@ -1,63 +1,130 @@
-"""Tensors inside tuples, lists, dicts and dataclasses."""
+"""Tensors wherever they are: in containers, dataclasses, distributions, caches and other ordinary objects."""
 
+import collections
 import copy
+import copyreg
 import dataclasses
+import enum
+import functools
+import numbers
+import sys
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
+SEQUENCES = (list, tuple, collections.deque)
+# Values that cannot change or hide a tensor.
+PLAIN = (numbers.Number, str, bytes, type(None), enum.Enum, slice, range, type, torch.dtype, torch.device)
 
-def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Everything that is not a container, with its path."""
-    if isinstance(value, torch.Tensor):
+
+def children(value: Any) -> dict[Any, Any] | None:
+    """A container's items or an ordinary object's attributes. None for anything else."""
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    if isinstance(value, SEQUENCES):
+        return dict(enumerate(value))
+    if not is_object(value):
+        return None
+    slots = {name: getattr(value, name) for name in _slots(type(value)) if hasattr(value, name)}
+    return slots | getattr(value, "__dict__", {})
+
+
+def is_object(value: Any) -> bool:
+    """Whether it keeps its data in attributes that can be read and set."""
+    kind: type = type(value)
+    return _is_ordinary_class(kind)
+
+
+def leaves(value: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
+    """Everything that has no children, with its path."""
+    seen = set() if seen is None else seen
+    if (inside := children(value)) is None:
         yield path, value
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from leaves(item, f"{path}[{key!r}]")
-    elif isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from leaves(item, f"{path}[{index}]")
-    elif dataclasses.is_dataclass(value):
-        for field in dataclasses.fields(value):
-            yield from leaves(getattr(value, field.name), f"{path}.{field.name}")
-    else:
-        yield path, value
+    elif id(value) not in seen:
+        if has_attributes := is_object(value):
+            seen.add(id(value))  # objects may refer to each other
+        for key, child in inside.items():
+            yield from leaves(child, f"{path}.{key}" if has_attributes else f"{path}[{key!r}]", seen)
 
 
-def tensors(value: Any) -> list[torch.Tensor]:
+def tensors(value: Any, seen: set[int] | None = None) -> list[torch.Tensor]:
+    """The tensors among `leaves`, without making paths: this runs inside training steps."""
     if isinstance(value, torch.Tensor):
         return [value]
-    if isinstance(value, tuple | list | dict):  # without making paths: this runs inside training steps
-        return [tensor for item in (value.values() if isinstance(value, dict) else value) for tensor in tensors(item)]
-    return [leaf for _, leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+    seen = set() if seen is None else seen
+    if id(value) in seen:
+        return []
+    if is_object(value):
+        seen.add(id(value))
+    return [tensor for child in (children(value) or {}).values() for tensor in tensors(child, seen)]
 
 
 def floats(value: Any) -> list[torch.Tensor]:
     return [tensor for tensor in tensors(value) if tensor.is_floating_point()]
 
 
-def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """The same structure with each tensor replaced, in the order of `tensors`."""
+def map_tensors(function: Callable[[torch.Tensor], Any], value: Any, copies: dict[int, Any] | None = None) -> Any:
+    """A copy of the structure with each tensor replaced, in the order of `tensors`."""
     if isinstance(value, torch.Tensor):
         return function(value)
-    if isinstance(value, Mapping):
-        mapped: Any = copy.copy(value) if isinstance(value, dict) else {}
-        for key, item in value.items():
-            mapped[key] = map_tensors(function, item)
-        return mapped
-    if isinstance(value, list | tuple):
-        items = [map_tensors(function, item) for item in value]
+    copies = {} if copies is None else copies
+    if id(value) in copies or (inside := children(value)) is None:
+        return copies.get(id(value), value)
+    if isinstance(value, tuple):
+        items = [map_tensors(function, item, copies) for item in value]
+        if isinstance(value, torch.Size):  # under tracing it holds tensors, which its constructor refuses
+            return tuple(items) if tensors(value) else value
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if dataclasses.is_dataclass(value):
-        mapped = copy.copy(value)
-        for field in dataclasses.fields(value):
-            object.__setattr__(mapped, field.name, map_tensors(function, getattr(value, field.name)))
-        return mapped
-    return value
+    mapped: Any
+    if is_object(value):
+        mapped = copies[id(value)] = object.__new__(type(value))
+        assign: Callable[..., None] = object.__setattr__
+    else:
+        is_copyable = isinstance(value, dict | collections.UserDict | list | collections.deque)
+        mapped = copy.copy(value) if is_copyable else {}
+        assign = type(mapped).__setitem__
+    for key, child in inside.items():
+        assign(mapped, key, map_tensors(function, child, copies))
+    return mapped
 
 
 def fill(template: Any, values: Any) -> Any:
     """`template` with its tensors replaced by `values`, in order."""
     remaining = iter(values)
     return map_tensors(lambda _: next(remaining), template)
+
+
+def is_opaque(leaf: Any) -> bool:
+    """Whether a leaf could hold tensors or state that we cannot see, as a function or a generator can."""
+    if isinstance(leaf, set | frozenset):
+        return not all(isinstance(item, PLAIN) for item in leaf)
+    return not isinstance(leaf, (torch.Tensor, *PLAIN)) and not is_array(leaf)
+
+
+def is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")  # if nothing has imported it, there is no array
+    return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc"
+
+
+@functools.cache
+def _is_ordinary_class(kind: type) -> bool:
+    if issubclass(kind, (Mapping, torch.nn.Module, *SEQUENCES, *PLAIN)):
+        return False
+    if kind is types.SimpleNamespace:
+        return True
+    package = kind.__module__.partition(".")[0]
+    # A logger, a lock or a compiler's graph is machinery, which it is not safe to copy or put back.
+    is_machinery = package in sys.stdlib_module_names or (package == "torch" and "distributions" not in kind.__module__)
+    if is_machinery and not dataclasses.is_dataclass(kind):
+        return False
+    try:
+        blank = object.__new__(kind)
+    except TypeError:  # it is written in C, and keeps its data there
+        return False
+    return hasattr(blank, "__dict__") or bool(_slots(kind))
+
+
+def _slots(kind: type) -> list[str]:
+    return copyreg._slotnames(kind)  # type: ignore[attr-defined]

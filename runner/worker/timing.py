@@ -5,6 +5,7 @@ from collections.abc import Callable
 from statistics import median
 from typing import TypeVar
 
+from runner.worker import reasons
 from runner.worker.clock import Clock
 from runner.worker.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
 
@@ -20,8 +21,9 @@ class Timer:
         """One call for each batch size, with a look at what each returns."""
         task, calls_ms = self._task, []
         with task.grad_mode():
-            for batch in task.batches:
+            for _ in task.batches:
                 task.restore()
+                batch, _ = task.next_step()
                 start = self._clock.read()
                 task.step(batch, ignore_phase)
                 calls_ms.append((self._clock.read() - start) / NS_PER_MS)
@@ -30,13 +32,13 @@ class Timer:
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
         """At least `count` calls, one by one, and on for `duration_ms`."""
-        cycles = self._repeat(self._each_step, duration_ms, at_least=-(-count // len(self._task.steps)))
+        cycles = self._repeat(self._each_step, duration_ms, at_least=-(-count // len(self._task.batches)))
         return [elapsed / NS_PER_MS for cycle in cycles for elapsed in cycle]
 
     def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]:
         """Step times. Where batch sizes vary, each is the mean over one whole cycle of them."""
-        steps = len(self._task.steps)
-        if self._clock.asynchronous and self._task.trains and not self._task.mutates_inputs:
+        steps = len(self._task.batches)
+        if self._clock.asynchronous and self._task.trains and not (self._task.mutates_inputs or self._task.put_back):
             block = min(block, self._cycles_between_restores())
             totals = self._repeat(lambda: self._block(block), duration_ms, lead_in, cycles_each=block)
             return [total / (block * steps * NS_PER_MS) for total in totals]
@@ -46,7 +48,7 @@ class Timer:
         read = self._clock.read if synchronized else self._clock.unsynchronized
         cycles = self._repeat(lambda: self._each_phase(read), duration_ms, lead_in)
         self._clock.read()  # leave no work queued for the next turn
-        scale = len(self._task.steps) * NS_PER_MS
+        scale = len(self._task.batches) * NS_PER_MS
         return {phase: median(cycle[phase] for cycle in cycles) / scale for phase in cycles[0]}
 
     def _repeat(
@@ -57,6 +59,17 @@ class Timer:
         at_least: int = 1,
         cycles_each: int = 1,
     ) -> list[T]:
+        try:
+            return self._sample(sample, duration_ms, lead_in, at_least, cycles_each)
+        except (IndexError, RuntimeError) as error:
+            # A position in a cache of fixed size looks like any other counter, until the cache is full.
+            if not reasons.is_past_an_end(error) or not self._task.stop_counters():
+                raise
+        return self._sample(sample, duration_ms, lead_in, at_least, cycles_each)
+
+    def _sample(
+        self, sample: Callable[[], T], duration_ms: float, lead_in: bool, at_least: int, cycles_each: int
+    ) -> list[T]:
         task, now = self._task, self._clock.unsynchronized
         between_restores = max(1, self._cycles_between_restores() // cycles_each)
         samples: list[T] = []
@@ -64,8 +77,7 @@ class Timer:
             task.restore()
             deadline = now() + duration_ms * NS_PER_MS
             if lead_in:
-                task.refresh_inputs()
-                task.steps[-1]()
+                task.next_step()[1]()
             while len(samples) < at_least or now() < deadline:
                 if task.trains and samples and len(samples) % between_restores == 0:
                     task.restore()
@@ -74,12 +86,12 @@ class Timer:
         return samples
 
     def _cycles_between_restores(self) -> int:
-        return max(1, STEPS_BETWEEN_RESTORES // (len(self._task.steps) * self._task.updates_per_step))
+        return max(1, STEPS_BETWEEN_RESTORES // (len(self._task.batches) * self._task.updates_per_step))
 
     def _each_step(self) -> list[int]:
         read, elapsed = self._clock.read, []
-        self._task.refresh_inputs()
-        for step in self._task.steps:
+        for _ in self._task.batches:
+            _, step = self._task.next_step()
             start = read()
             step()
             end = read()
@@ -88,7 +100,7 @@ class Timer:
 
     def _block(self, cycles: int) -> int:
         """A training loop does not wait for the device after each step, so neither do we."""
-        steps = self._task.steps * cycles
+        steps = [self._task.next_step()[1] for _ in range(cycles * len(self._task.batches))]
         start = self._clock.read()
         for step in steps:
             step()
@@ -104,9 +116,9 @@ class Timer:
             totals[phase] += end - start
             start = read()
 
-        self._task.refresh_inputs()
         self._clock.read()  # or an unsynchronized pass would queue work without end
-        for batch in self._task.batches:
+        for _ in self._task.batches:
+            batch, _ = self._task.next_step()
             start = read()
             self._task.step(batch, mark)
         return totals

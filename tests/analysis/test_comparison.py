@@ -2,8 +2,6 @@ import pytest
 
 from runner.analysis.comparison import compare, conclusion, sameness
 from runner.analysis.intervals import verdict
-from runner.analysis.outcome import judge
-from runner.records.errors import CellError
 from runner.records.results import Speedup
 from runner.records.samples import Fingerprint
 from tests.support.records import planned
@@ -42,22 +40,3 @@ def test_rounding_is_told_from_other_weights():
     assert sameness(ours, ours) == "same"
     assert sameness(ours, Fingerprint("b", [0.5000001, -1.25])) == "rounding"
     assert sameness(ours, Fingerprint("b", [0.51, -1.25])) == "different"
-
-
-@pytest.mark.parametrize(
-    ("b_ms", "noise", "failing", "status"),
-    [(10, 0, None, 0), (9, 0, None, 0), (10.5, 0, None, 4), (10, 0.2, None, 5), (10, 0, "a", 5), (10, 0, "b", 3)],
-)
-def test_the_gate(b_ms, noise, failing, status):
-    def on_request(name, do):
-        if name == failing:
-            raise CellError("failed", "scripted")
-
-    site = ScriptedSite(steady(a=10, b=b_ms), by_process=noise)
-    site.on_request = on_request
-    assert judge(measured(planned("label=a,b", "gate=true"), site))[0] == status
-
-
-def test_the_gate_allows_for_the_number_of_comparisons():
-    cell = measured(planned("label=range(10)", "gate=true"), ScriptedSite(lambda *_: 10, by_process=0.01)).cells[1]
-    assert cell.gate.high - cell.gate.low > 1.4 * (cell.speedup.high - cell.speedup.low)

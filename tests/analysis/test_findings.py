@@ -5,7 +5,7 @@ import pytest
 from runner.analysis import findings
 from runner.records.machine import Conditions
 from runner.records.results import Group, StepTime
-from runner.records.samples import Facts, Layer
+from runner.records.samples import Deviation, Facts, Layer
 from runner.records.setup import Mode
 from tests.support.records import bare_cells
 
@@ -78,6 +78,10 @@ CASES = {
     "batch_size_ignored": ({"facts": {"batch_size_used": False}}, {}),
     "page_faults": ({"page_fault_share": 0.3}, {"page_fault_share": 0.02}),
     "noisy_machine": ({"conditions": {"other_cores": 0.6}}, {"conditions": {"other_cores": 0.05, "load": 2}}),
+    "results_differ": ({"deviation": Deviation(0.3, False)}, {"deviation": Deviation(1e-6, True)}),
+    "debug_switch": ({"facts": {"debug_switches": ["anomaly_detection"]}}, {}),
+    "compiled_inside": ({"facts": {"compiled_inside": ["torch.compile"]}}, {}),
+    "remembers_inputs": ({"repeat_speedup": 30}, {}),
     "throttled": ({"conditions": {"gpu_throttling": ["heat"]}}, {"conditions": {"gpu_clocks_mhz": [900, 1800]}}),
 }
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from runner.commands import trust
 from runner.records.errors import UserError
 from runner.records.folder import read_results
 
@@ -42,3 +43,10 @@ def test_a_file_that_cannot_be_read_names_the_cause(tmp_path, change, message):
     (tmp_path / "results.json").write_text(change((STORED / "results.json").read_text()))
     with pytest.raises(UserError, match=message):
         read_results(tmp_path / "results.json")
+
+
+def test_a_sweep_that_an_earlier_release_marked_as_the_users_own_still_is(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    (tmp_path / "torch-matrix").mkdir()
+    (tmp_path / "torch-matrix" / "98c2fd91f2e4573e0ca3d8153bd0b7073580037807e2b1c83bb949bbc5064207").touch()
+    assert trust.is_own(read_results(STORED / "results.json"))

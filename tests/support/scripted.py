@@ -39,6 +39,7 @@ class ScriptedSite:
         self.jitter, self.by_process, self.by_template, self.outliers = jitter, by_process, by_template, outliers
         self.slowdown, self.room = slowdown or (lambda seconds: 1), room
         self.prepare_ms = lambda name: 0.0
+        self.checked = lambda name: {}
         self.on_request = lambda name, do: None
         self.clock_ms = 0.0
         self.alive, self.most_alive, self.turns, self.requests = set(), 0, [], Counter()
@@ -55,6 +56,9 @@ class ScriptedSite:
         self.most_alive = max(self.most_alive, len(self.alive))
         self.clock_ms += 50
         return worker, {"prepare_ms": self.prepare_ms(cell.name), "calls_ms": worker.run(1, 0), "has_phases": False}
+
+    def recording_file(self, cell):
+        return cell.id
 
     def has_room(self, for_mb):
         return True
@@ -96,6 +100,7 @@ class ScriptedWorker:
             "usage": {"host_mb": 10, "device_mb": None, "cores": 1, "page_fault_share": 0},
             "environment": {"torch": "2.14.1", "cpu": "scripted"},
             "facts": {"rows": 1, "batch_sizes": [1]},
+            "check": {"check": None, "inspection": {}} | self.site.checked(self.name),
         }.get(do)
 
     def close(self):
@@ -103,7 +108,9 @@ class ScriptedWorker:
 
 
 def schedule(cells, site):
-    return Scheduler(cells, site, Judge(settled_at, is_precise), QuietMonitor(), seed=site.random.random()).run()
+    return Scheduler(
+        cells, site, Judge(settled_at, is_precise), QuietMonitor(), seed=getattr(site, "random", random).random()
+    ).run()
 
 
 def measure(site, names="ab", **effort):

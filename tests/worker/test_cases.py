@@ -1,5 +1,7 @@
 """Each file of tests/cases stands for a kind of trouble."""
 
+import functools
+
 import pytest
 
 from tests.support.project import CASES, codes, finding
@@ -14,6 +16,8 @@ INFERENCE = {
     "inner_gradient": (OK, NO, NO, NO, NO),
     "mutated_input": (OK, OK, OK, OK, OK),
     "graph_break": (OK, WRONG, NO, NO, WRONG),
+    "masked_branch": (OK, WRONG, OK, NO, WRONG),
+    "stream_state": (OK, WRONG, OK, WRONG, WRONG),
 }
 TRAINING = {
     "nested_outputs": (OK, OK, OK, OK),
@@ -31,7 +35,7 @@ def cases(shared_project):
     for file in CASES.glob("*.py"):
         own_loss = "targets: token_inputs.py:targets\nloss: token_inputs.py:loss" if file.stem == "token_inputs" else ""
         shared_project.add_case(file.stem, own_loss)
-    return lambda *overrides: shared_project.sweep("--config-dir", "conf", *overrides)
+    return functools.partial(shared_project.sweep, "--config-dir", "conf")
 
 
 @pytest.fixture(scope="module")
@@ -108,3 +112,24 @@ def test_the_slow_backward_layer_is_named(cases):
         o for o in trace["operators"] if o["name"] == "aten::neg"
     ).items()
     assert '"traceEvents"' in (done.folder / "traces" / f"{eager['id']}.json").read_text()
+
+
+def test_a_cells_label_is_true(cases, shared_project):
+    shared_project.write("conf/model/half_by_shape.yaml", "factory: half_model.py:build\ninput_shape: [16]")
+    models = "model=threads_at_import,anomaly_at_import,compiled_inside,half_by_shape"
+    done = cases(models, "threads=2,auto,1", "batch_size=8", env={"OMP_NUM_THREADS": "2"})
+    for name, threads in {"threads=2": 2, "threads=auto": 1, "threads=1": 1}.items():
+        cell = done.cells[f"threads_at_import {name}"]
+        log = (done.folder / "logs" / f"{cell['id']}.log").read_text()
+        assert (cell["axes"]["threads"], set(log.splitlines())) == (threads, {f"threads in forward: {threads}"})
+    assert "anomaly detection" in finding(done.cells["anomaly_at_import threads=1"], "debug_switch")["message"]
+    assert "torch.compile" in finding(done.cells["compiled_inside threads=1"], "compiled_inside")["message"]
+    assert not {"debug_switch", "compiled_inside"} & set(codes(done.cells["half_by_shape threads=1"]))
+    assert "half_model.py:build · inference · batch 8 · float16" in done.said
+
+
+def test_objects_and_compiled_parts_under_other_modes(cases):
+    models = "model=boxes_object,kv_cache_object,compiled_inside"
+    done = cases(models, "mode=eager,trace,compile", "mode.backend=aot_eager", "batch_size=8")
+    assert list(done.statuses.values()) == [OK, NO, WRONG, OK, WRONG, OK, OK, NO, OK], done.out
+    assert (done.folder / "logs" / f"{done.cells['kv_cache_object eager']['id']}.log").read_text() == ""

@@ -84,6 +84,11 @@ def test_own_modes_are_checked_against_an_untouched_model(project):
                 model[0].weight.register_hook(lambda gradient: gradient * 2)
             if how == "buffers":
                 model[1].momentum = 0.5
+            if how == "patch":
+                torch.nn.functional.relu = lambda x, inplace: x.abs()
+            if how == "full_disk":
+                with open("/dev/full", "w") as file:
+                    file.write("a compiled kernel")
             if how == "not_finite":
                 return lambda x: model(x) * float("nan")
             if how == "other_dropout":
@@ -99,7 +104,10 @@ def test_own_modes_are_checked_against_an_untouched_model(project):
     common = "--config-dir", "conf", "mode=altered", "task=train", "batch_size=8"
     done = project.sweep(*common, "model=batch_norm", "mode.how=nothing,gradients,buffers,not_finite")
     assert list(done.statuses.values()) == ["ok", *["wrong"] * 3], done.out
-    assert project.sweep(*common[:3], "model=batch_norm", "mode.how=weights").statuses == {"altered": "wrong"}
+    done = project.sweep(*common[:2], "model=batch_norm", "mode=eager,altered", "mode.how=weights,patch")
+    assert list(done.statuses.values()) == ["ok", "wrong", "wrong"], done.out
+    done = project.sweep(*common, "model=batch_norm", "mode.how=full_disk")
+    assert (done.status, done.statuses, "No space left" in done.said) == (1, {"altered": "pending"}, True)
     done = project.sweep(*common, "model=dropout", "mode.how=other_dropout,scaled_dropout")
     assert list(done.statuses.values()) == ["ok", "wrong"], done.out
     assert done.cells["how=other_dropout"]["check"]["method"] == "distribution"

@@ -13,7 +13,10 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     other = sibling(cell, cells, "requires_grad", "no_grad", "inference_mode")
     if other is None or not other.step_ms:
         return f"{message}.", f"To see what it costs, sweep requires_grad={cell.setup.requires_grad},inference_mode"
+    advice = f"Call the model under `with torch.{other.setup.requires_grad}():`"
+    if other.differs != cell.differs:
+        advice += ", if you can accept that it changes the results: see the deviation"
     return (
         f"{message}: {cell.step_ms.median:.3g} ms a step, against {other.step_ms.median:.3g} ms without.",
-        f"Call the model under `with torch.{other.setup.requires_grad}():`",
+        advice,
     )

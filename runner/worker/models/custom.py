@@ -35,12 +35,18 @@ def load(
     if checkpoint:
         checkpoints.load_into(model, checkpoint)
 
-    return Source(model, batches(inputs, input_shape, targets), as_loss(loss and find(loss)))
+    return Source(model, batches(model, inputs, input_shape, targets), as_loss(loss and find(loss)))
 
 
-def batches(inputs: str | None, input_shape: list[int] | None, targets: str | None) -> Callable[[int], Batch]:
+def batches(
+    model: torch.nn.Module, inputs: str | None, input_shape: list[int] | None, targets: str | None
+) -> Callable[[int], Batch]:
+    # Not a norm's weights, which are often kept in float32 in a model of half precision.
+    weights = sorted((weight for weight in model.parameters() if weight.is_floating_point()), key=lambda w: w.dim() < 2)
+    dtype = weights[0].dtype if weights else torch.get_default_dtype()
+
     def batch(size: int) -> Batch:
-        drawn = find(inputs)(size) if inputs else torch.randn(size, *input_shape or ())
+        drawn = find(inputs)(size) if inputs else torch.randn(size, *input_shape or ()).to(dtype)
         return Batch.of(drawn, find(targets)(size) if targets else None)
 
     return batch

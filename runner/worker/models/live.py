@@ -18,7 +18,7 @@ from runner.worker.source import Batch, Source
 from runner.worker.tensors import map_tensors, tensors
 
 
-def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any) -> int | None:
+def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any, metric: Any) -> int | None:
     """Runs in the caller's process. Returns the batch size of `inputs`, unless they are a function."""
     import cloudpickle  # classes of a notebook have no module to be imported from
 
@@ -44,7 +44,7 @@ def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any) -> int | 
             for module in own_modules:  # by value, so that the sweep holds their code
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-            torch.save((model, inputs, targets, loss), content, pickling)
+            torch.save((model, inputs, targets, loss, metric), content, pickling)
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
         raise UserError(f"The model cannot be sent to another process: {error}. Use model=custom instead.") from error
     path.write_bytes(pickle.dumps((sys.path, cells, content.getvalue())))
@@ -55,7 +55,8 @@ def load(path: str, name: str, device: torch.device) -> Source:
     search_path, cells, content = pickle.loads(Path(path).read_bytes())
     sys.path += [entry for entry in search_path if entry not in sys.path]
     linecache.cache.update({cell: (len("".join(lines)), None, lines, cell) for cell, lines in cells.items()})
-    model, inputs, targets, loss = torch.load(io.BytesIO(content), map_location=device, weights_only=False)
+    # A file of an earlier release has no metric.
+    model, inputs, targets, loss, *metric = torch.load(io.BytesIO(content), map_location=device, weights_only=False)
 
     def batch(size: int) -> Batch:
         drawn = inputs(size) if callable(inputs) else _resized(inputs, size)
@@ -63,7 +64,7 @@ def load(path: str, name: str, device: torch.device) -> Source:
             drawn, targets(size) if callable(targets) else targets if targets is None else _resized(targets, size)
         )
 
-    return Source(model, batch, as_loss(loss))
+    return Source(model, batch, as_loss(loss), *metric)
 
 
 def _own_modules(model: torch.nn.Module) -> dict[types.ModuleType, str]:

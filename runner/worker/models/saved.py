@@ -30,14 +30,15 @@ def load(
     loss: str | None,
     device: torch.device,
 ) -> Source:
-    batch = custom.batches(inputs, input_shape, targets)
     if _is_torchscript(path):
         model = torchscript.require("load")(path, map_location=device)  # constants do not follow `.to`
+        batch = custom.batches(model, inputs, input_shape, targets)
     else:
         with Path(path).open("rb") as file:  # by name, torch insists on .pt2
             program = torch.export.load(file)
         model = move_to_device_pass(program, device).module()
-        batch = batch if inputs or input_shape else _like_its_example(program, targets)
+        is_given = inputs or input_shape
+        batch = custom.batches(model, inputs, input_shape, targets) if is_given else _like_its_example(program, targets)
     return Source(model, batch, custom.as_loss(loss and find(loss)))
 
 

@@ -25,10 +25,10 @@ class InputGrad(Train):
     def rows(self) -> float:
         return self.size_to_draw(0)
 
-    def draw(self, index: int, varied: bool = False) -> Batch:
+    def copy_of(self, batch: Batch) -> Batch:
         if self.setup.shapes != "fixed":
             raise CellError("skipped", "shapes=varying means nothing for task=input_grad, whose step is a whole epoch")
-        data = super().draw(index, varied)
+        data = super().copy_of(batch)
         if not floats(data.inputs):
             raise CellError("skipped", "task=input_grad means nothing here: no input is floating-point")
         for tensor in floats(data.inputs):
@@ -47,7 +47,7 @@ class InputGrad(Train):
 
     def restore(self) -> None:
         super().restore()
-        for tensor in floats(self.batches):
+        for tensor in floats(self.timed_batches):
             tensor.grad = None
 
     def step(self, batch: Batch, mark: Mark) -> None:
@@ -55,7 +55,11 @@ class InputGrad(Train):
         self._input_gradients(batch)
         mark("input_grad")
 
+    def update_weights(self) -> bool:
+        return False  # every epoch does
+
     def observe(self, batch: Batch) -> Observation:
+        self.restore()  # over several epochs, rounding would add up
         self._epoch(batch, ignore_phase)
         return {"input gradients": self._input_gradients(batch), "trained weights": self.state.parameters()}
 

@@ -11,6 +11,8 @@ from runner.worker.source import Batch
 from runner.worker.task import Mark, Observation, Task
 from runner.worker.tensors import floats, tensors
 
+WEIGHT_CHANGE = 0.9
+
 # For each of these, a state of zeros is its initial state.
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": torch.optim.SGD,
@@ -37,7 +39,7 @@ class Train(Task):
         if not parameters:
             raise ValueError("the model has no parameters to train")
         self.optimizer = OPTIMIZERS[options["optimizer"]](list(parameters), lr=options["lr"])
-        self._graded_inputs = [tensor for tensor in floats(self.batches) if tensor.requires_grad]
+        self._graded_inputs = [tensor for tensor in floats(self.timed_batches) if tensor.requires_grad]
 
     def restore(self) -> None:
         super().restore()
@@ -59,6 +61,13 @@ class Train(Task):
         self.result = loss.detach()
         mark("optimizer")
 
+    @torch.no_grad()
+    def update_weights(self) -> bool:
+        """Not by the optimizer, which would amplify the rounding in the gradients."""
+        for parameter in dict.fromkeys(self.state.parameters().values()):
+            parameter.mul_(WEIGHT_CHANGE)
+        return True
+
     def observe(self, batch: Batch) -> Observation:
         self.optimizer.zero_grad()
         output = self.call(*batch.args, **batch.kwargs)
@@ -66,7 +75,7 @@ class Train(Task):
         graded = self.state.parameters() | {
             f"input {i}": t for i, t in enumerate(floats(batch.inputs)) if t.requires_grad
         }
-        gradients = {name: torch.zeros_like(t) if t.grad is None else t.grad for name, t in graded.items()}
+        gradients = {name: tensor.grad for name, tensor in graded.items()}
         return {"outputs": output, "gradients": gradients, "buffers": self.state.buffers()}
 
 

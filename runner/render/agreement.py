@@ -1,0 +1,106 @@
+"""What is said about cells' results. A sentence names the cells and the reference that it covers."""
+
+from collections.abc import Iterable, Iterator
+
+from runner.records.results import Cell
+from runner.render.numbers import counted, listed, share
+
+MODE_AXES = ("mode", "bailout_depth", "label")
+
+
+def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
+    """What must stand beside any claim about these cells' speed."""
+    found = []
+    for baseline, differing in _by_baseline(cell for cell in cells if cell.ok and cell.differs).items():
+        error = max(cell.deviation.error for cell in differing if cell.deviation)
+        verb, up_to = ("deviate", "up to ") if len(differing) > 1 else ("deviates", "")
+        found.append(f"The results differ: {_ways(differing)} {verb} from {baseline} by {up_to}{share(error)}.")
+    if uncompared := [cell for cell in uncompared if cell.ok and cell.not_compared]:
+        found.append(f"The results of {_ways(uncompared)} could not be compared.")
+    if wrong := [cell for cell in cells if cell.status == "wrong"]:
+        found.append(f"{_ways(wrong)} {'is' if len(wrong) == 1 else 'are'} wrong.")
+    return found
+
+
+def paragraphs(cells: list[Cell]) -> list[str]:
+    """What matches stands in one paragraph with what does not."""
+    working = [cell for cell in cells if cell.ok]
+    matches = [*_match_eager(working, cells), *_match_baseline(working)]
+    found = [" ".join([*matches, *warnings(cells)])] if matches else []
+    if random := [kind for kind in ("weights", "inputs") if any(kind in cell.random_data for cell in cells)]:
+        figures = "deviations and metrics" if any(cell.metric is not None for cell in cells) else "deviations"
+        found.append(f"The {figures} come from random {' and '.join(random)}; real ones can give other figures.")
+    return found
+
+
+def caveats(cell: Cell) -> Iterator[str]:
+    """Each completes "CELL: ..."."""
+    check = cell.check
+    if check and not check.compared:
+        yield "not checked against eager, since the output holds no tensor that can be reached"
+    elif check and check.method == "distribution":
+        why = (
+            "results are random"
+            if check.random
+            else "eager does not repeat its own results (state out of reach, or randomness that no seed fixes)"
+        )
+        yield f"{why}, so they were only checked to lie within eager's own spread, which is weak evidence"
+    yield from check.caveats if check else ()
+    yield from cell.deviation.caveats if cell.deviation and cell.deviation.same else ()
+    if cell.not_compared:
+        yield f"results not compared with the baseline's, since {cell.not_compared}"
+
+
+def _match_eager(working: list[Cell], cells: list[Cell]) -> Iterator[str]:
+    passed = [cell for cell in working if _passed_strictly(cell)]
+    if not (checks := [cell.check for cell in passed if cell.check]):
+        return
+    what = _kinds(check.compared for check in checks)
+    reference = "eager with toggle" if "input gradients" in what.lower() else "eager"
+    settings = " in the same settings" if _vary_beyond_mode(cells) else ""
+    fewest, most = min(check.inputs for check in checks), max(check.inputs for check in checks)
+    inputs = ("at least " if fewest < most else "") + counted(fewest, "unseen input")
+    inputs = inputs if all(check.unseen for check in checks) else "the one input that there is"
+    size = _size(max(check.largest_error or 0 for check in checks), any(c.method == "rounding" for c in checks))
+    yield f"{what} of {_ways(passed)} match {reference}{settings} on {inputs} ({size})."
+
+
+def _match_baseline(working: list[Cell]) -> Iterator[str]:
+    same = (cell for cell in working if cell.deviation and cell.deviation.same)
+    news = (cell for cell in same if not _passed_strictly(cell) or _vary_beyond_mode([working[0], cell]))
+    for baseline, matching in _by_baseline(news).items():
+        found = [cell.deviation for cell in matching if cell.deviation]
+        error = max(deviation.error for deviation in found)
+        what = _kinds(deviation.compared for deviation in found)
+        yield f"{what} of {_ways(matching)} match those of {baseline} ({_size(error, error > 1e-4)})."
+
+
+def _passed_strictly(cell: Cell) -> bool:
+    return bool(cell.check and cell.check.compared and cell.check.method != "distribution")
+
+
+def _vary_beyond_mode(cells: list[Cell]) -> bool:
+    settings = [{k: v for k, v in cell.axes.items() if k.partition(".")[0] not in MODE_AXES} for cell in cells]
+    return any(other != settings[0] for other in settings)
+
+
+def _by_baseline(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    found: dict[str, list[Cell]] = {}
+    for cell in cells:
+        found.setdefault(cell.deviation.baseline if cell.deviation else "", []).append(cell)
+    return found
+
+
+def _kinds(compared: Iterable[list[str]]) -> str:
+    """Those that were compared for every cell."""
+    first, *others = compared
+    return listed([kind for kind in first if all(kind in other for other in others)] or ["results"], 5).capitalize()
+
+
+def _size(error: float, is_explained: bool) -> str:
+    excuse = ", which rounding explains" if is_explained else ""
+    return f"largest error {error:.0e}{excuse}".replace("e-0", "e-") if error else "exactly"
+
+
+def _ways(cells: list[Cell]) -> str:
+    return listed([cell.way for cell in cells], most=4)

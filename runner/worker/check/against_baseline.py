@@ -1,0 +1,147 @@
+"""Does a cell compute what the group's baseline computes?"""
+
+import dataclasses
+import math
+
+import torch
+
+from runner.records.samples import Check, Deviation
+from runner.records.setup import Setup
+from runner.worker.check.against_eager import RANDOMNESS_ALLOWANCE, mean_square
+from runner.worker.check.caveats import caveats
+from runner.worker.check.differences import MISSING, Difference, differences, largest, pairs
+from runner.worker.check.error import GAP, as_real
+from runner.worker.check.recording import OUTPUTS, Key, Recording
+from runner.worker.check.references import References
+from runner.worker.check.rounding import Rounding
+
+LARGEST_ERROR = 1e6  # stands for a NaN or an infinity too, which JSON cannot hold
+CAST_ERROR = 0.02  # the same values in another data type, or drawn on another CPU
+
+
+class NotComparableError(Exception):
+    """Its message completes "X cannot be compared with the baseline: ..."."""
+
+
+def deviation(references: References, check: Check | None, baseline: Recording, its_setup: Setup) -> Deviation:
+    setup = references.task.setup
+    if setup.task.code != its_setup.task.code:
+        raise NotComparableError("it does another task")
+    narrow = _Narrowing(references.cell, baseline, setup.requires_grad != its_setup.requires_grad)
+    cell, baseline = narrow(references.cell), narrow.baseline
+    found = differences(cell, baseline)
+    if not found:
+        raise NotComparableError("their outputs hold no tensor that can be reached")
+    if other := next((one for one in found if one.problem and one.problem != MISSING), None):
+        raise NotComparableError(f"it has {other.problem} in {other.where}")
+    worst = largest([dataclasses.replace(one, error=1.0) if one.problem else one for one in found])
+    tolerance = references.tolerance(cell.output_dtypes & baseline.output_dtypes)
+    same = worst.error <= tolerance
+    if not same:
+        if not _alike(cell.inputs, baseline.inputs):
+            raise NotComparableError("it gets other inputs")
+        # A mode that has passed its check has the results of its own eager, which can be run more exactly.
+        judged = narrow(references.eager) if check and check.method != "distribution" else cell
+        same = not setup.is_lossy and _is_rounding(references, narrow, judged, tolerance)
+        if not same and _is_chance(references, found):
+            raise NotComparableError(
+                "its results vary from run to run about as much as they differ from the baseline's"
+            )
+    other_weights = [] if same or _alike(cell.weights, baseline.weights) else ["their weights differ"]
+    return Deviation(
+        error=min(worst.error, LARGEST_ERROR),
+        same=same,
+        cosine=_cosine(cell, baseline),
+        top1=_top1(cell, baseline),
+        metric=cell.metric,
+        baseline_metric=baseline.metric,
+        baseline=baseline.name,
+        where=worst.where + (", which is missing" if worst.problem else ""),
+        compared=baseline.kinds,
+        caveats=caveats(references, baseline) if same else other_weights,
+    )
+
+
+class _Narrowing:
+    """Cuts recordings down to what two cells can both be asked for, under the baseline's names."""
+
+    def __init__(self, cell: Recording, baseline: Recording, other_strategy: bool) -> None:
+        ours, theirs = ([key for key in side.keys if key[0] == "gradients"] for side in (cell, baseline))
+        shapes = [[side.series(key)[0].shape for key in keys] for side, keys in ((cell, ours), (baseline, theirs))]
+        were_renamed = set(ours) != set(theirs) and shapes[0] == shapes[1] and not other_strategy
+        self._renamed = dict(zip(ours, theirs, strict=True)) if were_renamed else {}
+        self._left_out = set(ours) ^ set(theirs) if other_strategy else set()
+        self.baseline = self._cut(baseline, {})
+
+    def __call__(self, recording: Recording) -> Recording:
+        return self._cut(recording, self._renamed)
+
+    def _cut(self, recording: Recording, renamed: dict[Key, Key]) -> Recording:
+        calls = [
+            {
+                kind: {
+                    renamed.get((kind, path), (kind, path))[1]: tensor
+                    for path, tensor in found.items()
+                    if (kind, path) not in self._left_out
+                }
+                for kind, found in call.items()
+                if kind != "buffers"
+            }
+            for call in recording.before_update().calls
+        ]
+        return dataclasses.replace(recording, calls=calls, ends_with_update=False)
+
+
+def _is_rounding(references: References, narrow: _Narrowing, judged: Recording, tolerance: float) -> bool:
+    """Only if both sides are near the more exact run. Else one has lost precision, or computes something else."""
+    if largest(differences(judged, narrow.baseline)).error <= tolerance:
+        return True
+    exact = narrow(references.exact or references.jittered or references.eager)
+    return not any(
+        Rounding(side, exact).unexplained(judged, narrow.baseline, tolerance, references.gradient_sensitivity)
+        for side in (judged, narrow.baseline)
+    )
+
+
+def _is_chance(references: References, found: list[Difference]) -> bool:
+    """Whether the two may just have drawn other random numbers. A far smaller or larger difference is not that."""
+    kind = references.eager.kinds[0]
+    distance = mean_square([one for one in found if one.key[0] == kind])
+    spread = mean_square([one for repeat in references.reseeded for one in repeat if one.key[0] == kind])
+    return spread / RANDOMNESS_ALLOWANCE**2 < distance < spread * RANDOMNESS_ALLOWANCE**2
+
+
+def _alike(ours: list[float], theirs: list[float]) -> bool:
+    return len(ours) == len(theirs) and all(
+        math.isclose(a, b, rel_tol=CAST_ERROR, abs_tol=1e-6) for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def _paired_floats(cell: Recording, baseline: Recording) -> dict[Key, list[tuple[torch.Tensor, torch.Tensor]]]:
+    """The outputs, or what the task has in their place."""
+    found: dict[Key, list[tuple[torch.Tensor, torch.Tensor]]] = {}
+    for _, key, got, wanted in pairs(cell, baseline):
+        if got is not None and key[0] == baseline.kinds[0] and wanted.is_floating_point() and wanted.numel():
+            found.setdefault(key, []).append((as_real(got), as_real(wanted)))
+    return found
+
+
+def _cosine(cell: Recording, baseline: Recording) -> float | None:
+    """That of the tensor that agrees least, without its masked values, which would make any two tensors parallel."""
+    cosines = []
+    for key, paired in _paired_floats(cell, baseline).items():
+        got, wanted = (torch.cat([tensor.flatten() for tensor in side]) for side in zip(*paired, strict=True))
+        ordinary = wanted.abs() <= GAP * baseline.size(key)
+        got, wanted = got[ordinary].double(), wanted[ordinary].double()
+        if wanted.any():
+            cosines.append((got @ wanted / (got.norm() * wanted.norm())).nan_to_num(0).clamp(-1, 1).item())
+    return min(cosines, default=None)
+
+
+def _top1(cell: Recording, baseline: Recording) -> float | None:
+    """For the first output that has rows of scores: (batch, classes) or (batch, position, classes)."""
+    for key, paired in _paired_floats(cell, baseline).items():
+        if key[0] == OUTPUTS and paired[0][1].dim() in (2, 3) and paired[0][1].shape[-1] > 1:
+            agree = torch.cat([(got.argmax(-1) == wanted.argmax(-1)).flatten() for got, wanted in paired])
+            return agree.float().mean().item()
+    return None

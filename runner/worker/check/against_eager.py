@@ -1,0 +1,96 @@
+"""Did the mode break the model? The reference is eager with the cell's own other settings."""
+
+import math
+from statistics import fmean
+
+import torch
+
+from runner.records.errors import CellError
+from runner.records.samples import Check
+from runner.worker.check.caveats import caveats, frozen_counters
+from runner.worker.check.differences import MISSING, Difference, differences, largest
+from runner.worker.check.references import References
+from runner.worker.check.rounding import Rounding
+
+BLIND_ALLOWANCE = 10  # times the tolerance, where there is no more exact result to judge by
+RANDOMNESS_ALLOWANCE = 3  # times eager's own spread
+
+
+def check_against_eager(references: References) -> Check | None:
+    """Raises CellError if it is wrong. None for eager itself, and for a lossy mode, which may differ."""
+    if references.is_eager:
+        return None
+    cell, eager = references.cell, references.eager
+    _refuse_other_precision(references)
+    found = differences(cell, eager)
+    if references.task.setup.mode.lossy:
+        if missing := [one for one in found if one.problem == MISSING and one.is_gradient]:
+            raise _wrong(missing[0])
+        return None
+    tolerance = references.tolerance(references.dtypes)
+    method, is_random = "close", False
+    if largest(found).error > tolerance:
+        method = "rounding"
+        if unexplained := _beyond_rounding(references, tolerance):
+            method, is_random = "distribution", _within_spread(references, found, unexplained)
+    error = largest(found).error
+    return Check(
+        inputs=len(references.sequence),
+        compared=eager.kinds,
+        largest_error=error if math.isfinite(error) else None,
+        method=method,
+        unseen=references.sequence.is_unseen,
+        random=is_random,
+        caveats=[*caveats(references, eager.before_update()), *frozen_counters(references)],
+    )
+
+
+def mean_square(found: list[Difference]) -> float:
+    return fmean(min(one.error, 1e6) ** 2 for one in found) if found else 0.0
+
+
+def _beyond_rounding(references: References, tolerance: float) -> list[Difference]:
+    cell, eager, exact = references.cell, references.eager, references.exact
+    if exact is None:
+        exact, tolerance = references.jittered or eager, BLIND_ALLOWANCE * tolerance
+    return Rounding(eager, exact).unexplained(cell, eager, tolerance, references.gradient_sensitivity)
+
+
+def _within_spread(references: References, found: list[Difference], unexplained: list[Difference]) -> bool:
+    """Eager may disagree with itself. Returns whether random numbers are why; raises if that is no explanation."""
+    repeats, is_random = references.repeated, False
+    if references.task.setup.mode.own_random_numbers and not any(largest(repeat).error for repeat in repeats):
+        repeats, is_random = references.reseeded, True
+    varying = [one for repeat in repeats for one in repeat if one.error]
+    # State that cannot be put back may wear off after a call or two. From there on, eager is a strict reference.
+    lasting = {one.key for one in varying if is_random or 2 * one.call >= len(references.eager.calls)}
+    passing = {(one.key, one.call) for one in varying}
+    if strict := [one for one in unexplained if one.key not in lasting and (one.key, one.call) not in passing]:
+        # The first sign of trouble, with its whole error: rounding has been taken off those in `strict`.
+        first = next(one for one in found if (one.key, one.call) == (strict[0].key, strict[0].call))
+        raise _wrong(first)
+    keys = {one.key for one in unexplained}
+    spread = mean_square([one for repeat in repeats for one in repeat if one.key in keys])
+    if mean_square([one for one in found if one.key in keys]) > RANDOMNESS_ALLOWANCE**2 * spread:
+        worst = largest(unexplained)
+        if worst.problem:
+            raise _wrong(worst)
+        raise CellError("wrong", f"{worst.where} lies further from eager's than eager's own runs lie from each other")
+    return is_random
+
+
+def _wrong(found: Difference) -> CellError:
+    if found.problem == MISSING:
+        return CellError("wrong", f"{found.where} is missing: eager computes it, and this cell does not")
+    size = found.problem or (f"relative error {found.error:.2g}" if math.isfinite(found.error) else "NaN or infinity")
+    return CellError(
+        "wrong", f"on unseen inputs it disagrees with eager in {found.where} at call {found.call + 1} ({size})"
+    )
+
+
+def _refuse_other_precision(references: References) -> None:
+    precision = references.task.setup.precision
+    if precision != "float32" and getattr(torch, precision) in (
+        references.eager.output_dtypes - references.cell.output_dtypes
+    ):
+        raise CellError("unsupported", f"this mode ignores autocast: its outputs are not {precision}, as eager's are")

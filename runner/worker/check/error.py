@@ -1,0 +1,70 @@
+"""The error between two tensors, which no huge, infinite or tiny value elsewhere in them can hide."""
+
+import math
+
+import torch
+
+QUANTILE = 0.9
+SAMPLE = 10_000
+SMALLEST_CUT = 10.0  # values up to here are never taken for a mask
+GAP = 32  # a range of magnitudes this wide must be nearly empty to set huge values apart
+FEWEST_BELOW_GAP = 3
+FILL_SHARE = 0.05
+LOST_IN_ROUNDING = 1e-7  # beside the largest value
+
+
+def ordinary_size(tensors: list[torch.Tensor]) -> float:
+    """The magnitude that nine in ten of the ordinary values stay below, or 0 if there are none.
+
+    Zeros, infinities, a fill value, and huge or tiny values are not ordinary, even where they are the majority.
+    """
+    sizes = torch.cat([torch.empty(0), *(as_real(tensor).flatten() for tensor in tensors)]).abs()
+    sizes = _without_huge(sizes[(sizes > 0) & (sizes < math.inf)])
+    while len(sizes):
+        sample = _sample(sizes[sizes > LOST_IN_ROUNDING * sizes.max()])
+        size = sample.kthvalue(math.ceil(QUANTILE * len(sample))).values
+        repeats = int((sample == size).sum())
+        if repeats < max(2, FILL_SHARE * len(sample)) or sizes.min() == size:
+            return size.item()
+        sizes = sizes[sizes < size]
+    return 0.0
+
+
+def relative_errors(actual: torch.Tensor, expected: torch.Tensor, size: float, noise: float = 0) -> torch.Tensor:
+    """Each element's difference beyond `noise`, as a share of that element, or of `size` if the element is smaller."""
+    size = max(size, *(torch.finfo(t.dtype).tiny for t in (actual, expected) if is_inexact(t)))  # below it, digits go
+    actual, expected = as_real(actual), as_real(expected)
+    return (gaps(actual, expected) - noise).clamp_min(0) / expected.abs().nan_to_num(0, 0, 0).clamp_min(size)
+
+
+def gaps(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """Element by element. A NaN or an infinity is infinitely far from everything but itself."""
+    agree = (actual == expected) | (actual.isnan() & expected.isnan())
+    return (actual - expected).abs().masked_fill(agree, 0).nan_to_num(math.inf, math.inf)
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def _without_huge(sizes: torch.Tensor) -> torch.Tensor:
+    """Ordinary values thin out towards zero. Many of them below a nearly empty range are a population of their own."""
+    cut, largest = SMALLEST_CUT, sizes.max().item() if len(sizes) else 0
+    while cut < largest:
+        below = sizes[sizes <= cut]
+        within_gap = int((sizes <= GAP * cut).sum()) - len(below)
+        if len(below) >= max(FEWEST_BELOW_GAP, 2 * within_gap) and largest > GAP * below.max():
+            return below
+        cut *= 10
+    return sizes
+
+
+def _sample(values: torch.Tensor) -> torch.Tensor:
+    if len(values) <= SAMPLE:
+        return values
+    return values[torch.randint(len(values), (SAMPLE,), generator=torch.Generator().manual_seed(0))]

@@ -1,0 +1,139 @@
+"""Checking a timed cell: against eager, against the group's baseline, and against the user's limits."""
+
+import dataclasses
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.records.errors import CellError
+from runner.records.samples import Check, Deviation, Inspection
+from runner.records.setup import EAGER, Baseline, Limits, Setup
+from runner.worker import reasons
+from runner.worker.building import reference_setup
+from runner.worker.check import memoizing
+from runner.worker.check.against_baseline import NotComparableError, deviation
+from runner.worker.check.against_eager import check_against_eager
+from runner.worker.check.recording import Recording
+from runner.worker.check.references import References
+from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
+from runner.worker.clock import Clock
+from runner.worker.task import Task
+
+
+@dataclass(frozen=True)
+class Inspector:
+    task: Task
+    clock: Clock
+    initial_weights: list[float]
+    may_be_frozen: bool  # the tracer has warned, so every input that can show a frozen branch is worth its time
+
+    def run(self, baseline: Baseline, is_baseline: bool) -> tuple[Check | None, Inspection]:
+        """The baseline is checked first, and leaves its recording for the others."""
+        task = self.task
+        stored = None if is_baseline else Recording.load(Path(baseline.recording))
+        inputs = stored.length if stored else FEWEST_INPUTS
+        references = References(task, self.initial_weights, MOST_INPUTS if self.may_be_frozen else inputs, not stored)
+        check = check_against_eager(references)
+        repeat_speedup = self._repeat_speedup(references)
+        batches = stored.length if stored else len(references.sequence)
+        cell = references.cell
+        cell.metric, cell.name = references.sequence.metric(task, batches), baseline.name
+
+        found = Inspection(metric=cell.metric, repeat_speedup=repeat_speedup)
+        expected = stored or cell
+        try:
+            if task.setup.is_lossy if stored is None else _ignores_the_seed(references, stored, baseline.setup):
+                expected = _record_here(references, baseline, batches)
+            if expected is not cell:
+                found = dataclasses.replace(found, deviation=deviation(references, check, expected, baseline.setup))
+        except NotComparableError as error:
+            found = dataclasses.replace(found, not_compared=str(error))
+        _refuse_global_changes(task.setup, baseline.setup, check, found.deviation)
+        if is_baseline:
+            expected.save(Path(baseline.recording))
+        if cell.metric is not None or (found.deviation and not found.deviation.same):
+            is_random = {"weights": references.has_random_weights(), "inputs": references.sequence.is_unseen}
+            found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
+        return check, dataclasses.replace(found, over_limit=_over_limit(found, expected, task.setup.limit))
+
+    def _repeat_speedup(self, references: References) -> float | None:
+        """Of the model itself. A mode that adds to it is wrong: its time is that of looking an answer up."""
+        if not self.task.setup.runs_own_code:
+            return None
+        varied = references.sequence.is_resampled
+        gain = memoizing.repeat_speedup(self.task, self.clock, varied)
+        if gain and not self.task.setup.mode.built_in:
+            eagers_gain = memoizing.repeat_speedup(references.eager_task, self.clock, varied) or 1
+            if gain > memoizing.SMALLEST_GAIN * eagers_gain:
+                raise CellError(
+                    "wrong",
+                    f"it remembers its inputs: a new one takes {gain:,.1f} times as long as one that it has had",
+                )
+        return gain
+
+
+def _ignores_the_seed(references: References, stored: Recording, baseline: Setup) -> bool:
+    """Whether the same program has made other weights or inputs in this process than in the baseline's."""
+    cell = references.cell
+    is_same_program = _program(references.task.setup) == _program(baseline)
+    return is_same_program and (cell.weights != stored.weights or cell.inputs != stored.inputs)
+
+
+def _record_here(references: References, baseline: Baseline, batches: int) -> Recording:
+    """The baseline's settings in eager, with every lossy one off, on this process's weights and inputs."""
+    setup = dataclasses.replace(baseline.setup, precision="float32")
+    try:
+        task = references.build(setup)
+        recording = references.sequence.record(task)
+    except Exception as error:
+        if reasons.is_not_the_models(error):
+            raise
+        traceback.print_exc()
+        raise NotComparableError(f"in float32 and eager, the model raises {reasons.one_line(error)}") from error
+    recording.weights, recording.metric = references.cell.weights, references.sequence.metric(task, batches)
+    exact_words = {baseline.setup.mode.name: EAGER.name, baseline.setup.precision: "float32"}
+    words = [exact_words.get(word, word) for word in baseline.name.split(" ")]
+    if baseline.setup.mode.lossy and EAGER.name not in words:
+        words.append("in eager")
+    if baseline.setup.precision != "float32" and "float32" not in words:
+        words.append("in float32")
+    recording.name = " ".join(words)
+    return recording
+
+
+def _refuse_global_changes(setup: Setup, baseline: Setup, check: Check | None, found: Deviation | None) -> None:
+    """A mode that patches torch, or the model's class, changes the eager model in its own process as well."""
+    if not check or not found or found.same or setup.mode.built_in or setup.is_lossy:
+        return
+    if (
+        dataclasses.replace(reference_setup(setup), label=baseline.label, import_paths=baseline.import_paths)
+        == baseline
+    ):
+        raise CellError(
+            "wrong",
+            f"it disagrees with eager in {found.where} (relative error {found.error:.2g}), "
+            "by changing something for its whole process",
+        )
+
+
+def _over_limit(found: Inspection, expected: Recording, limit: Limits) -> str | None:
+    if limit.error is not None and found.not_compared:
+        return f"limit.error is set, and it cannot be compared with {expected.name}: {found.not_compared}"
+    if limit.error is not None and found.deviation and found.deviation.error > limit.error:
+        return (
+            f"its results differ from those of {expected.name} by {found.deviation.error:.2g} in "
+            f"{found.deviation.where}, beyond limit.error={limit.error:g}"
+            + (" (rounding explains it, so that limit may be too tight)" if found.deviation.same else "")
+        )
+    if limit.metric_drop is None or found.metric is None or expected.metric is None:
+        return None
+    if expected.metric - found.metric > limit.metric_drop + 1e-7 * abs(expected.metric):  # a float32's rounding
+        return (
+            f"its metric is {found.metric:.4g}, against {expected.metric:.4g} for {expected.name}, "
+            f"beyond limit.metric_drop={limit.metric_drop:g}"
+        )
+    return None
+
+
+def _program(setup: Setup) -> tuple[object, ...]:
+    return setup.model, setup.task, setup.batch_size, setup.shapes, setup.seed, setup.revision, setup.python

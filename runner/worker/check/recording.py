@@ -1,0 +1,112 @@
+"""A model's results over a sequence of calls, on the host, where they can be compared and stored."""
+
+import dataclasses
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.worker.check.error import is_inexact, ordinary_size
+from runner.worker.task import Observation
+from runner.worker.tensors import is_array, is_opaque, leaves
+
+Key = tuple[str, str]  # a kind, such as `gradients`, and a path within it
+OUTPUTS = "outputs"
+
+# What is zero in theory is all rounding, so its own size is no yardstick: the gradient of a bias before BatchNorm, or
+# the running mean of values that are centred already. These kinds get a floor from their other tensors.
+FLOORED_KINDS = ("gradients", "buffers")
+FLOOR_SHARE = 0.01
+
+
+@dataclass
+class Recording:
+    calls: list[dict[str, dict[str, torch.Tensor]]] = field(default_factory=list)  # each by kind, then by path
+    unreached: list[str] = field(default_factory=list)
+    changed_attributes: list[str] = field(default_factory=list)
+    inputs: list[float] = field(default_factory=list)  # of the first call: its shapes and a few values
+    weights: list[float] = field(default_factory=list)  # a few values
+    length: int = 0  # its inputs, of which the first may get two calls
+    ends_with_update: bool = False  # its last call came after a change of the weights that train
+    metric: float | None = None
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        self._sizes: dict[Key, float] = {}
+
+    def add(self, observation: Observation) -> None:
+        """Copies, since the next call may write over gradients, buffers and even outputs."""
+        call: dict[str, dict[str, torch.Tensor]] = {kind: {} for kind in observation}
+        for kind, values in observation.items():
+            for path, leaf in leaves(values):
+                if (tensor := _as_tensor(leaf)) is not None:
+                    call[kind][path] = tensor
+                elif is_opaque(leaf) and (name := f"{kind}{path} ({type(leaf).__name__})") not in self.unreached:
+                    self.unreached.append(name)
+        self.calls.append(call)
+
+    @property
+    def keys(self) -> list[Key]:
+        return list(dict.fromkeys((kind, path) for call in self.calls for kind in call for path in call[kind]))
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(dict.fromkeys(kind for kind, _ in self.keys))
+
+    @property
+    def bytes(self) -> int:
+        return sum(tensor.nbytes for call in self.calls for found in call.values() for tensor in found.values())
+
+    @property
+    def output_dtypes(self) -> set[torch.dtype]:
+        return {tensor.dtype for tensor in self.calls[0].get(OUTPUTS, {}).values()}
+
+    def before_update(self) -> "Recording":
+        """The calls that do not depend on which weights train."""
+        return (
+            dataclasses.replace(self, calls=self.calls[:-1], ends_with_update=False) if self.ends_with_update else self
+        )
+
+    def series(self, key: Key) -> list[torch.Tensor]:
+        kind, path = key
+        return [call[kind][path] for call in self.calls if path in call.get(kind, {})]
+
+    def size(self, key: Key) -> float:
+        """The magnitude against which errors in a tensor's small elements are judged, over all calls."""
+        if key not in self._sizes and key[0] in FLOORED_KINDS:
+            floats = [other for other in self.keys if other[0] == key[0] and is_inexact(self.series(other)[0])]
+            sizes = {other: ordinary_size(self.series(other)) for other in (*floats, key)}
+            floor = FLOOR_SHARE * sorted(sizes.values())[len(sizes) * 3 // 4]
+            self._sizes |= {other: max(size, floor) for other, size in sizes.items()}
+        elif key not in self._sizes:
+            self._sizes[key] = ordinary_size(self.series(key))
+        return self._sizes[key] or 1.0
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            torch.save({entry.name: getattr(self, entry.name) for entry in dataclasses.fields(self)}, file)
+
+    @classmethod
+    def load(cls, path: Path) -> "Recording":
+        return cls(**torch.load(path, weights_only=True, mmap=True))
+
+
+def _as_tensor(leaf: Any) -> torch.Tensor | None:
+    if isinstance(leaf, torch.Tensor):
+        tensor = leaf.detach()
+        tensor = tensor.dequantize() if tensor.is_quantized else tensor
+        tensor = torch.cat([part.flatten() for part in tensor.unbind()]) if tensor.is_nested else tensor.to_dense()
+        tensor = tensor.as_subclass(torch.Tensor).to("cpu", copy=True)
+        return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+    if is_array(leaf):
+        return torch.tensor(leaf.copy())
+    if isinstance(leaf, float | complex):
+        return torch.tensor(leaf)
+    if isinstance(leaf, int):
+        return torch.tensor(leaf % 2**63)
+    if isinstance(leaf, str | bytes):
+        return torch.tensor(zlib.crc32(ascii(leaf).encode()))
+    return None

@@ -1,0 +1,119 @@
+"""A cell's recording, and those of the eager models that it is judged by. Each is made only when it is needed."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from unittest import mock
+
+import torch
+
+from runner.records.setup import Setup
+from runner.worker import reasons
+from runner.worker.building import build_reference, build_task, reference_setup
+from runner.worker.check import rounding
+from runner.worker.check.differences import Difference, differences
+from runner.worker.check.recording import Recording
+from runner.worker.check.sequence import Sequence
+from runner.worker.fingerprints import sample_values
+from runner.worker.task import Task
+
+REPEATS = 2
+JITTER = 1e-5  # about the rounding that a deep network gathers in float32
+# If eager is further than this from its more exact run, that run took another branch or drew other random numbers.
+FURTHEST_IN_FLOAT32, FURTHEST_IN_HALF = 0.02, 0.2
+HALF = {torch.float16, torch.bfloat16}
+
+
+class References:
+    def __init__(self, task: Task, initial_weights: list[float], fewest_inputs: int, open_ended: bool) -> None:
+        self.task, self._initial_weights = task, initial_weights
+        self.is_eager = task.setup.mode.code == "eager" and task.setup == reference_setup(task.setup)
+        self.sequence = Sequence(task)
+        self.eager_task = task if self.is_eager else self.build(task.setup)
+        self.eager = self.sequence.begin(self.eager_task, fewest_inputs, open_ended)
+        self.cell = self.eager if self.is_eager else self.sequence.record(task, 0, self.eager.changed_attributes)
+        self.eager.weights = self.cell.weights = initial_weights
+
+    @property
+    def dtypes(self) -> set[torch.dtype]:
+        """Those that eager computes in."""
+        weights = {parameter.dtype for parameter in self.eager_task.model.parameters()}
+        return self.eager.output_dtypes | weights | {getattr(torch, self.task.setup.precision)}
+
+    def tolerance(self, dtypes: set[torch.dtype]) -> float:
+        return rounding.tolerance(dtypes, self.task.device.type == "cuda" and self.task.trains)
+
+    def build(self, setup: Setup, dtype: torch.dtype | None = None) -> Task:
+        """An eager model with the cell's initial weights."""
+        task = self.task
+        with task.grad_mode():
+            task.state.rewind()  # the factory may hand out this very model again
+        device = torch.device("cpu") if dtype == torch.float64 and task.device.type == "mps" else task.device
+        reference = build_reference(setup, device, dtype)
+        if sample_values(reference.model.parameters()) != self._initial_weights:  # the factory ignores the seed
+            reference.take_weights_of(task)
+        return reference
+
+    @functools.cached_property
+    def exact(self) -> Recording | None:
+        """Eager in float64 or, for a model of half precision that cannot work in that, in float32."""
+        setup = dataclasses.replace(self.task.setup, precision="float32")
+        dtypes = [torch.float64, torch.float32] if self.dtypes & HALF else [torch.float64]
+        recordings = (self._with_other_rounding(functools.partial(self.build, setup, dtype)) for dtype in dtypes)
+        return next(filter(None, recordings), None)
+
+    @functools.cached_property
+    def jittered(self) -> Recording | None:
+        """Eager with its weights changed slightly, which changes every rounding after them."""
+        return self._with_other_rounding(self._build_jittered)
+
+    def gradient_sensitivity(self) -> float:
+        """The largest error that the jitter causes in a gradient."""
+        found = differences(self.jittered or self.eager, self.eager)
+        return max((one.error for one in found if one.is_gradient and not one.problem), default=0)
+
+    @functools.cached_property
+    def repeated(self) -> list[list[Difference]]:
+        """How eager differs from itself on the same inputs, from the same state and seed."""
+        return [differences(self.sequence.record(self.eager_task), self.eager) for _ in range(REPEATS)]
+
+    @functools.cached_property
+    def reseeded(self) -> list[list[Difference]]:
+        """How it differs from itself on other seeds."""
+        return [differences(self.sequence.record(self.eager_task, 1 + n), self.eager) for n in range(REPEATS)]
+
+    @functools.cached_property
+    def shares_one_model(self) -> bool:
+        return (self.build(self.task.setup) if self.is_eager else self.eager_task).model is self.task.model
+
+    def has_random_weights(self) -> bool:
+        """Whether another seed gives others. A factory may set a seed of its own, so that one is moved too."""
+        setup, manual_seed = reference_setup(self.task.setup), torch.manual_seed
+        with mock.patch("torch.manual_seed", lambda seed: manual_seed(seed + 1)):
+            other = build_task(dataclasses.replace(setup, seed=setup.seed + 1), torch.device("cpu"))
+        return other.model is not self.task.model and sample_values(other.model.parameters()) != self._initial_weights
+
+    def _with_other_rounding(self, build: Callable[[], Task]) -> Recording | None:
+        if self.shares_one_model:
+            return None  # it must stay as it is
+        try:
+            recording = self.sequence.record(build())
+        except Exception as error:
+            if reasons.is_not_the_models(error):
+                raise
+            return None
+        furthest = FURTHEST_IN_HALF if self.dtypes & HALF else FURTHEST_IN_FLOAT32
+        found = differences(recording, self.eager)
+        far = {one.call for one in found if one.key[0] == self.eager.kinds[0] and one.error > furthest}
+        for call in far:
+            recording.calls[call] = self.eager.calls[call]
+        return recording if 2 * len(far) < len(recording.calls) else None
+
+    def _build_jittered(self) -> Task:
+        task = self.build(self.task.setup)
+        unit = max(JITTER, *(torch.finfo(dtype).eps for dtype in self.dtypes if dtype.is_floating_point))
+        with torch.no_grad():
+            for weight in (weight for weight in task.model.parameters() if weight.is_floating_point()):
+                weight.mul_(1 + unit * (torch.rand(weight.shape, device=weight.device) * 2 - 1))
+        task.take_weights_of(task)
+        return task

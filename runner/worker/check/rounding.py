@@ -1,0 +1,55 @@
+"""Which differences does rounding explain? Those that a more exact run shows in eager itself."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import torch
+
+from runner.worker.check.differences import Difference, differences, is_gradient, largest, pairs
+from runner.worker.check.error import as_real, gaps, is_inexact
+from runner.worker.check.recording import Key, Recording
+
+ALLOWANCE = 3  # times eager's own error
+LARGEST_ROUNDING_ERROR = 0.2
+LARGEST_STRAY_GRADIENT_ERROR = 0.1
+
+
+def tolerance(dtypes: set[torch.dtype], trains_on_cuda: bool = False) -> float:
+    """The error that needs no explanation."""
+    if torch.bfloat16 in dtypes:
+        return 1e-2  # one unit in its last place is 0.8%
+    return 1e-3 if torch.float16 in dtypes or trains_on_cuda else 1e-4
+
+
+class Rounding:
+    """What rounding does to each tensor of `rough`: an absolute error in its small elements, a relative one beyond."""
+
+    def __init__(self, rough: Recording, exact: Recording) -> None:
+        self._absolute: dict[Key, float] = defaultdict(float)
+        for _, key, got, wanted in pairs(exact, rough):
+            if got is not None and got.shape == wanted.shape and is_inexact(wanted) and not is_gradient(key):
+                got, wanted = as_real(got), as_real(wanted)
+                small = gaps(got, wanted)[wanted.abs() <= rough.size(key)].nan_to_num(0, 0)
+                self._absolute[key] = max(self._absolute[key], ALLOWANCE * small.max().item() if len(small) else 0)
+        self._relative: dict[Key, float] = defaultdict(float)
+        for found in differences(exact, rough, self._absolute):
+            if not found.problem:
+                key = _family(found.key)
+                self._relative[key] = max(self._relative[key], ALLOWANCE * min(found.error, LARGEST_ROUNDING_ERROR))
+
+    def unexplained(
+        self, actual: Recording, expected: Recording, tolerated: float, gradient_sensitivity: Callable[[], float]
+    ) -> list[Difference]:
+        found = differences(actual, expected, self._absolute)
+        beyond = [one for one in found if one.error > tolerated + self._relative[_family(one.key)]]
+        if serious := [one for one in beyond if not one.is_gradient or one.error > LARGEST_STRAY_GRADIENT_ERROR]:
+            return serious
+        # Rounding can put a ReLU on its other side, which spoils the gradients of that call. A fault spoils those of
+        # every call; and so do ReLUs, in a network where the slightest change of the weights does it too.
+        best_call = min(largest([one for one in beyond if one.call == call]).error for call in {d.call for d in found})
+        return beyond if best_call and best_call > ALLOWANCE * gradient_sensitivity() else []
+
+
+def _family(key: Key) -> Key:
+    """Which gradients a stray ReLU reaches is chance, so they share one allowance."""
+    return (key[0], "") if is_gradient(key) else key

@@ -1,0 +1,144 @@
+"""The calls that a cell and its references are all put through: unseen inputs, one after the other."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from runner.records.errors import CellError
+from runner.worker import reasons
+from runner.worker.check.recording import Recording
+from runner.worker.fingerprints import sample_values
+from runner.worker.snapshot import Snapshot
+from runner.worker.source import Batch, seed_everything
+from runner.worker.task import Task
+from runner.worker.tensors import map_tensors
+
+MOST_INPUTS = 16  # a branch frozen by tracing passes each with even odds
+FEWEST_INPUTS = 3
+BUDGET_S = 0.75
+BUDGET_BYTES = 256 * 2**20
+FIRST_UNSEEN_INPUT = 1000
+SEED_STRIDE = 100_000
+
+
+class Sequence:
+    def __init__(self, task: Task) -> None:
+        """Each input is drawn once, since the user's function need not follow the seed."""
+        self._source = task
+        self._batches: list[Batch] = []
+        self.is_fixed = _repeats_its_inputs(task, varied=False)
+        self.is_resampled = self.is_fixed and not _repeats_its_inputs(task, varied=True)
+        self._calls_twice: bool | None = None  # on the first input; the first recording finds out
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    @property
+    def is_unseen(self) -> bool:
+        return self.is_resampled or not self.is_fixed
+
+    def begin(self, eager: Task, fewest: int, open_ended: bool) -> Recording:
+        """Eager's recording, which settles how long the sequence is: it ends early where eager itself cannot go on."""
+        recording, deadline = Recording(), time.monotonic() + BUDGET_S
+
+        def batches() -> Iterator[Batch]:
+            size = 0
+            while len(self) < MOST_INPUTS:
+                is_enough = len(self) >= fewest and (not open_ended or time.monotonic() > deadline)
+                if is_enough or (len(self) >= FEWEST_INPUTS and size + recording.bytes > BUDGET_BYTES):
+                    return
+                drawn = self._source.sample(FIRST_UNSEEN_INPUT + len(self), self.is_resampled)
+                batch = map_tensors(torch.Tensor.clone, drawn)
+                size += sum(tensor.nbytes for tensor in batch.tensors if tensor.layout == torch.strided)
+                yield batch
+                self._batches.append(batch)
+
+        try:
+            self._record(eager, batches(), recording)
+        except Exception as error:
+            if isinstance(error, CellError) or reasons.is_not_the_models(error):
+                raise
+            if not self._batches:
+                return self._begin_more_plainly(eager, fewest, open_ended, error, bool(recording.calls))
+        return recording
+
+    def record(self, task: Task, seed: int = 0, called_attributes: Collection[str] = ()) -> Recording:
+        recording = Recording()
+        self._record(task, iter(self._batches), recording, seed, called_attributes)
+        return recording
+
+    def metric(self, task: Task, batches: int) -> float | None:
+        """Its mean over inputs as the user gives them, since resampled ones would not fit their targets."""
+        if task.source.metric is None:
+            return None
+        values = []
+        with task.grad_mode():
+            task.state.rewind()
+            for index in range(1 if self.is_fixed else batches):
+                given = self._source.sample(0) if self.is_fixed else self._batches[index % len(self)]
+                batch = task.copy_of(given)
+                seed_everything(task.setup.seed + index)
+                values.append(_score(task.source.metric, task.forward(batch), batch.targets))
+        if not math.isfinite(mean := fmean(values)):
+            raise CellError("failed", f"model.metric returned {mean}; it must return a finite number")
+        return mean
+
+    def _begin_more_plainly(
+        self, eager: Task, fewest: int, open_ended: bool, error: Exception, first_call_worked: bool
+    ) -> Recording:
+        if first_call_worked:
+            self._calls_twice = False  # it has used its arguments up
+        elif self.is_resampled:
+            self.is_resampled = False
+        else:
+            raise CellError("failed", f"on an unseen input, eager raises {reasons.one_line(error)}") from error
+        return self.begin(eager, fewest, open_ended)
+
+    def _record(
+        self, task: Task, batches: Iterator[Batch], into: Recording, seed: int = 0, called: Collection[str] = ()
+    ) -> None:
+        with task.grad_mode():
+            task.restore()
+            task.state.rewind(called)
+        attributes = task.state.snapshot()
+        for index, given in enumerate(batches):
+            batch = task.copy_of(given)
+            arguments = Snapshot(batch) if self._calls_twice is None else None
+            if index == 0:
+                into.inputs = [size for tensor in batch.tensors for size in tensor.shape] + sample_values(batch.tensors)
+            with task.grad_mode():
+                seed_everything(task.setup.seed + index + SEED_STRIDE * (seed + 1))
+                into.add(task.observe(batch))
+                if arguments:
+                    self._calls_twice = bool(arguments.changed())
+                if index == 0 and self._calls_twice:
+                    into.add(task.observe(batch))  # state that it keeps in its arguments must carry over too
+            into.length += 1
+        into.changed_attributes = sorted(attributes.changed())
+        if task.update_weights():
+            with task.grad_mode():
+                seed_everything(task.setup.seed + into.length + SEED_STRIDE * (seed + 1))
+                into.add(task.observe(task.copy_of(self._batches[0])))
+            into.ends_with_update = True
+
+
+def _score(metric: Callable[[Any, Any], Any], output: Any, targets: Any) -> float:
+    try:
+        return float(metric(map_tensors(torch.Tensor.detach, output), targets))
+    except Exception as error:
+        if reasons.is_out_of_memory(error):
+            raise
+        raise CellError(
+            "failed", f"model.metric(output, targets) must return one number: {reasons.one_line(error)}"
+        ) from error
+
+
+def _repeats_its_inputs(task: Task, varied: bool) -> bool:
+    """Whether a later draw of the same size is the very batch that the mode was prepared with."""
+    first, later = map_tensors(torch.Tensor.clone, task.sample(0)), task.sample(len(task.batches), varied)
+    pairs = zip(first.tensors, later.tensors, strict=False)
+    return all(a.layout != torch.strided or torch.equal(a, b) for a, b in pairs)

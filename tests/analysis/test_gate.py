@@ -1,0 +1,71 @@
+import pytest
+
+from runner.analysis.outcome import judge
+from runner.records.errors import CellError
+from runner.render import gate
+from tests.support.records import planned
+from tests.support.scripted import ScriptedSite, measured
+
+
+def gated(axes, outcomes, **noise):
+    """An outcome is a step time or a status, for each cell in order."""
+    asked = planned(*axes.split(), "gate=true")
+    by_name = dict(zip((cell.name for cell in asked.cells), outcomes, strict=True))
+
+    def on_request(name, do):
+        if isinstance(by_name[name], str):
+            raise CellError(by_name[name], "scripted")
+
+    site = ScriptedSite(lambda name, call: by_name[name], **noise)
+    site.on_request = on_request
+    return measured(asked, site)
+
+
+LABELS, REVISIONS = "label=a,b", "revision=old,new mode=eager,script"
+
+
+@pytest.mark.parametrize(
+    ("axes", "outcomes", "status"),
+    [
+        (LABELS, (10, 10), 0),
+        (LABELS, (10, 9), 0),
+        (LABELS, (10, 10.5), 4),
+        (LABELS, (10, "failed"), 3),
+        (LABELS, (10, "unsupported"), 3),
+        (LABELS, ("failed", "failed"), 3),
+        (LABELS, ("unsupported", "unsupported"), 3),
+        (LABELS, ("failed", 10), 5),
+        (LABELS, ("unsupported", 10), 5),
+        (LABELS, (10, "skipped"), 5),
+        (REVISIONS, (10, 20, 10, 20), 0),
+        (REVISIONS, (10, "unsupported", 10, "unsupported"), 0),
+        (REVISIONS, (10, 5, 10, 9), 4),
+        (REVISIONS, (10, 5, 12, "wrong"), 4),
+        (REVISIONS, ("failed", 5, 10, 9), 4),
+        (REVISIONS, (10, 5, 10, "unsupported"), 3),
+        (REVISIONS, (10, "timeout", 10, "oom"), 3),
+        (REVISIONS, (10, "wrong", 10, "unsupported"), 3),
+        (REVISIONS, (10, "wrong", 10, 5), 5),
+        (REVISIONS, ("failed", "failed", 10, 5), 5),
+    ],
+)
+def test_the_exit_status(axes, outcomes, status):
+    results = gated(axes, outcomes)
+    assert judge(results)[0] == status
+    assert ("Gate passed" in gate.render(results, *judge(results))) == (status == 0)
+
+
+def test_noise_leaves_it_undecided():
+    assert judge(gated(LABELS, (10, 10), by_process=0.2))[0] == 5
+
+
+def test_a_cell_is_held_against_its_own_old_version():
+    results = gated(REVISIONS, (10, 5, 10, 9))
+    baselines = [cell.gate and cell.gate.baseline for cell in results.cells]
+    assert baselines == [None, None, "revision=old eager", "revision=old script"]
+    assert "revision=new script is slower than revision=old script" in gate.render(results, *judge(results))
+
+
+def test_it_allows_for_the_number_of_comparisons():
+    cell = gated("label=range(10)", [10] * 10, by_process=0.01).cells[1]
+    assert cell.gate.high - cell.gate.low > 1.4 * (cell.speedup.high - cell.speedup.low)

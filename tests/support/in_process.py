@@ -1,0 +1,100 @@
+"""Real replicates under the real scheduler, but in this process, which saves the seconds that an import takes."""
+
+import json
+import sys
+import tempfile
+import textwrap
+import time
+import uuid
+
+from runner.records import codec
+from runner.records.errors import CellError
+from runner.render import terminal
+from runner.worker.replicate import Replicate
+from runner.worker.server import answer
+from tests.support.project import BRIEF, CASES
+from tests.support.records import planned
+from tests.support.scripted import measured
+
+PREAMBLE = "import torch\nfrom torch import nn\n"
+
+
+class Measured:
+    def __init__(self, results):
+        self.results = results
+        self.cells = {cell.name: cell for cell in results.cells}
+        self.statuses = {cell.name: cell.status for cell in results.cells}
+        self.said = " ".join(terminal.render(results).split())
+
+    def __repr__(self):
+        return terminal.render(self.results)
+
+
+class InProcess:
+    on_accelerator = False
+
+    def __init__(self, project, monkeypatch):
+        self._project, self._monkeypatch = project, monkeypatch
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        (project.path / "conf").mkdir(exist_ok=True)
+
+    def file(self, text):
+        """Under a name that no other test imports."""
+        return self._project.write(f"user_{uuid.uuid4().hex}.py", PREAMBLE + textwrap.dedent(text))
+
+    def add_modes(self, text, *names, settings=""):
+        file = self.file(text)
+        for name in names:
+            self._project.write(f"conf/mode/{name}.yaml", f"prepare: {file}:{name}\n{settings}")
+        return file
+
+    def case(self, name, *overrides):
+        return self.model(CASES / f"{name}.py", *overrides)
+
+    def net(self, text, *overrides):
+        """`text` defines `build`, and `inputs` unless they are rows of 16."""
+        default = "" if "def inputs" in text else "\ndef inputs(batch_size):\n    return torch.randn(batch_size, 16)\n"
+        self.last_file = self.file(textwrap.dedent(text) + default)
+        return self.model(self.last_file, *(override.replace("FILE", str(self.last_file)) for override in overrides))
+
+    def model(self, file, *overrides):
+        size = [] if any(override.startswith("batch_size=") for override in overrides) else ["batch_size=8"]
+        return self.sweep(
+            "model=custom", f"model.factory={file}:build", f"model.inputs={file}:inputs", *size, *overrides
+        )
+
+    def sweep(self, *overrides):
+        brief = *BRIEF, "measure.warmup_s=0.01"
+        return Measured(measured(planned("--config-dir", str(self._project.path / "conf"), *overrides, *brief), self))
+
+    def start(self, cell, template, cold):
+        replica = Replica(self._project.path / "scratch" / cell.id, self._monkeypatch)
+        return replica, replica.ask("start", setup=cell.setup, device="cpu", threads=1, trace="")
+
+    def recording_file(self, cell):
+        return str(self._project.path / "scratch" / f"{cell.id}.pt")
+
+    def has_room(self, for_mb):
+        return True
+
+    def share_a_core(self, replicas):
+        pass
+
+    def now_s(self):
+        return time.monotonic()
+
+
+class Replica:
+    def __init__(self, scratch, monkeypatch):
+        scratch.mkdir(parents=True, exist_ok=True)
+        self._replicate, self._scratch, self._monkeypatch = Replicate(), scratch, monkeypatch
+
+    def ask(self, do, **arguments):
+        self._monkeypatch.setattr(tempfile, "tempdir", str(self._scratch))
+        reply = json.loads(answer(self._replicate, codec.dumps({"do": do, **arguments})))
+        if "status" in reply:
+            raise CellError(reply["status"], reply["reason"])
+        return reply["value"]
+
+    def close(self):
+        pass
