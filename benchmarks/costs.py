@@ -1,6 +1,7 @@
 """What the runner costs, in units of I: the time of importing torch and torchvision, measured in the same trial."""
 
 import contextlib
+import json
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ THOUSAND_CELLS = (
 )
 TARGETS = {
     "mode=eager,trace,script, all included": (10, "I"),
+    "checking, added to the rest of that command": (10, "%"),
     "each further cell of 48, beyond its steps": (0.2, "I"),
     "dry_run=true for 1,000 cells": (3, "I"),
     "--help": (0.3, "I"),
@@ -84,8 +86,11 @@ def _trial(_: int) -> list[dict[str, Any]]:
         further = _beyond_steps(*SMALL_MODELS, "batch_size=range(1,9)") - _beyond_steps(
             "model=pointwise_mlp", SMALL_MODELS[2]
         )
+        first_s = seconds((*RUNNER, *FIRST_SWEEP, "hydra.sweep.dir=first"), folder)
+        checking_s = json.loads(next(Path(folder, "first/samples").iterdir()).read_text())["checking_s"]
         values = (
-            seconds((*RUNNER, *FIRST_SWEEP), folder) / unit,
+            first_s / unit,
+            100 * checking_s / (first_s - checking_s),
             further / 45 / unit,
             seconds((*RUNNER, *THOUSAND_CELLS, "dry_run=true"), folder) / unit,
             seconds((*RUNNER, "--help"), folder) / unit,

@@ -13,12 +13,17 @@ class Checker:
     def __init__(self, site: Site, cells: list[Cell]) -> None:
         self._site, self._is_alone = site, len(cells) == 1
         self._baseline: Cell | None = None
+        self.seconds = 0.0
 
     def inspect(self, cell: Cell, replica: Replica) -> CellSamples:
         environment, facts = replica.ask("environment"), codec.decode(Facts, replica.ask("facts"))
         first = self._baseline or cell
         baseline = Baseline(first.way, first.setup, self._site.recording_file(first))
-        reply = replica.ask("check", baseline=baseline, is_baseline=first is cell, is_alone=self._is_alone)
+        started_s = self._site.now_s()
+        try:
+            reply = replica.ask("check", baseline=baseline, is_baseline=first is cell, is_alone=self._is_alone)
+        finally:
+            self.seconds += self._site.now_s() - started_s
         self._baseline = first
         inspection = codec.decode(Inspection, reply["inspection"])
         return CellSamples(

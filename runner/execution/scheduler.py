@@ -47,7 +47,9 @@ class Scheduler:
                 pass  # the set is measured again
             else:
                 sets, spent_s = sets + 1, spent_s + self._site.now_s() - started_s
-        return GroupSamples(self._samples, stopped, spent_s, self._monitor.conditions())
+        return GroupSamples(
+            self._samples, stopped, spent_s, self._monitor.conditions(), checking_s=self._checker.seconds
+        )
 
     def _working(self, samples: Samples) -> list[Cell]:
         return [cell for cell in self._cells if samples[cell.id].status == "ok"]

@@ -53,6 +53,7 @@ class Growth:
 
     put_back: list[str] = field(default_factory=list)  # before every step
     left: list[str] = field(default_factory=list)  # they get longer, and are not put back
+    ends_after: int = 0  # calls, if the work stops growing by itself
 
 
 @dataclass(frozen=True)
@@ -146,3 +147,4 @@ class GroupSamples:
     seconds: float
     conditions: Conditions = field(default_factory=Conditions)
     packages: dict[str, str] = field(default_factory=dict)
+    checking_s: float | None = None  # the part of `seconds` that went to checking results

@@ -1,5 +1,6 @@
 """Finding the attributes that make each call do more work than the one before, such as a cache of keys and values."""
 
+import contextlib
 import json
 import tempfile
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from runner.worker.task import Task
 from runner.worker.tensors import tensors
 
 CALLS = 3
+MOST_CALLS, MOST_WORK = 40, 10**9  # not a time, so that all cells of a model come to the same conclusion
 
 
 class WorkMeter(TorchFunctionMode):
@@ -56,12 +58,26 @@ def find_growth(eager: Task) -> Growth:
         longer = {name for name in changed if sizes[0][name] < sizes[1][name] < sizes[2][name]}
         if not changed or _is_steady(eager, snapshot, set()):
             return Growth(left=sorted(longer))
+        if calls := _calls_until_bound(eager, snapshot):
+            return Growth(ends_after=calls)
         if not _is_steady(eager, snapshot, changed):
             return Growth(left=sorted(longer or changed))
         for name in sorted(changed):
             if _is_steady(eager, snapshot, changed - {name}):
                 changed.remove(name)
     return Growth(put_back=sorted(changed), left=sorted(longer - changed))
+
+
+def _calls_until_bound(eager: Task, snapshot: Snapshot) -> int | None:
+    """A window that fills, or a batch that is flushed, reaches the state that the user's program spends its time in."""
+    snapshot.restore()
+    work = [0]
+    with contextlib.suppress(Exception):  # it has outgrown a table of positions, say
+        while len(work) < MOST_CALLS and sum(work) < MOST_WORK:
+            work.append(_work(eager))
+            if work[-1] <= work[-2]:
+                return len(work)
+    return None
 
 
 def _is_steady(eager: Task, snapshot: Snapshot, put_back: set[str]) -> bool:

@@ -76,6 +76,7 @@ class Replicate:
         calls_ms = self._timer.first_calls()
         self._growth = known_growth(self._task)
         self._task.hold_steady(self._growth.put_back)
+        self._calls_owed = self._growth.ends_after
         return {
             "prepare_ms": prepare_ms,
             "calls_ms": calls_ms,
@@ -84,7 +85,8 @@ class Replicate:
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
         cpu_s, wall_s = time.process_time(), time.perf_counter()
-        calls_ms = self._timer.calls(count, duration_ms)
+        calls_ms = self._timer.calls(max(count, self._calls_owed), duration_ms)
+        self._calls_owed = 0
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
         return calls_ms
 

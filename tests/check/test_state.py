@@ -27,7 +27,7 @@ CACHES = (
             super().__init__()
             self.kind, self.calls = kind, 0
             self.past, self.pieces, self.cache, self.position = torch.zeros(4, 16), [], Cache(), 1
-            self.table = torch.zeros(20, 16)
+            self.table = torch.zeros(20 if kind == "overflow" else 500, 16)
             self.register_buffer("kept", torch.zeros(4, 16))
 
         def forward(self, x):
@@ -38,6 +38,8 @@ CACHES = (
                 keys = self.past = torch.cat([self.past, x])
             elif self.kind == "buffer":
                 keys = self.kept = torch.cat([self.kept, x])
+            elif self.kind == "window":
+                keys = self.past = torch.cat([self.past, x])[-200:]
             elif self.kind == "lazy":
                 keys = self.made = torch.cat([self.made, x]) if hasattr(self, "made") else x
             elif self.kind == "list":
@@ -81,6 +83,11 @@ def test_every_step_does_the_same_work_while_counters_go_on(in_process, kind, pu
     assert len(set(seen.SIZES)) == 1
     assert len(seen.FLUSHES) >= len(seen.SIZES) // 14 > 0
     assert f"`{put_back[-1]}`, which was put back before every step" in done.said
+
+
+def test_a_window_is_timed_when_it_is_full(in_process):
+    done = in_process.net(CACHES, "model.kwargs.kind=window")
+    assert (witnessed(in_process).SIZES[-1], "put back" in done.said) == (200, False)
 
 
 def test_a_position_that_would_run_off_its_table_is_put_back(in_process):

@@ -125,7 +125,7 @@ def test_a_cells_label_is_true(cases, shared_project):
     assert "anomaly detection" in finding(done.cells["anomaly_at_import threads=1"], "debug_switch")["message"]
     assert "torch.compile" in finding(done.cells["compiled_inside threads=1"], "compiled_inside")["message"]
     assert not {"debug_switch", "compiled_inside"} & set(codes(done.cells["half_by_shape threads=1"]))
-    assert "half_model.py:build · inference · batch 8 · float16" in done.said
+    assert "half_by_shape · inference · batch 8 · float16" in done.said
 
 
 def test_objects_and_compiled_parts_under_other_modes(cases):

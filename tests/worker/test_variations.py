@@ -58,6 +58,30 @@ def test_status(cells, kind):
     assert (eager["status"], trace["status"]) == ("ok", TRACED[kind]), trace["reason"]
 
 
-def test_an_exported_epoch_at_batch_size_one(project):
-    done = project.sweep("model=pointwise_mlp", "task=input_grad", "task.samples=4", "mode=export")
-    assert done.statuses == {"export": "ok"}, done.out
+def test_an_exported_epoch_at_batch_size_one(in_process):
+    done = in_process.sweep("model=regression_mlp", "batch_size=1", "task.samples=4", "mode=export")
+    assert done.statuses == {"export": "ok"}, done
+
+
+def test_a_lazy_module_and_a_scripted_helper(project):
+    project.write(
+        "net.py",
+        """
+        import torch
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layer = nn.LazyLinear(4)
+
+            def forward(self, x):
+                return gate(self.layer(x))
+
+        @torch.jit.script
+        def gate(x):
+            return x * x.sigmoid()
+    """,
+    )
+    done = project.sweep("model=custom", "model.factory=net.py:Net", "model.input_shape=[8]")
+    assert "runs parts of it through TorchScript" in done.said

@@ -41,15 +41,20 @@ def load(
 def batches(
     model: torch.nn.Module, inputs: str | None, input_shape: list[int] | None, targets: str | None
 ) -> Callable[[int], Batch]:
-    # Not a norm's weights, which are often kept in float32 in a model of half precision.
-    weights = sorted((weight for weight in model.parameters() if weight.is_floating_point()), key=lambda w: w.dim() < 2)
-    dtype = weights[0].dtype if weights else torch.get_default_dtype()
+    dtype = _input_dtype(model)
 
     def batch(size: int) -> Batch:
         drawn = find(inputs)(size) if inputs else torch.randn(size, *input_shape or ()).to(dtype)
         return Batch.of(drawn, find(targets)(size) if targets else None)
 
     return batch
+
+
+def _input_dtype(model: torch.nn.Module) -> torch.dtype:
+    """That of its first matrix, since a model of half precision often keeps its norms in float32."""
+    weights = [weight for weight in model.parameters() if weight.is_floating_point()]
+    matrices = [weight for weight in weights if torch.nn.parameter.is_lazy(weight) or weight.dim() > 1]
+    return next((weight.dtype for weight in matrices or weights), torch.get_default_dtype())
 
 
 def as_loss(loss: Any) -> Callable[[Any, Any], torch.Tensor]:
