@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import accuracy, compiling, costs, gate, layers, scale, turn_taking
+from benchmarks import accuracy, compiling, costs, gate, layers, real_models, scale, simulation, turn_taking
 from benchmarks.rows import Row
 
-ROWS = accuracy.ROWS | turn_taking.ROWS | costs.ROWS | layers.ROWS | compiling.ROWS | gate.ROWS | scale.ROWS
+MODULES = real_models, accuracy, simulation, turn_taking, costs, layers, compiling, gate, scale
+ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"
 
 

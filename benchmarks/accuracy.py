@@ -1,10 +1,9 @@
 """Are the verdicts right? Each row is a trial, repeated over the step sizes, and a summary."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from statistics import median
 from typing import Any
-from unittest import mock
 
 from benchmarks import trials
 from benchmarks.rows import Figure, Row
@@ -18,22 +17,15 @@ def _size(trial: int) -> str:
     return SIZES[trial % len(SIZES)]
 
 
-def _identical(trial: int) -> Found:
-    return trials.identical(Workload(_size(trial), threads="1" if trial % 2 else "auto"))
+def _identical(threads: str, disturbance: Callable[[], AbstractContextManager[None]] = nullcontext) -> Row:
+    def trial(number: int) -> Found:
+        with disturbance():
+            return trials.identical(Workload(_size(number), threads=threads))
+
+    return Row(trial, false_verdicts, trials=10)
 
 
-def _identical_under_bursts(trial: int) -> Found:
-    with trials.bursts():
-        return _identical(trial)
-
-
-def _with_kept_memory(_: int) -> Found:
-    """The long steps again, after following the advice of the finding `page_faults`."""
-    with mock.patch.dict(os.environ, MALLOC_TRIM_THRESHOLD_="4000000000", MALLOC_MMAP_THRESHOLD_="33554432"):
-        return trials.one_block_apart(Workload("100ms"))
-
-
-def _false_verdicts(found: Found) -> Iterator[Figure]:
+def false_verdicts(found: Found) -> Iterator[Figure]:
     false = sum(one["verdict"] in ("faster", "slower") for one in found)
     yield Figure("called faster or slower", f"{false} of {len(found)}", "at most 1 in 100", false <= len(found) / 100)
     yield Figure("called the same", f"{sum(one['verdict'] == 'same' for one in found)} of {len(found)}")
@@ -41,7 +33,7 @@ def _false_verdicts(found: Found) -> Iterator[Figure]:
     yield Figure("median error", f"{_median_error(found):.2%}")
 
 
-def _detection(least_share: float) -> Any:
+def _detection(least_share: float, largest_error: float | None = None) -> Any:
     def summarize(everyones: Found) -> Iterator[Figure]:
         methods = {name: [one for one in everyones if one["method"] == name] for name in (OURS, *trials.PEERS)}
         ours = methods.pop(OURS)
@@ -58,7 +50,8 @@ def _detection(least_share: float) -> Any:
         yield _coverage(ours)
         error = _median_error(ours)
         if not all(methods.values()):
-            yield Figure("median error", f"{error:.2%}")
+            target = (f"at most {largest_error:.2%}", error <= largest_error) if largest_error else ("", None)
+            yield Figure("median error", f"{error:.2%}", *target)
             return
         limit = min(max(_median_error(methods["torch.utils.benchmark"]) / 10, 0.003), _median_error(methods["pyperf"]))
         yield Figure("median error", f"{error:.2%}", f"at most {limit:.2%}", error <= limit)
@@ -85,15 +78,18 @@ def _median_error(found: Found) -> float:
 
 
 ROWS = {
-    "identical": Row(_identical, _false_verdicts),
-    "five_percent": Row(lambda n: trials.one_block_apart(Workload(_size(n)), with_peers=True), _detection(0.95)),
+    "identical": _identical("1"),
+    "identical_all_cores": _identical("auto"),
+    "bursts": _identical("1", trials.bursts),
+    "bursts_all_cores": _identical("auto", trials.bursts),
+    "five_percent": Row(lambda n: trials.one_block_apart(Workload(_size(n))), _detection(0.95, 0.0025)),
     "five_percent_all_cores": Row(
         lambda n: trials.one_block_apart(Workload(_size(n), threads="auto")), _detection(0.9)
     ),
-    "five_percent_kept_memory": Row(_with_kept_memory, _detection(0.95), trials=10, short_trials=1),
-    "bursts": Row(_identical_under_bursts, _false_verdicts),
+    "peers": Row(lambda n: trials.one_block_apart(Workload(_size(n)), with_peers=True), _detection(0.95), trials=6),
     "one_percent": Row(
         lambda n: trials.one_block_apart(Workload(_size(n), blocks=100), "measure=careful", "measure.margin=0.005"),
         _detection(0.8),
+        trials=10,
     ),
 }

@@ -3,9 +3,12 @@
 import contextlib
 import json
 import math
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +19,7 @@ from scipy.special import stdtrit
 
 HERE = Path(__file__).resolve().parent
 SIZES = ("50us", "5ms", "100ms")
+SIX_ALIKE = "label=a,b,c,d,e,f"
 
 
 @dataclass(frozen=True)
@@ -41,18 +45,26 @@ class Workload:
 class Sweep:
     exit_status: int
     cells: list[dict[str, Any]]
+    seconds: float  # all included
     timed_s: float  # inside the steps of the turns, for each cell
+    checking_s: float
 
 
-def sweep(*overrides: str) -> Sweep:
+def sweep(*overrides: str, tracked: bool = False) -> Sweep:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "runner", "-m", *overrides, "tracking=none", "hydra.sweep.dir=out"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        command = [sys.executable, "-m", "runner", *overrides, "hydra.sweep.dir=out"]
+        started = time.perf_counter()
+        done = subprocess.run(command + ["tracking=none"] * (not tracked), cwd=folder, capture_output=True, text=True)
+        seconds = time.perf_counter() - started
         if done.returncode in (1, 2, 3):
             raise RuntimeError(done.stdout + done.stderr)
-        cells = json.loads(Path(folder, "out/results.json").read_text())["cells"]
-        timed_ms = sum(sum(turn) for replicate in replicates(Path(folder, "out")) for turn in replicate["turns_ms"])
-    return Sweep(done.returncode, cells, timed_ms / 1000 / len(cells))
+        out = Path(folder, "out")
+        cells = json.loads((out / "results.json").read_text())["cells"]
+        timed_ms = sum(sum(turn) for replicate in replicates(out) for turn in replicate["turns_ms"])
+        checking_s = sum(json.loads(file.read_text())["checking_s"] for file in out.glob("samples/*.json"))
+        if kept := os.environ.get("KEEP_SWEEPS"):  # to try other statistics on them: `torch-matrix report --baseline`
+            shutil.copytree(out, Path(kept, Path(folder).name))
+    return Sweep(done.returncode, cells, seconds, timed_ms / 1000 / len(cells), checking_s)
 
 
 def replicates(folder: Path) -> Iterator[dict[str, Any]]:
@@ -66,7 +78,7 @@ def comparison(method: str, workload: Workload, truth: float, speedup: dict[str,
 
 
 def identical(workload: Workload) -> list[dict[str, Any]]:
-    cells = sweep(*workload.overrides, "label=a,b,c,d,e,f").cells
+    cells = sweep(*workload.overrides, SIX_ALIKE).cells
     return [comparison("torch-matrix", workload, 1, cell["speedup"]) for cell in cells[1:]]
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from benchmarks.rows import Figure, Row
 from benchmarks.trials import SIZES, Workload
 from runner.commands.application import with_sweeper
+from runner.execution.heat import LONGEST_STEP_WITH_LEAD_IN
 from runner.execution.pool import Pool
 
 PAIRS = 8
@@ -23,18 +24,18 @@ def _trial(number: int) -> list[dict[str, Any]]:
     setup = with_sweeper(workload.overrides, lambda sweeper: sweeper.matrix().drafts[0].setup)
     assert setup
     with Pool([setup], templates=1) as pool, ExitStack() as alive:
-        threads = pool.machines()[setup.python].resolve_threads(setup.threads)
+        resolved = pool.machines()[setup.python].resolve(setup)
         workers = [alive.enter_context(closing(pool.start(setup, 0, pool.scratch / "log", name))) for name in "abc"]
         for worker in workers:
-            worker.ask("start", setup=setup, device="cpu", threads=threads, trace="")
+            worker.ask("start", setup=setup, trace="", **resolved)
             step_ms = median(worker.ask("calls", count=3, duration_ms=50))
-        turn_ms = setup.measure.turn_ms
+        lead_in = step_ms < LONGEST_STEP_WITH_LEAD_IN * setup.measure.turn_ms
         ratios = []
         for _ in range(PAIRS):
             for worker in workers:
-                turn = worker.ask("turn", duration_ms=turn_ms, lead_in=step_ms < turn_ms, block=1)
-            alone = worker.ask("turn", duration_ms=ALONE_MS, lead_in=True, block=1)["steps_ms"]
-            ratios.append(median(turn["steps_ms"]) / median(alone[len(alone) // 2 :]))
+                turn = worker.ask("turn", duration_ms=setup.measure.turn_ms * lead_in, lead_in=lead_in, block=1)
+            alone = worker.ask("turn", duration_ms=ALONE_MS, lead_in=True, block=1)
+            ratios.append(median(turn[lead_in:]) / median(alone[len(alone) // 2 :]))
     return [{"size": workload.size, "added": median(ratios) - 1}]
 
 

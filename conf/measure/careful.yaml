@@ -1,8 +1,8 @@
 # For differences of a per cent or so.
-templates: 6
+templates: 8
 min_sets: 12
-max_sets: 60
-budget_s: 20
-set_ms: 600
+max_sets: 64
+budget_s: 25
+set_ms: 300
 turn_ms: 25
 warmup_s: 10

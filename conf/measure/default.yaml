@@ -1,6 +1,6 @@
-templates: 4
-max_sets: 16
-budget_s: 4
-set_ms: 300
+templates: 6
+max_sets: 24
+budget_s: 7
+set_ms: 150
 turn_ms: 25
 warmup_s: 3

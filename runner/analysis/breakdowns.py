@@ -1,5 +1,6 @@
 """One table of layers or operators from those of several replicates."""
 
+from collections import Counter
 from collections.abc import Iterable
 from statistics import median
 from typing import TypeVar
@@ -7,6 +8,7 @@ from typing import TypeVar
 from runner.records.samples import Breakdown, Layer, Operator, Replicate
 
 T = TypeVar("T")
+AGREEMENT = 0.8
 
 
 def typical_breakdown(replicates: list[Replicate]) -> Breakdown:
@@ -26,6 +28,14 @@ def typical_breakdown(replicates: list[Replicate]) -> Breakdown:
         sorted(operators, key=lambda operator: -operator.own_ms),
         {phase: median(values) for phase, values in shares.items()},
     )
+
+
+def slowest_backward(replicates: list[Replicate]) -> str | None:
+    """The module that has the longest backward time in every replicate, or in all but one of five."""
+    tables = [one.breakdown.layers for one in replicates if one.breakdown and one.breakdown.layers]
+    slowest = [max(layers, key=lambda layer: layer.backward_ms or 0) for layers in tables]
+    votes = Counter(layer.module for layer in slowest if layer.backward_ms).most_common(1)
+    return votes[0][0] if votes and votes[0][1] >= max(2, AGREEMENT * len(tables)) else None
 
 
 def median_of_known(values: Iterable[float | None]) -> float | None:

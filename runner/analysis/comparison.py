@@ -10,7 +10,7 @@ from runner.records.samples import Fingerprint
 # In the order in which they are shown.
 CAN_MATTER = (
     *("device", "gpu", "driver", "cuda", "cudnn", "torch", "torch_build", "threads", "cpu", "cpu_capability"),
-    *("usable_cores", "flags", "variables", "cuda_libraries", "python", "torchvision"),
+    *("allocator", "usable_cores", "flags", "variables", "cuda_libraries", "python", "torchvision"),
 )
 ROUNDING = 1e-4
 
@@ -93,7 +93,7 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
         outcome = CANNOT_BE_TOLD, "the two sweeps compare it with different baselines"
     prints = [cell.facts.fingerprints if cell.facts else {} for cell in (a, b)]
     same = {kind: sameness(prints[0][kind], prints[1][kind]) for kind in prints[0].keys() & prints[1].keys()}
-    steps = [cell.step_ms.median if cell.step_ms else None for cell in (a, b)]
+    steps = [cell.step_ms.deciding if cell.step_ms else None for cell in (a, b)]
     return Match(
         a.id,
         a.name,

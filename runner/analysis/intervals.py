@@ -1,60 +1,90 @@
-"""Confidence intervals over numbers, one for each set of replicates."""
+"""An estimate and its uncertainty, from one number for each set of replicates."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from statistics import fmean, median
 
-CONFIDENCE = 0.95
-TRIMMED_SHARE = 0.2  # at each end
+MOST_TRIMMED = 0.2  # at each end
+OUTLIER_DEVIATIONS = 5
+WINSORIZED_SHARE = (
+    0.64  # of a normal distribution's standard deviation that is left once a fifth at each end is clipped
+)
 
 
 @dataclass(frozen=True)
-class Interval:
+class Estimate:
     centre: float
-    half_width: float
+    errors: tuple[tuple[float, float], ...] = ()  # standard errors with their degrees of freedom; the widest counts
 
-    def exponentiated(self) -> tuple[float, float, float]:
-        """Value, low and high, for an interval of logarithms."""
-        reach = min(self.half_width, 50)  # stays a number that JSON can hold
+    def half_width(self, confidence: float) -> float:
+        return max((error * student(freedom, confidence) for error, freedom in self.errors), default=math.inf)
+
+    def exponentiated(self, confidence: float) -> tuple[float, float, float]:
+        """Value, low and high, for an estimate of a logarithm."""
+        reach = min(self.half_width(confidence), 50)  # stays a number that JSON can hold
         return math.exp(self.centre), math.exp(self.centre - reach), math.exp(self.centre + reach)
 
 
-def mean_interval(values: Sequence[float], templates: Sequence[int], confidence: float = CONFIDENCE) -> Interval:
-    """The trimmed mean with Tukey and McLaughlin's interval or, if that is wider, one over the templates.
+def estimate(values: Sequence[float], templates: Sequence[int] | None = None, trims: bool = True) -> Estimate:
+    """The mean, with Student's error. If some process was unlucky by far, the trimmed mean with Tukey and McLaughlin's.
 
-    Trimmed, because now and then one process is unlucky by tens of per cent. Over the templates, because forks
-    share their template's luck, so that values from one template are not independent.
+    Forks of one template share its memory layout, which shifts their times alike. So where the templates' means lie
+    further apart than chance explains, the error is theirs.
     """
     count = len(values)
     if count < 2:
-        return Interval(fmean(values), math.inf)
-    cut = int(TRIMMED_SHARE * count)
-    kept = sorted(values)[cut : count - cut]
-    winsorized = [min(max(value, kept[0]), kept[-1]) for value in values]
+        return Estimate(fmean(values))
+    cut = _outliers(values) if trims else 0
+    kept, clipped = sorted(values)[cut : count - cut], _winsorized(values, cut)
     to_squared_error = (count - 1) / (len(kept) * (len(kept) - 1))
-    half_width = _student(len(kept) - 1, confidence) * math.sqrt(variance(winsorized) * to_squared_error)
-
-    by_template = defaultdict(list)
-    for value, template in zip(winsorized, templates, strict=True):
-        by_template[template].append(value)
-    if (freedom := len(by_template) - 1) > 0:
-        between = sum(len(own) * (fmean(own) - fmean(winsorized)) ** 2 for own in by_template.values()) / freedom
-        half_width = max(half_width, _student(freedom, confidence) * math.sqrt(between * to_squared_error))
-    return Interval(fmean(kept), half_width)
+    errors = [(math.sqrt(variance(clipped) * to_squared_error), len(kept) - 1.0)]
+    if templates and 1 < len(set(templates)) < count:
+        between, freedom = _between_templates(clipped, templates)
+        errors.append((math.sqrt(between * to_squared_error), max(1, (freedom + 1) * len(kept) / count - 1)))
+    return Estimate(fmean(kept), tuple(errors))
 
 
-def verdict(value: float, low: float, high: float, margin: float) -> str:
-    faster, slower = 1 + margin, 1 / (1 + margin)
-    if low > 1 and value > faster:
-        return "faster"
-    if high < 1 and value < slower:
-        return "slower"
-    return "same" if slower <= low and high <= faster else "inconclusive"
-
-
-def _student(freedom: int, confidence: float) -> float:
+@functools.lru_cache(1024)
+def student(freedom: float, confidence: float) -> float:
     from scipy.special import stdtrit  # slow to import, and a refused command line never needs it
 
     return float(stdtrit(freedom, (1 + confidence) / 2))
+
+
+def variance(values: Sequence[float]) -> float:
+    """That of `statistics` works in exact fractions, which takes fifty times as long."""
+    centre = fmean(values)
+    return sum((value - centre) ** 2 for value in values) / (len(values) - 1)
+
+
+def _outliers(values: Sequence[float]) -> int:
+    """How many to trim at each end. Trimming without need would throw away two fifths of the degrees of freedom."""
+    most = int(MOST_TRIMMED * len(values))
+    deviations = max(OUTLIER_DEVIATIONS, student(len(values) - 2 * most - 1, 0.999))  # few values hide their spread
+    middle, limit = median(values), deviations * math.sqrt(variance(_winsorized(values, most))) / WINSORIZED_SHARE
+    return min(most, max(sum(v > middle + limit for v in values), sum(v < middle - limit for v in values)))
+
+
+def _winsorized(values: Sequence[float], cut: int) -> list[float]:
+    ordered = sorted(values)
+    return [min(max(value, ordered[cut]), ordered[-1 - cut]) for value in values]
+
+
+def _between_templates(values: list[float], templates: Sequence[int]) -> tuple[float, float]:
+    """The variance that the templates' means imply for one value, and its degrees of freedom.
+
+    Those run from the values' own, where the templates explain nothing, to the templates', where they explain all.
+    """
+    groups = defaultdict(list)
+    for value, template in zip(values, templates, strict=True):
+        groups[template].append(value)
+    count, few = len(values), len(groups) - 1
+    between = sum(len(own) * (fmean(own) - fmean(values)) ** 2 for own in groups.values()) / few
+    within = sum((value - fmean(own)) ** 2 for own in groups.values() for value in own) / (count - len(groups))
+    explained = math.sqrt(max(0.0, 1 - within / between)) if between else 0.0
+    size = sum(len(own) ** 2 for own in groups.values()) / count
+    imbalance = size * few / (count - size)  # 1 if every template has as many values
+    return between * imbalance, 1 / (explained / few + (1 - explained) / (count - 1))

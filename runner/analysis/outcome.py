@@ -24,8 +24,14 @@ def judge(results: Results) -> tuple[int, list[str]]:
     if broken or nothing_works:
         return BAD_CELLS, broken
     working = [new for new, _ in pairs if new.ok]
-    undecided = [new.name for new in working if not new.gate or new.gate.low < 1 / (1 + new.setup.measure.margin)]
+    undecided = [new.name for new in working if not _passes(new)]
     return (UNDECIDED, undecided) if undecided or not working else (OK, [])
+
+
+def _passes(cell: Cell) -> bool:
+    if cell.slowdown_ruled_out is None:  # it has no partner, or was stored before that field was
+        return cell.gate is not None and cell.gate.low >= 1 / (1 + cell.setup.measure.margin)
+    return cell.slowdown_ruled_out
 
 
 def all_gate_pairs(results: Results) -> list[tuple[Cell, Cell]]:

@@ -1,86 +1,164 @@
 """Step times and speedups from replicates. The process is the unit: each set gives one number."""
 
+import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, median
+from typing import TypeVar
 
-from runner.analysis.intervals import CONFIDENCE, Interval, mean_interval
+from runner.analysis import periodic
+from runner.analysis.intervals import Estimate, estimate
 from runner.records.samples import CellSamples, Replicate
 
-Rounds = Callable[[Replicate], list[float]]  # one time for each round
+T = TypeVar("T")
+
 FEWEST_PAIRED_SETS = 3
 SHORTEST_MS = 1e-6
+WAKING_FACTOR = 1.03
+MOST_WAKING_SHARE = 1 / 3
+TAIL_CONFIDENCE = 0.98
+LARGE_TAIL = 0.2
+
+
+@dataclass(frozen=True)
+class Series:
+    """One replicate's times, as a logarithm for each round that counts."""
+
+    set: int
+    heat: int
+    template: int
+    rounds: list[float]
+
+
+Measure = dict[str, list[Series]]  # by cell id
 
 
 @dataclass(frozen=True)
 class LogRatio:
-    interval: Interval
+    by_set: dict[int, float]
+    templates: dict[int, int]
     took_turns: bool
+    trims: bool = True
+
+    @functools.cached_property
+    def estimate(self) -> Estimate:
+        return estimate(list(self.by_set.values()), [self.templates[number] for number in self.by_set], self.trims)
 
 
-def steps(replicate: Replicate) -> list[float]:
-    return [median(turn) for turn in replicate.turns_ms]
+class Timings:
+    """A group's working cells, in the measures by which they are compared."""
+
+    def __init__(self, cells: dict[str, CellSamples]) -> None:
+        self._cells = {id_: cell.replicates for id_, cell in cells.items() if cell.status == "ok" and cell.replicates}
+        self.patterns = {id_: periodic.find_pattern(replicates) for id_, replicates in self._cells.items()}
+        self._turns = {
+            id(one): periodic.evened_out(one, self.patterns[id_]) for id_, own in self._cells.items() for one in own
+        }
+        self._medians = {key: [median(turn) for turn in turns] for key, turns in self._turns.items()}
+        self.waking_rounds = self._count_waking_rounds()
+        # A turn's median leaves out the machine's hiccups, and after evening out it includes what is periodic.
+        self.typical = self._measure(lambda one: self.counted(one, self._medians[id(one)]))
+        self.total = self._measure(lambda one: [_mean_step(self.counted(one, self._turns[id(one)]))])
+
+    @functools.cached_property
+    def usual(self) -> Measure:
+        """The median step, without any periodic cost."""
+        return self._measure(lambda one: [median(turn) for turn in self.counted(one, one.turns_ms)])
+
+    def phase(self, name: str, synchronized: bool = True) -> Measure:
+        return self._measure(
+            lambda one: [
+                found[name] for found in (one.phases_ms if synchronized else one.unsynchronized_ms) if name in found
+            ]
+        )
+
+    def counted(self, replicate: Replicate, by_round: list[T]) -> list[T]:
+        return by_round[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(replicate.turns_ms))) :]
+
+    def speedup(self, cell: str, baseline: str, margin: float) -> LogRatio:
+        """By total time, if one of the two has slow steps of its own that follow no count. Else by the typical step.
+
+        The machine's hiccups hit both cells alike. They only add noise to the totals, so these are used only if needed.
+        """
+        typical, total = (log_ratio(measure, cell, baseline) for measure in (self.typical, self.total))
+        tails = [total.by_set[number] - value for number, value in typical.by_set.items()]
+        found = estimate(tails)
+        is_consistent = abs(found.centre) > max(math.log1p(margin), found.half_width(TAIL_CONFIDENCE))
+        # A rare pause shows in some sets only, but always on the same side. Those sets are no outliers.
+        few, many = sorted(sum(sign * tail > LARGE_TAIL for tail in tails) for sign in (1, -1))
+        if many >= max(2, 5 * few) and abs(fmean(tails)) > LARGE_TAIL / 2:
+            return dataclasses.replace(total, trims=False)
+        return total if is_consistent else typical
+
+    def _measure(self, times: Callable[[Replicate], list[float]]) -> Measure:
+        return {
+            id_: [Series(one.set, one.heat, one.template, [_log(time) for time in times(one)]) for one in replicates]
+            for id_, replicates in self._cells.items()
+        }
+
+    def _count_waking_rounds(self) -> int:
+        """The first rounds of a set do not count while some cell is slower in them, in most of its replicates."""
+
+        def is_waking(replicates: list[Replicate], number: int) -> bool:
+            rounds = (self._medians[id(one)] for one in replicates)
+            slowness = [
+                own[number] / median(own[number + 1 :]) for own in rounds if number < MOST_WAKING_SHARE * len(own)
+            ]
+            return len(slowness) > 1 and sum(ratio > WAKING_FACTOR for ratio in slowness) > 2 / 3 * len(slowness)
+
+        count = 0
+        while any(is_waking(replicates, count) for replicates in self._cells.values()):
+            count += 1
+        return count
 
 
-def phase(name: str, synchronized: bool = True) -> Rounds:
-    return lambda one: [phases[name] for phases in (one.phases_ms if synchronized else one.unsynchronized_ms)]
+def log_time(measure: Measure, cell: str) -> Estimate:
+    sets = _by_set(measure[cell])
+    values = [fmean(median(series.rounds) for series in own) for own in sets.values()]
+    return estimate(values, [own[0].template for own in sets.values()])
 
 
-def log_time(cell: CellSamples, rounds: Rounds = steps) -> Interval:
-    sets = _by_set(cell)
-    values = [fmean(_log(median(rounds(replicate))) for replicate in replicates) for replicates in sets.values()]
-    return mean_interval(values, [replicates[0].template for replicates in sets.values()])
-
-
-def log_speedup(
-    cell: CellSamples,
-    baseline: CellSamples,
-    group: list[CellSamples],
-    rounds: Rounds = steps,
-    confidence: float = CONFIDENCE,
-) -> LogRatio:
-    ours, theirs = _by_set(cell), _by_set(baseline)
+def log_ratio(measure: Measure, cell: str, baseline: str) -> LogRatio:
+    """The baseline's time over the cell's."""
+    ours, theirs = _by_set(measure[cell]), _by_set(measure[baseline])
     shared = [number for number in ours if number in theirs]
-    paired = {n: ratio for n in shared if (ratio := _in_turns(ours[n], theirs[n], group, rounds)) is not None}
+    paired = {n: ratio for n in shared if (ratio := _in_turns(ours[n], theirs[n], measure)) is not None}
     took_turns = len(paired) >= min(FEWEST_PAIRED_SETS, len(shared))
-    ratios = (
-        paired if took_turns else {n: _log(median(rounds(theirs[n][0])) / median(rounds(ours[n][0]))) for n in shared}
-    )
-    return LogRatio(mean_interval(list(ratios.values()), [ours[n][0].template for n in ratios], confidence), took_turns)
+    by_set = paired if took_turns else {n: median(theirs[n][0].rounds) - median(ours[n][0].rounds) for n in shared}
+    return LogRatio(by_set, {number: ours[number][0].template for number in shared}, took_turns)
 
 
-def is_precise(cells: list[CellSamples], margin: float) -> bool:
-    """Whether every speedup over the first cell, or a lone cell's step time, is known to half the margin."""
-    baseline, *others = cells
-    intervals = [log_speedup(cell, baseline, cells).interval for cell in others] or [log_time(baseline)]
-    return all(interval.half_width <= math.log1p(margin / 2) for interval in intervals)
+def paired_rounds(ours: list[Series], theirs: list[Series]) -> list[list[float]]:
+    """For each heat that both were in, the log ratio in each round."""
+    return [
+        [b - a for a, b in zip(one.rounds, other.rounds, strict=True)]
+        for one in ours
+        for other in theirs
+        if one.heat == other.heat and one.rounds and other.rounds
+    ]
 
 
-def _in_turns(ours: list[Replicate], theirs: list[Replicate], group: list[CellSamples], rounds: Rounds) -> float | None:
-    """One set's log speedup, from a heat that both were in, or else by way of a cell that was in a heat with each."""
-    if (direct := _paired(ours, theirs, rounds)) is not None:
-        return direct
-    for third in group:
-        first, second = _paired(ours, third.replicates, rounds), _paired(third.replicates, theirs, rounds)
-        if first is not None and second is not None:
-            return first + second
+def _in_turns(ours: list[Series], theirs: list[Series], group: Measure) -> float | None:
+    """One set's log ratio, from a heat that both were in, or else by way of a cell that was in a heat with each."""
+    if direct := paired_rounds(ours, theirs):
+        return median(direct[0])
+    for third in group.values():
+        if (first := paired_rounds(ours, third)) and (second := paired_rounds(third, theirs)):
+            return median(first[0]) + median(second[0])
     return None
 
 
-def _paired(ours: list[Replicate], theirs: list[Replicate], rounds: Rounds) -> float | None:
-    for one in ours:
-        for other in theirs:
-            if one.heat == other.heat and (own := rounds(one)) and (others := rounds(other)):
-                return median(_log(b) - _log(a) for a, b in zip(own, others, strict=True))
-    return None
+def _mean_step(turns: list[list[float]]) -> float:
+    return sum(map(sum, turns)) / sum(map(len, turns))
 
 
-def _by_set(cell: CellSamples) -> dict[int, list[Replicate]]:
+def _by_set(replicates: list[Series]) -> dict[int, list[Series]]:
     sets = defaultdict(list)
-    for replicate in cell.replicates:
-        sets[replicate.set].append(replicate)
+    for series in replicates:
+        sets[series.set].append(series)
     return sets
 
 

@@ -3,10 +3,8 @@
 import math
 from statistics import fmean, median
 
-from runner.analysis.ratios import steps
-from runner.analysis.steady_state import JIT_CALLS
 from runner.records.results import Speedup
-from runner.records.samples import Replicate
+from runner.records.samples import JIT_CALLS, Replicate
 
 MOST_FIRST_CALLS = 40
 
@@ -23,13 +21,14 @@ def startup_ms(replicates: list[Replicate], cycle: int) -> float:
 
     def of(replicate: Replicate) -> float:
         warming = replicate.calls_ms[: max(replicate.settled_at or 0, JIT_CALLS * cycle)]
-        return replicate.prepare_ms + max(0.0, len(warming) * (fmean(warming) - median(steps(replicate))))
+        steady_ms = median(map(median, replicate.turns_ms))
+        return replicate.prepare_ms + max(0.0, len(warming) * (fmean(warming) - steady_ms))
 
     return median(map(of, replicates))
 
 
 def break_even_steps(extra_startup_ms: float, baseline_step_ms: float, speedup: Speedup) -> int | None:
-    """None unless the cell is surely the faster: a gain that may be nothing may never pay."""
+    """None unless the interval is above 1."""
     if speedup.low <= 1:
         return None
     return max(0, math.ceil(extra_startup_ms / (baseline_step_ms * (1 - 1 / speedup.value))))

@@ -4,13 +4,13 @@ import itertools
 import math
 from statistics import median
 
-from runner.analysis.intervals import mean_interval
-from runner.analysis.ratios import steps
-from runner.records.samples import Replicate
+from runner.analysis import rule
+from runner.analysis.intervals import estimate
+from runner.analysis.ratios import Series
+from runner.records.samples import JIT_CALLS, Replicate
 
 TOLERANCE = 0.1
 NOISE_ALLOWANCE = 3
-JIT_CALLS = 3  # it profiles on one call and optimizes on the next, so a fast call among these proves nothing
 DRIFT_LIMIT = 0.05
 
 
@@ -34,14 +34,21 @@ def settled_at(times: list[float]) -> int | None:
     )
 
 
-def is_steady(replicates: list[Replicate]) -> bool:
-    """The machine's drift goes either way. A cell's own goes the same way in every replicate."""
-    if 2 * sum(replicate.settled_at is None for replicate in replicates) > len(replicates):
+def agreed_drift(replicates: list[Series]) -> float | None:
+    """From the first third of the turns to the last. The machine's goes either way, but a cell's own does not."""
+    drifts = [_drift(series.rounds) for series in replicates]
+    found = estimate(drifts)
+    is_agreed = min(drifts) * max(drifts) > 0 and abs(found.centre) > max(DRIFT_LIMIT, found.half_width(rule.DECIDING))
+    return math.expm1(found.centre) if is_agreed else None
+
+
+def is_steady(replicates: list[Replicate], drift: float | None) -> bool | None:
+    """None if the warm-up was too noisy to tell, and the turns show no drift."""
+    if drift is not None:
         return False
-    drift = mean_interval([_drift(steps(replicate)) for replicate in replicates], [0] * len(replicates), 0.99)
-    return abs(drift.centre) < max(DRIFT_LIMIT, drift.half_width)
+    return True if 2 * sum(replicate.settled_at is None for replicate in replicates) <= len(replicates) else None
 
 
-def _drift(rounds: list[float]) -> float:
-    third = max(1, len(rounds) // 3)
-    return math.log(median(rounds[-third:]) / median(rounds[:third]))
+def _drift(log_times: list[float]) -> float:
+    third = max(1, len(log_times) // 3)
+    return median(log_times[-third:]) - median(log_times[:third])

@@ -12,7 +12,8 @@ from runner.records.machine import Machine
 from runner.records.results import Cell, Results
 from runner.records.setup import CURRENT_PYTHON, FILE_OPTIONS, Setup
 
-CELL_KEYS = ("device", "threads", "python", "model.checkpoint", "model.path")
+MACHINE_KEYS = ("device", "threads", "allocator")
+CELL_KEYS = (*MACHINE_KEYS, "python", "model.checkpoint", "model.path")
 SWEEP_KEYS = ("tracking", "tracking.uri", "tracking.experiment")
 
 
@@ -31,7 +32,8 @@ def parse(overrides: list[str]) -> dict[str, Any]:
 
 def planned(cell: Cell) -> Cell:
     """The cell before it was measured, with `auto` fixed to what it meant then."""
-    setup = dataclasses.replace(cell.setup, device=cell.axes["device"], threads=cell.axes["threads"])
+    resolved = {key: cell.axes[key] for key in MACHINE_KEYS if key in cell.axes}
+    setup = dataclasses.replace(cell.setup, **resolved)
     fresh = Cell(id=cell.id, group=cell.group, name=cell.name, way=cell.way, axes=cell.axes, setup=setup)
     return dataclasses.replace(fresh, status="skipped", reason=cell.reason) if cell.status == "skipped" else fresh
 
@@ -70,6 +72,9 @@ def _obstacle(setup: Setup, key: str, machines: dict[str, Machine]) -> str | Non
     elif key == "threads":
         if isinstance(setup.threads, int) and setup.threads > (cores := host.usable_cores()):
             return f"it used {setup.threads} threads, and there are {cores} cores here. Add threads={cores}"
+    elif key == "allocator":
+        if setup.allocator == "steady" and not machines[setup.python].has_glibc_malloc:
+            return "it held glibc's malloc steady, and malloc is another here. Add allocator=system"
     elif key == "python":
         if setup.python != CURRENT_PYTHON and not shutil.which(setup.python):
             return f"there is no interpreter {setup.python}. Add python=PATH, or python={CURRENT_PYTHON}"

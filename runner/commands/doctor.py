@@ -73,10 +73,10 @@ def _offers(machine: Machine) -> Table:
 
 
 def _resolution(cells: list[Cell]) -> str:
-    """A true difference of one and a half half-widths gives an interval that excludes 1 about five times in six."""
+    """A true difference of two and a half half-widths gets its verdict about nine times in ten."""
     half_width = median(math.log(cell.speedup.high / cell.speedup.value) for cell in cells if cell.speedup)
     return (
         f"Compared with itself, a cell's speedup was known to ±{math.expm1(half_width):.1%}. With this effort, and "
         f"while the machine stays as it is, expect to resolve differences from about "
-        f"{math.expm1(1.5 * half_width):.1%} up."
+        f"{math.expm1(2.5 * half_width):.1%} up."
     )

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.analysis.ratios import is_precise
+from runner.analysis.allocation import assess, best_rounds
 from runner.analysis.steady_state import settled_at
 from runner.execution import lock
 from runner.execution.pool import Pool
@@ -16,6 +16,8 @@ from runner.execution.site import LocalSite
 from runner.records import codec
 from runner.records.folder import SweepFolder, read_job, write_atomically
 from runner.records.results import Job
+
+JUDGE = Judge(settled_at, assess, best_rounds)
 
 
 @dataclass(frozen=True)
@@ -50,5 +52,5 @@ def measure(job: Job, means: Lent) -> None:
     folder = SweepFolder(Path(job.folder))
     site = LocalSite(means.pool, folder, job.cells)
     with lock.holding(site.devices_to_lock(), f"the sweep in {folder.path}", means.on_wait):
-        samples = site.measure(Judge(settled_at, is_precise), means.on_progress)
+        samples = site.measure(JUDGE, means.on_progress, means.on_wait)
     write_atomically(folder.samples(job.group), codec.dumps(samples))

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         for warning in adapting.changed_data(original.results, results):
             running.progress.say(warning)
         machines = running.start([cell.setup for cell in results.cells], check_devices=False)
-        results = adapting.adapt(results, overrides, ("device", "threads"), machines)
+        results = adapting.adapt(results, overrides, adapting.MACHINE_KEYS, machines)
         outcome = running.measure(snapshot.take(results, folder), folder)
     ours = on_the_baselines_of(original.results, locating.Stored(folder, outcome.results))
     return presenting.present(outcome, comparison.blocks(compare(original.results, ours)))

@@ -48,15 +48,12 @@ def _environment_changes(results: Results, machines: dict[str, Machine]) -> list
     changes = []
     for cell in results.cells:
         if machine := machines.get(cell.setup.python):
-            where = {
-                "device": machine.resolve_device(cell.setup.device),
-                "threads": machine.resolve_threads(cell.setup.threads),
-            }
+            where = machine.resolve(cell.setup)
             if cell.environment and cell.setup.threads == "auto" and cell.setup.runs_own_code:
                 where["threads"] = cell.environment["threads"]  # it may have been the model's own choice
             now = machine.environment | where | host.describe(None, machine.packages)
             # A cell that has not run has only its plan to go by.
-            then = cell.environment or now | {key: cell.axes[key] for key in where}
+            then = cell.environment or now | {key: cell.axes[key] for key in where if key in cell.axes}
             pair = ([dataclasses.replace(cell, environment=environment)] for environment in (then, now))
             changes += [
                 f"{found.key} was {found.a} and is {found.b}"

@@ -15,7 +15,7 @@ from runner.render.numbers import printable
 from runner.tracking.uri import local_file
 
 # These name no code. A mark leaves them out, so that the marks of format 1's first release still hold.
-UNMARKED_FIELDS = ("limit", "lossy")
+UNMARKED_FIELDS = ("limit", "lossy", "allocator")
 
 
 def code_in(results: Results) -> list[str]:

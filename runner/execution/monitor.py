@@ -1,5 +1,7 @@
 """What else the machine does during a group's turns. It is read between rounds, never during one."""
 
+import contextlib
+import os
 import time
 
 import psutil
@@ -28,10 +30,9 @@ class Monitor:
                 # Counted, since in a container NVML's process ids are not ours.
                 self._other_processes.append(max(0, reading.processes - replicates_alive))
 
-    def end(self, workers_cpu_s: float) -> None:
+    def end(self) -> None:
         for name, value in _counters().items():
             self._totals[name] += value - self._start[name]
-        self._totals["others"] -= workers_cpu_s
 
     def conditions(self) -> Conditions:
         totals = self._totals
@@ -41,6 +42,7 @@ class Monitor:
         return Conditions(
             load=psutil.getloadavg()[0],
             other_cores=max(0.0, totals["others"] / totals["wall"]) if long_enough else None,
+            watched_cores=len(_cores()),
             steal_share=totals["steal"] / totals["all"] if long_enough and totals["all"] else None,
             gpu_clocks_mhz=[min(clocks), max(clocks)] if clocks else [],
             gpu_throttling=sorted(set(reasons)),
@@ -49,11 +51,27 @@ class Monitor:
 
 
 def _counters() -> dict[str, float]:
-    times = psutil.cpu_times()
-    busy, steal = times.user + times.system + getattr(times, "nice", 0), getattr(times, "steal", 0)
+    by_core = psutil.cpu_times(percpu=True)
+    times = [by_core[core] for core in _cores() if core < len(by_core)] or by_core
+    busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in times)
+    steal = sum(getattr(core, "steal", 0) for core in times)
     return {
         "wall": time.monotonic(),
-        "others": busy - time.process_time(),
+        "others": busy - _own_cpu_s(),
         "steal": steal,
-        "all": busy + steal + times.idle,
+        "all": busy + steal + sum(core.idle for core in times),
     }
+
+
+def _cores() -> list[int]:
+    """Load on cores that we cannot run on takes no time from us."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+def _own_cpu_s() -> float:
+    """Of the controller, the replicates, and whatever a model has started, alive or ended."""
+    total = 0.0
+    for process in psutil.Process(), *psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total

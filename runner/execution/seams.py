@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from runner.records.results import Cell
 from runner.records.samples import CellSamples
+from runner.records.setup import Effort
 
 
 class Replica(Protocol):
@@ -29,7 +30,8 @@ class Site(Protocol):
 
 @dataclass(frozen=True)
 class Judge:
-    """The statistics that decide when to stop."""
+    """The statistics that decide how a group's time is spent."""
 
     settled_at: Callable[[list[float]], int | None]
-    is_precise: Callable[[list[CellSamples], float], bool]
+    assess: Callable[[dict[str, CellSamples], float], tuple[bool, float]]
+    best_rounds: Callable[[float, float, float, float | None, Effort], int]

@@ -29,8 +29,8 @@ class LocalSite:
     def __init__(self, pool: Pool, folder: SweepFolder, cells: list[Cell]) -> None:
         self._pool, self._folder, self._cells = pool, folder, cells
         self._machines = {cell.id: pool.machines()[cell.setup.python] for cell in cells}
-        self._devices = {cell.id: self._machines[cell.id].resolve_device(cell.setup.device) for cell in cells}
-        self._threads = {cell.id: self._machines[cell.id].resolve_threads(cell.setup.threads) for cell in cells}
+        self._resolved = {cell.id: self._machines[cell.id].resolve(cell.setup) for cell in cells}
+        self._devices = {id_: resolved["device"] for id_, resolved in self._resolved.items()}
         self._gpus = sorted({self._machines[id_].devices[device] for id_, device in self._devices.items()} - {"cpu"})
         self.on_accelerator = bool(self._gpus)
 
@@ -40,11 +40,13 @@ class LocalSite:
             return [device for machine in self._machines.values() for device in machine.devices.values()]
         return self._gpus
 
-    def measure(self, judge: Judge, on_progress: Callable[[int, float], None]) -> GroupSamples:
+    def measure(
+        self, judge: Judge, on_progress: Callable[[int, float], None], say: Callable[[str], None]
+    ) -> GroupSamples:
         self._pool.wait_until_idle()
         monitor = Monitor(next((uuid for uuid in self._gpus if uuid != "mps"), None))
         try:
-            samples = Scheduler(self._cells, self, judge, monitor).run(on_progress)
+            samples = Scheduler(self._cells, self, judge, monitor).run(on_progress, say)
         finally:
             for name in (RECORDINGS, *(cell.id for cell in self._cells)):
                 self._pool.forget(name)
@@ -63,8 +65,9 @@ class LocalSite:
             raise UserError(f"Cannot start a replicate: {error}. The files written so far are whole.") from error
         with contextlib.ExitStack() as on_error:
             on_error.callback(worker.close)
-            where = {"device": self._devices[cell.id], "threads": self._threads[cell.id]}
-            started = worker.ask("start", setup=cell.setup, trace=str(self._folder.trace(cell.id)), **where)
+            started = worker.ask(
+                "start", setup=cell.setup, trace=str(self._folder.trace(cell.id)), **self._resolved[cell.id]
+            )
             on_error.pop_all()
         return worker, started
 
@@ -76,7 +79,11 @@ class LocalSite:
 
     def share_a_core(self, replicas: list[Worker]) -> None:
         """Two cores of one machine can differ by 40% for seconds, so a round on one thread keeps to one core."""
-        if sys.platform == "linux" and set(self._threads.values()) == {1} and not self.on_accelerator:
+        if (
+            sys.platform == "linux"
+            and all(r["threads"] == 1 for r in self._resolved.values())
+            and not self.on_accelerator
+        ):
             core = psutil.Process().cpu_num()  # the system has just found this one free
             for replica in replicas:
                 with contextlib.suppress(OSError):
@@ -87,6 +94,5 @@ class LocalSite:
 
     def _with_environment(self, cell: Cell, samples: CellSamples) -> CellSamples:
         machine = self._machines[cell.id]
-        planned = machine.environment | {"device": self._devices[cell.id], "threads": self._threads[cell.id]}
-        seen: dict[str, Any] = samples.environment or planned
+        seen: dict[str, Any] = machine.environment | self._resolved[cell.id] | samples.environment
         return dataclasses.replace(samples, environment=seen | host.describe(seen["gpu_uuid"], machine.packages))

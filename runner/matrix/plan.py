@@ -77,7 +77,7 @@ def axes_of(draft: Draft, machine: Machine | None) -> dict[str, Any]:
     }
     axes = axes | draft.swept | {"mode.reload": bool(axes["mode.reload"])}
     if machine:
-        axes |= {"device": machine.resolve_device(setup.device), "threads": machine.resolve_threads(setup.threads)}
+        axes |= machine.resolve(setup)
     return axes
 
 
@@ -87,7 +87,7 @@ def _identity(setup: Setup) -> dict[str, Any]:
         field.name: value_of(setup, field.name)
         for field in dataclasses.fields(setup)
         if field.name not in ("measure", "layers", "profile", "import_paths", "limit")
-        and getattr(setup, field.name) != field.default
+        and getattr(setup, field.name) != ("auto" if field.name == "allocator" else field.default)
     }
     for name, part in {"model": setup.model, "mode": setup.mode, "task": setup.task}.items():
         identity |= {f"{name}.{key}": value for key, value in part.options.items() if value not in (None, {})}

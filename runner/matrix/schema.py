@@ -13,11 +13,11 @@ SWEEP_WIDE_KEYS = ("versus", "dry_run", "gate", "limit", "tracking", "job")
 class MeasureConfig:
     margin: float = 0.02
     timeout_s: float = 600
-    templates: int = 4
+    templates: int = 6
     min_sets: int = 6
-    max_sets: int = 16
-    budget_s: float = 4
-    set_ms: float = 300
+    max_sets: int = 24
+    budget_s: float = 7
+    set_ms: float = 150
     turn_ms: float = 25
     warmup_s: float = 3
     min_rounds: int = 6
@@ -52,6 +52,7 @@ class Config:
     precision: str = "float32"
     memory_format: str = "contiguous"
     threads: Any = "auto"
+    allocator: str = "auto"
     label: str = ""
     python: str = CURRENT_PYTHON
     revision: str = WORKING_TREE

@@ -61,6 +61,10 @@ class Sweeper:
             self._context.config_loader, hydra.job.config_name, self._overrides, [*hydra.overrides.hydra]
         )
         points = composer.points()
+        typed = {axis.key for axis in composer.axes}
+        if "measure.min_sets" in typed and "measure.max_sets" not in typed:  # otherwise the maximum wins
+            for effort in (point.config["measure"] for point in points):
+                effort["max_sets"] = max(effort["max_sets"], effort["min_sets"])
         swept = [axis.key for axis in composer.axes if len(axis.values) > 1]
         drafts = [_draft(point, swept) for point in points]
         _refuse_unknown_strategies(drafts, points, composer)

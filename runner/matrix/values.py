@@ -18,6 +18,7 @@ CHOICES = {
     "shapes": ("fixed", "varying"),
     "precision": ("float32", "bfloat16", "float16"),
     "memory_format": ("contiguous", "channels_last"),
+    "allocator": ("auto", "steady", "system"),
     "task.optimizer": ("sgd", "momentum", "adam", "adamw", "rmsprop"),
     "mode.compile_mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
     "measure.start": ("auto", "fork", "spawn"),

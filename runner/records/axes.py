@@ -7,7 +7,7 @@ from runner.records.setup import Setup
 WORK_AXES = ("model", "batch_size", "task", "shapes", "device")
 WAY_AXES = (
     *("mode", "mode.reload", "requires_grad", "bailout_depth", "precision", "memory_format"),
-    *("threads", "label", "python", "revision"),
+    *("threads", "allocator", "label", "python", "revision"),
 )
 
 

@@ -20,6 +20,11 @@ def environment_values(cells: Iterable[Cell]) -> dict[str, list[str]]:
     """Each key, with every value that it has among these cells."""
     values: dict[str, dict[str, None]] = {}
     for cell in cells:
-        for key, value in flatten(cell.environment):
+        for key, value in flatten(_completed(cell.environment)):
             values.setdefault(key, {})[value] = None
     return {key: list(found) for key, found in values.items()}
+
+
+def _completed(environment: dict[str, Any]) -> dict[str, Any]:
+    """A cell that was measured before this key existed had the system's allocator."""
+    return environment and environment | {"allocator": environment.get("allocator", "system")}

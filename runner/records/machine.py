@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.records.errors import UserError
+from runner.records.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,16 @@ class Machine:
     environment: dict[str, Any]
     packages: dict[str, str]
     torchscript: str = ""  # whether it is there, and what it can fuse
+    allocator: str = "system"  # the one that `auto` means
+    has_glibc_malloc: bool = False
+
+    def resolve(self, setup: Setup) -> dict[str, Any]:
+        """The axes that may be `auto`, as they are here."""
+        return {
+            "device": self.resolve_device(setup.device),
+            "threads": self.threads if setup.threads == "auto" else int(setup.threads),
+            "allocator": self.allocator if setup.allocator == "auto" else setup.allocator,
+        }
 
     def resolve_device(self, asked: str) -> str:
         device = next(iter(self.devices)) if asked == "auto" else {"cuda": "cuda:0"}.get(asked, asked)
@@ -25,9 +36,6 @@ class Machine:
             raise UserError(f"device={asked} is not available here{cause}. Use {offered}.")
         return device
 
-    def resolve_threads(self, asked: int | str) -> int:
-        return self.threads if asked == "auto" else int(asked)
-
 
 @dataclass(frozen=True)
 class Conditions:
@@ -35,6 +43,7 @@ class Conditions:
 
     load: float | None = None  # one-minute load average, our own work included
     other_cores: float | None = None  # cores that other processes kept busy
+    watched_cores: int | None = None  # those that we may run on, which `other_cores` is about
     steal_share: float | None = None  # of CPU time, taken by the hypervisor
     gpu_clocks_mhz: list[int] = field(default_factory=list)  # lowest and highest seen
     gpu_throttling: list[str] = field(default_factory=list)

@@ -18,6 +18,12 @@ class StepTime:
     high: float
     p90: float
     p99: float
+    mean: float | None = None  # total time over steps, without the machine's hiccups
+
+    @property
+    def deciding(self) -> float:
+        """What speedups and throughput follow. In a sweep that was stored without a mean, that was the median."""
+        return self.median if self.mean is None else self.mean
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Speedup:
     low: float
     high: float
     verdict: str  # faster | slower | same | inconclusive
+    confidence: float = 0.95  # of the interval from low to high
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,9 @@ class Cell:
     replicates: int = 0
     stopped: str | None = None
     steady: bool | None = None
+    drift: float | None = None  # from its first turns to its last, as a share, if all replicates agree on one
     step_ms: StepTime | None = None
+    period: int | None = None  # the calls from one slow step to the next, if they are regular
     samples_per_s: float | None = None
     prepare_ms: float | None = None
     warm_start_ms: float | None = None
@@ -62,12 +71,14 @@ class Cell:
     page_fault_share: float | None = None
     speedup: Speedup | None = None
     gate: Speedup | None = None  # with an interval that allows for the number of comparisons
+    slowdown_ruled_out: bool | None = None  # under a gate
     took_turns: bool | None = None
     phases_ms: dict[str, float] = field(default_factory=dict)
     phases_remainder_ms: float | None = None
     phase_speedups: dict[str, Speedup] = field(default_factory=dict)
     unsynchronized_phases_ms: dict[str, float] = field(default_factory=dict)
     layers: list[Layer] = field(default_factory=list)
+    slowest_backward: str | None = None  # the module, if the replicates agree on it
     layers_unattributed: dict[str, float] = field(default_factory=dict)
     operators: list[Operator] = field(default_factory=list)
     check: Check | None = None

@@ -5,6 +5,8 @@ from typing import Any
 
 from runner.records.machine import Conditions
 
+JIT_CALLS = 3  # it profiles on one call and optimizes on the next, so a fast call among these proves nothing
+
 
 @dataclass(frozen=True)
 class Check:
@@ -89,6 +91,14 @@ class Fingerprint:
 
 
 @dataclass(frozen=True)
+class AllocatorCost:
+    """What a step takes more once malloc has given its free memory back to the system."""
+
+    share: float  # of a steady step
+    page_faults: int
+
+
+@dataclass(frozen=True)
 class Facts:
     """What a cell's first replicate found out, besides times."""
 
@@ -108,6 +118,7 @@ class Facts:
     unreached_inputs: list[str] = field(default_factory=list)
     overruled_threads: int | None = None  # what the user's code asked for, in vain
     overflowing: list[str] = field(default_factory=list)  # counters that are put back, as they index past an end
+    allocator_cost: AllocatorCost | None = None  # measured under allocator=steady, on the CPU
     debug_switches: list[str] = field(default_factory=list)
     compiled_inside: list[str] = field(default_factory=list)  # what compiles parts of a model that is run in eager
 
@@ -127,6 +138,7 @@ class Replicate:
     peak_device_memory_mb: float | None = None
     page_fault_share: float | None = None
     breakdown: Breakdown | None = None
+    lead_ins_ms: list[float] = field(default_factory=list)  # by round, the call that only warmed the caches, if any
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,7 @@ class Setup:
     profile: bool = False
     import_paths: list[str] = field(default_factory=list)  # where the user's own modules are
     limit: Limits = field(default_factory=Limits)
+    allocator: str = "system"  # as in a sweep that was stored without this key; a new one's default is `auto`
 
     @property
     def is_lossy(self) -> bool:

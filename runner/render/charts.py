@@ -103,7 +103,7 @@ def _cumulative(cells: list[Cell], note: str) -> LineChart | None:
 
     def total_s(cell: Cell, steps: float) -> float:
         # By the speedup, as the break-even is, so that the lines cross where it says.
-        return ((cell.startup_ms or 0) + steps * baseline.median / (cell.speedup.value if cell.speedup else 1)) / 1000
+        return ((cell.startup_ms or 0) + steps * baseline.deciding / (cell.speedup.value if cell.speedup else 1)) / 1000
 
     series = [
         Series(cell.way, [(horizon * n / 4, total_s(cell, horizon * n / 4)) for n in range(5)], style)

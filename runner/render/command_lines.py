@@ -10,6 +10,7 @@ from runner.records.axes import applies
 from runner.records.results import Cell, Group, Results
 
 PROGRAM = "python -m runner"
+CAREFUL_TEMPLATES = 8
 
 
 def repeat(results: Results) -> str:
@@ -30,7 +31,9 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
         values = dict.fromkeys(map(_spelled, asked))
         overrides[key] = ",".join(values)
     effort = kept[0].setup.measure
-    if effort.templates >= 6 or "measure" in results.swept:
+    if open_cells[0].stopped == "precise":  # more time would stop at the same place: the difference is near the margin
+        overrides["measure.margin"] = f"{effort.margin / 2:g}"
+    if effort.templates >= CAREFUL_TEMPLATES or "measure" in results.swept:
         overrides |= {"measure.budget_s": f"{4 * effort.budget_s:g}", "measure.max_sets": str(4 * effort.max_sets)}
     else:
         limits = ("templates", "min_sets", "max_sets", "budget_s", "set_ms")

@@ -39,6 +39,7 @@ def row(cell: Cell) -> dict[str, Any]:
         **{f"env.{name}": cell.environment.get(name) for name in ENVIRONMENT_FIELDS},
         **{f"deviation.{name}": getattr(cell.deviation, name, None) for name in DEVIATION_FIELDS},
         "metric": cell.metric,
+        "step_ms.mean": cell.step_ms and cell.step_ms.mean,
         **{f"phases_ms.{name}": value for name, value in cell.phases_ms.items()},
     }
 

@@ -55,7 +55,7 @@ def with_interval(speedup: Speedup) -> str:
 def step_time(step: StepTime) -> str:
     reach = step.high / step.median
     # Beyond a factor of two, a percentage would suggest times below zero.
-    return f"{figure(step.median)} " + (f"±{max(0.01, reach - 1):.0%}" if reach < 2 else f"×/÷{reach:.1f}")
+    return f"{figure(step.deciding)} " + (f"±{max(0.01, reach - 1):.0%}" if reach < 2 else f"×/÷{reach:.1f}")
 
 
 def counted(count: int, noun: str) -> str:

@@ -35,4 +35,4 @@ def _seconds(cell: Cell) -> tuple[float, float]:
     set_s = REPLICATE_S + effort.set_ms / 1000
     least = effort.min_sets * set_s
     compiling = COMPILE_S if cell.setup.mode.compiles else 0
-    return compiling + least, compiling + max(least, min(effort.budget_s, effort.max_sets * set_s))
+    return compiling + least, compiling + max(least, effort.budget_s)

@@ -15,22 +15,24 @@ class Table:
     rows: list[list[str]]
     left: tuple[int, ...] = (0,)  # the columns of words; the others hold numbers
     caption: str = ""
-    dispensable: int | None = None  # the column to leave out where there is no room
+    dispensable: tuple[int, ...] = ()  # the columns to leave out where there is no room, from right to left
 
 
 def speed(cells: list[Cell]) -> Table:
     rows = []
     for cell in cells:
         if cell.step_ms is None:
-            rows.append([cell.way, "-", "-", "-", cell.status])
+            rows.append([cell.way, "-", "-", "-", "-", cell.status])
         else:
             comparison = [with_interval(cell.speedup), cell.speedup.verdict] if cell.speedup else ["baseline", ""]
-            rows.append([cell.way, step_time(cell.step_ms), figure(cell.samples_per_s), *comparison])
-    headers = ["cell", "step ms", "samples/s", "speedup [95%]", "verdict"]
-    if not any(cell.differs for cell in cells):
-        return Table(headers, rows, left=(0, 3, 4))
-    rows = [[*row, _deviation(cell)] for row, cell in zip(rows, cells, strict=True)]
-    return Table([*headers, "deviation"], rows, left=(0, 3, 4), dispensable=2)
+            rows.append(
+                [cell.way, step_time(cell.step_ms), figure(cell.step_ms.p99), figure(cell.samples_per_s), *comparison]
+            )
+    headers = ["cell", "step ms", "p99", "samples/s", "speedup [95%]", "verdict"]
+    if any(cell.differs for cell in cells):
+        headers.append("deviation")
+        rows = [[*row, _deviation(cell)] for row, cell in zip(rows, cells, strict=True)]
+    return Table(headers, rows, left=(0, 4, 5), dispensable=(3, 2))
 
 
 def deviations(cells: list[Cell]) -> list[Table]:

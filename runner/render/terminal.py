@@ -59,11 +59,12 @@ def _show_table(table: Table, console: Console) -> None:
     if table.caption:
         _show_line(Line("note", table.caption), console)
     rows = [[printable(value) for value in row] for row in (table.headers, *table.rows)]
-    left, spare = table.left, table.dispensable
-    if spare is not None and _width([max(map(cell_len, column)) for column in zip(*rows, strict=True)]) > console.width:
-        rows = [row[:spare] + row[spare + 1 :] for row in rows]
-        left = tuple(index - (index > spare) for index in left)
-    widths = _column_widths(rows, left, console.width)
+    left, widths = table.left, _column_widths(rows, table.left, console.width)
+    for spare in table.dispensable:
+        if _width(widths) > console.width:
+            rows = [row[:spare] + row[spare + 1 :] for row in rows]
+            left = tuple(index - (index > spare) for index in left)
+            widths = _column_widths(rows, left, console.width)
     text = Text()
     for row in rows:
         wrapped = [_wrapped(value, width) for value, width in zip(row, widths, strict=True)]

@@ -62,6 +62,7 @@ def title(cells: list[Cell], swept: list[str]) -> str:
         common([_data_type(cell) for cell in cells if cell.facts] or [axes["precision"]]),
         f"{device}, {counted(threads, 'thread')}" if device == "cpu" and isinstance(threads, int) else device,
         torch and f"torch {torch}",
+        axes.get("allocator") and f"{axes['allocator']} allocator",
     ]
     return " · ".join(str(word) for word in words if word)
 
@@ -94,9 +95,7 @@ def _speed(group: Group, cells: list[Cell]) -> str:
         for v in ("faster", "slower", "same", "inconclusive")
     }
     if not compared:
-        slowest = max(baseline.layers, key=lambda layer: layer.backward_ms or 0, default=None)
-        layer = f" Backward is slowest in module {slowest.module}." if slowest and slowest.backward_ms else ""
-        return f"{baseline.way} takes {figure(baseline.step_ms.median)} ms a step.{layer}"
+        return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step.{_slowest_layer(baseline)}"
     sentences = []
     if faster := by_verdict["faster"]:
         best = faster.pop(0)
@@ -116,6 +115,13 @@ def _speed(group: Group, cells: list[Cell]) -> str:
             same = f"the same, within {100 * baseline.setup.measure.margin:g}%"
             sentences.append(f"{who} {'is' if len(found) == 1 else 'are'} {same if verdict == 'same' else verdict}.")
     return " ".join(sentences)
+
+
+def _slowest_layer(cell: Cell) -> str:
+    if cell.slowest_backward:
+        return f" Backward is slowest in module {cell.slowest_backward}."
+    has_backward = any(layer.backward_ms for layer in cell.layers)
+    return " No one module is clearly the slowest in backward." if has_backward else ""
 
 
 def shared_findings(results: Results) -> list[SharedFinding]:

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 
 from runner.records.machine import Machine
-from runner.worker import torchscript
+from runner.worker import allocator, torchscript
 
 # Named one by one: a prefix could let a token through.
 SPEED_VARIABLES = """
     ATEN_CPU_CAPABILITY CUBLAS_WORKSPACE_CONFIG CUDA_LAUNCH_BLOCKING CUDA_MODULE_LOADING CUDA_VISIBLE_DEVICES
     DNNL_MAX_CPU_ISA GOMP_CPU_AFFINITY GOMP_SPINCOUNT KMP_AFFINITY KMP_BLOCKTIME LD_PRELOAD MALLOC_ARENA_MAX
+    GLIBC_TUNABLES MALLOC_MMAP_MAX_
     MALLOC_MMAP_THRESHOLD_ MALLOC_TRIM_THRESHOLD_ MKL_CBWR MKL_DYNAMIC MKL_ENABLE_INSTRUCTIONS MKL_NUM_THREADS
     NVIDIA_TF32_OVERRIDE OMP_NUM_THREADS OMP_PLACES OMP_PROC_BIND OMP_WAIT_POLICY ONEDNN_MAX_CPU_ISA
     OPENBLAS_NUM_THREADS PYTORCH_ALLOC_CONF PYTORCH_CUDA_ALLOC_CONF PYTORCH_ENABLE_MPS_FALLBACK PYTORCH_JIT
@@ -47,6 +48,8 @@ def describe_machine() -> Machine:
         devices=devices | {"cpu": "cpu"},
         threads=torch.get_num_threads(),
         torchscript=torchscript.availability(),
+        allocator=allocator.default(),
+        has_glibc_malloc=allocator.glibc() is not None,
         environment=describe(torch.device("cpu")),
         packages=dict(sorted(packages.items(), key=lambda item: item[0].lower())),
     )

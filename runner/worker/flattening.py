@@ -1,6 +1,7 @@
 """Tracing and exporting take tensors and return tensors. Wrapped, a model keeps its keywords and nesting."""
 
 import dataclasses
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import nn
 
 from runner.records.errors import CellError
 from runner.worker.source import Batch
-from runner.worker.tensors import children, fill, is_array, is_object, is_opaque, map_tensors, tensors
+from runner.worker.tensors import children, fill, is_array, is_object, is_opaque, map_tensors, tensors, with_children
 
 
 class Flattened(nn.Module):
@@ -48,11 +49,27 @@ class Unflattened(nn.Module):
     def __init__(self, flat: Any, layout: Any) -> None:
         super().__init__()
         self.flat = flat
-        self._layout = SimpleNamespace(output=layout)
+        self._build = _builder(layout)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        output = self.flat(*tensors((args, kwargs)))
-        return output if isinstance(output, torch.Tensor) else fill(self._layout.output, output)
+        return self.with_layout(self.flat(*tensors((args, kwargs))))
+
+    def with_layout(self, output: Any) -> Any:
+        return output if isinstance(output, torch.Tensor) else self._build(iter(output))
+
+
+def _builder(layout: Any) -> Callable[[Iterator[torch.Tensor]], Any]:
+    """A loss needs the output's containers. All searching is done here, so a step only makes them, as eager does."""
+    if isinstance(layout, torch.Tensor):
+        return next
+    if not tensors(layout):
+        return lambda _: layout
+    parts = {key: _builder(child) for key, child in (children(layout) or {}).items()}
+    if type(layout) is dict:
+        return lambda flat: {key: build(flat) for key, build in parts.items()}
+    if type(layout) in (tuple, list):
+        return lambda flat: type(layout)([build(flat) for build in parts.values()])
+    return lambda flat: with_children(layout, {key: build(flat) for key, build in parts.items()})
 
 
 def _refuse_objects(value: Any, path: str) -> None:

@@ -55,6 +55,11 @@ class PageFaultMeter:
             self._totals = [total + sign * reading for total, reading in zip(self._totals, readings, strict=True)]
 
 
+def page_faults() -> int:
+    """Of this process so far."""
+    return usage.ru_minflt if (usage := _usage()) else 0
+
+
 def _megabytes(size: int | None) -> float | None:
     return None if size is None else max(0, size) / BYTES_PER_MB
 

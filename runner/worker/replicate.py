@@ -16,6 +16,7 @@ from runner.records.machine import Machine
 from runner.records.samples import Breakdown, Facts, Inspection
 from runner.records.setup import Baseline, Mode, Setup
 from runner.worker import blame, environment, facts, torchscript
+from runner.worker.allocator import cost_of_giving_back, hold_steady
 from runner.worker.building import build_reference, build_task, find_prepare, reference_setup
 from runner.worker.check.inspection import Inspector
 from runner.worker.clock import clock_for
@@ -55,10 +56,12 @@ class Replicate:
             return str(error)
         return None
 
-    def start(self, setup: dict[str, Any], device: str, threads: int, trace: str) -> dict[str, Any]:
+    def start(self, setup: dict[str, Any], device: str, threads: int, allocator: str, trace: str) -> dict[str, Any]:
         """Build and prepare the model, and make its first calls: one for each batch size."""
         self._setup, self._device = codec.decode(Setup, setup), torch.device(device)
-        self._trace = trace
+        self._trace, self._allocator = trace, allocator
+        if allocator == "steady":
+            hold_steady()
         sys.path[:0] = self._setup.import_paths
         self._threads = Threads(threads, is_named=self._setup.threads != "auto")
         if self._device.type == "cuda":
@@ -90,11 +93,9 @@ class Replicate:
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
         return calls_ms
 
-    def turn(self, duration_ms: float, lead_in: bool, block: int) -> dict[str, Any]:
-        cpu_s = time.process_time()
+    def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]:
         with self._faults:
-            steps_ms = self._timer.turn(duration_ms, lead_in, block)
-        return {"steps_ms": steps_ms, "cpu_s": time.process_time() - cpu_s}
+            return self._timer.turn(duration_ms, lead_in, block)
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         """Synchronized and, where that is different, as a timer without synchronization would see them."""
@@ -114,8 +115,10 @@ class Replicate:
         return environment.describe(self._device)
 
     def facts(self) -> Facts:
+        is_held_steady = self._allocator == "steady" and self._device.type == "cpu"
         return dataclasses.replace(
             facts.gather(self._task, self._warnings),
+            allocator_cost=cost_of_giving_back(self._timer) if is_held_steady else None,
             growth=self._growth,
             overflowing=self._task.overflowing,
             overruled_threads=self._threads.overruled,

@@ -72,22 +72,25 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any, copies: dic
     copies = {} if copies is None else copies
     if id(value) in copies or (inside := children(value)) is None:
         return copies.get(id(value), value)
+    blank = copies.setdefault(id(value), object.__new__(type(value))) if is_object(value) else None
+    return with_children(value, {key: map_tensors(function, child, copies) for key, child in inside.items()}, blank)
+
+
+def with_children(value: Any, inside: dict[Any, Any], blank: Any = None) -> Any:
+    """One like `value` that holds `inside`. `blank` is the new object, where others refer to it already."""
+    if isinstance(value, torch.Size):  # under tracing it holds tensors, which its constructor refuses
+        return tuple(inside.values()) if tensors(value) else value
     if isinstance(value, tuple):
-        items = [map_tensors(function, item, copies) for item in value]
-        if isinstance(value, torch.Size):  # under tracing it holds tensors, which its constructor refuses
-            return tuple(items) if tensors(value) else value
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    mapped: Any
+        return type(value)(*inside.values()) if hasattr(value, "_fields") else type(value)(list(inside.values()))
     if is_object(value):
-        mapped = copies[id(value)] = object.__new__(type(value))
+        made = object.__new__(type(value)) if blank is None else blank
         assign: Callable[..., None] = object.__setattr__
     else:
-        is_copyable = isinstance(value, dict | collections.UserDict | list | collections.deque)
-        mapped = copy.copy(value) if is_copyable else {}
-        assign = type(mapped).__setitem__
+        made = copy.copy(value) if isinstance(value, dict | collections.UserDict | list | collections.deque) else {}
+        assign = type(made).__setitem__
     for key, child in inside.items():
-        assign(mapped, key, map_tensors(function, child, copies))
-    return mapped
+        assign(made, key, child)
+    return made
 
 
 def fill(template: Any, values: Any) -> Any:

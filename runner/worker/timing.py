@@ -36,48 +36,37 @@ class Timer:
         return [elapsed / NS_PER_MS for cycle in cycles for elapsed in cycle]
 
     def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]:
-        """Step times. Where batch sizes vary, each is the mean over one whole cycle of them."""
+        """Step times, the lead-in's first. Where batch sizes vary, each is the mean over one whole cycle of them."""
         steps = len(self._task.batches)
         if self._clock.asynchronous and self._task.trains and not (self._task.mutates_inputs or self._task.put_back):
             block = min(block, self._cycles_between_restores())
-            totals = self._repeat(lambda: self._block(block), duration_ms, lead_in, cycles_each=block)
+            totals = self._repeat(lambda: self._block(block), duration_ms, 1 + lead_in, block)
             return [total / (block * steps * NS_PER_MS) for total in totals]
-        return [sum(cycle) / (steps * NS_PER_MS) for cycle in self._repeat(self._each_step, duration_ms, lead_in)]
+        return [sum(cycle) / (steps * NS_PER_MS) for cycle in self._repeat(self._each_step, duration_ms, 1 + lead_in)]
 
     def phases(self, duration_ms: float, lead_in: bool, synchronized: bool = True) -> dict[str, float]:
         read = self._clock.read if synchronized else self._clock.unsynchronized
-        cycles = self._repeat(lambda: self._each_phase(read), duration_ms, lead_in)
+        cycles = self._repeat(lambda: self._each_phase(read), duration_ms, 1 + lead_in)[lead_in:]
         self._clock.read()  # leave no work queued for the next turn
         scale = len(self._task.batches) * NS_PER_MS
         return {phase: median(cycle[phase] for cycle in cycles) / scale for phase in cycles[0]}
 
-    def _repeat(
-        self,
-        sample: Callable[[], T],
-        duration_ms: float,
-        lead_in: bool = False,
-        at_least: int = 1,
-        cycles_each: int = 1,
-    ) -> list[T]:
+    def _repeat(self, sample: Callable[[], T], duration_ms: float, at_least: int, cycles_each: int = 1) -> list[T]:
         try:
-            return self._sample(sample, duration_ms, lead_in, at_least, cycles_each)
+            return self._sample(sample, duration_ms, at_least, cycles_each)
         except (IndexError, RuntimeError) as error:
             # A position in a cache of fixed size looks like any other counter, until the cache is full.
             if not reasons.is_past_an_end(error) or not self._task.stop_counters():
                 raise
-        return self._sample(sample, duration_ms, lead_in, at_least, cycles_each)
+        return self._sample(sample, duration_ms, at_least, cycles_each)
 
-    def _sample(
-        self, sample: Callable[[], T], duration_ms: float, lead_in: bool, at_least: int, cycles_each: int
-    ) -> list[T]:
+    def _sample(self, sample: Callable[[], T], duration_ms: float, at_least: int, cycles_each: int) -> list[T]:
         task, now = self._task, self._clock.unsynchronized
         between_restores = max(1, self._cycles_between_restores() // cycles_each)
         samples: list[T] = []
         with task.grad_mode():
             task.restore()
             deadline = now() + duration_ms * NS_PER_MS
-            if lead_in:
-                task.next_step()[1]()
             while len(samples) < at_least or now() < deadline:
                 if task.trains and samples and len(samples) % between_restores == 0:
                     task.restore()

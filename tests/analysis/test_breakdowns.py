@@ -1,4 +1,4 @@
-from runner.analysis.breakdowns import typical_breakdown
+from runner.analysis.breakdowns import slowest_backward, typical_breakdown
 from runner.analysis.startup import first_calls_ms
 from runner.records.samples import Breakdown, Layer, Replicate
 
@@ -16,3 +16,8 @@ def test_one_unlucky_process_does_not_name_the_slowest_layer():
 def test_one_unlucky_process_does_not_bend_the_warm_up_curve():
     replicates = [replicate([99, 90, 90, 90, 90], 90), replicate([70, 50, 50], 50), replicate([70, 50, 50], 50)]
     assert first_calls_ms(replicates) == [70, 50, 50, 50, 50]
+
+
+def test_a_module_is_called_the_slowest_only_if_the_replicates_agree():
+    assert slowest_backward([replicate(backward_ms=ms) for ms in (2, 2, 2, 2, 0.5)]) == "conv"
+    assert slowest_backward([replicate(backward_ms=ms) for ms in (2, 2, 2, 0.5, 0.5)]) is None

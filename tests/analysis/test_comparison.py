@@ -1,7 +1,6 @@
 import pytest
 
 from runner.analysis.comparison import compare, conclusion, sameness
-from runner.analysis.intervals import verdict
 from runner.records.results import Speedup
 from runner.records.samples import Fingerprint
 from tests.support.records import planned
@@ -9,7 +8,8 @@ from tests.support.scripted import ScriptedSite, measured, steady
 
 
 def speedup(low, high):
-    return Speedup("eager", (low + high) / 2, low, high, verdict((low + high) / 2, low, high, 0.02))
+    verdict = "same" if 0.98 < low < high < 1.02 else "faster" if low > 1 else "inconclusive"
+    return Speedup("eager", (low + high) / 2, low, high, verdict)
 
 
 @pytest.mark.parametrize(

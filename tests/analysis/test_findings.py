@@ -5,7 +5,7 @@ import pytest
 from runner.analysis import findings
 from runner.records.machine import Conditions
 from runner.records.results import Group, StepTime
-from runner.records.samples import Deviation, Facts, Layer
+from runner.records.samples import AllocatorCost, Deviation, Facts, Layer
 from runner.records.setup import Mode
 from tests.support.records import bare_cells
 
@@ -37,7 +37,7 @@ CASES = {
         {"setup": {"mode": TRACE}, "first_calls_ms": [30, 90, 10]},
         {"setup": {"mode": TRACE}, "first_calls_ms": [300, 14, 10]},
     ),
-    "no_steady_state": ({"steady": False}, {}),
+    "no_steady_state": ({"drift": 0.3}, {"steady": None}),
     "no_fusion": ({"facts": {"mode": JIT}}, {"facts": {"mode": JIT | {"fused_groups": 3}}}),
     "torchscript_deprecated": (
         {"facts": {"deprecations": ["`torch.jit.trace` is deprecated"]}},
@@ -60,8 +60,8 @@ CASES = {
         {"facts": {"output_requires_grad": True, "gradients_expected": True}},
     ),
     "slow_backward_layer": (
-        {"layers": [Layer("a", 1, 2), Layer("b", 0.1, 5)]},
-        {"layers": [Layer("a", 1, 2), Layer("b", 4, 9)]},
+        {"layers": [Layer("a", 1, 2), Layer("b", 0.1, 5)], "slowest_backward": "b"},
+        {"layers": [Layer("a", 1, 2), Layer("b", 4, 9)], "slowest_backward": "b"},
     ),
     "graph_break": (
         {"facts": {"mode": {"graphs": 2, "graph_breaks": [BREAK]}}},
@@ -82,6 +82,7 @@ CASES = {
     "debug_switch": ({"facts": {"debug_switches": ["anomaly_detection"]}}, {}),
     "compiled_inside": ({"facts": {"compiled_inside": ["torch.compile"]}}, {}),
     "remembers_inputs": ({"repeat_speedup": 30}, {}),
+    "periodic_cost": ({"step_ms": StepTime(10, 9, 11, 12, 90, 25)}, {"step_ms": StepTime(10, 9, 11, 12, 90, 10.2)}),
     "throttled": ({"conditions": {"gpu_throttling": ["heat"]}}, {"conditions": {"gpu_clocks_mhz": [900, 1800]}}),
 }
 
@@ -96,3 +97,14 @@ def test_it_fires_where_it_must_and_nowhere_else(code):
 def test_advice_is_never_what_the_cell_already_does():
     spike = found(setup={"mode": TRACE, "bailout_depth": 0}, first_calls_ms=[30, 90, 10])["second_call_spike"]
     assert "depth" not in spike.advice
+
+
+@pytest.mark.parametrize(("share", "faults", "fires"), [(0.3, 2300, True), (0.02, 2300, False), (0.5, 20, False)])
+def test_with_a_steady_allocator_page_faults_says_what_the_systems_can_cost(share, faults, fires):
+    finding = found(facts={"allocator_cost": AllocatorCost(share, faults)}).get("page_faults")
+    assert bool(finding and "30% longer" in finding.message and "MALLOC_TRIM_THRESHOLD_=" in finding.advice) == fires
+
+
+def test_noise_is_judged_against_the_cores_that_we_may_run_on():
+    host = {"environment": {"torch": "2.14.1", "cores": 64}}
+    assert "noisy_machine" in found(conditions={"other_cores": 0.6, "watched_cores": 2}, **host)

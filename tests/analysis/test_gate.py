@@ -69,3 +69,11 @@ def test_a_cell_is_held_against_its_own_old_version():
 def test_it_allows_for_the_number_of_comparisons():
     cell = gated("label=range(10)", [10] * 10, by_process=0.01).cells[1]
     assert cell.gate.high - cell.gate.low > 1.4 * (cell.speedup.high - cell.speedup.low)
+    assert (cell.gate.confidence, cell.speedup.confidence) == pytest.approx((1 - 0.05 / 9, 0.95))
+
+
+def test_but_passing_needs_no_such_allowance():
+    results = gated("label=range(10)", [10] * 10, by_process=0.02)
+    compared = results.cells[1:]
+    assert any(cell.gate.low < 1 / 1.02 <= cell.speedup.low for cell in compared)
+    assert [cell.slowdown_ruled_out for cell in compared] == [cell.speedup.low >= 1 / 1.02 for cell in compared]

@@ -1,50 +1,78 @@
 import math
+import random
+from statistics import median
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from runner.analysis.intervals import mean_interval, verdict
+from runner.analysis import rule
+from runner.analysis.intervals import Estimate, estimate
 from runner.analysis.steady_state import settled_at
 
 
 def test_few_values_get_students_interval():
     values = [1.0, 2.0, 4.0]
     low, high = stats.ttest_1samp(values, 0).confidence_interval()
-    assert mean_interval(values, [0, 0, 0]).half_width == pytest.approx((high - low) / 2)
+    assert estimate(values).half_width(0.95) == pytest.approx((high - low) / 2)
 
 
 def test_one_unlucky_process_moves_nothing():
-    assert mean_interval([0, 0.01, 0.01, 0.02, 0.02, 5], range(6)).centre == pytest.approx(0.015)
+    assert estimate([0, 0.01, 0.01, 0.02, 0.02, 5], range(6)).centre == pytest.approx(0.015)
 
 
 def test_values_that_cluster_by_template_get_a_wider_interval():
     values = [0, 0.1, 0.2] * 4
-    assert mean_interval(values, [0, 1, 2] * 4).half_width > 2 * mean_interval(values, [0] * 12).half_width
+    assert estimate(values, [0, 1, 2] * 4).half_width(0.95) > 2 * estimate(values).half_width(0.95)
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=50)
 @given(st.lists(st.floats(-1, 1), min_size=2, max_size=20))
 def test_swapping_the_cells_mirrors_the_interval(values):
     templates = [index % 3 for index in range(len(values))]
-    forward, backward = mean_interval(values, templates), mean_interval([-v for v in values], templates)
-    assert (forward.centre, forward.half_width) == pytest.approx((-backward.centre, backward.half_width), abs=1e-9)
-    assert math.isfinite(forward.half_width)
+    forward, backward = estimate(values, templates), estimate([-v for v in values], templates)
+    assert (forward.centre, forward.half_width(0.95)) == pytest.approx(
+        (-backward.centre, backward.half_width(0.95)), abs=1e-9
+    )
+    assert math.isfinite(forward.half_width(0.95))
+
+
+def drawn(sets, by_template, trials):
+    """Sets of noise around a truth of 0, from six templates."""
+    generator, templates = random.Random(0), [number % 6 for number in range(sets)]
+    for _ in range(trials):
+        luck = [generator.gauss(0, by_template) for _ in range(6)]
+        yield estimate([luck[template] + generator.gauss(0, 1) for template in templates], templates)
+
+
+@pytest.mark.parametrize("sets", [6, 10, 16, 24])
+@pytest.mark.parametrize("by_template", [0, 0.5, 1, 10])
+def test_under_noise_of_any_size_intervals_hold_and_verdicts_are_not_invented(sets, by_template):
+    found = list(drawn(sets, by_template, 2000))
+    assert sum(abs(one.centre) <= one.half_width(0.95) for one in found) >= 0.93 * len(found)
+    assert sum(rule.verdict(one, 0.02) != "inconclusive" for one in found) <= 0.01 * len(found)
+
+
+def test_templates_that_explain_nothing_cost_little():
+    needed = stats.t.ppf(0.975, 15) / 4
+    assert median(one.half_width(0.95) for one in drawn(16, 0, 500)) < 1.15 * needed
 
 
 @pytest.mark.parametrize(
-    ("value", "low", "high", "expected"),
+    ("centre", "error", "expected"),
     [
-        (1.05, 1.01, 1.09, "faster"),
-        (0.95, 0.91, 0.99, "slower"),
-        (1.01, 1.005, 1.015, "same"),
-        (1.015, 1.005, 1.025, "inconclusive"),
-        (1.3, 0.99, 1.7, "inconclusive"),
+        (0.05, 0.01, "faster"),
+        (-0.05, 0.01, "slower"),
+        (0.05, 0.02, "inconclusive"),  # the 95% interval excludes 1, but the deciding one does not
+        (0.01, 0.002, "same"),
+        (0.015, 0.004, "inconclusive"),
     ],
 )
-def test_verdicts(value, low, high, expected):
-    assert verdict(value, low, high, 0.02) == expected
+def test_verdicts(centre, error, expected):
+    speedup = rule.speedup(Estimate(centre, ((error, 1000),)), "a", 0.02)
+    assert (speedup.verdict, speedup.confidence) == (expected, 0.95)
+    assert math.log(speedup.high / speedup.value) == pytest.approx(1.96 * error, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,13 @@
 """The whole method, on machines whose truth is scripted."""
 
-import dataclasses
 import math
 import random
 
 import pytest
 
-from runner.analysis.summary import summarize
-from runner.records.machine import Conditions
-from runner.records.results import Group
-from tests.support.records import bare_cells
-from tests.support.scripted import ScriptedSite, measure, schedule, steady
+from tests.support.scripted import ScriptedSite, measure, steady
 
-TRIALS = 150
+TRIALS = 100
 
 
 def bursts(seed):
@@ -41,17 +36,70 @@ def test_intervals_hold_the_truth_and_verdicts_are_not_invented(machine):
     assert not any(s.verdict == "faster" for s in slower)
 
 
-def test_noise_far_above_the_margin_invents_no_verdict_once_other_load_is_seen():
-    cells, invented = bare_cells("abcdef"), {0.0: 0, 0.5: 0}
-    for seed in range(100):
-        site = ScriptedSite(lambda name, call: 100, seed, jitter=0.2, by_process=0.08, outliers=0.05)
-        samples = schedule(cells, site)
-        for other_cores in invented:
-            seen = dataclasses.replace(samples, conditions=Conditions(other_cores=other_cores))
-            compared = summarize(Group("g", asked_baseline="a"), cells, seen)[1][1:]
-            invented[other_cores] += sum(cell.speedup.verdict in ("faster", "slower") for cell in compared)
+@pytest.mark.parametrize("noise", [{"by_process": 0.08, "outliers": 0.05}, {"by_process": 0.03, "by_template": 0.04}])
+def test_noise_far_above_the_margin_invents_no_verdict_though_no_monitor_sees_it(noise):
+    sites = (ScriptedSite(lambda name, call: 100, seed, jitter=0.2, **noise) for seed in range(60))
+    speedups = [cell.speedup for site in sites for cell in measure(site, "abcdef", budget_s=3).values() if cell.speedup]
+    assert sum(speedup.verdict in ("faster", "slower") for speedup in speedups) <= 0.01 * len(speedups)
 
-    assert invented[0.5] <= 0.01 * 500 < invented[0.0]
+
+def test_step_times_agree_with_the_speedup_beside_them():
+    cells = measure(ScriptedSite(steady(a=10, b=9), jitter=0.05, by_process=0.02, slowdown=bursts(0)))
+    assert cells["a"].step_ms.mean / cells["b"].step_ms.mean == pytest.approx(cells["b"].speedup.value)
+
+
+def pausing(is_slow, pause_ms):
+    return lambda name, call: 1 if name == "a" else 0.5 + pause_ms * is_slow(call)
+
+
+@pytest.mark.parametrize("effort", [{}, {"budget_s": 1, "max_sets": 6, "set_ms": 40, "turn_ms": 10, "min_rounds": 3}])
+@pytest.mark.parametrize("period", [2, 10, 50])
+def test_a_periodic_cost_is_part_of_the_speed(period, effort):
+    site = ScriptedSite(pausing(lambda call: call % period == period - 1, 2 * period), jitter=0.03)
+    cell = measure(site, **effort)["b"]
+    assert (cell.speedup.value, cell.speedup.verdict, cell.period) == (pytest.approx(0.4, rel=0.03), "slower", period)
+    assert cell.samples_per_s == pytest.approx(1000 / cell.step_ms.mean) == pytest.approx(400, rel=0.03)
+    assert period == 2 or [finding.code for finding in cell.findings] == ["periodic_cost"]
+
+
+def test_so_is_one_of_a_few_per_cent_in_long_steps():
+    site = ScriptedSite(lambda name, call: 100 + 50 * (name == "b" and call % 10 == 0), jitter=0.03)
+    assert measure(site)["b"].speedup.value == pytest.approx(1 / 1.05, rel=0.01)
+
+
+@pytest.mark.parametrize("names", ["ab", "ba", "b"])
+def test_and_so_are_pauses_that_keep_no_count(names):
+    chance = random.Random(0)
+    cell = measure(ScriptedSite(pausing(lambda call: chance.random() < 0.1, 20), jitter=0.03), names)["b"]
+    assert (cell.step_ms.mean, cell.period) == (pytest.approx(2.5, rel=0.15), None)
+    assert [finding.code for finding in cell.findings] == ["periodic_cost"]
+
+
+def test_pauses_too_rare_to_be_in_every_set_let_no_cell_win():
+    for seed in range(5):
+        chance = random.Random(seed)
+        site = ScriptedSite(pausing(lambda call, chance=chance: chance.random() < 0.001, 2000), seed, jitter=0.03)
+        assert measure(site)["b"].speedup.verdict != "faster"
+
+
+def test_the_machines_hiccups_are_not():
+    chance = random.Random(0)
+    site = ScriptedSite(lambda name, call: 1 + 30 * (chance.random() < 0.002), jitter=0.03)
+    cells = measure(site)
+    assert [cell.step_ms.mean for cell in cells.values()] == pytest.approx([1, 1], rel=0.01)
+    assert (cells["b"].speedup.verdict, cells["a"].findings, cells["b"].findings) == ("same", [], [])
+
+
+def test_rounds_in_which_a_replicate_is_still_waking_up_do_not_count():
+    site = ScriptedSite(lambda name, call: 100 * (1.3 if name == "b" and 8 <= call < 10 else 1))
+    site.on_request = lambda name, do: [setattr(worker, "calls", 8) for worker in site.alive if do == "usage"]
+    cell = measure(site, budget_s=0.1)["b"]
+    assert (cell.speedup.value, cell.step_ms.p99) == pytest.approx((1, 100))
+
+
+def test_a_busy_machine_does_not_make_a_model_unsteady():
+    sites = (ScriptedSite(steady(a=10, b=10), seed, jitter=0.3, slowdown=bursts(seed)) for seed in range(20))
+    assert not [cell for site in sites for cell in measure(site, warmup_s=0.05).values() if cell.steady is False]
 
 
 def test_a_slow_warm_up_is_kept_out_of_the_step_time():

@@ -30,7 +30,7 @@ def test_results_have_the_promised_fields(done):
     assert cell["axes"].keys() >= {*WORK_AXES, *WAY_AXES}
     assert (cell["axes"]["threads"], cell["axes"]["requires_grad"], cell["reason"]) == (1, "no_grad", None)
     assert cell["step_ms"]["low"] <= cell["step_ms"]["median"] <= cell["step_ms"]["high"]
-    assert cell["samples_per_s"] == pytest.approx(1000 / cell["step_ms"]["median"])
+    assert cell["samples_per_s"] == pytest.approx(1000 / cell["step_ms"]["mean"])
     assert cell["phases_ms"] == {"forward": cell["step_ms"]["median"]}
     assert cell["prepare_ms"] > 1
     assert len(cell["first_calls_ms"]) >= 3
@@ -117,6 +117,30 @@ def test_it_behaves_as_a_hydra_application(project):
         assert project.run("-sc", "query=bash", env={"COMP_LINE": f"torch-matrix {typed}"}).out.split() == [completed]
 
 
+def test_the_allocator_is_held_steady_unless_the_user_has_chosen(project):
+    project.write(
+        "net.py",
+        """
+        import resource, torch
+
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+                total = torch.ones(10_000_000).sum()  # larger than any block that glibc keeps by itself
+                print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+                return x + total
+        """,
+    )
+    model = "model=custom", "model.factory=net.py:Net", "model.input_shape=[1]", "measure.min_rounds=9"
+    done = project.sweep(*model, "allocator=system,auto,steady")
+    logs = {name: (done.folder / "logs" / f"{cell['id']}.log").read_text() for name, cell in done.cells.items()}
+    faults = {name: median(map(int, log.split())) for name, log in logs.items()}
+    assert list(faults) == ["allocator=system", "allocator=steady"]
+    assert faults["allocator=steady"] < 10 < faults["allocator=system"]
+    assert done.cells["allocator=steady"]["facts"]["allocator_cost"]["page_faults"] > 10
+    assert "system allocator" in project.sweep(*model, env={"MALLOC_TOP_PAD_": "4096"}).said
+
+
 def test_replicates_can_be_spawned(project):
     done = project.sweep("model=pointwise_mlp", "mode=eager,trace", "measure.start=spawn")
     assert done.cells["trace"]["took_turns"]
@@ -139,7 +163,7 @@ def test_no_import_is_counted_as_preparation_or_warm_up(project):
             __import__(f"runner.worker.tasks.{task}")
             before = set(sys.modules)
             for draft in drafts:
-                Replicate().start(json.loads(codec.dumps(draft.setup)), "cpu", 1, "")
+                Replicate().start(json.loads(codec.dumps(draft.setup)), "cpu", 1, "system", "")
             assert set(sys.modules) == before, set(sys.modules) - before
         """,
     )

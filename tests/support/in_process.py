@@ -69,7 +69,7 @@ class InProcess:
 
     def start(self, cell, template, cold):
         replica = Replica(self._project.path / "scratch" / cell.id, self._monkeypatch)
-        return replica, replica.ask("start", setup=cell.setup, device="cpu", threads=1, trace="")
+        return replica, replica.ask("start", setup=cell.setup, device="cpu", threads=1, allocator="system", trace="")
 
     def recording_file(self, cell):
         return str(self._project.path / "scratch" / f"{cell.id}.pt")

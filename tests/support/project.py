@@ -13,7 +13,14 @@ from pathlib import Path
 import psutil
 
 CASES = Path(__file__).parent.parent / "cases"
-BRIEF = ("measure=quick", "measure.min_sets=2", "measure.max_sets=2", "measure.set_ms=10", "measure.turn_ms=3")
+BRIEF = (
+    "measure=quick",
+    "measure.min_sets=2",
+    "measure.max_sets=2",
+    "measure.set_ms=10",
+    "measure.turn_ms=3",
+    "measure.budget_s=0.01",
+)
 PROGRAM = (sys.executable, "-m", "runner")
 
 

@@ -9,7 +9,7 @@ from runner.records.results import Cell, Results
 from runner.records.setup import Effort, Mode, Part, Setup
 
 MACHINE = Machine({"cpu": "cpu"}, 2, {"cuda": None}, {})
-EFFORT = Effort(0.02, 600, templates=4, min_sets=6, max_sets=16, budget_s=4, set_ms=300, turn_ms=25, warmup_s=3)
+EFFORT = Effort(0.02, 600, templates=6, min_sets=6, max_sets=24, budget_s=7, set_ms=150, turn_ms=25, warmup_s=3)
 
 
 def matrix(*arguments):

@@ -4,12 +4,10 @@ import math
 import random
 from collections import Counter
 
-from runner.analysis.ratios import is_precise
-from runner.analysis.steady_state import settled_at
 from runner.analysis.summary import summarize, with_group
+from runner.commands.job import JUDGE
 from runner.execution.monitor import Monitor
 from runner.execution.scheduler import Scheduler
-from runner.execution.seams import Judge
 from runner.records.errors import CellError
 from runner.records.machine import Conditions
 from runner.records.results import Group
@@ -20,7 +18,7 @@ class QuietMonitor(Monitor):
     def begin(self):
         pass
 
-    def end(self, workers_cpu_s):
+    def end(self):
         pass
 
     def conditions(self):
@@ -95,7 +93,7 @@ class ScriptedWorker:
             return self.run(count, duration_ms)
         if do == "turn":
             self.site.turns.append(self.name)
-            return {"steps_ms": self.run(1 + lead_in, duration_ms)[lead_in:], "cpu_s": 0}
+            return self.run(1 + lead_in, duration_ms)
         return {
             "usage": {"host_mb": 10, "device_mb": None, "cores": 1, "page_fault_share": 0},
             "environment": {"torch": "2.14.1", "cpu": "scripted"},
@@ -108,9 +106,7 @@ class ScriptedWorker:
 
 
 def schedule(cells, site):
-    return Scheduler(
-        cells, site, Judge(settled_at, is_precise), QuietMonitor(), seed=getattr(site, "random", random).random()
-    ).run()
+    return Scheduler(cells, site, JUDGE, QuietMonitor(), seed=getattr(site, "random", random).random()).run()
 
 
 def measure(site, names="ab", **effort):

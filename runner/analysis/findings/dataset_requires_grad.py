@@ -10,7 +10,7 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     if cell.setup.requires_grad != "always" or not cell.step_ms:
         return None
     phases, other = cell.phases_ms, sibling(cell, cells, "requires_grad", "toggle", "detach")
-    if other and other.step_ms and cell.step_ms.median > SLOWER_BY * other.step_ms.median:
+    if other and other.step_ms and cell.step_ms.deciding > SLOWER_BY * other.step_ms.deciding:
         phase = max(phases, key=lambda name: phases[name] - other.phases_ms[name])
         against = f"{other.phases_ms[phase]:,.1f} ms with {other.setup.requires_grad}"
         evidence = f"{phase} takes {phases[phase]:,.1f} ms, against {against}"

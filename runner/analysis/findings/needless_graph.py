@@ -17,6 +17,6 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     if other.differs != cell.differs:
         advice += ", if you can accept that it changes the results: see the deviation"
     return (
-        f"{message}: {cell.step_ms.median:.3g} ms a step, against {other.step_ms.median:.3g} ms without.",
+        f"{message}: {cell.step_ms.deciding:.3g} ms a step, against {other.step_ms.deciding:.3g} ms without.",
         advice,
     )

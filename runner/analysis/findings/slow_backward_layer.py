@@ -7,7 +7,7 @@ BACKWARD_TO_FORWARD = 6  # about 2 is usual
 
 def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     total_ms = sum(layer.backward_ms or 0 for layer in cell.layers)
-    for layer in cell.layers:
+    for layer in (layer for layer in cell.layers if layer.module == cell.slowest_backward):
         backward_ms = layer.backward_ms or 0
         if backward_ms > max(SHARE_OF_BACKWARD * total_ms, BACKWARD_TO_FORWARD * layer.forward_ms):
             return (

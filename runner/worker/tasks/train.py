@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch._dynamo  # the first optimizer would import it, on the clock
 
+from runner.worker.flattening import Unflattened
 from runner.worker.source import Batch
 from runner.worker.task import Mark, Observation, Task
 from runner.worker.tensors import floats, tensors
@@ -40,6 +41,10 @@ class Train(Task):
             raise ValueError("the model has no parameters to train")
         self.optimizer = OPTIMIZERS[options["optimizer"]](list(parameters), lr=options["lr"])
         self._graded_inputs = [tensor for tensor in floats(self.timed_batches) if tensor.requires_grad]
+        self._flat_calls = {}
+        if isinstance(prepared, Unflattened):  # the wrapper is ours, so its search for the tensors is not timed
+            call = self.autocasting(lambda *flat: prepared.with_layout(prepared.flat(*flat)))
+            self._flat_calls = {id(batch): functools.partial(call, *batch.tensors) for batch in self.timed_batches}
 
     def restore(self) -> None:
         super().restore()
@@ -51,7 +56,8 @@ class Train(Task):
         for tensor in self._graded_inputs:
             tensor.grad = None
         mark("zero_grad")
-        output = self.call(*batch.args, **batch.kwargs)
+        flat = self._flat_calls.get(id(batch))
+        output = flat() if flat else self.call(*batch.args, **batch.kwargs)
         mark("forward")
         loss = self.loss(output, batch.targets)
         mark("loss")

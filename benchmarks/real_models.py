@@ -1,0 +1,85 @@
+"""Does the same command give the same answer, on real models?"""
+
+import math
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+from benchmarks import trials
+from benchmarks.accuracy import false_verdicts
+from benchmarks.costs import FIRST_SWEEP, import_seconds
+from benchmarks.rows import Figure, Row
+
+Found = list[dict[str, Any]]
+RESNET = ("model=resnet18", "mode=eager,trace,script,freeze,export", "memory_format=contiguous,channels_last")
+QUESTIONS = ("trace_training", "script_warmup")
+
+
+def _speedups(done: trials.Sweep, **more: Any) -> Found:
+    return [{"name": cell["name"], **cell["speedup"], **more} for cell in done.cells if cell["speedup"]]
+
+
+def _half_width(found: Found) -> float:
+    return median(math.sqrt(one["high"] / one["low"]) - 1 for one in found)
+
+
+def _first_sweep(_: int) -> Found:
+    unit = import_seconds()
+    done = trials.sweep(*FIRST_SWEEP, tracked=True)
+    return _speedups(done, seconds=done.seconds, imports=done.seconds / unit, checking=done.checking_s)
+
+
+def _repeatability(found: Found) -> Iterator[Figure]:
+    open_ = sum(one["verdict"] == "inconclusive" for one in found)
+    yield Figure("inconclusive", f"{open_} of {len(found)}", "at most 1 of 20", open_ <= len(found) / 20)
+    for name in dict.fromkeys(one["name"] for one in found):
+        low, *_, high = sorted([one["value"] for one in found if one["name"] == name] * 2)
+        spread = high / low - 1
+        yield Figure(f"spread of {name}", f"{spread:.1%}, from {low:.3f} to {high:.3f}", "2.5%", spread <= 0.025)
+    yield Figure("median half-width", f"{_half_width(found):.2%}", "1.5%", _half_width(found) <= 0.015)
+    imports, all_s = (median(one[key] for one in found) for key in ("imports", "seconds"))
+    yield Figure("all included", f"{all_s:.0f} s, or {imports:.1f} imports", "at most 10", imports <= 10)
+    added = median(one["checking"] / (one["seconds"] - one["checking"]) for one in found)
+    yield Figure("added by checking", f"{added:.1%}", "at most 10%", added <= 0.1)
+
+
+def _large_group(_: int) -> Found:
+    done = trials.sweep(*RESNET)
+    return _speedups(done, cell_s=done.seconds / len(done.cells))
+
+
+def _precision(found: Found) -> Iterator[Figure]:
+    cell_s = median(one["cell_s"] for one in found)
+    yield Figure("median half-width", f"{_half_width(found):.2%}", "2%", _half_width(found) <= 0.02)
+    yield Figure("time for each cell, all included", f"{cell_s:.1f} s", "12 s", cell_s <= 12)
+
+
+def _questions(_: int) -> Found:
+    return [one for name in QUESTIONS for one in _speedups(trials.sweep(f"sweep={name}"), sweep=name)]
+
+
+def _decided(found: Found) -> Iterator[Figure]:
+    for name in QUESTIONS:
+        own = [one for one in found if one["sweep"] == name]
+        decided = sum(one["verdict"] != "inconclusive" for one in own)
+        answers = ", ".join(f"{one['value']:.3f} {one['verdict']}" for one in own)
+        yield Figure(f"{name} decided", f"{decided} of {len(own)} ({answers})", "4 of 5", decided >= 0.8 * len(own))
+
+
+def _identical(*models: str) -> Row:
+    def trial(number: int) -> Found:
+        mode = ("eager", "trace")[number // len(models) % 2]
+        return _speedups(
+            trials.sweep(f"model={models[number % len(models)]}", f"mode={mode}", trials.SIX_ALIKE), truth=1
+        )
+
+    return Row(trial, false_verdicts, trials=10, short_trials=1)
+
+
+ROWS = {
+    "first_sweep": Row(_first_sweep, _repeatability, trials=10, short_trials=1),
+    "large_group": Row(_large_group, _precision, trials=3, short_trials=1),
+    "questions": Row(_questions, _decided, trials=5, short_trials=1),
+    "identical_convnets": _identical("squeezenet1_0", "resnet18"),
+    "identical_small_models": _identical("mobilenet_v3_small", "simple_net"),
+}

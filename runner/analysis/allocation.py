@@ -1,0 +1,58 @@
+"""How many rounds a set should have: Kalibera and Jones's trade between more processes and more rounds in each."""
+
+import math
+from statistics import median
+
+from runner.analysis import rule
+from runner.analysis.intervals import student, variance
+from runner.analysis.ratios import Measure, Timings, log_time, paired_rounds
+from runner.records.samples import CellSamples
+from runner.records.setup import Effort
+
+# The variance between sets as a share of that between rounds: what is assumed until it is known, and at least after.
+USUAL_SHARE, SMALLEST_SHARE = 0.02, 0.005
+FEWEST_SETS_TO_TELL = 4
+MEDIANS_SPREAD = 1.25 * 1.48  # a median's standard error, for each unit of median absolute deviation
+LEAST_SHARE_IN_TURNS = 0.5
+LONG_LIFE = 15  # rounds. More sets are not bought with fewer, or no replicate would live to pay a periodic cost
+
+
+def assess(cells: dict[str, CellSamples], margin: float) -> tuple[bool, float]:
+    """Whether every speedup over the first cell, or a lone cell's time, is precise; and the share for `best_rounds`."""
+    timings, (baseline, *others) = Timings(cells), cells
+    estimates = [timings.speedup(cell, baseline, margin).estimate for cell in others]
+    is_precise = all(rule.is_precise(one, margin) for one in estimates or [log_time(timings.typical, baseline)])
+    return is_precise, _between_share(timings.typical, baseline, others)
+
+
+def _between_share(typical: Measure, baseline: str, others: list[str]) -> float:
+    """The variance between sets over that between rounds, in the middle one of the speedups."""
+    shares = []
+    for cell in others:
+        sets = paired_rounds(typical[cell], typical[baseline])
+        deviations = [abs(ratio - middle) for rounds in sets for middle in [median(rounds)] for ratio in rounds]
+        if len(sets) >= FEWEST_SETS_TO_TELL and (within := (MEDIANS_SPREAD * median(deviations)) ** 2):
+            shares.append(variance([median(rounds) for rounds in sets]) / within - 1 / median(map(len, sets)))
+    return max(SMALLEST_SHARE, median(shares)) if shares else USUAL_SHARE
+
+
+def best_rounds(start_s: float, round_s: float, budget_s: float, share: float | None, effort: Effort) -> int:
+    """Those that give the narrowest deciding interval within the budget, where a set costs `start_s` to begin."""
+
+    def rounds_for(sets: int) -> float:
+        return (budget_s / sets - start_s) / round_s
+
+    def half_width(sets: int) -> float:
+        return student(sets - 1, rule.DECIDING) * math.sqrt(((share or USUAL_SHARE) + 1 / rounds_for(sets)) / sets)
+
+    fewest = max(2, min(effort.min_sets, effort.max_sets))
+    # However dear the processes are, the turns get their share: else their cost would buy nothing.
+    least = LEAST_SHARE_IN_TURNS * budget_s / fewest / round_s
+    if rounds_for(fewest) <= max(1, least):
+        return round(least)
+    affordable = (
+        sets
+        for sets in range(fewest, max(fewest, effort.max_sets) + 1)
+        if sets == fewest or rounds_for(sets) >= LONG_LIFE
+    )
+    return round(rounds_for(min(affordable, key=half_width)))

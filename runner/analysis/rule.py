@@ -1,0 +1,40 @@
+"""The one rule for intervals, verdicts and stopping.
+
+The interval that is shown is always the 95% one. `faster` and `slower` need a far stricter one, whatever the machine
+was doing, since noise that no monitor sees would otherwise give a false verdict in one comparison of twenty. A group
+stops when that deciding interval is narrow enough, and never because a difference shows, which would invent some.
+"""
+
+import math
+
+from runner.analysis.intervals import Estimate
+from runner.records.results import Speedup
+
+SHOWN = 0.95
+DECIDING = 0.998
+
+
+def speedup(log_ratio: Estimate, baseline: str, margin: float, confidence: float = SHOWN) -> Speedup:
+    value, low, high = log_ratio.exponentiated(confidence)
+    return Speedup(baseline, value, low, high, verdict(log_ratio, margin, max(confidence, DECIDING)), confidence)
+
+
+def verdict(log_ratio: Estimate, margin: float, deciding: float = DECIDING) -> str:
+    distance = abs(log_ratio.centre)
+    if distance > max(math.log1p(margin), log_ratio.half_width(deciding)):
+        return "faster" if log_ratio.centre > 0 else "slower"
+    return "same" if distance + log_ratio.half_width(SHOWN) <= math.log1p(margin) else "inconclusive"
+
+
+def is_precise(log_ratio: Estimate, margin: float) -> bool:
+    return log_ratio.half_width(DECIDING) <= math.log1p(margin / 2)
+
+
+def gate_confidence(comparisons: int) -> float:
+    """Bonferroni's allowance: among many comparisons, one would otherwise look slower by chance."""
+    return 1 - (1 - SHOWN) / max(1, comparisons)
+
+
+def rules_out_slowdown(log_ratio: Estimate, margin: float) -> bool:
+    """It needs no such allowance: a gate passes only if every comparison does."""
+    return log_ratio.centre - log_ratio.half_width(SHOWN) >= -math.log1p(margin)

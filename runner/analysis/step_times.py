@@ -1,0 +1,38 @@
+"""A cell's step time. Only the baseline's stands alone: the others follow from it by their speedups, as those are
+paired, so that the times that are shown side by side agree with the speedup beside them."""
+
+import math
+
+from runner.analysis import rule
+from runner.analysis.intervals import estimate
+from runner.analysis.ratios import Timings, log_ratio, log_time
+from runner.records.results import StepTime
+from runner.records.samples import CellSamples
+
+MACHINES_LARGEST_TAIL = 0.15  # what hiccups add to the total time where no other load is seen
+
+
+def step_times(
+    cells: dict[str, CellSamples], timings: Timings, baseline: str, margin: float, is_noisy: bool
+) -> dict[str, StepTime]:
+    speedups = {cell: timings.speedup(cell, baseline, margin).estimate.centre for cell in timings.typical}
+    # Where the baseline's totals have decided a speedup, its own slow steps are why.
+    tails = [value - log_ratio(timings.typical, cell, baseline).estimate.centre for cell, value in speedups.items()]
+    mean = log_time(timings.typical, baseline).centre + max(*tails, 0 if is_noisy else _own_tail(timings, baseline))
+    usual = log_time(timings.usual, baseline).centre
+    found = {}
+    for cell, speedup in speedups.items():
+        middle = math.exp(usual - log_ratio(timings.usual, cell, baseline).estimate.centre)
+        value, low, high = log_time(timings.usual, cell).exponentiated(rule.SHOWN)
+        turns = (turn for one in cells[cell].replicates for turn in timings.counted(one, one.turns_ms))
+        ordered = sorted(step for turn in turns for step in turn)
+        p90, p99 = (max(middle, ordered[math.ceil(share * len(ordered)) - 1]) for share in (0.9, 0.99))
+        found[cell] = StepTime(middle, middle * low / value, middle * high / value, p90, p99, math.exp(mean - speedup))
+    return found
+
+
+def _own_tail(timings: Timings, cell: str) -> float:
+    """How much slow steps add to the typical one, if they add more in every replicate than a quiet machine does."""
+    pairs = zip(timings.total[cell], timings.typical[cell], strict=True)
+    tail = estimate([total.rounds[0] - sorted(typical.rounds)[len(typical.rounds) // 2] for total, typical in pairs])
+    return tail.centre if tail.centre - tail.half_width(rule.SHOWN) > math.log1p(MACHINES_LARGEST_TAIL) else 0.0
