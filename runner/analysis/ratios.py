@@ -105,7 +105,7 @@ class Timings:
         def is_waking(replicates: list[Replicate], number: int) -> bool:
             rounds = (self._medians[id(one)] for one in replicates)
             slowness = [
-                own[number] / median(own[number + 1 :]) for own in rounds if number < MOST_WAKING_SHARE * len(own)
+                own[number] / median(own[number + 1 :]) for own in rounds if number < int(MOST_WAKING_SHARE * len(own))
             ]
             return len(slowness) > 1 and sum(ratio > WAKING_FACTOR for ratio in slowness) > 2 / 3 * len(slowness)
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable
 
 import psutil
 
@@ -13,14 +14,14 @@ SHORTEST_WINDOW_S = 0.5  # the kernel counts in ticks of 10 ms
 
 
 class Monitor:
-    def __init__(self, gpu_uuid: str | None = None) -> None:
-        self._gpu_uuid = gpu_uuid
+    def __init__(self, gpu_uuid: str | None = None, now_s: Callable[[], float] = time.monotonic) -> None:
+        self._gpu_uuid, self._now_s = gpu_uuid, now_s
         self._totals = dict.fromkeys(("wall", "others", "steal", "all"), 0.0)
         self._readings: list[gpu.Reading] = []
         self._other_processes: list[int] = []
 
     def begin(self) -> None:
-        self._start = _counters()
+        self._start = _counters(self._now_s())
 
     def after_round(self, replicates_alive: int) -> None:
         if self._gpu_uuid:
@@ -31,7 +32,7 @@ class Monitor:
                 self._other_processes.append(max(0, reading.processes - replicates_alive))
 
     def end(self) -> None:
-        for name, value in _counters().items():
+        for name, value in _counters(self._now_s()).items():
             self._totals[name] += value - self._start[name]
 
     def conditions(self) -> Conditions:
@@ -50,13 +51,13 @@ class Monitor:
         )
 
 
-def _counters() -> dict[str, float]:
+def _counters(now_s: float) -> dict[str, float]:
     by_core = psutil.cpu_times(percpu=True)
     times = [by_core[core] for core in _cores() if core < len(by_core)] or by_core
     busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in times)
     steal = sum(getattr(core, "steal", 0) for core in times)
     return {
-        "wall": time.monotonic(),
+        "wall": now_s,
         "others": busy - _own_cpu_s(),
         "steal": steal,
         "all": busy + steal + sum(core.idle for core in times),

@@ -32,10 +32,15 @@ class Pool:
         self._machines: dict[str, Machine] = {}
         self._templates: dict[tuple[str, int], Template] = {}
         self._first_setup = {setup.python: setup for setup in reversed(setups)}
-        for setup in filter(_forks, setups):
-            for index in range(templates or setup.measure.templates):
-                if (setup.python, index) not in self._templates:
-                    self._template(setup.python, index)
+        self._wanted = {
+            (setup.python, index): None
+            for setup in filter(_forks, setups)
+            for index in range(templates or setup.measure.templates)
+        }
+        # No more than there are cores for, at first: the first template can then soon refuse a mistake.
+        for python, index in self._wanted:
+            if index < max(1, host.usable_cores() - 1):
+                self._template(python, index)
 
     def __enter__(self) -> "Pool":
         return self
@@ -71,7 +76,7 @@ class Pool:
                         raise UserError(mistake)
 
     def wait_until_idle(self) -> None:
-        for template in self._templates.values():
+        for template in [self._template(*key) for key in self._wanted]:
             with contextlib.suppress(CellError):
                 template.ask("ready")
 

@@ -29,7 +29,9 @@ def comparison_link(server: str, runs: list[str], experiments: list[str]) -> str
 
 def saved_view(results: Results, title: str) -> tuple[str, str]:
     """The key and value of the experiment tag that shows this sweep's cells."""
-    metrics = ["step_ms/median", "speedup/value"]
+    # A sweep that was stored without a mean has only the median to show.
+    step = "step_ms/mean" if any(cell.step_ms and cell.step_ms.mean for cell in results.cells) else "step_ms/median"
+    metrics = [step, "speedup/value"]
     metrics += ["deviation/error"] if any(cell.differs for cell in results.cells) else []
     metrics += ["metric"] if any(cell.metric is not None for cell in results.cells) else []
     state = {
@@ -44,7 +46,7 @@ def saved_view(results: Results, title: str) -> tuple[str, str]:
         ],
         "compareRunCharts": [
             _chart("BAR", "speedup/value"),
-            _chart("BAR", "step_ms/median"),
+            _chart("BAR", step),
             _chart("LINE", WARMUP)
             | {"selectedMetricKeys": [WARMUP], "scaleType": "log", "xAxisKey": "step", "xAxisScaleType": "linear"}
             | {"lineSmoothness": 0, "selectedXAxisMetricKey": "", "range": {}},

@@ -12,6 +12,23 @@ from torch import nn
 from runner.records.errors import CellError
 
 
+def _keep_builtins_alive() -> None:
+    """TorchScript knows its builtins by `id`, and importing Inductor frees two of them. Whatever took their place in
+    memory would be refused as a builtin, so that a model could be scripted in one process and not in the next."""
+    table: Any = getattr(getattr(torch, "jit", None), "_builtins", None)
+    if register := getattr(table, "_register_builtin", None):
+        kept: list[Any] = []
+
+        def register_and_keep(function: Any, name: str) -> None:
+            kept.append(function)
+            register(function, name)
+
+        table._register_builtin = register_and_keep
+
+
+_keep_builtins_alive()  # here, since a template imports this file before Inductor
+
+
 def require(name: str) -> Callable[..., Any]:
     """`torch.jit.NAME`, unless this torch has dropped it or would silently hand the model back."""
     if not hasattr(getattr(torch, "jit", None), name):

@@ -73,7 +73,6 @@ def test_it_allows_for_the_number_of_comparisons():
 
 
 def test_but_passing_needs_no_such_allowance():
-    results = gated("label=range(10)", [10] * 10, by_process=0.02)
-    compared = results.cells[1:]
+    compared = gated("label=range(10)", [10 + 0.03 * step for step in range(10)], by_process=0.01).cells[1:]
     assert any(cell.gate.low < 1 / 1.02 <= cell.speedup.low for cell in compared)
     assert [cell.slowdown_ruled_out for cell in compared] == [cell.speedup.low >= 1 / 1.02 for cell in compared]

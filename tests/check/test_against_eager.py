@@ -215,7 +215,7 @@ def test_other_rounding_in_a_deep_network_is_no_fault(in_process):
         "relaid",
         "relaid_and_scaled",
     )
-    small = "model=torchvision", "model.name=shufflenet_v2_x0_5", "model.input_shape=3x64x64", "batch_size=4"
+    small = "model=torchvision", "model.name=shufflenet_v2_x0_5", "model.input_shape=3x48x48", "batch_size=4"
     done = in_process.sweep(*small, "task=train", "measure.min_rounds=1", "mode=relaid,relaid_and_scaled")
     assert done.statuses == {"relaid": "ok", "relaid_and_scaled": "wrong"}, done
 

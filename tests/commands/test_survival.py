@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from tests.support.project import wait_until
+from tests.support.project import BRIEF, wait_until
 from tests.support.store import runs
 
 UNRULY = """
@@ -178,7 +178,7 @@ def test_four_sweeps_at_once_all_finish_and_never_measure_together(project):
                 return x
         """,
     )
-    arguments = "model=custom", "model.factory=witness.py:Net", "model.input_shape=[1]", "measure=quick"
+    arguments = "model=custom", "model.factory=witness.py:Net", "model.input_shape=[1]", *BRIEF
     finished = [project.finish(process) for process in [project.start(*arguments, env={"WHO": who}) for who in "abcd"]]
     calls = (project.path / "calls").read_text()
     assert [one.status for one in finished] == [0] * 4

@@ -120,7 +120,7 @@ def test_rounds_are_traded_against_sets_by_their_cost_and_noise():
     def rounds(start_ms, **noise):
         site = ScriptedSite(steady(a=20, b=20), **noise)
         site.on_request = lambda name, do: setattr(site, "clock_ms", site.clock_ms + start_ms * (do == "start"))
-        return len(schedule(bare_cells("ab", budget_s=20), site).cells["b"].replicates[-1].turns_ms)
+        return len(schedule(bare_cells("ab", budget_s=20, max_sets=100), site).cells["b"].replicates[-1].turns_ms)
 
     assert rounds(400, jitter=0.1) > rounds(400, jitter=0.01, by_process=0.05)
     assert rounds(400, jitter=0.1) > rounds(0, jitter=0.1)

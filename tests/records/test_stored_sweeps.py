@@ -24,7 +24,8 @@ def test_format_1_opens_whole(project):
     stored = json.loads((STORED / "results.json").read_text())
     assert contains(json.loads(project.run("report", STORED, "--format", "json").out), stored)
     assert "baseline" in project.run("report", STORED, "--baseline", "trace", "--format", "html").out
-    assert project.run("reproduce", STORED, "tracking=none").status == 0
+    again = project.run("reproduce", STORED, "tracking=none", "--out", "again", folder="again")
+    assert (again.status, {cell["axes"]["allocator"] for cell in again.cells.values()}) == (0, {"system"})
 
 
 @pytest.mark.parametrize(

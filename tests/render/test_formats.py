@@ -106,6 +106,13 @@ def test_the_command_that_settles_a_cell_names_that_cell_and_its_baseline():
     assert again.cells[0].setup.measure.budget_s > cells[0].setup.measure.budget_s
 
 
+def test_a_precise_result_near_the_margin_is_settled_by_a_smaller_one():
+    results = measured(planned("mode=eager,trace"), ScriptedSite(steady(eager=10.19, trace=10), by_process=0.002))
+    cell = results.cells[1]
+    assert (cell.stopped, cell.speedup.verdict) == ("precise", "inconclusive")
+    assert "measure.margin=0.01" in command_lines.settle(results, *results.by_group()[0])
+
+
 def test_progress_estimates_the_time_left_in_plain_lines():
     stream, times = io.StringIO(), iter([0, 20, 21])
     progress = Progress(stream, lambda: next(times))

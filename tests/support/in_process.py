@@ -1,5 +1,6 @@
 """Real replicates under the real scheduler, but in this process, which saves the seconds that an import takes."""
 
+import gc
 import json
 import sys
 import tempfile
@@ -35,6 +36,7 @@ class InProcess:
 
     def __init__(self, project, monkeypatch):
         self._project, self._monkeypatch = project, monkeypatch
+        gc.freeze()  # as a template does, or each replicate's collection would go through all of torch
         monkeypatch.setattr(sys, "path", list(sys.path))
         (project.path / "conf").mkdir(exist_ok=True)
 

@@ -57,7 +57,7 @@ def test_runs_have_the_promised_names(two_sweeps, shared_project):
 def test_the_link_opens_on_this_sweeps_cells(two_sweeps, shared_project, page):
     with ui(shared_project, "out1") as link:
         page.goto(link)
-        for column in "step_ms/median", "speedup/value", "verdict":
+        for column in "step_ms/mean", "speedup/value", "verdict":
             page.get_by_role("columnheader").filter(has_text=column).first.wait_for()
         page.get_by_role("link", name="trace", exact=True).wait_for()
         assert page.get_by_text("batch_size=2").count() == 0

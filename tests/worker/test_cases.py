@@ -128,6 +128,14 @@ def test_a_cells_label_is_true(cases, shared_project):
     assert "half_by_shape · inference · batch 8 · float16" in done.said
 
 
+def test_pauses_count_towards_a_cells_time(cases):
+    every = "model.kwargs.every=0,10,50", "versus=[model.kwargs.every]"
+    done = cases("model=periodic_cost", *every, "measure.min_sets=4", "measure.max_sets=4", "measure.min_rounds=25")
+    for period in 10, 50:
+        cell = done.cells[f"every={period}"]
+        assert (cell["period"], "periodic_cost" in codes(cell)) == (period, True), done.out
+
+
 def test_objects_and_compiled_parts_under_other_modes(cases):
     models = "model=boxes_object,kv_cache_object,compiled_inside"
     done = cases(models, "mode=eager,trace,compile", "mode.backend=aot_eager", "batch_size=8")

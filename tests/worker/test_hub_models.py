@@ -21,7 +21,8 @@ def test_text_encoders_and_decoders(project):
     assert list(done.statuses.values()) == ["ok"] * 4, done.said
 
 
-def test_encoder_decoders_and_vision_models(project):
+@pytest.mark.filterwarnings("ignore")
+def test_encoder_decoders_and_vision_models(project, in_process):
     import transformers
 
     small = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -31,10 +32,9 @@ def test_encoder_decoders_and_vision_models(project):
     transformers.T5Config(
         vocab_size=100, d_model=16, d_kv=8, d_ff=16, num_layers=1, architectures=["T5ForConditionalGeneration"]
     ).save_pretrained(project.path / "t5")
-    done = project.sweep(
-        "model=hf", "model.name=vit,t5", "model.sequence_length=8", "task=inference,train", "mode=export"
-    )
-    assert list(done.statuses.values()) == ["ok"] * 4, done.said
+    names = f"model.name={project.path / 'vit'},{project.path / 't5'}"
+    done = in_process.sweep("model=hf", names, "model.sequence_length=8", "task=inference,train", "mode=export")
+    assert list(done.statuses.values()) == ["ok"] * 4, done
 
 
 def test_a_missing_extra_names_its_install_command():

@@ -97,7 +97,7 @@ def test_a_checkpoint_that_cannot_be_used_says_why(tmp_path, content, message):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_saved_programs(project):
+def test_saved_programs(project, in_process):
     model, rows = net().eval(), torch.randn(2, 4)
     torch.jit.save(torch.jit.script(model), project.path / "scripted.pt")
     torch.export.save(
@@ -106,8 +106,9 @@ def test_saved_programs(project):
     torch.export.save(torch.export.export(model, (rows,)), project.path / "fixed.pt2")
     scripted = stepped("model=saved", f"model.path={project.path}/scripted.pt", "model.input_shape=[4]", "batch_size=5")
     torch.testing.assert_close(scripted.result, model(scripted.batches[0].args[0]))
-    free, fixed = project.sweep("model=saved", "model.path=free.pt2,fixed.pt2", "batch_size=5").cells.values()
-    assert (free["facts"]["rows"], fixed["facts"]["rows"], fixed["samples_per_s"]) == (5, 2, None)
+    paths = f"model.path={project.path}/free.pt2,{project.path}/fixed.pt2"
+    free, fixed = in_process.sweep("model=saved", paths, "batch_size=5").cells.values()
+    assert (free.facts.rows, fixed.facts.rows, fixed.samples_per_s) == (5, 2, None)
 
 
 def test_a_detection_model_runs_in_eager_and_script(project):

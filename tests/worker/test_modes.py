@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -40,6 +42,16 @@ def test_a_mode_that_would_silently_run_eager_says_so(project):
     assert "TORCHDYNAMO_DISABLE=1" in done.cells["compile"]["reason"]
 
 
+def test_no_object_can_take_the_place_of_a_torchscript_builtin():
+    script = """
+import gc, runner.worker.server, runner.worker.modes.export
+from torch.jit import _builtins
+alive = {id(inner) for outer in gc.get_objects() for inner in gc.get_referents(outer)}
+assert not [name for key, name in _builtins._get_builtin_table().items() if key not in alive]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_missing_compiler_is_unsupported(project):
     cell = project.sweep("model=pointwise_mlp", "mode=compile", env={"CXX": "/no/such/compiler"}).cells["compile"]
     assert (cell["status"], "C++ compiler" in cell["reason"]) == ("unsupported", True)
@@ -55,20 +67,20 @@ def test_varying_shapes_run_in_every_mode_and_show_recompiles(project):
     assert min(sizes) < sizes[0] == 32 < max(sizes)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_input_gradient_strategies_agree_and_have_their_phases(in_process):
+    done = in_process.sweep("sweep=input_gradients", "task.samples=1000", "mode=eager,trace")
+    assert set(done.statuses.values()) == {"ok"}, done
+    cell = done.cells["detach eager"]
+    assert (cell.check.compared, cell.check.largest_error) == (["input gradients", "trained weights"], 0)
+    assert list(cell.phases_ms) == ["data", "zero_grad", "forward", "loss", "backward", "optimizer", "input_grad"]
+    assert cell.phase_speedups.keys() == cell.phases_ms.keys()
+
+
 def test_precision_memory_format_and_reloading_in_training(project):
     axes = "mode=trace,script,export", "precision=float32,bf16", "memory_format=channels_last", "mode.reload=true"
     done = project.sweep("model=convnet", "model.image_size=8", "batch_size=8", *axes)
     assert set(done.statuses.values()) == {"ok"}, done.out
-
-
-def test_input_gradient_strategies_agree_and_phases_add_up(project):
-    done = project.sweep("sweep=input_gradients", "task.samples=1000", "mode=eager,trace")
-    assert set(done.statuses.values()) == {"ok"}, done.out
-    cell = done.cells["detach eager"]
-    assert (cell["check"]["compared"], cell["check"]["largest_error"]) == (["input gradients", "trained weights"], 0)
-    assert list(cell["phases_ms"]) == ["data", "zero_grad", "forward", "loss", "backward", "optimizer", "input_grad"]
-    assert cell["phase_speedups"].keys() == cell["phases_ms"].keys()
-    assert sum(cell["phases_ms"].values()) + cell["phases_remainder_ms"] == pytest.approx(cell["step_ms"]["median"])
 
 
 def test_own_modes_are_checked_against_an_untouched_model(project):

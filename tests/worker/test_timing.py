@@ -4,8 +4,10 @@ import pytest
 import torch
 
 from runner.worker import clock as clocks
+from runner.worker import flattening
 from runner.worker.building import build_task
 from runner.worker.clock import Clock
+from runner.worker.modes import trace
 from runner.worker.timing import Timer
 from tests.support.project import CASES
 from tests.support.records import setup_of
@@ -69,6 +71,7 @@ def test_phases_are_shown_beside_what_an_unsynchronized_timer_would_claim():
     timer = timer_on(device, "train", Clock(device.now, device.synchronize))
     true, claimed = timer.phases(0, False), timer.phases(0, False, synchronized=False)
     assert (true["forward"], true["backward"]) == pytest.approx((FORWARD_MS, BACKWARD_MS), rel=0.01)
+    assert sum(true.values()) == pytest.approx(timer.calls(1, 0)[0], rel=0.01)
     assert claimed["forward"] == claimed["backward"] == 0.001
 
 
@@ -81,6 +84,18 @@ def test_training_starts_from_the_same_state_however_far_it_went():
         states.append({name: tensor.clone() for name, tensor in task.model.state_dict().items()})
         timer.calls(13, 0)
     torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("task", ["inference", "train"])
+def test_our_wrapper_round_a_trace_is_not_on_the_clock(monkeypatch, task):
+    case = CASES / "nested_outputs.py"
+    model = "model=custom", f"model.factory={case}:build", f"model.inputs={case}:inputs"
+    built = build_task(setup_of(*model, f"task={task}", "mode=trace"), torch.device("cpu"))
+    built.adopt(trace.prepare(built.model, built.example()))
+    monkeypatch.setattr(flattening, "tensors", None)
+    monkeypatch.setattr(flattening, "fill", None)
+    assert len(Timer(built, Clock()).calls(2, 0)) == 2
 
 
 def test_a_mutated_input_is_put_back_before_every_call():

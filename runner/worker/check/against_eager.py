@@ -13,6 +13,7 @@ from runner.worker.check.references import References
 from runner.worker.check.rounding import Rounding
 
 BLIND_ALLOWANCE = 10  # times the tolerance, where there is no more exact result to judge by
+COARSE_ROUNDING = 0.1
 RANDOMNESS_ALLOWANCE = 3  # times eager's own spread
 
 
@@ -34,6 +35,8 @@ def check_against_eager(references: References) -> Check | None:
         if unexplained := _beyond_rounding(references, tolerance):
             method, is_random = "distribution", _within_spread(references, found, unexplained)
     error = largest(found).error
+    is_coarse = method == "rounding" and error > COARSE_ROUNDING
+    coarse = [f"rounding alone moves its results by up to {error:.0%}, so agreement is weak evidence"] * is_coarse
     return Check(
         inputs=len(references.sequence),
         compared=eager.kinds,
@@ -41,7 +44,7 @@ def check_against_eager(references: References) -> Check | None:
         method=method,
         unseen=references.sequence.is_unseen,
         random=is_random,
-        caveats=[*caveats(references, eager.before_update()), *frozen_counters(references)],
+        caveats=[*caveats(references, eager.before_update()), *frozen_counters(references), *coarse],
     )
 
 
