@@ -6,7 +6,7 @@ from statistics import median
 from runner.analysis import rule
 from runner.analysis.intervals import student, variance
 from runner.analysis.ratios import Measure, Timings, log_time, paired_rounds
-from runner.records.samples import CellSamples
+from runner.records.samples import CellSamples, HeatCost
 from runner.records.setup import Effort
 
 # The variance between sets as a share of that between rounds: what is assumed until it is known, and at least after.
@@ -14,7 +14,8 @@ USUAL_SHARE, SMALLEST_SHARE = 0.02, 0.005
 FEWEST_SETS_TO_TELL = 4
 MEDIANS_SPREAD = 1.25 * 1.48  # a median's standard error, for each unit of median absolute deviation
 LEAST_SHARE_IN_TURNS = 0.5
-LONG_LIFE = 15  # rounds. More sets are not bought with fewer, or no replicate would live to pay a periodic cost
+# More sets are not bought with fewer rounds than these, or no replicate would live to pay a periodic cost.
+FEWEST_ROUNDS_OF_ONE_STEP, FEWEST_ROUNDS_OF_MANY = 15, 8
 
 
 def assess(cells: dict[str, CellSamples], margin: float) -> tuple[bool, float]:
@@ -36,23 +37,22 @@ def _between_share(typical: Measure, baseline: str, others: list[str]) -> float:
     return max(SMALLEST_SHARE, median(shares)) if shares else USUAL_SHARE
 
 
-def best_rounds(start_s: float, round_s: float, budget_s: float, share: float | None, effort: Effort) -> int:
-    """Those that give the narrowest deciding interval within the budget, where a set costs `start_s` to begin."""
+def best_rounds(cost: HeatCost, budget_s: float, share: float | None, effort: Effort) -> int:
+    """Those that give the narrowest deciding interval within the budget."""
 
     def rounds_for(sets: int) -> float:
-        return (budget_s / sets - start_s) / round_s
+        return (budget_s / sets - cost.start_s) / cost.round_s
 
     def half_width(sets: int) -> float:
         return student(sets - 1, rule.DECIDING) * math.sqrt(((share or USUAL_SHARE) + 1 / rounds_for(sets)) / sets)
 
     fewest = max(2, min(effort.min_sets, effort.max_sets))
     # However dear the processes are, the turns get their share: else their cost would buy nothing.
-    least = LEAST_SHARE_IN_TURNS * budget_s / fewest / round_s
+    least = LEAST_SHARE_IN_TURNS * budget_s / fewest / cost.round_s
     if rounds_for(fewest) <= max(1, least):
         return round(least)
+    life = FEWEST_ROUNDS_OF_MANY if cost.step_ms < effort.turn_ms / 4 else FEWEST_ROUNDS_OF_ONE_STEP
     affordable = (
-        sets
-        for sets in range(fewest, max(fewest, effort.max_sets) + 1)
-        if sets == fewest or rounds_for(sets) >= LONG_LIFE
+        sets for sets in range(fewest, max(fewest, effort.max_sets) + 1) if sets == fewest or rounds_for(sets) >= life
     )
     return round(rounds_for(min(affordable, key=half_width)))

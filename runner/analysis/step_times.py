@@ -9,6 +9,7 @@ from runner.analysis.ratios import Timings, log_ratio, log_time
 from runner.records.results import StepTime
 from runner.records.samples import CellSamples
 
+NOTABLE_SHARE = 0.1
 MACHINES_LARGEST_TAIL = 0.15  # what hiccups add to the total time where no other load is seen
 
 
@@ -29,6 +30,14 @@ def step_times(
         p90, p99 = (max(middle, ordered[math.ceil(share * len(ordered)) - 1]) for share in (0.9, 0.99))
         found[cell] = StepTime(middle, middle * low / value, middle * high / value, p90, p99, math.exp(mean - speedup))
     return found
+
+
+def left_out_ms(samples: CellSamples, step_ms: StepTime) -> float | None:
+    """The longest step, if the mean does not account for it and it alone would add a tenth."""
+    steps = [step for one in samples.replicates for turn in (one.lead_ins_ms, *one.turns_ms) for step in turn]
+    is_counted = step_ms.deciding > (1 + NOTABLE_SHARE) * step_ms.median
+    is_notable = max(steps) > step_ms.deciding * max(NOTABLE_SHARE * len(steps), 1 / NOTABLE_SHARE)
+    return max(steps) if is_notable and not is_counted else None
 
 
 def _own_tail(timings: Timings, cell: str) -> float:

@@ -8,7 +8,7 @@ from runner.analysis import findings, noise, rule, startup, steady_state
 from runner.analysis.breakdowns import median_of_known, slowest_backward, typical_breakdown
 from runner.analysis.outcome import all_gate_pairs, gate_pairs
 from runner.analysis.ratios import Timings, log_ratio, log_time
-from runner.analysis.step_times import step_times
+from runner.analysis.step_times import left_out_ms, step_times
 from runner.records.results import Cell, Group, Results, StepTime
 from runner.records.samples import CellSamples, GroupSamples
 
@@ -101,6 +101,7 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         drift=drift,
         step_ms=step_ms,
         period=pattern.period if pattern else None,
+        left_out_ms=left_out_ms(samples.cells[cell.id], step_ms),
         samples_per_s=facts.rows * 1000 / step_ms.deciding if facts.rows and facts.batch_size_used else None,
         prepare_ms=median(replicate.prepare_ms for replicate in cold),
         first_calls_ms=startup.first_calls_ms(cold),

@@ -1,27 +1,16 @@
 """A group's time: how much it has, how a set spends it, and when it is enough."""
 
 import math
-from dataclasses import dataclass
 
 from runner.execution.seams import Judge
 from runner.execution.warmup import LONG_STEP_MS
-from runner.records.samples import CellSamples
+from runner.records.samples import CellSamples, HeatCost
 from runner.records.setup import Effort
 
 SETS_OF_LONG_STEPS = 3
 LOOK_SPACING = 1.25  # a look at the samples takes time, and each is one more chance to stop on a lucky interval
 # Steps longer than a turn give fewer rounds in the same time, so they get more of it, though not in proportion.
 STEP_EXPONENT, LARGEST_FACTOR = 0.75, 8
-
-
-@dataclass(frozen=True)
-class HeatCost:
-    """As measured in its first rounds."""
-
-    cells: int
-    start_s: float  # building and warming its replicates up, without what is done only once
-    round_s: float
-    step_ms: float  # the mean over its cells
 
 
 class Budget:
@@ -35,7 +24,7 @@ class Budget:
 
     def rounds(self, cost: HeatCost) -> int:
         self._step_ms = cost.step_ms
-        return self._judge.best_rounds(cost.start_s, cost.round_s, cost.cells * self._cell_s, self._share, self._effort)
+        return self._judge.best_rounds(cost, cost.cells * self._cell_s, self._share, self._effort)
 
     def charge(self, set_s: float) -> None:
         self.sets, self._spent_s = self.sets + 1, self._spent_s + set_s

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Any
 
-from runner.execution.budget import HeatCost
 from runner.execution.checker import Checker
 from runner.execution.monitor import Monitor
 from runner.execution.seams import Judge, Replica, Site
@@ -18,7 +17,7 @@ from runner.execution.warmup import LONG_STEP_MS, Warmup, warm_up
 from runner.records import codec
 from runner.records.errors import CellError
 from runner.records.results import Cell
-from runner.records.samples import Breakdown, CellSamples, Replicate
+from runner.records.samples import Breakdown, CellSamples, HeatCost, Replicate
 
 ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from a switch
 ONE_CORE = 1.2

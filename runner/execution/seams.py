@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from runner.records.results import Cell
-from runner.records.samples import CellSamples
+from runner.records.samples import CellSamples, HeatCost
 from runner.records.setup import Effort
 
 
@@ -34,4 +34,4 @@ class Judge:
 
     settled_at: Callable[[list[float]], int | None]
     assess: Callable[[dict[str, CellSamples], float], tuple[bool, float]]
-    best_rounds: Callable[[float, float, float, float | None, Effort], int]
+    best_rounds: Callable[[HeatCost, float, float | None, Effort], int]

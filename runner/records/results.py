@@ -60,6 +60,7 @@ class Cell:
     drift: float | None = None  # from its first turns to its last, as a share, if all replicates agree on one
     step_ms: StepTime | None = None
     period: int | None = None  # the calls from one slow step to the next, if they are regular
+    left_out_ms: float | None = None  # one step that was taken for a hiccup, and would change the mean by a tenth
     samples_per_s: float | None = None
     prepare_ms: float | None = None
     warm_start_ms: float | None = None

@@ -142,6 +142,16 @@ class Replicate:
 
 
 @dataclass(frozen=True)
+class HeatCost:
+    """As measured in its first rounds."""
+
+    cells: int
+    start_s: float  # building and warming its replicates up, without what is done only once
+    round_s: float
+    step_ms: float  # the mean over its cells
+
+
+@dataclass(frozen=True)
 class CellSamples:
     status: str = "ok"
     reason: str | None = None

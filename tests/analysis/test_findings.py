@@ -83,6 +83,7 @@ CASES = {
     "compiled_inside": ({"facts": {"compiled_inside": ["torch.compile"]}}, {}),
     "remembers_inputs": ({"repeat_speedup": 30}, {}),
     "periodic_cost": ({"step_ms": StepTime(10, 9, 11, 12, 90, 25)}, {"step_ms": StepTime(10, 9, 11, 12, 90, 10.2)}),
+    "rare_pause": ({"left_out_ms": 900}, {}),
     "throttled": ({"conditions": {"gpu_throttling": ["heat"]}}, {"conditions": {"gpu_clocks_mhz": [900, 1800]}}),
 }
 

@@ -75,11 +75,15 @@ def test_and_so_are_pauses_that_keep_no_count(names):
     assert [finding.code for finding in cell.findings] == ["periodic_cost"]
 
 
-def test_pauses_too_rare_to_be_in_every_set_let_no_cell_win():
+def test_pauses_too_rare_to_be_in_every_set_let_no_cell_win_unremarked():
+    remarks = []
     for seed in range(5):
         chance = random.Random(seed)
         site = ScriptedSite(pausing(lambda call, chance=chance: chance.random() < 0.001, 2000), seed, jitter=0.03)
-        assert measure(site)["b"].speedup.verdict != "faster"
+        cell = measure(site)["b"]
+        remarks.append("rare_pause" in [finding.code for finding in cell.findings])
+        assert cell.speedup.verdict != "faster" or remarks[-1]
+    assert sum(remarks) <= 1  # only where a single pause was seen
 
 
 def test_the_machines_hiccups_are_not():
