@@ -16,10 +16,10 @@ def measure() -> dict[str, float]:
     """Steps with and without hooks, in turns. Runs in a process of its own, since it imports torch."""
     import torch
 
-    from runner.commands.application import with_sweeper
-    from runner.worker.building import build_reference
-    from runner.worker.clock import Clock
-    from runner.worker.layers import LayerTimer, time_layers
+    from runner.engine.application import with_sweeper
+    from runner.worker.timing.clock import Clock
+    from runner.worker.timing.layers import LayerTimer, time_layers
+    from runner.worker.workload.build import build_reference
 
     setup = with_sweeper(["model=resnet18", "task=train"], lambda sweeper: sweeper.matrix().drafts[0].setup)
     assert setup

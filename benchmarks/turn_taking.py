@@ -11,9 +11,9 @@ from typing import Any
 
 from benchmarks.rows import Figure, Row
 from benchmarks.trials import SIZES, Workload
-from runner.commands.application import with_sweeper
-from runner.execution.heat import LONGEST_STEP_WITH_LEAD_IN
-from runner.execution.pool import Pool
+from runner.engine.application import with_sweeper
+from runner.processes.pool import Pool
+from runner.scheduling.heat import LONGEST_STEP_WITH_LEAD_IN
 
 PAIRS = 8
 ALONE_MS = 200

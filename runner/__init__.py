@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from runner.records.errors import UserError
 
 if TYPE_CHECKING:
-    from runner.commands.api import Sweep, sweep
+    from runner.api import Sweep, sweep
 
 __all__ = ["Sweep", "UserError", "sweep"]
 
@@ -16,7 +16,7 @@ __all__ = ["Sweep", "UserError", "sweep"]
 def __getattr__(name: str) -> Any:
     # Only on demand: the API imports torch and Hydra, which the command line and the workers each do without.
     if name in ("Sweep", "sweep"):
-        from runner.commands import api
+        from runner import api
 
         return getattr(api, name)
     raise AttributeError(f"module 'runner' has no attribute {name!r}")

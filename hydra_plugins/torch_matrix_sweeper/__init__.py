@@ -16,7 +16,7 @@ class MatrixSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> None:
         # Every Hydra application in this environment imports this file, so it stays light.
-        from runner.commands.application import run_sweeper
-        from runner.matrix import sweeper
+        from runner.engine.application import run_sweeper
+        from runner.matrix import launcher
 
-        run_sweeper(sweeper.Sweeper(*self._hydra, arguments))
+        run_sweeper(launcher.Sweeper(*self._hydra, arguments))

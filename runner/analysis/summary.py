@@ -6,7 +6,7 @@ from statistics import median
 
 from runner.analysis import findings, noise, rule, startup, steady_state
 from runner.analysis.breakdowns import median_of_known, slowest_backward, typical_breakdown
-from runner.analysis.outcome import all_gate_pairs, gate_pairs
+from runner.analysis.exit_status import all_gate_pairs, gate_pairs
 from runner.analysis.ratios import Timings, log_ratio, log_time
 from runner.analysis.step_times import left_out_ms, step_times
 from runner.records.results import Cell, Group, Results, StepTime

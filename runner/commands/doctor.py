@@ -9,18 +9,18 @@ from pathlib import Path
 from statistics import median
 
 from runner.analysis.summary import summarize
-from runner.commands import job
-from runner.commands.application import with_sweeper
-from runner.execution import host
-from runner.execution.pool import Pool
-from runner.matrix.plan import plan
-from runner.records.folder import SweepFolder
+from runner.engine import jobs
+from runner.engine.application import with_sweeper
+from runner.machine import host
+from runner.matrix.cells import plan
+from runner.processes.pool import Pool
 from runner.records.machine import Machine
 from runner.records.results import Cell, Job
 from runner.render import sections, tables, terminal
 from runner.render.progress import Progress
 from runner.render.sections import Line
 from runner.render.tables import Table
+from runner.storage.folder import SweepFolder
 
 SELF_COMPARISON = ["model=pointwise_mlp", "batch_size=256", "label=a,b,c"]
 
@@ -43,8 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.show([_offers(pool.machines()[setups[0].python]), []])
         groups, cells = plan(matrix.drafts, matrix.versus, pool.machines())
         cells = [cell for cell in cells if cell.group == groups[0].id]
-        lent = job.Lent(pool, lambda sets, share: progress.update(share, "comparing a cell with itself"), progress.say)
-        job.measure(Job(scratch, groups[0].id, cells), lent)
+        lent = jobs.Lent(pool, lambda sets, share: progress.update(share, "comparing a cell with itself"), progress.say)
+        jobs.measure(Job(scratch, groups[0].id, cells), lent)
         samples = SweepFolder(Path(scratch)).read_samples(groups[0].id)
     progress.clear()
     assert samples

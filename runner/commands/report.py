@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from runner.analysis.summary import with_group
-from runner.commands import locating
+from runner.engine import lookup
 from runner.records.errors import UserError, suggest
 from runner.records.results import Results
 from runner.render import csv, html, json, markdown, sections, terminal
@@ -13,16 +13,16 @@ FORMATS = {"markdown": markdown.render, "csv": csv.render, "json": json.render, 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweep", metavar="SWEEP", nargs="?", default="latest", help=locating.SWEEP_HELP)
+    parser.add_argument("sweep", metavar="SWEEP", nargs="?", default="latest", help=lookup.SWEEP_HELP)
     parser.add_argument("--format", choices=["table", *FORMATS], default="table")
     parser.add_argument(
         "--baseline", metavar="NAME", help="compare with this cell, in every group that has one so named"
     )
-    locating.add_uri_argument(parser)
+    lookup.add_uri_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    stored = locating.locate(arguments.sweep, arguments.uri)
+    stored = lookup.locate(arguments.sweep, arguments.uri)
     results = _rebased(stored, arguments.baseline) if arguments.baseline else stored.results
     if arguments.format == "table":
         terminal.show(sections.sweep_blocks(results, brief=False))
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _rebased(stored: locating.Stored, name: str) -> Results:
+def _rebased(stored: lookup.Stored, name: str) -> Results:
     results = stored.results
     named = [cell for cell in results.cells if name in (cell.name, cell.way, cell.id)]
     if not named:

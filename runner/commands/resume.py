@@ -4,13 +4,14 @@ import argparse
 import dataclasses
 
 from runner.analysis.comparison import environment_differences
-from runner.commands import engine, locating, presenting, trust
-from runner.commands.application import with_sweeper
-from runner.execution import host, snapshot
-from runner.matrix.sweeper import Sweeper
+from runner.engine import lookup, session
+from runner.engine.application import with_sweeper
+from runner.machine import host
+from runner.matrix.launcher import Sweeper
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results
+from runner.storage import sources, trust
 
 # A model's own code may set flags and load libraries, so only a measured cell knows them.
 UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "gpu")
@@ -19,29 +20,29 @@ UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "gpu")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sweep", metavar="DIR", help="a sweep's folder, or `latest`")
     parser.add_argument("--trust", action="store_true", help="run the code of a sweep that someone else began")
-    locating.add_uri_argument(parser)
+    lookup.add_uri_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    stored = locating.locate_folder(arguments.sweep)
+    stored = lookup.locate_folder(arguments.sweep)
     results = stored.results
     if any(cell.status == "pending" for cell in results.cells):
         launcher = [f"the Hydra command line {' '.join(results.arguments)}"] if results.launched_elsewhere else []
         trust.require(trust.code_in(results) + launcher, arguments.trust or trust.is_own(results))
-        _refuse(snapshot.changes(results.sources), "its model's files are not what they were")
+        _refuse(sources.changes(results.sources), "its model's files are not what they were")
         if results.launched_elsewhere:
             return with_sweeper(results.arguments, lambda sweeper: _resume(stored, arguments.uri, sweeper)) or 0
     return _resume(stored, arguments.uri, None)
 
 
-def _resume(stored: locating.Stored, uri: str | None, sweeper: Sweeper | None) -> int:
+def _resume(stored: lookup.Stored, uri: str | None, sweeper: Sweeper | None) -> int:
     results = stored.results
-    with engine.Engine(locating.store_of(results, uri) if results.tracking else None, sweeper) as running:
+    with session.Engine(lookup.store_of(results, uri) if results.tracking else None, sweeper) as running:
         running.occupy(stored.folder)
         if setups := [cell.setup for cell in results.cells if cell.status == "pending"]:
             _refuse(_environment_changes(results, running.start(setups)), "the environment has changed")
         outcome = running.measure(results, stored.folder)
-    return presenting.present(outcome)
+    return outcome.present(outcome)
 
 
 def _environment_changes(results: Results, machines: dict[str, Machine]) -> list[str]:

@@ -1,7 +1,7 @@
 """`python -m runner KEY=VALUE ...`"""
 
-from runner.commands.application import with_sweeper
-from runner.matrix.sweeper import Sweeper
+from runner.engine.application import with_sweeper
+from runner.matrix.launcher import Sweeper
 
 
 def run(arguments: list[str]) -> int:
@@ -10,6 +10,9 @@ def run(arguments: list[str]) -> int:
 
 def _run(sweeper: Sweeper, arguments: list[str]) -> int:
     matrix = sweeper.matrix()
-    from runner.commands import planning, presenting  # only now, so that a mistake is refused at once
+    from runner.engine import (
+        new_sweep,
+        outcome,  # only now, so that a mistake is refused at once
+    )
 
-    return presenting.present(planning.run_matrix(matrix, sweeper, arguments))
+    return outcome.present(new_sweep.run_matrix(matrix, sweeper, arguments))

@@ -2,26 +2,26 @@
 
 import argparse
 
-from runner.commands import locating, views
+from runner.engine import lookup, outputs
 from runner.matrix.schema import TrackingConfig
-from runner.records.folder import read_results
 from runner.records.secrets import without_secrets
+from runner.storage.folder import read_results
 from runner.tracking.tracker import Tracker
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sweep", metavar="DIR", help="a sweep's folder, or `latest`")
     parser.add_argument("--experiment", help="default: the sweep's own")
-    locating.add_uri_argument(parser)
+    lookup.add_uri_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    stored = locating.locate_folder(arguments.sweep)
+    stored = lookup.locate_folder(arguments.sweep)
     results, folder = stored.results, stored.folder
     if not folder.report.exists() or read_results(folder.results) != results:  # it was killed before it wrote them
-        views.write_all(results, folder)
-    with Tracker(locating.store_of(results, arguments.uri)) as tracker:
-        logged = views.log(
+        outputs.write_all(results, folder)
+    with Tracker(lookup.store_of(results, arguments.uri)) as tracker:
+        logged = outputs.log(
             tracker, results, folder, arguments.experiment or (results.tracking or TrackingConfig).experiment
         )
     print(f"{without_secrets(tracker.uri)} has this sweep as run {logged['run']}")

@@ -3,38 +3,38 @@
 import argparse
 import contextlib
 
-from runner.commands import locating
+from runner.engine import lookup
 from runner.records.errors import UserError
 from runner.records.secrets import without_secrets
-from runner.tracking import server, views
+from runner.tracking import saved_views, ui_server
 from runner.tracking.tracker import Tracker
 from runner.tracking.uri import is_server
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help=f"{locating.SWEEP_HELP} (the default)")
+    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help=f"{lookup.SWEEP_HELP} (the default)")
     parser.add_argument("--port", type=int, help="default: 5000, or any free one if that is taken")
-    locating.add_uri_argument(parser)
+    lookup.add_uri_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if len(arguments.sweeps) > 2:
         raise UserError("ui shows one sweep, or two side by side. Name at most two.")
-    sweeps = [locating.locate(name, arguments.uri) for name in arguments.sweeps or ["latest"]]
-    store = locating.store_of(sweeps[0].results, arguments.uri)
+    sweeps = [lookup.locate(name, arguments.uri) for name in arguments.sweeps or ["latest"]]
+    store = lookup.store_of(sweeps[0].results, arguments.uri)
     with Tracker(store) as tracker:
         runs = [_find(tracker, sweep) for sweep in sweeps]
     if is_server(store):
         _print_links(without_secrets(store).rstrip("/"), sweeps, runs)
         return 0
-    with server.serving(store, arguments.port) as (address, process), contextlib.suppress(KeyboardInterrupt):
+    with ui_server.serving(store, arguments.port) as (address, process), contextlib.suppress(KeyboardInterrupt):
         _print_links(address, sweeps, runs)
         print("Ctrl-C stops the server.", flush=True)
         process.wait()
     return 0
 
 
-def _find(tracker: Tracker, sweep: locating.Stored) -> dict[str, str]:
+def _find(tracker: Tracker, sweep: lookup.Stored) -> dict[str, str]:
     if found := tracker.ask("find", sweep_id=sweep.results.sweep_id):
         return found
     raise UserError(
@@ -42,10 +42,12 @@ def _find(tracker: Tracker, sweep: locating.Stored) -> dict[str, str]:
     )
 
 
-def _print_links(address: str, sweeps: list[locating.Stored], runs: list[dict[str, str]]) -> None:
+def _print_links(address: str, sweeps: list[lookup.Stored], runs: list[dict[str, str]]) -> None:
     if len(runs) == 2:
-        print("Both   ", views.comparison_link(address, [r["run"] for r in runs], [r["experiment"] for r in runs]))
+        print(
+            "Both   ", saved_views.comparison_link(address, [r["run"] for r in runs], [r["experiment"] for r in runs])
+        )
     else:
         place = address, runs[0]["experiment"], sweeps[0].results.sweep_id
-        print("Cells  ", views.sweep_link(*place))
-        print("Charts ", views.charts_link(*place))
+        print("Cells  ", saved_views.sweep_link(*place))
+        print("Charts ", saved_views.charts_link(*place))

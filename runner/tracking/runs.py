@@ -10,10 +10,10 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from runner.records.archive import pack
-from runner.records.folder import SweepFolder, read_results
 from runner.records.results import FAULTS, Cell, Results
-from runner.tracking import names, store, views
+from runner.storage.archive import pack
+from runner.storage.folder import SweepFolder, read_results
+from runner.tracking import names, saved_views, store
 
 LONGEST_TAG = 8000
 # Okabe and Ito's colours, which people without colour vision can tell apart.
@@ -53,7 +53,7 @@ class SweepLog:
             description = f"{fence}text\n{answer.replace(fence, '')[: LONGEST_TAG - 20]}\n{fence}"
             self._add(parent, names.sweep_params(results, command), names.sweep_metrics(results))
             self._upload(run_id)
-            client.set_experiment_tag(experiment, *views.saved_view(results, title))
+            client.set_experiment_tag(experiment, *saved_views.saved_view(results, title))
             client.log_batch(
                 run_id, tags=[RunTag("mlflow.note.content", description), RunTag("results_sha256", digest)]
             )

@@ -15,20 +15,22 @@ from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine
 from runner.records.samples import Breakdown, Facts, Inspection
 from runner.records.setup import Baseline, Mode, Setup
-from runner.worker import blame, environment, facts, torchscript
-from runner.worker.allocator import cost_of_giving_back, hold_steady
-from runner.worker.building import build_reference, build_task, find_prepare, reference_setup
+from runner.worker import error_status
 from runner.worker.check.inspection import Inspector
-from runner.worker.clock import clock_for
-from runner.worker.fingerprints import sample_values
-from runner.worker.growth import known_growth
-from runner.worker.layers import time_layers
-from runner.worker.loading import built_in, find
-from runner.worker.memory import MemoryMeter, PageFaultMeter
-from runner.worker.profiling import profile_steps
-from runner.worker.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
-from runner.worker.threads import Threads
-from runner.worker.timing import NS_PER_MS, Timer
+from runner.worker.describe import environment, facts
+from runner.worker.describe.fingerprints import sample_values
+from runner.worker.modes import torchscript
+from runner.worker.timing.allocator import cost_of_giving_back, hold_steady
+from runner.worker.timing.clock import clock_for
+from runner.worker.timing.layers import time_layers
+from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
+from runner.worker.timing.profiling import profile_steps
+from runner.worker.timing.timer import NS_PER_MS, Timer
+from runner.worker.workload.build import build_reference, build_task, find_prepare, reference_setup
+from runner.worker.workload.growth import known_growth
+from runner.worker.workload.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
+from runner.worker.workload.threads import Threads
+from runner.worker.workload.user_code import built_in, find
 
 
 class Replicate:
@@ -150,7 +152,7 @@ class Replicate:
         return {"check": check, "inspection": inspection}
 
     def status_of(self, error: BaseException) -> CellError:
-        return blame.status_of(error, self._suspect, self._run_eager, self._trains)
+        return error_status.status_of(error, self._suspect, self._run_eager, self._trains)
 
     def _prepare(self) -> float:
         task, mode = self._task, self._setup.mode

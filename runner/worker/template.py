@@ -38,7 +38,7 @@ def main(how: str, scratch: str, preload: str) -> NoReturn:
 
 def _preload(modules: str) -> Any:
     gc.disable()  # imports make little garbage, and collecting during them takes a fifth of their time
-    server = importlib.import_module("runner.worker.server")
+    server = importlib.import_module("runner.worker.dispatch")
     for module in filter(None, modules.split(",")):
         # Whatever fails here fails again in the cell that needs it, and is reported there.
         with contextlib.suppress(Exception):

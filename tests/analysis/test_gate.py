@@ -1,6 +1,6 @@
 import pytest
 
-from runner.analysis.outcome import judge
+from runner.analysis.exit_status import judge
 from runner.records.errors import CellError
 from runner.render import gate
 from tests.support.records import planned

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.analysis.outcome import judge
+from runner.analysis.exit_status import judge
 from runner.records.errors import UserError
 from runner.render import csv, gate
 from runner.tracking import names

@@ -51,7 +51,7 @@ def test_a_mistake_in_the_users_mode_has_its_place(in_process):
     "place",
     [
         "runner.worker.check.differences.relative_errors",
-        "runner.worker.facts.fingerprint",
+        "runner.worker.describe.facts.fingerprint",
         "runner.worker.modes.trace.torchscript",
     ],
 )

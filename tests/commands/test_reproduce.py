@@ -6,8 +6,8 @@ import zipfile
 import pytest
 import torch
 
-from runner.records.archive import unpack
 from runner.records.errors import UserError
+from runner.storage.archive import unpack
 from tests.support.project import Project
 
 NET = """

@@ -154,9 +154,9 @@ def test_no_import_is_counted_as_preparation_or_warm_up(project):
         "imports.py",
         """
         import sys
-        from runner.commands.application import with_sweeper
+        from runner.engine.application import with_sweeper
         from runner.records import codec
-        import json, runner.worker.server, runner.worker.modes.trace, runner.worker.modes.script
+        import json, runner.worker.dispatch, runner.worker.modes.trace, runner.worker.modes.script
         from runner.worker.replicate import Replicate
         import numpy.random, runner.worker.models.simple_net, runner.worker.tasks.inference
         for task in "inference", "train":

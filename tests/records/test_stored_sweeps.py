@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from runner.commands import trust
 from runner.records.errors import UserError
-from runner.records.folder import read_results
+from runner.storage import trust
+from runner.storage.folder import read_results
 
 STORED = Path(__file__).parent.parent / "stored" / "format-1"
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from runner.analysis.outcome import judge
+from runner.analysis.exit_status import judge
 from runner.cli import dispatch
-from runner.records.folder import read_results
 from runner.render import gate
+from runner.storage.folder import read_results
 
 TESTS = Path(__file__).parent.parent
 SWEEPS = sorted(path.name for path in (TESTS / "stored").iterdir() if path.is_dir())

@@ -11,8 +11,8 @@ import uuid
 from runner.records import codec
 from runner.records.errors import CellError
 from runner.render import terminal
+from runner.worker.dispatch import answer
 from runner.worker.replicate import Replicate
-from runner.worker.server import answer
 from tests.support.project import BRIEF, CASES
 from tests.support.records import planned
 from tests.support.scripted import measured

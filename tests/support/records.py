@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from runner.commands.application import with_sweeper
-from runner.matrix.plan import plan
+from runner.engine.application import with_sweeper
+from runner.matrix.cells import plan
 from runner.records.machine import Machine
 from runner.records.results import Cell, Results
 from runner.records.setup import Effort, Mode, Part, Setup

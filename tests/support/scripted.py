@@ -5,12 +5,12 @@ import random
 from collections import Counter
 
 from runner.analysis.summary import summarize, with_group
-from runner.commands.job import JUDGE
-from runner.execution.monitor import Monitor
-from runner.execution.scheduler import Scheduler
+from runner.engine.jobs import JUDGE
+from runner.machine.monitor import Monitor
 from runner.records.errors import CellError
 from runner.records.machine import Conditions
 from runner.records.results import Group
+from runner.scheduling.scheduler import Scheduler
 from tests.support.records import bare_cells
 
 

@@ -15,7 +15,7 @@ import pytest
 import requests
 from mlflow import MlflowClient
 
-from runner.tracking.server import serving
+from runner.tracking.ui_server import serving
 from tests.support.project import Project
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from runner.worker.clock import clock_for
+from runner.worker.timing.clock import clock_for
 from tests.support.project import codes
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]

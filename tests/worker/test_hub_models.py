@@ -3,7 +3,7 @@
 import pytest
 
 from runner.records.errors import UserError
-from runner.worker import hub
+from runner.worker.models import hub
 
 
 def test_timm(project):

@@ -9,13 +9,12 @@ from safetensors.torch import save_file
 from torch import nn
 
 from runner.records.errors import UserError
-from runner.worker import checkpoints
-from runner.worker.building import build_reference
-from runner.worker.clock import Clock
-from runner.worker.layers import time_layers
-from runner.worker.loading import find
-from runner.worker.models import saved, torchvision
-from runner.worker.task import ignore_phase
+from runner.worker.models import checkpoints, saved, torchvision
+from runner.worker.timing.clock import Clock
+from runner.worker.timing.layers import time_layers
+from runner.worker.workload.build import build_reference
+from runner.worker.workload.task import ignore_phase
+from runner.worker.workload.user_code import find
 from tests.support.records import setup_of
 
 CPU = torch.device("cpu")

@@ -3,12 +3,11 @@
 import pytest
 import torch
 
-from runner.worker import clock as clocks
-from runner.worker import flattening
-from runner.worker.building import build_task
-from runner.worker.clock import Clock
-from runner.worker.modes import trace
-from runner.worker.timing import Timer
+from runner.worker.modes import flattening, trace
+from runner.worker.timing import clock as clocks
+from runner.worker.timing.clock import Clock
+from runner.worker.timing.timer import Timer
+from runner.worker.workload.build import build_task
 from tests.support.project import CASES
 from tests.support.records import setup_of
 

@@ -8,16 +8,16 @@ from pathlib import Path
 from runner.records.errors import CellError
 from runner.records.samples import Check, Deviation, Inspection
 from runner.records.setup import EAGER, Baseline, Limits, Setup
-from runner.worker import reasons
-from runner.worker.building import reference_setup
+from runner.worker import error_kinds
 from runner.worker.check import memoizing
 from runner.worker.check.against_baseline import NotComparableError, deviation
 from runner.worker.check.against_eager import check_against_eager
 from runner.worker.check.recording import Recording
 from runner.worker.check.references import References
 from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
-from runner.worker.clock import Clock
-from runner.worker.task import Task
+from runner.worker.timing.clock import Clock
+from runner.worker.workload.build import reference_setup
+from runner.worker.workload.task import Task
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,10 @@ def _record_here(references: References, baseline: Baseline, batches: int) -> Re
         task = references.build(setup)
         recording = references.sequence.record(task)
     except Exception as error:
-        if reasons.is_not_the_models(error):
+        if error_kinds.is_not_the_models(error):
             raise
         traceback.print_exc()
-        raise NotComparableError(f"in float32 and eager, the model raises {reasons.one_line(error)}") from error
+        raise NotComparableError(f"in float32 and eager, the model raises {error_kinds.one_line(error)}") from error
     recording.weights, recording.metric = references.cell.weights, references.sequence.metric(task, batches)
     exact_words = {baseline.setup.mode.name: EAGER.name, baseline.setup.precision: "float32"}
     words = [exact_words.get(word, word) for word in baseline.name.split(" ")]

@@ -2,11 +2,11 @@
 
 from statistics import median
 
-from runner.worker import reasons
-from runner.worker.clock import Clock
-from runner.worker.snapshot import Snapshot
-from runner.worker.source import Batch
-from runner.worker.task import Task
+from runner.worker import error_kinds
+from runner.worker.timing.clock import Clock
+from runner.worker.workload.snapshot import Snapshot
+from runner.worker.workload.source import Batch
+from runner.worker.workload.task import Task
 
 SMALLEST_GAIN = 1.5
 CONFIRMATIONS, MOST_MISSES = 6, 1
@@ -18,7 +18,7 @@ def repeat_speedup(task: Task, clock: Clock, varied: bool) -> float | None:
     try:
         return _repeat_speedup(task, clock, varied)
     except Exception as error:  # the user's data has run out, say; the check has had its say on the model
-        if reasons.is_not_the_models(error):
+        if error_kinds.is_not_the_models(error):
             raise
         return None
 

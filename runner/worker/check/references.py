@@ -8,14 +8,14 @@ from unittest import mock
 import torch
 
 from runner.records.setup import Setup
-from runner.worker import reasons
-from runner.worker.building import build_reference, build_task, reference_setup
+from runner.worker import error_kinds
 from runner.worker.check import rounding
 from runner.worker.check.differences import Difference, differences
 from runner.worker.check.recording import Recording
 from runner.worker.check.sequence import Sequence
-from runner.worker.fingerprints import sample_values
-from runner.worker.task import Task
+from runner.worker.describe.fingerprints import sample_values
+from runner.worker.workload.build import build_reference, build_task, reference_setup
+from runner.worker.workload.task import Task
 
 REPEATS = 2
 JITTER = 1e-5  # about the rounding that a deep network gathers in float32
@@ -99,7 +99,7 @@ class References:
         try:
             recording = self.sequence.record(build())
         except Exception as error:
-            if reasons.is_not_the_models(error):
+            if error_kinds.is_not_the_models(error):
                 raise
             return None
         furthest = FURTHEST_IN_HALF if self.dtypes & HALF else FURTHEST_IN_FLOAT32

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from runner.records.errors import CellError
-from runner.worker import reasons
+from runner.worker import error_kinds
 from runner.worker.check.recording import Recording
-from runner.worker.fingerprints import sample_values
-from runner.worker.snapshot import Snapshot
-from runner.worker.source import Batch, seed_everything
-from runner.worker.task import Task
-from runner.worker.tensors import map_tensors
+from runner.worker.describe.fingerprints import sample_values
+from runner.worker.workload.snapshot import Snapshot
+from runner.worker.workload.source import Batch, seed_everything
+from runner.worker.workload.task import Task
+from runner.worker.workload.tensors import map_tensors
 
 MOST_INPUTS = 16  # a branch frozen by tracing passes each with even odds
 FEWEST_INPUTS = 3
@@ -60,7 +60,7 @@ class Sequence:
         try:
             self._record(eager, batches(), recording)
         except Exception as error:
-            if isinstance(error, CellError) or reasons.is_not_the_models(error):
+            if isinstance(error, CellError) or error_kinds.is_not_the_models(error):
                 raise
             if not self._batches:
                 return self._begin_more_plainly(eager, fewest, open_ended, error, bool(recording.calls))
@@ -95,7 +95,7 @@ class Sequence:
         elif self.is_resampled:
             self.is_resampled = False
         else:
-            raise CellError("failed", f"on an unseen input, eager raises {reasons.one_line(error)}") from error
+            raise CellError("failed", f"on an unseen input, eager raises {error_kinds.one_line(error)}") from error
         return self.begin(eager, fewest, open_ended)
 
     def _record(
@@ -130,10 +130,10 @@ def _score(metric: Callable[[Any, Any], Any], output: Any, targets: Any) -> floa
     try:
         return float(metric(map_tensors(torch.Tensor.detach, output), targets))
     except Exception as error:
-        if reasons.is_out_of_memory(error):
+        if error_kinds.is_out_of_memory(error):
             raise
         raise CellError(
-            "failed", f"model.metric(output, targets) must return one number: {reasons.one_line(error)}"
+            "failed", f"model.metric(output, targets) must return one number: {error_kinds.one_line(error)}"
         ) from error
 
 

@@ -8,10 +8,10 @@ import torch
 
 from runner.records.errors import UserError
 from runner.records.setup import FUNCTION_OPTIONS
-from runner.worker import checkpoints
-from runner.worker.loading import find
-from runner.worker.source import Batch, Source, default_loss
-from runner.worker.tensors import leaves
+from runner.worker.models import checkpoints
+from runner.worker.workload.source import Batch, Source, default_loss
+from runner.worker.workload.tensors import leaves
+from runner.worker.workload.user_code import find
 
 
 def validate(**options: Any) -> None:

@@ -14,8 +14,8 @@ import torch
 
 from runner.records.errors import UserError
 from runner.worker.models.custom import as_loss
-from runner.worker.source import Batch, Source
-from runner.worker.tensors import map_tensors, tensors
+from runner.worker.workload.source import Batch, Source
+from runner.worker.workload.tensors import map_tensors, tensors
 
 
 def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any, metric: Any) -> int | None:

@@ -8,12 +8,12 @@ import torch
 from torch.export.passes import move_to_device_pass
 
 from runner.records.errors import UserError
-from runner.worker import torchscript
-from runner.worker.loading import find
 from runner.worker.models import custom
-from runner.worker.source import Batch, Source
-from runner.worker.tensors import map_tensors
-from runner.worker.variations import variation
+from runner.worker.modes import torchscript
+from runner.worker.workload.source import Batch, Source
+from runner.worker.workload.tensors import map_tensors
+from runner.worker.workload.user_code import find
+from runner.worker.workload.variations import variation
 
 
 def validate(path: str, inputs: str | None, input_shape: list[int] | None, **functions: str | None) -> None:

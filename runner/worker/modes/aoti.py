@@ -10,10 +10,10 @@ import torch
 from torch import nn
 
 from runner.records.errors import CellError
-from runner.worker import inductor
-from runner.worker.flattening import Flattened
+from runner.worker.modes import inductor
 from runner.worker.modes.export import export
-from runner.worker.source import Batch
+from runner.worker.modes.flattening import Flattened
+from runner.worker.workload.source import Batch
 
 
 def prepare(model: nn.Module, example: Batch) -> Callable[..., Any]:

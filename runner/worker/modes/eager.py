@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from runner.worker.source import Batch
+from runner.worker.workload.source import Batch
 
 
 def prepare(model: nn.Module, example: Batch) -> nn.Module:

@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from runner.worker import torchscript
-from runner.worker.source import Batch
+from runner.worker.modes import torchscript
+from runner.worker.workload.source import Batch
 
 describe = torchscript.describe
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 import torch._dynamo  # the first optimizer would import it, on the clock
 
-from runner.worker.flattening import Unflattened
-from runner.worker.source import Batch
-from runner.worker.task import Mark, Observation, Task
-from runner.worker.tensors import floats, tensors
+from runner.worker.modes.flattening import Unflattened
+from runner.worker.workload.source import Batch
+from runner.worker.workload.task import Mark, Observation, Task
+from runner.worker.workload.tensors import floats, tensors
 
 WEIGHT_CHANGE = 0.9
 

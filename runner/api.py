@@ -1,0 +1,76 @@
+"""`runner.sweep`: the same engine, for a model that the caller already has."""
+
+import html as html_text
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.engine import new_sweep
+from runner.engine.application import with_sweeper
+from runner.matrix.spelling import as_override
+from runner.records.errors import UserError
+from runner.records.results import Cell, Results
+from runner.render import csv, dry_run, html, terminal
+from runner.worker.models import live
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """Prints as the table, and shows as the report in Jupyter."""
+
+    results: Results
+    folder: Path | None  # None after a dry run
+
+    @property
+    def cells(self) -> list[Cell]:
+        return self.results.cells
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with the columns of results.csv."""
+        import pandas
+
+        return pandas.DataFrame([csv.row(cell) for cell in self.cells])
+
+    def __repr__(self) -> str:
+        return (
+            terminal.render(self.results, brief=True) if self.folder else terminal.as_text(dry_run.blocks(self.results))
+        )
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the report's styles and the notebook's leave each other alone.
+        page = html_text.escape(html.render(self.results))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+
+
+def sweep(
+    model: Any, inputs: Any, *, targets: Any = None, loss: Any = None, metric: Any = None, **settings: Any
+) -> Sweep:
+    """Measure a `torch.nn.Module`, which is itself left as it is.
+
+    `inputs` and `targets` are a tensor, a tuple (positional), a dict (keywords), or a function of the batch size.
+    `loss` and `metric` are functions of the output and the targets.
+    `settings` are the command line's keys. A list sweeps one, and `__` stands for a dot: `mode__backend="eager"`.
+    """
+    with tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch:
+        file = Path(scratch, "model.pickle")
+        rows = live.save(file, model, inputs, targets, loss, metric)
+        given = {
+            "model": "live",
+            "model.path": [str(file)],
+            "model.name": [type(model).__name__],
+            "batch_size": rows or 1,
+        }
+        given |= {key.replace("__", "."): _plain(value) for key, value in settings.items()}
+        if given.get("limit.metric_drop") is not None and not (metric or given.get("model.metric")):
+            raise UserError("limit__metric_drop needs a metric. Add metric=function.")
+        arguments = [as_override(key, value) for key, value in given.items()]
+        outcome = with_sweeper(arguments, lambda sweeper: new_sweep.run_matrix(sweeper.matrix(), sweeper, None))
+    assert outcome
+    return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)  # a Path, a torch.dtype

@@ -1,0 +1,99 @@
+"""Fitting a stored sweep's cells to this machine. Nothing is changed unless the user says so."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+from typing import Any
+
+from runner.machine import host
+from runner.matrix.values import clean
+from runner.records.errors import UserError, suggest
+from runner.records.machine import Machine
+from runner.records.results import Cell, Results
+from runner.records.setup import CURRENT_PYTHON, FILE_OPTIONS, Setup
+from runner.storage import sources
+
+MACHINE_KEYS = ("device", "threads", "allocator")
+CELL_KEYS = (*MACHINE_KEYS, "python", "model.checkpoint", "model.path")
+SWEEP_KEYS = ("tracking", "tracking.uri", "tracking.experiment")
+
+
+def parse(overrides: list[str]) -> dict[str, Any]:
+    parsed = {}
+    for key, _, value in (override.partition("=") for override in overrides):
+        if key not in (*CELL_KEYS, *SWEEP_KEYS) or not value:
+            raise UserError(f"reproduce cannot change `{key}`. {suggest(key, (*CELL_KEYS, *SWEEP_KEYS))}")
+        parsed[key] = clean(key, value)
+    if parsed.get("tracking", "none") not in ("none", "mlflow"):
+        raise UserError(
+            f"tracking={parsed['tracking']} does not exist. {suggest(parsed['tracking'], ['none', 'mlflow'])}"
+        )
+    return parsed
+
+
+def planned(cell: Cell) -> Cell:
+    """The cell before it was measured, with `auto` fixed to what it meant then."""
+    resolved = {key: cell.axes[key] for key in MACHINE_KEYS if key in cell.axes}
+    setup = dataclasses.replace(cell.setup, **resolved)
+    fresh = Cell(id=cell.id, group=cell.group, name=cell.name, way=cell.way, axes=cell.axes, setup=setup)
+    return dataclasses.replace(fresh, status="skipped", reason=cell.reason) if cell.status == "skipped" else fresh
+
+
+def adapt(results: Results, overrides: dict[str, Any], keys: tuple[str, ...], machines: dict[str, Machine]) -> Results:
+    """Apply the overrides for `keys`, and refuse what this machine still cannot do."""
+    cells, obstacles = [], []
+    for cell in results.cells:
+        for key in keys:
+            # On a swept axis, the values that work here stay, or the cells would all become the same.
+            if key in overrides and (key not in results.swept or _obstacle(cell.setup, key, machines)):
+                cell = _changed(cell, key, overrides[key], key in results.swept)
+            obstacles.append(_obstacle(cell.setup, key, machines))
+        cells.append(cell)
+    if listing := "".join(f"\n  {obstacle}" for obstacle in dict.fromkeys(obstacles) if obstacle):
+        raise UserError(f"This machine cannot repeat the sweep as it was:{listing}")
+    return dataclasses.replace(results, cells=cells)
+
+
+def changed_data(original: Results, results: Results) -> list[str]:
+    """Warnings about checkpoints whose content is not the original's."""
+    files = {cell.setup.model.options.get(key) for cell in results.cells for key in FILE_OPTIONS} - {None}
+    known = {*original.sources.data.values(), *original.sources.files.values()}
+    return [
+        f"Warning: {file} is not the file that the original used."
+        for file in files
+        if sources.sha256(Path(str(file))) not in known
+    ]
+
+
+def _obstacle(setup: Setup, key: str, machines: dict[str, Machine]) -> str | None:
+    if key == "device":
+        offered = machines[setup.python].devices
+        if setup.device not in ("auto", "cuda" if "cuda:0" in offered else "auto", *offered):
+            return f"it ran on {setup.device}, which is not here. Add device={next(iter(offered))}"
+    elif key == "threads":
+        if isinstance(setup.threads, int) and setup.threads > (cores := host.usable_cores()):
+            return f"it used {setup.threads} threads, and there are {cores} cores here. Add threads={cores}"
+    elif key == "allocator":
+        if setup.allocator == "steady" and not machines[setup.python].has_glibc_malloc:
+            return "it held glibc's malloc steady, and malloc is another here. Add allocator=system"
+    elif key == "python":
+        if setup.python != CURRENT_PYTHON and not shutil.which(setup.python):
+            return f"there is no interpreter {setup.python}. Add python=PATH, or python={CURRENT_PYTHON}"
+    elif (file := setup.model.options.get(key.removeprefix("model."))) and not Path(file).is_file():
+        return f"{file} is missing. Get a copy, and add {key}=PATH"
+    return None
+
+
+def _changed(cell: Cell, key: str, value: Any, rename: bool) -> Cell:
+    setup, option = cell.setup, key.removeprefix("model.")
+    if option == key:
+        setup = dataclasses.replace(setup, **{key: value})
+    elif setup.model.options.get(option):
+        setup = dataclasses.replace(
+            setup, model=dataclasses.replace(setup.model, options=setup.model.options | {option: value})
+        )
+    else:
+        return cell
+    suffix = f" (now {value})" if rename else ""
+    axes = cell.axes | ({key: value} if key in cell.axes else {})
+    return dataclasses.replace(cell, setup=setup, axes=axes, name=cell.name + suffix, way=cell.way + suffix)

@@ -1,0 +1,76 @@
+"""From a matrix to a planned sweep, which is then measured unless it is a dry run."""
+
+import contextlib
+import dataclasses
+import datetime
+import getpass
+import platform
+import secrets
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from runner.analysis.exit_status import all_gate_pairs
+from runner.engine.session import Engine, Outcome, check_here
+from runner.machine import host
+from runner.matrix.cells import plan
+from runner.matrix.launcher import Matrix, Sweeper
+from runner.processes.pool import Pool
+from runner.records.errors import UserError
+from runner.records.results import Results, Sources, Tracking
+from runner.records.secrets import without_secrets
+from runner.storage import sources
+from runner.storage.claim import claimed
+from runner.storage.revisions import Revisions
+from runner.tracking import uri as tracking_uri
+
+
+def run_matrix(matrix: Matrix, sweeper: Sweeper, arguments: list[str] | None) -> Outcome:
+    """`arguments` is the command line, if there is one that would repeat the sweep."""
+    store = tracking_uri.resolve(matrix.tracking["uri"]) if matrix.tracking["enabled"] else None
+    with contextlib.ExitStack() as stack:
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory())) if matrix.dry_run else matrix.folder
+        folder = stack.enter_context(claimed(path))
+        revisions = Revisions(folder.revisions)
+        drafts = [dataclasses.replace(draft, to_run=revisions.apply(draft.setup)) for draft in matrix.drafts]
+        setups = [draft.to_run or draft.setup for draft in drafts]
+        if not matrix.dry_run:
+            engine = stack.enter_context(Engine(store, sweeper))
+            machines = engine.start(setups)
+        else:
+            machines = (
+                check_here(stack.enter_context(Pool(setups, templates=1)), setups) if sweeper.launches_here else {}
+            )
+        groups, cells = plan(drafts, matrix.versus, machines)
+        typed = [without_secrets(argument) for argument in arguments or [] if argument not in ("-m", "--multirun")]
+        results = Results(
+            **new_header(),
+            arguments=["-m", *typed] if arguments is not None else ["reproduce", str(path), "--trust"],
+            swept=list(drafts[0].swept),
+            gate=matrix.gate,
+            launched_elsewhere=not sweeper.launches_here,
+            sources=Sources(revisions=revisions.commits),
+            tracking=Tracking(without_secrets(store), matrix.tracking["experiment"]) if store else None,
+            groups=groups,
+            cells=cells,
+        )
+        if results.gate and not all_gate_pairs(results):
+            raise UserError(
+                "gate=true has nothing to compare. Sweep an axis such as revision=main,HEAD or mode=eager,trace."
+            )
+        return Outcome(results) if matrix.dry_run else engine.measure(sources.take(results, folder), folder)
+
+
+def new_header() -> dict[str, Any]:
+    now = datetime.datetime.now().astimezone()
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = "unknown"
+    return {
+        "sweep_id": f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+        "started": now.isoformat(timespec="milliseconds"),
+        "user": user,
+        "node": platform.node(),
+        "git": host.git_state(),
+    }

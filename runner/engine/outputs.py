@@ -1,0 +1,32 @@
+"""Making the views of a sweep's results: its files and its MLflow runs."""
+
+from runner.analysis.exit_status import judge
+from runner.records.results import Results
+from runner.render import command_lines, csv, gate, html, json, requirements, terminal, wording
+from runner.storage.folder import SweepFolder, write_atomically
+from runner.tracking.tracker import Tracker
+
+
+def write_data(results: Results, folder: SweepFolder) -> None:
+    write_atomically(folder.results, json.render(results))
+    write_atomically(folder.csv, csv.render(results))
+
+
+def write_all(results: Results, folder: SweepFolder) -> None:
+    write_data(results, folder)
+    write_atomically(folder.report, html.render(results))
+    if results.gate:
+        write_atomically(folder.gate, gate.render(results, *judge(results)))
+    write_atomically(folder.requirements, requirements.render(results))
+
+
+def log(tracker: Tracker, results: Results, folder: SweepFolder, experiment: str) -> dict[str, str]:
+    """Returns the ids of the sweep's run and experiment."""
+    return tracker.ask(
+        "log",
+        experiment=experiment,
+        folder=str(folder.path),
+        title=wording.sweep_title(results),
+        command=command_lines.repeat(results),
+        answer=terminal.render(results, brief=True),
+    )

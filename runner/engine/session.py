@@ -1,0 +1,99 @@
+"""A planned sweep, from its first process to its views. Every command that measures goes through here."""
+
+import contextlib
+import dataclasses
+import shutil
+from dataclasses import dataclass
+
+from runner.engine import interrupts, lookup, outputs
+from runner.engine.measurement import Measurement
+from runner.machine import gpu, lock
+from runner.matrix.launcher import Sweeper
+from runner.processes.pool import Pool
+from runner.records.machine import Machine
+from runner.records.results import Results
+from runner.records.setup import Setup
+from runner.render.command_lines import shown
+from runner.render.progress import Progress
+from runner.storage import sources, trust
+from runner.storage.folder import SweepFolder
+from runner.tracking.tracker import SERVER_PATIENCE_S, Tracker, TrackingError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: Results
+    folder: SweepFolder | None = None  # None after a dry run
+    interrupted: bool = False
+    run_id: str | None = None
+
+
+class Engine(contextlib.ExitStack):
+    """Owns the processes and locks that a sweep needs."""
+
+    def __init__(self, store: str | None, sweeper: Sweeper | None = None) -> None:
+        super().__init__()
+        self.progress = Progress()
+        self._store, self._sweeper = store, sweeper
+        self._pool: Pool | None = None
+        self._tracker: Tracker | None = None
+        self.callback(self.progress.clear)
+
+    def occupy(self, folder: SweepFolder) -> None:
+        self.enter_context(lock.occupying(folder.path))
+
+    def start(self, setups: list[Setup], check_devices: bool = True) -> dict[str, Machine]:
+        """Start the templates and MLflow side by side. Returns what each interpreter finds, if the cells run here."""
+        if self._sweeper and not self._sweeper.launches_here:
+            if self._sweeper.hides_gpus and gpu.driver():
+                self.progress.say("Warning: this launcher hides the GPUs unless hydra.launcher.gpus_per_node is set.")
+            return {}
+        with lock.holding(["cpu"], "a sweep that is starting", self.progress.say):  # imports disturb others' turns
+            self._pool = self.enter_context(Pool(setups))
+            if self._store:
+                self._tracker = self.enter_context(Tracker(self._store, SERVER_PATIENCE_S))
+                self._tracker.tell("prepare")
+            machines = check_here(self._pool, setups, check_devices)
+            self._pool.wait_until_idle()
+            if self._tracker:
+                with contextlib.suppress(TrackingError):  # it fails again at the end, and is reported then
+                    self._tracker.wait()
+        return machines
+
+    def measure(self, results: Results, folder: SweepFolder) -> Outcome:
+        measurement, interrupted = Measurement(results, folder, self.progress), False
+        try:
+            lookup.remember_as_latest(folder)
+            trust.remember_as_own(results)
+            measurement.run(self._pool, self._sweeper)
+        except KeyboardInterrupt:
+            interrupted = True
+        with interrupts.held_back():
+            results = measurement.collect()
+            self.progress.clear()
+            for change in sources.changes(dataclasses.replace(results.sources, data={})):
+                self.progress.say(f"Warning: {change} since the sweep began, so its cells may have run different code.")
+            outputs.write_all(results, folder)
+            if all(cell.status != "pending" for cell in results.cells):
+                shutil.rmtree(folder.revisions, ignore_errors=True)  # source/ has what was used of them
+            return Outcome(results, folder, interrupted, self._log(results, folder))
+
+    def _log(self, results: Results, folder: SweepFolder) -> str | None:
+        if not self._store or not results.tracking:
+            return None
+        try:
+            tracker = self._tracker or self.enter_context(Tracker(self._store, SERVER_PATIENCE_S))
+            return outputs.log(tracker, results, folder, results.tracking.experiment)["run"]
+        except TrackingError as error:
+            self.progress.say(
+                f"Warning: {error}. Nothing is lost; to log it later: torch-matrix sync {shown(folder.path)}"
+            )
+            return None
+
+
+def check_here(pool: Pool, setups: list[Setup], check_devices: bool = True) -> dict[str, Machine]:
+    machines = pool.machines()
+    for setup in setups if check_devices else ():
+        machines[setup.python].resolve_device(setup.device)
+    pool.validate(setups)
+    return machines

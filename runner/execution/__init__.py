@@ -1,1 +1,0 @@
-"""Worker processes, their turns, and the machine that they share."""

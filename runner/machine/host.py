@@ -1,0 +1,87 @@
+"""The side of the environment that needs no torch."""
+
+import contextlib
+import functools
+import math
+import os
+import platform
+import re
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from runner.machine import gpu
+
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def describe(gpu_uuid: str | None, packages: dict[str, str]) -> dict[str, Any]:
+    return {
+        "torchvision": packages.get("torchvision"),
+        "driver": gpu.driver(),
+        "driver_cuda": gpu.driver_cuda(),
+        "gpu_memory_mb": gpu.memory_mb(gpu_uuid),
+        "cpu": cpu_name(),
+        "cores": os.cpu_count(),
+        "usable_cores": usable_cores(),
+        "memory_mb": psutil.virtual_memory().total // 2**20,
+        "os": platform.platform(),
+        "node": os.environ.get("SLURMD_NODENAME") or platform.node(),
+    }
+
+
+@functools.cache
+def cpu_name() -> str:
+    if name := re.search(r"^model name\s*: (.+)", _read(Path("/proc/cpuinfo")), re.MULTILINE):
+        return name[1]
+    return _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.processor() or platform.machine()
+
+
+def usable_cores(cgroup: Path = CGROUP) -> int:
+    """The cores that we may run on, or fewer if a container's quota says so."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [_read(folder / "cpu.max").split() for folder in _own_cgroups(cgroup)]
+    quotas.append([_read(cgroup / "cpu" / name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")])
+    limits = [math.ceil(int(quota[0]) / int(quota[1])) for quota in quotas if quota and quota[0].isdigit()]
+    return min([allowed, *limits])
+
+
+def available_memory_mb(cgroup: Path = CGROUP) -> float:
+    room = [psutil.virtual_memory().available]
+    for folder in _own_cgroups(cgroup):
+        limit, used = (
+            _read(folder / "memory.max"),
+            re.search(r"^anon (\d+)", _read(folder / "memory.stat"), re.MULTILINE),
+        )
+        if limit.isdigit() and used:
+            room.append(int(limit) - int(used[1]))
+    return min(room) / 2**20
+
+
+def git_state() -> dict[str, Any] | None:
+    """Of the repository that the sweep is run from."""
+    commit = _output("git", "rev-parse", "--verify", "HEAD")
+    if not commit:
+        return None
+    return {"commit": commit, "dirty": bool(_output("git", "--no-optional-locks", "status", "--porcelain", "-uno"))}
+
+
+def _own_cgroups(root: Path) -> list[Path]:
+    own = re.search(r"^0::/(.*)", _read(Path("/proc/self/cgroup")), re.MULTILINE)
+    path = Path(own[1] if own else "")
+    return [root / folder for folder in (path, *path.parents)]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _output(*command: str) -> str:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=20).stdout.strip()
+    return ""

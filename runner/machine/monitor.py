@@ -1,0 +1,78 @@
+"""What else the machine does during a group's turns. It is read between rounds, never during one."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+import psutil
+
+from runner.machine import gpu
+from runner.records.machine import Conditions
+
+SHORTEST_WINDOW_S = 0.5  # the kernel counts in ticks of 10 ms
+
+
+class Monitor:
+    def __init__(self, gpu_uuid: str | None = None, now_s: Callable[[], float] = time.monotonic) -> None:
+        self._gpu_uuid, self._now_s = gpu_uuid, now_s
+        self._totals = dict.fromkeys(("wall", "others", "steal", "all"), 0.0)
+        self._readings: list[gpu.Reading] = []
+        self._other_processes: list[int] = []
+
+    def begin(self) -> None:
+        self._start = _counters(self._now_s())
+
+    def after_round(self, replicates_alive: int) -> None:
+        if self._gpu_uuid:
+            reading = gpu.read(self._gpu_uuid)
+            self._readings.append(reading)
+            if reading.processes is not None:
+                # Counted, since in a container NVML's process ids are not ours.
+                self._other_processes.append(max(0, reading.processes - replicates_alive))
+
+    def end(self) -> None:
+        for name, value in _counters(self._now_s()).items():
+            self._totals[name] += value - self._start[name]
+
+    def conditions(self) -> Conditions:
+        totals = self._totals
+        long_enough = totals["wall"] >= SHORTEST_WINDOW_S
+        clocks = [reading.clock_mhz for reading in self._readings if reading.clock_mhz]
+        reasons = [reason for reading in self._readings for reason in reading.throttling]
+        return Conditions(
+            load=psutil.getloadavg()[0],
+            other_cores=max(0.0, totals["others"] / totals["wall"]) if long_enough else None,
+            watched_cores=len(_cores()),
+            steal_share=totals["steal"] / totals["all"] if long_enough and totals["all"] else None,
+            gpu_clocks_mhz=[min(clocks), max(clocks)] if clocks else [],
+            gpu_throttling=sorted(set(reasons)),
+            gpu_other_processes=max(self._other_processes, default=None),
+        )
+
+
+def _counters(now_s: float) -> dict[str, float]:
+    by_core = psutil.cpu_times(percpu=True)
+    times = [by_core[core] for core in _cores() if core < len(by_core)] or by_core
+    busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in times)
+    steal = sum(getattr(core, "steal", 0) for core in times)
+    return {
+        "wall": now_s,
+        "others": busy - _own_cpu_s(),
+        "steal": steal,
+        "all": busy + steal + sum(core.idle for core in times),
+    }
+
+
+def _cores() -> list[int]:
+    """Load on cores that we cannot run on takes no time from us."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+def _own_cpu_s() -> float:
+    """Of the controller, the replicates, and whatever a model has started, alive or ended."""
+    total = 0.0
+    for process in psutil.Process(), *psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total

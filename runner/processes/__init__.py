@@ -1,0 +1,1 @@
+"""Templates and replicates, from the controller's side."""

@@ -1,0 +1,101 @@
+"""The controller's handle on one replicate, which runs only while it is being asked something."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from runner.processes.process import Process
+from runner.records import codec
+from runner.records.errors import DISK_FULL, CellError, UserError
+
+SLICE_S = 0.5
+PAUSE_S = 1.0  # a slice that overran by this much means that we, or the whole machine, stood still
+LARGEST_LOG_BYTES = 64 * 2**20
+
+
+class PausedError(Exception):
+    """Ctrl-Z or a suspended machine came in between, so what was being measured is no sample."""
+
+
+class Worker:
+    def __init__(self, process: Process, log: Path, timeout_s: float) -> None:
+        self._process, self._log, self._timeout_s = process, log, timeout_s
+        self._oom_kills = _oom_kills()
+        self._ended = False
+        self.pid = process.pid
+
+    def ask(self, do: str, **arguments: Any) -> Any:
+        self._process.resume()
+        self._process.send(codec.dumps({"do": do, **arguments}).encode() + b"\n")
+        line = self._wait_for_answer(do)
+        if not line.endswith(b"\n"):
+            raise self._cause_of_death()
+        reply = json.loads(line)
+        if "status" in reply:
+            self.close()
+            if reply["status"] == DISK_FULL:
+                raise UserError(
+                    f"A disk is full, or a file is over its limit: {reply['reason']}. Finished groups are kept. "
+                    "Free some space in the sweep's folder and in TMPDIR, then: torch-matrix resume latest"
+                )
+            raise CellError(reply["status"], reply["reason"])
+        self._process.pause()
+        return reply["value"]
+
+    def close(self) -> int | None:
+        if self._ended:
+            return None
+        self._ended = True
+        exit_code = self._process.end()
+        self._trim_log()
+        return exit_code
+
+    def _wait_for_answer(self, request: str) -> bytes:
+        # Counted in slices, so that time spent standing still is not held against the replicate.
+        for _ in range(max(1, round(self._timeout_s / SLICE_S))):
+            started = time.time()  # unlike the monotonic clock, it runs on while the machine sleeps
+            line = self._process.receive(SLICE_S)
+            if time.time() - started > SLICE_S + PAUSE_S:
+                raise PausedError
+            if line is not None:
+                return line
+            self._trim_log()
+        with contextlib.suppress(AttributeError, OSError):
+            os.kill(self.pid, signal.SIGUSR1)  # it writes its stack to the log
+            self._process.receive(0.1)
+        self.close()
+        doing = {"start": "building, preparing or first calling the model", "check": "being checked"}.get(
+            request, "stepping"
+        )
+        raise CellError("timeout", f"no answer in {self._timeout_s:g} s while {doing}; see measure.timeout_s")
+
+    def _cause_of_death(self) -> CellError:
+        code = self.close()
+        if code is None or code >= 0:
+            return CellError("failed", f"its process exited with status {code}")
+        if code == -signal.SIGKILL and _oom_kills() > self._oom_kills:
+            return CellError("oom", "the system ran out of memory and killed it")
+        return CellError("failed", f"its process was killed by {signal.Signals(-code).name}")
+
+    def _trim_log(self) -> None:
+        """A model that prints without end must not fill the disk."""
+        with contextlib.suppress(OSError):
+            if self._log.stat().st_size > LARGEST_LOG_BYTES:
+                with self._log.open("r+b") as file:
+                    file.seek(-(2**20), os.SEEK_END)
+                    ending = file.read(2**20)
+                    file.seek(2**20)
+                    file.write(b"\n[... cut: this log outgrew 64 MB ...]\n" + ending)
+                    file.truncate()
+
+
+def _oom_kills() -> int:
+    with contextlib.suppress(OSError):
+        if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(count[1])
+    return 0

@@ -1,0 +1,147 @@
+"""Where replicates come from: a few templates for each interpreter, shared by all the groups of a sweep."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from runner.machine import host
+from runner.processes.connection import PausedError, Worker
+from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
+from runner.records import codec
+from runner.records.errors import CellError, UserError
+from runner.records.machine import Machine
+from runner.records.secrets import URI_VARIABLE
+from runner.records.setup import CURRENT_PYTHON, Setup, split_reference
+
+# Slow to import, and known to run no tensor operation meanwhile.
+PRELOADABLE = ("torchvision", "timm", "transformers")
+PROBE_TIMEOUT_S = 600
+
+
+class Pool:
+    def __init__(self, setups: list[Setup], templates: int | None = None) -> None:
+        """Returns at once; the templates do their imports in the background."""
+        self.scratch = Path(tempfile.mkdtemp(prefix="torch-matrix-"))
+        self._preload = ",".join(sorted(_modules_to_preload(setups)))
+        self._machines: dict[str, Machine] = {}
+        self._templates: dict[tuple[str, int], Template] = {}
+        self._first_setup = {setup.python: setup for setup in reversed(setups)}
+        self._wanted = {
+            (setup.python, index): None
+            for setup in filter(_forks, setups)
+            for index in range(templates or setup.measure.templates)
+        }
+        # No more than there are cores for, at first: the first template can then soon refuse a mistake.
+        for python, index in self._wanted:
+            if index < max(1, host.usable_cores() - 1):
+                self._template(python, index)
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for template in self._templates.values():
+            template.release()
+        for template in self._templates.values():
+            template.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def machines(self) -> dict[str, Machine]:
+        """What each interpreter finds here."""
+        for python, setup in self._first_setup.items():
+            if python not in self._machines:
+                try:
+                    machine = codec.decode(Machine, self._ask_once(setup, PROBE_TIMEOUT_S, "describe_machine"))
+                except CellError as error:
+                    raise UserError(f"{_interpreter(python)} cannot run torch: {error.reason}") from error
+                self._machines[python] = dataclasses.replace(machine, threads=min(machine.threads, host.usable_cores()))
+        return self._machines
+
+    def validate(self, setups: Iterable[Setup]) -> None:
+        """Refuse names that do not exist, and download what is needed, before anything is timed."""
+        seen: set[str] = set()
+        for setup in setups:
+            parts = {codec.dumps([setup.python, setup.revision, part]) for part in (setup.model, setup.mode)}
+            if not parts <= seen:
+                seen |= parts
+                # Code that crashes or hangs on import is its own cells' trouble: they say so, and keep the log.
+                with contextlib.suppress(CellError):
+                    if mistake := self._ask_once(setup, setup.measure.timeout_s, "validate", setup=setup):
+                        raise UserError(mistake)
+
+    def wait_until_idle(self) -> None:
+        for template in [self._template(*key) for key in self._wanted]:
+            with contextlib.suppress(CellError):
+                template.ask("ready")
+
+    def start(self, setup: Setup, template: int, log: Path, name: str) -> Worker:
+        """Replicates started under one `name` share their caches, until `forget`."""
+        return Worker(self._process(setup, template, log, name), log, setup.measure.timeout_s)
+
+    def forget(self, name: str) -> None:
+        shutil.rmtree(self.scratch / name, ignore_errors=True)
+
+    def _process(self, setup: Setup, template: int, log: Path, name: str) -> Process:
+        if _forks(setup):
+            return Forked(self._template(setup.python, template), log, self._caches(name))
+        return Spawned(self._command(setup.python, "spawn"), self._environment(name), log)
+
+    def _ask_once(self, setup: Setup, timeout_s: float, do: str, /, **arguments: Any) -> Any:
+        log = self.scratch / "probe.log"
+        while True:
+            worker = Worker(self._process(setup, 0, log, "probe"), log, timeout_s)
+            with contextlib.closing(worker), contextlib.suppress(PausedError):
+                return worker.ask(do, **arguments)
+
+    def _template(self, python: str, index: int) -> Template:
+        template = self._templates.get((python, index))
+        if template is None or not template.alive:
+            if template:
+                template.close()
+            log = self.scratch / f"template-{len(self._templates)}.log"
+            template = Template(self._command(python, "fork"), self._environment("template"), log)
+            self._templates[python, index] = template
+        return template
+
+    def _command(self, python: str, how: str) -> list[str]:
+        return [_interpreter(python), str(ENTRY), how, str(self.scratch), self._preload]
+
+    def _environment(self, name: str) -> dict[str, str]:
+        inherited = {k: v for k, v in os.environ.items() if k != URI_VARIABLE and not k.startswith("MLFLOW_")}
+        return inherited | {"HF_HUB_DISABLE_TELEMETRY": "1"} | self._caches(name)
+
+    def _caches(self, name: str) -> dict[str, str]:
+        """The user's own compile caches are neither used nor touched."""
+        folder = self.scratch / name
+        folder.mkdir(parents=True, exist_ok=True)
+        caches = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTORCH_KERNEL_CACHE_PATH")
+        return {"TMPDIR": str(folder)} | {variable: str(folder / variable.lower()) for variable in caches}
+
+
+def _forks(setup: Setup) -> bool:
+    # macOS can fork, but its frameworks, Metal among them, do not work in the child.
+    return setup.measure.start == "fork" or (setup.measure.start == "auto" and sys.platform == "linux")
+
+
+def _interpreter(python: str) -> str:
+    return sys.executable if python == CURRENT_PYTHON else python
+
+
+def _modules_to_preload(setups: list[Setup]) -> set[str]:
+    """So that no replicate pays for an import, least of all on the clock."""
+    modules = {"numpy.random"} | {
+        f"runner.worker.{kind}.{part.code}"
+        for setup in setups
+        for kind, part in {"models": setup.model, "modes": setup.mode, "tasks": setup.task}.items()
+        if part.built_in
+    }
+    for place in {split_reference(setup.model.options.get("factory", ""))[0] for setup in setups}:
+        text = Path(place).read_text(errors="replace") if Path(place).is_file() else place
+        modules |= {library for library in PRELOADABLE if library in text}
+    return modules

@@ -1,0 +1,1 @@
+"""Measuring one group: sets, heats, turns and warm-up."""

@@ -1,0 +1,61 @@
+"""A group's time: how much it has, how a set spends it, and when it is enough."""
+
+import math
+
+from runner.records.samples import CellSamples, HeatCost
+from runner.records.setup import Effort
+from runner.scheduling.seams import Judge
+from runner.scheduling.warmup import LONG_STEP_MS
+
+SETS_OF_LONG_STEPS = 3
+LOOK_SPACING = 1.25  # a look at the samples takes time, and each is one more chance to stop on a lucky interval
+# Steps longer than a turn give fewer rounds in the same time, so they get more of it, though not in proportion.
+STEP_EXPONENT, LARGEST_FACTOR = 0.75, 8
+
+
+class Budget:
+    def __init__(self, effort: Effort, judge: Judge, cells: int) -> None:
+        self._effort, self._judge, self._cells = effort, judge, cells
+        self._working: dict[str, CellSamples] = {}
+        self._step_ms = self._spent_s = 0.0
+        self._share: float | None = None
+        self._next_look = min(effort.min_sets, effort.max_sets)
+        self.sets = 0
+
+    def rounds(self, cost: HeatCost) -> int:
+        self._step_ms = cost.step_ms
+        return self._judge.best_rounds(cost, cost.cells * self._cell_s, self._share, self._effort)
+
+    def charge(self, set_s: float) -> None:
+        self.sets, self._spent_s = self.sets + 1, self._spent_s + set_s
+
+    def why_stop(self, working: dict[str, CellSamples]) -> str | None:
+        effort, self._working = self._effort, working
+        if not working:
+            return "no_cells"
+        out_of_time = self.sets > 0 and self.sets + 0.5 > self._affordable_sets()
+        if self.sets < min(effort.min_sets, effort.max_sets):
+            is_enough = self.sets >= SETS_OF_LONG_STEPS and out_of_time and self._step_ms > LONG_STEP_MS
+            return "long_steps" if is_enough else None
+        if self.sets >= self._next_look or out_of_time or self.sets >= effort.max_sets:
+            self._next_look = math.ceil(self.sets * LOOK_SPACING)
+            is_precise, self._share = self._judge.assess(working, effort.margin)
+            if is_precise:
+                return "precise"
+        return "max_sets" if self.sets >= effort.max_sets else "time" if out_of_time else None
+
+    def share_done(self) -> float:
+        """If every set that the budget allows is needed."""
+        if not self.sets:
+            return 0.0
+        planned = min(self._effort.max_sets, max(self._effort.min_sets, self._affordable_sets()))
+        return self.sets / max(planned, self.sets + 1)
+
+    @property
+    def _cell_s(self) -> float:
+        """A lone cell's time drifts with the machine, however long it is measured."""
+        factor = (self._step_ms / self._effort.turn_ms) ** STEP_EXPONENT if self._cells > 1 else 1
+        return self._effort.budget_s * min(LARGEST_FACTOR, max(1, factor))
+
+    def _affordable_sets(self) -> float:
+        return self._cell_s * len(self._working) * self.sets / max(self._spent_s, 1e-9)

@@ -1,0 +1,115 @@
+"""Measuring one group: set after set of fresh replicates, until the answer is precise or the time is spent."""
+
+import contextlib
+import dataclasses
+import itertools
+import random
+from collections.abc import Callable
+
+from runner.machine.monitor import Monitor
+from runner.processes.connection import PausedError
+from runner.records.errors import UserError
+from runner.records.results import Cell
+from runner.records.samples import CellSamples, GroupSamples
+from runner.scheduling.budget import Budget
+from runner.scheduling.checker import Checker
+from runner.scheduling.heat import CrowdedError, Heat
+from runner.scheduling.seams import Judge, Site
+
+MOST_ALIVE = 16  # in a longer round, the machine drifts between a cell's turn and its baseline's
+MOST_PAUSES = 5  # in one set
+
+Samples = dict[str, CellSamples]
+
+
+class Scheduler:
+    def __init__(self, cells: list[Cell], site: Site, judge: Judge, monitor: Monitor, seed: int | None = None) -> None:
+        """The first of `cells` that works is the baseline."""
+        self._cells, self._site, self._judge, self._monitor = cells, site, judge, monitor
+        self._effort = cells[0].setup.measure
+        self._shuffler = random.Random(seed)
+        self._samples: Samples = {cell.id: CellSamples() for cell in cells}
+        self._checker, self._budget = Checker(site, cells), Budget(self._effort, judge, len(cells))
+        self._capacity = MOST_ALIVE
+        self._fits_one_heat = False
+        self._heat_numbers = itertools.count()
+
+    def run(
+        self,
+        on_progress: Callable[[int, float], None] = lambda sets, share: None,
+        say: Callable[[str], None] = lambda message: None,
+    ) -> GroupSamples:
+        budget, seconds, pauses = self._budget, 0.0, 0
+        while not (
+            stopped := budget.why_stop({cell.id: self._samples[cell.id] for cell in self._working(self._samples)})
+        ):
+            on_progress(budget.sets, budget.share_done())
+            started_s = self._site.now_s()
+            try:
+                self._samples, cost_s = self._measure_set(budget.sets)
+            except CrowdedError as error:
+                self._make_room(error.cell, error.alive)
+            except PausedError:
+                if (pauses := pauses + 1) == MOST_PAUSES:
+                    raise UserError(
+                        f"This machine stood still {pauses} times during one set, as when it swaps. Finished groups "
+                        "are kept. When it is calmer: torch-matrix resume latest"
+                    ) from None
+                say(f"The machine stood still during set {budget.sets + 1}, so that set is measured again.")
+            else:
+                budget.charge(cost_s)
+                seconds, pauses = seconds + self._site.now_s() - started_s, 0
+        return GroupSamples(
+            self._samples, stopped, seconds, self._monitor.conditions(), checking_s=self._checker.seconds
+        )
+
+    def _working(self, samples: Samples) -> list[Cell]:
+        return [cell for cell in self._cells if samples[cell.id].status == "ok"]
+
+    def _measure_set(self, number: int) -> tuple[Samples, float]:
+        """One more replicate of every cell, in as few heats as fit, and the seconds that another set would cost too."""
+        samples, waiting = dict(self._samples), self._working(self._samples)
+        if self._fits_one_heat:
+            self._shuffler.shuffle(waiting)  # so that no cell is always built first
+        heats, cost_s = 0, 0.0
+        while waiting:
+            with contextlib.closing(self._new_heat(number)) as heat:
+                baseline = self._working(samples)[0]
+                if heats and self._capacity > 1 and baseline not in waiting:
+                    waiting.insert(0, baseline)
+                while waiting and len(heat.members) < self._capacity and heat.has_room():
+                    cell = waiting.pop(0)
+                    heat.admit(cell, next(iter(samples[cell.id].replicates), None))
+                heat.take_turns(self._monitor, self._budget.rounds)
+                for cell_id, found in heat.finish(number, next(self._heat_numbers), self._checker).items():
+                    samples[cell_id] = _merged(samples[cell_id], found)
+                samples |= _failures(heat, samples)
+            heats, cost_s = heats + 1, cost_s + heat.start_s + heat.turns_s
+        self._fits_one_heat = heats == 1
+        return samples, cost_s
+
+    def _make_room(self, cell: Cell, alive: int) -> None:
+        """A cell is `oom` only if it fails alone. If it does not, fewer must be alive at a time."""
+        with contextlib.closing(self._new_heat(0)) as heat, contextlib.suppress(PausedError):
+            heat.admit(cell, None)
+            heat.take_turns(Monitor(), lambda cost: 0)
+            heat.finish(0, 0, Checker(self._site, self._cells))
+            self._samples |= _failures(heat, self._samples)
+            if not heat.failures:
+                self._capacity, self._fits_one_heat = alive - 1, False
+
+    def _new_heat(self, set_number: int) -> Heat:
+        return Heat(self._site, self._judge, set_number % self._effort.templates, self._shuffler)
+
+
+def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:
+    return (
+        dataclasses.replace(earlier, replicates=earlier.replicates + found.replicates) if earlier.replicates else found
+    )
+
+
+def _failures(heat: Heat, samples: Samples) -> Samples:
+    return {
+        cell_id: dataclasses.replace(samples[cell_id], status=error.status, reason=error.reason)
+        for cell_id, error in heat.failures.items()
+    }

@@ -1,0 +1,1 @@
+"""A sweep's folder and archive, the user's code that goes with it, and whether that code may run."""

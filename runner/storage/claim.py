@@ -1,0 +1,38 @@
+"""Taking a folder for a new sweep."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.machine import lock
+from runner.records.errors import UserError
+from runner.storage.folder import SweepFolder
+
+
+@contextlib.contextmanager
+def claimed(path: Path) -> Iterator[SweepFolder]:
+    """A folder that no other sweep has or can take. If the sweep is refused, nothing is left of it."""
+    folder = SweepFolder(path)
+    try:
+        made = [place for place in (path, *path.parents) if not place.exists()]
+        if taken := next((place for place in folder.own_places() if place.exists()), None):
+            raise FileExistsError(None, None, taken)
+        folder.jobs.mkdir(parents=True)
+    except FileExistsError as error:
+        raise UserError(f"{error.filename} exists, and a sweep overwrites nothing. Choose another folder.") from None
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {path}: {error.strerror}. Choose another folder with hydra.sweep.dir=DIR."
+        ) from error
+    try:
+        with lock.occupying(path):
+            yield folder
+    finally:
+        if not folder.results.exists():
+            for own in folder.jobs, folder.source, folder.revisions:
+                shutil.rmtree(own, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                (path / ".lock").unlink(missing_ok=True)
+                for empty in made:
+                    empty.rmdir()

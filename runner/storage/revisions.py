@@ -1,0 +1,85 @@
+"""`revision=`: the user's model as a git commit has it, unpacked beside the working tree."""
+
+import dataclasses
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from runner.records.errors import UserError, suggest
+from runner.records.setup import WORKING_TREE, Setup, split_reference
+from runner.storage.sources import relocated
+from runner.storage.user_imports import own_files, search_path
+
+
+class Revisions:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._repositories: dict[str, tuple[Path, Path]] = {}
+        self._trees: dict[tuple[Path, str], Path] = {}
+        self.commits: dict[str, str] = {}
+
+    def apply(self, setup: Setup) -> Setup:
+        if setup.revision == WORKING_TREE:
+            return setup
+        repository, factory_file = self._repository_of(setup)
+        tree = self._tree(repository, setup.revision)
+
+        def move(path: Path) -> Path:
+            """What the commit lacks, such as a new file of inputs or a checkpoint, comes from the working tree."""
+            real = path.resolve()
+            there = tree / real.relative_to(repository) if real.is_relative_to(repository) else path
+            return there if there.exists() else path
+
+        if move(factory_file) == factory_file:
+            raise UserError(
+                f"revision={setup.revision} has no {factory_file.resolve().relative_to(repository)}. Commit it first."
+            )
+        inside = [str(folder) for folder in search_path() if move(folder) != folder]
+        return relocated(dataclasses.replace(setup, import_paths=inside), move)
+
+    def _repository_of(self, setup: Setup) -> tuple[Path, Path]:
+        factory = setup.model.options.get("factory")
+        if not factory:
+            raise UserError(f"revision needs your own code, and model={setup.model.name} has none. Use model=custom.")
+        if factory not in self._repositories:
+            place = split_reference(factory)[0]
+            endings = (place, f"{place.replace('.', os.sep)}.py", str(Path(*place.split("."), "__init__.py")))
+            file = next((file for file in own_files(factory, []) if str(file).endswith(endings)), None)
+            top = file and _git(file.parent, "rev-parse", "--show-toplevel")
+            if not file or not top:
+                raise UserError(f"revision needs model.factory to be in a git repository, and {place} is in none.")
+            self._repositories[factory] = Path(top).resolve(), file
+        return self._repositories[factory]
+
+    def _tree(self, repository: Path, revision: str) -> Path:
+        if (repository, revision) not in self._trees:
+            commit = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+            if not commit:
+                names = (_git(repository, "for-each-ref", "--format=%(refname:short)") or "").split()
+                raise UserError(
+                    f"revision={revision} is not in {repository}. {suggest(revision, ['HEAD', WORKING_TREE, *names])}"
+                )
+            self.commits[revision] = commit
+            self._trees[repository, revision] = _unpack(repository, commit, self._folder / commit[:12])
+        return self._trees[repository, revision]
+
+
+def _unpack(repository: Path, commit: str, tree: Path) -> Path:
+    """Through an index of its own, so that the repository's is not touched."""
+    with tempfile.TemporaryDirectory() as scratch:
+        index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
+        for command in ("read-tree", commit), ("checkout-index", "--all", "--force", f"--prefix={tree}/"):
+            if _git(repository, *command, environment=index) is None:
+                raise UserError(f"git cannot unpack {commit} into {tree}. Is there room on the disk?")
+    return tree
+
+
+def _git(folder: Path, *arguments: str, environment: dict[str, str] | None = None) -> str | None:
+    try:
+        done = subprocess.run(
+            ["git", *arguments], cwd=folder, env=os.environ | (environment or {}), capture_output=True, text=True
+        )
+    except FileNotFoundError:
+        raise UserError("revision needs git, which is not installed.") from None
+    return done.stdout.strip() if done.returncode == 0 else None

@@ -1,0 +1,116 @@
+"""A copy of the user's own code in the sweep's folder, and setups that point at such a copy."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.records.errors import UserError
+from runner.records.results import Results, Sources
+from runner.records.setup import FILE_OPTIONS, FUNCTION_OPTIONS, Setup, split_reference
+from runner.storage.archive import stays_inside
+from runner.storage.folder import SweepFolder
+from runner.storage.user_imports import own_files, references
+
+LARGEST_COPIED_MODEL = 256 * 2**20
+
+
+def take(results: Results, folder: SweepFolder) -> Results:
+    find = functools.cache(lambda reference, paths: own_files(reference, list(paths)))
+    code: set[Path] = set()
+    data: set[Path] = set()
+    cells = []
+    for cell in results.cells:
+        setup = _moved_in(cell.setup, folder) if cell.setup.model.code == "live" else cell.setup
+        options = setup.model.options
+        found = [pair for ref in references(setup) for pair in find(ref, tuple(setup.import_paths)).items()]
+        code |= {file for file, _ in found}
+        data |= {Path(options[key]) for key in FILE_OPTIONS if options.get(key)}
+        if options.get("path") and Path(options["path"]).stat().st_size <= LARGEST_COPIED_MODEL:
+            code.add(Path(options["path"]))  # a saved model is its own source
+        paths = dict.fromkeys([*setup.import_paths, *(str(root) for _, root in found if root)])
+        cells.append(dataclasses.replace(cell, setup=dataclasses.replace(setup, import_paths=list(paths))))
+
+    code |= {file for file in data if file.is_relative_to(folder.path)}  # a revision's, which is about to be removed
+    folders = [file.parent for file in code] + [Path(path) for cell in cells for path in cell.setup.import_paths]
+    root = Path(os.path.commonpath([os.path.normpath(path) for path in folders])) if folders else Path()
+    files = {Path(os.path.normpath(file)).relative_to(root).as_posix(): file for file in sorted(code)}
+    for name, file in files.items():
+        _copy(file, folder.source / name)
+    sources = dataclasses.replace(
+        results.sources,
+        root=str(root) if folders else "",
+        files={name: sha256(folder.source / name) for name in files},
+        data={str(file): sha256(file) for file in sorted(data - code)},
+    )
+    return dataclasses.replace(results, cells=cells, sources=sources)
+
+
+def _moved_in(setup: Setup, folder: SweepFolder) -> Setup:
+    """A live module comes in a temporary file, which `resume` would not find."""
+    file = Path(setup.model.options["path"])
+    kept = folder.source / file.name
+    if not kept.exists():
+        _copy(file, kept)
+    return relocated(setup, lambda _: kept)
+
+
+def changes(sources: Sources) -> list[str]:
+    """How the original files differ from when the snapshot was taken."""
+    hashes = {str(Path(sources.root, name)): digest for name, digest in sources.files.items()} | sources.data
+    return [
+        f"{path} {'has changed' if Path(path).is_file() else 'is gone'}"
+        for path, digest in hashes.items()
+        if not Path(path).is_file() or sha256(Path(path)) != digest
+    ]
+
+
+def restore(sources: Sources, stored: SweepFolder, into: SweepFolder) -> None:
+    """Copy one sweep's snapshot into another's folder."""
+    for name, digest in sources.files.items():
+        if not stays_inside(name):
+            raise UserError(f"The sweep lists a source file outside its own folder ({name}); nothing was copied.")
+        if not (stored.source / name).is_file() or sha256(stored.source / name) != digest:
+            raise UserError(
+                f"{stored.source / name} is missing or was changed. Use the sweep's whole folder, or its run id."
+            )
+    for name in sources.files:
+        _copy(stored.source / name, into.source / name)
+
+
+def relocated(setup: Setup, move: Callable[[Path], Path]) -> Setup:
+    """The setup with each of its paths moved."""
+
+    def reference(text: str) -> str:
+        place, name = split_reference(text)
+        return f"{move(Path(os.path.normpath(place)))}:{name}" if place.endswith(".py") else text
+
+    options = dict(setup.model.options)
+    options |= {key: reference(options[key]) for key in FUNCTION_OPTIONS if options.get(key)}
+    options |= {key: str(move(Path(os.path.normpath(options[key])))) for key in FILE_OPTIONS if options.get(key)}
+    return dataclasses.replace(
+        setup,
+        model=dataclasses.replace(setup.model, options=options),
+        mode=dataclasses.replace(setup.mode, code=reference(setup.mode.code)),
+        import_paths=[str(move(Path(path))) for path in setup.import_paths],
+    )
+
+
+def sha256(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb") as content:
+        while block := content.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _copy(file: Path, to: Path) -> None:
+    try:
+        to.parent.mkdir(parents=True, exist_ok=True)
+        if not (to.exists() and to.samefile(file)):
+            shutil.copyfile(file, to)
+    except OSError as error:
+        raise UserError(f"Cannot copy {file} to {to}: {error.strerror}.") from error

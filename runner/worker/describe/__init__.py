@@ -1,0 +1,1 @@
+"""What a replicate reports besides times."""

@@ -1,0 +1,99 @@
+"""The side of the environment that only torch's own process can see."""
+
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.records.machine import Machine
+from runner.worker.modes import torchscript
+from runner.worker.timing import allocator
+
+# Named one by one: a prefix could let a token through.
+SPEED_VARIABLES = """
+    ATEN_CPU_CAPABILITY CUBLAS_WORKSPACE_CONFIG CUDA_LAUNCH_BLOCKING CUDA_MODULE_LOADING CUDA_VISIBLE_DEVICES
+    DNNL_MAX_CPU_ISA GOMP_CPU_AFFINITY GOMP_SPINCOUNT KMP_AFFINITY KMP_BLOCKTIME LD_PRELOAD MALLOC_ARENA_MAX
+    GLIBC_TUNABLES MALLOC_MMAP_MAX_
+    MALLOC_MMAP_THRESHOLD_ MALLOC_TRIM_THRESHOLD_ MKL_CBWR MKL_DYNAMIC MKL_ENABLE_INSTRUCTIONS MKL_NUM_THREADS
+    NVIDIA_TF32_OVERRIDE OMP_NUM_THREADS OMP_PLACES OMP_PROC_BIND OMP_WAIT_POLICY ONEDNN_MAX_CPU_ISA
+    OPENBLAS_NUM_THREADS PYTORCH_ALLOC_CONF PYTORCH_CUDA_ALLOC_CONF PYTORCH_ENABLE_MPS_FALLBACK PYTORCH_JIT
+    PYTORCH_NO_CUDA_MEMORY_CACHING PYTORCH_TENSOREXPR THP_MEM_ALLOC_ENABLE TORCHDYNAMO_DISABLE TORCHINDUCTOR_FREEZING
+    TORCHINDUCTOR_MAX_AUTOTUNE TORCH_ALLOW_TF32_CUBLAS_OVERRIDE TORCH_COMPILE_DISABLE TORCH_CUDNN_V8_API_DISABLED
+""".split()  # noqa: SIM905
+BACKEND_FLAGS = {
+    "cudnn_enabled": lambda: torch.backends.cudnn.enabled,
+    "cudnn_benchmark": lambda: torch.backends.cudnn.benchmark,
+    "cudnn_deterministic": lambda: torch.backends.cudnn.deterministic,
+    "cudnn_tf32": lambda: torch.backends.cudnn.allow_tf32,
+    "matmul_precision": torch.get_float32_matmul_precision,
+    "mkldnn_enabled": lambda: torch.backends.mkldnn.enabled,
+    "deterministic_algorithms": torch.are_deterministic_algorithms_enabled,
+}
+CUDA_LIBRARY = re.compile(r"/\S*/lib(?:cuda|cudart|cublas|cublasLt|cudnn|nvrtc|nccl)(?:-\w+)?\.so[\d.]*$", re.MULTILINE)
+
+
+def describe_machine() -> Machine:
+    devices = (
+        {f"cuda:{index}": gpu_uuid(index) for index in range(torch.cuda.device_count())}
+        if torch.cuda.is_available()
+        else {}
+    )
+    devices |= {"mps": "mps"} if torch.backends.mps.is_available() else {}
+    installed = reversed(list(importlib.metadata.distributions()))  # the first on the path wins
+    packages = dict(filter(None, map(_name_and_version, installed)))
+    return Machine(
+        devices=devices | {"cpu": "cpu"},
+        threads=torch.get_num_threads(),
+        torchscript=torchscript.availability(),
+        allocator=allocator.default(),
+        has_glibc_malloc=allocator.glibc() is not None,
+        environment=describe(torch.device("cpu")),
+        packages=dict(sorted(packages.items(), key=lambda item: item[0].lower())),
+    )
+
+
+def describe(device: torch.device) -> dict[str, Any]:
+    on_gpu = device.type == "cuda"
+    return {
+        "python": platform.python_version(),
+        "torch": str(torch.__version__).partition("+")[0],
+        "torch_build": str(torch.__version__),
+        "cuda": torch.version.cuda,
+        "cudnn": _or_none(torch.backends.cudnn.version),
+        "device": str(device),
+        "gpu": torch.cuda.get_device_name(device) if on_gpu else None,
+        "gpu_uuid": gpu_uuid(device.index) if on_gpu else None,
+        "cuda_libraries": _loaded_cuda_libraries(),
+        "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+        "threads": torch.get_num_threads(),
+        "flags": {name: _or_none(read) for name, read in BACKEND_FLAGS.items()},
+        "variables": {name: os.environ[name] for name in SPEED_VARIABLES if name in os.environ},
+    }
+
+
+def gpu_uuid(index: int) -> str:
+    """NVML numbers its devices without regard to CUDA_VISIBLE_DEVICES, so they are matched by this."""
+    return f"GPU-{torch.cuda.get_device_properties(index).uuid}"
+
+
+def _name_and_version(distribution: importlib.metadata.Distribution) -> tuple[str, str] | None:
+    metadata = distribution.metadata
+    name, version = metadata["Name"], metadata["Version"]
+    is_editable = '"editable": true' in (distribution.read_text("direct_url.json") or "")
+    return (name, version + "+editable" * is_editable) if name and version else None
+
+
+def _or_none(read: Any) -> Any:
+    try:
+        return read()
+    except RuntimeError:  # torch refuses to read an old-style TF32 flag after a new-style one was set
+        return None
+
+
+def _loaded_cuda_libraries() -> list[str]:
+    maps = Path("/proc/self/maps")
+    return sorted(set(CUDA_LIBRARY.findall(maps.read_text(errors="replace")))) if maps.exists() else []

@@ -1,0 +1,104 @@
+"""What there is to know about a cell besides its times. Gathered after them, so that it disturbs none."""
+
+import traceback
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from runner.records.samples import Facts
+from runner.worker.describe import switches
+from runner.worker.describe.fingerprints import fingerprint
+from runner.worker.modes import torchscript
+from runner.worker.workload.task import Task
+from runner.worker.workload.tensors import is_opaque, leaves, tensors
+from runner.worker.workload.user_code import built_in
+
+SMALLEST_DTYPE_SHARE = 0.1
+
+
+def gather(task: Task, preparation_warnings: list[warnings.WarningMessage]) -> Facts:
+    setup = task.setup
+    outputs: list[Any] = []
+
+    def run_forward() -> None:
+        task.next_step()
+        outputs.append(task.forward(task.example()))
+
+    with task.grad_mode():
+        try:
+            mode_facts = _describer(task)(run_forward)
+        except (AttributeError, ImportError):  # it reads torch's internals; if they move, the times are still good
+            traceback.print_exc()
+            mode_facts = {}
+        if not outputs and not task.trains:
+            run_forward()
+        task.restore()
+    uses_batch_size, rows = _rows(task)
+    return Facts(
+        rows=rows,
+        batch_size_used=uses_batch_size,
+        batch_sizes=task.batch_sizes,
+        fusion_strategy=torchscript.fusion_strategy() if setup.mode.torchscript else None,
+        mutates_inputs=task.mutates_inputs,
+        output_requires_grad=any(tensor.requires_grad for tensor in tensors(outputs)),
+        gradients_expected=task.trains or setup.requires_grad in ("params", "inputs"),
+        subnormal_shares=_subnormal_shares(task.model),
+        fingerprints={"weights": fingerprint(task.model.parameters()), "inputs": fingerprint(tensors(task.draw(0)))},
+        mode=mode_facts,
+        dtypes=_dtypes(task.model),
+        unreached_inputs=[
+            f"{path} ({type(leaf).__name__})"
+            for name in ("args", "kwargs")
+            for path, leaf in leaves(getattr(task.batches[0], name), name)
+            if is_opaque(leaf)
+        ],
+        debug_switches=switches.debug_switches(task.device),
+        compiled_inside=switches.compiled_parts() if setup.is_plain_python else [],
+        deprecations=sorted(
+            {str(w.message) for w in preparation_warnings if w.category in (FutureWarning, DeprecationWarning)}
+        ),
+    )
+
+
+def _describer(task: Task) -> Callable[[Callable[[], None]], dict[str, Any]]:
+    """A built-in mode's file may define `describe`, to say what the mode did."""
+    module = built_in("modes", task.setup.mode.code) if task.setup.mode.built_in else None
+    return getattr(module, "describe", lambda _: {})
+
+
+def _dtypes(model: torch.nn.Module) -> list[str]:
+    counts: Counter[str] = Counter()
+    for weight in model.parameters():
+        counts[str(weight.dtype).removeprefix("torch.")] += weight.numel()
+    return [name for name, count in counts.most_common() if count >= SMALLEST_DTYPE_SHARE * counts.total()]
+
+
+def _rows(task: Task) -> tuple[bool, float | None]:
+    """Whether the inputs follow `batch_size` at all, and the rows that a step really gets."""
+    size = task.setup.batch_size
+    shapes = [tensor.shape for tensor in tensors(task.source.batch(size).inputs)]
+    try:
+        ignored = shapes == [tensor.shape for tensor in tensors(task.source.batch(size + 1).inputs)]
+    except Exception:  # it looked at the size, and did not like it
+        ignored = False
+    rows = next((shape[0] for shape in shapes if shape), None)
+    return (rows == size, rows) if ignored else (True, task.rows())
+
+
+def _subnormal_shares(model: torch.nn.Module) -> dict[str, float]:
+    shares: dict[str, float] = {}
+    for name, weight in model.named_parameters():
+        if weight.dtype in (torch.float32, torch.float64) and weight.layout == torch.strided and weight.numel():
+            size = weight.detach().abs()
+            count = (
+                int((size < torch.finfo(weight.dtype).tiny).count_nonzero())
+                - weight.numel()
+                + int(size.count_nonzero())
+            )
+            if count > 0:
+                module = name.rpartition(".")[0] or name
+                shares[module] = max(shares.get(module, 0), count / weight.numel())
+    return shares

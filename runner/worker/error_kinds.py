@@ -1,0 +1,93 @@
+"""What kind of trouble an exception is, and the one line about it that a table has room for."""
+
+import re
+import sysconfig
+import traceback
+from pathlib import Path
+
+import torch
+
+from runner.records.errors import CellError, UserError
+
+OUR_FOLDER = Path(__file__).resolve().parent.parent
+TORCH_FOLDER = Path(torch.__file__).resolve().parent
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+# Our code that hands over to a model or a mode. What torch raises below any other code of ours is our own doing.
+HANDING_OVER = re.compile(
+    r"worker/(modes/|models/|tasks/|replicate|timing/(timer|profiling)|workload/(task|source|build|user_code))"
+)
+DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
+PAST_AN_END = re.compile(r"out of (bounds|range)|must match the (existing )?size|exceeds dimension size")
+LONGEST_REASON = 300
+OUT_OF_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
+
+
+def is_device_taken(error: BaseException) -> bool:
+    """A GPU in exclusive mode, which another process holds."""
+    return "busy or unavailable" in str(error)
+
+
+def is_past_an_end(error: BaseException) -> bool:
+    return isinstance(error, IndexError) or bool(PAST_AN_END.search(str(error)))
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """A compiler reports it as text, and torch wraps that in errors of its own."""
+    return error is not None and (bool(DISK_FULL.search(str(error))) or is_disk_full(error.__context__))
+
+
+def is_not_the_models(error: BaseException) -> bool:
+    """Whether it says nothing about what a model can compute."""
+    return is_out_of_memory(error) or is_disk_full(error) or bool(place_of_our_bug(error))
+
+
+def place_of_our_bug(error: BaseException) -> str | None:
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [index for index, frame in enumerate(frames) if Path(frame.filename).resolve().is_relative_to(OUR_FOLDER)]
+    if (
+        not ours
+        or isinstance(error, CellError | UserError)
+        or any(is_users(f.filename) for f in frames[ours[-1] + 1 :])
+    ):
+        return None
+    frame = frames[ours[-1]]
+    file = Path(frame.filename).resolve().relative_to(OUR_FOLDER).as_posix()
+    is_slip = frame is frames[-1] and isinstance(error, NameError | AttributeError | KeyError | AssertionError)
+    return f"{file}:{frame.lineno}" if is_slip or not HANDING_OVER.match(file) else None
+
+
+def is_users(filename: str) -> bool:
+    """Whether a file is none of ours, torch's or Python's. A library that the model uses counts as the user's."""
+    path = Path(filename).resolve()
+    is_standard = path.is_relative_to(STANDARD_LIBRARY) and "site-packages" not in path.parts
+    is_known = is_standard or path.is_relative_to(OUR_FOLDER) or path.is_relative_to(TORCH_FOLDER)
+    return not is_known and not filename.startswith("<frozen")
+
+
+def torch_package(filename: str) -> str | None:
+    path = Path(filename).resolve()
+    return path.relative_to(TORCH_FOLDER).parts[0] if path.is_relative_to(TORCH_FOLDER) else None
+
+
+def one_line(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"the model's code called sys.exit({error.code!r})"
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    text = lines[0] if lines else ""
+    if "failed in the TorchScript interpreter" in text:
+        return _shortened(next((line for line in reversed(lines) if "Error" in line), lines[-1]))
+    if place := re.search(r'^\s*File "([^"]+)", line (\d+)', str(error), re.MULTILINE):
+        text = f"{text.rstrip(':')} ({place[1].rpartition('/')[2]}:{place[2]})"
+    elif text.endswith(":") and len(lines) > 1:
+        text = f"{text} {lines[1]}"
+    return _shortened(text if isinstance(error, UserError) else f"{type(error).__name__}: {text}".rstrip(": "))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= LONGEST_REASON else text[: LONGEST_REASON - 1] + "…"

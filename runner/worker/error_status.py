@@ -1,0 +1,72 @@
+"""Whose fault an exception is, and so which status its cell gets."""
+
+import inspect
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.records.errors import DISK_FULL, CellError
+from runner.records.setup import Mode
+from runner.worker import error_kinds
+from runner.worker.workload.build import find_prepare
+from runner.worker.workload.task import NonFiniteError
+
+# Where torch takes a model apart. An error from in there means that it cannot do this one.
+CAPTURING = ("jit", "fx", "export", "_export", "_dynamo", "_inductor", "_functorch", "onnx", "ao", "compiler")
+
+
+def status_of(error: BaseException, suspect: Mode | None, run_eager: Callable[[bool], None], trains: bool) -> CellError:
+    """A mode is at fault only if eager can do the same work. `run_eager` is told whether to look for divergence."""
+    if error_kinds.is_disk_full(error):
+        return CellError(DISK_FULL, error_kinds.one_line(error))
+    if error_kinds.is_device_taken(error):
+        return CellError("busy", error_kinds.one_line(error))
+    if isinstance(error, CellError):
+        return error
+    if error_kinds.is_out_of_memory(error):
+        return CellError("oom", error_kinds.one_line(error))
+    if place := error_kinds.place_of_our_bug(error):
+        return CellError(
+            "failed", f"a bug in torch-matrix-runner, not in your code, at {place}: {error_kinds.one_line(error)}"
+        )
+    diverged = isinstance(error, NonFiniteError)
+    if suspect is None:
+        remedy = "try a lower task.lr" if trains else "if that is meant, add measure.allow_nonfinite=true"
+        return CellError(
+            "failed", f"{error} is not finite (NaN or infinity); {remedy}" if diverged else error_kinds.one_line(error)
+        )
+    try:
+        run_eager(diverged)
+    except BaseException as eagers_error:
+        print("Eager fails too:")
+        traceback.print_exc(chain=False)
+        return status_of(eagers_error, None, run_eager, trains)
+    if diverged:
+        return CellError("wrong", f"{error} is not finite, though eager's is")
+    if not suspect.built_in and (place := _place_of_mistake(error, suspect)):
+        return CellError("failed", f"mode={suspect.name} has a mistake at {place}: {error_kinds.one_line(error)}")
+    return CellError("unsupported", error_kinds.one_line(error))
+
+
+def _place_of_mistake(error: BaseException, mode: Mode) -> str | None:
+    """In the user's own mode, unless it only passed on torch's refusal."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if error_kinds.is_users(frame.filename)]
+    try:
+        code = inspect.unwrap(find_prepare(mode)).__code__
+        file, line = code.co_filename, code.co_firstlineno
+    except Exception:  # its file cannot be imported, or it is no function
+        return f"{Path(own[-1].filename).name}:{own[-1].lineno}" if own else Path(mode.code).name
+    in_its_file = [frame for frame in own if frame.filename == file]
+    is_typo = frames[-1].filename == file and isinstance(error, NameError | AttributeError)
+    is_refusal = (
+        isinstance(error, NotImplementedError)
+        or "TorchScript interpreter" in str(error)
+        or any(
+            error_kinds.torch_package(frame.filename) in CAPTURING and not frame.filename.endswith("eval_frame.py")
+            for frame in frames
+        )
+    )
+    if is_refusal and not is_typo and type(error).__name__ != "InvalidBackend":
+        return None
+    return f"{Path(file).name}:{in_its_file[-1].lineno if in_its_file else line}"

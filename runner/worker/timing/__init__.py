@@ -1,0 +1,1 @@
+"""Clocks and timing loops, and the meters for memory, layers and operators."""

@@ -1,0 +1,61 @@
+"""glibc's malloc, held still.
+
+Left alone, it gives freed memory back to the system and faults it in again, or not, by a threshold that it adjusts from
+the process's whole past. That can be a quarter of a step in one process and nothing in the next.
+"""
+
+import ctypes
+import functools
+import os
+import platform
+from statistics import median
+
+from runner.records.errors import CellError
+from runner.records.samples import AllocatorCost
+from runner.worker.timing.memory import page_faults
+from runner.worker.timing.timer import Timer
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
+FEWEST_PAIRS, MOST_PAIRS, ENOUGH_MS = 2, 7, 250
+
+
+def default() -> str:
+    """What `allocator=auto` means here."""
+    is_tuned = any(name.startswith("MALLOC_") for name in os.environ) or "malloc" in os.environ.get(
+        "GLIBC_TUNABLES", ""
+    )
+    return "steady" if glibc() and not is_tuned else "system"
+
+
+def hold_steady() -> None:
+    """For good: it cannot be undone."""
+    if not (libc := glibc()):
+        raise CellError("skipped", "allocator=steady means nothing here: malloc is not glibc's")
+    libc.mallopt(M_TRIM_THRESHOLD, -1)
+    libc.mallopt(M_MMAP_MAX, 0)
+
+
+def cost_of_giving_back(timer: Timer) -> AllocatorCost:
+    """What a step costs if malloc has returned its free memory before it, as the system's may after every step."""
+    libc = glibc()
+    assert libc
+    kept_ms: list[float] = []
+    returned_ms: list[float] = []
+    faults = []
+    while len(kept_ms) < FEWEST_PAIRS or (len(kept_ms) < MOST_PAIRS and sum(kept_ms + returned_ms) < ENOUGH_MS):
+        kept_ms.append(sum(timer.calls(1, 0)))
+        libc.malloc_trim(0)
+        before = page_faults()
+        returned_ms.append(sum(timer.calls(1, 0)))
+        faults.append(page_faults() - before)
+    return AllocatorCost(min(returned_ms) / min(kept_ms) - 1, round(median(faults)))
+
+
+@functools.cache
+def glibc() -> ctypes.CDLL | None:
+    """None also where another malloc, such as jemalloc, has been loaded in its place."""
+    if platform.libc_ver()[0] != "glibc":
+        return None
+    libc = ctypes.CDLL("libc.so.6")
+    in_use, own = (ctypes.cast(library.malloc, ctypes.c_void_p).value for library in (ctypes.CDLL(None), libc))
+    return libc if in_use == own else None

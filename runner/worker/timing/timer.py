@@ -1,0 +1,113 @@
+"""The timing loops. Times are in milliseconds, and all restoring happens off the clock."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from statistics import median
+from typing import TypeVar
+
+from runner.worker import error_kinds
+from runner.worker.timing.clock import Clock
+from runner.worker.workload.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
+
+T = TypeVar("T")
+NS_PER_MS = 1e6
+
+
+class Timer:
+    def __init__(self, task: Task, clock: Clock) -> None:
+        self._task, self._clock = task, clock
+
+    def first_calls(self) -> list[float]:
+        """One call for each batch size, with a look at what each returns."""
+        task, calls_ms = self._task, []
+        with task.grad_mode():
+            for _ in task.batches:
+                task.restore()
+                batch, _ = task.next_step()
+                start = self._clock.read()
+                task.step(batch, ignore_phase)
+                calls_ms.append((self._clock.read() - start) / NS_PER_MS)
+            task.restore()
+        return calls_ms
+
+    def calls(self, count: int, duration_ms: float) -> list[float]:
+        """At least `count` calls, one by one, and on for `duration_ms`."""
+        cycles = self._repeat(self._each_step, duration_ms, at_least=-(-count // len(self._task.batches)))
+        return [elapsed / NS_PER_MS for cycle in cycles for elapsed in cycle]
+
+    def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]:
+        """Step times, the lead-in's first. Where batch sizes vary, each is the mean over one whole cycle of them."""
+        steps = len(self._task.batches)
+        if self._clock.asynchronous and self._task.trains and not (self._task.mutates_inputs or self._task.put_back):
+            block = min(block, self._cycles_between_restores())
+            totals = self._repeat(lambda: self._block(block), duration_ms, 1 + lead_in, block)
+            return [total / (block * steps * NS_PER_MS) for total in totals]
+        return [sum(cycle) / (steps * NS_PER_MS) for cycle in self._repeat(self._each_step, duration_ms, 1 + lead_in)]
+
+    def phases(self, duration_ms: float, lead_in: bool, synchronized: bool = True) -> dict[str, float]:
+        read = self._clock.read if synchronized else self._clock.unsynchronized
+        cycles = self._repeat(lambda: self._each_phase(read), duration_ms, 1 + lead_in)[lead_in:]
+        self._clock.read()  # leave no work queued for the next turn
+        scale = len(self._task.batches) * NS_PER_MS
+        return {phase: median(cycle[phase] for cycle in cycles) / scale for phase in cycles[0]}
+
+    def _repeat(self, sample: Callable[[], T], duration_ms: float, at_least: int, cycles_each: int = 1) -> list[T]:
+        try:
+            return self._sample(sample, duration_ms, at_least, cycles_each)
+        except (IndexError, RuntimeError) as error:
+            # A position in a cache of fixed size looks like any other counter, until the cache is full.
+            if not error_kinds.is_past_an_end(error) or not self._task.stop_counters():
+                raise
+        return self._sample(sample, duration_ms, at_least, cycles_each)
+
+    def _sample(self, sample: Callable[[], T], duration_ms: float, at_least: int, cycles_each: int) -> list[T]:
+        task, now = self._task, self._clock.unsynchronized
+        between_restores = max(1, self._cycles_between_restores() // cycles_each)
+        samples: list[T] = []
+        with task.grad_mode():
+            task.restore()
+            deadline = now() + duration_ms * NS_PER_MS
+            while len(samples) < at_least or now() < deadline:
+                if task.trains and samples and len(samples) % between_restores == 0:
+                    task.restore()
+                samples.append(sample())
+            task.refuse_nonfinite()
+        return samples
+
+    def _cycles_between_restores(self) -> int:
+        return max(1, STEPS_BETWEEN_RESTORES // (len(self._task.batches) * self._task.updates_per_step))
+
+    def _each_step(self) -> list[int]:
+        read, elapsed = self._clock.read, []
+        for _ in self._task.batches:
+            _, step = self._task.next_step()
+            start = read()
+            step()
+            end = read()
+            elapsed.append(end - start)
+        return elapsed
+
+    def _block(self, cycles: int) -> int:
+        """A training loop does not wait for the device after each step, so neither do we."""
+        steps = [self._task.next_step()[1] for _ in range(cycles * len(self._task.batches))]
+        start = self._clock.read()
+        for step in steps:
+            step()
+        return self._clock.read() - start
+
+    def _each_phase(self, read: Callable[[], int]) -> dict[str, int]:
+        totals: dict[str, int] = defaultdict(int)
+        start = 0
+
+        def mark(phase: str) -> None:
+            nonlocal start
+            end = read()
+            totals[phase] += end - start
+            start = read()
+
+        self._clock.read()  # or an unsynchronized pass would queue work without end
+        for _ in self._task.batches:
+            batch, _ = self._task.next_step()
+            start = read()
+            self._task.step(batch, mark)
+        return totals

@@ -1,0 +1,43 @@
+"""From a `Setup` to a task that is ready to step."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from runner.records.setup import EAGER, FUNCTION_OPTIONS, Mode, Setup
+from runner.worker.workload.source import seed_everything
+from runner.worker.workload.task import Task
+from runner.worker.workload.user_code import built_in, find
+
+
+def build_task(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
+    kind = built_in("tasks", setup.task.code).TASK
+    load = built_in("models", setup.model.code).load
+    for reference in filter(None, map(setup.model.options.get, FUNCTION_OPTIONS)):
+        find(reference)  # before seeding: a file may seed or draw when imported, which happens only once
+    where = {"device": device} if "device" in inspect.signature(load).parameters else {}
+    seed_everything(setup.seed)
+    options = dict(setup.model.options)
+    metric = options.pop("metric", None)  # any source takes one
+    source = load(**options, **where)
+    return kind(setup, dataclasses.replace(source, metric=find(metric)) if metric else source, device, dtype)
+
+
+def find_prepare(mode: Mode) -> Callable[..., Any]:
+    return built_in("modes", mode.code).prepare if mode.built_in else find(mode.code)
+
+
+def reference_setup(setup: Setup) -> Setup:
+    """The plain way of doing the same work."""
+    strategy = built_in("tasks", setup.task.code).TASK.reference_strategy or setup.requires_grad
+    return dataclasses.replace(setup, mode=EAGER, bailout_depth=None, requires_grad=strategy)
+
+
+def build_reference(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
+    """Built again from the seed: not every model can be copied, and a mode may have changed the first."""
+    task = build_task(reference_setup(setup), device, dtype)
+    task.adopt(task.model)
+    return task

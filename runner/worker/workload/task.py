@@ -1,0 +1,211 @@
+"""What all tasks share: seeded batches, the state to restore, and the prepared model."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import random
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from runner.records.errors import CellError
+from runner.records.setup import Setup
+from runner.worker.workload.snapshot import Snapshot
+from runner.worker.workload.source import Batch, Source, seed_everything
+from runner.worker.workload.state import State, named_state
+from runner.worker.workload.tensors import floats, map_tensors
+from runner.worker.workload.variations import variation
+
+Mark = Callable[[str], None]  # told the name of each phase as it ends
+Observation = dict[str, Any]  # what is compared with eager, by kind: outputs, gradients, ...
+
+STEPS_BETWEEN_RESTORES = 8
+VARYING_FACTORS = (0.5, 0.625, 0.75, 0.875, 1, 1.125, 1.25, 1.375, 1.5)
+
+
+class NonFiniteError(Exception):
+    pass
+
+
+def ignore_phase(phase: str) -> None:
+    pass
+
+
+class Task:
+    trains: ClassVar[bool] = False
+    reference_strategy: ClassVar[str | None] = None  # the one that the others must agree with, if any
+    updates_per_step = 1
+
+    def __init__(self, setup: Setup, source: Source, device: torch.device, dtype: torch.dtype | None = None) -> None:
+        """`dtype` converts the model and its inputs, for a reference in higher precision."""
+        self.setup, self.source, self.device, self._dtype = setup, source, device, dtype
+        with contextlib.suppress(NotImplementedError):  # an exported program keeps the mode it was exported in
+            source.module.train(self.trains)
+        self.batch_sizes = batch_sizes(setup)
+        self.batches = [self.draw(index) for index in range(len(self.batch_sizes))]
+        # No step gets the tensors of the step before, so nothing can win by recognizing them.
+        self.timed_batches = self.batches if len(self.batches) > 1 else [*self.batches, self.copy_of(self.batches[0])]
+        self._inputs = Snapshot(tuple(self.timed_batches))
+        self.mutates_inputs = False
+        self.put_back: list[str] = []  # attributes of the model, before every step
+        self.overflowing: list[str] = []  # those of them that are counters, and have indexed past an end
+        self.result: Any = None  # the latest loss or output that has not been looked at
+        self.model = self._place(source.module)
+        self.set_requires_grad()
+        self.state = State(self.model, self.trains)
+
+    def set_requires_grad(self) -> None:
+        """Apply the strategy to the model's parameters."""
+
+    def step(self, batch: Batch, mark: Mark) -> None:
+        raise NotImplementedError
+
+    def observe(self, batch: Batch) -> Observation:
+        raise NotImplementedError
+
+    def update_weights(self) -> bool:
+        """Change those that train, if any do, so that a mode's stale copy of one shows in the next call."""
+        return False
+
+    def forward(self, batch: Batch) -> Any:
+        return self.call(*batch.args, **batch.kwargs)
+
+    def grad_mode(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.enable_grad()
+
+    def preparing(self) -> contextlib.AbstractContextManager[Any]:
+        """The grad mode in which a mode traces or exports."""
+        return self.grad_mode()
+
+    def example(self) -> Batch:
+        index = int(len(self.batches) > 1 and self.batch_sizes[0] == 1)  # exporting would take a size of 1 as fixed
+        return dataclasses.replace(self.draw(index), size_varies=len(self.batches) > 1, trains=self.trains)
+
+    def rows(self) -> float:
+        return sum(self.batch_sizes) / len(self.batch_sizes)
+
+    def adopt(self, prepared: Callable[..., Any]) -> None:
+        self.state.restore(counters=True)  # tracing in training mode moves BatchNorm's statistics
+        self.prepared = prepared
+        if self.setup.mode.code != "eager":
+            self.state.follow(prepared if isinstance(prepared, nn.Module) else self.model)
+        self.call, self.loss = self.autocasting(prepared), self.autocasting(self.source.loss)
+        self._upcoming = itertools.cycle([(batch, self.bind(batch)) for batch in self.timed_batches])
+
+    def next_step(self) -> tuple[Batch, Callable[[], Any]]:
+        """Off the clock, it undoes what the last step did to the next one's work."""
+        if self.mutates_inputs:
+            self._inputs.restore()
+        if self.put_back:
+            self._steady_state.restore(self.put_back)
+        return next(self._upcoming)
+
+    def hold_steady(self, attributes: Collection[str]) -> None:
+        """Keep these attributes of the model as they are now."""
+        self.put_back = sorted(attributes)
+        if attributes:
+            self._steady_state = self.state.snapshot(only_counters=True)
+
+    def stop_counters(self) -> bool:
+        """Start again, and put back from now on those that have been counting: one has indexed past an end."""
+        counters = sorted(self.state.counters() & self.state.changed_attributes() - set(self.put_back))
+        if counters:
+            with self.grad_mode():
+                self.state.rewind()
+                self.next_step()[1]()
+            self.hold_steady([*self.put_back, *counters])
+            self.overflowing += counters
+        return bool(counters)
+
+    @property
+    def own_bytes(self) -> int:
+        """Of the copies that the user's program would not hold."""
+        return self.state.bytes + self._inputs.bytes * (3 if len(self.batches) == 1 else 2) // 2
+
+    def take_weights_of(self, other: "Task") -> None:
+        self.model.load_state_dict(other.model.state_dict())
+        self.state = State(self.model, self.trains)
+
+    def bind(self, batch: Batch) -> Callable[[], Any]:
+        return functools.partial(self.step, batch, ignore_phase)
+
+    def draw(self, index: int) -> Batch:
+        return self.copy_of(self.sample(index))
+
+    def sample(self, index: int, varied: bool = False) -> Batch:
+        """The same batch for the same seed and index, in every cell. `varied` resamples inputs that are not random."""
+        seed_everything(self.setup.seed + 1 + index)
+        batch = self.source.batch(self.size_to_draw(index))
+        return dataclasses.replace(map_tensors(variation, batch), targets=batch.targets) if varied else batch
+
+    def copy_of(self, batch: Batch) -> Batch:
+        """On the device, and as this cell's settings want it."""
+        batch = map_tensors(self._convert, batch)
+        if self.setup.requires_grad == "inputs":
+            if not floats(batch.inputs):
+                raise CellError("skipped", "requires_grad=inputs means nothing here: no input is floating-point")
+            for tensor in floats(batch.inputs):
+                tensor.requires_grad_()
+        return batch
+
+    def size_to_draw(self, index: int) -> int:
+        return self.batch_sizes[index % len(self.batch_sizes)]
+
+    def autocast(self, cache: bool = True) -> contextlib.AbstractContextManager[Any]:
+        if self.setup.precision == "float32":
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, getattr(torch, self.setup.precision), cache_enabled=cache)
+
+    def restore(self) -> None:
+        self.refuse_nonfinite()
+        self.state.restore()
+        self.mutates_inputs = self.mutates_inputs or bool(self._inputs.changed())
+
+    def refuse_nonfinite(self) -> None:
+        result, self.result = self.result, None
+        if not self.setup.measure.allow_nonfinite and not all(t.isfinite().all() for t in floats(result)):
+            raise NonFiniteError("the loss" if self.trains else "the output")
+
+    def autocasting(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if self.setup.precision == "float32":
+            return function
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self.autocast():
+                return function(*args, **kwargs)
+
+        return call
+
+    def _place(self, model: nn.Module) -> nn.Module:
+        model = model.to(self.device)
+        if any(nn.parameter.is_lazy(tensor) for _, tensor in named_state(model)):
+            batch = self.example()
+            with torch.no_grad():
+                model(*batch.args, **batch.kwargs)
+        if self._dtype:
+            model = model.to(self._dtype)
+        if self.setup.memory_format == "channels_last":
+            model = model.to(memory_format=torch.channels_last)
+        return model
+
+    def _convert(self, tensor: torch.Tensor) -> torch.Tensor:
+        channels_last = self.setup.memory_format == "channels_last" and tensor.dim() == 4
+        return tensor.detach().to(
+            self.device,
+            self._dtype if tensor.is_floating_point() else None,
+            copy=True,  # the user's function may hand out one tensor again and again
+            memory_format=torch.channels_last if channels_last else torch.preserve_format,
+        )
+
+
+def batch_sizes(setup: Setup) -> list[int]:
+    """One size, or for `shapes=varying` a seeded cycle round it, which starts with it."""
+    size = setup.batch_size
+    if setup.shapes == "fixed":
+        return [size]
+    # Not 1: BatchNorm cannot train on it, and compilers treat it as a case of its own.
+    others = {max(2, round(size * factor)) for factor in VARYING_FACTORS} | {size + 1, size + 2}
+    return [size, *random.Random(setup.seed).sample(sorted(others - {size}), len(others - {size}))]

@@ -1,0 +1,70 @@
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from runner.machine import gpu, host, lock
+from runner.machine.monitor import Monitor
+
+
+@pytest.mark.parametrize(("quota", "limit"), [("100000 100000", 1), ("50000 100000", 1), ("max 100000", 10**6)])
+def test_a_containers_quota_limits_the_usable_cores(tmp_path, quota, limit):
+    (tmp_path / "cpu.max").write_text(quota)
+    assert host.usable_cores(tmp_path) == min(limit, len(os.sched_getaffinity(0)))
+
+
+def test_a_scripted_gpu_is_read_by_its_uuid(monkeypatch):
+    clocks = iter([1800, 1200])
+    answers = {
+        "nvmlSystemGetCudaDriverVersion": lambda: 12040,
+        "nvmlDeviceGetHandleByUUID": {"GPU-1": "handle"}.__getitem__,
+        "nvmlDeviceGetCurrentClocksThrottleReasons": lambda _: pynvml.nvmlClocksThrottleReasonSwPowerCap | 1,
+        "nvmlDeviceGetClockInfo": lambda *_: next(clocks),
+        "nvmlDeviceGetComputeRunningProcesses": lambda _: [SimpleNamespace()] * 3,
+    }
+    monkeypatch.setattr(gpu, "_started", lambda: True)
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    monitor = Monitor("GPU-1")
+    monitor.after_round(replicates_alive=2)
+    monitor.after_round(replicates_alive=2)
+    found = monitor.conditions()
+    assert (found.gpu_clocks_mhz, found.gpu_throttling, found.gpu_other_processes) == ([1200, 1800], ["power cap"], 1)
+    assert gpu.driver_cuda() == "12.4"
+
+
+def test_only_sweeps_on_the_same_device_wait_and_they_say_for_what():
+    def refuse(message):
+        raise LookupError(message)
+
+    with lock.holding(["GPU-1"], "the first sweep", refuse), lock.holding(["GPU-2"], "the second", refuse):  # noqa: SIM117
+        with (
+            pytest.raises(LookupError, match=r"GPU-1.*the first sweep"),
+            lock.holding(["GPU-1"], "a third", refuse),
+        ):
+            pass
+
+
+def test_another_users_sweep_waits_too(monkeypatch):
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as another user")
+    script = """
+import os
+from runner.machine import lock
+with lock.holding(["warm-up"], "so that all is imported", print):
+    os.setuid(65534)
+with lock.holding(["cpu"], "theirs", lambda message: print(message, flush=True)):
+    print("measuring")
+"""
+    with tempfile.TemporaryDirectory() as shared:
+        Path(shared).chmod(0o1777)
+        monkeypatch.setenv(lock.FOLDER_VARIABLE, f"{shared}/locks")
+        with lock.holding(["cpu"], "my sweep", print):
+            theirs = subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
+            assert "in use by my sweep" in theirs.stdout.readline()
+        assert theirs.communicate(timeout=30)[0] == "measuring\n"
