@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: sweep ui test test-gpu lint bench
+.PHONY: sweep ui test test-fast test-gpu lint bench
 
 sweep: $(READY)
 	$(BIN)/python -m runner -m mode=eager,trace,script
@@ -12,6 +12,9 @@ ui: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile -m "not gpu and not cluster" $(ARGS)
+
+test-fast: $(READY)
+	WITHOUT_TORCH=1 $(BIN)/pytest -n 2 -m "not slow" tests/analysis tests/machine tests/records tests/render tests/scheduling $(ARGS)
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu $(ARGS)

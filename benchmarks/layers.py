@@ -16,13 +16,14 @@ def measure() -> dict[str, float]:
     """Steps with and without hooks, in turns. Runs in a process of its own, since it imports torch."""
     import torch
 
-    from runner.engine.application import with_sweeper
+    from runner.matrix import app
     from runner.worker.timing.clock import Clock
     from runner.worker.timing.layers import LayerTimer, time_layers
     from runner.worker.workload.build import build_reference
 
-    setup = with_sweeper(["model=resnet18", "task=train"], lambda sweeper: sweeper.matrix().drafts[0].setup)
-    assert setup
+    matrix = app.load_matrix(["model=resnet18", "task=train"])
+    assert matrix
+    setup = matrix.drafts[0].setup
     task, clock = build_reference(setup, torch.device("cpu")), Clock()
     unattributed = time_layers(task, clock).unattributed
 

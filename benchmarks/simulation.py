@@ -22,7 +22,7 @@ MACHINES: dict[str, dict[str, Any]] = {
 def _trial(number: int) -> list[dict[str, Any]]:
     scripted = importlib.import_module("tests.support.scripted")  # by name, since tests carry no types
     name = list(MACHINES)[number]
-    sites = (scripted.ScriptedSite(lambda cell, call: 30, seed, **MACHINES[name]) for seed in range(SWEEPS))
+    sites = (scripted.ScriptedTestbed(lambda cell, call: 30, seed, **MACHINES[name]) for seed in range(SWEEPS))
     found = [cell.speedup for site in sites for cell in scripted.measure(site, "abcdef").values() if cell.speedup]
     false, held = sum(s.verdict in ("faster", "slower") for s in found), sum(s.low <= 1 <= s.high for s in found)
     return [{"machine": name, "comparisons": len(found), "false": false, "held": held}]

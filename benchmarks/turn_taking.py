@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.rows import Figure, Row
 from benchmarks.trials import SIZES, Workload
-from runner.engine.application import with_sweeper
+from runner.matrix import app
 from runner.processes.pool import Pool
 from runner.scheduling.heat import LONGEST_STEP_WITH_LEAD_IN
 
@@ -21,20 +21,21 @@ ALONE_MS = 200
 
 def _trial(number: int) -> list[dict[str, Any]]:
     workload = Workload(SIZES[number % len(SIZES)], threads="1" if number % 2 else "auto")
-    setup = with_sweeper(workload.overrides, lambda sweeper: sweeper.matrix().drafts[0].setup)
-    assert setup
+    matrix = app.load_matrix(workload.overrides)
+    assert matrix
+    setup = matrix.drafts[0].setup
     with Pool([setup], templates=1) as pool, ExitStack() as alive:
         resolved = pool.machines()[setup.python].resolve(setup)
-        workers = [alive.enter_context(closing(pool.start(setup, 0, pool.scratch / "log", name))) for name in "abc"]
-        for worker in workers:
-            worker.ask("start", setup=setup, trace="", **resolved)
-            step_ms = median(worker.ask("calls", count=3, duration_ms=50))
+        replicates = [alive.enter_context(closing(pool.start(setup, 0, pool.scratch / "log", name))) for name in "abc"]
+        for replicate in replicates:
+            replicate.start(setup, resolved, "")
+            step_ms = median(replicate.calls(3, 50))
         lead_in = step_ms < LONGEST_STEP_WITH_LEAD_IN * setup.measure.turn_ms
         ratios = []
         for _ in range(PAIRS):
-            for worker in workers:
-                turn = worker.ask("turn", duration_ms=setup.measure.turn_ms * lead_in, lead_in=lead_in, block=1)
-            alone = worker.ask("turn", duration_ms=ALONE_MS, lead_in=True, block=1)
+            for replicate in replicates:
+                turn = replicate.turn(setup.measure.turn_ms * lead_in, lead_in, 1)
+            alone = replicate.turn(ALONE_MS, True, 1)
             ratios.append(median(turn[lead_in:]) / median(alone[len(alone) // 2 :]))
     return [{"size": workload.size, "added": median(ratios) - 1}]
 

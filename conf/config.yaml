@@ -1,5 +1,5 @@
 defaults:
-  - schema # runner/matrix/schema.py: the type and default of every top-level key
+  - schema # runner/records/setup.py: the type and default of every top-level key
   - _self_
   - task: inference # before `model`, so that a model can choose its own
   - model: squeezenet1_0

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.engine import new_sweep
-from runner.engine.application import with_sweeper
+from hydra.core.config_store import ConfigStore
+
+from runner.engine.new_sweep import run_matrix
+from runner.matrix import app
 from runner.matrix.spelling import as_override
 from runner.records.errors import UserError
 from runner.records.results import Cell, Results
@@ -64,9 +66,11 @@ def sweep(
         given |= {key.replace("__", "."): _plain(value) for key, value in settings.items()}
         if given.get("limit.metric_drop") is not None and not (metric or given.get("model.metric")):
             raise UserError("limit__metric_drop needs a metric. Add metric=function.")
-        arguments = [as_override(key, value) for key, value in given.items()]
-        outcome = with_sweeper(arguments, lambda sweeper: new_sweep.run_matrix(sweeper.matrix(), sweeper, None))
-    assert outcome
+        # Not a file in conf/model, or --help and glob(*) would offer it.
+        ConfigStore.instance().store(group="model", name="live", node={"source": "live", "path": "???", "name": "???"})
+        matrix = app.load_matrix([as_override(key, value) for key, value in given.items()])
+        assert matrix
+        outcome = run_matrix(matrix, None)
     return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)
 
 

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from runner.commands import COMMANDS
 from runner.records.errors import UserError, suggest
-from runner.records.secrets import without_secrets
+from runner.records.text import without_secrets
 from runner.records.version import VERSION
 
 BAD_CONFIG, INTERRUPTED, READER_LEFT = 1, 130, 141
@@ -52,4 +52,6 @@ def dispatch(arguments: list[str]) -> int:
         return command.run(parser.parse_intermixed_args(arguments[1:]))
     if first.isalpha():
         raise UserError(f"`{first}` is not a command. {suggest(first, COMMANDS)} A sweep takes key=value; see --help.")
-    return importlib.import_module("runner.commands.sweep").run(arguments)
+    from runner.commands import sweep  # it imports Hydra, which most commands do without
+
+    return sweep.run(arguments)

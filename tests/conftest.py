@@ -1,6 +1,7 @@
 import contextlib
 import os
 import signal
+import sys
 
 import psutil
 import pytest
@@ -20,6 +21,7 @@ def own_environment(tmp_path_factory):
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         yield
+    assert not os.environ.get("WITHOUT_TORCH") or "torch" not in sys.modules
 
 
 @pytest.fixture
@@ -58,3 +60,9 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "page" in item.fixturenames:
+            item.add_marker("slow")

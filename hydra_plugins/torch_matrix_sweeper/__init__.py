@@ -1,4 +1,4 @@
-"""Hydra accepts a sweeper only from a package under this name. The work is done in `runner`."""
+"""Hydra accepts a sweeper only from a package under this name. Ours hands what Hydra has composed back to `runner`."""
 
 from typing import Any
 
@@ -12,11 +12,9 @@ class MatrixSweeper(Sweeper):
         """`params` is read from the config, which `setup` gets whole."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self._hydra = hydra_context, task_function, config
+        self._hydra = hydra_context, config
 
     def sweep(self, arguments: list[str]) -> None:
-        # Every Hydra application in this environment imports this file, so it stays light.
-        from runner.engine.application import run_sweeper
-        from runner.matrix import launcher
+        from runner.matrix.app import HandBack  # not at the top: every Hydra application imports this file
 
-        run_sweeper(launcher.Sweeper(*self._hydra, arguments))
+        raise HandBack(*self._hydra, arguments)

@@ -1,12 +1,13 @@
 """How many rounds a set should have: Kalibera and Jones's trade between more processes and more rounds in each."""
 
 import math
+from dataclasses import dataclass
 from statistics import median
 
 from runner.analysis import rule
 from runner.analysis.intervals import student, variance
 from runner.analysis.ratios import Measure, Timings, log_time, paired_rounds
-from runner.records.samples import CellSamples, HeatCost
+from runner.records.samples import CellSamples
 from runner.records.setup import Effort
 
 # The variance between sets as a share of that between rounds: what is assumed until it is known, and at least after.
@@ -16,6 +17,16 @@ MEDIANS_SPREAD = 1.25 * 1.48  # a median's standard error, for each unit of medi
 LEAST_SHARE_IN_TURNS = 0.5
 # More sets are not bought with fewer rounds than these, or no replicate would live to pay a periodic cost.
 FEWEST_ROUNDS_OF_ONE_STEP, FEWEST_ROUNDS_OF_MANY = 15, 8
+
+
+@dataclass(frozen=True)
+class HeatCost:
+    """As measured in its first rounds."""
+
+    cells: int
+    start_s: float  # building and warming its replicates up, without what is done only once
+    round_s: float
+    step_ms: float  # the mean over its cells
 
 
 def assess(cells: dict[str, CellSamples], margin: float) -> tuple[bool, float]:

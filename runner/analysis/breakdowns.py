@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from statistics import median
 from typing import TypeVar
 
-from runner.records.samples import Breakdown, Layer, Operator, Replicate
+from runner.records.samples import Breakdown, Layer, Operator, ReplicateSamples
 
 T = TypeVar("T")
 AGREEMENT = 0.8
 
 
-def typical_breakdown(replicates: list[Replicate]) -> Breakdown:
+def typical_breakdown(replicates: list[ReplicateSamples]) -> Breakdown:
     """The median of each entry, slowest first."""
     found = [replicate.breakdown for replicate in replicates if replicate.breakdown]
     layers = [
@@ -30,7 +30,7 @@ def typical_breakdown(replicates: list[Replicate]) -> Breakdown:
     )
 
 
-def slowest_backward(replicates: list[Replicate]) -> str | None:
+def slowest_backward(replicates: list[ReplicateSamples]) -> str | None:
     """The module that has the longest backward time in every replicate, or in all but one of five."""
     tables = [one.breakdown.layers for one in replicates if one.breakdown and one.breakdown.layers]
     slowest = [max(layers, key=lambda layer: layer.backward_ms or 0) for layers in tables]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.records.samples import JIT_CALLS, Replicate
+from runner.records.samples import JIT_CALLS, ReplicateSamples
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -29,7 +29,7 @@ class Pattern:
         return 1 + sum(factor - 1 for factor in self.factors.values()) / self.period
 
 
-def find_pattern(replicates: list[Replicate]) -> Pattern | None:
+def find_pattern(replicates: list[ReplicateSamples]) -> Pattern | None:
     """Every replicate starts from call 0, so a counter puts its slow steps at the same places in all of them."""
     numbered = [_steady_calls(replicate) for replicate in replicates]
     calls = np.concatenate([own for own, _ in numbered])
@@ -49,7 +49,7 @@ def find_pattern(replicates: list[Replicate]) -> Pattern | None:
     return best
 
 
-def evened_out(replicate: Replicate, pattern: Pattern | None) -> list[list[float]]:
+def evened_out(replicate: ReplicateSamples, pattern: Pattern | None) -> list[list[float]]:
     """The replicate's turns, with the slow steps' extra time spread over all, so that each stands for the mean."""
     turns = replicate.turns_ms
     if not pattern:
@@ -63,7 +63,7 @@ def evened_out(replicate: Replicate, pattern: Pattern | None) -> list[list[float
     return [(turn / by_place[own] * by_place.mean()).tolist() for turn, own in zip(turns, places, strict=True)]
 
 
-def _steady_calls(replicate: Replicate) -> tuple[Integers, Floats]:
+def _steady_calls(replicate: ReplicateSamples) -> tuple[Integers, Floats]:
     """The numbers and times of all its calls but the first few, counted or not: a slow one can fall anywhere."""
     lead_ins = [[time] for time in replicate.lead_ins_ms] or [[]] * len(replicate.turns_ms)
     turns = (part for pair in zip(lead_ins, replicate.turns_ms, strict=True) for part in pair)

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from runner.analysis import periodic
 from runner.analysis.intervals import Estimate, estimate
-from runner.records.samples import CellSamples, Replicate
+from runner.records.samples import CellSamples, ReplicateSamples
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ class Timings:
             ]
         )
 
-    def counted(self, replicate: Replicate, by_round: list[T]) -> list[T]:
+    def counted(self, replicate: ReplicateSamples, by_round: list[T]) -> list[T]:
         return by_round[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(replicate.turns_ms))) :]
 
     def speedup(self, cell: str, baseline: str, margin: float) -> LogRatio:
@@ -93,7 +93,7 @@ class Timings:
             return dataclasses.replace(total, trims=False)
         return total if is_consistent else typical
 
-    def _measure(self, times: Callable[[Replicate], list[float]]) -> Measure:
+    def _measure(self, times: Callable[[ReplicateSamples], list[float]]) -> Measure:
         return {
             id_: [Series(one.set, one.heat, one.template, [_log(time) for time in times(one)]) for one in replicates]
             for id_, replicates in self._cells.items()
@@ -102,7 +102,7 @@ class Timings:
     def _count_waking_rounds(self) -> int:
         """The first rounds of a set do not count while some cell is slower in them, in most of its replicates."""
 
-        def is_waking(replicates: list[Replicate], number: int) -> bool:
+        def is_waking(replicates: list[ReplicateSamples], number: int) -> bool:
             rounds = (self._medians[id(one)] for one in replicates)
             slowness = [
                 own[number] / median(own[number + 1 :]) for own in rounds if number < int(MOST_WAKING_SHARE * len(own))

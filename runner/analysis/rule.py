@@ -8,7 +8,7 @@ stops when that deciding interval is narrow enough, and never because a differen
 import math
 
 from runner.analysis.intervals import Estimate
-from runner.records.results import Speedup
+from runner.records.results import Speedup, Verdict
 
 SHOWN = 0.95
 DECIDING = 0.998
@@ -19,7 +19,7 @@ def speedup(log_ratio: Estimate, baseline: str, margin: float, confidence: float
     return Speedup(baseline, value, low, high, verdict(log_ratio, margin, max(confidence, DECIDING)), confidence)
 
 
-def verdict(log_ratio: Estimate, margin: float, deciding: float = DECIDING) -> str:
+def verdict(log_ratio: Estimate, margin: float, deciding: float = DECIDING) -> Verdict:
     distance = abs(log_ratio.centre)
     if distance > max(math.log1p(margin), log_ratio.half_width(deciding)):
         return "faster" if log_ratio.centre > 0 else "slower"

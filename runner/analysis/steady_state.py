@@ -7,7 +7,7 @@ from statistics import median
 from runner.analysis import rule
 from runner.analysis.intervals import estimate
 from runner.analysis.ratios import Series
-from runner.records.samples import JIT_CALLS, Replicate
+from runner.records.samples import JIT_CALLS, ReplicateSamples
 
 TOLERANCE = 0.1
 NOISE_ALLOWANCE = 3
@@ -42,7 +42,7 @@ def agreed_drift(replicates: list[Series]) -> float | None:
     return math.expm1(found.centre) if is_agreed else None
 
 
-def is_steady(replicates: list[Replicate], drift: float | None) -> bool | None:
+def is_steady(replicates: list[ReplicateSamples], drift: float | None) -> bool | None:
     """None if the warm-up was too noisy to tell, and the turns show no drift."""
     if drift is not None:
         return False

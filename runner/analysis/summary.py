@@ -9,6 +9,7 @@ from runner.analysis.breakdowns import median_of_known, slowest_backward, typica
 from runner.analysis.exit_status import all_gate_pairs, gate_pairs
 from runner.analysis.ratios import Timings, log_ratio, log_time
 from runner.analysis.step_times import left_out_ms, step_times
+from runner.records.machine import MACHINE_AXES
 from runner.records.results import Cell, Group, Results, StepTime
 from runner.records.samples import CellSamples, GroupSamples
 
@@ -50,9 +51,7 @@ def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple
 
 def _described(planned: Cell, samples: CellSamples) -> Cell:
     """With all that is known of it whether it works or not."""
-    resolved = {
-        key: samples.environment[key] for key in ("device", "threads", "allocator") if key in samples.environment
-    }
+    resolved = {key: samples.environment[key] for key in MACHINE_AXES if key in samples.environment}
     found = samples.inspection
 
     def relabelled(name: str) -> str:
@@ -63,13 +62,11 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
             word if is_true or word != f"threads={expected}" else "threads=auto" for word in name.split(" ")
         )
 
-    return Cell(
-        id=planned.id,
-        group=planned.group,
+    return Cell.of(
+        planned,
         name=relabelled(planned.name),
         way=relabelled(planned.way),
         axes=planned.axes | resolved,
-        setup=planned.setup,
         status=samples.status,
         reason=samples.reason,
         environment=samples.environment,

@@ -1,7 +1,9 @@
-"""One file for each command, and the few pieces that they share. They wire the rooms together.
+"""One file for each command. It reads the arguments, calls the engine and prints.
 
 A command's file defines `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
 """
+
+import argparse
 
 COMMANDS = {
     "report": "print a finished sweep again, in any format",
@@ -12,3 +14,8 @@ COMMANDS = {
     "ui": "serve the MLflow UI and print the link to one sweep, or to two",
     "doctor": "what this machine offers, and how small a difference it resolves",
 }
+SWEEP_HELP = "a sweep's folder, its results.json, its MLflow run id, or `latest`"
+
+
+def add_uri_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--uri", help="the MLflow store (default: MLFLOW_TRACKING_URI, the sweep's own, or mlflow.db)")

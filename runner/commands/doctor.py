@@ -5,13 +5,12 @@ import math
 import os
 import shutil
 import tempfile
-from pathlib import Path
 from statistics import median
 
 from runner.analysis.summary import summarize
 from runner.engine import jobs
-from runner.engine.application import with_sweeper
 from runner.machine import host
+from runner.matrix import app
 from runner.matrix.cells import plan
 from runner.processes.pool import Pool
 from runner.records.machine import Machine
@@ -20,7 +19,6 @@ from runner.render import sections, tables, terminal
 from runner.render.progress import Progress
 from runner.render.sections import Line
 from runner.render.tables import Table
-from runner.storage.folder import SweepFolder
 
 SELF_COMPARISON = ["model=pointwise_mlp", "batch_size=256", "label=a,b,c"]
 
@@ -36,18 +34,19 @@ def run(arguments: argparse.Namespace) -> int:
     kept = (
         SELF_COMPARISON[-1:] if "model" in typed else [o for o in SELF_COMPARISON if o.partition("=")[0] not in typed]
     )
-    matrix = with_sweeper([*kept, *arguments.overrides], lambda sweeper: sweeper.matrix())
+    matrix = app.load_matrix([*kept, *arguments.overrides])
     assert matrix
     setups, progress = [draft.setup for draft in matrix.drafts], Progress()
     with Pool(setups) as pool, tempfile.TemporaryDirectory() as scratch:
         terminal.show([_offers(pool.machines()[setups[0].python]), []])
         groups, cells = plan(matrix.drafts, matrix.versus, pool.machines())
         cells = [cell for cell in cells if cell.group == groups[0].id]
-        lent = jobs.Lent(pool, lambda sets, share: progress.update(share, "comparing a cell with itself"), progress.say)
-        jobs.measure(Job(scratch, groups[0].id, cells), lent)
-        samples = SweepFolder(Path(scratch)).read_samples(groups[0].id)
+
+        def show(sets: int, share: float) -> None:
+            progress.update(share, "comparing a cell with itself")
+
+        samples = jobs.measure_group(Job(scratch, groups[0].id, cells), pool, show, progress.say)
     progress.clear()
-    assert samples
     cells = summarize(groups[0], cells, samples)[1]
     if not any(cell.speedup for cell in cells):
         terminal.show([sections.problems(cells)])

@@ -1,18 +1,17 @@
-"""`python -m runner KEY=VALUE ...`"""
+"""`torch-matrix KEY=VALUE ...`"""
 
-from runner.engine.application import with_sweeper
-from runner.matrix.launcher import Sweeper
+from runner.commands import COMMANDS
+from runner.matrix import app
 
 
 def run(arguments: list[str]) -> int:
-    return with_sweeper(arguments, lambda sweeper: _run(sweeper, arguments)) or 0
+    matrix = app.load_matrix(arguments, COMMANDS)
+    if matrix is None:
+        return 0
+    # Imported only now, so that a mistake is refused at once.
+    from runner.engine.new_sweep import run_matrix
+    from runner.render import terminal
 
-
-def _run(sweeper: Sweeper, arguments: list[str]) -> int:
-    matrix = sweeper.matrix()
-    from runner.engine import (
-        new_sweep,
-        outcome,  # only now, so that a mistake is refused at once
-    )
-
-    return outcome.present(new_sweep.run_matrix(matrix, sweeper, arguments))
+    outcome = run_matrix(matrix, arguments)
+    terminal.show(outcome.blocks())
+    return outcome.exit_status

@@ -2,9 +2,10 @@
 
 import argparse
 
+from runner.commands import add_uri_argument
 from runner.engine import lookup, outputs
 from runner.matrix.schema import TrackingConfig
-from runner.records.secrets import without_secrets
+from runner.records.text import without_secrets
 from runner.storage.folder import read_results
 from runner.tracking.tracker import Tracker
 
@@ -12,7 +13,7 @@ from runner.tracking.tracker import Tracker
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sweep", metavar="DIR", help="a sweep's folder, or `latest`")
     parser.add_argument("--experiment", help="default: the sweep's own")
-    lookup.add_uri_argument(parser)
+    add_uri_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -3,18 +3,19 @@
 import argparse
 import contextlib
 
+from runner.commands import SWEEP_HELP, add_uri_argument
 from runner.engine import lookup
 from runner.records.errors import UserError
-from runner.records.secrets import without_secrets
+from runner.records.text import without_secrets
 from runner.tracking import saved_views, ui_server
 from runner.tracking.tracker import Tracker
 from runner.tracking.uri import is_server
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help=f"{lookup.SWEEP_HELP} (the default)")
+    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help=f"{SWEEP_HELP} (the default)")
     parser.add_argument("--port", type=int, help="default: 5000, or any free one if that is taken")
-    lookup.add_uri_argument(parser)
+    add_uri_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -8,21 +8,21 @@ from typing import Any
 from runner.machine import host
 from runner.matrix.values import clean
 from runner.records.errors import UserError, suggest
-from runner.records.machine import Machine
+from runner.records.machine import MACHINE_AXES, Machine
+from runner.records.parts import FILE_OPTIONS
 from runner.records.results import Cell, Results
-from runner.records.setup import CURRENT_PYTHON, FILE_OPTIONS, Setup
+from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.storage import sources
 
-MACHINE_KEYS = ("device", "threads", "allocator")
-CELL_KEYS = (*MACHINE_KEYS, "python", "model.checkpoint", "model.path")
-SWEEP_KEYS = ("tracking", "tracking.uri", "tracking.experiment")
+FILE_KEYS = ("python", "model.checkpoint", "model.path")
+KEYS = (*MACHINE_AXES, *FILE_KEYS, "tracking", "tracking.uri", "tracking.experiment")
 
 
 def parse(overrides: list[str]) -> dict[str, Any]:
     parsed = {}
     for key, _, value in (override.partition("=") for override in overrides):
-        if key not in (*CELL_KEYS, *SWEEP_KEYS) or not value:
-            raise UserError(f"reproduce cannot change `{key}`. {suggest(key, (*CELL_KEYS, *SWEEP_KEYS))}")
+        if key not in KEYS or not value:
+            raise UserError(f"reproduce cannot change `{key}`. {suggest(key, KEYS)}")
         parsed[key] = clean(key, value)
     if parsed.get("tracking", "none") not in ("none", "mlflow"):
         raise UserError(
@@ -33,10 +33,9 @@ def parse(overrides: list[str]) -> dict[str, Any]:
 
 def planned(cell: Cell) -> Cell:
     """The cell before it was measured, with `auto` fixed to what it meant then."""
-    resolved = {key: cell.axes[key] for key in MACHINE_KEYS if key in cell.axes}
-    setup = dataclasses.replace(cell.setup, **resolved)
-    fresh = Cell(id=cell.id, group=cell.group, name=cell.name, way=cell.way, axes=cell.axes, setup=setup)
-    return dataclasses.replace(fresh, status="skipped", reason=cell.reason) if cell.status == "skipped" else fresh
+    resolved = {key: cell.axes[key] for key in MACHINE_AXES if key in cell.axes}
+    skip = {"status": cell.status, "reason": cell.reason} if cell.status == "skipped" else {}
+    return Cell.of(cell, setup=dataclasses.replace(cell.setup, **resolved), **skip)
 
 
 def adapt(results: Results, overrides: dict[str, Any], keys: tuple[str, ...], machines: dict[str, Machine]) -> Results:

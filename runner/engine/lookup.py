@@ -1,6 +1,5 @@
 """What SWEEP stands for: a folder, a results.json, an MLflow run id, or `latest`."""
 
-import argparse
 import atexit
 import contextlib
 import dataclasses
@@ -14,14 +13,13 @@ from pathlib import Path
 from runner.analysis.summary import with_group
 from runner.records.errors import UserError
 from runner.records.results import Results, Tracking
-from runner.records.secrets import without_secrets
+from runner.records.text import without_secrets
 from runner.storage import trust
 from runner.storage.archive import unpack
 from runner.storage.folder import SweepFolder, read_results, write_atomically
 from runner.tracking import uri as tracking_uri
 from runner.tracking.tracker import Tracker
 
-SWEEP_HELP = "a sweep's folder, its results.json, its MLflow run id, or `latest`"
 LATEST = Path("multirun/latest.txt")
 
 
@@ -29,10 +27,6 @@ LATEST = Path("multirun/latest.txt")
 class Stored:
     folder: SweepFolder
     results: Results
-
-
-def add_uri_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--uri", help="the MLflow store (default: MLFLOW_TRACKING_URI, the sweep's own, or mlflow.db)")
 
 
 def remember_as_latest(folder: SweepFolder) -> None:
@@ -50,7 +44,7 @@ def locate(name: str, uri: str | None = None) -> Stored:
     if not path.exists() and re.fullmatch(r"[0-9a-f]{32}", name):
         return _download(name, tracking_uri.resolve(uri))
     if not path.exists():
-        raise UserError(f"There is no {name}. Give {SWEEP_HELP}.")
+        raise UserError(f"There is no {name}. Give a sweep's folder, its results.json, its MLflow run id, or `latest`.")
     file = SweepFolder(path).results if path.is_dir() else path
     if not file.exists():
         inside = sorted(path.glob("*/results.json")) + sorted(path.glob("*/*/results.json"))

@@ -4,14 +4,14 @@ import dataclasses
 import time
 
 from runner.analysis.summary import with_group
-from runner.engine import jobs, outputs
+from runner.engine import outputs
+from runner.engine.jobs import measure_group
 from runner.engine.remote_jobs import launch_and_watch
-from runner.matrix.launcher import Sweeper
+from runner.matrix.launcher import Launcher
 from runner.processes.pool import Pool
 from runner.records import codec
 from runner.records.results import Job, Results
 from runner.render.progress import Progress
-from runner.render.wording import model_name
 from runner.storage.folder import SweepFolder, write_atomically
 
 # A group's samples are written as it ends. Rewriting the whole results file may take at most 1/50 of the time.
@@ -28,15 +28,15 @@ class Measurement:
             if (pending := [cell for cell in cells if cell.status == "pending"])
         }
 
-    def run(self, pool: Pool | None, sweeper: Sweeper | None) -> None:
-        """Without a pool, the groups run wherever the sweeper's launcher puts them."""
+    def run(self, pool: Pool | None, launcher: Launcher | None) -> None:
+        """Without a pool, the groups run wherever the launcher puts them."""
         outputs.write_data(self.collect(), self._folder)
         for group_id, waiting in self._jobs.items():
             write_atomically(self._folder.job(group_id), codec.dumps(waiting))
         if pool:
-            self._run_here(pool, sweeper)
-        elif sweeper and self._jobs:
-            self._run_elsewhere(sweeper)
+            self._run_here(pool, launcher)
+        elif launcher and self._jobs:
+            self._run_elsewhere(launcher)
 
     def collect(self) -> Results:
         """The results, with every group whose samples are on disk."""
@@ -44,30 +44,28 @@ class Measurement:
             self._take_in(group_id)
         return self._results
 
-    def _run_here(self, pool: Pool, sweeper: Sweeper | None) -> None:
+    def _run_here(self, pool: Pool, launcher: Launcher | None) -> None:
         waiting = list(self._jobs.values())
-        total, done = sum(len(each.cells) for each in waiting), 0
-        for index, current in enumerate(waiting):
+        total, done = sum(len(job.cells) for job in waiting), 0
+        for index, job in enumerate(waiting):
             where = f"group {index + 1} of {len(waiting)}, " if len(waiting) > 1 else ""
 
-            def show(sets: int, share: float, done: int = done, current: Job = current, where: str = where) -> None:
-                doing = f"{where}{model_name(current.cells[0])}, set {sets + 1}"
-                self._progress.update((done + share * len(current.cells)) / total, doing)
+            def show(sets: int, share: float, done: int = done, job: Job = job, where: str = where) -> None:
+                doing = f"{where}{job.cells[0].setup.model.title}, set {sets + 1}"
+                self._progress.update((done + share * len(job.cells)) / total, doing)
 
-            means = jobs.Lent(pool, show, self._progress.say)
-            token = jobs.lent.set(means)
-            try:
-                if sweeper:
-                    sweeper.launch(self._folder.path, [self._folder.job(current.group)], index)
-                else:
-                    jobs.measure(current, means)
-            finally:
-                jobs.lent.reset(token)
-            self._take_in(current.group)
+            def measure(config: object = None, job: Job = job) -> None:
+                measure_group(job, pool, show, self._progress.say)
+
+            if launcher and launcher.has_callbacks:  # they expect each group to be a Hydra job
+                launcher.launch(measure, self._folder.path, [self._folder.job(job.group)], index)
+            else:
+                measure()
+            self._take_in(job.group)
             self._rewrite_results()
-            done += len(current.cells)
+            done += len(job.cells)
 
-    def _run_elsewhere(self, sweeper: Sweeper) -> None:
+    def _run_elsewhere(self, launcher: Launcher) -> None:
         total = len(self._jobs)
 
         def missing() -> set[str]:
@@ -76,7 +74,7 @@ class Measurement:
             self._progress.update(1 - len(self._jobs) / total, f"{total - len(self._jobs)} of {total} jobs are back")
             return set(self._jobs)
 
-        lost = launch_and_watch(sweeper, self._folder, list(self._jobs), missing)
+        lost = launch_and_watch(launcher, self._folder, list(self._jobs), missing)
         cells = [
             dataclasses.replace(cell, reason=lost[cell.group])
             if cell.group in lost and cell.status == "pending"

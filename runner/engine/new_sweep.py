@@ -11,23 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from runner.analysis.exit_status import all_gate_pairs
-from runner.engine.session import Engine, Outcome, check_here
+from runner.engine.outcome import Outcome
+from runner.engine.session import Session, check_here
 from runner.machine import host
 from runner.matrix.cells import plan
-from runner.matrix.launcher import Matrix, Sweeper
+from runner.matrix.drafts import Matrix
 from runner.processes.pool import Pool
 from runner.records.errors import UserError
 from runner.records.results import Results, Sources, Tracking
-from runner.records.secrets import without_secrets
+from runner.records.text import without_secrets
 from runner.storage import sources
 from runner.storage.claim import claimed
 from runner.storage.revisions import Revisions
 from runner.tracking import uri as tracking_uri
 
 
-def run_matrix(matrix: Matrix, sweeper: Sweeper, arguments: list[str] | None) -> Outcome:
+def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
     """`arguments` is the command line, if there is one that would repeat the sweep."""
     store = tracking_uri.resolve(matrix.tracking["uri"]) if matrix.tracking["enabled"] else None
+    launcher = matrix.launcher
     with contextlib.ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) if matrix.dry_run else matrix.folder
         folder = stack.enter_context(claimed(path))
@@ -35,12 +37,10 @@ def run_matrix(matrix: Matrix, sweeper: Sweeper, arguments: list[str] | None) ->
         drafts = [dataclasses.replace(draft, to_run=revisions.apply(draft.setup)) for draft in matrix.drafts]
         setups = [draft.to_run or draft.setup for draft in drafts]
         if not matrix.dry_run:
-            engine = stack.enter_context(Engine(store, sweeper))
-            machines = engine.start(setups)
+            session = stack.enter_context(Session(store, launcher))
+            machines = session.start(setups)
         else:
-            machines = (
-                check_here(stack.enter_context(Pool(setups, templates=1)), setups) if sweeper.launches_here else {}
-            )
+            machines = check_here(stack.enter_context(Pool(setups, templates=1)), setups) if launcher.is_local else {}
         groups, cells = plan(drafts, matrix.versus, machines)
         typed = [without_secrets(argument) for argument in arguments or [] if argument not in ("-m", "--multirun")]
         results = Results(
@@ -48,7 +48,7 @@ def run_matrix(matrix: Matrix, sweeper: Sweeper, arguments: list[str] | None) ->
             arguments=["-m", *typed] if arguments is not None else ["reproduce", str(path), "--trust"],
             swept=list(drafts[0].swept),
             gate=matrix.gate,
-            launched_elsewhere=not sweeper.launches_here,
+            launched_elsewhere=not launcher.is_local,
             sources=Sources(revisions=revisions.commits),
             tracking=Tracking(without_secrets(store), matrix.tracking["experiment"]) if store else None,
             groups=groups,
@@ -58,7 +58,7 @@ def run_matrix(matrix: Matrix, sweeper: Sweeper, arguments: list[str] | None) ->
             raise UserError(
                 "gate=true has nothing to compare. Sweep an axis such as revision=main,HEAD or mode=eager,trace."
             )
-        return Outcome(results) if matrix.dry_run else engine.measure(sources.take(results, folder), folder)
+        return Outcome(results) if matrix.dry_run else session.measure(sources.take(results, folder), folder)
 
 
 def new_header() -> dict[str, Any]:

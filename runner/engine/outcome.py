@@ -1,36 +1,43 @@
-"""The end of a sweep on the terminal."""
+"""How a sweep ended: its exit status, and what the terminal shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from runner.analysis.exit_status import INTERRUPTED, OK, judge
-from runner.engine.session import Outcome
-from runner.records.results import FAULTS
-from runner.render import dry_run as plan_view
-from runner.render import gate, sections, terminal
+from runner.records.results import FAULTS, Results
+from runner.render import dry_run, gate, sections
 from runner.render.command_lines import shown
 from runner.render.sections import Block, Line
+from runner.storage.folder import SweepFolder
 
 
-def present(outcome: Outcome, closing: list[Block] | None = None) -> int:
-    """Print a sweep's answer, and return its exit status."""
-    results, folder = outcome.results, outcome.folder
-    if folder is None:
-        terminal.show(plan_view.blocks(results))
-        return OK
-    status, culprits = judge(results)
-    is_unfinished = any(cell.status == "pending" for cell in results.cells)
-    places = {
-        "Report": shown(folder.report),
-        "Gate": results.gate and shown(folder.gate),
-        "Logs": any(cell.status in (*FAULTS, "unsupported") for cell in results.cells) and shown(folder.logs),
-        "Traces": folder.traces.exists() and shown(folder.traces),
-        "MLflow": outcome.run_id and f"torch-matrix ui   (run {outcome.run_id})",
-        "Go on": is_unfinished and f"torch-matrix resume {shown(folder.path)}",
-    }
-    terminal.show(
-        [
+@dataclass(frozen=True)
+class Outcome:
+    results: Results
+    folder: SweepFolder | None = None  # None after a dry run
+    interrupted: bool = False
+    run_id: str | None = None
+
+    @property
+    def exit_status(self) -> int:
+        return OK if self.folder is None else INTERRUPTED if self.interrupted else judge(self.results)[0]
+
+    def blocks(self, closing: Sequence[Block] = ()) -> list[Block]:
+        results, folder = self.results, self.folder
+        if folder is None:
+            return dry_run.blocks(results)
+        statuses = {cell.status for cell in results.cells}
+        places = {
+            "Report": shown(folder.report),
+            "Gate": results.gate and shown(folder.gate),
+            "Logs": statuses & {*FAULTS, "unsupported"} and shown(folder.logs),
+            "Traces": folder.traces.exists() and shown(folder.traces),
+            "MLflow": self.run_id and f"torch-matrix ui   (run {self.run_id})",
+            "Go on": "pending" in statuses and f"torch-matrix resume {shown(folder.path)}",
+        }
+        return [
             *sections.sweep_blocks(results, brief=True),
-            *(gate.blocks(results, status, culprits) if results.gate else []),
-            *(closing or []),
+            *(gate.blocks(results, *judge(results)) if results.gate else []),
+            *closing,
             [Line("path", f"{name:8}{place}") for name, place in places.items() if place],
         ]
-    )
-    return INTERRUPTED if outcome.interrupted else status

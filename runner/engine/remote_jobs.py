@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from runner.engine.jobs import run_launched
 from runner.engine.slurm import SlurmJobs
-from runner.matrix.launcher import Sweeper
+from runner.matrix.launcher import Launcher
 from runner.records.errors import UserError
 from runner.storage.folder import SweepFolder
 
@@ -18,13 +19,13 @@ FILE_LAG_S = 5  # on a shared disk, a file may show up after its job has ended
 
 
 def launch_and_watch(
-    sweeper: Sweeper, folder: SweepFolder, groups: list[str], missing: Callable[[], set[str]]
+    launcher: Launcher, folder: SweepFolder, groups: list[str], missing: Callable[[], set[str]]
 ) -> dict[str, str]:
     """Returns, for each group whose job ended without samples, why. `missing` takes in what has arrived."""
     logging.getLogger("submitit").setLevel(logging.CRITICAL)
-    submitit_folder = sweeper.slurm_folder(folder.path)
+    submitit_folder = launcher.slurm_folder(folder.path)
     slurm = SlurmJobs(submitit_folder) if submitit_folder else None
-    launch = _in_background(sweeper, folder.path, [folder.job(group) for group in groups])
+    launch = _in_background(launcher, folder.path, [folder.job(group) for group in groups])
     lost: dict[str, tuple[float, str]] = {}
     next_look = 0.0
     try:
@@ -52,13 +53,13 @@ def launch_and_watch(
     return {}
 
 
-def _in_background(sweeper: Sweeper, folder: Path, job_files: list[Path]) -> concurrent.futures.Future[None]:
+def _in_background(launcher: Launcher, folder: Path, job_files: list[Path]) -> concurrent.futures.Future[None]:
     """In a thread that can be abandoned, which an executor's cannot."""
     outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
 
     def launch() -> None:
         try:
-            sweeper.launch(folder, job_files)
+            launcher.launch(run_launched, folder, job_files)
             outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)

@@ -1,14 +1,14 @@
-"""A planned sweep, from its first process to its views. Every command that measures goes through here."""
+"""The processes and locks of a running sweep. Every command that measures goes through here."""
 
 import contextlib
 import dataclasses
 import shutil
-from dataclasses import dataclass
 
 from runner.engine import interrupts, lookup, outputs
 from runner.engine.measurement import Measurement
+from runner.engine.outcome import Outcome
 from runner.machine import gpu, lock
-from runner.matrix.launcher import Sweeper
+from runner.matrix.launcher import Launcher
 from runner.processes.pool import Pool
 from runner.records.machine import Machine
 from runner.records.results import Results
@@ -18,34 +18,24 @@ from runner.render.progress import Progress
 from runner.storage import sources, trust
 from runner.storage.folder import SweepFolder
 from runner.tracking.tracker import SERVER_PATIENCE_S, Tracker, TrackingError
+from runner.tracking.uri import local_file
 
 
-@dataclass(frozen=True)
-class Outcome:
-    results: Results
-    folder: SweepFolder | None = None  # None after a dry run
-    interrupted: bool = False
-    run_id: str | None = None
-
-
-class Engine(contextlib.ExitStack):
+class Session(contextlib.ExitStack):
     """Owns the processes and locks that a sweep needs."""
 
-    def __init__(self, store: str | None, sweeper: Sweeper | None = None) -> None:
+    def __init__(self, store: str | None, launcher: Launcher | None = None) -> None:
         super().__init__()
         self.progress = Progress()
-        self._store, self._sweeper = store, sweeper
+        self._store, self._launcher = store, launcher
         self._pool: Pool | None = None
         self._tracker: Tracker | None = None
         self.callback(self.progress.clear)
 
-    def occupy(self, folder: SweepFolder) -> None:
-        self.enter_context(lock.occupying(folder.path))
-
     def start(self, setups: list[Setup], check_devices: bool = True) -> dict[str, Machine]:
         """Start the templates and MLflow side by side. Returns what each interpreter finds, if the cells run here."""
-        if self._sweeper and not self._sweeper.launches_here:
-            if self._sweeper.hides_gpus and gpu.driver():
+        if self._launcher and not self._launcher.is_local:
+            if self._launcher.hides_gpus and gpu.driver():
                 self.progress.say("Warning: this launcher hides the GPUs unless hydra.launcher.gpus_per_node is set.")
             return {}
         with lock.holding(["cpu"], "a sweep that is starting", self.progress.say):  # imports disturb others' turns
@@ -64,8 +54,9 @@ class Engine(contextlib.ExitStack):
         measurement, interrupted = Measurement(results, folder, self.progress), False
         try:
             lookup.remember_as_latest(folder)
-            trust.remember_as_own(results)
-            measurement.run(self._pool, self._sweeper)
+            if trust.code_in(results) or results.launched_elsewhere or (self._store and not local_file(self._store)):
+                trust.remember_as_own(results)
+            measurement.run(self._pool, self._launcher)
         except KeyboardInterrupt:
             interrupted = True
         with interrupts.held_back():
@@ -76,7 +67,10 @@ class Engine(contextlib.ExitStack):
             outputs.write_all(results, folder)
             if all(cell.status != "pending" for cell in results.cells):
                 shutil.rmtree(folder.revisions, ignore_errors=True)  # source/ has what was used of them
-            return Outcome(results, folder, interrupted, self._log(results, folder))
+            run_id = self._log(results, folder)
+        if self._launcher:
+            self._launcher.end_sweep()
+        return Outcome(results, folder, interrupted, run_id)
 
     def _log(self, results: Results, folder: SweepFolder) -> str | None:
         if not self._store or not results.tracking:

@@ -27,19 +27,6 @@ def holding(devices: Iterable[str], holder: str, on_wait: Callable[[str], None])
         yield
 
 
-@contextlib.contextmanager
-def occupying(folder: Path) -> Iterator[None]:
-    """A sweep's folder has one writer."""
-    with contextlib.ExitStack() as held:
-        try:
-            held.enter_context(filelock.FileLock(folder / ".lock").acquire(timeout=0))
-        except filelock.Timeout:
-            raise UserError(f"The sweep in {folder} is still running. Wait for it, or stop it first.") from None
-        except OSError as error:
-            raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
-        yield
-
-
 def _acquire(path: Path, holder: str, on_wait: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:
     lock, note = filelock.FileLock(f"{path}.lock", mode=0o666), Path(f"{path}.holder")
     try:

@@ -1,43 +1,78 @@
 """The Hydra application: its registration, its command line and its error messages."""
 
-import dataclasses
+import contextlib
 import os
 import re
 import secrets
 import sys
-import textwrap
-from collections.abc import Callable
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.matrix import sweep_files
-from runner.matrix.schema import Config, LimitConfig, MeasureConfig, SweeperConfig, TrackingConfig
+from runner.matrix import help, sweep_files
+from runner.matrix.drafts import Matrix, to_matrix
+from runner.matrix.launcher import Launcher
+from runner.matrix.schema import KEYS, Config, SweeperConfig
 from runner.matrix.shipped import CONF
-from runner.matrix.spelling import key_of, respell
-from runner.matrix.values import CHOICES
+from runner.matrix.spelling import as_override, key_of, respell
 from runner.records.errors import UserError, suggest
-from runner.records.secrets import URI_VARIABLE, without_secrets
+from runner.records.text import URI_VARIABLE, without_secrets
 
 INFORMATION_FLAGS = ("--cfg", "-c", "--info", "-i", "--help", "-h", "--hydra-help")
 COMPLETION_FLAGS = ("--shell-completion", "-sc")
 
 
-def run(arguments: list[str], run_job: Callable[[DictConfig], None], commands_help: str = "") -> None:
-    """Hand a command line to Hydra, which calls our sweeper, whose launcher calls `run_job` for each group."""
-    _register(commands_help)
+class HandBack(BaseException):
+    """How our sweeper leaves Hydra with what it has composed, since Hydra drops a sweeper's return value."""
+
+
+def load_matrix(arguments: list[str], commands: dict[str, str] | None = None) -> Matrix | None:
+    """None if Hydra had only something to print, such as --help, which lists `commands`."""
+    with _explaining_errors():
+        composed = _compose(arguments, commands or {})
+        return to_matrix(*composed) if composed else None
+
+
+def load_launcher(arguments: list[str]) -> Launcher | None:
+    with _explaining_errors():
+        composed = _compose(arguments, {})
+    return Launcher(*composed) if composed else None
+
+
+def _compose(arguments: list[str], commands: dict[str, str]) -> tuple[HydraContext, DictConfig, list[str]] | None:
+    _register(commands)
     typed = sys.argv
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us instead of being printed
     try:
         sys.argv = ["torch-matrix", *_for_hydra(arguments)]
-        hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(run_job)()
+        hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(_refuse_single_run)()
+    except HandBack as handed:
+        context, config, overrides = handed.args
+        params: Any = OmegaConf.to_container(config.hydra.sweeper)
+        return context, config, [as_override(*item) for item in (params["params"] or {}).items()] + overrides
+    finally:
+        sys.argv = typed
+    return None
+
+
+def _refuse_single_run(config: DictConfig) -> None:
+    raise UserError("Every invocation is a sweep. Leave out hydra.mode=RUN.")
+
+
+@contextlib.contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error)) from error
     except (yaml.YAMLError, UnicodeDecodeError) as error:
@@ -45,8 +80,6 @@ def run(arguments: list[str], run_job: Callable[[DictConfig], None], commands_he
         raise UserError(
             f"A config file is not valid YAML in UTF-8 (indent with spaces, not tabs): {problem}"
         ) from error
-    finally:
-        sys.argv = typed
 
 
 def explain(error: Exception) -> str:
@@ -71,13 +104,8 @@ def explain(error: Exception) -> str:
     if unknown := re.match(r"Could not override '([^']+)'", text):
         key = unknown[1]
     if unknown or re.match(r"Key '.*' (is )?not in", problem):
-        return f"There is no key {key}. {suggest(key, _known_keys())}"
+        return f"There is no key {key}. {suggest(key, KEYS)}"
     return f"{key} is not valid: {problem}." if key else text.strip()
-
-
-def _known_keys() -> list[str]:
-    sections = {"": Config, "measure.": MeasureConfig, "limit.": LimitConfig, "tracking.": TrackingConfig}
-    return ["sweep"] + [prefix + f.name for prefix, kind in sections.items() for f in dataclasses.fields(kind)]
 
 
 def _for_hydra(arguments: list[str]) -> list[str]:
@@ -140,29 +168,13 @@ def _first_value(override: str) -> str:
     return f"{parsed.get_key_element()}={next(parsed.sweep_string_iterator())}"
 
 
-def _register(commands_help: str) -> None:
+def _register(commands: dict[str, str]) -> None:
     store = ConfigStore.instance()
     store.store(name="schema", node=Config)
     store.store(group="hydra/sweeper", name="matrix", node=SweeperConfig)
     for name in sweep_files.ready_sweeps():  # for --help and tab completion; `sweep_files.load` reads them
         store.store(group="sweep", name=name, node={}, package="_global_")
     OmegaConf.register_new_resolver("random_suffix", lambda: secrets.token_hex(2), use_cache=True, replace=True)
-    OmegaConf.register_new_resolver("commands", lambda: commands_help, replace=True)
-    OmegaConf.register_new_resolver("ready_sweeps", _describe_ready_sweeps, replace=True)
-    OmegaConf.register_new_resolver("axis_values", _describe_axes, replace=True)
-
-
-def _describe_ready_sweeps() -> str:
-    return "\n".join(
-        textwrap.fill(f"{name:21}{sweep_files.question(path)}", 80, subsequent_indent=" " * 21)
-        for name, path in sweep_files.ready_sweeps().items()
-    )
-
-
-def _describe_axes() -> str:
-    strategies = {
-        f"requires_grad, for task={path.stem}": OmegaConf.select(OmegaConf.load(path), "strategies")
-        for path in sorted((CONF / "task").glob("*.yaml"))
-    }
-    axes = {**strategies, "bailout_depth": ("default", "0", "1", "..."), **CHOICES}
-    return "\n".join(textwrap.fill(f"{k}: {', '.join(v)}", 80, subsequent_indent="  ") for k, v in axes.items())
+    OmegaConf.register_new_resolver("commands", lambda: help.columns(commands, 11), replace=True)
+    OmegaConf.register_new_resolver("ready_sweeps", help.ready_sweeps, replace=True)
+    OmegaConf.register_new_resolver("axes", help.axes, replace=True)

@@ -5,28 +5,18 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from runner.matrix.drafts import Draft
 from runner.records import codec
-from runner.records.axes import WAY_AXES, WORK_AXES, applies, is_way, value_of
+from runner.records.axes import PARTS, WAY_AXES, WORK_AXES, applies, is_way, name_prefix, value_of
 from runner.records.machine import Machine
+from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS
 from runner.records.results import Cell, Group
-from runner.records.setup import FILE_OPTIONS, FUNCTION_OPTIONS, Setup
+from runner.records.setup import AXES, STORED
 
-SELF_EXPLANATORY = ("model", "model.name", "task", "mode", "requires_grad", "precision", "memory_format", "label")
 PATH_AXES = ("python", *(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS)))
-
-
-@dataclass(frozen=True)
-class Draft:
-    """One point of the matrix, which may yet turn out to be a duplicate."""
-
-    setup: Setup
-    swept: dict[str, Any]  # the value of each swept key; None where it does not apply
-    skip_reason: str | None = None
-    to_run: Setup | None = None  # with its paths in another revision; ids and axes are of the setup as asked for
 
 
 def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]) -> tuple[list[Group], list[Cell]]:
@@ -49,13 +39,13 @@ def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]
     groups: list[Group] = []
     cells: list[Cell] = []
     for group in members.values():
-        group_id = group_ids.unique(_digest(_identity(group[0][0].setup), keep=("model", "task", "seed", *work)))
+        group_id = group_ids.unique(_digest(_identity(group[0][0]), keep=("model", "task", "seed", *work)))
         ways = _labels([_applying(*member) for member in group])
         way_names = _Numbering(" #")
         first = len(cells)
         for draft, axes in group:
             cell = Cell(
-                id=cell_ids.unique(_digest(_identity(draft.setup))),
+                id=cell_ids.unique(_digest(_identity(draft))),
                 group=group_id,
                 name=names.unique(_name(draft, axes, labels)),
                 way=way_names.unique(_name(draft, axes, ways)),
@@ -77,22 +67,19 @@ def axes_of(draft: Draft, machine: Machine | None) -> dict[str, Any]:
     }
     axes = axes | draft.swept | {"mode.reload": bool(axes["mode.reload"])}
     if machine:
-        axes |= machine.resolve(setup)
+        axes |= codec.plain(machine.resolve(setup))
     return axes
 
 
-def _identity(setup: Setup) -> dict[str, Any]:
+def _identity(draft: Draft) -> dict[str, Any]:
     """The cell as asked for, less its folders. Defaults are left out, so that a new key changes no old id."""
-    identity = {
-        field.name: value_of(setup, field.name)
-        for field in dataclasses.fields(setup)
-        if field.name not in ("measure", "layers", "profile", "import_paths", "limit")
-        and getattr(setup, field.name) != ("auto" if field.name == "allocator" else field.default)
-    }
-    for name, part in {"model": setup.model, "mode": setup.mode, "task": setup.task}.items():
-        identity |= {f"{name}.{key}": value for key, value in part.options.items() if value not in (None, {})}
-    identity.pop("model.metric", None)  # like a limit, it changes nothing that is measured
-    return {key: PurePath(value).name if key in PATH_AXES else value for key, value in identity.items()}
+    setup = draft.setup
+    defaults = {key: axis.default if axis.applies(setup) else STORED[key] for key, axis in AXES.items()}
+    defaults |= {"seed": STORED["seed"], "bailout_depth": None}  # the first release had `default` in its ids
+    identity = {key: value for key, default in defaults.items() if (value := value_of(setup, key)) != default}
+    for part in PARTS:
+        identity |= {f"{part}.{k}": v for k, v in getattr(setup, part).options.items() if v not in (None, {})}
+    return {k: PurePath(v).name if k in PATH_AXES else v for k, v in identity.items() if k not in draft.not_in_id}
 
 
 def _digest(identity: dict[str, Any], keep: tuple[str, ...] | None = None) -> str:
@@ -111,9 +98,7 @@ def _labels(all_axes: list[dict[str, Any]]) -> dict[str, dict[str, str]]:
         values = {str(axes[key]): axes[key] for axes in all_axes if key in axes}
         if len(values) > 1:
             texts = _without_common_folders(list(values)) if key in PATH_AXES else map(_text, values.values())
-            prefix = "" if key in SELF_EXPLANATORY else f"{key.removeprefix('model.').removeprefix('mode.')}="
-            prefix = prefix.removeprefix("kwargs.").removeprefix("task.")
-            labels[key] = {value: prefix + text for value, text in zip(values, texts, strict=True)}
+            labels[key] = {value: name_prefix(key) + text for value, text in zip(values, texts, strict=True)}
     return labels
 
 

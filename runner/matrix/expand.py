@@ -3,24 +3,28 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, RangeSweep, ValueType
+from hydra.core.override_parser.types import Override as HydraOverride
+from hydra.core.override_parser.types import RangeSweep, ValueType
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from runner.matrix.parts import declared_keys, with_implied_keys
-from runner.matrix.schema import PARTS, SWEEP_WIDE_KEYS, Config
+from runner.matrix.schema import SWEEP_WIDE_KEYS, Config
+from runner.matrix.setups import declared_keys, with_implied_keys
+from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
 
 MOST_CELLS = 100_000
 
 
 @dataclass(frozen=True)
-class Axis:
+class Override:
+    """A key with the values that were typed for it."""
+
     key: str
     values: list[Any]
     is_group: bool
@@ -31,6 +35,7 @@ class Axis:
 class Point:
     config: dict[str, Any]
     choices: dict[str, Any]  # the chosen file of each config group
+    defaults: dict[str, Any] = field(default_factory=dict)  # the config as those files have it
 
 
 class Composer:
@@ -61,7 +66,7 @@ class Composer:
                     OmegaConf.update(config, axis.key, axis.values[indices[axis.key]], merge=False)
                 position = tuple((options | indices).get(axis.key, 0) for axis in self.axes)
                 resolved: Any = OmegaConf.to_container(config, resolve=True)
-                points[position] = Point(resolved, base.choices)
+                points[position] = Point(resolved, base.choices, base.config)
         for axis in settings:
             if not _applies(axis.key, declared):
                 raise UserError(self._explain_unused(axis.key, declared))
@@ -79,12 +84,12 @@ class Composer:
             else self._loader.get_group_options(key, config_name=self._config_name, overrides=self._hydra)
         )
 
-    def _axis(self, override: Override) -> Axis:
+    def _axis(self, override: HydraOverride) -> Override:
         key = override.key_or_group
         if override.is_delete() or override.is_interval_sweep() or override.package:
             raise UserError(f"`{override.input_line}` is not supported. List the values: {key}=a,b.")
         options = self._group_options(key)
-        convert: Any = Override._convert_value  # drops the quotes round text
+        convert: Any = HydraOverride._convert_value  # drops the quotes round text
         values: list[Any] = (
             list(override.sweep_iterator(convert)) if override.is_sweep_override() else [override.value()]
         )
@@ -99,7 +104,7 @@ class Composer:
         if override.value_type == ValueType.GLOB_CHOICE_SWEEP:
             default = self._compose(()).choices.get(key)
             values.sort(key=lambda value: value != default)
-        return Axis(key, values, bool(options), override.get_key_element())
+        return Override(key, values, bool(options), override.get_key_element())
 
     def _combine(self, options: dict[str, int]) -> Point:
         """Options that change different top-level keys are put together without Hydra."""
@@ -140,12 +145,12 @@ def _applies(key: str, declared: set[str]) -> bool:
     return words[0] not in PARTS or ".".join(words[:2]) in declared
 
 
-def _index_product(axes: list[Axis]) -> Iterator[dict[str, int]]:
+def _index_product(axes: list[Override]) -> Iterator[dict[str, int]]:
     for indices in itertools.product(*(range(len(axis.values)) for axis in axes)):
         yield {axis.key: index for axis, index in zip(axes, indices, strict=True)}
 
 
-def _refuse_huge(overrides: list[Override]) -> None:
+def _refuse_huge(overrides: list[HydraOverride]) -> None:
     sizes = {}
     for override in overrides:
         sweep = override.value()

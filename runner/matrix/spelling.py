@@ -5,9 +5,10 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from runner.matrix.schema import PARTS
 from runner.matrix.shipped import CONF
-from runner.records.setup import FILE_OPTIONS, FUNCTION_OPTIONS
+from runner.records.axes import PARTS
+from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS
+from runner.records.setup import AXES
 
 OVERRIDE = re.compile(r"(?P<prefix>\+{0,2})(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
 QUOTES = ("'", '"')
@@ -16,9 +17,7 @@ SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 
 # Unquoted, `HEAD~1` and `modèle.py` are lexer errors, and `12e4567` is infinity.
 SWEEPABLE_TEXT_KEYS = {
-    "label",
-    "python",
-    "revision",
+    *(key for key, axis in AXES.items() if axis.is_text),
     "model.name",
     *(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS)),
 }

@@ -9,9 +9,9 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.matrix.schema import PARTS
 from runner.matrix.shipped import CONF, SWEEPS
 from runner.matrix.spelling import SWEEPABLE_TEXT_KEYS, as_override, literal, respell
+from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
 
 SUFFIXES = (".yaml", ".yml")

@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from runner.records.errors import UserError, suggest
-from runner.records.setup import CURRENT_PYTHON, FILE_OPTIONS, FUNCTION_OPTIONS, split_reference
+from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, split_reference
+from runner.records.setup import AXES, CURRENT_PYTHON
 
 Rule = Callable[[str, Any], Any]
 
 CHOICES = {
-    "shapes": ("fixed", "varying"),
-    "precision": ("float32", "bfloat16", "float16"),
-    "memory_format": ("contiguous", "channels_last"),
-    "allocator": ("auto", "steady", "system"),
+    **{key: axis.choices for key, axis in AXES.items() if axis.choices},
     "task.optimizer": ("sgd", "momentum", "adam", "adamw", "rmsprop"),
     "mode.compile_mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
     "measure.start": ("auto", "fork", "spawn"),
@@ -51,7 +49,9 @@ def _choice(key: str, value: Any) -> str:
     return word
 
 
-def _integer(least: int, word: str | None = None, most: int = 2**62) -> Rule:
+def _integer(least: int, default: Any = None, most: int = 2**62) -> Rule:
+    word = default if str(default).isalpha() and default is not None else None
+
     def rule(key: str, value: Any) -> int | str:
         if word and str(value).lower() == word:
             return word
@@ -152,7 +152,7 @@ OPTIONAL = {
 }
 RULES: dict[str, Rule] = {
     **dict.fromkeys(CHOICES, _choice),
-    **dict.fromkeys(["batch_size", "task.samples", "model.sequence_length"], _integer(1)),
+    **dict.fromkeys(["task.samples", "model.sequence_length"], _integer(1)),
     **dict.fromkeys(
         ["measure.templates", "measure.max_sets", "measure.min_rounds", "measure.warmup_calls"], _integer(1)
     ),
@@ -162,8 +162,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["limit.error", "limit.metric_drop"], _limit),
     **{f"model.{option}": _function for option in FUNCTION_OPTIONS},
     **{f"model.{option}": _file for option in FILE_OPTIONS},
-    "bailout_depth": _integer(0, "default"),
-    "threads": _integer(1, "auto"),
+    **{key: _integer(axis.least, axis.default) for key, axis in AXES.items() if axis.least is not None},
     "seed": _integer(0),
     "device": _device,
     "python": _interpreter,

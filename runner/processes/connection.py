@@ -1,17 +1,18 @@
 """The controller's handle on one replicate, which runs only while it is being asked something."""
 
 import contextlib
-import json
+import functools
 import os
 import re
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, cast
 
 from runner.processes.process import Process
-from runner.records import codec
-from runner.records.errors import DISK_FULL, CellError, UserError
+from runner.records import protocol
+from runner.records.errors import CellError, UserError
 
 SLICE_S = 0.5
 PAUSE_S = 1.0  # a slice that overran by this much means that we, or the whole machine, stood still
@@ -22,30 +23,47 @@ class PausedError(Exception):
     """Ctrl-Z or a suspended machine came in between, so what was being measured is no sample."""
 
 
-class Worker:
+class LiveReplicate(protocol.Replicate, Protocol):
+    """One that the controller has started, and must end."""
+
+    pid: int
+
+    def close(self) -> object: ...
+
+
+def connect(process: Process, log: Path, timeout_s: float) -> LiveReplicate:
+    return cast(LiveReplicate, Connection(process, log, timeout_s))
+
+
+class Connection:
+    """Sends each method of `protocol.Replicate` to the process, where `TorchReplicate` runs it."""
+
     def __init__(self, process: Process, log: Path, timeout_s: float) -> None:
         self._process, self._log, self._timeout_s = process, log, timeout_s
         self._oom_kills = _oom_kills()
         self._ended = False
         self.pid = process.pid
 
-    def ask(self, do: str, **arguments: Any) -> Any:
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self._ask, method)
+
+    def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
         self._process.resume()
-        self._process.send(codec.dumps({"do": do, **arguments}).encode() + b"\n")
-        line = self._wait_for_answer(do)
+        self._process.send(protocol.encode_request(method, *args, **kwargs))
+        line = self._wait_for_answer(method)
         if not line.endswith(b"\n"):
             raise self._cause_of_death()
-        reply = json.loads(line)
-        if "status" in reply:
-            self.close()
-            if reply["status"] == DISK_FULL:
-                raise UserError(
-                    f"A disk is full, or a file is over its limit: {reply['reason']}. Finished groups are kept. "
-                    "Free some space in the sweep's folder and in TMPDIR, then: torch-matrix resume latest"
-                )
-            raise CellError(reply["status"], reply["reason"])
-        self._process.pause()
-        return reply["value"]
+        reply = protocol.decode_reply(method, line)
+        if not isinstance(reply, CellError):
+            self._process.pause()
+            return reply
+        self.close()
+        if reply.status == "disk_full":
+            raise UserError(
+                f"A disk is full, or a file is over its limit: {reply.reason}. Finished groups are kept. "
+                "Free some space in the sweep's folder and in TMPDIR, then: torch-matrix resume latest"
+            )
+        raise reply
 
     def close(self) -> int | None:
         if self._ended:

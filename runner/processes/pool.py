@@ -6,18 +6,21 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from runner.machine import host
-from runner.processes.connection import PausedError, Worker
+from runner.processes.connection import LiveReplicate, PausedError, connect
 from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
 from runner.records import codec
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine
-from runner.records.secrets import URI_VARIABLE
-from runner.records.setup import CURRENT_PYTHON, Setup, split_reference
+from runner.records.parts import split_reference
+from runner.records.setup import CURRENT_PYTHON, Setup
+from runner.records.text import URI_VARIABLE
+
+T = TypeVar("T")
 
 # Slow to import, and known to run no tensor operation meanwhile.
 PRELOADABLE = ("torchvision", "timm", "transformers")
@@ -57,7 +60,7 @@ class Pool:
         for python, setup in self._first_setup.items():
             if python not in self._machines:
                 try:
-                    machine = codec.decode(Machine, self._ask_once(setup, PROBE_TIMEOUT_S, "describe_machine"))
+                    machine = self._ask_once(setup, PROBE_TIMEOUT_S, lambda replicate: replicate.describe_machine())
                 except CellError as error:
                     raise UserError(f"{_interpreter(python)} cannot run torch: {error.reason}") from error
                 self._machines[python] = dataclasses.replace(machine, threads=min(machine.threads, host.usable_cores()))
@@ -72,7 +75,7 @@ class Pool:
                 seen |= parts
                 # Code that crashes or hangs on import is its own cells' trouble: they say so, and keep the log.
                 with contextlib.suppress(CellError):
-                    if mistake := self._ask_once(setup, setup.measure.timeout_s, "validate", setup=setup):
+                    if mistake := self._mistake_in(setup):
                         raise UserError(mistake)
 
     def wait_until_idle(self) -> None:
@@ -80,9 +83,9 @@ class Pool:
             with contextlib.suppress(CellError):
                 template.ask("ready")
 
-    def start(self, setup: Setup, template: int, log: Path, name: str) -> Worker:
+    def start(self, setup: Setup, template: int, log: Path, name: str) -> LiveReplicate:
         """Replicates started under one `name` share their caches, until `forget`."""
-        return Worker(self._process(setup, template, log, name), log, setup.measure.timeout_s)
+        return connect(self._process(setup, template, log, name), log, setup.measure.timeout_s)
 
     def forget(self, name: str) -> None:
         shutil.rmtree(self.scratch / name, ignore_errors=True)
@@ -92,12 +95,15 @@ class Pool:
             return Forked(self._template(setup.python, template), log, self._caches(name))
         return Spawned(self._command(setup.python, "spawn"), self._environment(name), log)
 
-    def _ask_once(self, setup: Setup, timeout_s: float, do: str, /, **arguments: Any) -> Any:
+    def _mistake_in(self, setup: Setup) -> str | None:
+        return self._ask_once(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup))
+
+    def _ask_once(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
         log = self.scratch / "probe.log"
         while True:
-            worker = Worker(self._process(setup, 0, log, "probe"), log, timeout_s)
-            with contextlib.closing(worker), contextlib.suppress(PausedError):
-                return worker.ask(do, **arguments)
+            replicate = connect(self._process(setup, 0, log, "probe"), log, timeout_s)
+            with contextlib.closing(replicate), contextlib.suppress(PausedError):
+                return ask(replicate)
 
     def _template(self, python: str, index: int) -> Template:
         template = self._templates.get((python, index))

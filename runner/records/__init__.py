@@ -1,1 +1,1 @@
-"""Frozen records and their JSON: all that passes between the rooms. Standard library only."""
+"""Frozen records and their JSON: all that passes between the packages. Standard library only."""

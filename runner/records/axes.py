@@ -1,21 +1,20 @@
-"""Which keys change the work, and which only the way of doing it."""
+"""Questions about any key of a config: an axis of `Setup`, or an option of its model, mode or task."""
 
 from typing import Any
 
-from runner.records.setup import Setup
+from runner.records.parts import Part
+from runner.records.setup import AXES, Setup
 
-WORK_AXES = ("model", "batch_size", "task", "shapes", "device")
-WAY_AXES = (
-    *("mode", "mode.reload", "requires_grad", "bailout_depth", "precision", "memory_format"),
-    *("threads", "allocator", "label", "python", "revision"),
-)
+PARTS = ("model", "mode", "task")
+WORK_AXES = tuple(key for key, axis in AXES.items() if not axis.is_way)
+WAY_AXES = ("mode", "mode.reload", *(key for key, axis in AXES.items() if axis.is_way and key != "mode"))
 
 
 def value_of(setup: Setup, key: str) -> Any:
     first, *rest = key.split(".")
     value = getattr(setup, first, None)
-    if hasattr(value, "options"):
-        value = value.options if rest else value.name  # type: ignore[union-attr]
+    if isinstance(value, Part):
+        value = value.options if rest else value.name
     for word in rest:
         value = value.get(word) if isinstance(value, dict) else getattr(value, word, None)
     return value
@@ -28,7 +27,14 @@ def is_way(key: str) -> bool:
 def applies(setup: Setup, key: str) -> bool:
     """Whether a key means anything for this cell. An option may apply and be null."""
     part, _, option = key.partition(".")
-    if part in ("model", "mode", "task") and option:
+    if part in PARTS and option:
         options = getattr(setup, part).options
         return option.partition(".")[0] in options or option in options.get("kwargs", {})
-    return key != "bailout_depth" or setup.mode.torchscript
+    return key not in AXES or AXES[key].applies(setup)
+
+
+def name_prefix(key: str) -> str:
+    """What stands before the key's value in a cell's name."""
+    if key == "model.name" or (key in AXES and AXES[key].is_bare):
+        return ""
+    return f"{key.removeprefix('model.').removeprefix('mode.').removeprefix('kwargs.').removeprefix('task.')}="

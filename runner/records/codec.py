@@ -5,7 +5,7 @@ import functools
 import json
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -36,7 +36,9 @@ def _decoder(kind: Any) -> Callable[[Any], Any]:
         present = [argument for argument in arguments if argument is not types.NoneType]
         inner = _decoder(present[0] if len(present) == 1 else Any)
         return lambda data: None if data is None else inner(data)
-    if origin is list:
+    if origin is typing.Literal:  # a later release may add values, which are then shown as they are
+        return functools.partial(_expect, str)
+    if origin in (list, Sequence):
         item = _decoder(arguments[0])
         return lambda data: [item(element) for element in _expect(list, data)]
     if origin is dict:

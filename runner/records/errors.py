@@ -2,9 +2,13 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Literal
 
 MOST_VALUES_LISTED = 16
-DISK_FULL = "disk_full"  # what a worker answers in place of a status: no cell is at fault, and the sweep stops
+
+Status = Literal["ok", "pending", "skipped", "unsupported", "wrong", "failed", "oom", "timeout"]
+# These never reach the results: the cell is tried alone if its device is busy, and a full disk stops the sweep.
+Trouble = Literal["busy", "disk_full"]
 
 
 class UserError(Exception):
@@ -14,9 +18,9 @@ class UserError(Exception):
 class CellError(Exception):
     """One cell cannot be measured. The others go on."""
 
-    def __init__(self, status: str, reason: str) -> None:
+    def __init__(self, status: Status | Trouble, reason: str) -> None:
         super().__init__(reason)
-        self.status = status
+        self.status: Status | Trouble = status
         self.reason = reason
 
 

@@ -8,6 +8,18 @@ from runner.records.setup import Setup
 
 
 @dataclass(frozen=True)
+class Resolved:
+    """The axes whose `auto` depends on the machine."""
+
+    device: str
+    threads: int
+    allocator: str
+
+
+MACHINE_AXES = tuple(Resolved.__dataclass_fields__)
+
+
+@dataclass(frozen=True)
 class Machine:
     """As one interpreter sees it."""
 
@@ -19,13 +31,10 @@ class Machine:
     allocator: str = "system"  # the one that `auto` means
     has_glibc_malloc: bool = False
 
-    def resolve(self, setup: Setup) -> dict[str, Any]:
-        """The axes that may be `auto`, as they are here."""
-        return {
-            "device": self.resolve_device(setup.device),
-            "threads": self.threads if setup.threads == "auto" else int(setup.threads),
-            "allocator": self.allocator if setup.allocator == "auto" else setup.allocator,
-        }
+    def resolve(self, setup: Setup) -> Resolved:
+        threads = self.threads if setup.threads == "auto" else int(setup.threads)
+        allocator = self.allocator if setup.allocator == "auto" else setup.allocator
+        return Resolved(self.resolve_device(setup.device), threads, allocator)
 
     def resolve_device(self, asked: str) -> str:
         device = next(iter(self.devices)) if asked == "auto" else {"cuda": "cuda:0"}.get(asked, asked)

@@ -1,13 +1,16 @@
 """The contents of results.json. A planned sweep is a `Results` whose cells are still pending."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from runner.records.errors import Status
 from runner.records.machine import Conditions
-from runner.records.samples import Check, Deviation, Facts, Layer, Operator
+from runner.records.samples import Check, Deviation, Facts, Layer, Operator, StopReason
 from runner.records.setup import Setup
 from runner.records.version import FORMAT, VERSION
 
+Verdict = Literal["faster", "slower", "same", "inconclusive"]
 FAULTS = ("wrong", "failed", "oom", "timeout")
 
 
@@ -32,7 +35,7 @@ class Speedup:
     value: float
     low: float
     high: float
-    verdict: str  # faster | slower | same | inconclusive
+    verdict: Verdict
     confidence: float = 0.95  # of the interval from low to high
 
 
@@ -45,17 +48,26 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cell:
+class PlannedCell:
+    """What is to be measured."""
+
     id: str
     group: str
     name: str
     way: str  # the part of the name that tells it from the rest of its group
     axes: dict[str, Any]
-    status: str = "pending"
+    setup: Setup
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell(PlannedCell):
+    """The plan with its results."""
+
+    status: Status = "pending"
     reason: str | None = "not measured yet"
     environment: dict[str, Any] = field(default_factory=dict)
     replicates: int = 0
-    stopped: str | None = None
+    stopped: StopReason | None = None
     steady: bool | None = None
     drift: float | None = None  # from its first turns to its last, as a share, if all replicates agree on one
     step_ms: StepTime | None = None
@@ -90,7 +102,11 @@ class Cell:
     random_data: list[str] = field(default_factory=list)  # of weights and inputs, if a figure rests on them
     findings: list[Finding] = field(default_factory=list)
     facts: Facts | None = None
-    setup: Setup
+
+    @classmethod
+    def of(cls, plan: PlannedCell, **values: Any) -> "Cell":
+        """With no results but these."""
+        return cls(**{name: getattr(plan, name) for name in PlannedCell.__dataclass_fields__} | values)
 
     @property
     def ok(self) -> bool:
@@ -165,4 +181,4 @@ class Job:
 
     folder: str
     group: str
-    cells: list[Cell]
+    cells: Sequence[PlannedCell]

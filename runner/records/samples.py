@@ -1,9 +1,13 @@
 """What the workers measured, before any statistics."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from runner.records.errors import Status
 from runner.records.machine import Conditions
+
+StopReason = Literal["precise", "time", "max_sets", "long_steps", "no_cells"]
+CheckMethod = Literal["close", "rounding", "distribution"]
 
 JIT_CALLS = 3  # it profiles on one call and optimizes on the next, so a fast call among these proves nothing
 
@@ -15,7 +19,7 @@ class Check:
     inputs: int
     compared: list[str]
     largest_error: float | None  # None if it is not a number
-    method: str  # close | rounding | distribution
+    method: CheckMethod
     unseen: bool = True  # false if the inputs are always the same, and cannot be resampled
     random: bool = True  # why `distribution` was used: the model draws random numbers, or else it just does not repeat
     caveats: list[str] = field(default_factory=list)  # what was left out, or makes the evidence weak
@@ -124,7 +128,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Replicate:
+class ReplicateSamples:
     set: int
     heat: int  # replicates of one heat took turns, so their rounds pair up
     template: int
@@ -142,20 +146,10 @@ class Replicate:
 
 
 @dataclass(frozen=True)
-class HeatCost:
-    """As measured in its first rounds."""
-
-    cells: int
-    start_s: float  # building and warming its replicates up, without what is done only once
-    round_s: float
-    step_ms: float  # the mean over its cells
-
-
-@dataclass(frozen=True)
 class CellSamples:
-    status: str = "ok"
+    status: Status = "ok"
     reason: str | None = None
-    replicates: list[Replicate] = field(default_factory=list)
+    replicates: list[ReplicateSamples] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)
     facts: Facts | None = None
     check: Check | None = None
@@ -165,7 +159,7 @@ class CellSamples:
 @dataclass(frozen=True)
 class GroupSamples:
     cells: dict[str, CellSamples]  # by cell id
-    stopped: str  # precise | time | max_sets | long_steps | no_cells
+    stopped: StopReason
     seconds: float
     conditions: Conditions = field(default_factory=Conditions)
     packages: dict[str, str] = field(default_factory=dict)

@@ -1,41 +1,60 @@
-"""What to measure in one cell: everything that a worker needs to know."""
+"""What to measure in one cell. The fields of `Setup` are the one table of axes."""
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+from runner.records.parts import Mode, Model, Part
 
 CURRENT_PYTHON = "current"
 WORKING_TREE = "working"
 
-# Model options that name a function, as `file.py:name` or `module:name`, and those that name a data file.
-FUNCTION_OPTIONS = ("factory", "inputs", "targets", "loss", "metric")
-FILE_OPTIONS = ("checkpoint", "path")
+
+@dataclass(frozen=True)
+class Axis:
+    """The config schema, the checks on values, cell names, titles, MLflow keys and `--help` all follow from these."""
+
+    help: str
+    default: Any = None  # in a config
+    is_way: bool = True  # its values are compared within a group; otherwise each makes a group of its own
+    choices: tuple[str, ...] = ()
+    least: int | None = None  # it takes whole numbers from this up, and its default if that is a word
+    is_text: bool = False  # any text, which Hydra must not read as a number
+    is_lossy: bool = False  # any value but the default changes the results
+    applies: Callable[["Setup"], bool] = lambda setup: True
+    is_bare: bool = False  # a cell's name shows the value without the key
+    in_title: str | None = "{key}={value}"  # of a group whose cells share a value other than the default
+    in_mlflow_key: bool = True
+
+
+def _axis(help: str, default: Any, **traits: Any) -> Any:
+    """`stored` is the value where it does not apply, and in a sweep that was stored before it existed."""
+    return field(default=traits.pop("stored", default), metadata={"axis": Axis(help, default, **traits)})
+
+
+def _first_axis(help: str, default: Any = None, **traits: Any) -> Any:
+    """An axis of the first release, whose titles and MLflow keys are fixed."""
+    return _axis(help, default, **{"in_title": None, "in_mlflow_key": False} | traits)
 
 
 @dataclass(frozen=True)
-class Part:
-    """A model, mode or task.
+class Effort:
+    """How hard to measure. docs/method.md explains each field."""
 
-    `code` is the name of a file under `runner/worker/`, or the user's `file.py:name`. It is called with `options`.
-    """
-
-    name: str
-    code: str
-    options: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def built_in(self) -> bool:
-        return self.code.isidentifier()
-
-
-@dataclass(frozen=True)
-class Mode(Part):
-    torchscript: bool = False  # bailout_depth applies
-    compiles: bool = False  # the first replicate fills a cache that the later ones use
-    own_random_numbers: bool = True  # the same seed need not give eager's dropout masks
-    lossy: bool = False  # a difference from eager is a deviation, not a fault
-
-
-EAGER = Mode("eager", "eager", own_random_numbers=False)
+    margin: float = 0.02
+    timeout_s: float = 600
+    templates: int = 6
+    min_sets: int = 6
+    max_sets: int = 24
+    budget_s: float = 7
+    set_ms: float = 150
+    turn_ms: float = 25
+    warmup_s: float = 3
+    min_rounds: int = 6
+    warmup_calls: int = 3
+    start: str = "auto"
+    allow_nonfinite: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,74 +65,81 @@ class Limits:
     metric_drop: float | None = None
 
 
-@dataclass(frozen=True)
-class Effort:
-    """How hard to measure. docs/method.md explains each field."""
-
-    margin: float
-    timeout_s: float
-    templates: int
-    min_sets: int
-    max_sets: int
-    budget_s: float
-    set_ms: float
-    turn_ms: float
-    warmup_s: float
-    min_rounds: int = 6
-    warmup_calls: int = 3
-    start: str = "auto"
-    allow_nonfinite: bool = False
+REQUIRED = dataclasses.MISSING
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Setup:
-    model: Part
-    mode: Mode
-    task: Part
-    measure: Effort
-    batch_size: int
-    requires_grad: str
-    bailout_depth: int | str | None = None
-    shapes: str = "fixed"
-    device: str = "auto"
-    precision: str = "float32"
-    memory_format: str = "contiguous"
-    threads: int | str = "auto"
-    label: str = ""
-    python: str = CURRENT_PYTHON
-    revision: str = WORKING_TREE
+    model: Model = _first_axis("what to measure", stored=REQUIRED, is_way=False, is_bare=True)
+    batch_size: int = _first_axis(
+        "rows in a step", "${model.default.batch_size}", stored=REQUIRED, is_way=False, least=1
+    )
+    task: Part = _first_axis("what one step is", stored=REQUIRED, is_way=False, is_bare=True)
+    shapes: str = _first_axis("whether the batch size changes", "fixed", is_way=False, choices=("fixed", "varying"))
+    device: str = _first_axis("cpu, cuda, cuda:N or mps", "auto", is_way=False)
+    mode: Mode = _first_axis("how to run the model", stored=REQUIRED, is_bare=True)
+    requires_grad: str = _first_axis("what needs gradients, by task", "auto", stored=REQUIRED, is_bare=True)
+    bailout_depth: int | str | None = _first_axis(
+        "of TorchScript's optimizer", "default", stored=None, least=0, applies=lambda setup: setup.mode.torchscript
+    )
+    precision: str = _axis(
+        "of autocast", "float32", choices=("float32", "bfloat16", "float16"), is_lossy=True, is_bare=True, in_title=None
+    )
+    memory_format: str = _axis(
+        "of 4-dimensional tensors", "contiguous", choices=("contiguous", "channels_last"), is_bare=True, in_title=None
+    )
+    threads: int | str = _first_axis("that torch uses on the CPU", "auto", least=1)
+    allocator: str = _axis(
+        "steady makes glibc's malloc keep its memory",
+        "auto",
+        stored="system",
+        choices=("auto", "steady", "system"),
+        in_title="{value} allocator",
+        in_mlflow_key=False,
+    )
+    label: str = _axis(
+        "text with no effect: label=a,b compares a cell with itself", "", is_text=True, is_bare=True, in_title=None
+    )
+    python: str = _first_axis("the path of another interpreter, with its own torch", CURRENT_PYTHON, is_text=True)
+    revision: str = _first_axis(
+        "a git revision of your model's repository: revision=main,HEAD compares two", WORKING_TREE, is_text=True
+    )
+
     seed: int = 0
     layers: bool = False
     profile: bool = False
-    import_paths: list[str] = field(default_factory=list)  # where the user's own modules are
+    measure: Effort
     limit: Limits = field(default_factory=Limits)
-    allocator: str = "system"  # as in a sweep that was stored without this key; a new one's default is `auto`
+    import_paths: list[str] = field(default_factory=list)  # where the user's own modules are
+
+    def changed(self, **values: Any) -> "Setup":
+        """A copy with these values, and without those of the axes that then do not apply."""
+        setup = dataclasses.replace(self, **values)
+        return dataclasses.replace(setup, **{key: STORED[key] for key, axis in AXES.items() if not axis.applies(setup)})
+
+    @property
+    def lossy_axes(self) -> dict[str, Any]:
+        """The axes that are lossy in this cell, each with its exact value."""
+        return {
+            key: axis.default
+            for key, axis in AXES.items()
+            if axis.is_lossy and getattr(self, key) not in (axis.default, STORED[key])
+        }
 
     @property
     def is_lossy(self) -> bool:
-        return self.mode.lossy or self.precision != "float32"
+        return self.mode.lossy or bool(self.lossy_axes)
 
     @property
     def is_plain_python(self) -> bool:
-        """Whether the model should run module by module, as it is written. A saved program never does."""
-        return self.mode.code == "eager" and self.model.code != "saved"
+        """Whether the model runs module by module, as it is written."""
+        return self.mode.is_eager and not self.model.is_program
 
     @property
     def runs_own_code(self) -> bool:
         """Whether any of the user's code runs in the cell."""
-        return self.model.code in ("custom", "live") or not self.mode.built_in
+        return self.model.is_users or not self.mode.built_in
 
 
-@dataclass(frozen=True)
-class Baseline:
-    """The cell whose results the others in its group are compared with."""
-
-    name: str
-    setup: Setup
-    recording: str  # the file that it leaves them in
-
-
-def split_reference(reference: str) -> tuple[str, str]:
-    """`net.py:build` as (`net.py`, `build`)."""
-    place, _, name = reference.rpartition(":")
-    return place, name
+AXES: dict[str, Axis] = {one.name: one.metadata["axis"] for one in dataclasses.fields(Setup) if one.metadata}
+STORED: dict[str, Any] = {one.name: one.default for one in dataclasses.fields(Setup)}

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from runner.records.axes import is_way
 from runner.records.results import Cell, Results, Speedup
 from runner.render.geometry import LineChart, Scale, Series
-from runner.render.wording import model_name
 
 MOST_SERIES = 7
 WIDEST_SPEEDUP_SCALE = 3  # times the estimate; beyond that an interval runs off the chart
@@ -39,7 +38,7 @@ def throughput_charts(results: Results) -> list[LineChart]:
     for cell in results.cells:
         if cell.samples_per_s:
             work = dict.fromkeys(
-                [model_name(cell), *(str(cell.axes[k]) for k in work_keys if cell.axes[k] is not None)]
+                [cell.setup.model.title, *(str(cell.axes[k]) for k in work_keys if cell.axes[k] is not None)]
             )
             way = (
                 " ".join(word for word in cell.way.split(" ") if not word.startswith("batch_size="))

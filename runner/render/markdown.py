@@ -3,8 +3,8 @@
 import re
 
 from runner.records.results import Results
+from runner.records.text import printable
 from runner.render import command_lines, wording
-from runner.render.numbers import printable
 from runner.render.sections import Block, Line, sweep_blocks
 from runner.render.tables import Table
 

@@ -19,7 +19,7 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
             "instead of taking turns, which guards less well against drift."
         )
     found += agreement.paragraphs(cells)
-    if any(cell.setup.model.code == "saved" and cell.setup.mode.code == "eager" for cell in cells):
+    if any(cell.setup.model.is_program and cell.setup.mode.is_eager for cell in cells):
         found.append("Here eager means the saved program as it loads, not the Python model that it was made from.")
     alike: dict[str, list[str]] = {}
     for cell in (cell for cell in cells if cell.ok):

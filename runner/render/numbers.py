@@ -1,16 +1,8 @@
-"""Numbers and users' text, as they are shown."""
+"""Numbers and lists, as they are shown."""
 
 import math
-import re
 
 from runner.records.results import Speedup, StepTime
-
-CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e]")
-
-
-def printable(text: object) -> str:
-    """One line that cannot steer a terminal."""
-    return CONTROL.sub(lambda match: " " if match[0].isspace() else repr(match[0])[1:-1], str(text))
 
 
 def figure(value: float | None) -> str:

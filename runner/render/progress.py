@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
-from runner.render.numbers import clock_time, printable
+from runner.records.text import printable
+from runner.render.numbers import clock_time
 
 PLAIN_LINE_EVERY_S = 10
 BAR_WIDTH = 16

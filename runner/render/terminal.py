@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from runner.records.results import FAULTS, Results
-from runner.render.numbers import printable
+from runner.records.text import printable
 from runner.render.sections import Block, Line, sweep_blocks
 from runner.render.tables import Table
 

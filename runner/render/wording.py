@@ -2,27 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
-from runner.records.axes import is_way
+from runner.records.axes import WORK_AXES, is_way
 from runner.records.results import Cell, Finding, Group, Results
+from runner.records.setup import AXES
 from runner.render import agreement
 from runner.render.numbers import counted, figure, listed, ratio
 
 MOST_NAMED = 4
-TITLED_AXES = (
-    "model",
-    "model.name",
-    "model.factory",
-    "model.path",
-    "task",
-    "batch_size",
-    "shapes",
-    "precision",
-    "device",
-    "threads",
-)
+TITLED_AXES = (*WORK_AXES, "model.name", "model.factory", "model.path")
 
 
 @dataclass(frozen=True)
@@ -32,13 +21,6 @@ class SharedFinding:
     finding: Finding
     cells: list[Cell]
     who: str
-
-
-def model_name(cell: Cell) -> str:
-    model = cell.setup.model
-    if model.name in ("custom", "saved"):
-        return PurePath(model.options.get("factory") or model.options["path"]).name
-    return str(model.options.get("name") or model.name)
 
 
 def title(cells: list[Cell], swept: list[str]) -> str:
@@ -51,7 +33,7 @@ def title(cells: list[Cell], swept: list[str]) -> str:
     device, threads = axes["device"], axes["threads"]
     torch = common([cell.environment["torch"] for cell in cells if "torch" in cell.environment] or [None])
     words = [
-        common([model_name(cell) for cell in cells]),
+        common([cell.setup.model.title for cell in cells]),
         axes["task"],
         axes["batch_size"] and f"batch {'around ' if axes['shapes'] == 'varying' else ''}{axes['batch_size']}",
         *(
@@ -62,7 +44,11 @@ def title(cells: list[Cell], swept: list[str]) -> str:
         common([_data_type(cell) for cell in cells if cell.facts] or [axes["precision"]]),
         f"{device}, {counted(threads, 'thread')}" if device == "cpu" and isinstance(threads, int) else device,
         torch and f"torch {torch}",
-        axes.get("allocator") and f"{axes['allocator']} allocator",
+        *(
+            axis.in_title.format(key=key, value=axes[key])
+            for key, axis in AXES.items()
+            if axis.in_title and axes.get(key) not in (None, axis.default)
+        ),
     ]
     return " · ".join(str(word) for word in words if word)
 
@@ -74,7 +60,7 @@ def _data_type(cell: Cell) -> str:
 
 
 def sweep_title(results: Results) -> str:
-    models = listed(list(dict.fromkeys(map(model_name, results.cells))))
+    models = listed(list(dict.fromkeys(cell.setup.model.title for cell in results.cells)))
     return f"{models}: {' × '.join(results.swept)}" if results.swept else models
 
 

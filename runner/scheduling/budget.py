@@ -2,9 +2,9 @@
 
 import math
 
-from runner.records.samples import CellSamples, HeatCost
+from runner.analysis.allocation import HeatCost, assess, best_rounds
+from runner.records.samples import CellSamples, StopReason
 from runner.records.setup import Effort
-from runner.scheduling.seams import Judge
 from runner.scheduling.warmup import LONG_STEP_MS
 
 SETS_OF_LONG_STEPS = 3
@@ -14,8 +14,8 @@ STEP_EXPONENT, LARGEST_FACTOR = 0.75, 8
 
 
 class Budget:
-    def __init__(self, effort: Effort, judge: Judge, cells: int) -> None:
-        self._effort, self._judge, self._cells = effort, judge, cells
+    def __init__(self, effort: Effort, cells: int) -> None:
+        self._effort, self._cells = effort, cells
         self._working: dict[str, CellSamples] = {}
         self._step_ms = self._spent_s = 0.0
         self._share: float | None = None
@@ -24,12 +24,12 @@ class Budget:
 
     def rounds(self, cost: HeatCost) -> int:
         self._step_ms = cost.step_ms
-        return self._judge.best_rounds(cost, cost.cells * self._cell_s, self._share, self._effort)
+        return best_rounds(cost, cost.cells * self._cell_s, self._share, self._effort)
 
-    def charge(self, set_s: float) -> None:
-        self.sets, self._spent_s = self.sets + 1, self._spent_s + set_s
+    def charge(self, seconds: float, sets: int = 1) -> None:
+        self.sets, self._spent_s = self.sets + sets, self._spent_s + seconds
 
-    def why_stop(self, working: dict[str, CellSamples]) -> str | None:
+    def why_stop(self, working: dict[str, CellSamples]) -> StopReason | None:
         effort, self._working = self._effort, working
         if not working:
             return "no_cells"
@@ -39,7 +39,7 @@ class Budget:
             return "long_steps" if is_enough else None
         if self.sets >= self._next_look or out_of_time or self.sets >= effort.max_sets:
             self._next_look = math.ceil(self.sets * LOOK_SPACING)
-            is_precise, self._share = self._judge.assess(working, effort.margin)
+            is_precise, self._share = assess(working, effort.margin)
             if is_precise:
                 return "precise"
         return "max_sets" if self.sets >= effort.max_sets else "time" if out_of_time else None

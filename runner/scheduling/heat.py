@@ -1,4 +1,4 @@
-"""Replicates that are alive together and take turns."""
+"""A heat: replicates that are alive together and take turns."""
 
 import contextlib
 import dataclasses
@@ -8,20 +8,21 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from statistics import fmean, median
-from typing import Any
 
+from runner.analysis.allocation import HeatCost
 from runner.machine.monitor import Monitor
-from runner.records import codec
+from runner.processes.connection import LiveReplicate
 from runner.records.errors import CellError
-from runner.records.results import Cell
-from runner.records.samples import Breakdown, CellSamples, HeatCost, Replicate
+from runner.records.protocol import Started, Usage
+from runner.records.results import PlannedCell
+from runner.records.samples import CellSamples, ReplicateSamples
 from runner.scheduling.checker import Checker
-from runner.scheduling.seams import Judge, Replica, Site
+from runner.scheduling.testbed import Testbed
 from runner.scheduling.warmup import LONG_STEP_MS, Warmup, warm_up
 
 ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from a switch
-ONE_CORE = 1.2
-SETS_WITH_LAYERS = 5  # an unlucky process can make one layer six times slower
+ONE_CORE = 1.2  # the most CPU time, for each second, of a step that has one thread
+SETS_WITH_LAYERS = 5  # one layer can be six times slower in one process than in the others
 FEWEST_ROUNDS_OF_LONG_STEPS = 2
 LONGEST_STEP_WITH_LEAD_IN = 0.5  # of a turn; a longer step hardly notices cold caches, and more rounds are worth more
 PHASE_ROUNDS_SHARE = 0.25
@@ -30,145 +31,130 @@ PHASE_ROUNDS_SHARE = 0.25
 class CrowdedError(Exception):
     """A cell ran out of memory, or found the device taken, while others were alive. It may do better alone."""
 
-    def __init__(self, cell: Cell, alive: int) -> None:
+    def __init__(self, cell: PlannedCell, alive: int) -> None:
         self.cell, self.alive = cell, alive
 
 
 @dataclass
-class Member:
-    cell: Cell
-    replica: Replica
+class TimedReplicate:
+    cell: PlannedCell
+    replicate: LiveReplicate
     is_first: bool
-    started: dict[str, Any]
+    started: Started
     warmup: Warmup
-    usage: dict[str, Any]
+    usage: Usage
     turns_ms: list[list[float]] = field(default_factory=list)
     lead_ins_ms: list[float] = field(default_factory=list)
     phases: list[list[dict[str, float]]] = field(default_factory=list)
 
 
-class Heat:
-    def __init__(self, site: Site, judge: Judge, template: int, shuffler: random.Random) -> None:
-        self._site, self._judge, self._template, self._shuffler = site, judge, template, shuffler
-        self._open = contextlib.ExitStack()
-        self.members: list[Member] = []
+class Heat(contextlib.ExitStack):
+    def __init__(self, testbed: Testbed, template: int, shuffler: random.Random) -> None:
+        super().__init__()
+        self._testbed, self._template, self._shuffler = testbed, template, shuffler
+        self.alive: list[TimedReplicate] = []
         self.failures: dict[str, CellError] = {}
         self.start_s = self.turns_s = 0.0
 
-    def close(self) -> None:
-        self._open.close()
-
     def has_room(self) -> bool:
-        largest_mb = max((member.usage["host_mb"] or 0 for member in self.members), default=0)
-        return len(self.members) < 2 or self._site.has_room(largest_mb)
+        return len(self.alive) < 2 or self._testbed.has_room(max(one.usage.host_mb or 0 for one in self.alive))
 
-    def admit(self, cell: Cell, earlier: Replicate | None) -> None:
-        started_s = self._site.now_s()
-        with self._surviving(cell):
-            replica, started = self._site.start(cell, self._template, cold=earlier is None)
-            self._open.callback(replica.close)
-            warmup = warm_up(replica, started["calls_ms"], cell.setup.measure, self._judge, earlier)
-            self.members.append(Member(cell, replica, earlier is None, started, warmup, replica.ask("usage")))
-            if earlier:
-                self.start_s += self._site.now_s() - started_s
-            elif not cell.setup.mode.compiles:  # a cold compile and a first, long warm-up are not done again
-                later_calls_ms = sum(warmup.calls_ms[max(warmup.settled_at or 0, cell.setup.measure.warmup_calls) :])
-                self.start_s += self._site.now_s() - started_s - later_calls_ms / 1000
+    def admit(self, cell: PlannedCell, earlier: ReplicateSamples | None) -> None:
+        started_s, effort = self._testbed.now_s(), cell.setup.measure
+        with self._dropping_on_error(cell):
+            replicate, started = self._testbed.start(cell, self._template, cold=earlier is None)
+            self.callback(replicate.close)
+            warmup = warm_up(replicate, started.calls_ms, effort, earlier)
+            self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, replicate.usage()))
+            if earlier or not cell.setup.mode.compiles:  # a cold compile and a first, long warm-up are not done again
+                once_ms = 0 if earlier else sum(warmup.calls_ms[max(warmup.settled_at or 0, effort.warmup_calls) :])
+                self.start_s += self._testbed.now_s() - started_s - once_ms / 1000
 
     def take_turns(self, monitor: Monitor, plan: Callable[[HeatCost], int]) -> None:
         """`plan` says how many rounds are worth their cost, once the first ones have shown it."""
-        if not self.members:
+        if not self.alive:
             return
-        effort, on_accelerator = self.members[0].cell.setup.measure, self._site.on_accelerator
+        effort, on_accelerator = self.alive[0].cell.setup.measure, self._testbed.on_accelerator
         turn_ms = effort.turn_ms * (ACCELERATOR_TURN_FACTOR if on_accelerator else 1)
-        cycles_ms = [member.warmup.cycle_ms for member in self.members]
-        # The same for all: a cell treated differently from its baseline would be measured differently.
+        cycles_ms = [one.warmup.cycle_ms for one in self.alive]
+        # The same for all cells, or a cell would be measured in another way than its baseline.
         lead_in = min(cycles_ms) < turn_ms * (1 if on_accelerator else LONGEST_STEP_WITH_LEAD_IN)
-        terms: dict[str, Any] = {"duration_ms": turn_ms if lead_in else 0, "lead_in": lead_in}
-        block = max(1, int(turn_ms / max(cycles_ms)))
+        duration_ms, block = turn_ms * lead_in, max(1, int(turn_ms / max(cycles_ms)))
         fewest = FEWEST_ROUNDS_OF_LONG_STEPS if max(cycles_ms) > LONG_STEP_MS else effort.min_rounds
         fewest = max(fewest, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
-        phases_share = PHASE_ROUNDS_SHARE * any(member.started["has_phases"] for member in self.members)
+        phases_share = PHASE_ROUNDS_SHARE * any(one.started.has_phases for one in self.alive)
 
-        started_s = self._site.now_s()
+        def time_steps(one: TimedReplicate) -> None:
+            steps_ms = one.replicate.turn(duration_ms, lead_in, block)
+            one.lead_ins_ms += steps_ms[:lead_in]
+            one.turns_ms.append(steps_ms[lead_in:])
+
+        def time_phases(one: TimedReplicate) -> None:
+            if one.started.has_phases:
+                one.phases.append(one.replicate.phases(duration_ms, lead_in))
+
+        started_s = self._testbed.now_s()
         monitor.begin()
         # The median: a pause that cut its own set short would weigh too much in it.
-        round_s = median(self._time_rounds(fewest, monitor, block=block, **terms)) * (1 + phases_share)
-        rounds = (
-            max(fewest, plan(HeatCost(len(cycles_ms), self.start_s, round_s, fmean(cycles_ms)))) if self.members else 0
-        )
-        self._time_rounds(rounds - fewest, monitor, block=block, **terms)
+        round_s = median(self._run_rounds(fewest, time_steps, monitor)) * (1 + phases_share)
+        cost = HeatCost(len(cycles_ms), self.start_s, round_s, fmean(cycles_ms))
+        rounds = max(fewest, plan(cost)) if self.alive else 0
+        self._run_rounds(rounds - fewest, time_steps, monitor)
         monitor.end()
-
         # A pass of its own, because reading the clock inside a step slows the step.
-        for _ in range(math.ceil(rounds * phases_share)):
-            for member in self._round():
-                if member.started["has_phases"]:
-                    with self._surviving(member.cell):
-                        member.phases.append(member.replica.ask("phases", **terms))
-        self.turns_s = self._site.now_s() - started_s
+        self._run_rounds(math.ceil(rounds * phases_share), time_phases, Monitor())
+        self.turns_s = self._testbed.now_s() - started_s
 
     def finish(self, set_number: int, heat_number: int, checker: Checker) -> dict[str, CellSamples]:
-        """What each survivor measured. A cell's first replicate is also inspected and checked, now that it is timed."""
+        """What each replicate measured. A cell's first one is also checked, now that it is timed."""
         found = {}
-        for member in list(self.members):
-            with self._surviving(member.cell):
-                usage = member.replica.ask("usage")
-                replicate = Replicate(
+        for one in list(self.alive):
+            with self._dropping_on_error(one.cell):
+                usage, setup = one.replicate.usage(), one.cell.setup
+                profile = setup.profile and one.is_first
+                wants_breakdown = profile or (setup.layers and set_number < SETS_WITH_LAYERS)
+                samples = ReplicateSamples(
                     set=set_number,
                     heat=heat_number,
                     template=self._template,
-                    prepare_ms=member.started["prepare_ms"],
-                    calls_ms=member.warmup.calls_ms,
-                    settled_at=member.warmup.settled_at,
-                    turns_ms=member.turns_ms,
-                    phases_ms=[passes[0] for passes in member.phases],
-                    unsynchronized_ms=[passes[1] for passes in member.phases if len(passes) > 1],
-                    peak_memory_mb=usage["host_mb"],
-                    peak_device_memory_mb=usage["device_mb"],
-                    page_fault_share=usage["page_fault_share"],
-                    breakdown=_breakdown(member, set_number),
-                    lead_ins_ms=member.lead_ins_ms,
+                    prepare_ms=one.started.prepare_ms,
+                    calls_ms=one.warmup.calls_ms,
+                    settled_at=one.warmup.settled_at,
+                    turns_ms=one.turns_ms,
+                    phases_ms=[passes[0] for passes in one.phases],
+                    unsynchronized_ms=[passes[1] for passes in one.phases if len(passes) > 1],
+                    peak_memory_mb=usage.host_mb,
+                    peak_device_memory_mb=usage.device_mb,
+                    page_fault_share=usage.page_fault_share,
+                    breakdown=one.replicate.breakdown(profile) if wants_breakdown else None,
+                    lead_ins_ms=one.lead_ins_ms,
                 )
-                inspected = checker.inspect(member.cell, member.replica) if member.is_first else CellSamples()
-                found[member.cell.id] = dataclasses.replace(inspected, replicates=[replicate])
-                member.replica.close()
-                self.members.remove(member)
+                inspected = checker.inspect(one.cell, one.replicate) if one.is_first else CellSamples()
+                found[one.cell.id] = dataclasses.replace(inspected, replicates=[samples])
+                one.replicate.close()
+                self.alive.remove(one)
         return found
 
-    def _time_rounds(self, count: int, monitor: Monitor, lead_in: bool, **terms: Any) -> list[float]:
-        """Returns the seconds that each took."""
-        marks_s = [self._site.now_s()]
+    def _run_rounds(self, count: int, take_turn: Callable[[TimedReplicate], None], monitor: Monitor) -> list[float]:
+        """Each in a new order. Returns the seconds that each took."""
+        marks_s = [self._testbed.now_s()]
         for _ in range(count):
-            for member in self._round():
-                with self._surviving(member.cell):
-                    steps_ms = member.replica.ask("turn", lead_in=lead_in, **terms)
-                    member.lead_ins_ms += steps_ms[:lead_in]
-                    member.turns_ms.append(steps_ms[lead_in:])
-            monitor.after_round(len(self.members))
-            marks_s.append(self._site.now_s())
+            if all(one.usage.cores < ONE_CORE for one in self.alive):  # a model may start threads of its own
+                self._testbed.share_a_core([one.replicate for one in self.alive])
+            for one in self._shuffler.sample(self.alive, len(self.alive)):
+                with self._dropping_on_error(one.cell):
+                    take_turn(one)
+            monitor.after_round(len(self.alive))
+            marks_s.append(self._testbed.now_s())
         return [end - start for start, end in itertools.pairwise(marks_s)]
 
-    def _round(self) -> list[Member]:
-        if all(member.usage["cores"] < ONE_CORE for member in self.members):  # a model may start threads of its own
-            self._site.share_a_core([member.replica for member in self.members])
-        return self._shuffler.sample(self.members, len(self.members))
-
     @contextlib.contextmanager
-    def _surviving(self, cell: Cell) -> Iterator[None]:
+    def _dropping_on_error(self, cell: PlannedCell) -> Iterator[None]:
         """If this cell fails, the others go on without it."""
         try:
             yield
         except CellError as error:
-            self.members = [member for member in self.members if member.cell is not cell]
-            if error.status in ("oom", "busy") and self.members:
-                raise CrowdedError(cell, len(self.members) + 1) from error
-            self.failures[cell.id] = CellError("failed", error.reason) if error.status == "busy" else error
-
-
-def _breakdown(member: Member, set_number: int) -> Breakdown | None:
-    setup = member.cell.setup
-    profile = setup.profile and member.is_first
-    if profile or (setup.layers and set_number < SETS_WITH_LAYERS):
-        return codec.decode(Breakdown, member.replica.ask("breakdown", profile=profile))
-    return None
+            self.alive = [one for one in self.alive if one.cell is not cell]
+            if error.status in ("oom", "busy") and self.alive:
+                raise CrowdedError(cell, len(self.alive) + 1) from error
+            self.failures[cell.id] = error

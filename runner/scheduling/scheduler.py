@@ -4,17 +4,17 @@ import contextlib
 import dataclasses
 import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from runner.machine.monitor import Monitor
 from runner.processes.connection import PausedError
 from runner.records.errors import UserError
-from runner.records.results import Cell
+from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, GroupSamples
 from runner.scheduling.budget import Budget
 from runner.scheduling.checker import Checker
 from runner.scheduling.heat import CrowdedError, Heat
-from runner.scheduling.seams import Judge, Site
+from runner.scheduling.testbed import Testbed
 
 MOST_ALIVE = 16  # in a longer round, the machine drifts between a cell's turn and its baseline's
 MOST_PAUSES = 5  # in one set
@@ -23,28 +23,38 @@ Samples = dict[str, CellSamples]
 
 
 class Scheduler:
-    def __init__(self, cells: list[Cell], site: Site, judge: Judge, monitor: Monitor, seed: int | None = None) -> None:
+    def __init__(
+        self, cells: Sequence[PlannedCell], testbed: Testbed, monitor: Monitor, seed: int | None = None
+    ) -> None:
         """The first of `cells` that works is the baseline."""
-        self._cells, self._site, self._judge, self._monitor = cells, site, judge, monitor
-        self._effort = cells[0].setup.measure
-        self._shuffler = random.Random(seed)
+        self._cells, self._testbed, self._monitor = cells, testbed, monitor
+        self._effort, self._shuffler = cells[0].setup.measure, random.Random(seed)
         self._samples: Samples = {cell.id: CellSamples() for cell in cells}
-        self._checker, self._budget = Checker(site, cells), Budget(self._effort, judge, len(cells))
+        self._checker, self._budget = Checker(testbed, cells), Budget(self._effort, len(cells))
+        self._seconds = 0.0
         self._capacity = MOST_ALIVE
         self._fits_one_heat = False
         self._heat_numbers = itertools.count()
+
+    def add_to(self, earlier: GroupSamples) -> "Scheduler":
+        """Go on from the sets that these cells have already, which count towards the effort."""
+        self._samples, self._seconds = dict(earlier.cells), earlier.seconds
+        replicates = [one for cell in earlier.cells.values() for one in cell.replicates]
+        self._heat_numbers = itertools.count(max((one.heat + 1 for one in replicates), default=0))
+        self._budget.charge(earlier.seconds, sets=len({one.set for one in replicates}))
+        return self
 
     def run(
         self,
         on_progress: Callable[[int, float], None] = lambda sets, share: None,
         say: Callable[[str], None] = lambda message: None,
     ) -> GroupSamples:
-        budget, seconds, pauses = self._budget, 0.0, 0
+        budget, pauses = self._budget, 0
         while not (
             stopped := budget.why_stop({cell.id: self._samples[cell.id] for cell in self._working(self._samples)})
         ):
             on_progress(budget.sets, budget.share_done())
-            started_s = self._site.now_s()
+            started_s = self._testbed.now_s()
             try:
                 self._samples, cost_s = self._measure_set(budget.sets)
             except CrowdedError as error:
@@ -58,12 +68,12 @@ class Scheduler:
                 say(f"The machine stood still during set {budget.sets + 1}, so that set is measured again.")
             else:
                 budget.charge(cost_s)
-                seconds, pauses = seconds + self._site.now_s() - started_s, 0
+                self._seconds, pauses = self._seconds + self._testbed.now_s() - started_s, 0
         return GroupSamples(
-            self._samples, stopped, seconds, self._monitor.conditions(), checking_s=self._checker.seconds
+            self._samples, stopped, self._seconds, self._monitor.conditions(), checking_s=self._checker.seconds
         )
 
-    def _working(self, samples: Samples) -> list[Cell]:
+    def _working(self, samples: Samples) -> list[PlannedCell]:
         return [cell for cell in self._cells if samples[cell.id].status == "ok"]
 
     def _measure_set(self, number: int) -> tuple[Samples, float]:
@@ -73,11 +83,11 @@ class Scheduler:
             self._shuffler.shuffle(waiting)  # so that no cell is always built first
         heats, cost_s = 0, 0.0
         while waiting:
-            with contextlib.closing(self._new_heat(number)) as heat:
+            with self._new_heat(number) as heat:
                 baseline = self._working(samples)[0]
                 if heats and self._capacity > 1 and baseline not in waiting:
                     waiting.insert(0, baseline)
-                while waiting and len(heat.members) < self._capacity and heat.has_room():
+                while waiting and len(heat.alive) < self._capacity and heat.has_room():
                     cell = waiting.pop(0)
                     heat.admit(cell, next(iter(samples[cell.id].replicates), None))
                 heat.take_turns(self._monitor, self._budget.rounds)
@@ -88,18 +98,18 @@ class Scheduler:
         self._fits_one_heat = heats == 1
         return samples, cost_s
 
-    def _make_room(self, cell: Cell, alive: int) -> None:
+    def _make_room(self, cell: PlannedCell, alive: int) -> None:
         """A cell is `oom` only if it fails alone. If it does not, fewer must be alive at a time."""
-        with contextlib.closing(self._new_heat(0)) as heat, contextlib.suppress(PausedError):
+        with self._new_heat(0) as heat, contextlib.suppress(PausedError):
             heat.admit(cell, None)
             heat.take_turns(Monitor(), lambda cost: 0)
-            heat.finish(0, 0, Checker(self._site, self._cells))
+            heat.finish(0, 0, Checker(self._testbed, self._cells))
             self._samples |= _failures(heat, self._samples)
             if not heat.failures:
                 self._capacity, self._fits_one_heat = alive - 1, False
 
     def _new_heat(self, set_number: int) -> Heat:
-        return Heat(self._site, self._judge, set_number % self._effort.templates, self._shuffler)
+        return Heat(self._testbed, set_number % self._effort.templates, self._shuffler)
 
 
 def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:
@@ -109,7 +119,8 @@ def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:
 
 
 def _failures(heat: Heat, samples: Samples) -> Samples:
-    return {
-        cell_id: dataclasses.replace(samples[cell_id], status=error.status, reason=error.reason)
-        for cell_id, error in heat.failures.items()
-    }
+    failed = {}
+    for cell_id, error in heat.failures.items():
+        status = "failed" if error.status in ("busy", "disk_full") else error.status
+        failed[cell_id] = dataclasses.replace(samples[cell_id], status=status, reason=error.reason)
+    return failed

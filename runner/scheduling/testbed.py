@@ -1,98 +1,101 @@
-"""A group on this machine: real replicates, under the machine's lock."""
+"""Where a group's replicates run."""
 
 import contextlib
 import dataclasses
 import os
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import psutil
 
 from runner.machine import host
-from runner.machine.monitor import Monitor
-from runner.processes.connection import Worker
+from runner.processes.connection import LiveReplicate
 from runner.processes.pool import Pool
+from runner.records.codec import plain
 from runner.records.errors import UserError
-from runner.records.results import Cell
+from runner.records.protocol import Started
+from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, GroupSamples
-from runner.scheduling.scheduler import Scheduler
-from runner.scheduling.seams import Judge
 from runner.storage.folder import SweepFolder
 
 RESERVE_MB = 300
 RECORDINGS = "recordings"
 
 
-class LocalSite:
-    def __init__(self, pool: Pool, folder: SweepFolder, cells: list[Cell]) -> None:
+class Testbed(Protocol):
+    """What the scheduler needs from the world. Tests script it."""
+
+    on_accelerator: bool
+
+    def start(self, cell: PlannedCell, template: int, cold: bool) -> tuple[LiveReplicate, Started]:
+        """A replicate that has built its model. `cold` empties the cell's caches first."""
+
+    def recording_file(self, cell: PlannedCell) -> str: ...
+    def has_room(self, for_mb: float) -> bool: ...
+    def share_a_core(self, replicates: list[LiveReplicate]) -> None: ...
+    def now_s(self) -> float: ...
+
+
+class LocalTestbed(Testbed):
+    def __init__(self, pool: Pool, folder: SweepFolder, cells: Sequence[PlannedCell]) -> None:
         self._pool, self._folder, self._cells = pool, folder, cells
         self._machines = {cell.id: pool.machines()[cell.setup.python] for cell in cells}
         self._resolved = {cell.id: self._machines[cell.id].resolve(cell.setup) for cell in cells}
-        self._devices = {id_: resolved["device"] for id_, resolved in self._resolved.items()}
-        self._gpus = sorted({self._machines[id_].devices[device] for id_, device in self._devices.items()} - {"cpu"})
-        self.on_accelerator = bool(self._gpus)
+        self._devices = {self._machines[id_].devices[resolved.device] for id_, resolved in self._resolved.items()}
+        self.on_accelerator = self._devices != {"cpu"}
+        self.gpu_uuid = min(self._devices - {"cpu", "mps"}, default=None)
 
     def devices_to_lock(self) -> list[str]:
         """A group on a GPU needs that one. A group on the CPU needs every device, since all of them use the CPU."""
-        if "cpu" in self._devices.values():
+        if "cpu" in self._devices:
             return [device for machine in self._machines.values() for device in machine.devices.values()]
-        return self._gpus
+        return list(self._devices)
 
-    def measure(
-        self, judge: Judge, on_progress: Callable[[int, float], None], say: Callable[[str], None]
-    ) -> GroupSamples:
-        self._pool.wait_until_idle()
-        monitor = Monitor(next((uuid for uuid in self._gpus if uuid != "mps"), None))
-        try:
-            samples = Scheduler(self._cells, self, judge, monitor).run(on_progress, say)
-        finally:
-            for name in (RECORDINGS, *(cell.id for cell in self._cells)):
-                self._pool.forget(name)
+    def close(self) -> None:
+        for name in (RECORDINGS, *(cell.id for cell in self._cells)):
+            self._pool.forget(name)
+
+    def completed(self, samples: GroupSamples) -> GroupSamples:
+        """With the part of the environment that the replicates cannot see."""
         cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in self._cells}
         return dataclasses.replace(samples, cells=cells, packages=self._machines[self._cells[0].id].packages)
 
-    def start(self, cell: Cell, template: int, cold: bool) -> tuple[Worker, dict[str, Any]]:
+    def start(self, cell: PlannedCell, template: int, cold: bool) -> tuple[LiveReplicate, Started]:
         if cold:
             self._pool.forget(cell.id)
         log = self._folder.log(cell.id)
         try:
             log.parent.mkdir(exist_ok=True)
             log.touch()
-            worker = self._pool.start(cell.setup, template, log, cell.id)
+            replicate = self._pool.start(cell.setup, template, log, cell.id)
         except OSError as error:
             raise UserError(f"Cannot start a replicate: {error}. The files written so far are whole.") from error
         with contextlib.ExitStack() as on_error:
-            on_error.callback(worker.close)
-            started = worker.ask(
-                "start", setup=cell.setup, trace=str(self._folder.trace(cell.id)), **self._resolved[cell.id]
-            )
+            on_error.callback(replicate.close)
+            started = replicate.start(cell.setup, self._resolved[cell.id], str(self._folder.trace(cell.id)))
             on_error.pop_all()
-        return worker, started
+        return replicate, started
 
-    def recording_file(self, cell: Cell) -> str:
+    def recording_file(self, cell: PlannedCell) -> str:
         return str(self._pool.scratch / RECORDINGS / f"{cell.id}.pt")
 
     def has_room(self, for_mb: float) -> bool:
         return host.available_memory_mb() > 2 * for_mb + RESERVE_MB  # twice: the check builds a second model
 
-    def share_a_core(self, replicas: list[Worker]) -> None:
+    def share_a_core(self, replicates: list[LiveReplicate]) -> None:
         """Two cores of one machine can differ by 40% for seconds, so a round on one thread keeps to one core."""
-        if (
-            sys.platform == "linux"
-            and all(r["threads"] == 1 for r in self._resolved.values())
-            and not self.on_accelerator
-        ):
+        if sys.platform == "linux" and all(r.threads == 1 for r in self._resolved.values()) and not self.on_accelerator:
             core = psutil.Process().cpu_num()  # the system has just found this one free
-            for replica in replicas:
+            for replicate in replicates:
                 with contextlib.suppress(OSError):
-                    os.sched_setaffinity(replica.pid, {core})
+                    os.sched_setaffinity(replicate.pid, {core})
 
     def now_s(self) -> float:
         return time.monotonic()
 
-    def _with_environment(self, cell: Cell, samples: CellSamples) -> CellSamples:
+    def _with_environment(self, cell: PlannedCell, samples: CellSamples) -> CellSamples:
         machine = self._machines[cell.id]
-        seen: dict[str, Any] = machine.environment | self._resolved[cell.id] | samples.environment
+        seen: dict[str, Any] = machine.environment | plain(self._resolved[cell.id]) | samples.environment
         return dataclasses.replace(samples, environment=seen | host.describe(seen["gpu_uuid"], machine.packages))

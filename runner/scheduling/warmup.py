@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from statistics import median
 
-from runner.records.samples import Replicate
+from runner.analysis.steady_state import settled_at
+from runner.records.protocol import Replicate
+from runner.records.samples import ReplicateSamples
 from runner.records.setup import Effort
-from runner.scheduling.seams import Judge, Replica
 
 LONG_STEP_MS = 500
 LOOK_CYCLES = 5
@@ -19,7 +20,7 @@ class Warmup:
     cycle_ms: float  # the steady time of one call for each batch size
 
 
-def warm_up(replica: Replica, first_ms: list[float], effort: Effort, judge: Judge, earlier: Replicate | None) -> Warmup:
+def warm_up(replicate: Replicate, first_ms: list[float], effort: Effort, earlier: ReplicateSamples | None) -> Warmup:
     """`earlier` is the cell's first replicate, which has shown how many calls it takes."""
     cycle, calls = len(first_ms), list(first_ms)
 
@@ -29,14 +30,14 @@ def warm_up(replica: Replica, first_ms: list[float], effort: Effort, judge: Judg
     known = earlier.settled_at if earlier else None
     least = max(effort.warmup_calls * cycle, (known or 0) + cycle)
     if least > cycle:
-        calls += replica.ask("calls", count=least - cycle, duration_ms=0)
+        calls += replicate.calls(count=least - cycle, duration_ms=0)
     if known is not None and len(cycles()) > 1 and LOOK_CYCLES * cycles()[-1] > effort.turn_ms:
         return Warmup(calls, known, min(cycles()[-2:]))  # too dear to find out again
 
     started, is_long = len(calls), min(cycles()) > LONG_STEP_MS
     look_ms = effort.turn_ms * (0.5 if earlier else FIRST_LOOK_TURNS)
-    calls += replica.ask("calls", count=(3 if is_long else LOOK_CYCLES) * cycle, duration_ms=look_ms)
+    calls += replicate.calls(count=(3 if is_long else LOOK_CYCLES) * cycle, duration_ms=look_ms)
     patience_ms = effort.warmup_s * 1000 / (1 if known is not None or not earlier else FIRST_LOOK_TURNS)
-    while (settled := judge.settled_at(cycles())) is None and (left_ms := patience_ms - sum(calls[started:])) > 0:
-        calls += replica.ask("calls", count=cycle, duration_ms=min(left_ms, sum(calls[started:]) / 2))
+    while (settled := settled_at(cycles())) is None and (left_ms := patience_ms - sum(calls[started:])) > 0:
+        calls += replicate.calls(count=cycle, duration_ms=min(left_ms, sum(calls[started:]) / 2))
     return Warmup(calls, None if settled is None else settled * cycle, median(cycles()[-3:]))

@@ -5,7 +5,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.machine import lock
+import filelock
+
 from runner.records.errors import UserError
 from runner.storage.folder import SweepFolder
 
@@ -26,7 +27,7 @@ def claimed(path: Path) -> Iterator[SweepFolder]:
             f"Cannot write to {path}: {error.strerror}. Choose another folder with hydra.sweep.dir=DIR."
         ) from error
     try:
-        with lock.occupying(path):
+        with occupying(path):
             yield folder
     finally:
         if not folder.results.exists():
@@ -36,3 +37,16 @@ def claimed(path: Path) -> Iterator[SweepFolder]:
                 (path / ".lock").unlink(missing_ok=True)
                 for empty in made:
                     empty.rmdir()
+
+
+@contextlib.contextmanager
+def occupying(folder: Path) -> Iterator[None]:
+    """A sweep's folder has one writer."""
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(folder / ".lock").acquire(timeout=0))
+        except filelock.Timeout:
+            raise UserError(f"The sweep in {folder} is still running. Wait for it, or stop it first.") from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
+        yield

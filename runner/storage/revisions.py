@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 from runner.records.errors import UserError, suggest
-from runner.records.setup import WORKING_TREE, Setup, split_reference
+from runner.records.parts import split_reference
+from runner.records.setup import WORKING_TREE, Setup
 from runner.storage.sources import relocated
 from runner.storage.user_imports import own_files, search_path
 

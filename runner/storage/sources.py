@@ -9,8 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.records.errors import UserError
+from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, split_reference
 from runner.records.results import Results, Sources
-from runner.records.setup import FILE_OPTIONS, FUNCTION_OPTIONS, Setup, split_reference
+from runner.records.setup import Setup
 from runner.storage.archive import stays_inside
 from runner.storage.folder import SweepFolder
 from runner.storage.user_imports import own_files, references
@@ -24,7 +25,7 @@ def take(results: Results, folder: SweepFolder) -> Results:
     data: set[Path] = set()
     cells = []
     for cell in results.cells:
-        setup = _moved_in(cell.setup, folder) if cell.setup.model.code == "live" else cell.setup
+        setup = _moved_in(cell.setup, folder) if cell.setup.model.is_live else cell.setup
         options = setup.model.options
         found = [pair for ref in references(setup) for pair in find(ref, tuple(setup.import_paths)).items()]
         code |= {file for file, _ in found}

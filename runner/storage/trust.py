@@ -9,13 +9,13 @@ from typing import Any
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.results import Results
-from runner.records.setup import CURRENT_PYTHON, Setup
-from runner.render.numbers import printable
+from runner.records.setup import AXES, CURRENT_PYTHON, STORED, Setup
+from runner.records.text import printable
 from runner.storage.user_imports import references
-from runner.tracking.uri import local_file
 
-# These name no code. A mark leaves them out, so that the marks of format 1's first release still hold.
-UNMARKED_FIELDS = ("limit", "lossy", "allocator")
+# What the first release hashed, in its order, so that its marks still hold.
+FIRST_FIELDS = """model mode task measure batch_size requires_grad bailout_depth shapes device precision memory_format
+threads label python revision seed layers profile import_paths""".split()  # noqa: SIM905
 
 
 def code_in(results: Results) -> list[str]:
@@ -37,11 +37,10 @@ def require(code: list[str], trusted: bool) -> None:
 
 
 def remember_as_own(results: Results) -> None:
-    """Outside the sweep's folder, since anything in it can be forged. Only if there is something to trust."""
-    if code_in(results) or results.launched_elsewhere or (results.tracking and not local_file(results.tracking.uri)):
-        with contextlib.suppress(OSError, RuntimeError):  # there may be no home to write to
-            _mark(results).parent.mkdir(parents=True, exist_ok=True)
-            _mark(results).touch()
+    """Outside the sweep's folder, since anything in it can be forged."""
+    with contextlib.suppress(OSError, RuntimeError):  # there may be no home to write to
+        _mark(results).parent.mkdir(parents=True, exist_ok=True)
+        _mark(results).touch()
 
 
 def is_own(results: Results) -> bool:
@@ -55,7 +54,6 @@ def _mark(results: Results) -> Path:
 
 
 def _as_marked(setup: Setup) -> dict[str, Any]:
-    def kept(record: Any) -> dict[str, Any]:
-        return {name: value for name, value in codec.plain(record).items() if name not in UNMARKED_FIELDS}
-
-    return kept(setup) | {"mode": kept(setup.mode), "measure": kept(setup.measure)}
+    later = [key for key, axis in AXES.items() if getattr(setup, key) not in (axis.default, STORED[key])]
+    mode = {name: value for name, value in codec.plain(setup.mode).items() if name != "lossy"}
+    return {key: getattr(setup, key) for key in (*FIRST_FIELDS, *later)} | {"mode": mode}

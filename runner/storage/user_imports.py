@@ -6,7 +6,8 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.records.setup import FUNCTION_OPTIONS, Setup, split_reference
+from runner.records.parts import FUNCTION_OPTIONS, split_reference
+from runner.records.setup import Setup
 
 OUR_PACKAGE = Path(__file__).resolve().parent.parent
 INSTALLED = {"site-packages", "dist-packages"}

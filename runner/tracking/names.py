@@ -1,13 +1,13 @@
 """The params and metrics that a sweep and its cells are logged under."""
 
-import dataclasses
 import json
 import re
 from typing import Any
 
+from runner.records.axes import name_prefix
 from runner.records.codec import plain
 from runner.records.results import Cell, Results
-from runner.records.setup import Setup
+from runner.records.setup import AXES, STORED
 
 LONGEST_PARAM = 6000
 PLAIN_METRICS = (
@@ -62,9 +62,10 @@ def cell_key(cell: Cell) -> str:
     ]
     words += [f"depth {setup.bailout_depth}"] if isinstance(setup.bailout_depth, int) else []
     words.append(setup.requires_grad)
-    defaults = {field.name: field.default for field in dataclasses.fields(Setup)}
     words += [
-        getattr(setup, key) for key in ("precision", "memory_format", "label") if getattr(setup, key) != defaults[key]
+        f"{name_prefix(key)}{getattr(setup, key)}"
+        for key, axis in AXES.items()
+        if axis.in_mlflow_key and getattr(setup, key) not in (axis.default, STORED[key])
     ]
     return f"{_key(' '.join(words).replace('/', ' '))[:200]} {cell.id[:6]}{cell.id[12:]}"
 

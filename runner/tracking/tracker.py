@@ -12,7 +12,7 @@ from typing import Any
 
 from runner.records import codec
 from runner.records.errors import UserError
-from runner.records.secrets import without_secrets
+from runner.records.text import without_secrets
 from runner.tracking.uri import local_file
 
 SERVER_PATIENCE_S = 10  # without any sign of progress

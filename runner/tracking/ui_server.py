@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 
 from runner.records.errors import UserError
-from runner.records.secrets import without_secrets
+from runner.records.text import without_secrets
 from runner.tracking.tracker import QUIET_MLFLOW
 
 HOST = "127.0.0.1"

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from runner.records.errors import UserError
-from runner.records.secrets import without_secrets
+from runner.records.text import without_secrets
 
 SQLITE = "sqlite:///"
 

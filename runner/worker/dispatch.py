@@ -1,9 +1,8 @@
-"""A replicate's side of the conversation: one JSON line in, one JSON line out."""
+"""A replicate's main loop: it reads a request, calls that method, and writes the answer."""
 
 import contextlib
 import faulthandler
 import io
-import json
 import signal
 import sys
 import tempfile
@@ -11,27 +10,26 @@ import traceback
 from pathlib import Path
 from typing import BinaryIO
 
-from runner.records import codec
-from runner.worker.replicate import Replicate
+from runner.records import protocol
+from runner.worker.replicate import TorchReplicate
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     _prepare_process()
-    replicate = Replicate()
+    replicate = TorchReplicate()
     for line in requests:
-        replies.write(answer(replicate, line).encode() + b"\n")
+        replies.write(answer(replicate, line))
         replies.flush()
 
 
-def answer(replicate: Replicate, line: str | bytes) -> str:
-    request = json.loads(line)
+def answer(replicate: TorchReplicate, line: bytes) -> bytes:
+    method, arguments = protocol.decode_request(line)
     try:
-        return codec.dumps({"value": getattr(replicate, request.pop("do"))(**request)})
+        return protocol.encode_reply(getattr(replicate, method)(**arguments))
     except BaseException as error:  # a model may call sys.exit
         with contextlib.suppress(OSError):  # the log's disk may be full
             traceback.print_exc()
-        verdict = replicate.status_of(error)
-        return codec.dumps({"status": verdict.status, "reason": verdict.reason})
+        return protocol.encode_reply(replicate.classify_error(error))
 
 
 def _prepare_process() -> None:

@@ -5,8 +5,8 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from runner.records.errors import DISK_FULL, CellError
-from runner.records.setup import Mode
+from runner.records.errors import CellError
+from runner.records.parts import Mode
 from runner.worker import error_kinds
 from runner.worker.workload.build import find_prepare
 from runner.worker.workload.task import NonFiniteError
@@ -15,10 +15,12 @@ from runner.worker.workload.task import NonFiniteError
 CAPTURING = ("jit", "fx", "export", "_export", "_dynamo", "_inductor", "_functorch", "onnx", "ao", "compiler")
 
 
-def status_of(error: BaseException, suspect: Mode | None, run_eager: Callable[[bool], None], trains: bool) -> CellError:
+def classify_error(
+    error: BaseException, suspect: Mode | None, run_eager: Callable[[bool], None], trains: bool
+) -> CellError:
     """A mode is at fault only if eager can do the same work. `run_eager` is told whether to look for divergence."""
     if error_kinds.is_disk_full(error):
-        return CellError(DISK_FULL, error_kinds.one_line(error))
+        return CellError("disk_full", error_kinds.one_line(error))
     if error_kinds.is_device_taken(error):
         return CellError("busy", error_kinds.one_line(error))
     if isinstance(error, CellError):
@@ -40,7 +42,7 @@ def status_of(error: BaseException, suspect: Mode | None, run_eager: Callable[[b
     except BaseException as eagers_error:
         print("Eager fails too:")
         traceback.print_exc(chain=False)
-        return status_of(eagers_error, None, run_eager, trains)
+        return classify_error(eagers_error, None, run_eager, trains)
     if diverged:
         return CellError("wrong", f"{error} is not finite, though eager's is")
     if not suspect.built_in and (place := _place_of_mistake(error, suspect)):

@@ -1,4 +1,4 @@
-"""One cell in one process. Each public method is a request that the controller can make."""
+"""One cell in one process: the side of `protocol.Replicate` that has torch."""
 
 import dataclasses
 import gc
@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
-from runner.records import codec
 from runner.records.errors import CellError, UserError
-from runner.records.machine import Machine
+from runner.records.machine import Machine, Resolved
+from runner.records.parts import Mode
+from runner.records.protocol import Baseline, Checked, Replicate, Started, Usage
 from runner.records.samples import Breakdown, Facts, Inspection
-from runner.records.setup import Baseline, Mode, Setup
+from runner.records.setup import Setup
 from runner.worker import error_status
 from runner.worker.check.inspection import Inspector
 from runner.worker.describe import environment, facts
@@ -33,7 +34,7 @@ from runner.worker.workload.threads import Threads
 from runner.worker.workload.user_code import built_in, find
 
 
-class Replicate:
+class TorchReplicate(Replicate):
     _task: Task
     _timer: Timer
     _cores_used = 1.0
@@ -43,29 +44,27 @@ class Replicate:
     def describe_machine(self) -> Machine:
         return environment.describe_machine()
 
-    def validate(self, setup: dict[str, Any]) -> str | None:
-        """What is wrong with the names in a setup, if anything. Fetches what has to be downloaded."""
-        asked = codec.decode(Setup, setup)
-        sys.path[:0] = asked.import_paths
+    def validate(self, setup: Setup) -> str | None:
+        sys.path[:0] = setup.import_paths
         try:
-            find_prepare(asked.mode)
-            for kind, part in {"modes": asked.mode, "models": asked.model}.items():
+            find_prepare(setup.mode)
+            for kind, part in {"modes": setup.mode, "models": setup.model}.items():
                 if part.built_in and (validate := getattr(built_in(kind, part.code), "validate", None)):
                     validate(**{key: value for key, value in part.options.items() if key != "metric"})
-            if metric := asked.model.options.get("metric"):
+            if metric := setup.model.options.get("metric"):
                 find(metric)
         except UserError as error:
             return str(error)
         return None
 
-    def start(self, setup: dict[str, Any], device: str, threads: int, allocator: str, trace: str) -> dict[str, Any]:
+    def start(self, setup: Setup, resolved: Resolved, trace_file: str) -> Started:
         """Build and prepare the model, and make its first calls: one for each batch size."""
-        self._setup, self._device = codec.decode(Setup, setup), torch.device(device)
-        self._trace, self._allocator = trace, allocator
-        if allocator == "steady":
+        self._setup, self._device = setup, torch.device(resolved.device)
+        self._trace, self._allocator = trace_file, resolved.allocator
+        if resolved.allocator == "steady":
             hold_steady()
         sys.path[:0] = self._setup.import_paths
-        self._threads = Threads(threads, is_named=self._setup.threads != "auto")
+        self._threads = Threads(resolved.threads, is_named=self._setup.threads != "auto")
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
             torch.cuda.init()
@@ -74,7 +73,7 @@ class Replicate:
         self._task = build_task(self._setup, self._device)
         self._initial_weights = sample_values(self._task.model.parameters())
         self._trains = self._task.trains
-        self._suspect = None if self._setup.mode.code == "eager" else self._setup.mode
+        self._suspect = None if self._setup.mode.is_eager else self._setup.mode
         prepare_ms = self._prepare()
         self._threads.reassert()
         self._timer = Timer(self._task, self._clock)
@@ -82,11 +81,7 @@ class Replicate:
         self._growth = known_growth(self._task)
         self._task.hold_steady(self._growth.put_back)
         self._calls_owed = self._growth.ends_after
-        return {
-            "prepare_ms": prepare_ms,
-            "calls_ms": calls_ms,
-            "has_phases": self._task.trains or self._clock.asynchronous,
-        }
+        return Started(prepare_ms, calls_ms, has_phases=self._task.trains or self._clock.asynchronous)
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
         cpu_s, wall_s = time.process_time(), time.perf_counter()
@@ -100,18 +95,11 @@ class Replicate:
             return self._timer.turn(duration_ms, lead_in, block)
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
-        """Synchronized and, where that is different, as a timer without synchronization would see them."""
         passes = (True, False) if self._clock.asynchronous else (True,)
         return [self._timer.phases(duration_ms, lead_in, synchronized) for synchronized in passes]
 
-    def usage(self) -> dict[str, float | None]:
-        host_mb, device_mb = self._memory.peaks_mb(self._task.own_bytes)
-        return {
-            "host_mb": host_mb,
-            "device_mb": device_mb,
-            "cores": self._cores_used,
-            "page_fault_share": self._faults.share(),
-        }
+    def usage(self) -> Usage:
+        return Usage(*self._memory.peaks_mb(self._task.own_bytes), self._cores_used, self._faults.share())
 
     def environment(self) -> dict[str, Any]:
         return environment.describe(self._device)
@@ -136,23 +124,22 @@ class Replicate:
             found = found if takes_hooks or not setup.layers else Breakdown(operators=operators)
         return found
 
-    def check(self, baseline: dict[str, Any], is_baseline: bool, is_alone: bool) -> dict[str, Any]:
+    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool) -> Checked:
         setup = self._setup
         if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not self._task.source.metric:
-            return {"check": None, "inspection": Inspection()}
+            return Checked(None, Inspection())
         frozen = [warning for warning in self._warnings if _is_about_a_frozen_value(warning)]
         inspector = Inspector(self._task, self._clock, self._initial_weights, may_be_frozen=bool(frozen))
         try:
-            check, inspection = inspector.run(codec.decode(Baseline, baseline), is_baseline)
+            return Checked(*inspector.run(baseline, is_baseline))
         except CellError as error:
             if error.status != "wrong" or not frozen:
                 raise
             place = f"{Path(frozen[0].filename).name}:{frozen[0].lineno}"
             raise CellError("wrong", f"{error.reason}; tracing froze a value at {place}") from error
-        return {"check": check, "inspection": inspection}
 
-    def status_of(self, error: BaseException) -> CellError:
-        return error_status.status_of(error, self._suspect, self._run_eager, self._trains)
+    def classify_error(self, error: BaseException) -> CellError:
+        return error_status.classify_error(error, self._suspect, self._run_eager, self._trains)
 
     def _prepare(self) -> float:
         task, mode = self._task, self._setup.mode

@@ -38,19 +38,19 @@ def main(how: str, scratch: str, preload: str) -> NoReturn:
 
 def _preload(modules: str) -> Any:
     gc.disable()  # imports make little garbage, and collecting during them takes a fifth of their time
-    server = importlib.import_module("runner.worker.dispatch")
+    dispatch = importlib.import_module("runner.worker.dispatch")
     for module in filter(None, modules.split(",")):
         # Whatever fails here fails again in the cell that needs it, and is reported there.
         with contextlib.suppress(Exception):
             importlib.import_module(module)
     gc.freeze()  # or a replicate's first full collection would copy every page
     gc.enable()
-    return server
+    return dispatch
 
 
 class Template:
-    def __init__(self, control: socket.socket, server: Any) -> None:
-        self._control, self._server = control, server
+    def __init__(self, control: socket.socket, dispatch: Any) -> None:
+        self._control, self._dispatch = control, dispatch
         self._running: set[int] = set()
         self._exit_codes: dict[int, int] = {}
 
@@ -121,7 +121,7 @@ class Template:
             os.dup2(output, 2)
             os.environ.update(environment)
             connection = socket.socket(fileno=channel)
-            self._server.serve(connection.makefile("rb"), connection.makefile("wb"))
+            self._dispatch.serve(connection.makefile("rb"), connection.makefile("wb"))
         except BaseException:
             traceback.print_exc()
         finally:

@@ -1,11 +1,11 @@
 from runner.analysis.breakdowns import slowest_backward, typical_breakdown
 from runner.analysis.startup import first_calls_ms
-from runner.records.samples import Breakdown, Layer, Replicate
+from runner.records.samples import Breakdown, Layer, ReplicateSamples
 
 
 def replicate(calls_ms=(), turn_ms=1.0, backward_ms=1.0):
     layers = [Layer("conv", 1, backward_ms), Layer("pool", 3, 1)]
-    return Replicate(0, 0, 0, 0, list(calls_ms), 0, [[turn_ms]] * 6, breakdown=Breakdown(layers))
+    return ReplicateSamples(0, 0, 0, 0, list(calls_ms), 0, [[turn_ms]] * 6, breakdown=Breakdown(layers))
 
 
 def test_one_unlucky_process_does_not_name_the_slowest_layer():

@@ -4,7 +4,7 @@ from runner.analysis.comparison import compare, conclusion, sameness
 from runner.records.results import Speedup
 from runner.records.samples import Fingerprint
 from tests.support.records import planned
-from tests.support.scripted import ScriptedSite, measured, steady
+from tests.support.scripted import ScriptedTestbed, measured, steady
 
 
 def speedup(low, high):
@@ -28,8 +28,8 @@ def test_conclusions(a, b, expected):
 
 
 def test_a_slower_machine_is_no_regression_and_lone_cells_are_listed():
-    a = measured(planned("mode=eager,trace,script"), ScriptedSite(steady(eager=10, trace=8, script=9)))
-    b = measured(planned("mode=eager,trace,freeze"), ScriptedSite(steady(eager=30, trace=24, freeze=9)))
+    a = measured(planned("mode=eager,trace,script"), ScriptedTestbed(steady(eager=10, trace=8, script=9)))
+    b = measured(planned("mode=eager,trace,freeze"), ScriptedTestbed(steady(eager=30, trace=24, freeze=9)))
     found = compare(a, b)
     assert [(match.name, match.conclusion) for match in found.cells] == [("eager", None), ("trace", "holds")]
     assert (found.only_in_a, found.only_in_b) == (["script"], ["freeze"])

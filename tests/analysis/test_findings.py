@@ -4,9 +4,9 @@ import pytest
 
 from runner.analysis import findings
 from runner.records.machine import Conditions
+from runner.records.parts import Mode
 from runner.records.results import Group, StepTime
 from runner.records.samples import AllocatorCost, Deviation, Facts, Layer
-from runner.records.setup import Mode
 from tests.support.records import bare_cells
 
 TRACE = Mode("trace", "trace", torchscript=True)

@@ -3,22 +3,22 @@ import pytest
 from runner.analysis.exit_status import judge
 from runner.records.errors import CellError
 from runner.render import gate
-from tests.support.records import planned
-from tests.support.scripted import ScriptedSite, measured
+from tests.support.records import planned_once
+from tests.support.scripted import ScriptedTestbed, measured
 
 
 def gated(axes, outcomes, **noise):
     """An outcome is a step time or a status, for each cell in order."""
-    asked = planned(*axes.split(), "gate=true")
+    asked = planned_once(*axes.split(), "gate=true")
     by_name = dict(zip((cell.name for cell in asked.cells), outcomes, strict=True))
 
     def on_request(name, do):
         if isinstance(by_name[name], str):
             raise CellError(by_name[name], "scripted")
 
-    site = ScriptedSite(lambda name, call: by_name[name], **noise)
-    site.on_request = on_request
-    return measured(asked, site)
+    testbed = ScriptedTestbed(lambda name, call: by_name[name], **noise)
+    testbed.on_request = on_request
+    return measured(asked, testbed)
 
 
 LABELS, REVISIONS = "label=a,b", "revision=old,new mode=eager,script"

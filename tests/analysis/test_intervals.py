@@ -46,6 +46,7 @@ def drawn(sets, by_template, trials):
         yield estimate([luck[template] + generator.gauss(0, 1) for template in templates], templates)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sets", [6, 10, 16, 24])
 @pytest.mark.parametrize("by_template", [0, 0.5, 1, 10])
 def test_under_noise_of_any_size_intervals_hold_and_verdicts_are_not_invented(sets, by_template):

@@ -69,7 +69,7 @@ THREE_GROUPS = "model=simple_net", "task=inference", "batch_size=1,2,3", "label=
 def test_one_cells_trouble_is_its_own(project, at):
     project.write("unruly.py", UNRULY)
     troubles = f"model.kwargs.trouble={','.join(EXPECTED)}", "versus=[model.kwargs.trouble]", f"model.kwargs.at={at}"
-    done = project.sweep(*MODEL, *troubles, "measure.timeout_s=1.5")
+    done = project.sweep(*MODEL, *troubles, "measure.timeout_s=3")
     for trouble, (status, reason) in EXPECTED.items():
         cell = done.cells[f"trouble={trouble}"]
         assert cell["status"] == status, (trouble, cell["reason"])

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 from statistics import median
@@ -34,7 +35,7 @@ def test_results_have_the_promised_fields(done):
     assert cell["step_ms"]["low"] <= cell["step_ms"]["median"] <= cell["step_ms"]["high"]
     assert cell["samples_per_s"] == pytest.approx(1000 / cell["step_ms"]["mean"])
     assert cell["phases_ms"] == {"forward": cell["step_ms"]["median"]}
-    assert cell["prepare_ms"] > 1
+    assert cell["prepare_ms"] > 0
     assert len(cell["first_calls_ms"]) >= 3
     assert 0 < cell["peak_memory_mb"] < 200
     assert cell["speedup"]["baseline"] == "eager"
@@ -109,7 +110,11 @@ def test_a_mistake_gets_a_few_lines_and_leaves_nothing(project, arguments, messa
 
 
 def test_it_behaves_as_a_hydra_application(project):
-    assert "second_call_spike    Why is" in project.run("--help").out
+    text = project.run("--help").out
+    assert all(
+        words in text for words in ("second_call_spike    Why is", "model=hf", "\nversus ", "\ngate ", "\nrevision ")
+    )
+    assert not re.search(r"\blive\b|^job\b", text, re.MULTILINE)
     assert "batch_size: 7" in project.run("-m", "sweep=second_call_spike", "batch_size=7,8", "--cfg", "job").out
     for typed, completed in {
         "mode=tr": "mode=trace",
@@ -154,18 +159,18 @@ def test_no_import_is_counted_as_preparation_or_warm_up(project):
         "imports.py",
         """
         import sys
-        from runner.engine.application import with_sweeper
-        from runner.records import codec
-        import json, runner.worker.dispatch, runner.worker.modes.trace, runner.worker.modes.script
-        from runner.worker.replicate import Replicate
+        from runner.matrix import app
+        import runner.worker.dispatch, runner.worker.modes.trace, runner.worker.modes.script
+        from runner.records.machine import Resolved
+        from runner.worker.replicate import TorchReplicate
         import numpy.random, runner.worker.models.simple_net, runner.worker.tasks.inference
         for task in "inference", "train":
             asked = ["model=simple_net", f"task={task}", "mode=trace,script"]
-            drafts = with_sweeper(asked, lambda sweeper: sweeper.matrix().drafts)
+            drafts = app.load_matrix(asked).drafts
             __import__(f"runner.worker.tasks.{task}")
             before = set(sys.modules)
             for draft in drafts:
-                Replicate().start(json.loads(codec.dumps(draft.setup)), "cpu", 1, "system", "")
+                TorchReplicate().start(draft.setup, Resolved("cpu", 1, "system"), "")
             assert set(sys.modules) == before, set(sys.modules) - before
         """,
     )

@@ -68,3 +68,11 @@ with lock.holding(["cpu"], "theirs", lambda message: print(message, flush=True))
             theirs = subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
             assert "in use by my sweep" in theirs.stdout.readline()
         assert theirs.communicate(timeout=30)[0] == "measuring\n"
+
+
+@pytest.mark.parametrize(("limit", "room_mb"), [(str(500 * 2**20), 400), ("max", None)])
+def test_a_containers_limit_bounds_the_room_for_replicates(tmp_path, limit, room_mb):
+    (tmp_path / "memory.max").write_text(limit)
+    (tmp_path / "memory.stat").write_text(f"anon {100 * 2**20}\nfile {300 * 2**20}")
+    room = host.available_memory_mb(tmp_path)
+    assert room == room_mb if room_mb else room > 500

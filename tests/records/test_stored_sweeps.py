@@ -13,11 +13,13 @@ from runner.storage.folder import read_results
 STORED = Path(__file__).parent.parent / "stored" / "format-1"
 
 
+@pytest.mark.slow
 def test_format_1_is_reproduced_with_the_allocator_that_it_had(project):
     again = project.run("reproduce", STORED, "tracking=none", "--out", "again", folder="again")
     assert (again.status, {cell["axes"]["allocator"] for cell in again.cells.values()}) == (0, {"system"})
 
 
+@pytest.mark.slow
 def test_a_sweep_that_the_first_release_left_interrupted_is_resumed(project):
     folder = shutil.copytree(STORED.with_name("format-1-interrupted"), project.path / "old")
     results = json.loads((folder / "results.json").read_text())

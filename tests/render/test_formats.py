@@ -10,14 +10,14 @@ from runner.records.samples import Layer
 from runner.render import command_lines, csv, html, markdown, terminal, wording
 from runner.render.progress import Progress
 from tests.support.records import planned
-from tests.support.scripted import ScriptedSite, measured, steady
+from tests.support.scripted import ScriptedTestbed, measured, steady
 
 HOSTILE = ["<script>document.title='ran'</script>", "[red]a|b[/red]", "=1+1", "**x** `y` \x1b[2J"]
 
 
 @pytest.fixture(scope="module")
 def hostile():
-    results = measured(planned("label=range(4)"), ScriptedSite(lambda name, call: 10 + int(name)))
+    results = measured(planned("label=range(4)"), ScriptedTestbed(lambda name, call: 10 + int(name)))
     cells = [
         replace(c, name=text, way=text, layers=[Layer(text, 1, 2)])
         for c, text in zip(results.cells, HOSTILE, strict=True)
@@ -35,7 +35,7 @@ def test_text_stays_text_on_the_terminal(hostile):
 
 def test_long_names_wrap_and_no_number_is_cut():
     asked = planned("mode=trace,script", "bailout_depth=default,0", "requires_grad=inference_mode,no_grad")
-    lines = terminal.render(measured(asked, ScriptedSite(lambda name, call: len(name)))).splitlines()
+    lines = terminal.render(measured(asked, ScriptedTestbed(lambda name, call: len(name)))).splitlines()
     assert max(map(len, lines)) <= 80
     assert sum("] " in line and line.endswith(("faster", "slower")) for line in lines) == 7
 
@@ -58,7 +58,7 @@ def test_text_stays_text_in_the_report(hostile, page):
 
 
 def test_the_report_draws_only_what_it_has_data_for(page):
-    page.set_content(html.render(measured(planned("mode=eager,trace"), ScriptedSite(steady(eager=10, trace=8)))))
+    page.set_content(html.render(measured(planned("mode=eager,trace"), ScriptedTestbed(steady(eager=10, trace=8)))))
     assert page.locator(".answer").inner_text() == "trace is 1.25× faster than eager and pays off from the start."
     assert page.locator("figcaption").all_inner_texts() == ["Time by call number", "Total time, start-up included"]
     assert page.locator("h2, h3").all_inner_texts() == ["Start-up and memory", "To repeat it", "Environment"]
@@ -68,7 +68,7 @@ def test_a_report_of_300_cells_fits_the_page_and_loads_nothing(page):
     asked = planned("batch_size=range(1,26)", "mode=trace,script,freeze", "bailout_depth=default,0,1,2")
     requests = []
     page.on("request", requests.append)
-    page.set_content(html.render(measured(asked, ScriptedSite(lambda name, call: 40 + len(name)))))
+    page.set_content(html.render(measured(asked, ScriptedTestbed(lambda name, call: 40 + len(name)))))
     assert page.locator("summary:visible").count() == 25
     page.locator("summary").first.click()
     assert page.locator(".grid:visible td").count() == 12
@@ -89,7 +89,7 @@ def test_a_report_of_300_cells_fits_the_page_and_loads_nothing(page):
     ],
 )
 def test_the_answer(step_ms, answer):
-    results = measured(planned("mode=eager,trace,script"), ScriptedSite(steady(eager=10, **step_ms)))
+    results = measured(planned("mode=eager,trace,script"), ScriptedTestbed(steady(eager=10, **step_ms)))
     assert wording.answer(*results.by_group()[0]) == answer
 
 
@@ -98,7 +98,7 @@ def test_the_command_that_settles_a_cell_names_that_cell_and_its_baseline():
         "mode=eager,trace,compile", "mode.backend=eager", "bailout_depth=0,1", "batch_size=1,2", "label=a b"
     )
     results = measured(
-        asked, ScriptedSite(lambda name, call: 10 if "eager" in name or "=1" in name[13:] else 1, by_process=0.1)
+        asked, ScriptedTestbed(lambda name, call: 10 if "eager" in name or "=1" in name[13:] else 1, by_process=0.1)
     )
     group, cells = results.by_group()[1]
     again = planned(*shlex.split(command_lines.settle(results, group, cells))[3:])
@@ -107,7 +107,7 @@ def test_the_command_that_settles_a_cell_names_that_cell_and_its_baseline():
 
 
 def test_a_precise_result_near_the_margin_is_settled_by_a_smaller_one():
-    results = measured(planned("mode=eager,trace"), ScriptedSite(steady(eager=10.19, trace=10), by_process=0.002))
+    results = measured(planned("mode=eager,trace"), ScriptedTestbed(steady(eager=10.19, trace=10), by_process=0.002))
     cell = results.cells[1]
     assert (cell.stopped, cell.speedup.verdict) == ("precise", "inconclusive")
     assert "measure.margin=0.01" in command_lines.settle(results, *results.by_group()[0])

@@ -1,18 +1,19 @@
 """Real replicates under the real scheduler, but in this process, which saves the seconds that an import takes."""
 
 import gc
-import json
+import os
 import sys
 import tempfile
 import textwrap
 import time
 import uuid
 
-from runner.records import codec
-from runner.records.errors import CellError
+from runner.processes.connection import connect
+from runner.processes.process import Process
+from runner.records.machine import Resolved
 from runner.render import terminal
 from runner.worker.dispatch import answer
-from runner.worker.replicate import Replicate
+from runner.worker.replicate import TorchReplicate
 from tests.support.project import BRIEF, CASES
 from tests.support.records import planned
 from tests.support.scripted import measured
@@ -70,8 +71,10 @@ class InProcess:
         return Measured(measured(planned("--config-dir", str(self._project.path / "conf"), *overrides, *brief), self))
 
     def start(self, cell, template, cold):
-        replica = Replica(self._project.path / "scratch" / cell.id, self._monkeypatch)
-        return replica, replica.ask("start", setup=cell.setup, device="cpu", threads=1, allocator="system", trace="")
+        replicate = connect(
+            ThisProcess(self._project.path / "scratch" / cell.id, self._monkeypatch), self._project.path / "log", 600
+        )
+        return replicate, replicate.start(cell.setup, Resolved("cpu", 1, "system"), "")
 
     def recording_file(self, cell):
         return str(self._project.path / "scratch" / f"{cell.id}.pt")
@@ -79,24 +82,23 @@ class InProcess:
     def has_room(self, for_mb):
         return True
 
-    def share_a_core(self, replicas):
+    def share_a_core(self, replicates):
         pass
 
     def now_s(self):
         return time.monotonic()
 
 
-class Replica:
+class ThisProcess(Process):
+    pid = os.getpid()
+
     def __init__(self, scratch, monkeypatch):
         scratch.mkdir(parents=True, exist_ok=True)
-        self._replicate, self._scratch, self._monkeypatch = Replicate(), scratch, monkeypatch
+        self._replicate, self._scratch, self._monkeypatch = TorchReplicate(), scratch, monkeypatch
 
-    def ask(self, do, **arguments):
+    def send(self, line):
         self._monkeypatch.setattr(tempfile, "tempdir", str(self._scratch))
-        reply = json.loads(answer(self._replicate, codec.dumps({"do": do, **arguments})))
-        if "status" in reply:
-            raise CellError(reply["status"], reply["reason"])
-        return reply["value"]
+        self._reply = answer(self._replicate, line)
 
-    def close(self):
-        pass
+    def receive(self, timeout_s):
+        return self._reply

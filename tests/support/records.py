@@ -1,19 +1,25 @@
 """Records for tests that need no process."""
 
-import dataclasses
+import functools
 
-from runner.engine.application import with_sweeper
+from runner.matrix import app
 from runner.matrix.cells import plan
 from runner.records.machine import Machine
+from runner.records.parts import Mode, Model, Part
 from runner.records.results import Cell, Results
-from runner.records.setup import Effort, Mode, Part, Setup
+from runner.records.setup import Effort, Setup
 
 MACHINE = Machine({"cpu": "cpu"}, 2, {"cuda": None}, {})
-EFFORT = Effort(0.02, 600, templates=6, min_sets=6, max_sets=24, budget_s=7, set_ms=150, turn_ms=25, warmup_s=3)
 
 
 def matrix(*arguments):
-    return with_sweeper([*map(str, arguments)], lambda sweeper: sweeper.matrix())
+    return app.load_matrix([*map(str, arguments)])
+
+
+@functools.cache
+def planned_once(*arguments):
+    """For arguments that name no file. Hydra takes a quarter of a second for each option that it composes."""
+    return planned(*arguments)
 
 
 def planned(*arguments):
@@ -36,12 +42,6 @@ def setup_of(*arguments):
 
 
 def bare_cells(names, **effort):
-    setup = Setup(
-        Part("m", "m"),
-        Mode("eager", "eager"),
-        Part("inference", "inference"),
-        dataclasses.replace(EFFORT, **effort),
-        1,
-        "no_grad",
-    )
+    parts = {"model": Model("m", "m"), "mode": Mode("eager", "eager"), "task": Part("inference", "inference")}
+    setup = Setup(**parts, measure=Effort(**effort), batch_size=1, requires_grad="no_grad")
     return [Cell(id=name, group="g", name=name, way=name, axes={"device": "cpu"}, setup=setup) for name in names]

@@ -1,16 +1,19 @@
-"""Workers and a machine whose time is scripted, so that the real scheduler runs in milliseconds."""
+"""Replicates and a machine whose time is scripted, so that the real scheduler runs in milliseconds."""
 
 import math
 import random
 from collections import Counter
 
 from runner.analysis.summary import summarize, with_group
-from runner.engine.jobs import JUDGE
 from runner.machine.monitor import Monitor
+from runner.processes.connection import LiveReplicate
 from runner.records.errors import CellError
 from runner.records.machine import Conditions
+from runner.records.protocol import Checked, Started, Usage
 from runner.records.results import Group
+from runner.records.samples import Facts, Inspection
 from runner.scheduling.scheduler import Scheduler
+from runner.scheduling.testbed import Testbed
 from tests.support.records import bare_cells
 
 
@@ -25,7 +28,7 @@ class QuietMonitor(Monitor):
         return Conditions()
 
 
-class ScriptedSite:
+class ScriptedTestbed(Testbed):
     """`step_ms(name, call)` is a cell's true time. The other arguments disturb it, as standard deviations or shares."""
 
     on_accelerator = False
@@ -36,87 +39,108 @@ class ScriptedSite:
         self.step_ms, self.random = step_ms, random.Random(seed)
         self.jitter, self.by_process, self.by_template, self.outliers = jitter, by_process, by_template, outliers
         self.slowdown, self.room = slowdown or (lambda seconds: 1), room
+        self.free_mb = math.inf
         self.prepare_ms = lambda name: 0.0
-        self.checked = lambda name: {}
-        self.on_request = lambda name, do: None
+        self.on_request = lambda name, method: None
         self.clock_ms = 0.0
         self.alive, self.most_alive, self.turns, self.requests = set(), 0, [], Counter()
-        self._template_luck = {}
+        self._template_shift = {}
 
     def start(self, cell, template, cold):
         if len(self.alive) >= self.room:
             raise CellError("oom", "no room")
         self.on_request(cell.name, "start")
-        luck = self._template_luck.setdefault((cell.name, template), self.random.gauss(0, self.by_template))
-        luck += self.random.gauss(0, self.by_process) + (0.3 if self.random.random() < self.outliers else 0)
-        worker = ScriptedWorker(self, cell.name, math.exp(luck))
-        self.alive.add(worker)
+        shift = self._template_shift.setdefault((cell.name, template), self.random.gauss(0, self.by_template))
+        shift += self.random.gauss(0, self.by_process) + (0.3 if self.random.random() < self.outliers else 0)
+        replicate = ScriptedReplicate(self, cell.name, math.exp(shift))
+        self.alive.add(replicate)
         self.most_alive = max(self.most_alive, len(self.alive))
         self.clock_ms += 50
-        return worker, {"prepare_ms": self.prepare_ms(cell.name), "calls_ms": worker.run(1, 0), "has_phases": False}
+        return replicate, Started(self.prepare_ms(cell.name), replicate.run(1, 0), has_phases=False)
 
     def recording_file(self, cell):
         return cell.id
 
     def has_room(self, for_mb):
-        return True
+        return self.free_mb - ScriptedReplicate.MEMORY_MB * len(self.alive) >= for_mb
 
-    def share_a_core(self, replicas):
+    def share_a_core(self, replicates):
         pass
 
     def now_s(self):
         return self.clock_ms / 1000
 
 
-class ScriptedWorker:
-    def __init__(self, site, name, luck):
-        self.site, self.name, self.luck, self.calls = site, name, luck, 0
+class ScriptedReplicate(LiveReplicate):
+    MEMORY_MB = 10
+
+    def __init__(self, testbed, name, factor):
+        self.testbed, self.name, self.factor, self.calls_made = testbed, name, factor, 0
 
     def run(self, count, duration_ms):
-        site, times = self.site, []
-        deadline = site.clock_ms + duration_ms
-        while len(times) < count or site.clock_ms < deadline:
-            noise = math.exp(site.random.gauss(0, site.jitter))
-            times.append(site.step_ms(self.name, self.calls) * self.luck * site.slowdown(site.now_s()) * noise)
-            site.clock_ms += times[-1]
-            self.calls += 1
+        testbed, times = self.testbed, []
+        deadline = testbed.clock_ms + duration_ms
+        while len(times) < count or testbed.clock_ms < deadline:
+            noise = self.factor * testbed.slowdown(testbed.now_s()) * math.exp(testbed.random.gauss(0, testbed.jitter))
+            times.append(testbed.step_ms(self.name, self.calls_made) * noise)
+            testbed.clock_ms += times[-1]
+            self.calls_made += 1
         return times
 
-    def ask(self, do, count=1, duration_ms=0, lead_in=False, **_):
-        self.site.requests[self.name, do] += 1
+    def calls(self, count, duration_ms):
+        self._note("calls")
+        return self.run(count, duration_ms)
+
+    def turn(self, duration_ms, lead_in, block):
+        self._note("turn")
+        self.testbed.turns.append(self.name)
+        return self.run(1 + lead_in, duration_ms)
+
+    def usage(self):
+        self._note("usage")
+        return Usage(self.MEMORY_MB, None, cores=1, page_fault_share=0)
+
+    def environment(self):
+        return {"torch": "2.14.1", "cpu": "scripted"}
+
+    def facts(self):
+        self._note("facts")
+        return Facts(rows=1, batch_sizes=[1])
+
+    def check(self, baseline, is_baseline, is_alone):
+        self._note("check")
+        return Checked(None, Inspection())
+
+    def close(self):
+        self.testbed.alive.discard(self)
+
+    def _note(self, method):
+        self.testbed.requests[self.name, method] += 1
         try:
-            self.site.on_request(self.name, do)
+            self.testbed.on_request(self.name, method)
         except CellError:
             self.close()
             raise
-        if do == "calls":
-            return self.run(count, duration_ms)
-        if do == "turn":
-            self.site.turns.append(self.name)
-            return self.run(1 + lead_in, duration_ms)
-        return {
-            "usage": {"host_mb": 10, "device_mb": None, "cores": 1, "page_fault_share": 0},
-            "environment": {"torch": "2.14.1", "cpu": "scripted"},
-            "facts": {"rows": 1, "batch_sizes": [1]},
-            "check": {"check": None, "inspection": {}} | self.site.checked(self.name),
-        }.get(do)
-
-    def close(self):
-        self.site.alive.discard(self)
 
 
-def schedule(cells, site):
-    return Scheduler(cells, site, JUDGE, QuietMonitor(), seed=getattr(site, "random", random).random()).run()
+def scheduler(cells, testbed):
+    return Scheduler(cells, testbed, QuietMonitor(), seed=getattr(testbed, "random", random).random())
 
 
-def measure(site, names="ab", **effort):
+def schedule(cells, testbed):
+    return scheduler(cells, testbed).run()
+
+
+def measure(testbed, names="ab", **effort):
     cells = bare_cells(names, **effort)
-    return {cell.name: cell for cell in summarize(Group("g", asked_baseline=names[0]), cells, schedule(cells, site))[1]}
+    _, measured_cells = summarize(Group("g", asked_baseline=names[0]), cells, schedule(cells, testbed))
+    return {cell.name: cell for cell in measured_cells}
 
 
-def measured(results, site):
+def measured(results, testbed):
     for group, cells in results.by_group():
-        results = with_group(results, group.id, schedule([cell for cell in cells if cell.status == "pending"], site))
+        pending = [cell for cell in cells if cell.status == "pending"]
+        results = with_group(results, group.id, schedule(pending, testbed))
     return results
 
 

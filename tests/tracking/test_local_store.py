@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from runner.records.secrets import without_secrets
+from runner.records.text import without_secrets
 from tests.support.project import wait_until
 from tests.support.store import client, runs
 

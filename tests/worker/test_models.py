@@ -7,6 +7,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from runner.records.errors import UserError
 from runner.worker.models import checkpoints, saved, torchvision
@@ -15,6 +16,7 @@ from runner.worker.timing.layers import time_layers
 from runner.worker.workload.build import build_reference
 from runner.worker.workload.task import ignore_phase
 from runner.worker.workload.user_code import find
+from tests.support.project import CASES
 from tests.support.records import setup_of
 
 CPU = torch.device("cpu")
@@ -50,11 +52,34 @@ def test_an_unknown_torchvision_name_gets_the_nearest():
         torchvision.validate("resnet5O", None, None)
 
 
+class OperationCounter(TorchDispatchMode):
+    """A clock on which every operation takes a millisecond."""
+
+    now_ns = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.now_ns += 10**6
+        return func(*args, **(kwargs or {}))
+
+
+def layers_by_operations(*arguments):
+    task = stepped(*arguments, "task=train")
+    with OperationCounter() as counter:
+        found = time_layers(task, Clock(lambda: counter.now_ns))
+    return found.unattributed, {layer.module: layer for layer in found.layers}
+
+
 def test_resnet18s_backward_is_attributed_to_its_modules():
-    found = time_layers(stepped("model=resnet18", "task=train", "model.input_shape=3x64x64"), Clock())
-    layers = {layer.module: layer for layer in found.layers}
-    assert found.unattributed["backward"] < 0.1
+    unattributed, layers = layers_by_operations("model=resnet18", "model.input_shape=3x64x64")
+    assert unattributed["backward"] < 0.1
     assert all(layers[name].backward_ms > 0 for name in ("conv1", "layer1.0.relu", "layer1.0", "fc"))
+
+
+def test_a_slow_backward_is_charged_to_its_own_module():
+    case = CASES / "slow_backward.py"
+    _, layers = layers_by_operations("model=custom", f"model.factory={case}:build", f"model.inputs={case}:inputs")
+    assert (layers["2"].forward_ms, layers.pop("2").backward_ms) == (1, 2001)
+    assert max(layer.backward_ms for layer in layers.values()) < 50
 
 
 def net():

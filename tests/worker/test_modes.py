@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -14,11 +15,19 @@ def test_compiled_cells_are_cold_once_and_leave_no_cache(project):
     project.add_case("graph_break")
     for folder in "cache", "tmp":
         (project.path / folder).mkdir()
-    own = {"TORCHINDUCTOR_CACHE_DIR": str(project.path / "cache"), "TMPDIR": str(project.path / "tmp")}
+    compiler = project.write("g++", f'#!/bin/sh\necho "$@" >> {project.path}/compiled\nexec g++ "$@"\n')
+    compiler.chmod(0o755)
+    own = {
+        "CXX": str(compiler),
+        "TORCHINDUCTOR_CACHE_DIR": str(project.path / "cache"),
+        "TMPDIR": str(project.path / "tmp"),
+    }
     done = project.sweep("--config-dir", "conf", "model=graph_break", "mode=eager,compile", "batch_size=8", env=own)
     cell = done.cells["compile"]
     assert cell["status"] == "ok", cell["reason"]
-    assert cell["warm_start_ms"] < cell["startup_ms"]
+    built = re.findall(r"-o (\S+\.so)", (project.path / "compiled").read_text())
+    assert (cell["replicates"], cell["warm_start_ms"] is not None) == (2, True)
+    assert len(built) == len(set(built)) > 0  # the second replicate compiled nothing again
     assert "graph_break.py:20" in finding(cell, "graph_break")["message"]
     assert [*(project.path / "cache").iterdir(), *(project.path / "tmp").iterdir()] == []
 

@@ -1,12 +1,13 @@
 app_name: torch-matrix
 header: Which way of running a PyTorch model is fastest, and why?
-footer: "Hydra's own flags: torch-matrix --hydra-help"
+footer: "Every key with its value: --cfg job. Hydra's own flags: --hydra-help"
 template: |
   ${hydra.help.header}
 
     torch-matrix KEY=VALUE,VALUE ...     measure every combination
     torch-matrix mode=eager,trace,script
     torch-matrix model=custom model.factory=net.py:build 'model.input_shape=[16]'
+    torch-matrix model=hf model.name=distilbert/distilgpt2 mode=eager,compile
 
   == Commands (each has --help) ==
   ${commands:}
@@ -14,11 +15,24 @@ template: |
   == Ready sweeps: torch-matrix sweep=NAME ==
   ${ready_sweeps:}
 
-  == Values of the other axes ==
-  ${axis_values:}
+  == Axes that change the work: each combination is a group of its own ==
+  ${axes:work}
 
-  == Config groups ==
+  == Axes that are compared within a group, against their first values ==
+  ${axes:way}
+
+  == Other keys ==
+  versus         more keys to compare within a group:
+                 task.optimizer=sgd,adam 'versus=[task.optimizer]'
+  gate           true: exit with 4 if a cell is slower than the one that it is
+                 held against, and with 3 if it is broken. For CI, with revision=
+  limit.error    a cell whose results are further from the baseline's is wrong
+  measure        how hard to measure; measure.margin is the least that counts
+  layers         true: time each module, forward and backward
+  profile        true: save a profiler trace of each cell
+  dry_run        true: list the cells, and measure nothing
+  tracking       none: log nothing to MLflow; tracking.uri names a store
+
+  == Values of the config groups ==
   $APP_CONFIG_GROUPS
-  == Config ==
-  $CONFIG
   ${hydra.help.footer}

@@ -5,7 +5,7 @@ RANK = 5
 
 
 def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
-    if cell.setup.task.code != "inference" or cell.setup.requires_grad not in ("params", "inputs"):
+    if "backward" in cell.phases_ms or cell.setup.requires_grad not in ("params", "inputs"):
         return None
     if not cell.facts or not cell.facts.output_requires_grad or not cell.step_ms:
         return None

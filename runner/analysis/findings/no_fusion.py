@@ -12,10 +12,12 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
         why = "bailout depth 0 turns its optimizations off"
     else:
         why = "it found no chain of pointwise operations that it can fuse on this device"
-    tried = any(other.setup.mode.code == "compile" for other in cells)
+    fusing = next(
+        (o.setup.mode.name for o in cells if o.setup.mode.replaces_torchscript and o.setup.mode.compiles), None
+    )
     return (
         f"TorchScript fused nothing: {why}. What is left to gain is mostly Python's overhead.",
-        "For fusion, see the compile cell."
-        if tried
+        f"For fusion, see the {fusing} cell."
+        if fusing
         else "torch.compile has a fuser of its own. Try mode=eager,compile",
     )

@@ -7,7 +7,7 @@ SMALLEST_SPIKE_MS = 2.0
 
 
 def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
-    if cell.setup.mode.code == "eager" and cell.setup.model.code != "saved":
+    if cell.setup.is_plain_python:
         return None
     if len(cell.first_calls_ms) < 2 or not cell.step_ms or not cell.facts:
         return None

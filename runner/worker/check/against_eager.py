@@ -6,7 +6,7 @@ from statistics import fmean
 import torch
 
 from runner.records.errors import CellError
-from runner.records.samples import Check
+from runner.records.samples import Check, CheckMethod
 from runner.worker.check.caveats import caveats, frozen_counters
 from runner.worker.check.differences import MISSING, Difference, differences, largest
 from runner.worker.check.references import References
@@ -29,7 +29,8 @@ def check_against_eager(references: References) -> Check | None:
             raise _wrong(missing[0])
         return None
     tolerance = references.tolerance(references.dtypes)
-    method, is_random = "close", False
+    method: CheckMethod = "close"
+    is_random = False
     if largest(found).error > tolerance:
         method = "rounding"
         if unexplained := _beyond_rounding(references, tolerance):

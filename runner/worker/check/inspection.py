@@ -5,9 +5,12 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.records.axes import name_prefix
 from runner.records.errors import CellError
+from runner.records.parts import EAGER
+from runner.records.protocol import Baseline
 from runner.records.samples import Check, Deviation, Inspection
-from runner.records.setup import EAGER, Baseline, Limits, Setup
+from runner.records.setup import Limits, Setup
 from runner.worker import error_kinds
 from runner.worker.check import memoizing
 from runner.worker.check.against_baseline import NotComparableError, deviation
@@ -81,7 +84,7 @@ def _ignores_the_seed(references: References, stored: Recording, baseline: Setup
 
 def _record_here(references: References, baseline: Baseline, batches: int) -> Recording:
     """The baseline's settings in eager, with every lossy one off, on this process's weights and inputs."""
-    setup = dataclasses.replace(baseline.setup, precision="float32")
+    setup = baseline.setup.changed(**baseline.setup.lossy_axes)
     try:
         task = references.build(setup)
         recording = references.sequence.record(task)
@@ -91,14 +94,17 @@ def _record_here(references: References, baseline: Baseline, batches: int) -> Re
         traceback.print_exc()
         raise NotComparableError(f"in float32 and eager, the model raises {error_kinds.one_line(error)}") from error
     recording.weights, recording.metric = references.cell.weights, references.sequence.metric(task, batches)
-    exact_words = {baseline.setup.mode.name: EAGER.name, baseline.setup.precision: "float32"}
-    words = [exact_words.get(word, word) for word in baseline.name.split(" ")]
-    if baseline.setup.mode.lossy and EAGER.name not in words:
-        words.append("in eager")
-    if baseline.setup.precision != "float32" and "float32" not in words:
-        words.append("in float32")
-    recording.name = " ".join(words)
+    recording.name = _exact_name(baseline)
     return recording
+
+
+def _exact_name(baseline: Baseline) -> str:
+    """The baseline's name, with the exact value in place of each lossy one."""
+    setup = baseline.setup
+    exact = {f"{name_prefix(k)}{getattr(setup, k)}": f"{name_prefix(k)}{v}" for k, v in setup.lossy_axes.items()}
+    words = [(exact | {setup.mode.name: EAGER.name}).get(word, word) for word in baseline.name.split(" ")]
+    unnamed = [word for word in [EAGER.name] * setup.mode.lossy + [*exact.values()] if word not in words]
+    return " in ".join([" ".join(words), *unnamed])
 
 
 def _refuse_global_changes(setup: Setup, baseline: Setup, check: Check | None, found: Deviation | None) -> None:

@@ -27,7 +27,7 @@ HALF = {torch.float16, torch.bfloat16}
 class References:
     def __init__(self, task: Task, initial_weights: list[float], fewest_inputs: int, open_ended: bool) -> None:
         self.task, self._initial_weights = task, initial_weights
-        self.is_eager = task.setup.mode.code == "eager" and task.setup == reference_setup(task.setup)
+        self.is_eager = task.setup.mode.is_eager and task.setup == reference_setup(task.setup)
         self.sequence = Sequence(task)
         self.eager_task = task if self.is_eager else self.build(task.setup)
         self.eager = self.sequence.begin(self.eager_task, fewest_inputs, open_ended)
@@ -57,7 +57,7 @@ class References:
     @functools.cached_property
     def exact(self) -> Recording | None:
         """Eager in float64 or, for a model of half precision that cannot work in that, in float32."""
-        setup = dataclasses.replace(self.task.setup, precision="float32")
+        setup = self.task.setup.changed(precision="float32")
         dtypes = [torch.float64, torch.float32] if self.dtypes & HALF else [torch.float64]
         recordings = (self._with_other_rounding(functools.partial(self.build, setup, dtype)) for dtype in dtypes)
         return next(filter(None, recordings), None)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from runner.records.errors import UserError
-from runner.records.setup import FUNCTION_OPTIONS
+from runner.records.parts import FUNCTION_OPTIONS
 from runner.worker.models import checkpoints
 from runner.worker.workload.source import Batch, Source, default_loss
 from runner.worker.workload.tensors import leaves

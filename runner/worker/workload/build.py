@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from runner.records.setup import EAGER, FUNCTION_OPTIONS, Mode, Setup
+from runner.records.parts import EAGER, FUNCTION_OPTIONS, Mode
+from runner.records.setup import Setup
 from runner.worker.workload.source import seed_everything
 from runner.worker.workload.task import Task
 from runner.worker.workload.user_code import built_in, find
@@ -33,7 +34,7 @@ def find_prepare(mode: Mode) -> Callable[..., Any]:
 def reference_setup(setup: Setup) -> Setup:
     """The plain way of doing the same work."""
     strategy = built_in("tasks", setup.task.code).TASK.reference_strategy or setup.requires_grad
-    return dataclasses.replace(setup, mode=EAGER, bailout_depth=None, requires_grad=strategy)
+    return setup.changed(mode=EAGER, requires_grad=strategy)
 
 
 def build_reference(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:

@@ -90,7 +90,7 @@ class Task:
     def adopt(self, prepared: Callable[..., Any]) -> None:
         self.state.restore(counters=True)  # tracing in training mode moves BatchNorm's statistics
         self.prepared = prepared
-        if self.setup.mode.code != "eager":
+        if not self.setup.mode.is_eager:
             self.state.follow(prepared if isinstance(prepared, nn.Module) else self.model)
         self.call, self.loss = self.autocasting(prepared), self.autocasting(self.source.loss)
         self._upcoming = itertools.cycle([(batch, self.bind(batch)) for batch in self.timed_batches])

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from runner.records.errors import UserError, suggest
-from runner.records.setup import split_reference
+from runner.records.parts import split_reference
 
 
 def built_in(kind: str, name: str) -> ModuleType:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from runner.matrix.schema import PARTS, SWEEP_WIDE_KEYS
+from runner.matrix.schema import SWEEP_WIDE_KEYS
 from runner.matrix.values import clean
+from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
-from runner.records.setup import Effort, Limits, Mode, Part, Setup
+from runner.records.parts import Mode, Model, Part
+from runner.records.setup import Effort, Limits, Setup
 
 MODE_TRAITS = ("torchscript", "compiles", "own_random_numbers", "lossy")
 # Keys of a config file that describe the part. All its other keys are options, which the user may set.
@@ -34,23 +36,20 @@ def declared_keys(config: dict[str, Any]) -> set[str]:
 
 def to_setup(config: dict[str, Any], choices: dict[str, Any]) -> Setup:
     scalars = {k: clean(k, v) for k, v in config.items() if k not in (*PARTS, *SWEEP_WIDE_KEYS, "measure")}
-    mode = _mode(choices["mode"], config["mode"])
     strategy = scalars["requires_grad"].lower()
     scalars["requires_grad"] = config["task"]["strategies"][0] if strategy == "auto" else strategy
-    if not mode.torchscript:
-        scalars["bailout_depth"] = None
     model = _model(choices["model"], config["model"])
     limit = Limits(**{key: clean(f"limit.{key}", value) for key, value in config["limit"].items()})
-    if limit.metric_drop is not None and not model.options.get("metric") and model.code != "live":
+    if limit.metric_drop is not None and not model.options.get("metric") and not model.is_live:
         raise UserError("limit.metric_drop needs a metric. Add model.metric=path/to/file.py:name.")
     return Setup(
         model=model,
         limit=limit,
-        mode=mode,
+        mode=_mode(choices["mode"], config["mode"]),
         task=Part(choices["task"], config["task"]["step"], _options("task", config["task"])),
         measure=Effort(**{key: clean(f"measure.{key}", value) for key, value in config["measure"].items()}),
         **scalars,
-    )
+    ).changed()
 
 
 def _options(part: str, section: dict[str, Any]) -> dict[str, Any]:
@@ -64,9 +63,9 @@ def _mode(name: str, section: dict[str, Any]) -> Mode:
     return Mode(name, clean("mode.prepare", section["prepare"]), _options("mode", section), **traits)
 
 
-def _model(name: str, section: dict[str, Any]) -> Part:
+def _model(name: str, section: dict[str, Any]) -> Model:
     if section["source"] != "custom":
-        return Part(name, section["source"], section.get("fixed", {}) | _options("model", section))
+        return Model(name, section["source"], section.get("fixed", {}) | _options("model", section))
     options = _options("model", _target_as_factory(section))
     if options["inputs"] is None and options["input_shape"] is None:
         raise UserError(
@@ -74,7 +73,7 @@ def _model(name: str, section: dict[str, Any]) -> Part:
         )
     if options["inputs"] and options["input_shape"]:
         raise UserError("model.inputs and model.input_shape both describe the inputs. Leave one out.")
-    return Part(name, "custom", options)
+    return Model(name, "custom", options)
 
 
 def _target_as_factory(section: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,0 @@
-# Set by runner.sweep().
-source: live
-path: ???
-name: ???

@@ -1,0 +1,34 @@
+"""A stored sweep's speedups over another baseline, worked out again from its samples."""
+
+from runner.analysis.comparison import compare
+from runner.analysis.summary import with_group
+from runner.engine.lookup import Stored
+from runner.records.comparison import Comparison
+from runner.records.errors import UserError, suggest
+from runner.records.results import Results
+
+
+def compare_sweeps(a: Results, b: Stored) -> Comparison:
+    """Where B has A's baseline but was compared with another cell, B is put on A's baseline first."""
+    results, wanted = b.results, {group.baseline for group in a.groups}
+    for group, cells in b.results.by_group():
+        baseline = next((cell.id for cell in cells if cell.ok and cell.id in wanted), None)
+        if baseline and group.baseline not in wanted and (samples := b.folder.read_samples(group.id)):
+            results = with_group(results, group.id, samples, baseline)
+    return compare(a, results)
+
+
+def with_baseline(stored: Stored, name: str) -> Results:
+    results = stored.results
+    named = [cell for cell in results.cells if name in (cell.name, cell.way, cell.id)]
+    if not named:
+        raise UserError(f"No cell is named {name}. {suggest(name, dict.fromkeys(cell.way for cell in results.cells))}")
+    if not any(cell.ok for cell in named):
+        raise UserError(f"{name} cannot be the baseline: it is {named[0].status} ({named[0].reason}).")
+    for cell in named:
+        if cell.ok:
+            samples = stored.folder.read_samples(cell.group)
+            if samples is None:
+                raise UserError("--baseline needs the samples/ beside results.json. Give the sweep's folder or run id.")
+            results = with_group(results, cell.group, samples, cell.id)
+    return results

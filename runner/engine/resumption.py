@@ -1,0 +1,57 @@
+"""Measuring the groups that an interrupted sweep left, if nothing that can change speed has changed."""
+
+import dataclasses
+
+from runner.analysis.comparison import environment_differences
+from runner.engine import lookup
+from runner.engine.outcome import Outcome
+from runner.engine.session import Session
+from runner.machine import host
+from runner.matrix import app
+from runner.records.codec import plain
+from runner.records.errors import UserError
+from runner.records.machine import Machine
+from runner.records.results import Results
+from runner.storage import claim, sources, trust
+
+# A model's own code may set flags and load libraries, so only a measured cell knows them.
+UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "gpu")
+
+
+def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:
+    results, launcher = stored.results, None
+    if setups := [cell.setup for cell in results.cells if cell.status == "pending"]:
+        command = [f"the Hydra command line {' '.join(results.arguments)}"] if results.launched_elsewhere else []
+        trust.require(trust.code_in(results) + command, trusted or trust.is_own(results))
+        _refuse(sources.changes(results.sources), "its model's files are not what they were")
+        launcher = app.load_launcher(results.arguments) if results.launched_elsewhere else None
+    store = lookup.store_of(results, uri) if results.tracking else None
+    with claim.occupying(stored.folder.path), Session(store, launcher) as session:
+        if setups:
+            _refuse(_environment_changes(results, session.start(setups)), "the environment has changed")
+        return session.measure(results, stored.folder)
+
+
+def _environment_changes(results: Results, machines: dict[str, Machine]) -> list[str]:
+    changes = []
+    for cell in results.cells:
+        if machine := machines.get(cell.setup.python):
+            where = dict(plain(machine.resolve(cell.setup)))
+            if cell.environment and cell.setup.threads == "auto" and cell.setup.runs_own_code:
+                where["threads"] = cell.environment["threads"]  # it may have been the model's own choice
+            now = machine.environment | where | host.describe(None, machine.packages)
+            # A cell that has not run has only its plan to go by.
+            then = cell.environment or now | {key: cell.axes[key] for key in where if key in cell.axes}
+            pair = ([dataclasses.replace(cell, environment=environment)] for environment in (then, now))
+            changes += [
+                f"{found.key} was {found.a} and is {found.b}"
+                for found in environment_differences(*pair)
+                if found.matters and not found.key.startswith(UNKNOWN_BEFORE_MEASURING)
+            ]
+    return list(dict.fromkeys(changes))
+
+
+def _refuse(changes: list[str], because: str) -> None:
+    if changes:
+        listing = "".join(f"  {change}\n" for change in changes)
+        raise UserError(f"This sweep cannot go on, because {because}:\n{listing}Put that back, or start a new sweep.")

@@ -1,0 +1,110 @@
+"""The matrix that was asked for, from what Hydra has composed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from runner.matrix.expand import Composer, Point
+from runner.matrix.launcher import Launcher
+from runner.matrix.setups import to_setup
+from runner.records.axes import PARTS, WAY_AXES, WORK_AXES, value_of
+from runner.records.errors import UserError, suggest
+from runner.records.setup import Setup
+
+# These have always been part of a cell's id. Any other option of a built-in part is left out of it while it has its
+# default, so that adding one changes no id.
+FIRST_OPTIONS = {
+    "model": (
+        *("name", "weights", "pretrained", "input_shape", "image_size", "sequence_length", "path"),
+        *("factory", "kwargs", "inputs", "targets", "loss", "checkpoint"),
+    ),
+    "mode": ("reload", "backend", "compile_mode", "dynamic", "fullgraph"),
+    "task": ("optimizer", "lr", "samples"),
+}
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One point of the matrix, which may yet turn out to be a duplicate."""
+
+    setup: Setup
+    swept: dict[str, Any]  # the value of each swept key; None where it does not apply
+    not_in_id: list[str]
+    skip_reason: str | None = None
+    to_run: Setup | None = None  # with its paths in another revision; ids and axes are of the setup as asked for
+
+
+@dataclass(frozen=True)
+class Matrix:
+    drafts: list[Draft]
+    versus: list[str]
+    dry_run: bool
+    gate: bool
+    tracking: dict[str, Any]
+    folder: Path
+    launcher: Launcher
+
+
+def to_matrix(context: HydraContext, config: DictConfig, overrides: list[str]) -> Matrix:
+    hydra = config.hydra
+    composer = Composer(context.config_loader, hydra.job.config_name, overrides, [*hydra.overrides.hydra])
+    points = composer.points()
+    typed = {axis.key for axis in composer.axes}
+    if "measure.min_sets" in typed and "measure.max_sets" not in typed:  # otherwise the maximum wins
+        for effort in (point.config["measure"] for point in points):
+            effort["max_sets"] = max(effort["max_sets"], effort["min_sets"])
+    swept = [axis.key for axis in composer.axes if len(axis.values) > 1]
+    drafts = [_draft(point, swept) for point in points]
+    _refuse_unknown_strategies(drafts, points, composer)
+    first = points[0].config
+    return Matrix(
+        drafts=drafts,
+        versus=_versus(first["versus"], swept),
+        dry_run=first["dry_run"],
+        gate=first["gate"],
+        tracking=first["tracking"],
+        folder=Path(hydra.sweep.dir).expanduser().absolute(),
+        launcher=Launcher(context, config, overrides),
+    )
+
+
+def _draft(point: Point, swept: list[str]) -> Draft:
+    setup = to_setup(point.config, point.choices)
+    strategies = point.config["task"]["strategies"]
+    skip_reason = None
+    if setup.requires_grad not in strategies:
+        skip_reason = f"requires_grad={setup.requires_grad} means nothing for task={setup.task.name}"
+    values = {key: point.choices[key] if key in point.choices else value_of(setup, key) for key in swept}
+    for key in swept:  # the arguments of a `_target_` have moved into kwargs
+        if values[key] is None and key.startswith("model."):
+            values[key] = value_of(setup, key.replace("model.", "model.kwargs.", 1))
+    not_in_id = [
+        f"{part}.{key}"
+        for part in PARTS
+        for key, default in point.defaults[part].items()
+        if getattr(setup, part).built_in and key not in FIRST_OPTIONS[part] and point.config[part][key] == default
+    ]
+    return Draft(setup, values, [*not_in_id, "model.metric"], skip_reason)  # a metric changes nothing that is timed
+
+
+def _refuse_unknown_strategies(drafts: list[Draft], points: list[Point], composer: Composer) -> None:
+    unused = {draft.setup.requires_grad for draft in drafts} - {
+        s for p in points for s in p.config["task"]["strategies"]
+    }
+    if unused:
+        known = {name: None for config in composer.options_of("task").values() for name in config["task"]["strategies"]}
+        for strategy in sorted(unused - known.keys()):
+            raise UserError(f"requires_grad={strategy} does not exist. {suggest(strategy, ['auto', *known])}")
+
+
+def _versus(value: Any, swept: list[str]) -> list[str]:
+    keys = [str(key) for key in (value if isinstance(value, list) else [value])]
+    for key in keys:
+        if key.partition(".")[0] == "measure":
+            raise UserError(f"versus cannot hold {key}: the cells of a group are measured with one effort.")
+        if key not in (*swept, *WORK_AXES, *WAY_AXES):
+            raise UserError(f"versus names {key}, which is not swept. {suggest(key, swept)}".strip())
+    return keys

@@ -1,0 +1,87 @@
+"""What the controller can ask of a replicate. Each call is one line of JSON, and so is its answer."""
+
+import functools
+import json
+import typing
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from runner.records import codec
+from runner.records.errors import CellError
+from runner.records.machine import Machine, Resolved
+from runner.records.samples import Breakdown, Check, Facts, Inspection
+from runner.records.setup import Setup
+
+
+@dataclass(frozen=True)
+class Started:
+    prepare_ms: float
+    calls_ms: list[float]  # the first call at each batch size
+    has_phases: bool
+
+
+@dataclass(frozen=True)
+class Usage:
+    host_mb: float | None
+    device_mb: float | None
+    cores: float  # that its steps keep busy
+    page_fault_share: float | None
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The cell whose results the others in its group are compared with."""
+
+    name: str
+    setup: Setup
+    recording: str  # the file that it leaves them in
+
+
+@dataclass(frozen=True)
+class Checked:
+    check: Check | None
+    inspection: Inspection
+
+
+class Replicate(Protocol):
+    """One process that measures one cell. A method raises CellError if the cell cannot go on."""
+
+    def describe_machine(self) -> Machine: ...
+    def validate(self, setup: Setup) -> str | None:
+        """Returns what is wrong with the names in a setup, if anything, and downloads what it needs."""
+
+    def start(self, setup: Setup, resolved: Resolved, trace_file: str) -> Started: ...
+    def calls(self, count: int, duration_ms: float) -> list[float]: ...
+    def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]: ...
+    def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
+        """Synchronized and, where that is different, as a timer without synchronization would see them."""
+
+    def usage(self) -> Usage: ...
+    def environment(self) -> dict[str, Any]: ...
+    def facts(self) -> Facts: ...
+    def breakdown(self, profile: bool) -> Breakdown: ...
+    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool) -> Checked: ...
+
+
+def encode_request(method: str, *args: Any, **kwargs: Any) -> bytes:
+    return codec.dumps([method, dict(zip(_types(method), args, strict=False)) | kwargs]).encode() + b"\n"
+
+
+def decode_request(line: bytes) -> tuple[str, dict[str, Any]]:
+    method, arguments = json.loads(line)
+    return method, {name: codec.decode(_types(method)[name], value) for name, value in arguments.items()}
+
+
+def encode_reply(value: Any) -> bytes:
+    reply = {"status": value.status, "reason": value.reason} if isinstance(value, CellError) else {"value": value}
+    return codec.dumps(reply).encode() + b"\n"
+
+
+def decode_reply(method: str, line: bytes) -> Any:
+    reply = json.loads(line)
+    return CellError(**reply) if "status" in reply else codec.decode(_types(method)["return"], reply["value"])
+
+
+@functools.cache
+def _types(method: str) -> dict[str, Any]:
+    return typing.get_type_hints(getattr(Replicate, method))

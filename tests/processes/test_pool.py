@@ -1,0 +1,27 @@
+import os
+import signal
+
+import psutil
+import pytest
+
+from runner.processes.pool import Pool
+from runner.records.errors import CellError
+from tests.support.records import setup_of
+
+
+def test_a_dead_template_fails_the_replicate_that_it_had_and_is_replaced(tmp_path):
+    setup = setup_of("model=pointwise_mlp", "measure=quick")
+    with Pool([setup]) as pool:
+        resolved = pool.machines()[setup.python].resolve(setup)
+        orphan = pool.start(setup, 0, tmp_path / "log", "a")
+        orphan.start(setup, resolved, "")
+        template = psutil.Process(orphan.pid).parent()
+        os.kill(template.pid, signal.SIGKILL)
+        with pytest.raises(CellError, match="its template process died"):
+            orphan.calls(1, 0)
+        orphan.close()
+
+        fresh = pool.start(setup, 0, tmp_path / "log", "a")
+        assert len(fresh.start(setup, resolved, "").calls_ms) == 1
+        assert psutil.Process(fresh.pid).ppid() != template.pid
+        fresh.close()
