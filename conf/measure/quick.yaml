@@ -1,4 +1,4 @@
-# A first look. One template, so the interval leaves out the luck of a process's memory layout.
+# A first look. One template, so the interval leaves out how times vary with a process's memory layout.
 templates: 1
 max_sets: 6
 budget_s: 1
