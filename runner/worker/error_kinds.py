@@ -28,11 +28,6 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
 
 
-def is_device_taken(error: BaseException) -> bool:
-    """A GPU in exclusive mode, which another process holds."""
-    return "busy or unavailable" in str(error)
-
-
 def is_past_an_end(error: BaseException) -> bool:
     return isinstance(error, IndexError) or bool(PAST_AN_END.search(str(error)))
 
@@ -50,11 +45,9 @@ def is_not_the_models(error: BaseException) -> bool:
 def place_of_our_bug(error: BaseException) -> str | None:
     frames = traceback.extract_tb(error.__traceback__)
     ours = [index for index, frame in enumerate(frames) if Path(frame.filename).resolve().is_relative_to(OUR_FOLDER)]
-    if (
-        not ours
-        or isinstance(error, CellError | UserError)
-        or any(is_users(f.filename) for f in frames[ours[-1] + 1 :])
-    ):
+    if not ours or isinstance(error, CellError | UserError):
+        return None
+    if any(is_users(frame.filename) for frame in frames[ours[-1] + 1 :]):
         return None
     frame = frames[ours[-1]]
     file = Path(frame.filename).resolve().relative_to(OUR_FOLDER).as_posix()

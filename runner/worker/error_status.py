@@ -15,39 +15,35 @@ from runner.worker.workload.task import NonFiniteError
 CAPTURING = ("jit", "fx", "export", "_export", "_dynamo", "_inductor", "_functorch", "onnx", "ao", "compiler")
 
 
-def classify_error(
-    error: BaseException, suspect: Mode | None, run_eager: Callable[[bool], None], trains: bool
-) -> CellError:
+def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callable[[bool], None]) -> CellError:
     """A mode is at fault only if eager can do the same work. `run_eager` is told whether to look for divergence."""
+    reason = error_kinds.one_line(error)
     if error_kinds.is_disk_full(error):
-        return CellError("disk_full", error_kinds.one_line(error))
-    if error_kinds.is_device_taken(error):
-        return CellError("busy", error_kinds.one_line(error))
+        return CellError("disk_full", reason)
+    if "busy or unavailable" in str(error):  # another process holds a GPU that is in exclusive mode
+        return CellError("busy", reason)
     if isinstance(error, CellError):
         return error
     if error_kinds.is_out_of_memory(error):
-        return CellError("oom", error_kinds.one_line(error))
+        return CellError("oom", reason)
     if place := error_kinds.place_of_our_bug(error):
-        return CellError(
-            "failed", f"a bug in torch-matrix-runner, not in your code, at {place}: {error_kinds.one_line(error)}"
-        )
-    diverged = isinstance(error, NonFiniteError)
+        return CellError("failed", f"a bug in torch-matrix-runner, not in your code, at {place}: {reason}")
     if suspect is None:
-        remedy = "try a lower task.lr" if trains else "if that is meant, add measure.allow_nonfinite=true"
-        return CellError(
-            "failed", f"{error} is not finite (NaN or infinity); {remedy}" if diverged else error_kinds.one_line(error)
-        )
+        if isinstance(error, NonFiniteError):
+            reason = f"{error} is not finite (NaN or infinity); {error.remedy}"
+        return CellError("failed", reason)
+    diverged = isinstance(error, NonFiniteError)
     try:
         run_eager(diverged)
     except BaseException as eagers_error:
         print("Eager fails too:")
         traceback.print_exc(chain=False)
-        return classify_error(eagers_error, None, run_eager, trains)
+        return classify_error(eagers_error, None, run_eager)
     if diverged:
         return CellError("wrong", f"{error} is not finite, though eager's is")
     if not suspect.built_in and (place := _place_of_mistake(error, suspect)):
-        return CellError("failed", f"mode={suspect.name} has a mistake at {place}: {error_kinds.one_line(error)}")
-    return CellError("unsupported", error_kinds.one_line(error))
+        return CellError("failed", f"mode={suspect.name} has a mistake at {place}: {reason}")
+    return CellError("unsupported", reason)
 
 
 def _place_of_mistake(error: BaseException, mode: Mode) -> str | None:

@@ -17,7 +17,7 @@ from runner.records.protocol import Baseline, Checked, Replicate, Started, Usage
 from runner.records.samples import Breakdown, Facts, Inspection
 from runner.records.setup import Setup
 from runner.worker import error_status
-from runner.worker.check.inspection import Inspector
+from runner.worker.check.inspection import check_cell
 from runner.worker.describe import environment, facts
 from runner.worker.describe.fingerprints import sample_values
 from runner.worker.modes import torchscript
@@ -38,7 +38,6 @@ class TorchReplicate(Replicate):
     _task: Task
     _timer: Timer
     _cores_used = 1.0
-    _trains = False
     _suspect: Mode | None = None  # until the model is built, a mode cannot be at fault
 
     def describe_machine(self) -> Machine:
@@ -72,7 +71,6 @@ class TorchReplicate(Replicate):
         self._faults = PageFaultMeter()
         self._task = build_task(self._setup, self._device)
         self._initial_weights = sample_values(self._task.model.parameters())
-        self._trains = self._task.trains
         self._suspect = None if self._setup.mode.is_eager else self._setup.mode
         prepare_ms = self._prepare()
         self._threads.reassert()
@@ -117,11 +115,11 @@ class TorchReplicate(Replicate):
     def breakdown(self, profile: bool) -> Breakdown:
         """Passes of their own, after the timing, which hooks and the profiler would disturb."""
         task, setup = self._task, self._setup
-        takes_hooks = setup.is_plain_python
-        found = time_layers(task, self._clock) if setup.layers and takes_hooks else Breakdown()
-        if profile or not takes_hooks:
+        supports_hooks = setup.is_plain_python
+        found = time_layers(task, self._clock) if setup.layers and supports_hooks else Breakdown()
+        if profile or not supports_hooks:
             operators = profile_steps(task, self._clock, Path(self._trace) if profile else None)
-            found = found if takes_hooks or not setup.layers else Breakdown(operators=operators)
+            found = Breakdown(operators=operators) if setup.layers and not supports_hooks else found
         return found
 
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool) -> Checked:
@@ -129,9 +127,8 @@ class TorchReplicate(Replicate):
         if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not self._task.source.metric:
             return Checked(None, Inspection())
         frozen = [warning for warning in self._warnings if _is_about_a_frozen_value(warning)]
-        inspector = Inspector(self._task, self._clock, self._initial_weights, may_be_frozen=bool(frozen))
         try:
-            return Checked(*inspector.run(baseline, is_baseline))
+            return check_cell(self._task, self._clock, self._initial_weights, baseline, is_baseline, bool(frozen))
         except CellError as error:
             if error.status != "wrong" or not frozen:
                 raise
@@ -139,7 +136,7 @@ class TorchReplicate(Replicate):
             raise CellError("wrong", f"{error.reason}; tracing froze a value at {place}") from error
 
     def classify_error(self, error: BaseException) -> CellError:
-        return error_status.classify_error(error, self._suspect, self._run_eager, self._trains)
+        return error_status.classify_error(error, self._suspect, self._run_eager)
 
     def _prepare(self) -> float:
         task, mode = self._task, self._setup.mode

@@ -71,12 +71,10 @@ class _Narrowing:
         were_renamed = set(ours) != set(theirs) and shapes[0] == shapes[1] and not other_strategy
         self._renamed = dict(zip(ours, theirs, strict=True)) if were_renamed else {}
         self._left_out = set(ours) ^ set(theirs) if other_strategy else set()
-        self.baseline = self._cut(baseline, {})
+        self.baseline = self(baseline, rename=False)
 
-    def __call__(self, recording: Recording) -> Recording:
-        return self._cut(recording, self._renamed)
-
-    def _cut(self, recording: Recording, renamed: dict[Key, Key]) -> Recording:
+    def __call__(self, recording: Recording, rename: bool = True) -> Recording:
+        renamed = self._renamed if rename else {}
         calls = [
             {
                 kind: {

@@ -94,7 +94,6 @@ def _wrong(found: Difference) -> CellError:
 
 def _refuse_other_precision(references: References) -> None:
     precision = references.task.setup.precision
-    if precision != "float32" and getattr(torch, precision) in (
-        references.eager.output_dtypes - references.cell.output_dtypes
-    ):
+    only_in_eager = references.eager.output_dtypes - references.cell.output_dtypes
+    if precision != "float32" and getattr(torch, precision) in only_in_eager:
         raise CellError("unsupported", f"this mode ignores autocast: its outputs are not {precision}, as eager's are")

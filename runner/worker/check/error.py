@@ -21,7 +21,9 @@ def ordinary_size(tensors: list[torch.Tensor]) -> float:
     sizes = torch.cat([torch.empty(0), *(as_real(tensor).flatten() for tensor in tensors)]).abs()
     sizes = _without_huge(sizes[(sizes > 0) & (sizes < math.inf)])
     while len(sizes):
-        sample = _sample(sizes[sizes > LOST_IN_ROUNDING * sizes.max()])
+        sample = sizes[sizes > LOST_IN_ROUNDING * sizes.max()]
+        if len(sample) > SAMPLE:
+            sample = sample[torch.randint(len(sample), (SAMPLE,), generator=torch.Generator().manual_seed(0))]
         size = sample.kthvalue(math.ceil(QUANTILE * len(sample))).values
         repeats = int((sample == size).sum())
         if repeats < max(2, FILL_SHARE * len(sample)) or sizes.min() == size:
@@ -62,9 +64,3 @@ def _without_huge(sizes: torch.Tensor) -> torch.Tensor:
             return below
         cut *= 10
     return sizes
-
-
-def _sample(values: torch.Tensor) -> torch.Tensor:
-    if len(values) <= SAMPLE:
-        return values
-    return values[torch.randint(len(values), (SAMPLE,), generator=torch.Generator().manual_seed(0))]

@@ -2,13 +2,12 @@
 
 import dataclasses
 import traceback
-from dataclasses import dataclass
 from pathlib import Path
 
 from runner.records.axes import name_prefix
 from runner.records.errors import CellError
 from runner.records.parts import EAGER
-from runner.records.protocol import Baseline
+from runner.records.protocol import Baseline, Checked
 from runner.records.samples import Check, Deviation, Inspection
 from runner.records.setup import Limits, Setup
 from runner.worker import error_kinds
@@ -23,56 +22,48 @@ from runner.worker.workload.build import reference_setup
 from runner.worker.workload.task import Task
 
 
-@dataclass(frozen=True)
-class Inspector:
-    task: Task
-    clock: Clock
-    initial_weights: list[float]
-    may_be_frozen: bool  # the tracer has warned, so every input that can show a frozen branch is worth its time
+def check_cell(
+    task: Task, clock: Clock, initial_weights: list[float], baseline: Baseline, is_baseline: bool, tracer_warned: bool
+) -> Checked:
+    """The baseline is checked first, and saves its recording for the other cells."""
+    stored = None if is_baseline else Recording.load(Path(baseline.recording))
+    inputs = stored.length if stored else FEWEST_INPUTS
+    # After a tracer warning, use all inputs however long they take: any of them may show a frozen branch.
+    references = References(task, initial_weights, MOST_INPUTS if tracer_warned else inputs, not stored)
+    check = check_against_eager(references)
+    repeat_speedup = _repeat_speedup(references, clock) if task.setup.runs_own_code else None
+    batches = stored.length if stored else len(references.sequence)
+    cell = references.cell
+    cell.metric, cell.name = references.sequence.metric(task, batches), baseline.name
 
-    def run(self, baseline: Baseline, is_baseline: bool) -> tuple[Check | None, Inspection]:
-        """The baseline is checked first, and leaves its recording for the others."""
-        task = self.task
-        stored = None if is_baseline else Recording.load(Path(baseline.recording))
-        inputs = stored.length if stored else FEWEST_INPUTS
-        references = References(task, self.initial_weights, MOST_INPUTS if self.may_be_frozen else inputs, not stored)
-        check = check_against_eager(references)
-        repeat_speedup = self._repeat_speedup(references)
-        batches = stored.length if stored else len(references.sequence)
-        cell = references.cell
-        cell.metric, cell.name = references.sequence.metric(task, batches), baseline.name
+    found = Inspection(metric=cell.metric, repeat_speedup=repeat_speedup)
+    expected = stored or cell
+    try:
+        if task.setup.is_lossy if stored is None else _ignores_the_seed(references, stored, baseline.setup):
+            expected = _record_here(references, baseline, batches)
+        if expected is not cell:
+            found = dataclasses.replace(found, deviation=deviation(references, check, expected, baseline.setup))
+    except NotComparableError as error:
+        found = dataclasses.replace(found, not_compared=str(error))
+    _refuse_global_changes(task.setup, baseline.setup, check, found.deviation)
+    if is_baseline:
+        expected.save(Path(baseline.recording))
+    if cell.metric is not None or (found.deviation and not found.deviation.same):
+        is_random = {"weights": references.has_random_weights(), "inputs": references.sequence.is_unseen}
+        found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
+    return Checked(check, dataclasses.replace(found, over_limit=_over_limit(found, expected, task.setup.limit)))
 
-        found = Inspection(metric=cell.metric, repeat_speedup=repeat_speedup)
-        expected = stored or cell
-        try:
-            if task.setup.is_lossy if stored is None else _ignores_the_seed(references, stored, baseline.setup):
-                expected = _record_here(references, baseline, batches)
-            if expected is not cell:
-                found = dataclasses.replace(found, deviation=deviation(references, check, expected, baseline.setup))
-        except NotComparableError as error:
-            found = dataclasses.replace(found, not_compared=str(error))
-        _refuse_global_changes(task.setup, baseline.setup, check, found.deviation)
-        if is_baseline:
-            expected.save(Path(baseline.recording))
-        if cell.metric is not None or (found.deviation and not found.deviation.same):
-            is_random = {"weights": references.has_random_weights(), "inputs": references.sequence.is_unseen}
-            found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
-        return check, dataclasses.replace(found, over_limit=_over_limit(found, expected, task.setup.limit))
 
-    def _repeat_speedup(self, references: References) -> float | None:
-        """Of the model itself. A mode that adds to it is wrong: its time is that of looking an answer up."""
-        if not self.task.setup.runs_own_code:
-            return None
-        varied = references.sequence.is_resampled
-        gain = memoizing.repeat_speedup(self.task, self.clock, varied)
-        if gain and not self.task.setup.mode.built_in:
-            eagers_gain = memoizing.repeat_speedup(references.eager_task, self.clock, varied) or 1
-            if gain > memoizing.SMALLEST_GAIN * eagers_gain:
-                raise CellError(
-                    "wrong",
-                    f"it remembers its inputs: a new one takes {gain:,.1f} times as long as one that it has had",
-                )
-        return gain
+def _repeat_speedup(references: References, clock: Clock) -> float | None:
+    """The model's speedup on a repeated input. A mode that adds to it is wrong: we would be timing a cache lookup."""
+    varied = references.sequence.is_resampled
+    gain = memoizing.repeat_speedup(references.task, clock, varied)
+    if gain and not references.task.setup.mode.built_in:
+        eagers_gain = memoizing.repeat_speedup(references.eager_task, clock, varied) or 1
+        if gain > memoizing.SMALLEST_GAIN * eagers_gain:
+            reason = f"it remembers its inputs: a new one takes {gain:,.1f} times as long as one that it has had"
+            raise CellError("wrong", reason)
+    return gain
 
 
 def _ignores_the_seed(references: References, stored: Recording, baseline: Setup) -> bool:
@@ -111,10 +102,8 @@ def _refuse_global_changes(setup: Setup, baseline: Setup, check: Check | None, f
     """A mode that patches torch, or the model's class, changes the eager model in its own process as well."""
     if not check or not found or found.same or setup.mode.built_in or setup.is_lossy:
         return
-    if (
-        dataclasses.replace(reference_setup(setup), label=baseline.label, import_paths=baseline.import_paths)
-        == baseline
-    ):
+    in_eager = dataclasses.replace(reference_setup(setup), label=baseline.label, import_paths=baseline.import_paths)
+    if in_eager == baseline:
         raise CellError(
             "wrong",
             f"it disagrees with eager in {found.where} (relative error {found.error:.2g}), "

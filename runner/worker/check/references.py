@@ -9,7 +9,6 @@ import torch
 
 from runner.records.setup import Setup
 from runner.worker import error_kinds
-from runner.worker.check import rounding
 from runner.worker.check.differences import Difference, differences
 from runner.worker.check.recording import Recording
 from runner.worker.check.sequence import Sequence
@@ -41,7 +40,10 @@ class References:
         return self.eager.output_dtypes | weights | {getattr(torch, self.task.setup.precision)}
 
     def tolerance(self, dtypes: set[torch.dtype]) -> float:
-        return rounding.tolerance(dtypes, self.task.device.type == "cuda" and self.task.trains)
+        """The largest error that passes as `close`."""
+        if torch.bfloat16 in dtypes:
+            return 1e-2  # one unit in its last place is 0.8%
+        return 1e-3 if torch.float16 in dtypes or (self.task.device.type == "cuda" and self.task.trains) else 1e-4
 
     def build(self, setup: Setup, dtype: torch.dtype | None = None) -> Task:
         """An eager model with the cell's initial weights."""

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-import torch
-
 from runner.worker.check.differences import Difference, differences, is_gradient, largest, pairs
 from runner.worker.check.error import as_real, gaps, is_inexact
 from runner.worker.check.recording import Key, Recording
@@ -12,13 +10,6 @@ from runner.worker.check.recording import Key, Recording
 ALLOWANCE = 3  # times eager's own error
 LARGEST_ROUNDING_ERROR = 0.2
 LARGEST_STRAY_GRADIENT_ERROR = 0.1
-
-
-def tolerance(dtypes: set[torch.dtype], trains_on_cuda: bool = False) -> float:
-    """The error that needs no explanation."""
-    if torch.bfloat16 in dtypes:
-        return 1e-2  # one unit in its last place is 0.8%
-    return 1e-3 if torch.float16 in dtypes or trains_on_cuda else 1e-4
 
 
 class Rounding:

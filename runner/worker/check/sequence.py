@@ -62,8 +62,15 @@ class Sequence:
         except Exception as error:
             if isinstance(error, CellError) or error_kinds.is_not_the_models(error):
                 raise
-            if not self._batches:
-                return self._begin_more_plainly(eager, fewest, open_ended, error, bool(recording.calls))
+            if self._batches:
+                return recording
+            if recording.calls:  # the first call used its arguments up, so retry without the second
+                self._calls_twice = False
+            elif self.is_resampled:  # retry on the inputs as they are
+                self.is_resampled = False
+            else:
+                raise CellError("failed", f"on an unseen input, eager raises {error_kinds.one_line(error)}") from error
+            return self.begin(eager, fewest, open_ended)
         return recording
 
     def record(self, task: Task, seed: int = 0, called_attributes: Collection[str] = ()) -> Recording:
@@ -86,17 +93,6 @@ class Sequence:
         if not math.isfinite(mean := fmean(values)):
             raise CellError("failed", f"model.metric returned {mean}; it must return a finite number")
         return mean
-
-    def _begin_more_plainly(
-        self, eager: Task, fewest: int, open_ended: bool, error: Exception, first_call_worked: bool
-    ) -> Recording:
-        if first_call_worked:
-            self._calls_twice = False  # it has used its arguments up
-        elif self.is_resampled:
-            self.is_resampled = False
-        else:
-            raise CellError("failed", f"on an unseen input, eager raises {error_kinds.one_line(error)}") from error
-        return self.begin(eager, fewest, open_ended)
 
     def _record(
         self, task: Task, batches: Iterator[Batch], into: Recording, seed: int = 0, called: Collection[str] = ()

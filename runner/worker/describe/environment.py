@@ -37,11 +37,8 @@ CUDA_LIBRARY = re.compile(r"/\S*/lib(?:cuda|cudart|cublas|cublasLt|cudnn|nvrtc|n
 
 
 def describe_machine() -> Machine:
-    devices = (
-        {f"cuda:{index}": gpu_uuid(index) for index in range(torch.cuda.device_count())}
-        if torch.cuda.is_available()
-        else {}
-    )
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    devices = {f"cuda:{index}": gpu_uuid(index) for index in range(gpus)}
     devices |= {"mps": "mps"} if torch.backends.mps.is_available() else {}
     installed = reversed(list(importlib.metadata.distributions()))  # the first on the path wins
     packages = dict(filter(None, map(_name_and_version, installed)))

@@ -3,7 +3,6 @@
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,10 +16,13 @@ from runner.worker.workload.tensors import is_opaque, leaves, tensors
 from runner.worker.workload.user_code import built_in
 
 SMALLEST_DTYPE_SHARE = 0.1
+DEPRECATIONS = (FutureWarning, DeprecationWarning)
 
 
-def gather(task: Task, preparation_warnings: list[warnings.WarningMessage]) -> Facts:
+def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
     setup = task.setup
+    mode = built_in("modes", setup.mode.code) if setup.mode.built_in else None
+    mode_facts: dict[str, Any] = {}
     outputs: list[Any] = []
 
     def run_forward() -> None:
@@ -29,10 +31,10 @@ def gather(task: Task, preparation_warnings: list[warnings.WarningMessage]) -> F
 
     with task.grad_mode():
         try:
-            mode_facts = _describer(task)(run_forward)
+            if describe := getattr(mode, "describe", None):  # a built-in mode may report what it did
+                mode_facts = describe(run_forward)
         except (AttributeError, ImportError):  # it reads torch's internals; if they move, the times are still good
             traceback.print_exc()
-            mode_facts = {}
         if not outputs and not task.trains:
             run_forward()
         task.restore()
@@ -57,16 +59,8 @@ def gather(task: Task, preparation_warnings: list[warnings.WarningMessage]) -> F
         ],
         debug_switches=switches.debug_switches(task.device),
         compiled_inside=switches.compiled_parts() if setup.is_plain_python else [],
-        deprecations=sorted(
-            {str(w.message) for w in preparation_warnings if w.category in (FutureWarning, DeprecationWarning)}
-        ),
+        deprecations=sorted({str(w.message) for w in mode_warnings if w.category in DEPRECATIONS}),
     )
-
-
-def _describer(task: Task) -> Callable[[Callable[[], None]], dict[str, Any]]:
-    """A built-in mode's file may define `describe`, to say what the mode did."""
-    module = built_in("modes", task.setup.mode.code) if task.setup.mode.built_in else None
-    return getattr(module, "describe", lambda _: {})
 
 
 def _dtypes(model: torch.nn.Module) -> list[str]:
@@ -93,11 +87,8 @@ def _subnormal_shares(model: torch.nn.Module) -> dict[str, float]:
     for name, weight in model.named_parameters():
         if weight.dtype in (torch.float32, torch.float64) and weight.layout == torch.strided and weight.numel():
             size = weight.detach().abs()
-            count = (
-                int((size < torch.finfo(weight.dtype).tiny).count_nonzero())
-                - weight.numel()
-                + int(size.count_nonzero())
-            )
+            zeros = weight.numel() - int(size.count_nonzero())
+            count = int((size < torch.finfo(weight.dtype).tiny).count_nonzero()) - zeros
             if count > 0:
                 module = name.rpartition(".")[0] or name
                 shares[module] = max(shares.get(module, 0), count / weight.numel())

@@ -17,23 +17,17 @@ WRAPPER = re.compile(r"(?<![^.])_orig_mod\.")
 
 
 def load_into(model: torch.nn.Module, path: str) -> None:
-    wanted = list(model.state_dict())
+    state = model.state_dict()
+    wanted = list(state)
     candidates = list(_state_dicts(_read(Path(path))))
     if not candidates:
         raise UserError(f"{Path(path).name} holds no state dict. Save one with torch.save(model.state_dict(), path).")
     best = max((_strip_prefix(candidate, wanted) for candidate in candidates), key=lambda c: len(c.keys() & wanted))
-    loaded = {tensor.data_ptr() for name, tensor in model.state_dict().items() if name in best}
+    loaded = {tensor.data_ptr() for name, tensor in state.items() if name in best}
     # A tied weight is saved under one of its names only.
-    missing = [
-        name for name, tensor in model.state_dict().items() if name not in best and tensor.data_ptr() not in loaded
-    ]
-    unexpected = [name for name in best if name not in wanted]
-    if missing or unexpected:
-        problems = [
-            f"it {verb} {len(names)}, such as {names[0]}"
-            for verb, names in (("lacks", missing), ("adds", unexpected))
-            if names
-        ]
+    missing = [name for name, tensor in state.items() if name not in best and tensor.data_ptr() not in loaded]
+    mismatches = {"lacks": missing, "adds": [name for name in best if name not in state]}
+    if problems := [f"it {verb} {len(names)}, such as {names[0]}" for verb, names in mismatches.items() if names]:
         raise UserError(f"the tensors of {Path(path).name} do not fit the model: {'; '.join(problems)}")
     model.load_state_dict(best, strict=False)
 

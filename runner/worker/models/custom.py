@@ -34,7 +34,6 @@ def load(
         raise UserError(f"model.factory returned {type(model).__name__}; it must return a torch.nn.Module")
     if checkpoint:
         checkpoints.load_into(model, checkpoint)
-
     return Source(model, batches(model, inputs, input_shape, targets), as_loss(loss and find(loss)))
 
 

@@ -65,9 +65,8 @@ def _inputs(model: Any, size: int, length: int) -> dict[str, torch.Tensor]:
     if model.main_input_name == "pixel_values" or ("pixel_values" in accepted and hasattr(model, "get_text_features")):
         vision = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
         side = getattr(vision, "image_size", USUAL_IMAGE_SIZE)
-        inputs["pixel_values"] = torch.randn(
-            size, getattr(vision, "num_channels", 3), *((side, side) if isinstance(side, int) else side)
-        )
+        sides = (side, side) if isinstance(side, int) else side
+        inputs["pixel_values"] = torch.randn(size, getattr(vision, "num_channels", 3), *sides)
     elif model.main_input_name == "input_features":
         inputs["input_features"] = torch.randn(size, config.num_mel_bins, 2 * config.max_source_positions)
     elif model.main_input_name == "input_values":

@@ -59,10 +59,7 @@ def load(path: str, name: str, device: torch.device) -> Source:
     model, inputs, targets, loss, *metric = torch.load(io.BytesIO(content), map_location=device, weights_only=False)
 
     def batch(size: int) -> Batch:
-        drawn = inputs(size) if callable(inputs) else _resized(inputs, size)
-        return Batch.of(
-            drawn, targets(size) if callable(targets) else targets if targets is None else _resized(targets, size)
-        )
+        return Batch.of(_draw(inputs, size), None if targets is None else _draw(targets, size))
 
     return Source(model, batch, as_loss(loss), *metric)
 
@@ -82,7 +79,9 @@ def _rows(value: Any) -> int:
     return rows
 
 
-def _resized(value: Any, size: int) -> Any:
-    """Tensors with as many rows as the first are the batch; others are taken to be constants."""
+def _draw(value: Any, size: int) -> Any:
+    """Call a function, or resize the tensors that have as many rows as the first. Others are taken as constants."""
+    if callable(value):
+        return value(size)
     rows = _rows(value)
     return map_tensors(lambda t: t[torch.arange(size) % rows] if t.dim() and len(t) == rows else t, value)

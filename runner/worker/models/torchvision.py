@@ -33,17 +33,12 @@ def load(name: str, weights: str | None, input_shape: list[int] | None) -> Sourc
         options["weights_backbone"] = None  # its default is a download
     model = builder(**options)
     if weights is None:
-        _wake_zeroed_layers(model)
+        for module in model.modules():
+            if isinstance(module, nn.Linear) and not module.weight.any():
+                module.reset_parameters()  # a new ViT's head is all zeros, so any two outputs would agree
     if ".detection." in builder.__module__:
         return Source(model, lambda size: _detection_batch(model, size, input_shape or DETECTION_IMAGE))
     return Source(model, random_inputs(input_shape or _own_input_shape(name, builder.__module__)))
-
-
-def _wake_zeroed_layers(model: nn.Module) -> None:
-    """A fresh ViT has a head of zeros, so that any two outputs would agree."""
-    for module in model.modules():
-        if isinstance(module, nn.Linear) and not module.weight.any():
-            module.reset_parameters()
 
 
 def _own_input_shape(name: str, family: str) -> list[int]:

@@ -17,9 +17,8 @@ from runner.worker.workload.source import Batch
 
 
 def prepare(model: nn.Module, example: Batch) -> Callable[..., Any]:
-    if example.trains or (
-        torch.is_grad_enabled() and any(t.requires_grad for t in (*model.parameters(), *example.tensors))
-    ):
+    builds_graph = torch.is_grad_enabled() and any(t.requires_grad for t in (*model.parameters(), *example.tensors))
+    if example.trains or builds_graph:
         raise CellError("unsupported", "an AOTInductor package has no autograd: it cannot train or build a graph")
     flattened = Flattened(model, example)
     package = Path(tempfile.gettempdir(), "model.pt2")  # the cell's own folder: its first replicate builds for the rest

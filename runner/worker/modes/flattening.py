@@ -10,16 +10,7 @@ from torch import nn
 
 from runner.records.errors import CellError
 from runner.worker.workload.source import Batch
-from runner.worker.workload.tensors import (
-    children,
-    fill,
-    is_array,
-    is_object,
-    is_opaque,
-    map_tensors,
-    tensors,
-    with_children,
-)
+from runner.worker.workload.tensors import children, fill, is_array, is_object, is_opaque, map_tensors, rebuild, tensors
 
 
 class Flattened(nn.Module):
@@ -78,15 +69,14 @@ def _builder(layout: Any) -> Callable[[Iterator[torch.Tensor]], Any]:
         return lambda flat: {key: build(flat) for key, build in parts.items()}
     if type(layout) in (tuple, list):
         return lambda flat: type(layout)([build(flat) for build in parts.values()])
-    return lambda flat: with_children(layout, {key: build(flat) for key, build in parts.items()})
+    return lambda flat: rebuild(layout, {key: build(flat) for key, build in parts.items()})
 
 
 def _refuse_objects(value: Any, path: str) -> None:
     """Containers and dataclasses only hold tensors. Any other object does work of its own, which would go untimed."""
     inside = children(value)
-    if (is_object(value) and not dataclasses.is_dataclass(value)) or (
-        inside is None and (is_opaque(value) or is_array(value))
-    ):
+    is_foreign_leaf = inside is None and (is_opaque(value) or is_array(value))
+    if is_foreign_leaf or (is_object(value) and not dataclasses.is_dataclass(value)):
         raise CellError("unsupported", f"{path} is a {type(value).__name__}, which a captured graph cannot return")
     for key, child in (inside or {}).items():
         _refuse_objects(child, f"{path}.{key}" if is_object(value) else f"{path}[{key!r}]")

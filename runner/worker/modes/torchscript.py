@@ -81,10 +81,9 @@ def describe(run_forward: Callable[[], Any]) -> dict[str, Any]:
     """What the JIT made of the forward pass."""
     run_forward()
     graph = str(torch.jit.last_executed_optimized_graph())
+    fused = re.findall(r"= prim::(?:TensorExpr(?:Dynamic)?|CudaFusion|Fusion|oneDNNFusion)Group", graph)
     return {
-        "fused_groups": len(
-            re.findall(r"= prim::(?:TensorExpr(?:Dynamic)?|CudaFusion|Fusion|oneDNNFusion)Group", graph)
-        ),
-        "differentiated_graphs": len(re.findall(r"= prim::DifferentiableGraph", graph)),
+        "fused_groups": len(fused),
+        "differentiated_graphs": graph.count("= prim::DifferentiableGraph"),
         "cpu_fuser": can_fuse_on_cpu(),
     }

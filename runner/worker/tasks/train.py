@@ -78,10 +78,8 @@ class Train(Task):
         self.optimizer.zero_grad()
         output = self.call(*batch.args, **batch.kwargs)
         self.loss(output, batch.targets).backward()
-        graded = self.state.parameters() | {
-            f"input {i}": t for i, t in enumerate(floats(batch.inputs)) if t.requires_grad
-        }
-        gradients = {name: tensor.grad for name, tensor in graded.items()}
+        inputs = {f"input {i}": tensor for i, tensor in enumerate(floats(batch.inputs)) if tensor.requires_grad}
+        gradients = {name: tensor.grad for name, tensor in (self.state.parameters() | inputs).items()}
         return {"outputs": output, "gradients": gradients, "buffers": self.state.buffers()}
 
 

@@ -21,9 +21,8 @@ FEWEST_PAIRS, MOST_PAIRS, ENOUGH_MS = 2, 7, 250
 
 def default() -> str:
     """What `allocator=auto` means here."""
-    is_tuned = any(name.startswith("MALLOC_") for name in os.environ) or "malloc" in os.environ.get(
-        "GLIBC_TUNABLES", ""
-    )
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    is_tuned = "malloc" in tunables or any(name.startswith("MALLOC_") for name in os.environ)
     return "steady" if glibc() and not is_tuned else "system"
 
 

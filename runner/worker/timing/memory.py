@@ -34,25 +34,20 @@ class MemoryMeter:
 class PageFaultMeter:
     """The share of CPU time that goes to the kernel, where page faults are frequent enough to explain it."""
 
-    def __init__(self) -> None:
-        self._totals = [0.0, 0.0, 0.0]
+    _user_s = _kernel_s = _faults = 0.0
 
     def __enter__(self) -> None:
-        self._add(-1)
+        self._before = _usage()
 
     def __exit__(self, *_: object) -> None:
-        self._add(1)
+        if after := _usage():
+            self._user_s += after.ru_utime - self._before.ru_utime
+            self._kernel_s += after.ru_stime - self._before.ru_stime
+            self._faults += after.ru_minflt - self._before.ru_minflt
 
     def share(self) -> float | None:
-        user_s, kernel_s, faults = self._totals
-        if user_s + kernel_s <= 0:
-            return None
-        return min(kernel_s, faults * DEAREST_FAULT_S) / (user_s + kernel_s)
-
-    def _add(self, sign: int) -> None:
-        if usage := _usage():
-            readings = usage.ru_utime, usage.ru_stime, usage.ru_minflt
-            self._totals = [total + sign * reading for total, reading in zip(self._totals, readings, strict=True)]
+        cpu_s = self._user_s + self._kernel_s
+        return min(self._kernel_s, self._faults * DEAREST_FAULT_S) / cpu_s if cpu_s > 0 else None
 
 
 def page_faults() -> int:

@@ -27,7 +27,9 @@ VARYING_FACTORS = (0.5, 0.625, 0.75, 0.875, 1, 1.125, 1.25, 1.375, 1.5)
 
 
 class NonFiniteError(Exception):
-    pass
+    def __init__(self, trains: bool) -> None:
+        super().__init__("the loss" if trains else "the output")
+        self.remedy = "try a lower task.lr" if trains else "if that is meant, add measure.allow_nonfinite=true"
 
 
 def ignore_phase(phase: str) -> None:
@@ -167,7 +169,7 @@ class Task:
     def refuse_nonfinite(self) -> None:
         result, self.result = self.result, None
         if not self.setup.measure.allow_nonfinite and not all(t.isfinite().all() for t in floats(result)):
-            raise NonFiniteError("the loss" if self.trains else "the output")
+            raise NonFiniteError(self.trains)
 
     def autocasting(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self.setup.precision == "float32":

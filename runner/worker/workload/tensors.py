@@ -73,10 +73,10 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any, copies: dic
     if id(value) in copies or (inside := children(value)) is None:
         return copies.get(id(value), value)
     blank = copies.setdefault(id(value), object.__new__(type(value))) if is_object(value) else None
-    return with_children(value, {key: map_tensors(function, child, copies) for key, child in inside.items()}, blank)
+    return rebuild(value, {key: map_tensors(function, child, copies) for key, child in inside.items()}, blank)
 
 
-def with_children(value: Any, inside: dict[Any, Any], blank: Any = None) -> Any:
+def rebuild(value: Any, inside: dict[Any, Any], blank: Any = None) -> Any:
     """One like `value` that holds `inside`. `blank` is the new object, where others refer to it already."""
     if isinstance(value, torch.Size):  # under tracing it holds tensors, which its constructor refuses
         return tuple(inside.values()) if tensors(value) else value
