@@ -21,7 +21,7 @@ from runner.worker.check.inspection import check_cell
 from runner.worker.describe import environment, facts
 from runner.worker.describe.fingerprints import sample_values
 from runner.worker.modes import torchscript
-from runner.worker.timing.allocator import cost_of_giving_back, hold_steady
+from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back, hold_steady
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.layers import time_layers
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
@@ -59,7 +59,7 @@ class TorchReplicate(Replicate):
     def start(self, setup: Setup, resolved: Resolved, trace_file: str) -> Started:
         """Build and prepare the model, and make its first calls: one for each batch size."""
         self._setup, self._device = setup, torch.device(resolved.device)
-        self._trace, self._allocator = trace_file, resolved.allocator
+        self._trace, self._keeps_memory = trace_file, resolved.allocator == "steady" and self._device.type == "cpu"
         if resolved.allocator == "steady":
             hold_steady()
         sys.path[:0] = self._setup.import_paths
@@ -83,7 +83,8 @@ class TorchReplicate(Replicate):
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
         cpu_s, wall_s = time.process_time(), time.perf_counter()
-        calls_ms = self._timer.calls(max(count, self._calls_owed), duration_ms)
+        call = calls_until_heap_is_grown if self._keeps_memory else Timer.calls
+        calls_ms = call(self._timer, max(count, self._calls_owed), duration_ms)
         self._calls_owed = 0
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
         return calls_ms
@@ -103,10 +104,9 @@ class TorchReplicate(Replicate):
         return environment.describe(self._device)
 
     def facts(self) -> Facts:
-        is_held_steady = self._allocator == "steady" and self._device.type == "cpu"
         return dataclasses.replace(
             facts.gather(self._task, self._warnings),
-            allocator_cost=cost_of_giving_back(self._timer) if is_held_steady else None,
+            allocator_cost=cost_of_giving_back(self._timer) if self._keeps_memory else None,
             growth=self._growth,
             overflowing=self._task.overflowing,
             overruled_threads=self._threads.overruled,

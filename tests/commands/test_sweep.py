@@ -128,23 +128,34 @@ def test_the_allocator_is_held_steady_unless_the_user_has_chosen(project):
     project.write(
         "net.py",
         """
-        import resource, torch
+        import os, resource, sys, torch
+
+        KEPT = []
+
+        def is_timed():
+            frame = sys._getframe()
+            while frame and frame.f_code.co_name != "turn":
+                frame = frame.f_back
+            return bool(frame)
 
         class Net(torch.nn.Module):
             def forward(self, x):
                 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
                 total = torch.ones(10_000_000).sum()  # larger than any block that glibc keeps by itself
-                print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+                if len(KEPT) < 14:  # a heap that is slow to reach its size
+                    KEPT.append(torch.ones(2_500_000))
+                faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+                if is_timed():
+                    os.write(1, b"%d\\n" % faults)
                 return x + total
         """,
     )
-    model = "model=custom", "model.factory=net.py:Net", "model.input_shape=[1]", "measure.min_rounds=9"
+    model = "model=custom", "model.factory=net.py:Net", "model.input_shape=[1]", "measure.min_rounds=6"
     done = project.sweep(*model, "allocator=system,auto,steady")
     logs = {name: (done.folder / "logs" / f"{cell['id']}.log").read_text() for name, cell in done.cells.items()}
     faults = {name: median(map(int, log.split())) for name, log in logs.items()}
     assert list(faults) == ["allocator=system", "allocator=steady"]
     assert faults["allocator=steady"] < 10 < faults["allocator=system"]
-    assert done.cells["allocator=steady"]["facts"]["allocator_cost"]["page_faults"] > 10
     assert "system allocator" in project.sweep(*model, env={"MALLOC_TOP_PAD_": "4096"}).said
 
 

@@ -12,11 +12,13 @@ from statistics import median
 
 from runner.records.errors import CellError
 from runner.records.samples import AllocatorCost
-from runner.worker.timing.memory import page_faults
+from runner.worker.timing.memory import PageFaultMeter, page_faults
 from runner.worker.timing.timer import Timer
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
 FEWEST_PAIRS, MOST_PAIRS, ENOUGH_MS = 2, 7, 250
+GROWING_SHARE = 0.1  # of the CPU time, in page faults
+MOST_EXTRA_CALLS = 16
 
 
 def default() -> str:
@@ -32,6 +34,21 @@ def hold_steady() -> None:
         raise CellError("skipped", "allocator=steady means nothing here: malloc is not glibc's")
     libc.mallopt(M_TRIM_THRESHOLD, -1)
     libc.mallopt(M_MMAP_MAX, 0)
+
+
+def calls_until_heap_is_grown(timer: Timer, count: int, duration_ms: float) -> list[float]:
+    """Warm-up calls, and more of them while they still fault in new memory.
+
+    glibc cannot reuse a freed aligned block until its small neighbours are free too. So a large temporary can land in
+    new memory for a dozen steps, all equally slow, which looks like a steady step time.
+    """
+    with PageFaultMeter() as faults:
+        calls_ms = timer.calls(count, duration_ms)
+    most = len(calls_ms) + MOST_EXTRA_CALLS
+    while (faults.share() or 0) > GROWING_SHARE and len(calls_ms) < most:
+        with PageFaultMeter() as faults:
+            calls_ms += timer.calls(2, 0)
+    return calls_ms
 
 
 def cost_of_giving_back(timer: Timer) -> AllocatorCost:

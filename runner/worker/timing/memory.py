@@ -36,8 +36,9 @@ class PageFaultMeter:
 
     _user_s = _kernel_s = _faults = 0.0
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> "PageFaultMeter":
         self._before = _usage()
+        return self
 
     def __exit__(self, *_: object) -> None:
         if after := _usage():
