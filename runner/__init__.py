@@ -14,7 +14,7 @@ __all__ = ["Sweep", "UserError", "sweep"]
 
 
 def __getattr__(name: str) -> Any:
-    # Only on demand: the API imports torch and Hydra, which the command line and the workers each do without.
+    # Imported lazily: the API needs torch and Hydra, but the controller needs no torch and a replicate no Hydra.
     if name in ("Sweep", "sweep"):
         from runner import api
 

@@ -19,7 +19,7 @@ from runner.worker.models import live
 
 @dataclass(frozen=True, repr=False)
 class Sweep:
-    """Prints as the table, and shows as the report in Jupyter."""
+    """A sweep's results. Its repr is the terminal's table, and Jupyter displays the HTML report."""
 
     results: Results
     folder: Path | None  # None after a dry run
@@ -40,7 +40,7 @@ class Sweep:
         )
 
     def _repr_html_(self) -> str:
-        # In a frame, so that the report's styles and the notebook's leave each other alone.
+        # An iframe keeps the report's styles apart from the notebook's.
         page = html_text.escape(html.render(self.results))
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
@@ -48,7 +48,7 @@ class Sweep:
 def sweep(
     model: Any, inputs: Any, *, targets: Any = None, loss: Any = None, metric: Any = None, **settings: Any
 ) -> Sweep:
-    """Measure a `torch.nn.Module`, which is itself left as it is.
+    """Measure a `torch.nn.Module`, which is not modified.
 
     `inputs` and `targets` are a tensor, a tuple (positional), a dict (keywords), or a function of the batch size.
     `loss` and `metric` are functions of the output and the targets.
@@ -57,12 +57,8 @@ def sweep(
     with tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch:
         file = Path(scratch, "model.pickle")
         rows = live.save(file, model, inputs, targets, loss, metric)
-        given = {
-            "model": "live",
-            "model.path": [str(file)],
-            "model.name": [type(model).__name__],
-            "batch_size": rows or 1,
-        }
+        given: dict[str, Any] = {"model": "live", "model.path": [str(file)], "model.name": [type(model).__name__]}
+        given["batch_size"] = rows or 1
         given |= {key.replace("__", "."): _plain(value) for key, value in settings.items()}
         if given.get("limit.metric_drop") is not None and not (metric or given.get("model.metric")):
             raise UserError("limit__metric_drop needs a metric. Add metric=function.")

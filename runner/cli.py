@@ -1,4 +1,4 @@
-"""Chooses between a sweep and a command."""
+"""The command line's entry point: runs a sweep or a command, and prints user errors."""
 
 import argparse
 import gc
@@ -15,12 +15,12 @@ from runner.records.errors import UserError, suggest
 from runner.records.text import without_secrets
 from runner.records.version import VERSION
 
-BAD_CONFIG, INTERRUPTED, READER_LEFT = 1, 130, 141
+BAD_CONFIG, INTERRUPTED, BROKEN_PIPE = 1, 130, 141
 
 
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # Hydra makes many objects and little garbage
-    for name in "SIGTERM", "SIGHUP":  # wind up as on Ctrl-C, unless nohup has asked us not to
+    for name in "SIGTERM", "SIGHUP":  # shut down as on Ctrl-C, unless the signal is ignored, as under nohup
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -36,7 +36,7 @@ def main() -> NoReturn:
         status = INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = READER_LEFT
+        status = BROKEN_PIPE
     sys.exit(status)
 
 
@@ -52,6 +52,6 @@ def dispatch(arguments: list[str]) -> int:
         return command.run(parser.parse_intermixed_args(arguments[1:]))
     if first.isalpha():
         raise UserError(f"`{first}` is not a command. {suggest(first, COMMANDS)} A sweep takes key=value; see --help.")
-    from runner.commands import sweep  # it imports Hydra, which most commands do without
+    from runner.commands import sweep  # it imports Hydra, which most commands do not need
 
     return sweep.run(arguments)

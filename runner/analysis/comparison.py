@@ -1,8 +1,10 @@
 """Which conclusions of one sweep hold in another. Only speedups are compared: absolute times did not take turns."""
 
 import math
+from collections.abc import Iterable
+from typing import Any
 
-from runner.records.comparison import CANNOT_BE_TOLD, DOES_NOT_HOLD, HOLDS, Comparison, Difference, Match
+from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Difference, Match
 from runner.records.environments import environment_values
 from runner.records.results import Cell, Results, Speedup
 from runner.records.samples import Fingerprint
@@ -19,17 +21,18 @@ def compare(a: Results, b: Results) -> Comparison:
     in_a, in_b = ({cell.id: cell for cell in results.cells} for results in (a, b))
     baselines_a, baselines_b = ({group.id: group.baseline for group in results.groups} for results in (a, b))
     pairs = [(cell, in_b[cell.id]) for cell in a.cells if cell.id in in_b]
+    environments = ([cell.environment for cell in results.cells] for results in (a, b))
     return Comparison(
         a=a.sweep_id,
         b=b.sweep_id,
-        environment=environment_differences(a.cells, b.cells) + _package_differences(a, b),
+        environment=environment_differences(*environments) + _package_differences(a, b),
         cells=[_match(x, y, baselines_a[x.group] == baselines_b[y.group]) for x, y in pairs],
         only_in_a=[cell.name for cell in a.cells if cell.id not in in_b],
         only_in_b=[cell.name for cell in b.cells if cell.id not in in_a],
     )
 
 
-def environment_differences(a: list[Cell], b: list[Cell]) -> list[Difference]:
+def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, Any]]) -> list[Difference]:
     ours, theirs = environment_values(a), environment_values(b)
     if not ours or not theirs:
         return []
@@ -55,8 +58,8 @@ def conclusion(a: Speedup, b: Speedup, margin: float) -> tuple[str, str | None]:
     if apart and (_rules_out(a, b.verdict, margin) or _rules_out(b, a.verdict, margin)):
         return DOES_NOT_HOLD, f"{a.verdict} in A, {b.verdict} in B"
     if "inconclusive" in (a.verdict, b.verdict):
-        return CANNOT_BE_TOLD, None
-    return CANNOT_BE_TOLD, f"{a.verdict} in A and {b.verdict} in B, but the intervals overlap"
+        return INCONCLUSIVE, None
+    return INCONCLUSIVE, f"{a.verdict} in A and {b.verdict} in B, but the intervals overlap"
 
 
 def sameness(a: Fingerprint, b: Fingerprint) -> str:
@@ -84,13 +87,13 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
     outcome: tuple[str | None, str | None] = None, None
     if a.status != b.status:
         outcome = (
-            CANNOT_BE_TOLD if "pending" in (a.status, b.status) else DOES_NOT_HOLD,
+            INCONCLUSIVE if "pending" in (a.status, b.status) else DOES_NOT_HOLD,
             f"{a.status} in A, {b.status} in B",
         )
     elif a.speedup and b.speedup and same_baseline:
         outcome = conclusion(a.speedup, b.speedup, a.setup.measure.margin)
     elif a.speedup or b.speedup:
-        outcome = CANNOT_BE_TOLD, "the two sweeps compare it with different baselines"
+        outcome = INCONCLUSIVE, "the two sweeps compare it with different baselines"
     prints = [cell.facts.fingerprints if cell.facts else {} for cell in (a, b)]
     same = {kind: sameness(prints[0][kind], prints[1][kind]) for kind in prints[0].keys() & prints[1].keys()}
     steps = [cell.step_ms.deciding if cell.step_ms else None for cell in (a, b)]

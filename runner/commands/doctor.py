@@ -31,14 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     typed = {override.partition("=")[0] for override in arguments.overrides}
-    kept = (
-        SELF_COMPARISON[-1:] if "model" in typed else [o for o in SELF_COMPARISON if o.partition("=")[0] not in typed]
-    )
+    untyped = [override for override in SELF_COMPARISON if override.partition("=")[0] not in typed]
+    kept = SELF_COMPARISON[-1:] if "model" in typed else untyped
     matrix = app.load_matrix([*kept, *arguments.overrides])
     assert matrix
     setups, progress = [draft.setup for draft in matrix.drafts], Progress()
     with Pool(setups) as pool, tempfile.TemporaryDirectory() as scratch:
-        terminal.show([_offers(pool.machines()[setups[0].python]), []])
+        terminal.show([_machine_table(pool.machines()[setups[0].python]), []])
         groups, cells = plan(matrix.drafts, matrix.versus, pool.machines())
         cells = [cell for cell in cells if cell.group == groups[0].id]
 
@@ -56,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _offers(machine: Machine) -> Table:
+def _machine_table(machine: Machine) -> Table:
     found = machine.environment | host.describe(None, machine.packages)
     compiler = shutil.which(os.environ.get("CXX", "g++")) or (None if "CXX" in os.environ else shutil.which("clang++"))
     rows = {
@@ -72,7 +71,7 @@ def _offers(machine: Machine) -> Table:
 
 
 def _resolution(cells: list[Cell]) -> str:
-    """A true difference of two and a half half-widths gets its verdict about nine times in ten."""
+    """The smallest difference to expect a verdict for: 2.5 half-widths, which gets one about nine times in ten."""
     half_width = median(math.log(cell.speedup.high / cell.speedup.value) for cell in cells if cell.speedup)
     return (
         f"Compared with itself, a cell's speedup was known to ±{math.expm1(half_width):.1%}. With this effort, and "

@@ -19,11 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     stored = lookup.locate_folder(arguments.sweep)
     results, folder = stored.results, stored.folder
-    if not folder.report.exists() or read_results(folder.results) != results:  # it was killed before it wrote them
+    if not folder.report.exists() or read_results(folder.results) != results:  # killed before it wrote its outputs
         outputs.write_all(results, folder)
+    experiment = arguments.experiment or (results.tracking or TrackingConfig).experiment
     with Tracker(lookup.store_of(results, arguments.uri)) as tracker:
-        logged = outputs.log(
-            tracker, results, folder, arguments.experiment or (results.tracking or TrackingConfig).experiment
-        )
+        logged = outputs.log(tracker, results, folder, experiment)
     print(f"{without_secrets(tracker.uri)} has this sweep as run {logged['run']}")
     return 0

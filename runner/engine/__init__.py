@@ -1,1 +1,1 @@
-"""A planned sweep, from its first process to its files and MLflow runs. It connects the packages below it."""
+"""Running a planned sweep: starting its processes, measuring, and writing its files and MLflow runs."""

@@ -24,10 +24,8 @@ def parse(overrides: list[str]) -> dict[str, Any]:
         if key not in KEYS or not value:
             raise UserError(f"reproduce cannot change `{key}`. {suggest(key, KEYS)}")
         parsed[key] = clean(key, value)
-    if parsed.get("tracking", "none") not in ("none", "mlflow"):
-        raise UserError(
-            f"tracking={parsed['tracking']} does not exist. {suggest(parsed['tracking'], ['none', 'mlflow'])}"
-        )
+    if (tracking := parsed.get("tracking", "none")) not in ("none", "mlflow"):
+        raise UserError(f"tracking={tracking} does not exist. {suggest(tracking, ['none', 'mlflow'])}")
     return parsed
 
 
@@ -74,7 +72,7 @@ def _obstacle(setup: Setup, key: str, machines: dict[str, Machine]) -> str | Non
             return f"it used {setup.threads} threads, and there are {cores} cores here. Add threads={cores}"
     elif key == "allocator":
         if setup.allocator == "steady" and not machines[setup.python].has_glibc_malloc:
-            return "it held glibc's malloc steady, and malloc is another here. Add allocator=system"
+            return "it used allocator=steady, which needs glibc's malloc. Add allocator=system"
     elif key == "python":
         if setup.python != CURRENT_PYTHON and not shutil.which(setup.python):
             return f"there is no interpreter {setup.python}. Add python=PATH, or python={CURRENT_PYTHON}"
@@ -88,9 +86,8 @@ def _changed(cell: Cell, key: str, value: Any, rename: bool) -> Cell:
     if option == key:
         setup = dataclasses.replace(setup, **{key: value})
     elif setup.model.options.get(option):
-        setup = dataclasses.replace(
-            setup, model=dataclasses.replace(setup.model, options=setup.model.options | {option: value})
-        )
+        model = dataclasses.replace(setup.model, options=setup.model.options | {option: value})
+        setup = dataclasses.replace(setup, model=model)
     else:
         return cell
     suffix = f" (now {value})" if rename else ""

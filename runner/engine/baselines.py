@@ -1,4 +1,4 @@
-"""A stored sweep's speedups over another baseline, worked out again from its samples."""
+"""Recomputing a stored sweep's speedups from its samples, against another baseline."""
 
 from runner.analysis.comparison import compare
 from runner.analysis.summary import with_group
@@ -9,7 +9,7 @@ from runner.records.results import Results
 
 
 def compare_sweeps(a: Results, b: Stored) -> Comparison:
-    """Where B has A's baseline but was compared with another cell, B is put on A's baseline first."""
+    """Compare two sweeps. If B has A's baseline cell but used another, B's speedups are first recomputed."""
     results, wanted = b.results, {group.baseline for group in a.groups}
     for group, cells in b.results.by_group():
         baseline = next((cell.id for cell in cells if cell.ok and cell.id in wanted), None)

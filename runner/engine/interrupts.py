@@ -1,4 +1,4 @@
-"""Ctrl-C while a sweep winds up."""
+"""Ignoring Ctrl-C while a sweep writes its outputs."""
 
 import contextlib
 import signal
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def held_back() -> Iterator[None]:
-    """Stopping now would leave stale files, and MLflow runs that say RUNNING for ever."""
+def ignored() -> Iterator[None]:
+    """An interrupt at that stage would leave stale files, and MLflow runs that say RUNNING for ever."""
     names = ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
     with contextlib.ExitStack() as undo:
         for number in (getattr(signal, name) for name in names if hasattr(signal, name)):

@@ -21,7 +21,7 @@ from runner.storage.folder import SweepFolder, read_job, write_atomically
 def measure_group(
     job: Job, pool: Pool, on_progress: Callable[[int, float], None], say: Callable[[str], None]
 ) -> GroupSamples:
-    """Under the machine's lock. The samples are written to the job's folder as well."""
+    """Measure a group while holding its devices' locks, and write the samples to the sweep's folder."""
     folder = SweepFolder(Path(job.folder))
     testbed = LocalTestbed(pool, folder, job.cells)
     with lock.holding(testbed.devices_to_lock(), f"the sweep in {folder.path}", say), contextlib.closing(testbed):
@@ -32,7 +32,7 @@ def measure_group(
 
 
 def run_launched(config: DictConfig) -> None:
-    """What a launcher calls on another machine, or in another process."""
+    """The function that a Hydra launcher runs for each job, on another machine or in another process."""
     job = read_job(Path(config.job))
     with contextlib.suppress(ValueError):  # not in the main thread
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, so a cancelled job would linger

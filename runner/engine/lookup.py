@@ -1,4 +1,4 @@
-"""What SWEEP stands for: a folder, a results.json, an MLflow run id, or `latest`."""
+"""Finding the sweep that a SWEEP argument names: a folder, a results.json, an MLflow run id, or `latest`."""
 
 import atexit
 import contextlib
@@ -53,7 +53,7 @@ def locate(name: str, uri: str | None = None) -> Stored:
 
 
 def locate_folder(name: str) -> Stored:
-    """For commands that write to the sweep."""
+    """Like `locate`, but only for a sweep's own folder, since the command will write to it."""
     if name != "latest" and not Path(name).expanduser().exists():
         raise UserError(f"There is no {name}. Give a sweep's folder, or `latest`.")
     stored, path = locate(name), Path(name).expanduser()
@@ -64,7 +64,7 @@ def locate_folder(name: str) -> Stored:
 
 
 def _with_late_groups(folder: SweepFolder, results: Results) -> Stored:
-    """A sweep that was killed may have written a group's samples, but not yet its results."""
+    """Add the groups whose samples are on disk but not in results.json, as after the sweep was killed."""
     for group_id in dict.fromkeys(cell.group for cell in results.cells if cell.status == "pending"):
         if samples := folder.read_samples(group_id):
             results = with_group(results, group_id, samples)
@@ -91,7 +91,5 @@ def _download(run_id: str, uri: str) -> Stored:
     with Tracker(uri) as tracker:
         found = tracker.ask("download", run_id=run_id, into=str(scratch))
     folder = unpack(Path(found["archive"]), scratch / "sweep")
-    results = dataclasses.replace(
-        read_results(folder.results), tracking=Tracking(without_secrets(uri), found["experiment"])
-    )
-    return Stored(folder, results)
+    tracking = Tracking(without_secrets(uri), found["experiment"])
+    return Stored(folder, dataclasses.replace(read_results(folder.results), tracking=tracking))

@@ -1,4 +1,4 @@
-"""Handing a sweep's pending groups to the launcher, and taking in their samples."""
+"""Measuring a sweep's pending groups, locally or through a launcher, and collecting their samples."""
 
 import dataclasses
 import time
@@ -29,7 +29,7 @@ class Measurement:
         }
 
     def run(self, pool: Pool | None, launcher: Launcher | None) -> None:
-        """Without a pool, the groups run wherever the launcher puts them."""
+        """Measure the groups locally with `pool`, or through the launcher if there is no pool."""
         outputs.write_data(self.collect(), self._folder)
         for group_id, waiting in self._jobs.items():
             write_atomically(self._folder.job(group_id), codec.dumps(waiting))

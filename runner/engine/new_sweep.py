@@ -1,4 +1,4 @@
-"""From a matrix to a planned sweep, which is then measured unless it is a dry run."""
+"""Planning a sweep from a matrix, and measuring it unless it is a dry run."""
 
 import contextlib
 import dataclasses

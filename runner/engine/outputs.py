@@ -1,4 +1,4 @@
-"""Making the views of a sweep's results: its files and its MLflow runs."""
+"""Writing a sweep's results to its files and to MLflow."""
 
 from runner.analysis.exit_status import judge
 from runner.records.results import Results

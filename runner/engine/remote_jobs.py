@@ -21,7 +21,10 @@ FILE_LAG_S = 5  # on a shared disk, a file may show up after its job has ended
 def launch_and_watch(
     launcher: Launcher, folder: SweepFolder, groups: list[str], missing: Callable[[], set[str]]
 ) -> dict[str, str]:
-    """Returns, for each group whose job ended without samples, why. `missing` takes in what has arrived."""
+    """Run a job for each group, and return why each job that left no samples ended.
+
+    `missing` collects the samples that have arrived, and returns the groups that still have none.
+    """
     logging.getLogger("submitit").setLevel(logging.CRITICAL)
     submitit_folder = launcher.slurm_folder(folder.path)
     slurm = SlurmJobs(submitit_folder) if submitit_folder else None
@@ -34,10 +37,10 @@ def launch_and_watch(
             if slurm and slurm.ids():
                 if now >= next_look:
                     next_look = now + QUEUE_POLL_S
-                    # Anew each time, since Slurm may put a pre-empted job back in the queue.
+                    # Rebuilt each time, since Slurm may put a pre-empted job back in the queue.
                     lost = {groups[i]: (lost.get(groups[i], (now,))[0], why) for i, why in slurm.ended().items()}
             elif launch.done():
-                error = _last_line(launch.exception())
+                error = (str(launch.exception() or "").strip().splitlines() or ["it left no message"])[-1]
                 if slurm:
                     raise UserError(f"The jobs could not be submitted: {error}")
                 return dict.fromkeys(missing(), f"its job ended without a result: {error}")
@@ -54,7 +57,7 @@ def launch_and_watch(
 
 
 def _in_background(launcher: Launcher, folder: Path, job_files: list[Path]) -> concurrent.futures.Future[None]:
-    """In a thread that can be abandoned, which an executor's cannot."""
+    """Launch from a daemon thread, since Python would wait at exit for an executor's thread."""
     outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
 
     def launch() -> None:
@@ -66,7 +69,3 @@ def _in_background(launcher: Launcher, folder: Path, job_files: list[Path]) -> c
 
     threading.Thread(target=launch, daemon=True).start()
     return outcome
-
-
-def _last_line(error: BaseException | None) -> str:
-    return (str(error or "").strip().splitlines() or ["it left no message"])[-1]

@@ -1,7 +1,5 @@
 """Measuring the groups that an interrupted sweep left, if nothing that can change speed has changed."""
 
-import dataclasses
-
 from runner.analysis.comparison import environment_differences
 from runner.engine import lookup
 from runner.engine.outcome import Outcome
@@ -40,12 +38,11 @@ def _environment_changes(results: Results, machines: dict[str, Machine]) -> list
             if cell.environment and cell.setup.threads == "auto" and cell.setup.runs_own_code:
                 where["threads"] = cell.environment["threads"]  # it may have been the model's own choice
             now = machine.environment | where | host.describe(None, machine.packages)
-            # A cell that has not run has only its plan to go by.
+            # A cell that has not run has no environment, so its planned axes are compared.
             then = cell.environment or now | {key: cell.axes[key] for key in where if key in cell.axes}
-            pair = ([dataclasses.replace(cell, environment=environment)] for environment in (then, now))
             changes += [
                 f"{found.key} was {found.a} and is {found.b}"
-                for found in environment_differences(*pair)
+                for found in environment_differences([then], [now])
                 if found.matters and not found.key.startswith(UNKNOWN_BEFORE_MEASURING)
             ]
     return list(dict.fromkeys(changes))

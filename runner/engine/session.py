@@ -22,8 +22,6 @@ from runner.tracking.uri import local_file
 
 
 class Session(contextlib.ExitStack):
-    """Owns the processes and locks that a sweep needs."""
-
     def __init__(self, store: str | None, launcher: Launcher | None = None) -> None:
         super().__init__()
         self.progress = Progress()
@@ -33,12 +31,12 @@ class Session(contextlib.ExitStack):
         self.callback(self.progress.clear)
 
     def start(self, setups: list[Setup], check_devices: bool = True) -> dict[str, Machine]:
-        """Start the templates and MLflow side by side. Returns what each interpreter finds, if the cells run here."""
+        """Start the templates and MLflow in parallel. Returns each interpreter's `Machine`, if the cells run here."""
         if self._launcher and not self._launcher.is_local:
             if self._launcher.hides_gpus and gpu.driver():
                 self.progress.say("Warning: this launcher hides the GPUs unless hydra.launcher.gpus_per_node is set.")
             return {}
-        with lock.holding(["cpu"], "a sweep that is starting", self.progress.say):  # imports disturb others' turns
+        with lock.holding(["cpu"], "a sweep that is starting", self.progress.say):  # imports disturb other sweeps
             self._pool = self.enter_context(Pool(setups))
             if self._store:
                 self._tracker = self.enter_context(Tracker(self._store, SERVER_PATIENCE_S))
@@ -59,14 +57,14 @@ class Session(contextlib.ExitStack):
             measurement.run(self._pool, self._launcher)
         except KeyboardInterrupt:
             interrupted = True
-        with interrupts.held_back():
+        with interrupts.ignored():
             results = measurement.collect()
             self.progress.clear()
             for change in sources.changes(dataclasses.replace(results.sources, data={})):
                 self.progress.say(f"Warning: {change} since the sweep began, so its cells may have run different code.")
             outputs.write_all(results, folder)
             if all(cell.status != "pending" for cell in results.cells):
-                shutil.rmtree(folder.revisions, ignore_errors=True)  # source/ has what was used of them
+                shutil.rmtree(folder.revisions, ignore_errors=True)  # the files that were used are in source/
             run_id = self._log(results, folder)
         if self._launcher:
             self._launcher.end_sweep()
@@ -79,9 +77,8 @@ class Session(contextlib.ExitStack):
             tracker = self._tracker or self.enter_context(Tracker(self._store, SERVER_PATIENCE_S))
             return outputs.log(tracker, results, folder, results.tracking.experiment)["run"]
         except TrackingError as error:
-            self.progress.say(
-                f"Warning: {error}. Nothing is lost; to log it later: torch-matrix sync {shown(folder.path)}"
-            )
+            command = f"torch-matrix sync {shown(folder.path)}"
+            self.progress.say(f"Warning: {error}. Nothing is lost; to log it later: {command}")
             return None
 
 

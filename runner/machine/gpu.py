@@ -1,4 +1,4 @@
-"""What NVML says of an NVIDIA GPU. Without one, every answer is None."""
+"""Reading an NVIDIA GPU's state through NVML. Without such a GPU, every value is None."""
 
 import functools
 from collections.abc import Callable

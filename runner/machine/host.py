@@ -1,4 +1,4 @@
-"""The side of the environment that needs no torch."""
+"""The part of the environment that can be read without torch."""
 
 import contextlib
 import functools
@@ -51,17 +51,15 @@ def usable_cores(cgroup: Path = CGROUP) -> int:
 def available_memory_mb(cgroup: Path = CGROUP) -> float:
     room = [psutil.virtual_memory().available]
     for folder in _own_cgroups(cgroup):
-        limit, used = (
-            _read(folder / "memory.max"),
-            re.search(r"^anon (\d+)", _read(folder / "memory.stat"), re.MULTILINE),
-        )
+        limit = _read(folder / "memory.max")
+        used = re.search(r"^anon (\d+)", _read(folder / "memory.stat"), re.MULTILINE)
         if limit.isdigit() and used:
             room.append(int(limit) - int(used[1]))
     return min(room) / 2**20
 
 
 def git_state() -> dict[str, Any] | None:
-    """Of the repository that the sweep is run from."""
+    """The commit of the repository that the sweep is started in, and whether it has uncommitted changes."""
     commit = _output("git", "rev-parse", "--verify", "HEAD")
     if not commit:
         return None

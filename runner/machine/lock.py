@@ -1,4 +1,4 @@
-"""One measurement at a time on a device, whoever started it."""
+"""File locks that allow one measurement at a time on each device, across all users."""
 
 import contextlib
 import os
@@ -15,9 +15,9 @@ FOLDER_VARIABLE = "TORCH_MATRIX_LOCK_DIR"
 
 @contextlib.contextmanager
 def holding(devices: Iterable[str], holder: str, on_wait: Callable[[str], None]) -> Iterator[None]:
-    """The system frees the locks when their process dies, however it dies."""
+    """Lock the devices, waiting if needed. The system releases the locks if the process dies."""
     with contextlib.ExitStack() as held:
-        for device in sorted(set(devices)):  # one order for all, so that no two wait for each other
+        for device in sorted(set(devices)):  # a fixed order prevents deadlock
             try:
                 held.enter_context(_acquire(_folder() / device, holder, on_wait))
             except OSError as error:

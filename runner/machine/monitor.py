@@ -1,4 +1,4 @@
-"""What else the machine does during a group's turns. It is read between rounds, never during one."""
+"""Measuring other load on the machine during a group's turns. Readings are taken between rounds, never in one."""
 
 import contextlib
 import os
@@ -39,14 +39,13 @@ class Monitor:
         totals = self._totals
         long_enough = totals["wall"] >= SHORTEST_WINDOW_S
         clocks = [reading.clock_mhz for reading in self._readings if reading.clock_mhz]
-        reasons = [reason for reading in self._readings for reason in reading.throttling]
         return Conditions(
             load=psutil.getloadavg()[0],
             other_cores=max(0.0, totals["others"] / totals["wall"]) if long_enough else None,
             watched_cores=len(_cores()),
             steal_share=totals["steal"] / totals["all"] if long_enough and totals["all"] else None,
             gpu_clocks_mhz=[min(clocks), max(clocks)] if clocks else [],
-            gpu_throttling=sorted(set(reasons)),
+            gpu_throttling=sorted({reason for reading in self._readings for reason in reading.throttling}),
             gpu_other_processes=max(self._other_processes, default=None),
         )
 
@@ -56,21 +55,17 @@ def _counters(now_s: float) -> dict[str, float]:
     times = [by_core[core] for core in _cores() if core < len(by_core)] or by_core
     busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in times)
     steal = sum(getattr(core, "steal", 0) for core in times)
-    return {
-        "wall": now_s,
-        "others": busy - _own_cpu_s(),
-        "steal": steal,
-        "all": busy + steal + sum(core.idle for core in times),
-    }
+    idle = sum(core.idle for core in times)
+    return {"wall": now_s, "others": busy - _own_cpu_s(), "steal": steal, "all": busy + steal + idle}
 
 
 def _cores() -> list[int]:
-    """Load on cores that we cannot run on takes no time from us."""
+    """The cores that we may run on. Load on the others does not slow us."""
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 def _own_cpu_s() -> float:
-    """Of the controller, the replicates, and whatever a model has started, alive or ended."""
+    """The CPU time of the controller, the replicates and any process that a model started, running or ended."""
     total = 0.0
     for process in psutil.Process(), *psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):

@@ -1,1 +1,1 @@
-"""From a command line to groups of cells. The room that knows Hydra."""
+"""Turning a command line into groups of cells, with Hydra."""

@@ -7,6 +7,7 @@ import secrets
 import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +34,11 @@ COMPLETION_FLAGS = ("--shell-completion", "-sc")
 
 
 class HandBack(BaseException):
-    """How our sweeper leaves Hydra with what it has composed, since Hydra drops a sweeper's return value."""
+    """Raised by our sweeper to return the composed config, since Hydra discards a sweeper's return value."""
 
 
 def load_matrix(arguments: list[str], commands: dict[str, str] | None = None) -> Matrix | None:
-    """None if Hydra had only something to print, such as --help, which lists `commands`."""
+    """Returns None if Hydra only printed something, as for --help. `commands` are listed in that help."""
     with _explaining_errors():
         composed = _compose(arguments, commands or {})
         return to_matrix(*composed) if composed else None
@@ -73,26 +74,19 @@ def _refuse_single_run(config: DictConfig) -> None:
 def _explaining_errors() -> Iterator[None]:
     try:
         yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise UserError(explain(error)) from error
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
-        problem = " ".join(str(error).split())
-        raise UserError(
-            f"A config file is not valid YAML in UTF-8 (indent with spaces, not tabs): {problem}"
-        ) from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
+        raise UserError(_explain(error)) from error
 
 
-def explain(error: Exception) -> str:
-    """A Hydra or OmegaConf error in the user's words."""
-    text = str(error)
-    if (
-        isinstance(error, MissingConfigException)
-        and "submitit" in str(error.missing_cfg_file)
-        and not find_spec("submitit")
-    ):
+def _explain(error: Exception) -> str:
+    """Reword an error from Hydra, OmegaConf or YAML for the user."""
+    text, missing = str(error), str(getattr(error, "missing_cfg_file", ""))
+    if isinstance(error, yaml.YAMLError | UnicodeDecodeError):
+        return f"A config file is not valid YAML in UTF-8 (indent with spaces, not tabs): {' '.join(text.split())}"
+    if "submitit" in missing and not find_spec("submitit"):
         return 'This launcher needs `pip install hydra-submitit-launcher`, or `pip install ".[slurm]"` in the checkout.'
     if isinstance(error, MissingConfigException) and error.options:
-        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        group, _, option = missing.rpartition("/")
         return f"{group}={option} does not exist. {suggest(option, error.options)}"
     if isinstance(error, OverrideParseException):
         return (
@@ -109,20 +103,18 @@ def explain(error: Exception) -> str:
 
 
 def _for_hydra(arguments: list[str]) -> list[str]:
+    """The command line as Hydra needs it: flags first, values quoted, and a sweep file's settings as overrides."""
     if any(argument in COMPLETION_FLAGS for argument in arguments):
         return arguments
     flags, overrides = _split(arguments)
-    config_dir = next(
-        (Path(flags[i + 1]) for i, flag in enumerate(flags[:-1]) if flag in ("--config-dir", "-cd")), None
-    )
+    config_dir = next((Path(value) for flag, value in pairwise(flags) if flag in ("--config-dir", "-cd")), None)
     if config_dir:
         sweep_files.refuse_clashes(config_dir)
     sweeps = [override for override in overrides if key_of(override) == "sweep"]
     typed = [respell(override) for override in overrides if override not in sweeps]
     from_file = sweep_files.load(",".join(s.partition("=")[2] for s in sweeps), config_dir) if sweeps else []
-    as_params = {str(key_of(override)).removeprefix("hydra.sweeper.params.") for override in typed} - set(
-        map(key_of, typed)
-    )
+    typed_keys = {key_of(override) for override in typed}
+    as_params = {str(key).removeprefix("hydra.sweeper.params.") for key in typed_keys} - typed_keys
     from_file = [override for override in from_file if key_of(override) not in as_params]
     # The command line wins, and keeps the file's order of axes.
     overrides = list({key_of(override) or override: override for override in from_file + typed}.values())
@@ -130,7 +122,7 @@ def _for_hydra(arguments: list[str]) -> list[str]:
     if any(flag in INFORMATION_FLAGS for flag in flags):
         overrides = [_first_value(override) for override in overrides]
     else:
-        flags.append("-m")  # or Hydra would blame any mistake on its absence
+        flags.append("-m")  # without it, Hydra reports any mistake as a missing --multirun
     return flags + [_hide_uri(override) for override in overrides]
 
 
@@ -142,7 +134,7 @@ def _hide_uri(override: str) -> str:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Flags and overrides apart: argparse takes the overrides only in one unbroken run."""
+    """Separate the flags from the overrides, which argparse accepts only if they are consecutive."""
     flags: list[str] = []
     overrides: list[str] = []
     for argument in arguments:
@@ -161,7 +153,7 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _first_value(override: str) -> str:
-    """`--cfg job` shows one cell: the first."""
+    """The override with only its first value, since `--cfg job` shows a single cell."""
     parsed = OverridesParser.create().parse_overrides([override])[0]
     if not parsed.is_sweep_override() or "glob(" in override:
         return override

@@ -1,4 +1,4 @@
-"""From setups to named cells in groups, without duplicates."""
+"""Turning drafts into cells: dropping duplicates, forming groups, and giving ids and names."""
 
 import dataclasses
 import hashlib
@@ -10,13 +10,13 @@ from typing import Any
 
 from runner.matrix.drafts import Draft
 from runner.records import codec
-from runner.records.axes import PARTS, WAY_AXES, WORK_AXES, applies, is_way, name_prefix, value_of
+from runner.records.axes import MODEL_PATH_KEYS, PARTS, WAY_AXES, WORK_AXES, applies, is_way, name_prefix, value_of
+from runner.records.grouping import grouped
 from runner.records.machine import Machine
-from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS
 from runner.records.results import Cell, Group
 from runner.records.setup import AXES, STORED
 
-PATH_AXES = ("python", *(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS)))
+PATH_AXES = ("python", *MODEL_PATH_KEYS)
 
 
 def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]) -> tuple[list[Group], list[Cell]]:
@@ -30,9 +30,7 @@ def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]
         unique.setdefault(codec.dumps(axes), (draft, axes))
     swept = list(drafts[0].swept)
     work = [key for key in dict.fromkeys([*WORK_AXES, *swept]) if key not in versus and not is_way(key)]
-    members: dict[str, list[tuple[Draft, dict[str, Any]]]] = {}
-    for draft, axes in unique.values():
-        members.setdefault(codec.dumps([axes[key] for key in work]), []).append((draft, axes))
+    members = grouped((codec.dumps([axes[key] for key in work]), (draft, axes)) for draft, axes in unique.values())
 
     labels = _labels([_applying(*member) for member in unique.values()])
     group_ids, cell_ids, names = _Numbering("-"), _Numbering("-"), _Numbering(" #")
@@ -52,19 +50,17 @@ def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]
                 axes=axes,
                 setup=draft.to_run or draft.setup,
             )
-            cells.append(
-                dataclasses.replace(cell, status="skipped", reason=draft.skip_reason) if draft.skip_reason else cell
-            )
+            if draft.skip_reason:
+                cell = dataclasses.replace(cell, status="skipped", reason=draft.skip_reason)
+            cells.append(cell)
         groups.append(Group(group_id, asked_baseline=cells[first].id))
     return groups, cells
 
 
 def axes_of(draft: Draft, machine: Machine | None) -> dict[str, Any]:
-    setup = draft.setup
+    setup, options = draft.setup, draft.setup.model.options
     axes = {key: value_of(setup, key) for key in (*WORK_AXES, *WAY_AXES)}
-    axes |= {
-        f"model.{key}": setup.model.options[key] for key in ("name", "factory", "path") if key in setup.model.options
-    }
+    axes |= {f"model.{key}": options[key] for key in ("name", "factory", "path") if key in options}
     axes = axes | draft.swept | {"mode.reload": bool(axes["mode.reload"])}
     if machine:
         axes |= codec.plain(machine.resolve(setup))
@@ -72,7 +68,7 @@ def axes_of(draft: Draft, machine: Machine | None) -> dict[str, Any]:
 
 
 def _identity(draft: Draft) -> dict[str, Any]:
-    """The cell as asked for, less its folders. Defaults are left out, so that a new key changes no old id."""
+    """What a cell's id hashes: its settings, without folders. Defaults are omitted, so a new key changes no id."""
     setup = draft.setup
     defaults = {key: axis.default if axis.applies(setup) else STORED[key] for key, axis in AXES.items()}
     defaults |= {"seed": STORED["seed"], "bailout_depth": None}  # the first release had `default` in its ids
@@ -92,7 +88,7 @@ def _applying(draft: Draft, axes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _labels(all_axes: list[dict[str, Any]]) -> dict[str, dict[str, str]]:
-    """For each swept key that varies among these cells: the words for each of its values."""
+    """For each swept key that varies among these cells, the text that each of its values adds to a name."""
     labels = {}
     for key in dict.fromkeys(key for axes in all_axes for key in axes):
         values = {str(axes[key]): axes[key] for axes in all_axes if key in axes}
@@ -103,7 +99,7 @@ def _labels(all_axes: list[dict[str, Any]]) -> dict[str, dict[str, str]]:
 
 
 def _without_common_folders(paths: list[str]) -> list[str]:
-    """The shortest endings that still tell the paths apart."""
+    """The shortest suffixes of the paths that are still distinct."""
     parts = [PurePath(path).parts for path in paths]
     for length in range(1, max(map(len, parts))):
         endings = ["/".join(path[-length:]) for path in parts]

@@ -1,4 +1,4 @@
-"""The matrix that was asked for, from what Hydra has composed."""
+"""Building the `Matrix`, with a draft for each combination of values, from the config that Hydra composed."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +34,7 @@ class Draft:
     swept: dict[str, Any]  # the value of each swept key; None where it does not apply
     not_in_id: list[str]
     skip_reason: str | None = None
-    to_run: Setup | None = None  # with its paths in another revision; ids and axes are of the setup as asked for
+    to_run: Setup | None = None  # `setup` with its paths moved into its git revision; ids and axes use `setup`
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,8 @@ def _draft(point: Point, swept: list[str]) -> Draft:
 
 
 def _refuse_unknown_strategies(drafts: list[Draft], points: list[Point], composer: Composer) -> None:
-    unused = {draft.setup.requires_grad for draft in drafts} - {
-        s for p in points for s in p.config["task"]["strategies"]
-    }
+    offered = {strategy for point in points for strategy in point.config["task"]["strategies"]}
+    unused = {draft.setup.requires_grad for draft in drafts} - offered
     if unused:
         known = {name: None for config in composer.options_of("task").values() for name in config["task"]["strategies"]}
         for strategy in sorted(unused - known.keys()):
@@ -104,7 +103,7 @@ def _versus(value: Any, swept: list[str]) -> list[str]:
     keys = [str(key) for key in (value if isinstance(value, list) else [value])]
     for key in keys:
         if key.partition(".")[0] == "measure":
-            raise UserError(f"versus cannot hold {key}: the cells of a group are measured with one effort.")
+            raise UserError(f"versus cannot include {key}: the cells of a group share their measure settings.")
         if key not in (*swept, *WORK_AXES, *WAY_AXES):
             raise UserError(f"versus names {key}, which is not swept. {suggest(key, swept)}".strip())
     return keys

@@ -1,4 +1,4 @@
-"""From overrides to one resolved config for each point of the matrix."""
+"""Expanding the overrides into one resolved config for each combination of their values."""
 
 import itertools
 import math
@@ -39,7 +39,7 @@ class Point:
 
 
 class Composer:
-    """Composes with Hydra once for each option of a config group, not for each cell: that takes 0.1 s a time."""
+    """Calls Hydra once for each option of a config group, not for each cell, since a composition takes 0.1 s."""
 
     def __init__(self, loader: ConfigLoader, config_name: str, overrides: list[str], hydra: list[str]) -> None:
         self._loader, self._config_name, self._hydra = loader, config_name, hydra
@@ -50,7 +50,7 @@ class Composer:
         self._groups = [axis for axis in self.axes if axis.is_group]
 
     def points(self) -> list[Point]:
-        """In typed order: the last axis varies fastest."""
+        """Every combination, in the order typed: the last axis varies fastest."""
         settings = [axis for axis in self.axes if not axis.is_group]
         points: dict[tuple[int, ...], Point] = {}
         declared: set[str] = set()
@@ -77,12 +77,10 @@ class Composer:
         return {option: self._compose((f"{group}={option}",)).config for option in self._group_options(group)}
 
     def _group_options(self, key: str) -> list[str]:
-        """Empty for a key that is no config group."""
-        return (
-            []
-            if "." in key
-            else self._loader.get_group_options(key, config_name=self._config_name, overrides=self._hydra)
-        )
+        """The names of a config group's files; empty if the key is not a config group."""
+        if "." in key:
+            return []
+        return self._loader.get_group_options(key, config_name=self._config_name, overrides=self._hydra)
 
     def _axis(self, override: HydraOverride) -> Override:
         key = override.key_or_group
@@ -90,9 +88,7 @@ class Composer:
             raise UserError(f"`{override.input_line}` is not supported. List the values: {key}=a,b.")
         options = self._group_options(key)
         convert: Any = HydraOverride._convert_value  # drops the quotes round text
-        values: list[Any] = (
-            list(override.sweep_iterator(convert)) if override.is_sweep_override() else [override.value()]
-        )
+        values: list[Any] = [*override.sweep_iterator(convert)] if override.is_sweep_override() else [override.value()]
         if not values:
             raise UserError(f"`{override.input_line}` gives {key} no values.")
         if len(values) > 1 and key.partition(".")[0] in SWEEP_WIDE_KEYS:
@@ -107,7 +103,7 @@ class Composer:
         return Override(key, values, bool(options), override.get_key_element())
 
     def _combine(self, options: dict[str, int]) -> Point:
-        """Options that change different top-level keys are put together without Hydra."""
+        """The config for one option of each group. Hydra is needed only if two change the same top-level key."""
         first = self._compose_options(dict.fromkeys(options, 0))
         config, choices = dict(first.config), dict(first.choices)
         touched: set[str] = set()

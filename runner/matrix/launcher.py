@@ -1,6 +1,6 @@
 """The Hydra launcher that the user has configured, which takes a sweep's groups as its jobs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from hydra.core.plugins import Plugins
@@ -35,14 +35,11 @@ class Launcher:
     def slurm_folder(self, folder: Path) -> Path | None:
         """Where submitit keeps its files, if the launcher is its Slurm one."""
         self._hydra.sweep.dir, launcher = _escaped(folder), self._hydra.launcher
-        return (
-            Path(launcher.submitit_folder.partition("%")[0]) if launcher._target_.endswith(".SlurmLauncher") else None
-        )
+        is_slurm = launcher._target_.endswith(".SlurmLauncher")
+        return Path(launcher.submitit_folder.partition("%")[0]) if is_slurm else None
 
-    def launch(
-        self, run: Callable[[DictConfig], None], folder: Path, job_files: Sequence[Path], first: int = 0
-    ) -> None:
-        """Have `run` called for each file, which is its config's `job`. Raises what the first failed call raised."""
+    def launch(self, run: Callable[[DictConfig], None], folder: Path, job_files: list[Path], first: int = 0) -> None:
+        """Launch `run` once for each file, with the file as `config.job`. Re-raises the first failure."""
         self._hydra.sweep.dir = _escaped(folder)
         launcher = Plugins.instance().instantiate_launcher(self._context, run, self._config)
         shared = [*self._shared, f"hydra.sweep.dir={literal(_escaped(folder))}"]

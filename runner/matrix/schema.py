@@ -24,10 +24,9 @@ class SweeperConfig:
 
 
 def _section(name: str, record: Any) -> tuple[str, type, Any]:
-    """A copy that is not frozen, or OmegaConf would refuse overrides."""
-    kind = dataclasses.make_dataclass(
-        record.__name__, [(f.name, f.type, f.default) for f in dataclasses.fields(record)]
-    )
+    """A field of `Config` with a mutable copy of the record, since OmegaConf refuses to override a frozen one."""
+    fields = [(one.name, one.type, one.default) for one in dataclasses.fields(record)]
+    kind = dataclasses.make_dataclass(record.__name__, fields)
     return name, kind, field(default_factory=kind)
 
 

@@ -1,4 +1,4 @@
-"""A resolved config as the `Setup` that a worker gets."""
+"""Converting a resolved config to the `Setup` that a replicate gets."""
 
 from typing import Any
 
@@ -79,7 +79,8 @@ def _model(name: str, section: dict[str, Any]) -> Model:
 def _target_as_factory(section: dict[str, Any]) -> dict[str, Any]:
     """In a Hydra `_target_` config, the keys that are not ours are the target's arguments."""
     ours = {key: value for key, value in section.items() if key in CUSTOM_MODEL or key in DESCRIPTIVE["model"]}
-    if "metric" in section and ("_target_" not in section or _is_reference(section["metric"])):
+    names_function = isinstance(section.get("metric"), str) and ":" in section["metric"]
+    if "metric" in section and ("_target_" not in section or names_function):
         ours["metric"] = section["metric"]  # a target may have an argument of that name, such as `metric: cosine`
     theirs = {key: value for key, value in section.items() if key not in ours}
     if "_target_" not in theirs:
@@ -89,7 +90,3 @@ def _target_as_factory(section: dict[str, Any]) -> dict[str, Any]:
     target = theirs.pop("_target_")
     factory = target if ":" in target else ":".join(target.rsplit(".", 1))
     return ours | {"factory": factory, "kwargs": theirs | ours["kwargs"]}
-
-
-def _is_reference(value: Any) -> bool:
-    return isinstance(value, str) and ":" in value

@@ -1,4 +1,4 @@
-"""Overrides as people type them, rewritten into what Hydra's grammar takes."""
+"""Rewriting overrides from the way people type them into Hydra's stricter grammar."""
 
 import re
 from typing import Any
@@ -6,36 +6,31 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from runner.matrix.shipped import CONF
-from runner.records.axes import PARTS
-from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS
+from runner.records.axes import MODEL_PATH_KEYS, PARTS
 from runner.records.setup import AXES
 
-OVERRIDE = re.compile(r"(?P<prefix>\+{0,2})(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
+OVERRIDE = re.compile(r"(?!-)(?P<prefix>\+{0,2})(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
 QUOTES = ("'", '"')
 WORD = re.compile(r""",(\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\s*(?=,|$)|[^,]*)""")
 SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 
 # Unquoted, `HEAD~1` and `modèle.py` are lexer errors, and `12e4567` is infinity.
-SWEEPABLE_TEXT_KEYS = {
-    *(key for key, axis in AXES.items() if axis.is_text),
-    "model.name",
-    *(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS)),
-}
+SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *MODEL_PATH_KEYS}
 SINGLE_TEXT_KEYS = {"tracking.uri", "tracking.experiment", "hydra.sweep.dir"}
 
 
 def key_of(argument: str) -> str | None:
     match = OVERRIDE.fullmatch(argument)
-    return match["key"] if match and not argument.startswith("-") else None
+    return match["key"] if match else None
 
 
 def respell(argument: str) -> str:
     match = OVERRIDE.fullmatch(argument)
-    if match is None or argument.startswith("-"):
+    if match is None:
         return argument
     prefix, key, value = match.groups()
     if key.startswith(tuple(f"{part}." for part in PARTS)):
-        # Hydra first applies it to the default model or mode, which may lack the key. The sweeper checks it.
+        # Hydra first applies it to the default model or mode, which may lack the key. `Composer` checks it.
         prefix = "++"
     elif key.startswith("hydra.sweeper.params."):
         return f"++{key}={value if value.startswith(('[', *QUOTES)) else literal(value)}"
@@ -54,20 +49,18 @@ def literal(value: Any) -> str:
 
 
 def as_override(key: str, values: Any) -> str:
-    """One entry of `hydra.sweeper.params`, whose values are a comma string or a list."""
+    """The override that sweeps a key over a list or a comma-separated string, as in `hydra.sweeper.params`."""
     if isinstance(values, str):
         return respell(f"{key}={values}")
-    if not isinstance(values, list) or _is_one_list(key.lstrip("+"), values):
+    name = key.lstrip("+")
+    is_shape = name == "model.input_shape" and isinstance(values, list) and all(isinstance(n, int) for n in values)
+    if not isinstance(values, list) or is_shape or name == "versus":  # one value, even if it is a list
         values = [values]
-    if key.lstrip("+") in SWEEPABLE_TEXT_KEYS:
+    if name in SWEEPABLE_TEXT_KEYS:
         values = [value if value is None else str(value) for value in values]
     elif (CONF / key).is_dir():
         return respell(f"{key}={','.join(map(str, values))}")
     return respell(f"{key}={','.join(map(literal, values))}")
-
-
-def _is_one_list(key: str, values: list[Any]) -> bool:
-    return key == "versus" or (key == "model.input_shape" and all(isinstance(size, int) for size in values))
 
 
 def _respell_value(key: str, value: str) -> str:

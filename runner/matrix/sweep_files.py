@@ -15,7 +15,7 @@ from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
 
 SUFFIXES = (".yaml", ".yml")
-# Registered under a name of its own, or Hydra would prefer its own, stricter reading of the same file.
+# The name under which the file is registered. Under its real name, Hydra would parse it itself, more strictly.
 LOADED = "_loaded"
 
 
@@ -24,12 +24,12 @@ def ready_sweeps() -> dict[str, Path]:
 
 
 def question(path: Path) -> str:
-    """A ready sweep opens with the question that it answers."""
+    """The comment on a built-in sweep's first line: the question that the sweep answers."""
     return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
 
 
 def refuse_clashes(config_dir: Path) -> None:
-    """Hydra silently prefers the application's file to one of the same name in --config-dir."""
+    """Refuse a file in --config-dir that has the name of a built-in one, since Hydra would silently ignore it."""
     for folder, ours in [(path.name, path) for path in CONF.iterdir()] + [("sweep", SWEEPS)]:
         theirs = _files_in(config_dir / folder)
         for name in theirs.keys() & _files_in(ours).keys():
@@ -84,7 +84,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _keep_text_as_typed(content: Any, as_text: Any) -> None:
-    """YAML reads the label `no` as false and the revision `0123456` as an octal number."""
+    """Restore text values, since YAML reads the label `no` as false and the revision `0123456` as an octal number."""
     if isinstance(content, dict) and isinstance(as_text, dict):
         for key, value in content.items():
             if key in SWEEPABLE_TEXT_KEYS and value is not None and key in as_text:
@@ -94,7 +94,7 @@ def _keep_text_as_typed(content: Any, as_text: Any) -> None:
 
 
 def _lift_overrides(content: dict[str, Any]) -> Iterator[str]:
-    """Take the file's settings out of it as overrides, so that they are spelt and checked as on the command line."""
+    """Remove the settings from `content` and yield them as overrides, to be checked as on the command line."""
     for key in [key for key in content if key not in ("defaults", "hydra")]:
         for path, value in _leaves(str(key), content.pop(key)):
             # A list or a comma string sweeps an axis, but is one value to the user's own function.

@@ -1,4 +1,4 @@
-"""What each key may hold. A rule returns the value in its clean form, or says what to type instead."""
+"""Validating config values. A rule returns the normalized value, or raises an error that says what to type."""
 
 import json
 import math
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from runner.records.axes import MODEL_PATH_KEYS
 from runner.records.errors import UserError, suggest
 from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, split_reference
 from runner.records.setup import AXES, CURRENT_PYTHON
@@ -143,19 +144,12 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
     return value
 
 
-OPTIONAL = {
-    *(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS) if option not in ("factory", "path")),
-    "model.input_shape",
-    "mode.dynamic",
-    "limit.error",
-    "limit.metric_drop",
-}
+OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
+OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.path"}
 RULES: dict[str, Rule] = {
     **dict.fromkeys(CHOICES, _choice),
-    **dict.fromkeys(["task.samples", "model.sequence_length"], _integer(1)),
-    **dict.fromkeys(
-        ["measure.templates", "measure.max_sets", "measure.min_rounds", "measure.warmup_calls"], _integer(1)
-    ),
+    **dict.fromkeys(["task.samples", "model.sequence_length", "measure.templates"], _integer(1)),
+    **dict.fromkeys(["measure.max_sets", "measure.min_rounds", "measure.warmup_calls"], _integer(1)),
     **dict.fromkeys(["measure.timeout_s", "measure.budget_s", "measure.warmup_s", "task.lr"], _positive()),
     **dict.fromkeys(["measure.set_ms", "measure.turn_ms"], _positive()),
     **dict.fromkeys(["mode.reload", "mode.fullgraph", "mode.dynamic", "mode.lossy", "model.pretrained"], _flag),

@@ -1,1 +1,1 @@
-"""Frozen records and their JSON: all that passes between the packages. Standard library only."""
+"""The frozen dataclasses that the packages exchange, and their JSON. Imports only the standard library."""

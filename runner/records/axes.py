@@ -1,13 +1,14 @@
-"""Questions about any key of a config: an axis of `Setup`, or an option of its model, mode or task."""
+"""Looking up a config key, which is an axis of `Setup` or an option of its model, mode or task."""
 
 from typing import Any
 
-from runner.records.parts import Part
+from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, Part
 from runner.records.setup import AXES, Setup
 
 PARTS = ("model", "mode", "task")
 WORK_AXES = tuple(key for key, axis in AXES.items() if not axis.is_way)
 WAY_AXES = ("mode", "mode.reload", *(key for key, axis in AXES.items() if axis.is_way and key != "mode"))
+MODEL_PATH_KEYS = tuple(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS))
 
 
 def value_of(setup: Setup, key: str) -> Any:
@@ -25,7 +26,7 @@ def is_way(key: str) -> bool:
 
 
 def applies(setup: Setup, key: str) -> bool:
-    """Whether a key means anything for this cell. An option may apply and be null."""
+    """Whether the key has any effect in this cell. An option whose value is null still applies."""
     part, _, option = key.partition(".")
     if part in PARTS and option:
         options = getattr(setup, part).options
@@ -34,7 +35,7 @@ def applies(setup: Setup, key: str) -> bool:
 
 
 def name_prefix(key: str) -> str:
-    """What stands before the key's value in a cell's name."""
+    """The text before the key's value in a cell's name, such as `batch_size=`."""
     if key == "model.name" or (key in AXES and AXES[key].is_bare):
         return ""
     return f"{key.removeprefix('model.').removeprefix('mode.').removeprefix('kwargs.').removeprefix('task.')}="

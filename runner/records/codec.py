@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def plain(record: Any) -> dict[str, Any]:
-    """One level of a record as a dict."""
+    """A record's fields as a dict. Nested records are not converted."""
     if not dataclasses.is_dataclass(record):
         raise TypeError(f"{type(record).__name__} is not a record")
     return vars(record)

@@ -1,10 +1,10 @@
-"""Two sweeps, side by side."""
+"""The result of comparing two sweeps."""
 
 from dataclasses import dataclass
 
 from runner.records.results import Speedup
 
-HOLDS, DOES_NOT_HOLD, CANNOT_BE_TOLD = "holds", "does not hold", "cannot be told"
+HOLDS, DOES_NOT_HOLD, INCONCLUSIVE = "holds", "does not hold", "cannot be told"  # as promised in JSON
 
 
 @dataclass(frozen=True)

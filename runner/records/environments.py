@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from runner.records.results import Cell
-
 
 def flatten(environment: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in environment.items():
@@ -16,15 +14,11 @@ def flatten(environment: dict[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield prefix + key, "none" if value is None else str(value)
 
 
-def environment_values(cells: Iterable[Cell]) -> dict[str, list[str]]:
-    """Each key, with every value that it has among these cells."""
+def environment_values(environments: Iterable[dict[str, Any]]) -> dict[str, list[str]]:
+    """Each key, with every distinct value that it has in these environments."""
     values: dict[str, dict[str, None]] = {}
-    for cell in cells:
-        for key, value in flatten(_completed(cell.environment)):
+    for environment in filter(None, environments):
+        # A cell that was measured before this key existed had the system's allocator.
+        for key, value in flatten(environment | {"allocator": environment.get("allocator", "system")}):
             values.setdefault(key, {})[value] = None
     return {key: list(found) for key, found in values.items()}
-
-
-def _completed(environment: dict[str, Any]) -> dict[str, Any]:
-    """A cell that was measured before this key existed had the system's allocator."""
-    return environment and environment | {"allocator": environment.get("allocator", "system")}

@@ -1,4 +1,4 @@
-"""The errors that are not bugs of ours, and so print without a traceback."""
+"""Errors that are not bugs in the runner, and so are printed without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ class UserError(Exception):
 
 
 class CellError(Exception):
-    """One cell cannot be measured. The others go on."""
+    """One cell cannot be measured. The other cells continue."""
 
     def __init__(self, status: Status | Trouble, reason: str) -> None:
         super().__init__(reason)

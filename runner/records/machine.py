@@ -1,4 +1,4 @@
-"""What a machine offers, and what it was doing while a group was measured."""
+"""A machine's devices and defaults, and its load while a group was measured."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ from runner.records.setup import Setup
 
 @dataclass(frozen=True)
 class Resolved:
-    """The axes whose `auto` depends on the machine."""
+    """The values of the axes whose `auto` depends on the machine."""
 
     device: str
     threads: int
@@ -21,13 +21,13 @@ MACHINE_AXES = tuple(Resolved.__dataclass_fields__)
 
 @dataclass(frozen=True)
 class Machine:
-    """As one interpreter sees it."""
+    """The machine as one Python interpreter sees it."""
 
-    devices: dict[str, str]  # `cuda:0` to its UUID, the one that `auto` means first
+    devices: dict[str, str]  # UUID by name, such as `cuda:0`; `auto` means the first
     threads: int
     environment: dict[str, Any]
     packages: dict[str, str]
-    torchscript: str = ""  # whether it is there, and what it can fuse
+    torchscript: str = ""  # whether TorchScript is available, and what it can fuse
     allocator: str = "system"  # the one that `auto` means
     has_glibc_malloc: bool = False
 
@@ -52,7 +52,7 @@ class Conditions:
 
     load: float | None = None  # one-minute load average, our own work included
     other_cores: float | None = None  # cores that other processes kept busy
-    watched_cores: int | None = None  # those that we may run on, which `other_cores` is about
+    watched_cores: int | None = None  # the cores that we may run on; `other_cores` counts only these
     steal_share: float | None = None  # of CPU time, taken by the hypervisor
     gpu_clocks_mhz: list[int] = field(default_factory=list)  # lowest and highest seen
     gpu_throttling: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""A cell's model, mode and task. Other code asks for their traits, never for their names."""
+"""A cell's model, mode and task. Other code tests their properties, never their names."""
 
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -24,16 +24,16 @@ class Part:
 class Model(Part):
     @property
     def is_program(self) -> bool:
-        """Whether it is a saved graph, and not Python."""
+        """True for a saved TorchScript or exported program, which has no Python code."""
         return self.code == "saved"
 
     @property
     def is_live(self) -> bool:
-        """Whether `runner.sweep` has handed it over."""
+        """True for a module that was passed to `runner.sweep`."""
         return self.code == "live"
 
     @property
-    def is_users(self) -> bool:
+    def is_user_code(self) -> bool:
         return self.is_live or self.code == "custom"
 
     @property

@@ -30,11 +30,11 @@ class Usage:
 
 @dataclass(frozen=True)
 class Baseline:
-    """The cell whose results the others in its group are compared with."""
+    """The cell whose outputs the rest of its group is compared with."""
 
     name: str
     setup: Setup
-    recording: str  # the file that it leaves them in
+    recording: str  # the file in which it saves them
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,17 @@ class Checked:
 
 
 class Replicate(Protocol):
-    """One process that measures one cell. A method raises CellError if the cell cannot go on."""
+    """One process that measures one cell. A method raises CellError if the cell cannot be measured."""
 
     def describe_machine(self) -> Machine: ...
     def validate(self, setup: Setup) -> str | None:
-        """Returns what is wrong with the names in a setup, if anything, and downloads what it needs."""
+        """Check the setup's names and download what it needs. Returns an error message, or None."""
 
     def start(self, setup: Setup, resolved: Resolved, trace_file: str) -> Started: ...
     def calls(self, count: int, duration_ms: float) -> list[float]: ...
     def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]: ...
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
-        """Synchronized and, where that is different, as a timer without synchronization would see them."""
+        """The time of each phase with synchronization and, on a GPU, also without."""
 
     def usage(self) -> Usage: ...
     def environment(self) -> dict[str, Any]: ...

@@ -25,7 +25,7 @@ class StepTime:
 
     @property
     def deciding(self) -> float:
-        """What speedups and throughput follow. In a sweep that was stored without a mean, that was the median."""
+        """The time that speedups and throughput use: the mean, or the median in an older sweep that has no mean."""
         return self.median if self.mean is None else self.mean
 
 
@@ -43,25 +43,25 @@ class Speedup:
 class Finding:
     code: str
     message: str
-    advice: str  # what can be pasted is on a second line
+    advice: str  # any lines after the first are code to paste
     rank: int = 50  # the lower, the more it matters
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedCell:
-    """What is to be measured."""
+    """A cell before it is measured."""
 
     id: str
     group: str
     name: str
-    way: str  # the part of the name that tells it from the rest of its group
+    way: str  # the part of the name that differs within its group
     axes: dict[str, Any]
     setup: Setup
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cell(PlannedCell):
-    """The plan with its results."""
+    """A planned cell with its results."""
 
     status: Status = "pending"
     reason: str | None = "not measured yet"
@@ -69,7 +69,7 @@ class Cell(PlannedCell):
     replicates: int = 0
     stopped: StopReason | None = None
     steady: bool | None = None
-    drift: float | None = None  # from its first turns to its last, as a share, if all replicates agree on one
+    drift: float | None = None  # relative change from the first turns to the last, if all replicates show it
     step_ms: StepTime | None = None
     period: int | None = None  # the calls from one slow step to the next, if they are regular
     left_out_ms: float | None = None  # one step that was taken for a hiccup, and would change the mean by a tenth
@@ -98,19 +98,27 @@ class Cell(PlannedCell):
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, unless it is the baseline
     metric: float | None = None
-    repeat_speedup: float | None = None  # on an input that it has had before, if it is much faster on one
-    random_data: list[str] = field(default_factory=list)  # of weights and inputs, if a figure rests on them
+    repeat_speedup: float | None = None  # how much faster the model is on a repeated input, if markedly
+    random_data: list[str] = field(default_factory=list)  # "weights", "inputs": random, and a figure depends on them
     findings: list[Finding] = field(default_factory=list)
     facts: Facts | None = None
 
     @classmethod
     def of(cls, plan: PlannedCell, **values: Any) -> "Cell":
-        """With no results but these."""
+        """The planned cell with only these results filled in."""
         return cls(**{name: getattr(plan, name) for name in PlannedCell.__dataclass_fields__} | values)
 
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.speedup.verdict if self.speedup else None
+
+    @property
+    def relative_speed(self) -> float:
+        return self.speedup.value if self.speedup else 1.0
 
     @property
     def differs(self) -> bool:
@@ -137,7 +145,7 @@ class Tracking:
 class Sources:
     """The user's own files, as they were when the sweep began."""
 
-    root: str = ""  # the folder that `source/` is a copy of, in part
+    root: str = ""  # the folder from which the files in `source/` were copied
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 by path below the root
     data: dict[str, str] = field(default_factory=dict)  # SHA-256 by full path, of files that were not copied
     revisions: dict[str, str] = field(default_factory=dict)  # the commit that each revision meant
@@ -171,7 +179,7 @@ class Results:
 
     @property
     def environment(self) -> dict[str, Any]:
-        """That of the first cell that ran. Cells on other nodes or interpreters have their own."""
+        """The environment of the first cell that ran. Cells on other nodes or interpreters have their own."""
         return next((cell.environment for cell in self.cells if cell.environment), {})
 
 

@@ -1,4 +1,4 @@
-"""What the workers measured, before any statistics."""
+"""What the replicates measured, before any statistics."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from runner.records.machine import Conditions
 StopReason = Literal["precise", "time", "max_sets", "long_steps", "no_cells"]
 CheckMethod = Literal["close", "rounding", "distribution"]
 
-JIT_CALLS = 3  # it profiles on one call and optimizes on the next, so a fast call among these proves nothing
+JIT_CALLS = 3  # the JIT profiles on one call and optimizes on the next, so these first calls may not be steady
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ class Inspection:
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, where there should be one
     metric: float | None = None
-    random_data: list[str] = field(default_factory=list)  # which of weights and inputs are, if a figure rests on them
-    repeat_speedup: float | None = None  # on an input that it has had before, if it is much faster on one
+    random_data: list[str] = field(default_factory=list)  # "weights", "inputs": random, and a figure depends on them
+    repeat_speedup: float | None = None  # how much faster the model is on a repeated input, if markedly
     over_limit: str | None = None  # the reason why the cell is wrong
 
 
 @dataclass(frozen=True)
 class Growth:
-    """A model's attributes that would make later calls differ from earlier ones in their work."""
+    """The model's attributes that make later calls do more work than earlier ones."""
 
     put_back: list[str] = field(default_factory=list)  # before every step
     left: list[str] = field(default_factory=list)  # they get longer, and are not put back
@@ -79,7 +79,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """One step by module or, where a mode takes no hooks, by operator."""
+    """One step's time by module, or by operator in a mode where per-module times are not available."""
 
     layers: list[Layer] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
@@ -88,7 +88,7 @@ class Breakdown:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Enough of some tensors to tell elsewhere whether they are the same, or differ only by rounding."""
+    """A hash and a few values of some tensors, to tell whether another sweep's are equal or differ by rounding."""
 
     sha256: str
     sample: list[float]
@@ -96,7 +96,7 @@ class Fingerprint:
 
 @dataclass(frozen=True)
 class AllocatorCost:
-    """What a step takes more once malloc has given its free memory back to the system."""
+    """The extra time of a step after malloc has returned its free memory to the system."""
 
     share: float  # of a steady step
     page_faults: int
@@ -120,8 +120,8 @@ class Facts:
     dtypes: list[str] = field(default_factory=list)  # of the weights, the commonest first
     growth: Growth = field(default_factory=Growth)
     unreached_inputs: list[str] = field(default_factory=list)
-    overruled_threads: int | None = None  # what the user's code asked for, in vain
-    overflowing: list[str] = field(default_factory=list)  # counters that are put back, as they index past an end
+    overruled_threads: int | None = None  # the count that the user's code set, if `threads=` overrode it
+    overflowing: list[str] = field(default_factory=list)  # counters that are reset, as they index past a tensor's end
     allocator_cost: AllocatorCost | None = None  # measured under allocator=steady, on the CPU
     debug_switches: list[str] = field(default_factory=list)
     compiled_inside: list[str] = field(default_factory=list)  # what compiles parts of a model that is run in eager

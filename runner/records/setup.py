@@ -1,4 +1,4 @@
-"""What to measure in one cell. The fields of `Setup` are the one table of axes."""
+"""What to measure in one cell. The fields of `Setup` define all the axes."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,23 +13,23 @@ WORKING_TREE = "working"
 
 @dataclass(frozen=True)
 class Axis:
-    """The config schema, the checks on values, cell names, titles, MLflow keys and `--help` all follow from these."""
+    """The config schema, validation, cell names, titles, MLflow keys and `--help` all derive from these traits."""
 
     help: str
     default: Any = None  # in a config
     is_way: bool = True  # its values are compared within a group; otherwise each makes a group of its own
     choices: tuple[str, ...] = ()
-    least: int | None = None  # it takes whole numbers from this up, and its default if that is a word
+    least: int | None = None  # accepts integers from this one up, and the default if that is a word such as `auto`
     is_text: bool = False  # any text, which Hydra must not read as a number
     is_lossy: bool = False  # any value but the default changes the results
     applies: Callable[["Setup"], bool] = lambda setup: True
     is_bare: bool = False  # a cell's name shows the value without the key
-    in_title: str | None = "{key}={value}"  # of a group whose cells share a value other than the default
+    in_title: str | None = "{key}={value}"  # how a group's title shows a shared value other than the default
     in_mlflow_key: bool = True
 
 
 def _axis(help: str, default: Any, **traits: Any) -> Any:
-    """`stored` is the value where it does not apply, and in a sweep that was stored before it existed."""
+    """A field of `Setup`. `stored` is its value where the axis does not apply, and in sweeps older than the axis."""
     return field(default=traits.pop("stored", default), metadata={"axis": Axis(help, default, **traits)})
 
 
@@ -113,18 +113,18 @@ class Setup:
     import_paths: list[str] = field(default_factory=list)  # where the user's own modules are
 
     def changed(self, **values: Any) -> "Setup":
-        """A copy with these values, and without those of the axes that then do not apply."""
+        """A copy with these values. Axes that then do not apply are reset."""
         setup = dataclasses.replace(self, **values)
         return dataclasses.replace(setup, **{key: STORED[key] for key, axis in AXES.items() if not axis.applies(setup)})
 
     @property
+    def non_default_axes(self) -> dict[str, Axis]:
+        return {key: axis for key, axis in AXES.items() if getattr(self, key) not in (axis.default, STORED[key])}
+
+    @property
     def lossy_axes(self) -> dict[str, Any]:
-        """The axes that are lossy in this cell, each with its exact value."""
-        return {
-            key: axis.default
-            for key, axis in AXES.items()
-            if axis.is_lossy and getattr(self, key) not in (axis.default, STORED[key])
-        }
+        """The axes that have a lossy value in this cell, each with its lossless default."""
+        return {key: axis.default for key, axis in self.non_default_axes.items() if axis.is_lossy}
 
     @property
     def is_lossy(self) -> bool:
@@ -138,7 +138,7 @@ class Setup:
     @property
     def runs_own_code(self) -> bool:
         """Whether any of the user's code runs in the cell."""
-        return self.model.is_users or not self.mode.built_in
+        return self.model.is_user_code or not self.mode.built_in
 
 
 AXES: dict[str, Axis] = {one.name: one.metadata["axis"] for one in dataclasses.fields(Setup) if one.metadata}

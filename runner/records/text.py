@@ -17,5 +17,5 @@ def without_secrets(text: str) -> str:
 
 
 def printable(text: object) -> str:
-    """One line that cannot steer a terminal."""
+    """The text on one line, with control characters escaped."""
     return _CONTROL.sub(lambda match: " " if match[0].isspace() else repr(match[0])[1:-1], str(text))

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from runner.records import codec
-from runner.records.comparison import CANNOT_BE_TOLD, DOES_NOT_HOLD, HOLDS, Comparison, Match
+from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Match
 from runner.records.results import Speedup
 from runner.render import html, markdown, terminal
 from runner.render.numbers import counted, figure, listed, with_interval
@@ -11,6 +11,7 @@ from runner.render.sections import Block, Line
 from runner.render.tables import Table
 
 FORMATS = ("table", "markdown", "json", "html")
+LABELS: dict[str | None, str] = {HOLDS: HOLDS, DOES_NOT_HOLD: DOES_NOT_HOLD, INCONCLUSIVE: "inconclusive"}
 
 
 def render(comparison: Comparison, form: str) -> str:
@@ -34,7 +35,8 @@ def render(comparison: Comparison, form: str) -> str:
 def blocks(comparison: Comparison) -> list[Block]:
     concluded = _concluded(comparison)
     rows = [
-        [m.name, _side(m.a_speedup, m.a_status), _side(m.b_speedup, m.b_status), m.conclusion or ""] for m in concluded
+        [m.name, _side(m.a_speedup, m.a_status), _side(m.b_speedup, m.b_status), LABELS[m.conclusion]]
+        for m in concluded
     ]
     times = [[m.name, figure(m.a_step_ms), figure(m.b_step_ms)] for m in comparison.cells if m.a_step_ms or m.b_step_ms]
     caution = "These times were not measured in turns, so a difference may be the machine's, and is no regression."
@@ -66,8 +68,12 @@ def _answer(comparison: Comparison) -> str:
     if not comparison.cells:
         return "The sweeps have no cell in common: cells match only if they were asked for with the same settings."
     counts = Counter(match.conclusion for match in _concluded(comparison))
-    plural = {HOLDS: "hold", DOES_NOT_HOLD: "do not hold", CANNOT_BE_TOLD: CANNOT_BE_TOLD}
-    parts = [f"{counts[kind]} {kind if counts[kind] == 1 else plural[kind]}" for kind in plural if counts[kind]]
+    forms = {
+        HOLDS: ("holds", "hold"),
+        DOES_NOT_HOLD: ("does not hold", "do not hold"),
+        INCONCLUSIVE: ("is inconclusive", "are inconclusive"),
+    }
+    parts = [f"{counts[kind]} {words[counts[kind] > 1]}" for kind, words in forms.items() if counts[kind]]
     return (
         f"Of {counted(counts.total(), 'conclusion')}, {listed(parts)}." if parts else "There is no speedup to compare."
     )

@@ -151,5 +151,5 @@ def problems(cells: list[Cell]) -> Table:
 
 def environment(cells: list[Cell]) -> Table:
     """Where cells differ, each value that occurs."""
-    values = environment_values(cells)
+    values = environment_values(cell.environment for cell in cells)
     return Table(["key", "value"], [[key, " | ".join(found)] for key, found in values.items()], (0, 1))
