@@ -1,4 +1,4 @@
-"""How many rounds a set should have: Kalibera and Jones's trade between more processes and more rounds in each."""
+"""How many rounds a set should have: Kalibera and Jones's trade-off between more processes and more rounds."""
 
 import math
 from dataclasses import dataclass
@@ -10,18 +10,18 @@ from runner.analysis.ratios import Measure, Timings, log_time, paired_rounds
 from runner.records.samples import CellSamples
 from runner.records.setup import Effort
 
-# The variance between sets as a share of that between rounds: what is assumed until it is known, and at least after.
+# The variance between sets over the variance between rounds: its value until it is measured, and its lower bound.
 USUAL_SHARE, SMALLEST_SHARE = 0.02, 0.005
-FEWEST_SETS_TO_TELL = 4
-MEDIANS_SPREAD = 1.25 * 1.48  # a median's standard error, for each unit of median absolute deviation
+MIN_SETS_FOR_VARIANCE = 4
+MEDIAN_ERROR_PER_MAD = 1.25 * 1.48  # a median's standard error over the median absolute deviation
 LEAST_SHARE_IN_TURNS = 0.5
-# More sets are not bought with fewer rounds than these, or no replicate would live to pay a periodic cost.
+# Sets never get shorter than this, or no replicate would run long enough to pay a periodic cost.
 FEWEST_ROUNDS_OF_ONE_STEP, FEWEST_ROUNDS_OF_MANY = 15, 8
 
 
 @dataclass(frozen=True)
 class HeatCost:
-    """As measured in its first rounds."""
+    """What a heat costs, as measured in its first rounds."""
 
     cells: int
     start_s: float  # building and warming its replicates up, without what is done only once
@@ -38,18 +38,18 @@ def assess(cells: dict[str, CellSamples], margin: float) -> tuple[bool, float]:
 
 
 def _between_share(typical: Measure, baseline: str, others: list[str]) -> float:
-    """The variance between sets over that between rounds, in the middle one of the speedups."""
+    """The variance between sets over that between rounds: the median over the speedups."""
     shares = []
     for cell in others:
         sets = paired_rounds(typical[cell], typical[baseline])
         deviations = [abs(ratio - middle) for rounds in sets for middle in [median(rounds)] for ratio in rounds]
-        if len(sets) >= FEWEST_SETS_TO_TELL and (within := (MEDIANS_SPREAD * median(deviations)) ** 2):
+        if len(sets) >= MIN_SETS_FOR_VARIANCE and (within := (MEDIAN_ERROR_PER_MAD * median(deviations)) ** 2):
             shares.append(variance([median(rounds) for rounds in sets]) / within - 1 / median(map(len, sets)))
     return max(SMALLEST_SHARE, median(shares)) if shares else USUAL_SHARE
 
 
 def best_rounds(cost: HeatCost, budget_s: float, share: float | None, effort: Effort) -> int:
-    """Those that give the narrowest deciding interval within the budget."""
+    """The rounds per set that give the narrowest deciding interval within the budget."""
 
     def rounds_for(sets: int) -> float:
         return (budget_s / sets - cost.start_s) / cost.round_s
@@ -58,7 +58,7 @@ def best_rounds(cost: HeatCost, budget_s: float, share: float | None, effort: Ef
         return student(sets - 1, rule.DECIDING) * math.sqrt(((share or USUAL_SHARE) + 1 / rounds_for(sets)) / sets)
 
     fewest = max(2, min(effort.min_sets, effort.max_sets))
-    # However dear the processes are, the turns get their share: else their cost would buy nothing.
+    # Timed turns get at least this share of the budget, even where processes are slow to start.
     least = LEAST_SHARE_IN_TURNS * budget_s / fewest / cost.round_s
     if rounds_for(fewest) <= max(1, least):
         return round(least)

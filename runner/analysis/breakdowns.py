@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from statistics import median
-from typing import TypeVar
 
+from runner.records.grouping import grouped
 from runner.records.samples import Breakdown, Layer, Operator, ReplicateSamples
 
-T = TypeVar("T")
 AGREEMENT = 0.8
 
 
@@ -16,13 +15,13 @@ def typical_breakdown(replicates: list[ReplicateSamples]) -> Breakdown:
     found = [replicate.breakdown for replicate in replicates if replicate.breakdown]
     layers = [
         Layer(name, median(x.forward_ms for x in same), median_of_known(x.backward_ms for x in same), same[0].kind)
-        for name, same in _by_name((layer.module, layer) for one in found for layer in one.layers).items()
+        for name, same in grouped((layer.module, layer) for one in found for layer in one.layers).items()
     ]
     operators = [
         Operator(name, same[0].calls, median(operator.own_ms for operator in same))
-        for name, same in _by_name((operator.name, operator) for one in found for operator in one.operators).items()
+        for name, same in grouped((operator.name, operator) for one in found for operator in one.operators).items()
     ]
-    shares = _by_name(item for one in found for item in one.unattributed.items())
+    shares = grouped(item for one in found for item in one.unattributed.items())
     return Breakdown(
         sorted(layers, key=lambda layer: -(layer.forward_ms + (layer.backward_ms or 0))),
         sorted(operators, key=lambda operator: -operator.own_ms),
@@ -41,10 +40,3 @@ def slowest_backward(replicates: list[ReplicateSamples]) -> str | None:
 def median_of_known(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return median(known) if known else None
-
-
-def _by_name(named: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
-    grouped: dict[str, list[T]] = {}
-    for name, item in named:
-        grouped.setdefault(name, []).append(item)
-    return grouped

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Difference, Match
+from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, EnvironmentDifference, Match
 from runner.records.environments import environment_values
 from runner.records.results import Cell, Results, Speedup
 from runner.records.samples import Fingerprint
@@ -32,7 +32,7 @@ def compare(a: Results, b: Results) -> Comparison:
     )
 
 
-def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, Any]]) -> list[Difference]:
+def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, Any]]) -> list[EnvironmentDifference]:
     ours, theirs = environment_values(a), environment_values(b)
     if not ours or not theirs:
         return []
@@ -45,7 +45,7 @@ def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, A
         return " | ".join(side.get(key, ["unset"]))
 
     return [
-        Difference(key, shown(ours, key), shown(theirs, key), rank(key) < len(CAN_MATTER))
+        EnvironmentDifference(key, shown(ours, key), shown(theirs, key), rank(key) < len(CAN_MATTER))
         for key in sorted(ours | theirs, key=rank)
         if set(ours.get(key, ())) != set(theirs.get(key, ()))
     ]
@@ -63,7 +63,7 @@ def conclusion(a: Speedup, b: Speedup, margin: float) -> tuple[str, str | None]:
 
 
 def sameness(a: Fingerprint, b: Fingerprint) -> str:
-    """One seed gives slightly different random numbers on different CPUs."""
+    """`same`, `rounding` or `different`. One seed gives slightly different random numbers on different CPUs."""
     if a.sha256 == b.sha256:
         return "same"
     scale = max(map(abs, a.sample), default=0)
@@ -112,10 +112,10 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
     )
 
 
-def _package_differences(a: Results, b: Results) -> list[Difference]:
+def _package_differences(a: Results, b: Results) -> list[EnvironmentDifference]:
     names = sorted(a.packages.keys() & b.packages.keys(), key=str.lower)
     return [
-        Difference(f"packages.{n}", a.packages[n], b.packages[n], False)
+        EnvironmentDifference(f"packages.{n}", a.packages[n], b.packages[n], False)
         for n in names
         if a.packages[n] != b.packages[n]
     ]

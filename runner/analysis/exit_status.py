@@ -1,4 +1,4 @@
-"""A sweep's exit status, and under a gate, which cell is held against which."""
+"""A sweep's exit status, and under a gate, which cell is compared with which."""
 
 from runner.records.results import FAULTS, Cell, Group, Results
 
@@ -16,10 +16,10 @@ def judge(results: Results) -> tuple[int, list[str]]:
     if slower := [new.name for new, _ in pairs if new.gate and new.gate.verdict == "slower"]:
         return SLOWER, slower
     lost = {new.id for new, old in pairs if new.status == "unsupported" and old.ok}
-    # A change that mends a broken model must be able to land.
-    mended = {old.id for new, old in pairs if new.ok and old.status in FAULTS} - {new.id for new, _ in pairs}
+    # A change that fixes a broken model must pass the gate.
+    fixed = {old.id for new, old in pairs if new.ok and old.status in FAULTS} - {new.id for new, _ in pairs}
     broken = [
-        cell.name for cell in results.cells if cell.id in lost or (cell.status in BROKEN and cell.id not in mended)
+        cell.name for cell in results.cells if cell.id in lost or (cell.status in BROKEN and cell.id not in fixed)
     ]
     if broken or nothing_works:
         return BAD_CELLS, broken
@@ -29,7 +29,7 @@ def judge(results: Results) -> tuple[int, list[str]]:
 
 
 def _passes(cell: Cell) -> bool:
-    if cell.slowdown_ruled_out is None:  # it has no partner, or was stored before that field was
+    if cell.slowdown_ruled_out is None:  # it is unpaired, or from an older sweep without this field
         return cell.gate is not None and cell.gate.low >= 1 / (1 + cell.setup.measure.margin)
     return cell.slowdown_ruled_out
 

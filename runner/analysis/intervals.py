@@ -9,9 +9,7 @@ from statistics import fmean, median
 
 MOST_TRIMMED = 0.2  # at each end
 OUTLIER_DEVIATIONS = 5
-WINSORIZED_SHARE = (
-    0.64  # of a normal distribution's standard deviation that is left once a fifth at each end is clipped
-)
+WINSORIZED_SHARE = 0.64  # of a normal distribution's standard deviation, after clipping a fifth at each end
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,10 @@ class Estimate:
 
 
 def estimate(values: Sequence[float], templates: Sequence[int] | None = None, trims: bool = True) -> Estimate:
-    """The mean, with Student's error. If some process was unlucky by far, the trimmed mean with Tukey and McLaughlin's.
+    """The mean, with Student's error. With outliers, the trimmed mean with Tukey and McLaughlin's error.
 
     Forks of one template share its memory layout, which shifts their times alike. So where the templates' means lie
-    further apart than chance explains, the error is theirs.
+    further apart than chance explains, the error is computed from those means.
     """
     count = len(values)
     if count < 2:
@@ -55,7 +53,7 @@ def student(freedom: float, confidence: float) -> float:
 
 
 def variance(values: Sequence[float]) -> float:
-    """That of `statistics` works in exact fractions, which takes fifty times as long."""
+    """Sample variance. `statistics.variance` uses exact fractions, and takes fifty times as long."""
     centre = fmean(values)
     return sum((value - centre) ** 2 for value in values) / (len(values) - 1)
 
@@ -63,7 +61,7 @@ def variance(values: Sequence[float]) -> float:
 def _outliers(values: Sequence[float]) -> int:
     """How many to trim at each end. Trimming without need would throw away two fifths of the degrees of freedom."""
     most = int(MOST_TRIMMED * len(values))
-    deviations = max(OUTLIER_DEVIATIONS, student(len(values) - 2 * most - 1, 0.999))  # few values hide their spread
+    deviations = max(OUTLIER_DEVIATIONS, student(len(values) - 2 * most - 1, 0.999))  # wider for few values
     middle, limit = median(values), deviations * math.sqrt(variance(_winsorized(values, most))) / WINSORIZED_SHARE
     return min(most, max(sum(v > middle + limit for v in values), sum(v < middle - limit for v in values)))
 
@@ -76,7 +74,7 @@ def _winsorized(values: Sequence[float], cut: int) -> list[float]:
 def _between_templates(values: list[float], templates: Sequence[int]) -> tuple[float, float]:
     """The variance that the templates' means imply for one value, and its degrees of freedom.
 
-    Those run from the values' own, where the templates explain nothing, to the templates', where they explain all.
+    The degrees of freedom range from values - 1, if the templates explain no variance, to templates - 1.
     """
     groups = defaultdict(list)
     for value, template in zip(values, templates, strict=True):

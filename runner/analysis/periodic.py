@@ -1,4 +1,4 @@
-"""Finding the steps that are slow by the count of calls, as a flush is. A hiccup of the machine keeps no count."""
+"""Finding steps that are slow at regular call numbers, such as a flush. The machine's own delays are irregular."""
 
 import itertools
 from collections import Counter
@@ -12,7 +12,7 @@ from runner.records.samples import JIT_CALLS, ReplicateSamples
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-SLOW_FACTORS = (1.25, 2, 5, 20)  # times a usual step; the machine's noise may drown the lower ones
+SLOW_FACTORS = (1.25, 2, 5, 20)  # times a usual step; noise can hide a pattern at the lower factors
 GAPS_TRIED = 3
 REGULARITY = 0.75  # the share of a place's steps that must be slow
 CHANCE = 1e-4
@@ -38,7 +38,7 @@ def find_pattern(replicates: list[ReplicateSamples]) -> Pattern | None:
     for factor in SLOW_FACTORS:
         slow = times > factor
         steps = np.diff(calls[slow], prepend=calls.max())
-        # A replicate may live to see only one, so its first counts too: as far from the start as the next would be.
+        # A replicate may have only one slow step, so the distance from call 0 to its first counts as a gap too.
         gaps = Counter(gap for gap in np.where(steps > 0, steps, calls[slow] + 1).tolist() if gap > 1)
         for period in sorted(gap for gap, count in gaps.most_common(GAPS_TRIED) if count > 1):
             if not (places := _slow_places(calls % period, slow, period)):
@@ -49,13 +49,13 @@ def find_pattern(replicates: list[ReplicateSamples]) -> Pattern | None:
     return best
 
 
-def evened_out(replicate: ReplicateSamples, pattern: Pattern | None) -> list[list[float]]:
+def amortized(replicate: ReplicateSamples, pattern: Pattern | None) -> list[list[float]]:
     """The replicate's turns, with the slow steps' extra time spread over all, so that each stands for the mean."""
     turns = replicate.turns_ms
     if not pattern:
         return turns
     own = _pattern(*_steady_calls(replicate), pattern.period, list(pattern.factors))
-    factors = pattern.factors | own.factors  # its own, where it has any, so that their variation counts too
+    factors = pattern.factors | own.factors  # prefer this replicate's, so that their variance counts
     by_place = np.ones(pattern.period)
     by_place[list(factors)] = list(factors.values())
     ends = len(replicate.calls_ms) + np.cumsum([len(turn) + bool(replicate.lead_ins_ms) for turn in turns])
@@ -64,7 +64,7 @@ def evened_out(replicate: ReplicateSamples, pattern: Pattern | None) -> list[lis
 
 
 def _steady_calls(replicate: ReplicateSamples) -> tuple[Integers, Floats]:
-    """The numbers and times of all its calls but the first few, counted or not: a slow one can fall anywhere."""
+    """The numbers and times of all calls after the first few, lead-ins included, since any can be the slow one."""
     lead_ins = [[time] for time in replicate.lead_ins_ms] or [[]] * len(replicate.turns_ms)
     turns = (part for pair in zip(lead_ins, replicate.turns_ms, strict=True) for part in pair)
     times = np.maximum(np.fromiter(itertools.chain(replicate.calls_ms, *turns), float), 1e-6)

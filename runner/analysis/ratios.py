@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -11,6 +10,7 @@ from typing import TypeVar
 
 from runner.analysis import periodic
 from runner.analysis.intervals import Estimate, estimate
+from runner.records.grouping import grouped
 from runner.records.samples import CellSamples, ReplicateSamples
 
 T = TypeVar("T")
@@ -49,17 +49,17 @@ class LogRatio:
 
 
 class Timings:
-    """A group's working cells, in the measures by which they are compared."""
+    """The times of a group's working cells, summarized in each of the ways that comparisons use."""
 
     def __init__(self, cells: dict[str, CellSamples]) -> None:
         self._cells = {id_: cell.replicates for id_, cell in cells.items() if cell.status == "ok" and cell.replicates}
         self.patterns = {id_: periodic.find_pattern(replicates) for id_, replicates in self._cells.items()}
         self._turns = {
-            id(one): periodic.evened_out(one, self.patterns[id_]) for id_, own in self._cells.items() for one in own
+            id(one): periodic.amortized(one, self.patterns[id_]) for id_, own in self._cells.items() for one in own
         }
         self._medians = {key: [median(turn) for turn in turns] for key, turns in self._turns.items()}
         self.waking_rounds = self._count_waking_rounds()
-        # A turn's median leaves out the machine's hiccups, and after evening out it includes what is periodic.
+        # A turn's median leaves out the machine's delays. Periodic costs are in it, since they were amortized.
         self.typical = self._measure(lambda one: self.counted(one, self._medians[id(one)]))
         self.total = self._measure(lambda one: [_mean_step(self.counted(one, self._turns[id(one)]))])
 
@@ -79,15 +79,15 @@ class Timings:
         return by_round[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(replicate.turns_ms))) :]
 
     def speedup(self, cell: str, baseline: str, margin: float) -> LogRatio:
-        """By total time, if one of the two has slow steps of its own that follow no count. Else by the typical step.
+        """The speedup by total time if one cell has irregular slow steps that the other lacks, else by typical time.
 
-        The machine's hiccups hit both cells alike. They only add noise to the totals, so these are used only if needed.
+        The machine's delays hit both cells alike and only add noise to the totals, so totals are used only if needed.
         """
         typical, total = (log_ratio(measure, cell, baseline) for measure in (self.typical, self.total))
         tails = [total.by_set[number] - value for number, value in typical.by_set.items()]
         found = estimate(tails)
         is_consistent = abs(found.centre) > max(math.log1p(margin), found.half_width(TAIL_CONFIDENCE))
-        # A rare pause shows in some sets only, but always on the same side. Those sets are no outliers.
+        # A rare pause shows in some sets only, but always on the same side. Such sets must not be trimmed.
         few, many = sorted(sum(sign * tail > LARGE_TAIL for tail in tails) for sign in (1, -1))
         if many >= max(2, 5 * few) and abs(fmean(tails)) > LARGE_TAIL / 2:
             return dataclasses.replace(total, trims=False)
@@ -100,7 +100,7 @@ class Timings:
         }
 
     def _count_waking_rounds(self) -> int:
-        """The first rounds of a set do not count while some cell is slower in them, in most of its replicates."""
+        """How many first rounds to discard: those in which most replicates of some cell are still slower."""
 
         def is_waking(replicates: list[ReplicateSamples], number: int) -> bool:
             rounds = (self._medians[id(one)] for one in replicates)
@@ -142,7 +142,7 @@ def paired_rounds(ours: list[Series], theirs: list[Series]) -> list[list[float]]
 
 
 def _in_turns(ours: list[Series], theirs: list[Series], group: Measure) -> float | None:
-    """One set's log ratio, from a heat that both were in, or else by way of a cell that was in a heat with each."""
+    """One set's log ratio, from a heat that both were in, or else through a cell that shared a heat with each."""
     if direct := paired_rounds(ours, theirs):
         return median(direct[0])
     for third in group.values():
@@ -156,10 +156,7 @@ def _mean_step(turns: list[list[float]]) -> float:
 
 
 def _by_set(replicates: list[Series]) -> dict[int, list[Series]]:
-    sets = defaultdict(list)
-    for series in replicates:
-        sets[series.set].append(series)
-    return sets
+    return grouped((series.set, series) for series in replicates)
 
 
 def _log(value: float) -> float:

@@ -2,7 +2,7 @@
 
 The interval that is shown is always the 95% one. `faster` and `slower` need a far stricter one, whatever the machine
 was doing, since noise that no monitor sees would otherwise give a false verdict in one comparison of twenty. A group
-stops when that deciding interval is narrow enough, and never because a difference shows, which would invent some.
+stops when that deciding interval is narrow enough, and never because a difference shows: that would add false verdicts.
 """
 
 import math
@@ -31,10 +31,10 @@ def is_precise(log_ratio: Estimate, margin: float) -> bool:
 
 
 def gate_confidence(comparisons: int) -> float:
-    """Bonferroni's allowance: among many comparisons, one would otherwise look slower by chance."""
+    """Bonferroni's correction: among many comparisons, one would otherwise look slower by chance."""
     return 1 - (1 - SHOWN) / max(1, comparisons)
 
 
 def rules_out_slowdown(log_ratio: Estimate, margin: float) -> bool:
-    """It needs no such allowance: a gate passes only if every comparison does."""
+    """No Bonferroni correction here: a gate passes only if every comparison does."""
     return log_ratio.centre - log_ratio.half_width(SHOWN) >= -math.log1p(margin)

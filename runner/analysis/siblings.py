@@ -1,4 +1,4 @@
-"""The cell that shows what one axis does."""
+"""Finding the cell that differs from another in one axis only."""
 
 from runner.records.results import Cell
 

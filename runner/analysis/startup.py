@@ -10,7 +10,7 @@ MOST_FIRST_CALLS = 40
 
 
 def first_calls_ms(replicates: list[ReplicateSamples]) -> list[float]:
-    """Call by call, the median over the replicates. One whose warm-up ended sooner goes on with its turns."""
+    """Call by call, the median over the replicates. A short warm-up is continued by the replicate's turns."""
     count = min(MOST_FIRST_CALLS, max(len(replicate.calls_ms) for replicate in replicates))
     series = [[*one.calls_ms[:count], *(step for turn in one.turns_ms for step in turn[:count])] for one in replicates]
     return [median(calls[call] for calls in series if call < len(calls)) for call in range(count)]

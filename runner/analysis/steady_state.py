@@ -35,7 +35,7 @@ def settled_at(times: list[float]) -> int | None:
 
 
 def agreed_drift(replicates: list[Series]) -> float | None:
-    """From the first third of the turns to the last. The machine's goes either way, but a cell's own does not."""
+    """The relative change from the first third of the turns to the last, if it has one sign in all replicates."""
     drifts = [_drift(series.rounds) for series in replicates]
     found = estimate(drifts)
     is_agreed = min(drifts) * max(drifts) > 0 and abs(found.centre) > max(DRIFT_LIMIT, found.half_width(rule.DECIDING))

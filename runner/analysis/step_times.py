@@ -1,5 +1,4 @@
-"""A cell's step time. Only the baseline's stands alone: the others follow from it by their speedups, as those are
-paired, so that the times that are shown side by side agree with the speedup beside them."""
+"""Each cell's step time: the baseline's as measured, and the others' from their speedups, so that the two agree."""
 
 import math
 
@@ -10,14 +9,14 @@ from runner.records.results import StepTime
 from runner.records.samples import CellSamples
 
 NOTABLE_SHARE = 0.1
-MACHINES_LARGEST_TAIL = 0.15  # what hiccups add to the total time where no other load is seen
+MAX_QUIET_MACHINE_TAIL = 0.15  # what an idle machine's delays can add to the total time
 
 
 def step_times(
     cells: dict[str, CellSamples], timings: Timings, baseline: str, margin: float, is_noisy: bool
 ) -> dict[str, StepTime]:
     speedups = {cell: timings.speedup(cell, baseline, margin).estimate.centre for cell in timings.typical}
-    # Where the baseline's totals have decided a speedup, its own slow steps are why.
+    # If a speedup by total time exceeds that by typical time, the baseline has slow steps, which belong in its mean.
     tails = [value - log_ratio(timings.typical, cell, baseline).estimate.centre for cell, value in speedups.items()]
     mean = log_time(timings.typical, baseline).centre + max(*tails, 0 if is_noisy else _own_tail(timings, baseline))
     usual = log_time(timings.usual, baseline).centre
@@ -44,4 +43,4 @@ def _own_tail(timings: Timings, cell: str) -> float:
     """How much slow steps add to the typical one, if they add more in every replicate than a quiet machine does."""
     pairs = zip(timings.total[cell], timings.typical[cell], strict=True)
     tail = estimate([total.rounds[0] - sorted(typical.rounds)[len(typical.rounds) // 2] for total, typical in pairs])
-    return tail.centre if tail.centre - tail.half_width(rule.SHOWN) > math.log1p(MACHINES_LARGEST_TAIL) else 0.0
+    return tail.centre if tail.centre - tail.half_width(rule.SHOWN) > math.log1p(MAX_QUIET_MACHINE_TAIL) else 0.0

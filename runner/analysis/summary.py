@@ -50,7 +50,7 @@ def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple
 
 
 def _described(planned: Cell, samples: CellSamples) -> Cell:
-    """With all that is known of it whether it works or not."""
+    """The cell with its status, environment and check results, which a failed cell has too."""
     resolved = {key: samples.environment[key] for key in MACHINE_AXES if key in samples.environment}
     found = samples.inspection
 

@@ -17,7 +17,7 @@ from runner.render.command_lines import shown
 from runner.render.progress import Progress
 from runner.storage import sources, trust
 from runner.storage.folder import SweepFolder
-from runner.tracking.tracker import SERVER_PATIENCE_S, Tracker, TrackingError
+from runner.tracking.tracker import SERVER_TIMEOUT_S, Tracker, TrackingError
 from runner.tracking.uri import local_file
 
 
@@ -39,7 +39,7 @@ class Session(contextlib.ExitStack):
         with lock.holding(["cpu"], "a sweep that is starting", self.progress.say):  # imports disturb other sweeps
             self._pool = self.enter_context(Pool(setups))
             if self._store:
-                self._tracker = self.enter_context(Tracker(self._store, SERVER_PATIENCE_S))
+                self._tracker = self.enter_context(Tracker(self._store, SERVER_TIMEOUT_S))
                 self._tracker.tell("prepare")
             machines = check_here(self._pool, setups, check_devices)
             self._pool.wait_until_idle()
@@ -74,7 +74,7 @@ class Session(contextlib.ExitStack):
         if not self._store or not results.tracking:
             return None
         try:
-            tracker = self._tracker or self.enter_context(Tracker(self._store, SERVER_PATIENCE_S))
+            tracker = self._tracker or self.enter_context(Tracker(self._store, SERVER_TIMEOUT_S))
             return outputs.log(tracker, results, folder, results.tracking.experiment)["run"]
         except TrackingError as error:
             command = f"torch-matrix sync {shown(folder.path)}"

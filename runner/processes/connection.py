@@ -15,16 +15,16 @@ from runner.records import protocol
 from runner.records.errors import CellError, UserError
 
 SLICE_S = 0.5
-PAUSE_S = 1.0  # a slice that overran by this much means that we, or the whole machine, stood still
+PAUSE_S = 1.0  # a wait that overruns by this much means that this process or the machine was suspended
 LARGEST_LOG_BYTES = 64 * 2**20
 
 
 class PausedError(Exception):
-    """Ctrl-Z or a suspended machine came in between, so what was being measured is no sample."""
+    """Ctrl-Z or a suspended machine interrupted a measurement, which must be discarded."""
 
 
 class LiveReplicate(protocol.Replicate, Protocol):
-    """One that the controller has started, and must end."""
+    """A running replicate, which the controller must close."""
 
     pid: int
 
@@ -74,7 +74,7 @@ class Connection:
         return exit_code
 
     def _wait_for_answer(self, request: str) -> bytes:
-        # Counted in slices, so that time spent standing still is not held against the replicate.
+        # Wait in short slices, so that a suspension is noticed and does not count towards the timeout.
         for _ in range(max(1, round(self._timeout_s / SLICE_S))):
             started = time.time()  # unlike the monotonic clock, it runs on while the machine sleeps
             line = self._process.receive(SLICE_S)

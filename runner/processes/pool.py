@@ -40,7 +40,7 @@ class Pool:
             for setup in filter(_forks, setups)
             for index in range(templates or setup.measure.templates)
         }
-        # No more than there are cores for, at first: the first template can then soon refuse a mistake.
+        # Start only as many as there are free cores, so that the first is soon ready to validate the sweep.
         for python, index in self._wanted:
             if index < max(1, host.usable_cores() - 1):
                 self._template(python, index)
@@ -56,7 +56,7 @@ class Pool:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def machines(self) -> dict[str, Machine]:
-        """What each interpreter finds here."""
+        """The machine as each interpreter sees it."""
         for python, setup in self._first_setup.items():
             if python not in self._machines:
                 try:
@@ -73,9 +73,9 @@ class Pool:
             parts = {codec.dumps([setup.python, setup.revision, part]) for part in (setup.model, setup.mode)}
             if not parts <= seen:
                 seen |= parts
-                # Code that crashes or hangs on import is its own cells' trouble: they say so, and keep the log.
+                # Code that crashes or hangs on import is reported later by its cells, which keep the log.
                 with contextlib.suppress(CellError):
-                    if mistake := self._mistake_in(setup):
+                    if mistake := self._validation_error(setup):
                         raise UserError(mistake)
 
     def wait_until_idle(self) -> None:
@@ -95,7 +95,7 @@ class Pool:
             return Forked(self._template(setup.python, template), log, self._caches(name))
         return Spawned(self._command(setup.python, "spawn"), self._environment(name), log)
 
-    def _mistake_in(self, setup: Setup) -> str | None:
+    def _validation_error(self, setup: Setup) -> str | None:
         return self._ask_once(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup))
 
     def _ask_once(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
@@ -123,7 +123,7 @@ class Pool:
         return inherited | {"HF_HUB_DISABLE_TELEMETRY": "1"} | self._caches(name)
 
     def _caches(self, name: str) -> dict[str, str]:
-        """The user's own compile caches are neither used nor touched."""
+        """Variables that redirect the compile caches, so that the user's own are neither used nor changed."""
         folder = self.scratch / name
         folder.mkdir(parents=True, exist_ok=True)
         caches = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTORCH_KERNEL_CACHE_PATH")
@@ -140,7 +140,7 @@ def _interpreter(python: str) -> str:
 
 
 def _modules_to_preload(setups: list[Setup]) -> set[str]:
-    """So that no replicate pays for an import, least of all on the clock."""
+    """What the templates import, so that no replicate spends time on imports."""
     modules = {"numpy.random"} | {
         f"runner.worker.{kind}.{part.code}"
         for setup in setups

@@ -16,7 +16,7 @@ import psutil
 from runner.records.errors import CellError
 
 ENTRY = Path(__file__).resolve().parent.parent / "worker_entry.py"
-TEMPLATE_PATIENCE_S = 600  # imports from a cold network disk can take minutes
+TEMPLATE_TIMEOUT_S = 600  # imports from a cold network disk can take minutes
 
 
 class Process(Protocol):
@@ -37,7 +37,7 @@ class Template:
 
     def __init__(self, command: list[str], environment: dict[str, str], log: Path) -> None:
         self._control, theirs = socket.socketpair()
-        self._control.settimeout(TEMPLATE_PATIENCE_S)
+        self._control.settimeout(TEMPLATE_TIMEOUT_S)
         self._log = log
         self._asking = False
         with theirs, log.open("ab") as output:
@@ -52,7 +52,7 @@ class Template:
 
     def ask(self, do: str, descriptors: tuple[int, ...] = (), **arguments: Any) -> Any:
         reply = b""
-        if not self._asking:  # after an interrupted question, an answer could be the wrong one's
+        if not self._asking:  # after an interrupted request, the next reply could belong to that request
             self._asking = True
             with contextlib.suppress(OSError):
                 socket.send_fds(self._control, [json.dumps({"do": do, **arguments}).encode()], descriptors)

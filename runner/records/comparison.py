@@ -8,7 +8,7 @@ HOLDS, DOES_NOT_HOLD, INCONCLUSIVE = "holds", "does not hold", "cannot be told" 
 
 
 @dataclass(frozen=True)
-class Difference:
+class EnvironmentDifference:
     key: str
     a: str
     b: str
@@ -37,7 +37,7 @@ class Match:
 class Comparison:
     a: str
     b: str
-    environment: list[Difference]
+    environment: list[EnvironmentDifference]
     cells: list[Match]
     only_in_a: list[str]
     only_in_b: list[str]

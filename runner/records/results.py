@@ -21,7 +21,7 @@ class StepTime:
     high: float
     p90: float
     p99: float
-    mean: float | None = None  # total time over steps, without the machine's hiccups
+    mean: float | None = None  # total time over steps, without the machine's own delays
 
     @property
     def deciding(self) -> float:
@@ -72,7 +72,7 @@ class Cell(PlannedCell):
     drift: float | None = None  # relative change from the first turns to the last, if all replicates show it
     step_ms: StepTime | None = None
     period: int | None = None  # the calls from one slow step to the next, if they are regular
-    left_out_ms: float | None = None  # one step that was taken for a hiccup, and would change the mean by a tenth
+    left_out_ms: float | None = None  # one step, left out as a delay of the machine, that would add a tenth to the mean
     samples_per_s: float | None = None
     prepare_ms: float | None = None
     warm_start_ms: float | None = None

@@ -1,1 +1,1 @@
-"""Results as people read them."""
+"""Formatting results for the terminal, Markdown, CSV, JSON and HTML."""

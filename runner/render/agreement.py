@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from runner.records.grouping import grouped
 from runner.records.results import Cell
 from runner.render.numbers import counted, listed, share
 
@@ -9,7 +10,7 @@ MODE_AXES = ("mode", "bailout_depth", "label")
 
 
 def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
-    """What must stand beside any claim about these cells' speed."""
+    """Warnings about differing or wrong results, to show beside any claim about speed."""
     found = []
     for baseline, differing in _by_baseline(cell for cell in cells if cell.ok and cell.differs).items():
         error = max(cell.deviation.error for cell in differing if cell.deviation)
@@ -23,7 +24,7 @@ def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
 
 
 def paragraphs(cells: list[Cell]) -> list[str]:
-    """What matches stands in one paragraph with what does not."""
+    """Which results match. Mismatches go in the same paragraph, so that a match is never read alone."""
     working = [cell for cell in cells if cell.ok]
     matches = [*_match_eager(working, cells), *_match_baseline(working)]
     found = [" ".join([*matches, *warnings(cells)])] if matches else []
@@ -34,7 +35,7 @@ def paragraphs(cells: list[Cell]) -> list[str]:
 
 
 def caveats(cell: Cell) -> Iterator[str]:
-    """Each completes "CELL: ..."."""
+    """The limits of a cell's checks, each worded to follow "CELL: "."""
     check = cell.check
     if check and not check.compared:
         yield "not checked against eager, since the output holds no tensor that can be reached"
@@ -85,21 +86,18 @@ def _vary_beyond_mode(cells: list[Cell]) -> bool:
 
 
 def _by_baseline(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
-    found: dict[str, list[Cell]] = {}
-    for cell in cells:
-        found.setdefault(cell.deviation.baseline if cell.deviation else "", []).append(cell)
-    return found
+    return grouped((cell.deviation.baseline if cell.deviation else "", cell) for cell in cells)
 
 
 def _kinds(compared: Iterable[list[str]]) -> str:
-    """Those that were compared for every cell."""
+    """The kinds of result, such as outputs, that were compared for every cell."""
     first, *others = compared
     return listed([kind for kind in first if all(kind in other for other in others)] or ["results"], 5).capitalize()
 
 
 def _size(error: float, is_explained: bool) -> str:
-    excuse = ", which rounding explains" if is_explained else ""
-    return f"largest error {error:.0e}{excuse}".replace("e-0", "e-") if error else "exactly"
+    explanation = ", which rounding explains" if is_explained else ""
+    return f"largest error {error:.0e}{explanation}".replace("e-0", "e-") if error else "exactly"
 
 
 def _ways(cells: list[Cell]) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from runner.records.axes import is_way
 from runner.records.results import Cell, Results, Speedup
-from runner.render.geometry import LineChart, Scale, Series
+from runner.render.geometry import Curve, LineChart, Scale
 
 MOST_SERIES = 7
 WIDEST_SPEEDUP_SCALE = 3  # times the estimate; beyond that an interval runs off the chart
@@ -26,7 +26,7 @@ def speedup_scale(speedups: list[Speedup]) -> Scale:
 
 def group_charts(cells: list[Cell]) -> list[LineChart]:
     working = [cell for cell in cells if cell.step_ms]
-    drawn = _most_telling(working)
+    drawn = _fastest_and_slowest(working)
     note = f"The baseline, and the fastest and slowest of {len(working)} cells." if len(drawn) < len(working) else ""
     return [chart for chart in (_calls(drawn, note), _cumulative(drawn, note)) if chart]
 
@@ -53,7 +53,7 @@ def throughput_charts(results: Results) -> list[LineChart]:
         shown = lines[:1] + sorted(lines[1:], key=lambda line: -line[1][-1][1])[: MOST_SERIES - 1]
         note = f"The first and the fastest of {len(lines)} ways. " if len(shown) < len(lines) else ""
         if shown:
-            series = [Series(way, points, style) for style, (way, points) in enumerate(shown)]
+            series = [Curve(way, points, style) for style, (way, points) in enumerate(shown)]
             note += "Different batch sizes did not take turns, so drift can shift one against another."
             charts.append(LineChart.of((title, "batch size", "samples/s"), series, (True, False), note=note))
     return charts
@@ -77,16 +77,14 @@ def grid(cells: list[Cell], swept: list[str]) -> Grid | None:
     return Grid(", ".join(down), across, values[across], rows)
 
 
-def _most_telling(cells: list[Cell]) -> list[Cell]:
-    ranked = sorted(
-        (cell for cell in cells if cell.speedup), key=lambda cell: -cell.speedup.value if cell.speedup else 0
-    )
+def _fastest_and_slowest(cells: list[Cell]) -> list[Cell]:
+    ranked = sorted((cell for cell in cells if cell.speedup), key=lambda cell: -cell.relative_speed)
     left_out = {cell.id for cell in ranked[MOST_SERIES - 2 : -1]}
     return [cell for cell in cells if cell.id not in left_out]
 
 
 def _calls(cells: list[Cell], note: str) -> LineChart | None:
-    series = [Series(cell.way, list(enumerate(cell.first_calls_ms, 1)), style) for style, cell in enumerate(cells)]
+    series = [Curve(cell.way, list(enumerate(cell.first_calls_ms, 1)), style) for style, cell in enumerate(cells)]
     return (
         LineChart.of(("Time by call number", "call", "ms, log scale"), series, (True, True), note=note)
         if series
@@ -102,10 +100,10 @@ def _cumulative(cells: list[Cell], note: str) -> LineChart | None:
 
     def total_s(cell: Cell, steps: float) -> float:
         # By the speedup, as the break-even is, so that the lines cross where it says.
-        return ((cell.startup_ms or 0) + steps * baseline.deciding / (cell.speedup.value if cell.speedup else 1)) / 1000
+        return ((cell.startup_ms or 0) + steps * baseline.deciding / cell.relative_speed) / 1000
 
     series = [
-        Series(cell.way, [(horizon * n / 4, total_s(cell, horizon * n / 4)) for n in range(5)], style)
+        Curve(cell.way, [(horizon * n / 4, total_s(cell, horizon * n / 4)) for n in range(5)], style)
         for style, cell in enumerate(cells)
     ]
     marks = [((steps, total_s(c, steps)), f"{c.way}: {steps:,} steps") for c in cells if (steps := c.break_even_steps)]

@@ -19,7 +19,7 @@ def repeat(results: Results) -> str:
 
 def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     """The sweep again, narrowed to a group's inconclusive cells and given more time."""
-    open_cells = [cell for cell in cells if cell.speedup and cell.speedup.verdict == "inconclusive"]
+    open_cells = [cell for cell in cells if cell.verdict == "inconclusive"]
     if not open_cells or results.arguments[:1] != ["-m"]:
         return None
     kept = [cell for cell in cells if cell.id == group.baseline] + open_cells

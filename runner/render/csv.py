@@ -22,8 +22,8 @@ def render(results: Results) -> str:
     text = io.StringIO()
     columns = list(dict.fromkeys(column for each in rows for column in each))
     writer = csv.writer(text)
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(each.get(column)) for column in columns] for each in rows)
+    writer.writerow(map(_escape_formula, columns))
+    writer.writerows([_escape_formula(each.get(column)) for column in columns] for each in rows)
     return text.getvalue()
 
 
@@ -44,6 +44,6 @@ def row(cell: Cell) -> dict[str, Any]:
     }
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else value

@@ -39,13 +39,13 @@ def _headline(results: Results, status: int, culprits: list[str]) -> str:
 def _conclusion(results: Results, status: int, culprits: list[str]) -> str:
     cells = [cell for cell in results.cells if cell.name in culprits]
     if status == 0:
-        return "Gate passed: no cell is slower than the one that it is held against."
+        return "Gate passed: no cell is slower than the one that it is compared with."
     if status == 4:
         return f"Gate failed: {listed([f'{c.name} is slower than {c.gate.baseline}' for c in cells if c.gate])}."
     if status == 3:
         return f"Gate failed: {listed([f'{c.name} is {c.status}' for c in cells] or ['no cell could be measured'])}."
     if not cells:
         return "Gate undecided: no two cells could be compared."
-    if unanchored := [cell.name for cell in cells if not cell.gate]:
-        return f"Gate undecided: there is no working cell to hold {listed(unanchored)} against."
+    if unpaired := [cell.name for cell in cells if not cell.gate]:
+        return f"Gate undecided: there is no working cell to compare {listed(unpaired)} with."
     return f"Gate undecided: a slowdown cannot be ruled out for {listed(culprits)}."

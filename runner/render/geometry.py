@@ -56,7 +56,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Series:
+class Curve:
     name: str
     points: list[Point]
     style: int
@@ -67,7 +67,7 @@ class LineChart:
     title: str
     x_title: str
     y_title: str
-    series: list[Series]
+    series: list[Curve]
     x: Scale
     y: Scale
     marks: list[tuple[Point, str]]
@@ -77,7 +77,7 @@ class LineChart:
     def of(
         cls,
         titles: tuple[str, str, str],
-        series: list[Series],
+        series: list[Curve],
         logarithmic: tuple[bool, bool],
         marks: Iterable[tuple[Point, str]] = (),
         note: str = "",

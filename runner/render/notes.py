@@ -1,4 +1,4 @@
-"""What a reader must know to trust a group's table."""
+"""The notes under a group's table: what was checked, what was restored, and other caveats."""
 
 from collections.abc import Iterator
 
@@ -43,7 +43,7 @@ def _state(cell: Cell) -> Iterator[str]:
             "so later steps may do more work than earlier ones"
         )
     if facts.unreached_inputs:
-        yield f"{listed(facts.unreached_inputs)} cannot be looked into, so any state in it was not put back"
+        yield f"{listed(facts.unreached_inputs)} cannot be inspected, so any state in it was not put back"
 
 
 def _labels(cell: Cell, cells: list[Cell]) -> Iterator[str]:

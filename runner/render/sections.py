@@ -1,7 +1,9 @@
-"""A sweep as a sequence of blocks, which the terminal and Markdown each set in their own way."""
+"""A sweep as a sequence of blocks, which the terminal and Markdown each format in their own way."""
 
 from dataclasses import dataclass
 
+from runner.analysis.rule import DECIDING
+from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Group, Results
 from runner.render import command_lines, notes, tables, wording
 from runner.render.numbers import counted, listed
@@ -45,8 +47,9 @@ def open_questions(results: Results, brief: bool) -> list[Line]:
     questions = []
     for group, cells in results.by_group():
         if command := command_lines.settle(results, group, cells):
-            open_cells = [cell for cell in cells if cell.speedup and cell.speedup.verdict == "inconclusive"]
+            open_cells = [cell for cell in cells if cell.verdict == "inconclusive"]
             why = WHY_STOPPED.get(open_cells[0].stopped or "", "is close to the margin")
+            why += _near_verdict(open_cells)
             questions.append(
                 [
                     Line("open", f"{listed([c.name for c in open_cells], 2)}: {why}. To settle it:"),
@@ -59,16 +62,21 @@ def open_questions(results: Results, brief: bool) -> list[Line]:
 
 
 def problems(cells: list[Cell]) -> list[Line]:
-    alike: dict[tuple[str, str | None], list[str]] = {}
-    for cell in cells:
-        if not cell.ok:
-            alike.setdefault((cell.status, cell.reason), []).append(cell.way)
+    alike = grouped(((cell.status, cell.reason), cell.way) for cell in cells if not cell.ok)
     return [Line("problem", f"{listed(names)}: {status}: {reason}") for (status, reason), names in alike.items()]
 
 
 def advice(finding: Finding) -> list[Line]:
     words, *code = finding.advice.split("\n")
     return [Line("advice", words), *(Line("command", line) for line in code)]
+
+
+def _near_verdict(open_cells: list[Cell]) -> str:
+    """Says why a cell is inconclusive although its interval, as shown, looks decided."""
+    limit = 1 + open_cells[0].setup.measure.margin
+    speedups = [cell.speedup for cell in open_cells if cell.speedup]
+    looks_decided = any((s.low > 1 and s.value > limit) or (s.high < 1 and s.value < 1 / limit) for s in speedups)
+    return f" (a verdict needs the {DECIDING:.1%} interval to exclude 1, not only the 95% one)" * looks_decided
 
 
 def _group_blocks(group: Group, cells: list[Cell], swept: list[str], detailed: bool, brief: bool) -> list[Block]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from runner.records.environments import environment_values
+from runner.records.grouping import grouped
 from runner.records.results import Cell
 from runner.render.numbers import duration, figure, listed, share, step_time, with_interval
 
@@ -15,7 +16,7 @@ class Table:
     rows: list[list[str]]
     left: tuple[int, ...] = (0,)  # the columns of words; the others hold numbers
     caption: str = ""
-    dispensable: tuple[int, ...] = ()  # the columns to leave out where there is no room, from right to left
+    optional: tuple[int, ...] = ()  # the columns to leave out where there is no room, from right to left
 
 
 def speed(cells: list[Cell]) -> Table:
@@ -32,11 +33,11 @@ def speed(cells: list[Cell]) -> Table:
     if any(cell.differs for cell in cells):
         headers.append("deviation")
         rows = [[*row, _deviation(cell)] for row, cell in zip(rows, cells, strict=True)]
-    return Table(headers, rows, left=(0, 4, 5), dispensable=(3, 2))
+    return Table(headers, rows, left=(0, 4, 5), optional=(3, 2))
 
 
 def deviations(cells: list[Cell]) -> list[Table]:
-    """What the cells' speed costs in accuracy, if there is anything to say."""
+    """The accuracy table, if any cell's results differ or have a metric."""
     shown = [cell for cell in cells if cell.differs or cell.metric is not None]
     found = [cell.deviation for cell in shown]
     columns = {
@@ -133,7 +134,7 @@ def operators(cell: Cell, most: int) -> Table:
     return Table(
         ["operator", "calls", "own ms"],
         rows,
-        caption=f"{cell.way} takes no hooks, so these are its slowest operators{on_host}.",
+        caption=f"{cell.way}: per-module times are not available, so these are its slowest operators{on_host}.",
     )
 
 
@@ -142,10 +143,7 @@ def _some(shown: int, total: int) -> str:
 
 
 def problems(cells: list[Cell]) -> Table:
-    alike: dict[tuple[str, str], list[str]] = {}
-    for cell in cells:
-        if not cell.ok:
-            alike.setdefault((cell.status, cell.reason or ""), []).append(cell.name)
+    alike = grouped(((cell.status, cell.reason or ""), cell.name) for cell in cells if not cell.ok)
     return Table(["cells", "status", "reason"], [[listed(names, 6), *key] for key, names in alike.items()], (0, 1, 2))
 
 

@@ -60,7 +60,7 @@ def _show_table(table: Table, console: Console) -> None:
         _show_line(Line("note", table.caption), console)
     rows = [[printable(value) for value in row] for row in (table.headers, *table.rows)]
     left, widths = table.left, _column_widths(rows, table.left, console.width)
-    for spare in table.dispensable:
+    for spare in table.optional:
         if _width(widths) > console.width:
             rows = [row[:spare] + row[spare + 1 :] for row in rows]
             left = tuple(index - (index > spare) for index in left)
@@ -80,7 +80,7 @@ def _show_table(table: Table, console: Console) -> None:
 
 
 def _column_widths(rows: list[list[str]], left: tuple[int, ...], room: int) -> list[int]:
-    """Headings and names give way, never numbers."""
+    """Widths that fit the terminal. Headings and names are wrapped, but numbers never."""
     columns = list(zip(*rows, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
     least = [max(*map(cell_len, column[1:]), *map(cell_len, column[0].split()), 1) for column in columns]

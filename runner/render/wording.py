@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.records.axes import WORK_AXES, is_way
+from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Group, Results
 from runner.records.setup import AXES
 from runner.render import agreement
@@ -16,7 +17,7 @@ TITLED_AXES = (*WORK_AXES, "model.name", "model.factory", "model.path")
 
 @dataclass(frozen=True)
 class SharedFinding:
-    """A finding said once, in the words of the first cell that has it."""
+    """A finding that several cells have, shown once with the first cell's message."""
 
     finding: Finding
     cells: list[Cell]
@@ -65,28 +66,27 @@ def sweep_title(results: Results) -> str:
 
 
 def answer(group: Group, cells: list[Cell]) -> str:
-    faster = [cell for cell in cells if cell.speedup and cell.speedup.verdict == "faster"]
+    faster = [cell for cell in cells if cell.verdict == "faster"]
     remembering = [cell.way for cell in cells if cell.ok and cell.repeat_speedup]
-    flattered = [f"The time of {listed(remembering)} holds only for repeated inputs."] if remembering else []
-    return " ".join([_speed(group, cells), *agreement.warnings(cells, uncompared=faster), *flattered])
+    repeated_only = [f"The time of {listed(remembering)} holds only for repeated inputs."] if remembering else []
+    return " ".join([_speed(group, cells), *agreement.warnings(cells, uncompared=faster), *repeated_only])
 
 
 def _speed(group: Group, cells: list[Cell]) -> str:
     baseline = next((cell for cell in cells if cell.id == group.baseline), None)
     if baseline is None or baseline.step_ms is None:
         return "Not measured yet." if any(cell.status == "pending" for cell in cells) else "No cell could be measured."
-    compared = sorted((cell for cell in cells if cell.speedup), key=lambda cell: -_speedup(cell))
-    by_verdict = {
-        v: [c for c in compared if c.speedup and c.speedup.verdict == v]
-        for v in ("faster", "slower", "same", "inconclusive")
-    }
+    compared = sorted((cell for cell in cells if cell.speedup), key=lambda cell: -cell.relative_speed)
+    by_verdict = {v: [c for c in compared if c.verdict == v] for v in ("faster", "slower", "same", "inconclusive")}
     if not compared:
         return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step.{_slowest_layer(baseline)}"
     sentences = []
     if faster := by_verdict["faster"]:
         best = faster.pop(0)
         payoff = f"after {counted(best.break_even_steps, 'step')}" if best.break_even_steps else "from the start"
-        sentences.append(f"{best.way} is {ratio(_speedup(best))}× faster than {baseline.way} and pays off {payoff}.")
+        sentences.append(
+            f"{best.way} is {ratio(best.relative_speed)}× faster than {baseline.way} and pays off {payoff}."
+        )
     elif len(by_verdict["slower"]) == len(compared):
         sentences.append(f"{baseline.way} wins.")
     else:
@@ -94,7 +94,8 @@ def _speed(group: Group, cells: list[Cell]) -> str:
     for verdict, found in by_verdict.items():
         if found and verdict in ("faster", "slower") and len(compared) <= MOST_NAMED:
             sentences += [
-                f"{cell.way} is {ratio(max(_speedup(cell), 1 / _speedup(cell)))}× {verdict}." for cell in found
+                f"{cell.way} is {ratio(max(cell.relative_speed, 1 / cell.relative_speed))}× {verdict}."
+                for cell in found
             ]
         elif found:
             who = listed([cell.way for cell in found]) if len(found) <= 2 else counted(len(found), "cell")
@@ -111,10 +112,7 @@ def _slowest_layer(cell: Cell) -> str:
 
 
 def shared_findings(results: Results) -> list[SharedFinding]:
-    by_code: dict[str, list[tuple[Finding, Cell]]] = {}
-    for cell in results.cells:
-        for finding in cell.findings:
-            by_code.setdefault(finding.code, []).append((finding, cell))
+    by_code = grouped((finding.code, (finding, cell)) for cell in results.cells for finding in cell.findings)
     working = sum(cell.ok for cell in results.cells)
     shared = []
     for found in by_code.values():
@@ -134,16 +132,12 @@ def overview(results: Results) -> str:
     if differing := sum(cell.ok and cell.differs for cell in results.cells):
         text += f" The results differ from the baseline's in {counted(differing, 'cell')}."
     compared = [[cell for cell in cells if cell.speedup] for _, cells in results.by_group()]
-    best = [max(cells, key=_speedup) for cells in compared if cells]
-    winners = Counter(cell.way for cell in best if cell.speedup and cell.speedup.verdict == "faster")
+    best = [max(cells, key=lambda cell: cell.relative_speed) for cells in compared if cells]
+    winners = Counter(cell.way for cell in best if cell.verdict == "faster")
     if winners:
         leads = listed([f"{way} in {count}" for way, count in winners.most_common()], most=4)
         return f"{text} The baseline is beaten in {winners.total()} of them. Highest speedup: {leads}."
     return f"{text} No baseline is shown to be beaten." if best else text
-
-
-def _speedup(cell: Cell) -> float:
-    return cell.speedup.value if cell.speedup else 1.0
 
 
 def machine(environment: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""A group's time: how much it has, how a set spends it, and when it is enough."""
+"""A group's time budget: its size, the rounds in each set, and when to stop."""
 
 import math
 
@@ -8,7 +8,7 @@ from runner.records.setup import Effort
 from runner.scheduling.warmup import LONG_STEP_MS
 
 SETS_OF_LONG_STEPS = 3
-LOOK_SPACING = 1.25  # a look at the samples takes time, and each is one more chance to stop on a lucky interval
+CHECK_SPACING = 1.25  # each precision check takes time, and may stop on an interval that is narrow by chance
 # Steps longer than a turn give fewer rounds in the same time, so they get more of it, though not in proportion.
 STEP_EXPONENT, LARGEST_FACTOR = 0.75, 8
 
@@ -19,7 +19,7 @@ class Budget:
         self._working: dict[str, CellSamples] = {}
         self._step_ms = self._spent_s = 0.0
         self._share: float | None = None
-        self._next_look = min(effort.min_sets, effort.max_sets)
+        self._next_check = min(effort.min_sets, effort.max_sets)
         self.sets = 0
 
     def rounds(self, cost: HeatCost) -> int:
@@ -37,15 +37,15 @@ class Budget:
         if self.sets < min(effort.min_sets, effort.max_sets):
             is_enough = self.sets >= SETS_OF_LONG_STEPS and out_of_time and self._step_ms > LONG_STEP_MS
             return "long_steps" if is_enough else None
-        if self.sets >= self._next_look or out_of_time or self.sets >= effort.max_sets:
-            self._next_look = math.ceil(self.sets * LOOK_SPACING)
+        if self.sets >= self._next_check or out_of_time or self.sets >= effort.max_sets:
+            self._next_check = math.ceil(self.sets * CHECK_SPACING)
             is_precise, self._share = assess(working, effort.margin)
             if is_precise:
                 return "precise"
         return "max_sets" if self.sets >= effort.max_sets else "time" if out_of_time else None
 
     def share_done(self) -> float:
-        """If every set that the budget allows is needed."""
+        """Progress, assuming that the whole budget will be spent."""
         if not self.sets:
             return 0.0
         planned = min(self._effort.max_sets, max(self._effort.min_sets, self._affordable_sets()))
@@ -53,7 +53,7 @@ class Budget:
 
     @property
     def _cell_s(self) -> float:
-        """A lone cell's time drifts with the machine, however long it is measured."""
+        """Seconds per cell. A lone cell gets no extra: its time drifts with the machine however long it runs."""
         factor = (self._step_ms / self._effort.turn_ms) ** STEP_EXPONENT if self._cells > 1 else 1
         return self._effort.budget_s * min(LARGEST_FACTOR, max(1, factor))
 

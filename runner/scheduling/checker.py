@@ -1,4 +1,4 @@
-"""Having each cell's first replicate described and checked, once it is timed."""
+"""Collecting facts from each cell's first replicate, and checking its results, after it is timed."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from runner.scheduling.testbed import Testbed
 
 
 class Checker:
-    """The first cell that agrees with eager leaves its results behind, and the later ones are compared with those."""
+    """The first cell that agrees with eager saves its results, and later cells are compared with those."""
 
     def __init__(self, testbed: Testbed, cells: Sequence[PlannedCell]) -> None:
         self._testbed, self._is_alone = testbed, len(cells) == 1

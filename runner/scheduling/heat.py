@@ -21,7 +21,7 @@ from runner.scheduling.testbed import Testbed
 from runner.scheduling.warmup import LONG_STEP_MS, Warmup, warm_up
 
 ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from a switch
-ONE_CORE = 1.2  # the most CPU time, for each second, of a step that has one thread
+ONE_CORE = 1.2  # a step that keeps fewer cores than this busy counts as single-threaded
 SETS_WITH_LAYERS = 5  # one layer can be six times slower in one process than in the others
 FEWEST_ROUNDS_OF_LONG_STEPS = 2
 LONGEST_STEP_WITH_LEAD_IN = 0.5  # of a turn; a longer step hardly notices cold caches, and more rounds are worth more
@@ -71,7 +71,7 @@ class Heat(contextlib.ExitStack):
                 self.start_s += self._testbed.now_s() - started_s - once_ms / 1000
 
     def take_turns(self, monitor: Monitor, plan: Callable[[HeatCost], int]) -> None:
-        """`plan` says how many rounds are worth their cost, once the first ones have shown it."""
+        """Run the timed rounds. `plan` chooses their number from the cost of the first ones."""
         if not self.alive:
             return
         effort, on_accelerator = self.alive[0].cell.setup.measure, self._testbed.on_accelerator
@@ -95,7 +95,7 @@ class Heat(contextlib.ExitStack):
 
         started_s = self._testbed.now_s()
         monitor.begin()
-        # The median: a pause that cut its own set short would weigh too much in it.
+        # The median, or a set with a long pause would get fewer rounds, and the pause too much weight.
         round_s = median(self._run_rounds(fewest, time_steps, monitor)) * (1 + phases_share)
         cost = HeatCost(len(cycles_ms), self.start_s, round_s, fmean(cycles_ms))
         rounds = max(fewest, plan(cost)) if self.alive else 0
@@ -136,7 +136,7 @@ class Heat(contextlib.ExitStack):
         return found
 
     def _run_rounds(self, count: int, take_turn: Callable[[TimedReplicate], None], monitor: Monitor) -> list[float]:
-        """Each in a new order. Returns the seconds that each took."""
+        """Run rounds, each in a new random order. Returns the seconds that each took."""
         marks_s = [self._testbed.now_s()]
         for _ in range(count):
             if all(one.usage.cores < ONE_CORE for one in self.alive):  # a model may start threads of its own

@@ -16,8 +16,8 @@ from runner.scheduling.checker import Checker
 from runner.scheduling.heat import CrowdedError, Heat
 from runner.scheduling.testbed import Testbed
 
-MOST_ALIVE = 16  # in a longer round, the machine drifts between a cell's turn and its baseline's
-MOST_PAUSES = 5  # in one set
+MAX_HEAT_SIZE = 16  # in a longer round, the machine drifts between a cell's turn and its baseline's
+MAX_PAUSES = 5  # in one set
 
 Samples = dict[str, CellSamples]
 
@@ -32,12 +32,12 @@ class Scheduler:
         self._samples: Samples = {cell.id: CellSamples() for cell in cells}
         self._checker, self._budget = Checker(testbed, cells), Budget(self._effort, len(cells))
         self._seconds = 0.0
-        self._capacity = MOST_ALIVE
+        self._capacity = MAX_HEAT_SIZE
         self._fits_one_heat = False
         self._heat_numbers = itertools.count()
 
     def add_to(self, earlier: GroupSamples) -> "Scheduler":
-        """Go on from the sets that these cells have already, which count towards the effort."""
+        """Continue from earlier samples of these cells. Their sets count against the budget."""
         self._samples, self._seconds = dict(earlier.cells), earlier.seconds
         replicates = [one for cell in earlier.cells.values() for one in cell.replicates]
         self._heat_numbers = itertools.count(max((one.heat + 1 for one in replicates), default=0))
@@ -60,12 +60,12 @@ class Scheduler:
             except CrowdedError as error:
                 self._make_room(error.cell, error.alive)
             except PausedError:
-                if (pauses := pauses + 1) == MOST_PAUSES:
+                if (pauses := pauses + 1) == MAX_PAUSES:
                     raise UserError(
-                        f"This machine stood still {pauses} times during one set, as when it swaps. Finished groups "
-                        "are kept. When it is calmer: torch-matrix resume latest"
+                        f"This machine paused {pauses} times during one set, as when it swaps. Finished groups "
+                        "are kept. When it is less busy: torch-matrix resume latest"
                     ) from None
-                say(f"The machine stood still during set {budget.sets + 1}, so that set is measured again.")
+                say(f"The machine paused during set {budget.sets + 1}, so that set is measured again.")
             else:
                 budget.charge(cost_s)
                 self._seconds, pauses = self._seconds + self._testbed.now_s() - started_s, 0
@@ -77,7 +77,7 @@ class Scheduler:
         return [cell for cell in self._cells if samples[cell.id].status == "ok"]
 
     def _measure_set(self, number: int) -> tuple[Samples, float]:
-        """One more replicate of every cell, in as few heats as fit, and the seconds that another set would cost too."""
+        """Add one replicate of every cell, in as few heats as fit. Also returns its seconds, less one-off costs."""
         samples, waiting = dict(self._samples), self._working(self._samples)
         if self._fits_one_heat:
             self._shuffler.shuffle(waiting)  # so that no cell is always built first
@@ -99,7 +99,7 @@ class Scheduler:
         return samples, cost_s
 
     def _make_room(self, cell: PlannedCell, alive: int) -> None:
-        """A cell is `oom` only if it fails alone. If it does not, fewer must be alive at a time."""
+        """Retry the cell alone. If it fails again it is `oom`; if not, later heats are made smaller."""
         with self._new_heat(0) as heat, contextlib.suppress(PausedError):
             heat.admit(cell, None)
             heat.take_turns(Monitor(), lambda cost: 0)

@@ -25,7 +25,7 @@ RECORDINGS = "recordings"
 
 
 class Testbed(Protocol):
-    """What the scheduler needs from the world. Tests script it."""
+    """The processes, memory and clock that the scheduler uses. Tests replace it with a scripted one."""
 
     on_accelerator: bool
 
@@ -58,7 +58,7 @@ class LocalTestbed(Testbed):
             self._pool.forget(name)
 
     def completed(self, samples: GroupSamples) -> GroupSamples:
-        """With the part of the environment that the replicates cannot see."""
+        """The samples, with the host's part of the environment added."""
         cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in self._cells}
         return dataclasses.replace(samples, cells=cells, packages=self._machines[self._cells[0].id].packages)
 
@@ -87,7 +87,7 @@ class LocalTestbed(Testbed):
     def share_a_core(self, replicates: list[LiveReplicate]) -> None:
         """Two cores of one machine can differ by 40% for seconds, so a round on one thread keeps to one core."""
         if sys.platform == "linux" and all(r.threads == 1 for r in self._resolved.values()) and not self.on_accelerator:
-            core = psutil.Process().cpu_num()  # the system has just found this one free
+            core = psutil.Process().cpu_num()  # the kernel has just scheduled us here, so it is likely free
             for replicate in replicates:
                 with contextlib.suppress(OSError):
                     os.sched_setaffinity(replicate.pid, {core})

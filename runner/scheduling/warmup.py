@@ -9,8 +9,8 @@ from runner.records.samples import ReplicateSamples
 from runner.records.setup import Effort
 
 LONG_STEP_MS = 500
-LOOK_CYCLES = 5
-FIRST_LOOK_TURNS = 4  # a cell's first replicate is watched at least this long
+OBSERVED_CYCLES = 5
+FIRST_OBSERVED_TURNS = 4  # a cell's first replicate is watched at least this long
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ def warm_up(replicate: Replicate, first_ms: list[float], effort: Effort, earlier
     least = max(effort.warmup_calls * cycle, (known or 0) + cycle)
     if least > cycle:
         calls += replicate.calls(count=least - cycle, duration_ms=0)
-    if known is not None and len(cycles()) > 1 and LOOK_CYCLES * cycles()[-1] > effort.turn_ms:
-        return Warmup(calls, known, min(cycles()[-2:]))  # too dear to find out again
+    if known is not None and len(cycles()) > 1 and OBSERVED_CYCLES * cycles()[-1] > effort.turn_ms:
+        return Warmup(calls, known, min(cycles()[-2:]))  # steps are long, so rely on the first replicate
 
     started, is_long = len(calls), min(cycles()) > LONG_STEP_MS
-    look_ms = effort.turn_ms * (0.5 if earlier else FIRST_LOOK_TURNS)
-    calls += replicate.calls(count=(3 if is_long else LOOK_CYCLES) * cycle, duration_ms=look_ms)
-    patience_ms = effort.warmup_s * 1000 / (1 if known is not None or not earlier else FIRST_LOOK_TURNS)
-    while (settled := settled_at(cycles())) is None and (left_ms := patience_ms - sum(calls[started:])) > 0:
+    observed_ms = effort.turn_ms * (0.5 if earlier else FIRST_OBSERVED_TURNS)
+    calls += replicate.calls(count=(3 if is_long else OBSERVED_CYCLES) * cycle, duration_ms=observed_ms)
+    limit_ms = effort.warmup_s * 1000 / (1 if known is not None or not earlier else FIRST_OBSERVED_TURNS)
+    while (settled := settled_at(cycles())) is None and (left_ms := limit_ms - sum(calls[started:])) > 0:
         calls += replicate.calls(count=cycle, duration_ms=min(left_ms, sum(calls[started:]) / 2))
     return Warmup(calls, None if settled is None else settled * cycle, median(cycles()[-3:]))

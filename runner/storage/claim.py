@@ -1,4 +1,4 @@
-"""Taking a folder for a new sweep."""
+"""Creating and locking the folder of a new sweep."""
 
 import contextlib
 import shutil
@@ -13,11 +13,11 @@ from runner.storage.folder import SweepFolder
 
 @contextlib.contextmanager
 def claimed(path: Path) -> Iterator[SweepFolder]:
-    """A folder that no other sweep has or can take. If the sweep is refused, nothing is left of it."""
+    """Create and lock the folder. It is removed again if the sweep is refused."""
     folder = SweepFolder(path)
     try:
         made = [place for place in (path, *path.parents) if not place.exists()]
-        if taken := next((place for place in folder.own_places() if place.exists()), None):
+        if taken := next((place for place in folder.own_paths() if place.exists()), None):
             raise FileExistsError(None, None, taken)
         folder.jobs.mkdir(parents=True)
     except FileExistsError as error:
@@ -41,7 +41,7 @@ def claimed(path: Path) -> Iterator[SweepFolder]:
 
 @contextlib.contextmanager
 def occupying(folder: Path) -> Iterator[None]:
-    """A sweep's folder has one writer."""
+    """Lock a sweep's folder, so that only one process writes to it."""
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(filelock.FileLock(folder / ".lock").acquire(timeout=0))

@@ -1,4 +1,4 @@
-"""A sweep's folder: where each file lies, and writing that never leaves half of one."""
+"""A sweep's folder: the path of each file, atomic writes, and reading results and samples."""
 
 import contextlib
 import json
@@ -41,7 +41,7 @@ class SweepFolder:
     source = _Entry("source")
     revisions = _Entry("revisions")
 
-    def own_places(self) -> list[Path]:
+    def own_paths(self) -> list[Path]:
         """Everything that a sweep may write here."""
         return [getattr(self, name) for name, entry in vars(SweepFolder).items() if isinstance(entry, _Entry)]
 

@@ -27,7 +27,7 @@ class Revisions:
         tree = self._tree(repository, setup.revision)
 
         def move(path: Path) -> Path:
-            """What the commit lacks, such as a new file of inputs or a checkpoint, comes from the working tree."""
+            """The path in the commit's tree, or in the working tree if the commit lacks it, as for a checkpoint."""
             real = path.resolve()
             there = tree / real.relative_to(repository) if real.is_relative_to(repository) else path
             return there if there.exists() else path
@@ -67,7 +67,7 @@ class Revisions:
 
 
 def _unpack(repository: Path, commit: str, tree: Path) -> Path:
-    """Through an index of its own, so that the repository's is not touched."""
+    """Check a commit out into `tree`. A temporary index leaves the repository's own unchanged."""
     with tempfile.TemporaryDirectory() as scratch:
         index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
         for command in ("read-tree", commit), ("checkout-index", "--all", "--force", f"--prefix={tree}/"):

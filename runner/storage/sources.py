@@ -25,7 +25,7 @@ def take(results: Results, folder: SweepFolder) -> Results:
     data: set[Path] = set()
     cells = []
     for cell in results.cells:
-        setup = _moved_in(cell.setup, folder) if cell.setup.model.is_live else cell.setup
+        setup = _with_live_model_copied(cell.setup, folder) if cell.setup.model.is_live else cell.setup
         options = setup.model.options
         found = [pair for ref in references(setup) for pair in find(ref, tuple(setup.import_paths)).items()]
         code |= {file for file, _ in found}
@@ -50,8 +50,8 @@ def take(results: Results, folder: SweepFolder) -> Results:
     return dataclasses.replace(results, cells=cells, sources=sources)
 
 
-def _moved_in(setup: Setup, folder: SweepFolder) -> Setup:
-    """A live module comes in a temporary file, which `resume` would not find."""
+def _with_live_model_copied(setup: Setup, folder: SweepFolder) -> Setup:
+    """Copy a live model into the sweep's folder, since `resume` would not find its temporary file."""
     file = Path(setup.model.options["path"])
     kept = folder.source / file.name
     if not kept.exists():

@@ -1,4 +1,4 @@
-"""A sweep from elsewhere may name code to run."""
+"""`--trust`: a sweep from elsewhere may name code to run."""
 
 import contextlib
 import hashlib
@@ -9,7 +9,7 @@ from typing import Any
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.results import Results
-from runner.records.setup import AXES, CURRENT_PYTHON, STORED, Setup
+from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.records.text import printable
 from runner.storage.user_imports import references
 
@@ -19,7 +19,7 @@ threads label python revision seed layers profile import_paths""".split()  # noq
 
 
 def code_in(results: Results) -> list[str]:
-    """Judged by what would run, not by what the sweep calls it."""
+    """The code that a sweep would run, found from its references and files rather than from its labels."""
     found: dict[str, None] = {}
     for setup in (cell.setup for cell in results.cells):
         items = [f"function {reference}" for reference in references(setup)]
@@ -37,7 +37,7 @@ def require(code: list[str], trusted: bool) -> None:
 
 
 def remember_as_own(results: Results) -> None:
-    """Outside the sweep's folder, since anything in it can be forged."""
+    """Record that this user made the sweep. The mark is outside its folder, where anything can be forged."""
     with contextlib.suppress(OSError, RuntimeError):  # there may be no home to write to
         _mark(results).parent.mkdir(parents=True, exist_ok=True)
         _mark(results).touch()
@@ -54,6 +54,5 @@ def _mark(results: Results) -> Path:
 
 
 def _as_marked(setup: Setup) -> dict[str, Any]:
-    later = [key for key, axis in AXES.items() if getattr(setup, key) not in (axis.default, STORED[key])]
     mode = {name: value for name, value in codec.plain(setup.mode).items() if name != "lossy"}
-    return {key: getattr(setup, key) for key in (*FIRST_FIELDS, *later)} | {"mode": mode}
+    return {key: getattr(setup, key) for key in (*FIRST_FIELDS, *setup.non_default_axes)} | {"mode": mode}

@@ -1,1 +1,1 @@
-"""Results to MLflow runs and back. The room that knows MLflow."""
+"""Results to MLflow runs and back. The only package that imports MLflow."""

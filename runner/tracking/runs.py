@@ -16,7 +16,7 @@ from runner.storage.folder import SweepFolder, read_results
 from runner.tracking import names, saved_views, store
 
 LONGEST_TAG = 8000
-# Okabe and Ito's colours, which people without colour vision can tell apart.
+# Okabe and Ito's colours, which colour-blind people can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
 
 

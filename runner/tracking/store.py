@@ -27,7 +27,7 @@ def prepare(uri: str) -> None:
                     leftover.unlink()
                 _create(partial, artifacts=path.parent / "mlartifacts")
                 partial.replace(path)
-    MlflowClient(uri).search_experiments(max_results=1)  # opening takes a second, which is free before the sweep
+    MlflowClient(uri).search_experiments(max_results=1)  # opening takes a second, so do it in advance
 
 
 def _create(path: Path, artifacts: Path) -> None:

@@ -1,4 +1,4 @@
-"""MLflow in a process of its own, so that a hung server can be left behind and its slow import costs no time."""
+"""MLflow in a process of its own, so that a hung server can be abandoned and its slow import runs in parallel."""
 
 import contextlib
 import json
@@ -15,9 +15,9 @@ from runner.records.errors import UserError
 from runner.records.text import without_secrets
 from runner.tracking.uri import local_file
 
-SERVER_PATIENCE_S = 10  # without any sign of progress
-COMMAND_PATIENCE_S = 60  # for commands that do nothing but talk to MLflow
-LOCAL_PATIENCE_S = 120
+SERVER_TIMEOUT_S = 10  # without any sign of progress
+COMMAND_TIMEOUT_S = 60  # for commands that do nothing but talk to MLflow
+LOCAL_TIMEOUT_S = 120
 
 QUIET_MLFLOW = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -25,7 +25,7 @@ QUIET_MLFLOW = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
-FAIL_FAST = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": str(SERVER_PATIENCE_S)}
+FAIL_FAST = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": str(SERVER_TIMEOUT_S)}
 
 
 class TrackingError(UserError):
@@ -35,8 +35,8 @@ class TrackingError(UserError):
 class Tracker:
     """Each request is a function of `runner.tracking.service`."""
 
-    def __init__(self, uri: str, server_patience_s: float = COMMAND_PATIENCE_S) -> None:
-        self.uri, self._server_patience_s = uri, server_patience_s
+    def __init__(self, uri: str, server_timeout_s: float = COMMAND_TIMEOUT_S) -> None:
+        self.uri, self._server_timeout_s = uri, server_timeout_s
         package_parent = str(Path(__file__).resolve().parents[2])
         start = f"import sys; sys.path[0] = {package_parent!r}; from runner.tracking.service import serve; serve()"
         self._process = subprocess.Popen(
@@ -76,11 +76,11 @@ class Tracker:
         """The answer to the latest request."""
         reply: dict[str, Any] = {}
         while self._unanswered:
-            patience_s = self._server_patience_s if self._imported and not local_file(self.uri) else LOCAL_PATIENCE_S
+            timeout_s = self._server_timeout_s if self._imported and not local_file(self.uri) else LOCAL_TIMEOUT_S
             try:
-                line = self._lines.get(timeout=patience_s)
+                line = self._lines.get(timeout=timeout_s)
             except queue.Empty:
-                raise self._error(f"no answer in {patience_s} s") from None
+                raise self._error(f"no answer in {timeout_s} s") from None
             if not line:
                 self._lines.put(line)
                 raise self._error("its process ended; is mlflow installed?")

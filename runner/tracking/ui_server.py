@@ -17,7 +17,7 @@ from runner.tracking.tracker import QUIET_MLFLOW
 
 HOST = "127.0.0.1"
 USUAL_PORT = 5000
-START_PATIENCE_S = 180
+START_TIMEOUT_S = 180
 # Its background jobs take 30 s and 2 GB to start, and its model catalogue is fetched from the internet.
 LIGHT_SERVER = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
@@ -35,7 +35,7 @@ def serving(uri: str, port: int | None = None) -> Iterator[tuple[str, subprocess
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
-            deadline = time.monotonic() + START_PATIENCE_S
+            deadline = time.monotonic() + START_TIMEOUT_S
             while not _answers(port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)

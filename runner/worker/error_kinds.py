@@ -1,4 +1,4 @@
-"""What kind of trouble an exception is, and the one line about it that a table has room for."""
+"""Recognizing kinds of exception, and summarizing one in a line."""
 
 import re
 import sysconfig
@@ -12,12 +12,12 @@ from runner.records.errors import CellError, UserError
 OUR_FOLDER = Path(__file__).resolve().parent.parent
 TORCH_FOLDER = Path(torch.__file__).resolve().parent
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
-# Our code that hands over to a model or a mode. What torch raises below any other code of ours is our own doing.
-HANDING_OVER = re.compile(
+# Our functions that call a model or a mode. If torch raises under any other function of ours, the bug is ours.
+CALLS_INTO_MODEL = re.compile(
     r"worker/(modes/|models/|tasks/|replicate|timing/(timer|profiling)|workload/(task|source|build|user_code))"
 )
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
-PAST_AN_END = re.compile(r"out of (bounds|range)|must match the (existing )?size|exceeds dimension size")
+OUT_OF_BOUNDS = re.compile(r"out of (bounds|range)|must match the (existing )?size|exceeds dimension size")
 LONGEST_REASON = 300
 OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
@@ -28,17 +28,17 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
 
 
-def is_past_an_end(error: BaseException) -> bool:
-    return isinstance(error, IndexError) or bool(PAST_AN_END.search(str(error)))
+def is_out_of_bounds(error: BaseException) -> bool:
+    return isinstance(error, IndexError) or bool(OUT_OF_BOUNDS.search(str(error)))
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """A compiler reports it as text, and torch wraps that in errors of its own."""
+    """Searches the messages too: a compiler reports a full disk as text, which torch wraps in its own errors."""
     return error is not None and (bool(DISK_FULL.search(str(error))) or is_disk_full(error.__context__))
 
 
-def is_not_the_models(error: BaseException) -> bool:
-    """Whether it says nothing about what a model can compute."""
+def is_infrastructure_error(error: BaseException) -> bool:
+    """Whether the error comes from the machine or from our code, and so says nothing about the model."""
     return is_out_of_memory(error) or is_disk_full(error) or bool(place_of_our_bug(error))
 
 
@@ -47,15 +47,15 @@ def place_of_our_bug(error: BaseException) -> str | None:
     ours = [index for index, frame in enumerate(frames) if Path(frame.filename).resolve().is_relative_to(OUR_FOLDER)]
     if not ours or isinstance(error, CellError | UserError):
         return None
-    if any(is_users(frame.filename) for frame in frames[ours[-1] + 1 :]):
+    if any(is_user_file(frame.filename) for frame in frames[ours[-1] + 1 :]):
         return None
     frame = frames[ours[-1]]
     file = Path(frame.filename).resolve().relative_to(OUR_FOLDER).as_posix()
     is_slip = frame is frames[-1] and isinstance(error, NameError | AttributeError | KeyError | AssertionError)
-    return f"{file}:{frame.lineno}" if is_slip or not HANDING_OVER.match(file) else None
+    return f"{file}:{frame.lineno}" if is_slip or not CALLS_INTO_MODEL.match(file) else None
 
 
-def is_users(filename: str) -> bool:
+def is_user_file(filename: str) -> bool:
     """Whether a file is none of ours, torch's or Python's. A library that the model uses counts as the user's."""
     path = Path(filename).resolve()
     is_standard = path.is_relative_to(STANDARD_LIBRARY) and "site-packages" not in path.parts

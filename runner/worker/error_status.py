@@ -1,4 +1,4 @@
-"""Whose fault an exception is, and so which status its cell gets."""
+"""Turning an exception into a cell's status and reason."""
 
 import inspect
 import traceback
@@ -11,7 +11,7 @@ from runner.worker import error_kinds
 from runner.worker.workload.build import find_prepare
 from runner.worker.workload.task import NonFiniteError
 
-# Where torch takes a model apart. An error from in there means that it cannot do this one.
+# torch's packages that capture graphs. An error from one of them means that the mode does not support the model.
 CAPTURING = ("jit", "fx", "export", "_export", "_dynamo", "_inductor", "_functorch", "onnx", "ao", "compiler")
 
 
@@ -47,9 +47,9 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
 
 
 def _place_of_mistake(error: BaseException, mode: Mode) -> str | None:
-    """In the user's own mode, unless it only passed on torch's refusal."""
+    """The file and line in the user's own mode that raised. None if it only passed on an error of torch's capture."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if error_kinds.is_users(frame.filename)]
+    own = [frame for frame in frames if error_kinds.is_user_file(frame.filename)]
     try:
         code = inspect.unwrap(find_prepare(mode)).__code__
         file, line = code.co_filename, code.co_firstlineno

@@ -78,14 +78,14 @@ class TorchReplicate(Replicate):
         calls_ms = self._timer.first_calls()
         self._growth = known_growth(self._task)
         self._task.hold_steady(self._growth.put_back)
-        self._calls_owed = self._growth.ends_after
+        self._required_calls = self._growth.ends_after
         return Started(prepare_ms, calls_ms, has_phases=self._task.trains or self._clock.asynchronous)
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
         cpu_s, wall_s = time.process_time(), time.perf_counter()
         call = calls_until_heap_is_grown if self._keeps_memory else Timer.calls
-        calls_ms = call(self._timer, max(count, self._calls_owed), duration_ms)
-        self._calls_owed = 0
+        calls_ms = call(self._timer, max(count, self._required_calls), duration_ms)
+        self._required_calls = 0
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
         return calls_ms
 

@@ -23,7 +23,7 @@ PR_SET_CHILD_SUBREAPER = 36
 def main(how: str, scratch: str, preload: str) -> NoReturn:
     if how == "spawn":
         if hasattr(os, "setpgrp"):
-            os.setpgrp()  # out of Ctrl-C's way; and if the controller dies, the system hangs up on a stopped group
+            os.setpgrp()  # Ctrl-C must not reach it; a stopped group gets SIGHUP if the controller dies
         requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
@@ -31,8 +31,8 @@ def main(how: str, scratch: str, preload: str) -> NoReturn:
     else:
         control = socket.socket(fileno=os.dup(0))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        Template(control, _preload(preload)).run()
-        shutil.rmtree(scratch, ignore_errors=True)  # a killed controller cannot
+        TemplateServer(control, _preload(preload)).run()
+        shutil.rmtree(scratch, ignore_errors=True)  # the controller may have been killed
     os._exit(0)
 
 
@@ -48,14 +48,14 @@ def _preload(modules: str) -> Any:
     return dispatch
 
 
-class Template:
+class TemplateServer:
     def __init__(self, control: socket.socket, dispatch: Any) -> None:
         self._control, self._dispatch = control, dispatch
         self._running: set[int] = set()
         self._exit_codes: dict[int, int] = {}
 
     def run(self) -> None:
-        """Answer the controller until it goes away, however it goes; then leave no process behind."""
+        """Answer the controller until its socket closes, then kill all remaining children."""
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # adopt what a replicate detaches
         with contextlib.suppress(ConnectionError):

@@ -99,7 +99,7 @@ def test_the_default_loss_reaches_into_objects(in_process):
 def test_what_cannot_be_reached_is_named(in_process):
     in_process.add_modes(SHIFTED, "shifted")
     done = in_process.net(OUTPUTS, "model.kwargs.wrap=closure", "mode=eager,shifted")
-    assert "shifted: outputs[1] (function) cannot be looked into, and was not compared" in done.said
+    assert "shifted: outputs[1] (function) cannot be inspected, and was not compared" in done.said
 
 
 @pytest.mark.parametrize(

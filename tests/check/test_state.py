@@ -160,7 +160,7 @@ def test_a_model_may_use_its_arguments_up_or_scribble_on_them(in_process):
     """
     done = in_process.net(net, "mode=eager,trace")
     assert done.statuses == {"eager": "ok", "trace": "ok"}, done
-    assert "args[1] (builtin_function_or_method) cannot be looked into" in done.said
+    assert "args[1] (builtin_function_or_method) cannot be inspected" in done.said
 
 
 STREAM = """

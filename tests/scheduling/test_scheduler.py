@@ -95,7 +95,7 @@ def test_a_set_that_was_paused_is_measured_again():
 
 
 def test_a_machine_that_keeps_standing_still_ends_the_sweep_with_a_message():
-    with pytest.raises(UserError, match="stood still 5 times"):
+    with pytest.raises(UserError, match="paused 5 times"):
         measure(failing(ScriptedTestbed(steady(a=10, b=10)), "b", "turn", PausedError()))
 
 

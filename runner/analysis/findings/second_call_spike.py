@@ -19,10 +19,10 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     if not cell.setup.mode.torchscript or cell.setup.bailout_depth == 0:
         return f"{evidence}.", "One warm-up call is not enough. Warm up until the step time settles."
     message = f"{evidence}: the JIT profiles on call 1 and optimizes on call 2."
-    cured = sibling(cell, cells, "bailout_depth", 0)
-    if cured is None or not cured.step_ms:
+    at_depth_0 = sibling(cell, cells, "bailout_depth", 0)
+    if at_depth_0 is None or not at_depth_0.step_ms:
         return message, "Warm up with three calls, or see what turning that off costs: add bailout_depth=default,0"
     return (
-        f"{message} At bailout depth 0, call 2 takes {cured.first_calls_ms[1]:,.1f} ms.",
+        f"{message} At bailout depth 0, call 2 takes {at_depth_0.first_calls_ms[1]:,.1f} ms.",
         'For depth 0, run this before the first call:\ntorch.jit.set_fusion_strategy([("STATIC", 0)])',
     )

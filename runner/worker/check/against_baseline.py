@@ -27,7 +27,7 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
     setup = references.task.setup
     if setup.task.code != its_setup.task.code:
         raise NotComparableError("it does another task")
-    narrow = _Narrowing(references.cell, baseline, setup.requires_grad != its_setup.requires_grad)
+    narrow = _CommonPart(references.cell, baseline, setup.requires_grad != its_setup.requires_grad)
     cell, baseline = narrow(references.cell), narrow.baseline
     found = differences(cell, baseline)
     if not found:
@@ -43,7 +43,7 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         # A mode that has passed its check has the results of its own eager, which can be run more exactly.
         judged = narrow(references.eager) if check and check.method != "distribution" else cell
         same = not setup.is_lossy and _is_rounding(references, narrow, judged, tolerance)
-        if not same and _is_chance(references, found):
+        if not same and _is_random_variation(references, found):
             raise NotComparableError(
                 "its results vary from run to run about as much as they differ from the baseline's"
             )
@@ -62,8 +62,8 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
     )
 
 
-class _Narrowing:
-    """Cuts recordings down to what two cells can both be asked for, under the baseline's names."""
+class _CommonPart:
+    """Reduces a recording to the tensors that both cells produce, under the baseline's names."""
 
     def __init__(self, cell: Recording, baseline: Recording, other_strategy: bool) -> None:
         ours, theirs = ([key for key in side.keys if key[0] == "gradients"] for side in (cell, baseline))
@@ -90,8 +90,8 @@ class _Narrowing:
         return dataclasses.replace(recording, calls=calls, ends_with_update=False)
 
 
-def _is_rounding(references: References, narrow: _Narrowing, judged: Recording, tolerance: float) -> bool:
-    """Only if both sides are near the more exact run. Else one has lost precision, or computes something else."""
+def _is_rounding(references: References, narrow: _CommonPart, judged: Recording, tolerance: float) -> bool:
+    """True if both sides are near the more exact run. Otherwise one has lost precision, or computes something else."""
     if largest(differences(judged, narrow.baseline)).error <= tolerance:
         return True
     exact = narrow(references.exact or references.jittered or references.eager)
@@ -101,8 +101,8 @@ def _is_rounding(references: References, narrow: _Narrowing, judged: Recording, 
     )
 
 
-def _is_chance(references: References, found: list[Difference]) -> bool:
-    """Whether the two may just have drawn other random numbers. A far smaller or larger difference is not that."""
+def _is_random_variation(references: References, found: list[Difference]) -> bool:
+    """Whether the difference is about as large as that between two seeds of eager."""
     kind = references.eager.kinds[0]
     distance = mean_square([one for one in found if one.key[0] == kind])
     spread = mean_square([one for repeat in references.reseeded for one in repeat if one.key[0] == kind])
@@ -125,7 +125,7 @@ def _paired_floats(cell: Recording, baseline: Recording) -> dict[Key, list[tuple
 
 
 def _cosine(cell: Recording, baseline: Recording) -> float | None:
-    """That of the tensor that agrees least, without its masked values, which would make any two tensors parallel."""
+    """The lowest cosine similarity of any tensor. Masked values are left out: they make any two tensors parallel."""
     cosines = []
     for key, paired in _paired_floats(cell, baseline).items():
         got, wanted = (torch.cat([tensor.flatten() for tensor in side]) for side in zip(*paired, strict=True))
@@ -137,7 +137,7 @@ def _cosine(cell: Recording, baseline: Recording) -> float | None:
 
 
 def _top1(cell: Recording, baseline: Recording) -> float | None:
-    """For the first output that has rows of scores: (batch, classes) or (batch, position, classes)."""
+    """Top-1 agreement in the first output of shape (batch, classes) or (batch, position, classes)."""
     for key, paired in _paired_floats(cell, baseline).items():
         if key[0] == OUTPUTS and paired[0][1].dim() in (2, 3) and paired[0][1].shape[-1] > 1:
             agree = torch.cat([(got.argmax(-1) == wanted.argmax(-1)).flatten() for got, wanted in paired])

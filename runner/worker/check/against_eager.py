@@ -12,7 +12,7 @@ from runner.worker.check.differences import MISSING, Difference, differences, la
 from runner.worker.check.references import References
 from runner.worker.check.rounding import Rounding
 
-BLIND_ALLOWANCE = 10  # times the tolerance, where there is no more exact result to judge by
+NO_REFERENCE_FACTOR = 10  # times the tolerance, where there is no more exact result to judge by
 COARSE_ROUNDING = 0.1
 RANDOMNESS_ALLOWANCE = 3  # times eager's own spread
 
@@ -56,12 +56,12 @@ def mean_square(found: list[Difference]) -> float:
 def _beyond_rounding(references: References, tolerance: float) -> list[Difference]:
     cell, eager, exact = references.cell, references.eager, references.exact
     if exact is None:
-        exact, tolerance = references.jittered or eager, BLIND_ALLOWANCE * tolerance
+        exact, tolerance = references.jittered or eager, NO_REFERENCE_FACTOR * tolerance
     return Rounding(eager, exact).unexplained(cell, eager, tolerance, references.gradient_sensitivity)
 
 
 def _within_spread(references: References, found: list[Difference], unexplained: list[Difference]) -> bool:
-    """Eager may disagree with itself. Returns whether random numbers are why; raises if that is no explanation."""
+    """Raise unless eager varies as much between its own runs. Returns whether random numbers cause that variation."""
     repeats, is_random = references.repeated, False
     if references.task.setup.mode.own_random_numbers and not any(largest(repeat).error for repeat in repeats):
         repeats, is_random = references.reseeded, True
@@ -70,7 +70,7 @@ def _within_spread(references: References, found: list[Difference], unexplained:
     lasting = {one.key for one in varying if is_random or 2 * one.call >= len(references.eager.calls)}
     passing = {(one.key, one.call) for one in varying}
     if strict := [one for one in unexplained if one.key not in lasting and (one.key, one.call) not in passing]:
-        # The first sign of trouble, with its whole error: rounding has been taken off those in `strict`.
+        # Report the first mismatch with its full error: those in `strict` have had rounding subtracted.
         first = next(one for one in found if (one.key, one.call) == (strict[0].key, strict[0].call))
         raise _wrong(first)
     keys = {one.key for one in unexplained}

@@ -11,7 +11,7 @@ CONSTANT_WITHIN = 1e-4
 def caveats(references: References, expected: Recording) -> list[str]:
     found = []
     if unreached := list(dict.fromkeys(expected.unreached + references.cell.unreached)):
-        found.append(f"{_named(unreached)} cannot be looked into, and was not compared")
+        found.append(f"{_named(unreached)} cannot be inspected, and was not compared")
     for kind in (kind for kind in expected.kinds if kind != "buffers"):
         keys = [key for key in expected.keys if key[0] == kind and expected.series(key)[0].is_floating_point()]
         for flaw in "empty", "all zeros", "constant":
@@ -26,7 +26,7 @@ def caveats(references: References, expected: Recording) -> list[str]:
 
 
 def frozen_counters(references: References) -> list[str]:
-    """A trace does not count. Whatever a counter triggers after the last checked call, it leaves out."""
+    """Warn of counters that eager updates and the mode does not: a trace skips whatever they trigger later."""
     eager, cell = references.eager, references.cell
     frozen = references.eager_task.state.counters() & set(eager.changed_attributes) - set(cell.changed_attributes)
     if not frozen:

@@ -17,7 +17,7 @@ class Difference:
     error: float = 0.0
     key: Key = (OUTPUTS, "")
     call: int = 0
-    problem: str = ""  # why it has no error to speak of
+    problem: str = ""  # why no error could be computed
 
     @property
     def where(self) -> str:
@@ -58,7 +58,7 @@ def pairs(actual: Recording, expected: Recording) -> Iterator[tuple[int, Key, to
                     continue
                 # Scripted code returns the same tensors in other containers: a tuple for a dataclass, say.
                 got = dict(zip(wanted, got.values(), strict=True))
-            if kind.endswith("gradients"):  # one that is all zeros is as good as none
+            if kind.endswith("gradients"):  # an all-zero gradient equals a missing one
                 got = {path: torch.zeros_like(t) for path, t in wanted.items() if path not in got and not t.any()} | got
                 wanted = wanted | {path: torch.zeros_like(t) for path, t in got.items() if path not in wanted}
             for path, tensor in wanted.items():
@@ -76,6 +76,6 @@ def _error(got: torch.Tensor, wanted: torch.Tensor, expected: Recording, key: Ke
     errors = relative_errors(got, wanted, expected.size(key), noise)
     if not is_gradient(key):
         return errors.max().item()
-    # Rounding can put one ReLU on its other side, which changes a few elements of a gradient entirely.
+    # Rounding can flip one ReLU, which changes a few elements of a gradient entirely.
     touched = int(((got != 0) | (wanted != 0)).count_nonzero())
     return torch.linalg.vector_norm(errors, dtype=torch.float64).item() / math.sqrt(max(1, touched))

@@ -34,7 +34,9 @@ def ordinary_size(tensors: list[torch.Tensor]) -> float:
 
 def relative_errors(actual: torch.Tensor, expected: torch.Tensor, size: float, noise: float = 0) -> torch.Tensor:
     """Each element's difference beyond `noise`, as a share of that element, or of `size` if the element is smaller."""
-    size = max(size, *(torch.finfo(t.dtype).tiny for t in (actual, expected) if is_inexact(t)))  # below it, digits go
+    size = max(
+        size, *(torch.finfo(t.dtype).tiny for t in (actual, expected) if is_inexact(t))
+    )  # subnormals lose digits
     actual, expected = as_real(actual), as_real(expected)
     return (gaps(actual, expected) - noise).clamp_min(0) / expected.abs().nan_to_num(0, 0, 0).clamp_min(size)
 
@@ -55,7 +57,7 @@ def as_real(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _without_huge(sizes: torch.Tensor) -> torch.Tensor:
-    """Ordinary values thin out towards zero. Many of them below a nearly empty range are a population of their own."""
+    """Drop huge values, such as masks: those that a nearly empty range of magnitudes separates from the rest."""
     cut, largest = SMALLEST_CUT, sizes.max().item() if len(sizes) else 0
     while cut < largest:
         below = sizes[sizes <= cut]

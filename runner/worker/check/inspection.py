@@ -80,7 +80,7 @@ def _record_here(references: References, baseline: Baseline, batches: int) -> Re
         task = references.build(setup)
         recording = references.sequence.record(task)
     except Exception as error:
-        if error_kinds.is_not_the_models(error):
+        if error_kinds.is_infrastructure_error(error):
             raise
         traceback.print_exc()
         raise NotComparableError(f"in float32 and eager, the model raises {error_kinds.one_line(error)}") from error

@@ -17,8 +17,8 @@ def repeat_speedup(task: Task, clock: Clock, varied: bool) -> float | None:
     """None unless every new input, or all but one, takes far longer than both a timed one and itself again."""
     try:
         return _repeat_speedup(task, clock, varied)
-    except Exception as error:  # the user's data has run out, say; the check has had its say on the model
-        if error_kinds.is_not_the_models(error):
+    except Exception as error:  # the user's data may have run out; the model itself was checked already
+        if error_kinds.is_infrastructure_error(error):
             raise
         return None
 

@@ -15,8 +15,8 @@ from runner.worker.workload.tensors import is_array, is_opaque, leaves
 Key = tuple[str, str]  # a kind, such as `gradients`, and a path within it
 OUTPUTS = "outputs"
 
-# What is zero in theory is all rounding, so its own size is no yardstick: the gradient of a bias before BatchNorm, or
-# the running mean of values that are centred already. These kinds get a floor from their other tensors.
+# A tensor that is zero in theory, such as the gradient of a bias before BatchNorm, holds only rounding error, so its
+# own size is no scale for errors. In these kinds, the scale has a lower bound that comes from the other tensors.
 FLOORED_KINDS = ("gradients", "buffers")
 FLOOR_SHARE = 0.01
 

@@ -11,7 +11,7 @@ from runner.records.setup import Setup
 from runner.worker import error_kinds
 from runner.worker.check.differences import Difference, differences
 from runner.worker.check.recording import Recording
-from runner.worker.check.sequence import Sequence
+from runner.worker.check.sequence import CallSequence
 from runner.worker.describe.fingerprints import sample_values
 from runner.worker.workload.build import build_reference, build_task, reference_setup
 from runner.worker.workload.task import Task
@@ -27,7 +27,7 @@ class References:
     def __init__(self, task: Task, initial_weights: list[float], fewest_inputs: int, open_ended: bool) -> None:
         self.task, self._initial_weights = task, initial_weights
         self.is_eager = task.setup.mode.is_eager and task.setup == reference_setup(task.setup)
-        self.sequence = Sequence(task)
+        self.sequence = CallSequence(task)
         self.eager_task = task if self.is_eager else self.build(task.setup)
         self.eager = self.sequence.begin(self.eager_task, fewest_inputs, open_ended)
         self.cell = self.eager if self.is_eager else self.sequence.record(task, 0, self.eager.changed_attributes)
@@ -35,7 +35,7 @@ class References:
 
     @property
     def dtypes(self) -> set[torch.dtype]:
-        """Those that eager computes in."""
+        """The data types that eager computes in."""
         weights = {parameter.dtype for parameter in self.eager_task.model.parameters()}
         return self.eager.output_dtypes | weights | {getattr(torch, self.task.setup.precision)}
 
@@ -101,7 +101,7 @@ class References:
         try:
             recording = self.sequence.record(build())
         except Exception as error:
-            if error_kinds.is_not_the_models(error):
+            if error_kinds.is_infrastructure_error(error):
                 raise
             return None
         furthest = FURTHEST_IN_HALF if self.dtypes & HALF else FURTHEST_IN_FLOAT32

@@ -1,4 +1,4 @@
-"""Which differences does rounding explain? Those that a more exact run shows in eager itself."""
+"""Which differences rounding explains: those no larger than eager's own error against a more exact run."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -35,12 +35,12 @@ class Rounding:
         beyond = [one for one in found if one.error > tolerated + self._relative[_family(one.key)]]
         if serious := [one for one in beyond if not one.is_gradient or one.error > LARGEST_STRAY_GRADIENT_ERROR]:
             return serious
-        # Rounding can put a ReLU on its other side, which spoils the gradients of that call. A fault spoils those of
-        # every call; and so do ReLUs, in a network where the slightest change of the weights does it too.
+        # Rounding can flip a ReLU, which changes the gradients of one call. A fault changes those of every call, and
+        # by more than a slight jitter of the weights does.
         best_call = min(largest([one for one in beyond if one.call == call]).error for call in {d.call for d in found})
         return beyond if best_call and best_call > ALLOWANCE * gradient_sensitivity() else []
 
 
 def _family(key: Key) -> Key:
-    """Which gradients a stray ReLU reaches is chance, so they share one allowance."""
+    """All gradients share one allowance, since a flipped ReLU can affect any of them."""
     return (key[0], "") if is_gradient(key) else key

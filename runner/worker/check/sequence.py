@@ -17,7 +17,7 @@ from runner.worker.workload.source import Batch, seed_everything
 from runner.worker.workload.task import Task
 from runner.worker.workload.tensors import map_tensors
 
-MOST_INPUTS = 16  # a branch frozen by tracing passes each with even odds
+MOST_INPUTS = 16  # each input has a 50% chance of exposing a branch that tracing froze
 FEWEST_INPUTS = 3
 BUDGET_S = 0.75
 BUDGET_BYTES = 256 * 2**20
@@ -25,7 +25,7 @@ FIRST_UNSEEN_INPUT = 1000
 SEED_STRIDE = 100_000
 
 
-class Sequence:
+class CallSequence:
     def __init__(self, task: Task) -> None:
         """Each input is drawn once, since the user's function need not follow the seed."""
         self._source = task
@@ -42,7 +42,7 @@ class Sequence:
         return self.is_resampled or not self.is_fixed
 
     def begin(self, eager: Task, fewest: int, open_ended: bool) -> Recording:
-        """Eager's recording, which settles how long the sequence is: it ends early where eager itself cannot go on."""
+        """Record eager, which fixes the sequence's length. It ends early if eager fails on an input."""
         recording, deadline = Recording(), time.monotonic() + BUDGET_S
 
         def batches() -> Iterator[Batch]:
@@ -60,7 +60,7 @@ class Sequence:
         try:
             self._record(eager, batches(), recording)
         except Exception as error:
-            if isinstance(error, CellError) or error_kinds.is_not_the_models(error):
+            if isinstance(error, CellError) or error_kinds.is_infrastructure_error(error):
                 raise
             if self._batches:
                 return recording
@@ -79,7 +79,7 @@ class Sequence:
         return recording
 
     def metric(self, task: Task, batches: int) -> float | None:
-        """Its mean over inputs as the user gives them, since resampled ones would not fit their targets."""
+        """The metric's mean over the user's own inputs: resampled ones would not fit their targets."""
         if task.source.metric is None:
             return None
         values = []

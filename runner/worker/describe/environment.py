@@ -13,7 +13,7 @@ from runner.records.machine import Machine
 from runner.worker.modes import torchscript
 from runner.worker.timing import allocator
 
-# Named one by one: a prefix could let a token through.
+# Listed by name: matching a prefix could record a secret token.
 SPEED_VARIABLES = """
     ATEN_CPU_CAPABILITY CUBLAS_WORKSPACE_CONFIG CUDA_LAUNCH_BLOCKING CUDA_MODULE_LOADING CUDA_VISIBLE_DEVICES
     DNNL_MAX_CPU_ISA GOMP_CPU_AFFINITY GOMP_SPINCOUNT KMP_AFFINITY KMP_BLOCKTIME LD_PRELOAD MALLOC_ARENA_MAX

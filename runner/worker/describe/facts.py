@@ -1,4 +1,4 @@
-"""What there is to know about a cell besides its times. Gathered after them, so that it disturbs none."""
+"""Facts about a cell besides its times. They are gathered afterwards, so that they do not disturb the timing."""
 
 import traceback
 import warnings
@@ -76,7 +76,7 @@ def _rows(task: Task) -> tuple[bool, float | None]:
     shapes = [tensor.shape for tensor in tensors(task.source.batch(size).inputs)]
     try:
         ignored = shapes == [tensor.shape for tensor in tensors(task.source.batch(size + 1).inputs)]
-    except Exception:  # it looked at the size, and did not like it
+    except Exception:  # it rejected the other size, so it does use its argument
         ignored = False
     rows = next((shape[0] for shape in shapes if shape), None)
     return (rows == size, rows) if ignored else (True, task.rows())

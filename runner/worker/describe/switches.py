@@ -1,4 +1,4 @@
-"""What the user's own code or environment has switched on, behind the back of a cell's label."""
+"""Debug switches and compilers that the user's code or environment turned on, which a cell's name does not show."""
 
 import os
 import sys

@@ -50,7 +50,7 @@ def batches(
 
 
 def _input_dtype(model: torch.nn.Module) -> torch.dtype:
-    """That of its first matrix, since a model of half precision often keeps its norms in float32."""
+    """The type of the model's first matrix, since a model of half precision often keeps its norms in float32."""
     weights = [weight for weight in model.parameters() if weight.is_floating_point()]
     matrices = [weight for weight in weights if torch.nn.parameter.is_lazy(weight) or weight.dim() > 1]
     return next((weight.dtype for weight in matrices or weights), torch.get_default_dtype())

@@ -65,7 +65,7 @@ def load(path: str, name: str, device: torch.device) -> Source:
 
 
 def _own_modules(model: torch.nn.Module) -> dict[types.ModuleType, str]:
-    """Those that define the model's classes and are not installed, each with its file."""
+    """The modules that define the model's classes and are not installed, each with its file."""
     names = {type(module).__module__ for module in model.modules()}
     modules = (sys.modules.get(name) for name in names if name.partition(".")[0] not in ("torch", "torchvision"))
     files = {module: getattr(module, "__file__", None) for module in modules if module}

@@ -38,7 +38,9 @@ def load(
             program = torch.export.load(file)
         model = move_to_device_pass(program, device).module()
         is_given = inputs or input_shape
-        batch = custom.batches(model, inputs, input_shape, targets) if is_given else _like_its_example(program, targets)
+        batch = (
+            custom.batches(model, inputs, input_shape, targets) if is_given else _batches_like_example(program, targets)
+        )
     return Source(model, batch, custom.as_loss(loss and find(loss)))
 
 
@@ -55,7 +57,7 @@ def _is_torchscript(path: str) -> bool:
     return "constants.pkl" in names
 
 
-def _like_its_example(program: torch.export.ExportedProgram, targets: str | None) -> Callable[[int], Batch]:
+def _batches_like_example(program: torch.export.ExportedProgram, targets: str | None) -> Callable[[int], Batch]:
     if not program.example_inputs:
         raise UserError("this program was saved without example inputs; add model.input_shape or model.inputs")
     user_inputs = program.graph_signature.user_inputs

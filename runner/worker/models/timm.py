@@ -31,5 +31,5 @@ def load(name: str, pretrained: bool, input_shape: list[int] | None) -> Source:
 
 
 def _plain(name: str) -> str:
-    """Its name on the hub does as well."""
+    """Accepts the model's name on the hub too."""
     return name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")

@@ -21,7 +21,7 @@ def prepare(model: nn.Module, example: Batch) -> Callable[..., Any]:
     if example.trains or builds_graph:
         raise CellError("unsupported", "an AOTInductor package has no autograd: it cannot train or build a graph")
     flattened = Flattened(model, example)
-    package = Path(tempfile.gettempdir(), "model.pt2")  # the cell's own folder: its first replicate builds for the rest
+    package = Path(tempfile.gettempdir(), "model.pt2")  # the first replicate builds it for the cell's others
     layout = package.with_suffix(".layout")
     if not layout.exists():
         inductor.use_own_caches()

@@ -46,7 +46,7 @@ def describe(run_forward: Callable[[], Any]) -> dict[str, Any]:
         "recompiles": [
             {"place": f"{Path(code.co_filename).name}:{code.co_firstlineno}", "reason": _first_line(str(failure))}
             for code, failures in dynamo.guard_failures.items()
-            for failure in _one_for_each_compile(failures)
+            for failure in _last_failure_per_recompile(failures)
         ],
         "hit_recompile_limit": any("limit" in str(why).lower() for why in dynamo.counters["unimplemented"]),
     }
@@ -58,7 +58,7 @@ def _graph_break(found: Any) -> dict[str, str]:
     return {"place": place, "line": frames[-1].line if frames else "", "reason": _first_line(found.reason)}
 
 
-def _one_for_each_compile(failures: list[Any]) -> list[Any]:
+def _last_failure_per_recompile(failures: list[Any]) -> list[Any]:
     """The n-th recompile of a function records why each of its n earlier versions did not fit."""
     kept, index = [], 0
     while index < len(failures):

@@ -8,7 +8,7 @@ from torch._inductor import codecache
 
 
 def use_own_caches() -> None:
-    """The folder of precompiled headers was fixed when the template imported it. Shared, no later compile is cold."""
+    """Give this cell its own precompiled headers. With the template's shared folder, only one compile would be cold."""
     headers = Path(tempfile.gettempdir(), "precompiled_headers")
     for name, folder in {"_HEADER_DIR": headers, "_HEADER_LOCK_DIR": headers / "locks"}.items():
         if hasattr(codecache, name):

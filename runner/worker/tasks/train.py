@@ -69,7 +69,7 @@ class Train(Task):
 
     @torch.no_grad()
     def update_weights(self) -> bool:
-        """Not by the optimizer, which would amplify the rounding in the gradients."""
+        """Scales the weights directly. The optimizer would amplify the rounding in the gradients."""
         for parameter in dict.fromkeys(self.state.parameters().values()):
             parameter.mul_(WEIGHT_CHANGE)
         return True

@@ -1,4 +1,4 @@
-"""glibc's malloc, held still.
+"""`allocator=steady`: making glibc's malloc keep its memory.
 
 Left alone, it gives freed memory back to the system and faults it in again, or not, by a threshold that it adjusts from
 the process's whole past. That can be a quarter of a step in one process and nothing in the next.
@@ -29,7 +29,7 @@ def default() -> str:
 
 
 def hold_steady() -> None:
-    """For good: it cannot be undone."""
+    """Make malloc keep all freed memory. This cannot be undone."""
     if not (libc := glibc()):
         raise CellError("skipped", "allocator=steady means nothing here: malloc is not glibc's")
     libc.mallopt(M_TRIM_THRESHOLD, -1)

@@ -20,7 +20,7 @@ from runner.worker.timing.timer import NS_PER_MS
 from runner.worker.workload.task import STEPS_BETWEEN_RESTORES, Task
 
 ROOT = "(model)"
-NOBODY = ""  # the loss, the data set, and the way into and out of the model
+NO_MODULE = ""  # the loss, the data set, and the way into and out of the model
 PASS_MS = 200
 FEWEST_STEPS, MOST_STEPS = 2, 200
 
@@ -44,7 +44,7 @@ def time_layers(task: Task, clock: Clock) -> Breakdown:
         if any(name in times for times in steps[0].values())
     ]
     unattributed = {
-        phase: median(step[phase][NOBODY] / step[phase].total() for step in steps)
+        phase: median(step[phase][NO_MODULE] / step[phase].total() for step in steps)
         for phase in steps[0]
         if steps[0][phase]
     }
@@ -52,7 +52,7 @@ def time_layers(task: Task, clock: Clock) -> Breakdown:
 
 
 class LayerTimer:
-    """At every moment one module is being charged. Each hook says who is next."""
+    """Time is charged to one module at a time, and each hook switches to the next."""
 
     def __init__(self, task: Task, clock: Clock) -> None:
         self._task, self._read = task, clock.read
@@ -83,13 +83,13 @@ class LayerTimer:
         return self._totals
 
     def _start_phase(self) -> None:
-        self._stack, self._charged = [NOBODY], NOBODY
+        self._stack, self._charged = [NO_MODULE], NO_MODULE
         self._times: Counter[str] = Counter()
-        self._history: list[tuple[int, str]] = [(-1, NOBODY)]  # who ran, from which sequence number on
+        self._history: list[tuple[int, str]] = [(-1, NO_MODULE)]  # who ran, from which sequence number on
         self._since = self._read()
 
     def _end_phase(self, phase: str) -> None:
-        self._charge(NOBODY)
+        self._charge(NO_MODULE)
         if phase in self._totals:
             self._totals[phase].update(self._times)
         if phase == "forward":
@@ -130,7 +130,7 @@ class LayerTimer:
         while waiting:
             node = waiting.pop()
             if hasattr(node, "variable"):  # it accumulates a parameter's gradient
-                owner = self._owners.get(node.variable, NOBODY)
+                owner = self._owners.get(node.variable, NO_MODULE)
             else:
                 owner = self._forward_history[bisect.bisect_right(starts, node._sequence_nr()) - 1][1]
             self._node_hooks.append(node.register_prehook(functools.partial(self._charge, owner)))

@@ -1,4 +1,4 @@
-"""What a cell adds to a process that has only done its imports."""
+"""The peak memory and page faults that a cell adds to a process that has only done its imports."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 BYTES_PER_MB = 2**20
-DEAREST_FAULT_S = 5e-6
+MAX_SECONDS_PER_FAULT = 5e-6
 
 
 class MemoryMeter:
@@ -48,11 +48,11 @@ class PageFaultMeter:
 
     def share(self) -> float | None:
         cpu_s = self._user_s + self._kernel_s
-        return min(self._kernel_s, self._faults * DEAREST_FAULT_S) / cpu_s if cpu_s > 0 else None
+        return min(self._kernel_s, self._faults * MAX_SECONDS_PER_FAULT) / cpu_s if cpu_s > 0 else None
 
 
 def page_faults() -> int:
-    """Of this process so far."""
+    """This process's minor page faults so far."""
     return usage.ru_minflt if (usage := _usage()) else 0
 
 

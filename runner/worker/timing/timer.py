@@ -56,7 +56,7 @@ class Timer:
             return self._sample(sample, duration_ms, at_least, cycles_each)
         except (IndexError, RuntimeError) as error:
             # A position in a cache of fixed size looks like any other counter, until the cache is full.
-            if not error_kinds.is_past_an_end(error) or not self._task.stop_counters():
+            if not error_kinds.is_out_of_bounds(error) or not self._task.stop_counters():
                 raise
         return self._sample(sample, duration_ms, at_least, cycles_each)
 

@@ -32,13 +32,13 @@ def find_prepare(mode: Mode) -> Callable[..., Any]:
 
 
 def reference_setup(setup: Setup) -> Setup:
-    """The plain way of doing the same work."""
+    """The same work in eager, with the task's reference strategy."""
     strategy = built_in("tasks", setup.task.code).TASK.reference_strategy or setup.requires_grad
     return setup.changed(mode=EAGER, requires_grad=strategy)
 
 
 def build_reference(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
-    """Built again from the seed: not every model can be copied, and a mode may have changed the first."""
+    """An eager task, built again from the seed: not every model can be copied, and a mode may change its model."""
     task = build_task(reference_setup(setup), device, dtype)
     task.adopt(task.model)
     return task

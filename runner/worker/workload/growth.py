@@ -33,7 +33,7 @@ class WorkMeter(TorchFunctionMode):
 
 
 def known_growth(task: Task) -> Growth:
-    """For a task that has made its first call. A cell's first replicate finds out, in a model of its own, for all."""
+    """Call after the task's first step. The first replicate finds the growth on a separate model, and caches it."""
     if not task.state.changed_attributes():
         return Growth()
     known = Path(tempfile.gettempdir(), "growth.json")  # in the cell's own folder
@@ -43,9 +43,9 @@ def known_growth(task: Task) -> Growth:
 
 
 def find_growth(eager: Task) -> Growth:
-    """As few attributes as keep the work the same if they are put back: the others may count towards a real cost."""
+    """The fewest attributes to restore for constant work. Others are left, as they may trigger a real periodic cost."""
     with eager.grad_mode():
-        _work(eager)  # what the first call sets up is no growth
+        _work(eager)  # lazy initialization in the first call is not growth
         snapshot = eager.state.snapshot(only_counters=True)
         sizes = [snapshot.sizes()]
         try:
@@ -58,7 +58,7 @@ def find_growth(eager: Task) -> Growth:
         longer = {name for name in changed if sizes[0][name] < sizes[1][name] < sizes[2][name]}
         if not changed or _is_steady(eager, snapshot, set()):
             return Growth(left=sorted(longer))
-        if calls := _calls_until_bound(eager, snapshot):
+        if calls := _calls_until_growth_stops(eager, snapshot):
             return Growth(ends_after=calls)
         if not _is_steady(eager, snapshot, changed):
             return Growth(left=sorted(longer or changed))
@@ -68,8 +68,8 @@ def find_growth(eager: Task) -> Growth:
     return Growth(put_back=sorted(changed), left=sorted(longer - changed))
 
 
-def _calls_until_bound(eager: Task, snapshot: Snapshot) -> int | None:
-    """A window that fills, or a batch that is flushed, reaches the state that the user's program spends its time in."""
+def _calls_until_growth_stops(eager: Task, snapshot: Snapshot) -> int | None:
+    """The calls until the work stops growing, as when a sliding window is full. None if it keeps growing."""
     snapshot.restore()
     work = [0]
     with contextlib.suppress(Exception):  # it has outgrown a table of positions, say

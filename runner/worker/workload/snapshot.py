@@ -15,7 +15,7 @@ MISSING = object()
 
 
 class Snapshot:
-    """Everything is filed under the name of the attribute that holds it, so that one kind can be put back alone."""
+    """Values are stored by the name of the attribute that holds them, so that single attributes can be restored."""
 
     def __init__(self, root: Any, copies_values_of: Callable[[str, torch.Tensor], bool] = lambda *_: True) -> None:
         self._owners: list[tuple[Any, dict[str, Any]]] = []
@@ -134,7 +134,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 def _equal(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
-    """By value, since writing through `.data` leaves no other trace."""
+    """Compares values, since a write through `.data` does not change the version counter."""
     if tensor.shape != copy.shape:
         return False
     return torch.equal(tensor, copy) or bool(((tensor == copy) | ((tensor != tensor) & (copy != copy))).all())

@@ -36,14 +36,14 @@ class State:
 
     @property
     def bytes(self) -> int:
-        """Of our copies."""
+        """The memory that the saved copies take."""
         return self._weight_bytes + sum(snapshot.bytes for snapshot in {self._as_built, self._as_prepared})
 
     def follow(self, prepared: nn.Module) -> None:
-        """Look after a prepared model from now on. It may hold copies of the tensors, under longer names."""
+        """Track a prepared model from now on. It may hold copies of the tensors, under longer names."""
         found = self._find(prepared)
         by_original = {self._originals[name]: place for name, place in found.items()}
-        # What it does not show, it may still use: a tied weight under its other name, or a layer kept in a list.
+        # It may use tensors that it does not list: a tied weight under its other name, or a layer kept in a list.
         hidden = {n: by_original.get(self._originals[n], p) for n, p in self._find(self._model).items()}
         self._settle({n: place for n, place in hidden.items() if n not in self._buffers} | found)
         kinds = {type(module) for module in self._model.modules()}
@@ -53,7 +53,7 @@ class State:
 
     @torch.no_grad()
     def restore(self, counters: bool = False) -> None:
-        """Weights and buffers. A counter may trigger a periodic cost, which is real, so it goes on counting."""
+        """Restore weights and buffers. Counters keep counting by default, as they may trigger a periodic cost."""
         for name, (owner, attribute, tensor), saved in self._restored:
             if name not in self._buffers:
                 tensor.copy_(saved)
@@ -67,7 +67,7 @@ class State:
                     tensor.copy_(saved)
 
     def rewind(self, called_attributes: Collection[str] = ()) -> None:
-        """Everything, to before the first call. A mode's own calls may have moved `called_attributes`."""
+        """Restore the state before the first call. A mode's own calls may have changed `called_attributes`."""
         self._as_prepared.restore()
         self._as_built.restore(called_attributes)
         self.restore(counters=True)
@@ -79,7 +79,7 @@ class State:
         return self._as_prepared.counters()
 
     def snapshot(self, only_counters: bool = False) -> Snapshot:
-        """Of the attributes. Weights and buffers have their copies already."""
+        """A snapshot of the plain attributes. Weights and buffers are saved already."""
         known = {id(tensor) for module in self._modules for _, tensor in named_state(module)}
 
         def copies_values_of(name: str, tensor: torch.Tensor) -> bool:
@@ -89,7 +89,7 @@ class State:
         return Snapshot(tuple(self._modules), copies_values_of)
 
     def parameters(self) -> dict[str, torch.Tensor]:
-        """Those that train, under their names in the user's model."""
+        """The trainable parameters, under their names in the user's model."""
         return {name: tensor for name, (_, _, tensor) in self._places.items() if tensor.requires_grad}
 
     def buffers(self) -> dict[str, torch.Tensor]:

@@ -53,7 +53,7 @@ class Task:
         self._inputs = Snapshot(tuple(self.timed_batches))
         self.mutates_inputs = False
         self.put_back: list[str] = []  # attributes of the model, before every step
-        self.overflowing: list[str] = []  # those of them that are counters, and have indexed past an end
+        self.overflowing: list[str] = []  # the counters among them, which indexed out of bounds
         self.result: Any = None  # the latest loss or output that has not been looked at
         self.model = self._place(source.module)
         self.set_requires_grad()
@@ -69,7 +69,7 @@ class Task:
         raise NotImplementedError
 
     def update_weights(self) -> bool:
-        """Change those that train, if any do, so that a mode's stale copy of one shows in the next call."""
+        """Change the trainable weights, if any, so that a mode's stale copy of one shows in the next call."""
         return False
 
     def forward(self, batch: Batch) -> Any:
@@ -98,7 +98,7 @@ class Task:
         self._upcoming = itertools.cycle([(batch, self.bind(batch)) for batch in self.timed_batches])
 
     def next_step(self) -> tuple[Batch, Callable[[], Any]]:
-        """Off the clock, it undoes what the last step did to the next one's work."""
+        """The next batch and its step. Restores what the last step changed, so call it outside the timed region."""
         if self.mutates_inputs:
             self._inputs.restore()
         if self.put_back:
@@ -112,7 +112,7 @@ class Task:
             self._steady_state = self.state.snapshot(only_counters=True)
 
     def stop_counters(self) -> bool:
-        """Start again, and put back from now on those that have been counting: one has indexed past an end."""
+        """After an index out of bounds: rewind, and from now on restore the counters before every step."""
         counters = sorted(self.state.counters() & self.state.changed_attributes() - set(self.put_back))
         if counters:
             with self.grad_mode():
@@ -124,7 +124,7 @@ class Task:
 
     @property
     def own_bytes(self) -> int:
-        """Of the copies that the user's program would not hold."""
+        """The memory of our copies of the state and inputs, which the user's program would not hold."""
         return self.state.bytes + self._inputs.bytes * (3 if len(self.batches) == 1 else 2) // 2
 
     def take_weights_of(self, other: "Task") -> None:
@@ -144,7 +144,7 @@ class Task:
         return dataclasses.replace(map_tensors(variation, batch), targets=batch.targets) if varied else batch
 
     def copy_of(self, batch: Batch) -> Batch:
-        """On the device, and as this cell's settings want it."""
+        """A copy on the device, in this cell's data type and memory format."""
         batch = map_tensors(self._convert, batch)
         if self.setup.requires_grad == "inputs":
             if not floats(batch.inputs):

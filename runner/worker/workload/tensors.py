@@ -38,7 +38,7 @@ def is_object(value: Any) -> bool:
 
 
 def leaves(value: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
-    """Everything that has no children, with its path."""
+    """Every value that is not a container, with its path."""
     seen = set() if seen is None else seen
     if (inside := children(value)) is None:
         yield path, value
@@ -77,7 +77,7 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any, copies: dic
 
 
 def rebuild(value: Any, inside: dict[Any, Any], blank: Any = None) -> Any:
-    """One like `value` that holds `inside`. `blank` is the new object, where others refer to it already."""
+    """A container like `value` that holds `inside`. `blank` is the new object, if others refer to it already."""
     if isinstance(value, torch.Size):  # under tracing it holds tensors, which its constructor refuses
         return tuple(inside.values()) if tensors(value) else value
     if isinstance(value, tuple):

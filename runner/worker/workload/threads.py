@@ -13,7 +13,7 @@ class Threads:
             torch.set_num_threads = self._ignore  # type: ignore[assignment]
 
     def reassert(self) -> None:
-        """For code that has gone round torch, to OpenMP itself."""
+        """Set the count again, in case the user's code changed it through OpenMP directly."""
         if self._is_named:
             self._ignore(torch.get_num_threads())
             self._apply()

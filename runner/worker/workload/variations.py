@@ -4,7 +4,7 @@ import torch
 
 
 def variation(tensor: torch.Tensor) -> torch.Tensor:
-    """Within the tensor's own range, which may be all that the model accepts. Ids and masks are left as they are."""
+    """Resample a tensor's values. They stay in its range, which the model may need. Ids and masks are unchanged."""
     if not tensor.is_floating_point() or tensor.layout != torch.strided or tensor.numel() < 2:
         return tensor
     if not tensor.any():
