@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: sweep ui test test-fast test-gpu lint bench
+.PHONY: sweep ui test test-fast test-extended test-gpu lint bench
 
 sweep: $(READY)
 	$(BIN)/python -m runner -m mode=eager,trace,script
@@ -11,7 +11,10 @@ ui: $(READY)
 	@$(BIN)/torch-matrix ui
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile -m "not gpu and not cluster" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not extended and not gpu and not cluster" $(ARGS)
+
+test-extended: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile -m extended $(ARGS)
 
 test-fast: $(READY)
 	WITHOUT_TORCH=1 $(BIN)/pytest -n 2 -m "not slow" tests/analysis tests/machine tests/records tests/render tests/scheduling $(ARGS)

@@ -19,6 +19,7 @@ def own_environment(tmp_path_factory):
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("COLUMNS", "80")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of many processes compiles the package
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         yield
     assert not os.environ.get("WITHOUT_TORCH") or "torch" not in sys.modules
@@ -66,3 +67,4 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "page" in item.fixturenames:
             item.add_marker("slow")
+            item.add_marker("extended")

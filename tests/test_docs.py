@@ -10,6 +10,7 @@ from runner.records.results import Cell
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.mark.extended
 def test_the_examples_of_benchmark_your_own_model_run(project):
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)
     commands = 0

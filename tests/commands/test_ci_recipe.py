@@ -27,6 +27,7 @@ NET = """
     [("return self.conv(x)", 0, "Gate passed"), ("return self.conv(x) * 0", 3, "Gate failed: revision=HEAD is wrong")],
     ids=["faster", "faster and wrong"],
 )
+@pytest.mark.extended
 def test_the_recipe(project, body, status, headline):
     def git(folder, *arguments):
         identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid"

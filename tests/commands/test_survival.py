@@ -166,6 +166,7 @@ def test_when_nothing_more_can_be_written_the_earlier_files_are_whole(project):
     assert not list(project.path.glob("out1/**/.*.json.*"))
 
 
+@pytest.mark.extended
 def test_four_sweeps_at_once_all_finish_and_never_measure_together(project):
     project.write(
         "witness.py",

@@ -18,6 +18,8 @@ from mlflow import MlflowClient
 from runner.tracking.ui_server import serving
 from tests.support.project import Project
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture(scope="module")
 def postgres():

@@ -5,6 +5,8 @@ import pytest
 from runner.records.errors import UserError
 from runner.worker.models import hub
 
+pytestmark = pytest.mark.extended
+
 
 def test_timm(project):
     model = "model=timm", "model.name=timm/resnet18.a1_in1k", "model.pretrained=true", "model.input_shape=3x64x64"

@@ -33,6 +33,7 @@ def test_compiled_cells_are_cold_once_and_leave_no_cache(project):
 
 
 @needs_compiler
+@pytest.mark.extended
 def test_aoti_infers_and_says_why_it_cannot_train(project):
     project.add_case("nested_outputs")
     done = project.sweep(
