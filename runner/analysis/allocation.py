@@ -63,7 +63,6 @@ def best_rounds(cost: HeatCost, budget_s: float, share: float | None, effort: Ef
     if rounds_for(fewest) <= max(1, least):
         return round(least)
     life = FEWEST_ROUNDS_OF_MANY if cost.step_ms < effort.turn_ms / 4 else FEWEST_ROUNDS_OF_ONE_STEP
-    affordable = (
-        sets for sets in range(fewest, max(fewest, effort.max_sets) + 1) if sets == fewest or rounds_for(sets) >= life
-    )
+    possible = range(fewest, max(fewest, effort.max_sets) + 1)
+    affordable = (sets for sets in possible if sets == fewest or rounds_for(sets) >= life)
     return round(rounds_for(min(affordable, key=half_width)))

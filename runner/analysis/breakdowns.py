@@ -17,10 +17,8 @@ def typical_breakdown(replicates: list[ReplicateSamples]) -> Breakdown:
         Layer(name, median(x.forward_ms for x in same), median_of_known(x.backward_ms for x in same), same[0].kind)
         for name, same in grouped((layer.module, layer) for one in found for layer in one.layers).items()
     ]
-    operators = [
-        Operator(name, same[0].calls, median(operator.own_ms for operator in same))
-        for name, same in grouped((operator.name, operator) for one in found for operator in one.operators).items()
-    ]
+    by_name = grouped((operator.name, operator) for one in found for operator in one.operators)
+    operators = [Operator(name, same[0].calls, median(x.own_ms for x in same)) for name, same in by_name.items()]
     shares = grouped(item for one in found for item in one.unattributed.items())
     return Breakdown(
         sorted(layers, key=lambda layer: -(layer.forward_ms + (layer.backward_ms or 0))),

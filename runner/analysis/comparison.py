@@ -1,5 +1,6 @@
 """Which conclusions of one sweep hold in another. Only speedups are compared: absolute times did not take turns."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -44,11 +45,8 @@ def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, A
     def shown(side: dict[str, list[str]], key: str) -> str:
         return " | ".join(side.get(key, ["unset"]))
 
-    return [
-        EnvironmentDifference(key, shown(ours, key), shown(theirs, key), rank(key) < len(CAN_MATTER))
-        for key in sorted(ours | theirs, key=rank)
-        if set(ours.get(key, ())) != set(theirs.get(key, ()))
-    ]
+    differing = (key for key in sorted(ours | theirs, key=rank) if set(ours.get(key, ())) != set(theirs.get(key, ())))
+    return [EnvironmentDifference(k, shown(ours, k), shown(theirs, k), rank(k) < len(CAN_MATTER)) for k in differing]
 
 
 def conclusion(a: Speedup, b: Speedup, margin: float) -> tuple[str, str | None]:
@@ -67,10 +65,8 @@ def sameness(a: Fingerprint, b: Fingerprint) -> str:
     if a.sha256 == b.sha256:
         return "same"
     scale = max(map(abs, a.sample), default=0)
-    close = len(a.sample) == len(b.sample) and all(
-        math.isclose(x, y, rel_tol=ROUNDING, abs_tol=ROUNDING * scale / 100)
-        for x, y in zip(a.sample, b.sample, strict=True)
-    )
+    is_close = functools.partial(math.isclose, rel_tol=ROUNDING, abs_tol=ROUNDING * scale / 100)
+    close = len(a.sample) == len(b.sample) and all(map(is_close, a.sample, b.sample))
     return "rounding" if close else "different"
 
 
@@ -86,10 +82,8 @@ def _rules_out(speedup: Speedup, verdict: str, margin: float) -> bool:
 def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
     outcome: tuple[str | None, str | None] = None, None
     if a.status != b.status:
-        outcome = (
-            INCONCLUSIVE if "pending" in (a.status, b.status) else DOES_NOT_HOLD,
-            f"{a.status} in A, {b.status} in B",
-        )
+        is_pending = "pending" in (a.status, b.status)
+        outcome = INCONCLUSIVE if is_pending else DOES_NOT_HOLD, f"{a.status} in A, {b.status} in B"
     elif a.speedup and b.speedup and same_baseline:
         outcome = conclusion(a.speedup, b.speedup, a.setup.measure.margin)
     elif a.speedup or b.speedup:
@@ -114,8 +108,5 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
 
 def _package_differences(a: Results, b: Results) -> list[EnvironmentDifference]:
     names = sorted(a.packages.keys() & b.packages.keys(), key=str.lower)
-    return [
-        EnvironmentDifference(f"packages.{n}", a.packages[n], b.packages[n], False)
-        for n in names
-        if a.packages[n] != b.packages[n]
-    ]
+    changed = (name for name in names if a.packages[name] != b.packages[name])
+    return [EnvironmentDifference(f"packages.{name}", a.packages[name], b.packages[name], False) for name in changed]

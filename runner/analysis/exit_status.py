@@ -18,9 +18,7 @@ def judge(results: Results) -> tuple[int, list[str]]:
     lost = {new.id for new, old in pairs if new.status == "unsupported" and old.ok}
     # A change that fixes a broken model must pass the gate.
     fixed = {old.id for new, old in pairs if new.ok and old.status in FAULTS} - {new.id for new, _ in pairs}
-    broken = [
-        cell.name for cell in results.cells if cell.id in lost or (cell.status in BROKEN and cell.id not in fixed)
-    ]
+    broken = [c.name for c in results.cells if c.id in lost or (c.status in BROKEN and c.id not in fixed)]
     if broken or nothing_works:
         return BAD_CELLS, broken
     working = [new for new, _ in pairs if new.ok]

@@ -84,6 +84,5 @@ def _slow_places(places: Integers, slow: NDArray[np.bool_], period: int) -> list
 def _pattern(calls: Integers, times: Floats, period: int, places: list[int]) -> Pattern:
     usual = times[~np.isin(calls % period, places)]
     steps = {place: times[calls % period == place] for place in places if len(usual)}
-    return Pattern(
-        period, {place: float(np.median(own) / np.median(usual)) for place, own in steps.items() if len(own)}
-    )
+    factors = {place: float(np.median(own) / np.median(usual)) for place, own in steps.items() if len(own)}
+    return Pattern(period, factors)

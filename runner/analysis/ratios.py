@@ -69,11 +69,10 @@ class Timings:
         return self._measure(lambda one: [median(turn) for turn in self.counted(one, one.turns_ms)])
 
     def phase(self, name: str, synchronized: bool = True) -> Measure:
-        return self._measure(
-            lambda one: [
-                found[name] for found in (one.phases_ms if synchronized else one.unsynchronized_ms) if name in found
-            ]
-        )
+        def times(one: ReplicateSamples) -> list[float]:
+            return [each[name] for each in (one.phases_ms if synchronized else one.unsynchronized_ms) if name in each]
+
+        return self._measure(times)
 
     def counted(self, replicate: ReplicateSamples, by_round: list[T]) -> list[T]:
         return by_round[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(replicate.turns_ms))) :]
@@ -104,9 +103,8 @@ class Timings:
 
         def is_waking(replicates: list[ReplicateSamples], number: int) -> bool:
             rounds = (self._medians[id(one)] for one in replicates)
-            slowness = [
-                own[number] / median(own[number + 1 :]) for own in rounds if number < int(MOST_WAKING_SHARE * len(own))
-            ]
+            long_enough = (own for own in rounds if number < int(MOST_WAKING_SHARE * len(own)))
+            slowness = [own[number] / median(own[number + 1 :]) for own in long_enough]
             return len(slowness) > 1 and sum(ratio > WAKING_FACTOR for ratio in slowness) > 2 / 3 * len(slowness)
 
         count = 0
@@ -133,12 +131,8 @@ def log_ratio(measure: Measure, cell: str, baseline: str) -> LogRatio:
 
 def paired_rounds(ours: list[Series], theirs: list[Series]) -> list[list[float]]:
     """For each heat that both were in, the log ratio in each round."""
-    return [
-        [b - a for a, b in zip(one.rounds, other.rounds, strict=True)]
-        for one in ours
-        for other in theirs
-        if one.heat == other.heat and one.rounds and other.rounds
-    ]
+    pairs = ((x.rounds, y.rounds) for x in ours for y in theirs if x.heat == y.heat and x.rounds and y.rounds)
+    return [[b - a for a, b in zip(*pair, strict=True)] for pair in pairs]
 
 
 def _in_turns(ours: list[Series], theirs: list[Series], group: Measure) -> float | None:

@@ -29,9 +29,8 @@ def settled_at(times: list[float]) -> int | None:
     level = median(late)
     is_off = [abs(math.log(time) - level) > tolerance for time in times]
     first = max((index + 1 for index in range(JIT_CALLS) if is_off[index]), default=0)
-    return next(
-        (index for index in range(first, half + 1) if not is_off[index] and sum(is_off[index : index + 3]) < 2), None
-    )
+    steady = (index for index in range(first, half + 1) if not is_off[index] and sum(is_off[index : index + 3]) < 2)
+    return next(steady, None)
 
 
 def agreed_drift(replicates: list[Series]) -> float | None:

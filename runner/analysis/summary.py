@@ -43,9 +43,8 @@ def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple
         timed = {cell.id: _timed(cell, samples, timings, times[cell.id]) for cell in working}
         timed |= {id_: _against(cell, timed[baseline.id], timings) for id_, cell in timed.items() if id_ != baseline.id}
         cells = [timed.get(cell.id, cell) for cell in cells]
-    group = dataclasses.replace(
-        group, baseline=baseline.id if baseline else None, seconds=samples.seconds, conditions=samples.conditions
-    )
+    baseline_id = baseline.id if baseline else None
+    group = dataclasses.replace(group, baseline=baseline_id, seconds=samples.seconds, conditions=samples.conditions)
     return group, [dataclasses.replace(cell, findings=findings.of(cell, group, cells)) for cell in cells]
 
 
@@ -58,9 +57,8 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
         """Under `auto`, the user's code may have chosen another count than the plan expected."""
         expected = planned.axes.get("threads")
         is_true = resolved.get("threads", expected) == expected
-        return " ".join(
-            word if is_true or word != f"threads={expected}" else "threads=auto" for word in name.split(" ")
-        )
+        stale = None if is_true else f"threads={expected}"
+        return " ".join("threads=auto" if word == stale else word for word in name.split(" "))
 
     return Cell.of(
         planned,
@@ -127,9 +125,8 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
     for name in (name for name in cell.phases_ms if name in baseline.phases_ms):
         measure = timings.phase(name)
         if measure[cell.id][0].rounds and measure[baseline.id][0].rounds:
-            phase_speedups[name] = rule.speedup(
-                log_ratio(measure, cell.id, baseline.id).estimate, baseline.name, margin
-            )
+            found = log_ratio(measure, cell.id, baseline.id).estimate
+            phase_speedups[name] = rule.speedup(found, baseline.name, margin)
             phases_ms[name] = baseline.phases_ms[name] / phase_speedups[name].value
         elif cell.phases_ms.keys() == baseline.phases_ms.keys():  # a step with one phase gets no pass of its own
             phase_speedups[name] = speedup
@@ -148,8 +145,5 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
 def _gated(new: Cell, old: Cell, timings: Timings, confidence: float) -> Cell:
     margin = new.setup.measure.margin
     found = timings.speedup(new.id, old.id, margin).estimate
-    return dataclasses.replace(
-        new,
-        gate=rule.speedup(found, old.name, margin, confidence),
-        slowdown_ruled_out=rule.rules_out_slowdown(found, margin),
-    )
+    gate = rule.speedup(found, old.name, margin, confidence)
+    return dataclasses.replace(new, gate=gate, slowdown_ruled_out=rule.rules_out_slowdown(found, margin))

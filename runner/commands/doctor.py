@@ -24,9 +24,7 @@ SELF_COMPARISON = ["model=pointwise_mlp", "batch_size=256", "label=a,b,c"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="such as measure=careful, threads=1 or a model"
-    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as measure=careful or a model")
 
 
 def run(arguments: argparse.Namespace) -> int:

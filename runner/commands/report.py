@@ -14,9 +14,7 @@ FORMATS = {"markdown": markdown.render, "csv": csv.render, "json": json.render, 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sweep", metavar="SWEEP", nargs="?", default="latest", help=SWEEP_HELP)
     parser.add_argument("--format", choices=["table", *FORMATS], default="table")
-    parser.add_argument(
-        "--baseline", metavar="NAME", help="compare with this cell, in every group that has one so named"
-    )
+    parser.add_argument("--baseline", metavar="NAME", help="compare with this cell, in every group that has it")
     add_uri_argument(parser)
 
 

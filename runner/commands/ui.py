@@ -38,16 +38,14 @@ def run(arguments: argparse.Namespace) -> int:
 def _find(tracker: Tracker, sweep: lookup.Stored) -> dict[str, str]:
     if found := tracker.ask("find", sweep_id=sweep.results.sweep_id):
         return found
-    raise UserError(
-        f"{tracker.uri} does not hold that sweep. First: torch-matrix sync {sweep.folder.path} --uri {tracker.uri}"
-    )
+    command = f"torch-matrix sync {sweep.folder.path} --uri {tracker.uri}"
+    raise UserError(f"{tracker.uri} does not hold that sweep. First: {command}")
 
 
 def _print_links(address: str, sweeps: list[lookup.Stored], runs: list[dict[str, str]]) -> None:
     if len(runs) == 2:
-        print(
-            "Both   ", saved_views.comparison_link(address, [r["run"] for r in runs], [r["experiment"] for r in runs])
-        )
+        run_ids, experiments = [run["run"] for run in runs], [run["experiment"] for run in runs]
+        print("Both   ", saved_views.comparison_link(address, run_ids, experiments))
     else:
         place = address, runs[0]["experiment"], sweeps[0].results.sweep_id
         print("Cells  ", saved_views.sweep_link(*place))

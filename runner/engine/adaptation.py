@@ -55,11 +55,8 @@ def changed_data(original: Results, results: Results) -> list[str]:
     """Warnings about checkpoints whose content is not the original's."""
     files = {cell.setup.model.options.get(key) for cell in results.cells for key in FILE_OPTIONS} - {None}
     known = {*original.sources.data.values(), *original.sources.files.values()}
-    return [
-        f"Warning: {file} is not the file that the original used."
-        for file in files
-        if sources.sha256(Path(str(file))) not in known
-    ]
+    unknown = (file for file in files if sources.sha256(Path(str(file))) not in known)
+    return [f"Warning: {file} is not the file that the original used." for file in unknown]
 
 
 def _obstacle(setup: Setup, key: str, machines: dict[str, Machine]) -> str | None:

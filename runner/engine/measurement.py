@@ -10,6 +10,7 @@ from runner.engine.remote_jobs import launch_and_watch
 from runner.matrix.launcher import Launcher
 from runner.processes.pool import Pool
 from runner.records import codec
+from runner.records.grouping import grouped
 from runner.records.results import Job, Results
 from runner.render.progress import Progress
 from runner.storage.folder import SweepFolder, write_atomically
@@ -22,11 +23,8 @@ class Measurement:
     def __init__(self, results: Results, folder: SweepFolder, progress: Progress) -> None:
         self._results, self._folder, self._progress = results, folder, progress
         self._next_rewrite = 0.0
-        self._jobs = {
-            group.id: Job(str(folder.path), group.id, pending)
-            for group, cells in results.by_group()
-            if (pending := [cell for cell in cells if cell.status == "pending"])
-        }
+        pending = grouped((cell.group, cell) for cell in results.cells if cell.status == "pending")
+        self._jobs = {g.id: Job(str(folder.path), g.id, [*pending[g.id]]) for g in results.groups if g.id in pending}
 
     def run(self, pool: Pool | None, launcher: Launcher | None) -> None:
         """Measure the groups locally with `pool`, or through the launcher if there is no pool."""
@@ -75,12 +73,8 @@ class Measurement:
             return set(self._jobs)
 
         lost = launch_and_watch(launcher, self._folder, list(self._jobs), missing)
-        cells = [
-            dataclasses.replace(cell, reason=lost[cell.group])
-            if cell.group in lost and cell.status == "pending"
-            else cell
-            for cell in self._results.cells
-        ]
+        reasons = {c.id: lost[c.group] for c in self._results.cells if c.group in lost and c.status == "pending"}
+        cells = [dataclasses.replace(cell, reason=reasons.get(cell.id, cell.reason)) for cell in self._results.cells]
         self._results = dataclasses.replace(self._results, cells=cells)
 
     def _take_in(self, group_id: str) -> None:

@@ -55,9 +55,8 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
             cells=cells,
         )
         if results.gate and not all_gate_pairs(results):
-            raise UserError(
-                "gate=true has nothing to compare. Sweep an axis such as revision=main,HEAD or mode=eager,trace."
-            )
+            example = "revision=main,HEAD or mode=eager,trace"
+            raise UserError(f"gate=true has nothing to compare. Sweep an axis such as {example}.")
         return Outcome(results) if matrix.dry_run else session.measure(sources.take(results, folder), folder)
 
 

@@ -40,11 +40,9 @@ def _environment_changes(results: Results, machines: dict[str, Machine]) -> list
             now = machine.environment | where | host.describe(None, machine.packages)
             # A cell that has not run has no environment, so its planned axes are compared.
             then = cell.environment or now | {key: cell.axes[key] for key in where if key in cell.axes}
-            changes += [
-                f"{found.key} was {found.a} and is {found.b}"
-                for found in environment_differences([then], [now])
-                if found.matters and not found.key.startswith(UNKNOWN_BEFORE_MEASURING)
-            ]
+            for found in environment_differences([then], [now]):
+                if found.matters and not found.key.startswith(UNKNOWN_BEFORE_MEASURING):
+                    changes.append(f"{found.key} was {found.a} and is {found.b}")
     return list(dict.fromkeys(changes))
 
 

@@ -87,9 +87,8 @@ class Connection:
             os.kill(self.pid, signal.SIGUSR1)  # it writes its stack to the log
             self._process.receive(0.1)
         self.close()
-        doing = {"start": "building, preparing or first calling the model", "check": "being checked"}.get(
-            request, "stepping"
-        )
+        activities = {"start": "building, preparing or first calling the model", "check": "being checked"}
+        doing = activities.get(request, "stepping")
         raise CellError("timeout", f"no answer in {self._timeout_s:g} s while {doing}; see measure.timeout_s")
 
     def _cause_of_death(self) -> CellError:

@@ -35,11 +35,8 @@ class Pool:
         self._machines: dict[str, Machine] = {}
         self._templates: dict[tuple[str, int], Template] = {}
         self._first_setup = {setup.python: setup for setup in reversed(setups)}
-        self._wanted = {
-            (setup.python, index): None
-            for setup in filter(_forks, setups)
-            for index in range(templates or setup.measure.templates)
-        }
+        counts = ((setup.python, templates or setup.measure.templates) for setup in filter(_forks, setups))
+        self._wanted = {(python, index): None for python, count in counts for index in range(count)}
         # Start only as many as there are free cores, so that the first is soon ready to validate the sweep.
         for python, index in self._wanted:
             if index < max(1, host.usable_cores() - 1):

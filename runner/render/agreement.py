@@ -40,11 +40,8 @@ def caveats(cell: Cell) -> Iterator[str]:
     if check and not check.compared:
         yield "not checked against eager, since the output holds no tensor that can be reached"
     elif check and check.method == "distribution":
-        why = (
-            "results are random"
-            if check.random
-            else "eager does not repeat its own results (state out of reach, or randomness that no seed fixes)"
-        )
+        unrepeatable = "eager does not repeat its own results (state out of reach, or randomness that no seed fixes)"
+        why = "results are random" if check.random else unrepeatable
         yield f"{why}, so they were only checked to lie within eager's own spread, which is weak evidence"
     yield from check.caveats if check else ()
     yield from cell.deviation.caveats if cell.deviation and cell.deviation.same else ()

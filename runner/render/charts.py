@@ -37,14 +37,10 @@ def throughput_charts(results: Results) -> list[LineChart]:
     found: dict[str, dict[str, list[tuple[float, float]]]] = {}
     for cell in results.cells:
         if cell.samples_per_s:
-            work = dict.fromkeys(
-                [cell.setup.model.title, *(str(cell.axes[k]) for k in work_keys if cell.axes[k] is not None)]
-            )
-            way = (
-                " ".join(word for word in cell.way.split(" ") if not word.startswith("batch_size="))
-                or cell.axes["mode"]
-            )
-            found.setdefault(" · ".join(work), {}).setdefault(way, []).append(
+            work = [cell.setup.model.title, *(str(cell.axes[key]) for key in work_keys if cell.axes[key] is not None)]
+            words = [word for word in cell.way.split(" ") if not word.startswith("batch_size=")]
+            ways = found.setdefault(" · ".join(dict.fromkeys(work)), {})
+            ways.setdefault(" ".join(words) or cell.axes["mode"], []).append(
                 (cell.setup.batch_size, cell.samples_per_s)
             )
     charts = []
@@ -68,9 +64,8 @@ def grid(cells: list[Cell], swept: list[str]) -> Grid | None:
     *down, across = sorted(compared, key=lambda key: len(values[key]) <= 8)  # a long axis goes down the page
     rows: dict[str, list[Cell | None]] = {}
     for cell in cells:
-        row = rows.setdefault(
-            ", ".join(str(cell.axes[k]) for k in down if cell.axes[k] is not None), [None] * len(values[across])
-        )
+        label = ", ".join(str(cell.axes[key]) for key in down if cell.axes[key] is not None)
+        row = rows.setdefault(label, [None] * len(values[across]))
         for index, value in enumerate(values[across]):
             if cell.axes[across] is None or str(cell.axes[across]) == value:
                 row[index] = cell
@@ -85,11 +80,8 @@ def _fastest_and_slowest(cells: list[Cell]) -> list[Cell]:
 
 def _calls(cells: list[Cell], note: str) -> LineChart | None:
     series = [Curve(cell.way, list(enumerate(cell.first_calls_ms, 1)), style) for style, cell in enumerate(cells)]
-    return (
-        LineChart.of(("Time by call number", "call", "ms, log scale"), series, (True, True), note=note)
-        if series
-        else None
-    )
+    titles = "Time by call number", "call", "ms, log scale"
+    return LineChart.of(titles, series, (True, True), note=note) if series else None
 
 
 def _cumulative(cells: list[Cell], note: str) -> LineChart | None:
@@ -102,10 +94,8 @@ def _cumulative(cells: list[Cell], note: str) -> LineChart | None:
         # By the speedup, as the break-even is, so that the lines cross where it says.
         return ((cell.startup_ms or 0) + steps * baseline.deciding / cell.relative_speed) / 1000
 
-    series = [
-        Curve(cell.way, [(horizon * n / 4, total_s(cell, horizon * n / 4)) for n in range(5)], style)
-        for style, cell in enumerate(cells)
-    ]
+    counts = [horizon * n / 4 for n in range(5)]
+    series = [Curve(cell.way, [(n, total_s(cell, n)) for n in counts], style) for style, cell in enumerate(cells)]
     marks = [((steps, total_s(c, steps)), f"{c.way}: {steps:,} steps") for c in cells if (steps := c.break_even_steps)]
     note = f"Rings mark the break-even: {'; '.join(text for _, text in marks)}. {note}" if marks else note
     return LineChart.of(("Total time, start-up included", "steps", "seconds"), series, (False, False), marks, note)

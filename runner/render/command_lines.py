@@ -25,9 +25,7 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     kept = [cell for cell in cells if cell.id == group.baseline] + open_cells
     overrides = {}
     for key in results.swept:
-        asked = (
-            cell.setup.threads if key == "threads" else cell.axes[key] for cell in kept if applies(cell.setup, key)
-        )
+        asked = (c.setup.threads if key == "threads" else c.axes[key] for c in kept if applies(c.setup, key))
         values = dict.fromkeys(map(_spelled, asked))
         overrides[key] = ",".join(values)
     effort = kept[0].setup.measure
@@ -42,13 +40,11 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     def stays(argument: str) -> bool:
         key = argument.partition("=")[0].lstrip("+")
         is_unused = key.startswith(("model.", "mode.", "task.")) and not any(applies(cell.setup, key) for cell in kept)
-        return key not in (*overrides, "hydra.sweep.dir") and not (
-            is_unused and "=" in argument and "_target_" not in key
-        )
+        is_dropped = is_unused and "=" in argument and "_target_" not in key
+        return key not in (*overrides, "hydra.sweep.dir") and not is_dropped
 
-    return _command(
-        [*filter(stays, results.arguments), *(f"{key}={value}" for key, value in overrides.items() if value)]
-    )
+    added = (f"{key}={value}" for key, value in overrides.items() if value)
+    return _command([*filter(stays, results.arguments), *added])
 
 
 def shown(path: Path) -> str:

@@ -19,16 +19,9 @@ def render(comparison: Comparison, form: str) -> str:
         return codec.dumps(comparison, indent=2) + "\n"
     shown = blocks(comparison)
     if form == "html":
-        conclusions = next(
-            (block for block in shown if isinstance(block, Table) and "conclusion" in block.headers), None
-        )
-        return html.page(
-            "comparison.html",
-            comparison=comparison,
-            blocks=shown,
-            conclusions=conclusions,
-            shown=_concluded(comparison),
-        )
+        table = next((block for block in shown if isinstance(block, Table) and "conclusion" in block.headers), None)
+        matches = _concluded(comparison)
+        return html.page("comparison.html", comparison=comparison, blocks=shown, conclusions=table, shown=matches)
     return markdown.as_text(shown) if form == "markdown" else terminal.as_text(shown)
 
 
@@ -74,9 +67,8 @@ def _answer(comparison: Comparison) -> str:
         INCONCLUSIVE: ("is inconclusive", "are inconclusive"),
     }
     parts = [f"{counts[kind]} {words[counts[kind] > 1]}" for kind, words in forms.items() if counts[kind]]
-    return (
-        f"Of {counted(counts.total(), 'conclusion')}, {listed(parts)}." if parts else "There is no speedup to compare."
-    )
+    total = counted(counts.total(), "conclusion")
+    return f"Of {total}, {listed(parts)}." if parts else "There is no speedup to compare."
 
 
 def _environment(comparison: Comparison) -> list[Block]:
@@ -92,13 +84,11 @@ def _sameness(matches: list[Match]) -> list[Line]:
     for kind in "weights", "inputs":
         found = {how: [m.name for m in matches if getattr(m, kind) == how] for how in ("different", "rounding", "same")}
         if found["different"]:
-            lines.append(
-                Line("finding", f"The {kind} of {listed(found['different'])} really differ, so the work may too.")
-            )
+            names = listed(found["different"])
+            lines.append(Line("finding", f"The {kind} of {names} really differ, so the work may too."))
         elif found["rounding"]:
-            lines.append(
-                Line("note", f"The {kind} differ in their hash, but a sample of their values only by rounding.")
-            )
+            text = f"The {kind} differ in their hash, but a sample of their values only by rounding."
+            lines.append(Line("note", text))
         elif found["same"]:
             lines.append(Line("note", f"The {kind} are the same, bit for bit."))
     return lines

@@ -14,20 +14,15 @@ COMPILE_S = 30
 def blocks(results: Results) -> list[Block]:
     shown: list[Block] = []
     for _, cells in results.by_group():
-        lines = [
-            Line("advice", f"{cell.way}{f'  (skipped: {cell.reason})' if cell.status == 'skipped' else ''}")
-            for cell in cells
-        ]
+        lines = [Line("advice", c.way + f"  (skipped: {c.reason})" * (c.status == "skipped")) for c in cells]
         shown.append([Line("title", wording.title(cells, results.swept)), *lines])
     pending = [cell for cell in results.cells if cell.status == "pending"]
     least, most = (START_S + sum(_seconds(cell)[end] for cell in pending) for end in (0, 1))
     counts = f"{counted(len(results.cells), 'cell')} in {counted(len(results.groups), 'group')}"
     span = dict.fromkeys([clock_time(least), clock_time(most)])
     estimate = f"About {' to '.join(span)} if steps take under 25 ms; longer steps and larger models add to that."
-    return [
-        *shown,
-        [Line("answer", f"{counts}, {len(results.cells) - len(pending):,} skipped."), Line("note", estimate)],
-    ]
+    answer = Line("answer", f"{counts}, {len(results.cells) - len(pending):,} skipped.")
+    return [*shown, [answer, Line("note", estimate)]]
 
 
 def _seconds(cell: Cell) -> tuple[float, float]:

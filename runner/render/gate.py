@@ -8,13 +8,8 @@ from runner.render.tables import Table
 
 
 def render(results: Results, status: int, culprits: list[str]) -> str:
-    return markdown.as_text(
-        [
-            *blocks(results, status, culprits),
-            *sweep_blocks(results, brief=True),
-            [Line("note", wording.machine(results.environment))],
-        ]
-    )
+    machine = [Line("note", wording.machine(results.environment))]
+    return markdown.as_text([*blocks(results, status, culprits), *sweep_blocks(results, brief=True), machine])
 
 
 def blocks(results: Results, status: int, culprits: list[str]) -> list[Block]:
@@ -30,9 +25,8 @@ def _headline(results: Results, status: int, culprits: list[str]) -> str:
     warnings = agreement.warnings(working, uncompared=working)
     limit = results.cells[0].setup.limit
     if status == 0 and warnings and limit.error is None and limit.metric_drop is None:
-        return " ".join(
-            ["No cell is slower, but the gate judged speed alone.", *warnings, "To fail on that, set limit.error."]
-        )
+        opening = "No cell is slower, but the gate judged speed alone."
+        return " ".join([opening, *warnings, "To fail on that, set limit.error."])
     return " ".join([_conclusion(results, status, culprits), *warnings])
 
 

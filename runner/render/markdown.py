@@ -14,10 +14,8 @@ FORMS = {"title": "### {}", "answer": "**{}**", "problem": "- {}", "finding": "-
 
 
 def render(results: Results) -> str:
-    closing = [
-        Line("note", f"{wording.machine(results.environment)} To repeat it:"),
-        Line("command", command_lines.repeat(results)),
-    ]
+    machine = Line("note", f"{wording.machine(results.environment)} To repeat it:")
+    closing = [machine, Line("command", command_lines.repeat(results))]
     return as_text([*sweep_blocks(results, brief=False), closing])
 
 

@@ -50,12 +50,8 @@ def open_questions(results: Results, brief: bool) -> list[Line]:
             open_cells = [cell for cell in cells if cell.verdict == "inconclusive"]
             why = WHY_STOPPED.get(open_cells[0].stopped or "", "is close to the margin")
             why += _near_verdict(open_cells)
-            questions.append(
-                [
-                    Line("open", f"{listed([c.name for c in open_cells], 2)}: {why}. To settle it:"),
-                    Line("command", command),
-                ]
-            )
+            names = listed([cell.name for cell in open_cells], 2)
+            questions.append([Line("open", f"{names}: {why}. To settle it:"), Line("command", command)])
     shown = questions[:BRIEF_SETTLE_COMMANDS] if brief else questions
     more = [Line("open", f"{counted(len(questions) - len(shown), 'more group')} like this: see the report.")]
     return [line for question in shown for line in question] + (more if shown != questions else [])

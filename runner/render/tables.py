@@ -26,9 +26,8 @@ def speed(cells: list[Cell]) -> Table:
             rows.append([cell.way, "-", "-", "-", "-", cell.status])
         else:
             comparison = [with_interval(cell.speedup), cell.speedup.verdict] if cell.speedup else ["baseline", ""]
-            rows.append(
-                [cell.way, step_time(cell.step_ms), figure(cell.step_ms.p99), figure(cell.samples_per_s), *comparison]
-            )
+            times = step_time(cell.step_ms), figure(cell.step_ms.p99), figure(cell.samples_per_s)
+            rows.append([cell.way, *times, *comparison])
     headers = ["cell", "step ms", "p99", "samples/s", "speedup [95%]", "verdict"]
     if any(cell.differs for cell in cells):
         headers.append("deviation")
@@ -87,38 +86,28 @@ def _phase_table(cells: list[Cell]) -> Table:
     names, speedups = list(cells[-1].phases_ms), cells[-1].phase_speedups
     columns = [("phase", [*names, "remainder"])]
     for cell in cells:
-        columns.append(
-            (
-                f"{cell.way} ms",
-                [*(figure(cell.phases_ms.get(name)) for name in names), figure(cell.phases_remainder_ms)],
-            )
-        )
+        times = [*map(cell.phases_ms.get, names), cell.phases_remainder_ms]
+        columns.append((f"{cell.way} ms", [figure(time) for time in times]))
         if cell.unsynchronized_phases_ms:
             columns.append(("unsynced", [*(figure(cell.unsynchronized_phases_ms.get(name)) for name in names), ""]))
     left = (0, len(columns), len(columns) + 1)
     if speedups:
         columns.append(("speedup [95%]", [*(with_interval(speedups[n]) if n in speedups else "-" for n in names), ""]))
         columns.append(("verdict", [*(speedups[name].verdict if name in speedups else "" for name in names), ""]))
-    return Table(
-        [header for header, _ in columns], [list(row) for row in zip(*(c for _, c in columns), strict=True)], left
-    )
+    rows = [list(row) for row in zip(*(column for _, column in columns), strict=True)]
+    return Table([header for header, _ in columns], rows, left)
 
 
 def breakdowns(cells: list[Cell], most: int = MOST_LAYERS) -> list[Table]:
-    return [
-        layers(cell, most) if cell.layers else operators(cell, most) for cell in cells if cell.layers or cell.operators
-    ]
+    return [(layers if cell.layers else operators)(cell, most) for cell in cells if cell.layers or cell.operators]
 
 
 def layers(cell: Cell, most: int) -> Table:
     total_ms = sum(layer.forward_ms + (layer.backward_ms or 0) for layer in cell.layers)
-    rows = [
-        [
-            *(layer.module, layer.kind, figure(layer.forward_ms), figure(layer.backward_ms)),
-            f"{(layer.forward_ms + (layer.backward_ms or 0)) / total_ms:.0%}",
-        ]
-        for layer in cell.layers[:most]
-    ]
+    rows = []
+    for layer in cell.layers[:most]:
+        part = (layer.forward_ms + (layer.backward_ms or 0)) / total_ms
+        rows.append([layer.module, layer.kind, figure(layer.forward_ms), figure(layer.backward_ms), f"{part:.0%}"])
     left_out = " and ".join(f"{share:.0%} of {phase}" for phase, share in cell.layers_unattributed.items())
     unhooked_ms = sum(cell.phases_ms.get(phase, 0) for phase in ("forward", "backward"))
     caption = (
@@ -131,11 +120,8 @@ def layers(cell: Cell, most: int) -> Table:
 def operators(cell: Cell, most: int) -> Table:
     on_host = ", by their time on the host alone" if cell.axes["device"] == "mps" else ""
     rows = [[operator.name, f"{operator.calls:g}", figure(operator.own_ms)] for operator in cell.operators[:most]]
-    return Table(
-        ["operator", "calls", "own ms"],
-        rows,
-        caption=f"{cell.way}: per-module times are not available, so these are its slowest operators{on_host}.",
-    )
+    caption = f"{cell.way}: per-module times are not available, so these are its slowest operators{on_host}."
+    return Table(["operator", "calls", "own ms"], rows, caption=caption)
 
 
 def _some(shown: int, total: int) -> str:

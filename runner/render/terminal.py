@@ -48,9 +48,8 @@ def _show_line(line: Line, console: Console) -> None:
     text = mark + printable(line.text)
     if line.kind not in ("command", "path"):  # a line break would spoil copying
         width = min(console.width, WIDEST_PROSE)
-        text = textwrap.fill(
-            text, width, subsequent_indent=" " * len(mark), break_on_hyphens=False, break_long_words=False
-        )
+        indent = " " * len(mark)
+        text = textwrap.fill(text, width, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False)
     console.print(Text(text, LINE_STYLES.get(line.kind, "")), soft_wrap=True)
 
 

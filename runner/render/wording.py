@@ -84,19 +84,16 @@ def _speed(group: Group, cells: list[Cell]) -> str:
     if faster := by_verdict["faster"]:
         best = faster.pop(0)
         payoff = f"after {counted(best.break_even_steps, 'step')}" if best.break_even_steps else "from the start"
-        sentences.append(
-            f"{best.way} is {ratio(best.relative_speed)}× faster than {baseline.way} and pays off {payoff}."
-        )
+        gain = ratio(best.relative_speed)
+        sentences.append(f"{best.way} is {gain}× faster than {baseline.way} and pays off {payoff}.")
     elif len(by_verdict["slower"]) == len(compared):
         sentences.append(f"{baseline.way} wins.")
     else:
         sentences.append(f"Nothing {'is shown to beat' if by_verdict['inconclusive'] else 'beats'} {baseline.way}.")
     for verdict, found in by_verdict.items():
         if found and verdict in ("faster", "slower") and len(compared) <= MOST_NAMED:
-            sentences += [
-                f"{cell.way} is {ratio(max(cell.relative_speed, 1 / cell.relative_speed))}× {verdict}."
-                for cell in found
-            ]
+            factors = ((cell.way, max(cell.relative_speed, 1 / cell.relative_speed)) for cell in found)
+            sentences += [f"{way} is {ratio(factor)}× {verdict}." for way, factor in factors]
         elif found:
             who = listed([cell.way for cell in found]) if len(found) <= 2 else counted(len(found), "cell")
             same = f"the same, within {100 * baseline.setup.measure.margin:g}%"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from runner.records.errors import Status
 from runner.records.protocol import Baseline, Replicate
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples
@@ -27,6 +28,5 @@ class Checker:
             self.seconds += self._testbed.now_s() - started_s
         self._baseline = first
         reason = checked.inspection.over_limit
-        return CellSamples(
-            "wrong" if reason else "ok", reason, [], environment, facts, checked.check, checked.inspection
-        )
+        status: Status = "wrong" if reason else "ok"
+        return CellSamples(status, reason, [], environment, facts, checked.check, checked.inspection)

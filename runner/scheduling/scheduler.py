@@ -69,9 +69,8 @@ class Scheduler:
             else:
                 budget.charge(cost_s)
                 self._seconds, pauses = self._seconds + self._testbed.now_s() - started_s, 0
-        return GroupSamples(
-            self._samples, stopped, self._seconds, self._monitor.conditions(), checking_s=self._checker.seconds
-        )
+        conditions = self._monitor.conditions()
+        return GroupSamples(self._samples, stopped, self._seconds, conditions, checking_s=self._checker.seconds)
 
     def _working(self, samples: Samples) -> list[PlannedCell]:
         return [cell for cell in self._cells if samples[cell.id].status == "ok"]
@@ -113,9 +112,8 @@ class Scheduler:
 
 
 def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:
-    return (
-        dataclasses.replace(earlier, replicates=earlier.replicates + found.replicates) if earlier.replicates else found
-    )
+    replicates = earlier.replicates + found.replicates
+    return dataclasses.replace(earlier, replicates=replicates) if earlier.replicates else found
 
 
 def _failures(heat: Heat, samples: Samples) -> Samples:

@@ -33,9 +33,8 @@ class Revisions:
             return there if there.exists() else path
 
         if move(factory_file) == factory_file:
-            raise UserError(
-                f"revision={setup.revision} has no {factory_file.resolve().relative_to(repository)}. Commit it first."
-            )
+            missing = factory_file.resolve().relative_to(repository)
+            raise UserError(f"revision={setup.revision} has no {missing}. Commit it first.")
         inside = [str(folder) for folder in search_path() if move(folder) != folder]
         return relocated(dataclasses.replace(setup, import_paths=inside), move)
 
@@ -58,9 +57,8 @@ class Revisions:
             commit = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
             if not commit:
                 names = (_git(repository, "for-each-ref", "--format=%(refname:short)") or "").split()
-                raise UserError(
-                    f"revision={revision} is not in {repository}. {suggest(revision, ['HEAD', WORKING_TREE, *names])}"
-                )
+                nearest = suggest(revision, ["HEAD", WORKING_TREE, *names])
+                raise UserError(f"revision={revision} is not in {repository}. {nearest}")
             self.commits[revision] = commit
             self._trees[repository, revision] = _unpack(repository, commit, self._folder / commit[:12])
         return self._trees[repository, revision]
@@ -78,9 +76,8 @@ def _unpack(repository: Path, commit: str, tree: Path) -> Path:
 
 def _git(folder: Path, *arguments: str, environment: dict[str, str] | None = None) -> str | None:
     try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=folder, env=os.environ | (environment or {}), capture_output=True, text=True
-        )
+        variables = os.environ | (environment or {})
+        done = subprocess.run(["git", *arguments], cwd=folder, env=variables, capture_output=True, text=True)
     except FileNotFoundError:
         raise UserError("revision needs git, which is not installed.") from None
     return done.stdout.strip() if done.returncode == 0 else None

@@ -62,11 +62,8 @@ def _with_live_model_copied(setup: Setup, folder: SweepFolder) -> Setup:
 def changes(sources: Sources) -> list[str]:
     """How the original files differ from when the snapshot was taken."""
     hashes = {str(Path(sources.root, name)): digest for name, digest in sources.files.items()} | sources.data
-    return [
-        f"{path} {'has changed' if Path(path).is_file() else 'is gone'}"
-        for path, digest in hashes.items()
-        if not Path(path).is_file() or sha256(Path(path)) != digest
-    ]
+    changed = (path for path, digest in hashes.items() if not Path(path).is_file() or sha256(Path(path)) != digest)
+    return [f"{path} {'has changed' if Path(path).is_file() else 'is gone'}" for path in changed]
 
 
 def restore(sources: Sources, stored: SweepFolder, into: SweepFolder) -> None:

@@ -38,11 +38,8 @@ def search_path() -> list[Path]:
     """Where imports are looked for, less the standard library and installed packages."""
     standard = Path(sysconfig.get_path("stdlib")).resolve()
     folders = dict.fromkeys(Path(entry).resolve() for entry in ["", *sys.path])
-    return [
-        folder
-        for folder in folders
-        if folder.is_dir() and not folder.is_relative_to(standard) and not INSTALLED & set(folder.parts)
-    ]
+    outside = (folder for folder in folders if folder.is_dir() and not folder.is_relative_to(standard))
+    return [folder for folder in outside if not INSTALLED & set(folder.parts)]
 
 
 def _follow(found: dict[Path, Path | None], roots: list[Path], implied: list[Path]) -> dict[Path, Path | None]:

@@ -7,7 +7,6 @@ from typing import Any
 from runner.records.axes import name_prefix
 from runner.records.codec import plain
 from runner.records.results import Cell, Results
-from runner.records.setup import AXES, STORED
 
 LONGEST_PARAM = 6000
 PLAIN_METRICS = (
@@ -54,19 +53,12 @@ def sweep_metrics(results: Results) -> dict[str, float]:
 def cell_key(cell: Cell) -> str:
     """The same for a cell in any sweep, unlike its name, which depends on what else was swept."""
     setup = cell.setup
-    words = [
-        setup.model.options.get("name") or setup.model.name,
-        setup.task.name,
-        f"b{setup.batch_size}",
-        setup.mode.name,
-    ]
+    model = setup.model.options.get("name") or setup.model.name
+    words = [model, setup.task.name, f"b{setup.batch_size}", setup.mode.name]
     words += [f"depth {setup.bailout_depth}"] if isinstance(setup.bailout_depth, int) else []
     words.append(setup.requires_grad)
-    words += [
-        f"{name_prefix(key)}{getattr(setup, key)}"
-        for key, axis in AXES.items()
-        if axis.in_mlflow_key and getattr(setup, key) not in (axis.default, STORED[key])
-    ]
+    keys = (key for key, axis in setup.non_default_axes.items() if axis.in_mlflow_key)
+    words += [f"{name_prefix(key)}{getattr(setup, key)}" for key in keys]
     return f"{_key(' '.join(words).replace('/', ' '))[:200]} {cell.id[:6]}{cell.id[12:]}"
 
 

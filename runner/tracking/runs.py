@@ -54,9 +54,8 @@ class SweepLog:
             self._add(parent, names.sweep_params(results, command), names.sweep_metrics(results))
             self._upload(run_id)
             client.set_experiment_tag(experiment, *saved_views.saved_view(results, title))
-            client.log_batch(
-                run_id, tags=[RunTag("mlflow.note.content", description), RunTag("results_sha256", digest)]
-            )
+            closing_tags = [RunTag("mlflow.note.content", description), RunTag("results_sha256", digest)]
+            client.log_batch(run_id, tags=closing_tags)
             client.set_terminated(run_id, "KILLED" if any(c.status == "pending" for c in results.cells) else "FINISHED")
         return {"run": run_id, "experiment": experiment}
 

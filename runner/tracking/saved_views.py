@@ -52,11 +52,8 @@ def saved_view(results: Results, title: str) -> tuple[str, str]:
             | {"lineSmoothness": 0, "selectedXAxisMetricKey": "", "range": {}},
         ],
     }
-    view = {
-        "name": f"{title[:100]} ({results.sweep_id})",
-        "createdAt": int(time.time() * 1000),
-        "state": json.dumps(state),
-    }
+    name = f"{title[:100]} ({results.sweep_id})"
+    view = {"name": name, "createdAt": int(time.time() * 1000), "state": json.dumps(state)}
     return f"mlflow.sharedViewState.{results.sweep_id}", json.dumps(view)
 
 

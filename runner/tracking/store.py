@@ -54,9 +54,8 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
 def runs_of(client: MlflowClient, experiment: str, sweep_id: str, kind: str) -> Iterator[Run]:
     token = None
     while True:
-        page = client.search_runs(
-            [experiment], f"tags.sweep_id = '{sweep_id}' and tags.kind = '{kind}'", page_token=token
-        )
+        query = f"tags.sweep_id = '{sweep_id}' and tags.kind = '{kind}'"
+        page = client.search_runs([experiment], query, page_token=token)
         yield from page
         if not (token := page.token):
             return
@@ -77,10 +76,8 @@ def download_sweep(uri: str, run_id: str, into: str) -> dict[str, str]:
     if run.data.tags.get("kind") not in ("sweep", "cell"):
         raise UserError(f"run {run_id} was not logged by torch-matrix")
     sweep_run = run.data.tags["mlflow.parentRunId"] if run.data.tags["kind"] == "cell" else run_id
-    return {
-        "archive": client.download_artifacts(sweep_run, ARCHIVE, into),
-        "experiment": client.get_experiment(run.info.experiment_id).name,
-    }
+    experiment = client.get_experiment(run.info.experiment_id)
+    return {"archive": client.download_artifacts(sweep_run, ARCHIVE, into), "experiment": experiment.name}
 
 
 def _existing(uri: str) -> MlflowClient:

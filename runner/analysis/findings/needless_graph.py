@@ -16,7 +16,5 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     advice = f"Call the model under `with torch.{other.setup.requires_grad}():`"
     if other.differs != cell.differs:
         advice += ", if you can accept that it changes the results: see the deviation"
-    return (
-        f"{message}: {cell.step_ms.deciding:.3g} ms a step, against {other.step_ms.deciding:.3g} ms without.",
-        advice,
-    )
+    times = f"{cell.step_ms.deciding:.3g} ms a step, against {other.step_ms.deciding:.3g} ms without"
+    return f"{message}: {times}.", advice

@@ -12,9 +12,8 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
         why = "bailout depth 0 turns its optimizations off"
     else:
         why = "it found no chain of pointwise operations that it can fuse on this device"
-    fusing = next(
-        (o.setup.mode.name for o in cells if o.setup.mode.replaces_torchscript and o.setup.mode.compiles), None
-    )
+    modes = (other.setup.mode for other in cells)
+    fusing = next((mode.name for mode in modes if mode.replaces_torchscript and mode.compiles), None)
     return (
         f"TorchScript fused nothing: {why}. What is left to gain is mostly Python's overhead.",
         f"For fusion, see the {fusing} cell."

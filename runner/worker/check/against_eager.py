@@ -87,9 +87,8 @@ def _wrong(found: Difference) -> CellError:
     if found.problem == MISSING:
         return CellError("wrong", f"{found.where} is missing: eager computes it, and this cell does not")
     size = found.problem or (f"relative error {found.error:.2g}" if math.isfinite(found.error) else "NaN or infinity")
-    return CellError(
-        "wrong", f"on unseen inputs it disagrees with eager in {found.where} at call {found.call + 1} ({size})"
-    )
+    where = f"{found.where} at call {found.call + 1}"
+    return CellError("wrong", f"on unseen inputs it disagrees with eager in {where} ({size})")
 
 
 def _refuse_other_precision(references: References) -> None:

@@ -34,9 +34,7 @@ def ordinary_size(tensors: list[torch.Tensor]) -> float:
 
 def relative_errors(actual: torch.Tensor, expected: torch.Tensor, size: float, noise: float = 0) -> torch.Tensor:
     """Each element's difference beyond `noise`, as a share of that element, or of `size` if the element is smaller."""
-    size = max(
-        size, *(torch.finfo(t.dtype).tiny for t in (actual, expected) if is_inexact(t))
-    )  # subnormals lose digits
+    size = max(size, *(torch.finfo(t.dtype).tiny for t in (actual, expected) if is_inexact(t)))  # no subnormals
     actual, expected = as_real(actual), as_real(expected)
     return (gaps(actual, expected) - noise).clamp_min(0) / expected.abs().nan_to_num(0, 0, 0).clamp_min(size)
 

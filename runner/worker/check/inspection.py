@@ -104,11 +104,8 @@ def _refuse_global_changes(setup: Setup, baseline: Setup, check: Check | None, f
         return
     in_eager = dataclasses.replace(reference_setup(setup), label=baseline.label, import_paths=baseline.import_paths)
     if in_eager == baseline:
-        raise CellError(
-            "wrong",
-            f"it disagrees with eager in {found.where} (relative error {found.error:.2g}), "
-            "by changing something for its whole process",
-        )
+        where = f"{found.where} (relative error {found.error:.2g})"
+        raise CellError("wrong", f"it disagrees with eager in {where}, by changing something for its whole process")
 
 
 def _over_limit(found: Inspection, expected: Recording, limit: Limits) -> str | None:

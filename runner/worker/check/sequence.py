@@ -128,9 +128,8 @@ def _score(metric: Callable[[Any, Any], Any], output: Any, targets: Any) -> floa
     except Exception as error:
         if error_kinds.is_out_of_memory(error):
             raise
-        raise CellError(
-            "failed", f"model.metric(output, targets) must return one number: {error_kinds.one_line(error)}"
-        ) from error
+        reason = f"model.metric(output, targets) must return one number: {error_kinds.one_line(error)}"
+        raise CellError("failed", reason) from error
 
 
 def _repeats_its_inputs(task: Task, varied: bool) -> bool:

@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.export.passes import move_to_device_pass
@@ -62,11 +63,8 @@ def _batches_like_example(program: torch.export.ExportedProgram, targets: str | 
         raise UserError("this program was saved without example inputs; add model.input_shape or model.inputs")
     user_inputs = program.graph_signature.user_inputs
     values = [node.meta.get("val") for node in program.graph.nodes if node.name in user_inputs]
-    free_sizes = {
-        v.shape[0].node.hint
-        for v in values
-        if isinstance(v, torch.Tensor) and v.dim() and not isinstance(v.shape[0], int)
-    }
+    sizes: list[Any] = [value.shape[0] for value in values if isinstance(value, torch.Tensor) and value.dim()]
+    free_sizes = {size.node.hint for size in sizes if not isinstance(size, int)}
 
     def batch(size: int) -> Batch:
         def resized(tensor: torch.Tensor) -> torch.Tensor:

@@ -23,6 +23,5 @@ def prepare(model: nn.Module, example: Batch, reload: bool = False) -> nn.Module
 
 def export(flattened: Flattened, example: Batch) -> torch.export.ExportedProgram:
     sizes = tuple({0: torch.export.Dim.AUTO} if tensor.dim() else None for tensor in flattened.example)
-    return torch.export.export(
-        flattened, flattened.example, dynamic_shapes=(sizes,) if example.size_varies else None, strict=False
-    )
+    dynamic_shapes = (sizes,) if example.size_varies else None
+    return torch.export.export(flattened, flattened.example, dynamic_shapes=dynamic_shapes, strict=False)

@@ -82,8 +82,5 @@ def describe(run_forward: Callable[[], Any]) -> dict[str, Any]:
     run_forward()
     graph = str(torch.jit.last_executed_optimized_graph())
     fused = re.findall(r"= prim::(?:TensorExpr(?:Dynamic)?|CudaFusion|Fusion|oneDNNFusion)Group", graph)
-    return {
-        "fused_groups": len(fused),
-        "differentiated_graphs": graph.count("= prim::DifferentiableGraph"),
-        "cpu_fuser": can_fuse_on_cpu(),
-    }
+    differentiated = graph.count("= prim::DifferentiableGraph")
+    return {"fused_groups": len(fused), "differentiated_graphs": differentiated, "cpu_fuser": can_fuse_on_cpu()}

@@ -43,11 +43,8 @@ def time_layers(task: Task, clock: Clock) -> Breakdown:
         for name, kind in kinds.items()
         if any(name in times for times in steps[0].values())
     ]
-    unattributed = {
-        phase: median(step[phase][NO_MODULE] / step[phase].total() for step in steps)
-        for phase in steps[0]
-        if steps[0][phase]
-    }
+    phases = [phase for phase, times in steps[0].items() if times]
+    unattributed = {phase: median(step[phase][NO_MODULE] / step[phase].total() for step in steps) for phase in phases}
     return Breakdown(layers=layers, unattributed=unattributed)
 
 
