@@ -2,10 +2,11 @@
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
+
+from runner.records.grouping import grouped
 
 MOST_TRIMMED = 0.2  # at each end
 OUTLIER_DEVIATIONS = 5
@@ -76,9 +77,7 @@ def _between_templates(values: list[float], templates: Sequence[int]) -> tuple[f
 
     The degrees of freedom range from values - 1, if the templates explain no variance, to templates - 1.
     """
-    groups = defaultdict(list)
-    for value, template in zip(values, templates, strict=True):
-        groups[template].append(value)
+    groups = grouped(zip(templates, values, strict=True))
     count, few = len(values), len(groups) - 1
     between = sum(len(own) * (fmean(own) - fmean(values)) ** 2 for own in groups.values()) / few
     within = sum((value - fmean(own)) ** 2 for own in groups.values() for value in own) / (count - len(groups))

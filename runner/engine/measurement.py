@@ -24,7 +24,7 @@ class Measurement:
         self._results, self._folder, self._progress = results, folder, progress
         self._next_rewrite = 0.0
         pending = grouped((cell.group, cell) for cell in results.cells if cell.status == "pending")
-        self._jobs = {g.id: Job(str(folder.path), g.id, [*pending[g.id]]) for g in results.groups if g.id in pending}
+        self._jobs = {g.id: Job(str(folder.path), g.id, pending[g.id]) for g in results.groups if g.id in pending}
 
     def run(self, pool: Pool | None, launcher: Launcher | None) -> None:
         """Measure the groups locally with `pool`, or through the launcher if there is no pool."""

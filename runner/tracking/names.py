@@ -44,7 +44,7 @@ def sweep_metrics(results: Results) -> dict[str, float]:
     for cell in results.cells:
         if cell.step_ms:
             metrics[f"step_ms/{cell_key(cell)}"] = rounded(cell.step_ms.deciding)
-            metrics[f"speedup/{cell_key(cell)}"] = rounded(cell.speedup.value if cell.speedup else 1.0)
+            metrics[f"speedup/{cell_key(cell)}"] = rounded(cell.relative_speed)
         if cell.deviation and cell.differs:
             metrics[f"deviation/{cell_key(cell)}"] = rounded(cell.deviation.error)
     return metrics

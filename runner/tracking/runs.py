@@ -109,7 +109,7 @@ def _cell_tags(cell: Cell, position: int, parent: str) -> dict[str, str]:
         "kind": "cell",
         "cell_id": cell.id,
         "status": cell.status,
-        "verdict": cell.speedup.verdict if cell.speedup else "baseline" if cell.ok else "none",
+        "verdict": cell.verdict or ("baseline" if cell.ok else "none"),
         "position": f"{position:06}",
         "mlflow.parentRunId": parent,
         "mlflow.runColor": COLOURS[position % len(COLOURS)],
