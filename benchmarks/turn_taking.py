@@ -24,7 +24,7 @@ def _trial(number: int) -> list[dict[str, Any]]:
     matrix = app.load_matrix(workload.overrides)
     assert matrix
     setup = matrix.drafts[0].setup
-    with Pool([setup], templates=1) as pool, ExitStack() as alive:
+    with Pool([setup], print, templates=1) as pool, ExitStack() as alive:
         resolved = pool.machines()[setup.python].resolve(setup)
         replicates = [alive.enter_context(closing(pool.start(setup, 0, pool.scratch / "log", name))) for name in "abc"]
         for replicate in replicates:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,8 @@ CAN_MATTER = (
     *("device", "gpu", "driver", "cuda", "cudnn", "torch", "torch_build", "threads", "cpu", "cpu_capability"),
     *("allocator", "usable_cores", "flags", "variables", "cuda_libraries", "python", "torchvision"),
 )
+# Kernels, compilers and the libraries that define models.
+PACKAGES_THAT_MATTER = re.compile(r"nvidia.(cu|nv|nccl)|triton|xformers|flash.attn|transformers$|timm$", re.IGNORECASE)
 ROUNDING = 1e-4
 
 
@@ -26,7 +29,7 @@ def compare(a: Results, b: Results) -> Comparison:
     return Comparison(
         a=a.sweep_id,
         b=b.sweep_id,
-        environment=environment_differences(*environments) + _package_differences(a, b),
+        environment=environment_differences(*environments) + package_differences(a.packages, b.packages),
         cells=[_match(x, y, baselines_a[x.group] == baselines_b[y.group]) for x, y in pairs],
         only_in_a=[cell.name for cell in a.cells if cell.id not in in_b],
         only_in_b=[cell.name for cell in b.cells if cell.id not in in_a],
@@ -47,6 +50,11 @@ def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, A
 
     differing = (key for key in sorted(ours | theirs, key=rank) if set(ours.get(key, ())) != set(theirs.get(key, ())))
     return [EnvironmentDifference(k, shown(ours, k), shown(theirs, k), rank(k) < len(CAN_MATTER)) for k in differing]
+
+
+def package_differences(a: dict[str, str], b: dict[str, str]) -> list[EnvironmentDifference]:
+    changed = (name for name in sorted(a.keys() & b.keys(), key=str.lower) if a[name] != b[name])
+    return [EnvironmentDifference(f"packages.{n}", a[n], b[n], bool(PACKAGES_THAT_MATTER.search(n))) for n in changed]
 
 
 def conclusion(a: Speedup, b: Speedup, margin: float) -> tuple[str, str | None]:
@@ -104,9 +112,3 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
         same.get("weights"),
         same.get("inputs"),
     )
-
-
-def _package_differences(a: Results, b: Results) -> list[EnvironmentDifference]:
-    names = sorted(a.packages.keys() & b.packages.keys(), key=str.lower)
-    changed = (name for name in names if a.packages[name] != b.packages[name])
-    return [EnvironmentDifference(f"packages.{name}", a.packages[name], b.packages[name], False) for name in changed]

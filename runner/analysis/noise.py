@@ -13,6 +13,7 @@ def causes(cell: Cell, conditions: Conditions) -> list[str]:
         found.append(f"other processes kept {conditions.other_cores:.1f} cores busy")
     if (conditions.steal_share or 0) > STEAL_SHARE:
         found.append(f"the hypervisor took {conditions.steal_share:.0%} of the CPU time")
-    if conditions.gpu_other_processes:
-        found.append(f"{conditions.gpu_other_processes} other processes were on the GPU")
+    if conditions.gpu_busy_processes:
+        others = "another process" if conditions.gpu_busy_processes == 1 else "other processes"
+        found.append(f"{others} ran kernels on the GPU")
     return found

@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import tempfile
+from pathlib import Path
 from statistics import median
 
 from runner.analysis.summary import summarize
@@ -34,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     matrix = app.load_matrix([*kept, *arguments.overrides])
     assert matrix
     setups, progress = [draft.setup for draft in matrix.drafts], Progress()
-    with Pool(setups) as pool, tempfile.TemporaryDirectory() as scratch:
+    with Pool(setups, progress.say) as pool, tempfile.TemporaryDirectory() as scratch:
         terminal.show([_machine_table(pool.machines()[setups[0].python]), []])
         groups, cells = plan(matrix.drafts, matrix.versus, pool.machines())
         cells = [cell for cell in cells if cell.group == groups[0].id]
@@ -58,14 +59,29 @@ def _machine_table(machine: Machine) -> Table:
     compiler = shutil.which(os.environ.get("CXX", "g++")) or (None if "CXX" in os.environ else shutil.which("clang++"))
     rows = {
         "torch": f"{found['torch_build']}, Python {found['python']}",
-        "devices": ", ".join(machine.devices),
+        "devices": ", ".join(f"{d} ({machine.gpu_names[d]})" if d in machine.gpu_names else d for d in machine.devices),
+        **({"unusable GPU": machine.gpu_problem} if machine.gpu_problem else {}),
         "CPU": f"{found['cpu']} ({found['cpu_capability']}), {found['usable_cores']} usable cores",
         "CUDA build": found["cuda"] or "none",
         "NVIDIA driver": f"{found['driver']}, for CUDA up to {found['driver_cuda']}" if found["driver"] else "none",
         "C++ compiler": compiler or "none: compile and aoti will be unsupported on the CPU",
+        "CUDA toolkit": _cuda_toolkit() or "none: aoti will be unsupported on a GPU",
+        "Triton": _triton(machine.packages) or "none: compile and aoti will be unsupported on a GPU",
         "TorchScript": machine.torchscript,
     }
     return Table(["this machine", "has"], [list(row) for row in rows.items()], (0, 1))
+
+
+def _cuda_toolkit() -> str | None:
+    """Where torch looks for it, in torch's order."""
+    nvcc = shutil.which("nvcc")
+    named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    home = Path(named) if named else Path(nvcc).parent.parent if nvcc else Path("/usr/local/cuda")
+    return str(home) if home.is_dir() else None
+
+
+def _triton(packages: dict[str, str]) -> str | None:
+    return next((version for name, version in packages.items() if "triton" in name.lower().split("-")), None)
 
 
 def _resolution(cells: list[Cell]) -> str:

@@ -11,6 +11,7 @@ from runner.machine import lock
 from runner.machine.monitor import Monitor
 from runner.processes.pool import Pool
 from runner.records import codec
+from runner.records.errors import UserError
 from runner.records.results import Job
 from runner.records.samples import GroupSamples
 from runner.scheduling.scheduler import Scheduler
@@ -38,8 +39,12 @@ def run_launched(config: DictConfig) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, so a cancelled job would linger
     setups = [cell.setup for cell in job.cells]
     with contextlib.ExitStack() as stack:
-        with lock.holding(["cpu"], "a job that is starting", print):
-            pool = stack.enter_context(Pool(setups))
-            pool.validate(setups)
+        with lock.holding_all("a job that is starting", print):
+            pool = stack.enter_context(Pool(setups, print))
+            machines = pool.machines()
             pool.wait_until_idle()
+        for setup in (setup for setup in setups if job.needs_gpu and setup.device == "auto"):
+            if not (machine := machines[setup.python]).gpu_names:
+                raise UserError(f"the job asked for a GPU, but {machine.gpu_problem or 'torch finds none'}")
+        pool.validate(setups)
         measure_group(job, pool, lambda sets, share: None, print)

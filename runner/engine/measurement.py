@@ -29,8 +29,9 @@ class Measurement:
     def run(self, pool: Pool | None, launcher: Launcher | None) -> None:
         """Measure the groups locally with `pool`, or through the launcher if there is no pool."""
         outputs.write_data(self.collect(), self._folder)
+        needs_gpu = launcher is not None and launcher.asks_for_gpus
         for group_id, waiting in self._jobs.items():
-            write_atomically(self._folder.job(group_id), codec.dumps(waiting))
+            write_atomically(self._folder.job(group_id), codec.dumps(dataclasses.replace(waiting, needs_gpu=needs_gpu)))
         if pool:
             self._run_here(pool, launcher)
         elif launcher and self._jobs:

@@ -18,8 +18,11 @@ from runner.matrix.cells import plan
 from runner.matrix.drafts import Matrix
 from runner.processes.pool import Pool
 from runner.records.errors import UserError
+from runner.records.machine import Machine
 from runner.records.results import Results, Sources, Tracking
+from runner.records.setup import Setup
 from runner.records.text import without_secrets
+from runner.render.progress import Progress
 from runner.storage import sources
 from runner.storage.claim import claimed
 from runner.storage.revisions import Revisions
@@ -40,7 +43,7 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
             session = stack.enter_context(Session(store, launcher))
             machines = session.start(setups)
         else:
-            machines = check_here(stack.enter_context(Pool(setups, templates=1)), setups) if launcher.is_local else {}
+            machines = _machines_for_dry_run(setups) if launcher.is_local else {}
         groups, cells = plan(drafts, matrix.versus, machines)
         typed = [without_secrets(argument) for argument in arguments or [] if argument not in ("-m", "--multirun")]
         results = Results(
@@ -58,6 +61,12 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
             example = "revision=main,HEAD or mode=eager,trace"
             raise UserError(f"gate=true has nothing to compare. Sweep an axis such as {example}.")
         return Outcome(results) if matrix.dry_run else session.measure(sources.take(results, folder), folder)
+
+
+def _machines_for_dry_run(setups: list[Setup]) -> dict[str, Machine]:
+    say = Progress().say
+    with Pool(setups, say, templates=1) as pool:
+        return check_here(pool, setups, say)
 
 
 def new_header() -> dict[str, Any]:

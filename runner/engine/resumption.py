@@ -1,6 +1,6 @@
 """Measuring the groups that an interrupted sweep left, if nothing that can change speed has changed."""
 
-from runner.analysis.comparison import environment_differences
+from runner.analysis.comparison import environment_differences, package_differences
 from runner.engine import lookup
 from runner.engine.outcome import Outcome
 from runner.engine.session import Session
@@ -13,7 +13,7 @@ from runner.records.results import Results
 from runner.storage import claim, sources, trust
 
 # A model's own code may set flags and load libraries, so only a measured cell knows them.
-UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "gpu")
+UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries")
 
 
 def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:
@@ -37,10 +37,13 @@ def _environment_changes(results: Results, machines: dict[str, Machine]) -> list
             where = dict(plain(machine.resolve(cell.setup)))
             if cell.environment and cell.setup.threads == "auto" and cell.setup.runs_own_code:
                 where["threads"] = cell.environment["threads"]  # it may have been the model's own choice
+            where["gpu"] = machine.gpu_names.get(where["device"])
             now = machine.environment | where | host.describe(None, machine.packages)
             # A cell that has not run has no environment, so its planned axes are compared.
             then = cell.environment or now | {key: cell.axes[key] for key in where if key in cell.axes}
-            for found in environment_differences([then], [now]):
+            # The stored packages are those of the first cell's interpreter.
+            packages = results.packages if cell.setup.python == results.cells[0].setup.python else {}
+            for found in environment_differences([then], [now]) + package_differences(packages, machine.packages):
                 if found.matters and not found.key.startswith(UNKNOWN_BEFORE_MEASURING):
                     changes.append(f"{found.key} was {found.a} and is {found.b}")
     return list(dict.fromkeys(changes))

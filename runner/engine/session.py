@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import shutil
+from collections.abc import Callable
 
 from runner.engine import interrupts, lookup, outputs
 from runner.engine.measurement import Measurement
@@ -36,12 +38,15 @@ class Session(contextlib.ExitStack):
             if self._launcher.hides_gpus and gpu.driver():
                 self.progress.say("Warning: this launcher hides the GPUs unless hydra.launcher.gpus_per_node is set.")
             return {}
-        with lock.holding(["cpu"], "a sweep that is starting", self.progress.say):  # imports disturb other sweeps
-            self._pool = self.enter_context(Pool(setups))
+        starting = functools.partial(lock.holding_all, "a sweep that is starting", self.progress.say)
+        with starting():
+            self._pool = self.enter_context(Pool(setups, self.progress.say))
             if self._store:
                 self._tracker = self.enter_context(Tracker(self._store, SERVER_TIMEOUT_S))
                 self._tracker.tell("prepare")
-            machines = check_here(self._pool, setups, check_devices)
+            self._pool.machines()
+        machines = check_here(self._pool, setups, self.progress.say, check_devices)  # unlocked, since it may download
+        with starting():
             self._pool.wait_until_idle()
             if self._tracker:
                 with contextlib.suppress(TrackingError):  # it fails again at the end, and is reported then
@@ -82,9 +87,13 @@ class Session(contextlib.ExitStack):
             return None
 
 
-def check_here(pool: Pool, setups: list[Setup], check_devices: bool = True) -> dict[str, Machine]:
+def check_here(
+    pool: Pool, setups: list[Setup], say: Callable[[str], None], check_devices: bool = True
+) -> dict[str, Machine]:
     machines = pool.machines()
     for setup in setups if check_devices else ():
         machines[setup.python].resolve_device(setup.device)
+    for reason in {machines[setup.python].unused_gpu(setup) for setup in setups} - {None}:
+        say(f"Warning: measuring on the CPU. This machine has a GPU that torch cannot use: {reason}.")
     pool.validate(setups)
     return machines

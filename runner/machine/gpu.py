@@ -1,23 +1,26 @@
 """Reading an NVIDIA GPU's state through NVML. Without such a GPU, every value is None."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pynvml
 
+from runner.records.machine import Machine
+
 T = TypeVar("T")
 
+POWER_CAP = "power cap"
 # NVML's bits for why clocks are held down. Being idle and the user's own clock settings are not throttling.
-THROTTLE_REASONS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+THROTTLE_REASONS = {0x4: POWER_CAP, 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
 
 @dataclass(frozen=True)
 class Reading:
     clock_mhz: int | None
     throttling: set[str]
-    processes: int | None
 
 
 def driver() -> str | None:
@@ -31,20 +34,66 @@ def driver_cuda() -> str | None:
 
 
 def memory_mb(uuid: str | None) -> int | None:
-    return _ask(lambda: pynvml.nvmlDeviceGetMemoryInfo(_handle(uuid)).total // 2**20) if uuid else None
+    memory = _ask(lambda: pynvml.nvmlDeviceGetMemoryInfo(_handle(uuid))) if uuid else None
+    return memory.total // 2**20 if memory else None
+
+
+def visible() -> list[str]:
+    """The UUIDs of the GPUs that CUDA would offer, found without starting it."""
+    present = _present()
+    if (named := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return present
+    names = [name.strip().replace("MIG-", "GPU-") for name in named.split(",")]
+    by_number = [present[int(name)] for name in names if name.isdigit() and int(name) < len(present)]
+    prefixes = (name for name in names if name.startswith("GPU-"))
+    return by_number + [next((uuid for uuid in present if uuid.startswith(name)), name) for name in prefixes]
+
+
+def why_unseen(machine: Machine) -> str | None:
+    """Why torch does not see a GPU that the driver lists."""
+    if machine.gpu_names or not _present():
+        return None
+    if not (built_for := machine.environment["cuda"]):
+        return "this torch was built without CUDA"
+    if not visible():
+        return f"CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']} hides it"
+    return f"the driver supports CUDA up to {driver_cuda()}, and this torch is built for CUDA {built_for}"
 
 
 def read(uuid: str) -> Reading:
-    bits = _ask(lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(_handle(uuid))) or 0
-    return Reading(
-        clock_mhz=_ask(lambda: pynvml.nvmlDeviceGetClockInfo(_handle(uuid), pynvml.NVML_CLOCK_SM)),
-        throttling={reason for bit, reason in THROTTLE_REASONS.items() if bits & bit},
-        processes=_ask(lambda: len(pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(uuid)))),
-    )
+    bits = _ask(lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(_handle(uuid)))
+    if bits is None:  # its name before driver 535
+        bits = _ask(lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(_handle(uuid))) or 0
+    clock_mhz = _ask(lambda: pynvml.nvmlDeviceGetClockInfo(_handle(uuid), pynvml.NVML_CLOCK_SM))
+    return Reading(clock_mhz, {reason for bit, reason in THROTTLE_REASONS.items() if bits & bit})
 
 
-def _handle(uuid: str | None) -> Any:
-    return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+def processes(uuid: str) -> list[int] | None:
+    """Those that hold the GPU, by the ids that the host gives them, which in a container are not ours."""
+    return _ask(lambda: [process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(uuid))])
+
+
+def busy_processes(uuid: str, since_s: float) -> set[int]:
+    """Those that have run kernels since that time of day."""
+    samples = _ask(lambda: pynvml.nvmlDeviceGetProcessUtilization(_handle(uuid), int(since_s * 1e6))) or []
+    return {sample.pid for sample in samples if sample.smUtil}
+
+
+def _present() -> list[str]:
+    handles = (_ask(functools.partial(pynvml.nvmlDeviceGetHandleByIndex, index)) for index in range(_count()))
+    uuids = (_ask(functools.partial(pynvml.nvmlDeviceGetUUID, handle)) for handle in handles if handle)
+    return [uuid for uuid in uuids if uuid]
+
+
+def _count() -> int:
+    return _ask(pynvml.nvmlDeviceGetCount) or 0
+
+
+def _handle(uuid: str) -> Any:
+    try:
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError_NotFound:  # CUDA does not say that a device is a MIG instance
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-"))
 
 
 def _ask(question: Callable[[], T]) -> T | None:

@@ -50,9 +50,11 @@ def usable_cores(cgroup: Path = CGROUP) -> int:
 
 def available_memory_mb(cgroup: Path = CGROUP) -> float:
     room = [psutil.virtual_memory().available]
-    for folder in _own_cgroups(cgroup):
-        limit = _read(folder / "memory.max")
-        used = re.search(r"^anon (\d+)", _read(folder / "memory.stat"), re.MULTILINE)
+    places = [(folder, "memory.max", "anon") for folder in _own_cgroups(cgroup)]
+    places += [(folder, "memory.limit_in_bytes", "total_rss") for folder in _own_cgroups(cgroup, "memory")]
+    for folder, limit_file, statistic in places:
+        limit = _read(folder / limit_file)
+        used = re.search(rf"^{statistic} (\d+)", _read(folder / "memory.stat"), re.MULTILINE)
         if limit.isdigit() and used:
             room.append(int(limit) - int(used[1]))
     return min(room) / 2**20
@@ -66,10 +68,11 @@ def git_state() -> dict[str, Any] | None:
     return {"commit": commit, "dirty": bool(_output("git", "--no-optional-locks", "status", "--porcelain", "-uno"))}
 
 
-def _own_cgroups(root: Path) -> list[Path]:
-    own = re.search(r"^0::/(.*)", _read(Path("/proc/self/cgroup")), re.MULTILINE)
+def _own_cgroups(root: Path, controller: str = "") -> list[Path]:
+    """Ours and those above it. In cgroup v1 each controller has a tree of its own."""
+    own = re.search(rf"^\d+:{controller}:/(.*)", _read(Path("/proc/self/cgroup")), re.MULTILINE)
     path = Path(own[1] if own else "")
-    return [root / folder for folder in (path, *path.parents)]
+    return [root / controller / folder for folder in (path, *path.parents)]
 
 
 def _read(path: Path) -> str:

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import filelock
 
+from runner.machine import gpu
 from runner.records.errors import UserError
 
 FOLDER_VARIABLE = "TORCH_MATRIX_LOCK_DIR"
@@ -25,6 +27,11 @@ def holding(devices: Iterable[str], holder: str, on_wait: Callable[[str], None])
                     f"Cannot take the machine's lock: {error}. Set {FOLDER_VARIABLE} to a shared folder."
                 ) from error
         yield
+
+
+def holding_all(holder: str, on_wait: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
+    """For work such as imports, which would disturb a measurement on any device."""
+    return holding(["cpu", *gpu.visible(), *["mps"] * (sys.platform == "darwin")], holder, on_wait)
 
 
 def _acquire(path: Path, holder: str, on_wait: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:

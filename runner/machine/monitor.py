@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections import Counter
 from collections.abc import Callable
 
 import psutil
@@ -11,6 +12,8 @@ from runner.machine import gpu
 from runner.records.machine import Conditions
 
 SHORTEST_WINDOW_S = 0.5  # the kernel counts in ticks of 10 ms
+MIN_THROTTLED_READINGS, MIN_THROTTLED_SHARE = 3, 0.1
+THROTTLED_CLOCK = 0.9  # of the highest seen
 
 
 class Monitor:
@@ -19,21 +22,27 @@ class Monitor:
         self._totals = dict.fromkeys(("wall", "others", "steal", "all"), 0.0)
         self._readings: list[gpu.Reading] = []
         self._other_processes: list[int] = []
+        self._strangers: set[int] = set()
+        self._busy_strangers: set[int] = set()
+
+    def before_heat(self) -> None:
+        """No replicate is alive now, so whatever holds the GPU is someone else's."""
+        if self._gpu_uuid and (found := gpu.processes(self._gpu_uuid)) is not None:
+            self._other_processes.append(len(found))
+            self._strangers = set(found)
 
     def begin(self) -> None:
-        self._start = _counters(self._now_s())
+        self._start, self._time_of_day_s = _counters(self._now_s()), time.time()
 
-    def after_round(self, replicates_alive: int) -> None:
+    def after_round(self) -> None:
         if self._gpu_uuid:
-            reading = gpu.read(self._gpu_uuid)
-            self._readings.append(reading)
-            if reading.processes is not None:
-                # Counted, since in a container NVML's process ids are not ours.
-                self._other_processes.append(max(0, reading.processes - replicates_alive))
+            self._readings.append(gpu.read(self._gpu_uuid))
 
     def end(self) -> None:
         for name, value in _counters(self._now_s()).items():
             self._totals[name] += value - self._start[name]
+        if self._gpu_uuid and self._strangers:
+            self._busy_strangers |= self._strangers & gpu.busy_processes(self._gpu_uuid, self._time_of_day_s)
 
     def conditions(self) -> Conditions:
         totals = self._totals
@@ -45,9 +54,22 @@ class Monitor:
             watched_cores=len(_cores()),
             steal_share=totals["steal"] / totals["all"] if long_enough and totals["all"] else None,
             gpu_clocks_mhz=[min(clocks), max(clocks)] if clocks else [],
-            gpu_throttling=sorted({reason for reading in self._readings for reason in reading.throttling}),
+            gpu_throttling=_throttling(self._readings, max(clocks, default=0)),
             gpu_other_processes=max(self._other_processes, default=None),
+            gpu_busy_processes=len(self._busy_strangers) if self._other_processes else None,
         )
+
+
+def _throttling(readings: list[gpu.Reading], highest_mhz: int) -> list[str]:
+    """The reasons that lasted. A busy GPU normally sits at its power cap, so that counts only if the clock fell."""
+    counts = Counter(
+        reason
+        for reading in readings
+        for reason in reading.throttling
+        if reason != gpu.POWER_CAP or (reading.clock_mhz or highest_mhz) < THROTTLED_CLOCK * highest_mhz
+    )
+    least = max(MIN_THROTTLED_READINGS, MIN_THROTTLED_SHARE * len(readings))
+    return sorted(reason for reason, count in counts.items() if count >= least)
 
 
 def _counters(now_s: float) -> dict[str, float]:

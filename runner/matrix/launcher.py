@@ -28,6 +28,13 @@ class Launcher:
         return bool(self._hydra.callbacks)
 
     @property
+    def asks_for_gpus(self) -> bool:
+        launcher = self._hydra.launcher
+        return any(launcher.get(key) for key in ("gpus_per_node", "gpus_per_task")) or "gpu" in str(
+            launcher.get("gres")
+        )
+
+    @property
     def hides_gpus(self) -> bool:
         launcher = self._hydra.launcher
         return launcher._target_.endswith("submitit_launcher.LocalLauncher") and not launcher.gpus_per_node

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from runner.machine import host
+from runner.machine import gpu, host
 from runner.processes.connection import LiveReplicate, PausedError, connect
 from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
 from runner.records import codec
@@ -25,17 +25,21 @@ T = TypeVar("T")
 # Slow to import, and known to run no tensor operation meanwhile.
 PRELOADABLE = ("torchvision", "timm", "transformers")
 PROBE_TIMEOUT_S = 600
+COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # a cell's replicates share these
+KERNEL_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")  # but not NVRTC's, or the second call would be warm
 
 
 class Pool:
-    def __init__(self, setups: list[Setup], templates: int | None = None) -> None:
+    def __init__(self, setups: list[Setup], say: Callable[[str], None], templates: int | None = None) -> None:
         """Returns at once; the templates do their imports in the background."""
         self.scratch = Path(tempfile.mkdtemp(prefix="torch-matrix-"))
         self._preload = ",".join(sorted(_modules_to_preload(setups)))
+        self._say = say
+        self._unforkable: set[str] = set()  # interpreters whose imports start CUDA
         self._machines: dict[str, Machine] = {}
         self._templates: dict[tuple[str, int], Template] = {}
         self._first_setup = {setup.python: setup for setup in reversed(setups)}
-        counts = ((setup.python, templates or setup.measure.templates) for setup in filter(_forks, setups))
+        counts = ((setup.python, templates or setup.measure.templates) for setup in filter(self._forks, setups))
         self._wanted = {(python, index): None for python, count in counts for index in range(count)}
         # Start only as many as there are free cores, so that the first is soon ready to validate the sweep.
         for python, index in self._wanted:
@@ -56,11 +60,7 @@ class Pool:
         """The machine as each interpreter sees it."""
         for python, setup in self._first_setup.items():
             if python not in self._machines:
-                try:
-                    machine = self._ask_once(setup, PROBE_TIMEOUT_S, lambda replicate: replicate.describe_machine())
-                except CellError as error:
-                    raise UserError(f"{_interpreter(python)} cannot run torch: {error.reason}") from error
-                self._machines[python] = dataclasses.replace(machine, threads=min(machine.threads, host.usable_cores()))
+                self._machines[python] = self._describe_machine(setup)
         return self._machines
 
     def validate(self, setups: Iterable[Setup]) -> None:
@@ -76,7 +76,7 @@ class Pool:
                         raise UserError(mistake)
 
     def wait_until_idle(self) -> None:
-        for template in [self._template(*key) for key in self._wanted]:
+        for template in [self._template(*key) for key in self._wanted if key[0] not in self._unforkable]:
             with contextlib.suppress(CellError):
                 template.ask("ready")
 
@@ -87,8 +87,28 @@ class Pool:
     def forget(self, name: str) -> None:
         shutil.rmtree(self.scratch / name, ignore_errors=True)
 
+    def _describe_machine(self, setup: Setup) -> Machine:
+        interpreter = _interpreter(setup.python)
+        try:
+            if (setup.python, 0) in self._wanted and self._template(setup.python, 0).ask("has_started_cuda"):
+                self._unforkable.add(setup.python)
+                self._say(
+                    f"A library starts CUDA when {interpreter} imports it, and CUDA does not survive a fork. "
+                    "So each replicate is a new interpreter, which takes longer."
+                )
+            machine = self._ask_once(setup, PROBE_TIMEOUT_S, lambda replicate: replicate.describe_machine())
+        except CellError as error:
+            raise UserError(f"{interpreter} cannot run torch: {error.reason}") from error
+        threads = min(machine.threads, host.usable_cores())
+        return dataclasses.replace(machine, threads=threads, gpu_problem=machine.gpu_problem or gpu.why_unseen(machine))
+
+    def _forks(self, setup: Setup) -> bool:
+        # macOS can fork, but its frameworks, Metal among them, do not work in the child.
+        is_wanted = setup.measure.start == "fork" or (setup.measure.start == "auto" and sys.platform == "linux")
+        return is_wanted and setup.python not in self._unforkable
+
     def _process(self, setup: Setup, template: int, log: Path, name: str) -> Process:
-        if _forks(setup):
+        if self._forks(setup):
             return Forked(self._template(setup.python, template), log, self._caches(name))
         return Spawned(self._command(setup.python, "spawn"), self._environment(name), log)
 
@@ -123,13 +143,8 @@ class Pool:
         """Variables that redirect the compile caches, so that the user's own are neither used nor changed."""
         folder = self.scratch / name
         folder.mkdir(parents=True, exist_ok=True)
-        caches = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTORCH_KERNEL_CACHE_PATH")
-        return {"TMPDIR": str(folder)} | {variable: str(folder / variable.lower()) for variable in caches}
-
-
-def _forks(setup: Setup) -> bool:
-    # macOS can fork, but its frameworks, Metal among them, do not work in the child.
-    return setup.measure.start == "fork" or (setup.measure.start == "auto" and sys.platform == "linux")
+        compilers = {variable: str(folder / variable.lower()) for variable in COMPILE_CACHES}
+        return {"TMPDIR": str(folder)} | compilers | dict.fromkeys(KERNEL_CACHES, tempfile.mkdtemp(dir=folder))
 
 
 def _interpreter(python: str) -> str:

@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -70,7 +71,7 @@ class Template:
         try:
             self._process.wait(1)
         except subprocess.TimeoutExpired:  # still importing
-            _kill_tree(self._process.pid)
+            _to_whole_tree(self._process.pid, psutil.Process.kill)
             self._process.wait()
 
 
@@ -147,15 +148,13 @@ class Spawned:
             return None if self._process.poll() is None else b""
 
     def pause(self) -> None:
-        with contextlib.suppress(psutil.Error):
-            psutil.Process(self.pid).suspend()
+        _to_whole_tree(self.pid, psutil.Process.suspend)  # in a Windows venv, the top process is only a launcher
 
     def resume(self) -> None:
-        with contextlib.suppress(psutil.Error):
-            psutil.Process(self.pid).resume()
+        _to_whole_tree(self.pid, psutil.Process.resume)
 
     def end(self) -> int | None:
-        _kill_tree(self.pid)
+        _to_whole_tree(self.pid, psutil.Process.kill)
         self._reader.shutdown(wait=False)
         return self._process.wait()
 
@@ -165,8 +164,8 @@ def last_line(log: Path) -> str:
     return lines[-1] if lines else "it left no message"
 
 
-def _kill_tree(pid: int) -> None:
+def _to_whole_tree(pid: int, action: Callable[[psutil.Process], None]) -> None:
     with contextlib.suppress(psutil.Error):
         for process in [*psutil.Process(pid).children(recursive=True), psutil.Process(pid)]:
             with contextlib.suppress(psutil.Error):
-                process.kill()
+                action(process)

@@ -6,6 +6,9 @@ from typing import Any
 from runner.records.errors import UserError
 from runner.records.setup import Setup
 
+FREE_SHARE = 0.1  # of a GPU's memory, kept for workspaces
+CONTEXT_MB = 600  # what a process holds on a GPU outside torch's allocator
+
 
 @dataclass(frozen=True)
 class Resolved:
@@ -30,6 +33,8 @@ class Machine:
     torchscript: str = ""  # whether TorchScript is available, and what it can fuse
     allocator: str = "system"  # the one that `auto` means
     has_glibc_malloc: bool = False
+    gpu_names: dict[str, str] = field(default_factory=dict)  # by device
+    gpu_problem: str | None = None  # why torch cannot use a GPU that is there
 
     def resolve(self, setup: Setup) -> Resolved:
         threads = self.threads if setup.threads == "auto" else int(setup.threads)
@@ -40,10 +45,32 @@ class Machine:
         device = next(iter(self.devices)) if asked == "auto" else {"cuda": "cuda:0"}.get(asked, asked)
         if device not in self.devices:
             why = "this torch was built without CUDA" if not self.environment["cuda"] else "torch finds no such GPU"
-            cause = f" ({why})" if device.startswith("cuda") else ""
+            cause = f" ({self.gpu_problem or why})" if device.startswith("cuda") else ""
             offered = " or ".join(f"device={name}" for name in self.devices)
             raise UserError(f"device={asked} is not available here{cause}. Use {offered}.")
         return device
+
+    def unused_gpu(self, setup: Setup) -> str | None:
+        """Why `device=auto` does not mean this machine's GPU."""
+        return self.gpu_problem if setup.device == "auto" else None
+
+
+@dataclass(frozen=True)
+class DeviceRoom:
+    """A GPU's memory, as one replicate sees it."""
+
+    free_mb: float
+    total_mb: float
+    reserved_mb: float  # by this replicate
+    failed_allocations: int  # cuDNN answers one by taking a slower algorithm, without an error
+
+    @property
+    def is_nearly_full(self) -> bool:
+        return self.failed_allocations > 0 or self.free_mb < FREE_SHARE * self.total_mb
+
+    def fits(self, reserved_mb: float) -> bool:
+        """Whether one more process of that size leaves enough free."""
+        return self.free_mb - reserved_mb - CONTEXT_MB >= FREE_SHARE * self.total_mb
 
 
 @dataclass(frozen=True)
@@ -57,3 +84,4 @@ class Conditions:
     gpu_clocks_mhz: list[int] = field(default_factory=list)  # lowest and highest seen
     gpu_throttling: list[str] = field(default_factory=list)
     gpu_other_processes: int | None = None
+    gpu_busy_processes: int | None = None  # those among them that ran kernels

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from runner.records import codec
 from runner.records.errors import CellError
-from runner.records.machine import Machine, Resolved
+from runner.records.machine import DeviceRoom, Machine, Resolved
 from runner.records.samples import Breakdown, Check, Facts, Inspection
 from runner.records.setup import Setup
 
@@ -23,9 +23,15 @@ class Started:
 @dataclass(frozen=True)
 class Usage:
     host_mb: float | None
-    device_mb: float | None
+    device: DeviceRoom | None
     cores: float  # that its steps keep busy
     page_fault_share: float | None
+
+
+@dataclass(frozen=True)
+class DevicePeaks:
+    allocated_mb: float | None = None
+    reserved_mb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -57,10 +63,12 @@ class Replicate(Protocol):
         """The time of each phase with synchronization and, on a GPU, also without."""
 
     def usage(self) -> Usage: ...
+    def device_peaks(self) -> DevicePeaks: ...
     def environment(self) -> dict[str, Any]: ...
     def facts(self) -> Facts: ...
     def breakdown(self, profile: bool) -> Breakdown: ...
-    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool) -> Checked: ...
+    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool) -> Checked:
+        """`on_cpu` runs the references there, for want of room on the device."""
 
 
 def encode_request(method: str, *args: Any, **kwargs: Any) -> bytes:

@@ -81,6 +81,8 @@ class Cell(PlannedCell):
     break_even_steps: int | None = None
     peak_memory_mb: float | None = None
     peak_device_memory_mb: float | None = None
+    peak_device_reserved_mb: float | None = None
+    device_nearly_full: bool = False  # with no other replicate on it
     page_fault_share: float | None = None
     speedup: Speedup | None = None
     gate: Speedup | None = None  # with an interval that allows for the number of comparisons
@@ -95,6 +97,7 @@ class Cell(PlannedCell):
     layers_unattributed: dict[str, float] = field(default_factory=dict)
     operators: list[Operator] = field(default_factory=list)
     check: Check | None = None
+    unchecked: str | None = None  # why its results were not looked at
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, unless it is the baseline
     metric: float | None = None
@@ -190,3 +193,4 @@ class Job:
     folder: str
     group: str
     cells: Sequence[PlannedCell]
+    needs_gpu: bool = False  # the launcher has asked for one

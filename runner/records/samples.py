@@ -23,6 +23,7 @@ class Check:
     unseen: bool = True  # false if the inputs are always the same, and cannot be resampled
     random: bool = True  # why `distribution` was used: the model draws random numbers, or else it just does not repeat
     caveats: list[str] = field(default_factory=list)  # what was left out, or makes the evidence weak
+    tf32_tolerance: float | None = None  # the error that passed as `close`, if the model computes in TF32
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Deviation:
     where: str = ""  # the tensor with the largest error
     compared: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    tf32_tolerance: float | None = None  # the error that passed as `same`, if the model computes in TF32
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Inspection:
     random_data: list[str] = field(default_factory=list)  # "weights", "inputs": random, and a figure depends on them
     repeat_speedup: float | None = None  # how much faster the model is on a repeated input, if markedly
     over_limit: str | None = None  # the reason why the cell is wrong
+    unchecked: str | None = None  # why its results were not looked at
 
 
 @dataclass(frozen=True)
@@ -143,6 +146,8 @@ class ReplicateSamples:
     page_fault_share: float | None = None
     breakdown: Breakdown | None = None
     lead_ins_ms: list[float] = field(default_factory=list)  # by round, the call that only warmed the caches, if any
+    peak_device_reserved_mb: float | None = None
+    device_nearly_full: bool = False
 
 
 @dataclass(frozen=True)

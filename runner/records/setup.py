@@ -127,6 +127,11 @@ class Setup:
         return {key: axis.default for key, axis in self.non_default_axes.items() if axis.is_lossy}
 
     @property
+    def program(self) -> tuple[object, ...]:
+        """Equal for cells that run the same code on the same weights and inputs."""
+        return self.model, self.task, self.batch_size, self.shapes, self.seed, self.revision, self.python
+
+    @property
     def is_lossy(self) -> bool:
         return self.mode.lossy or bool(self.lossy_axes)
 

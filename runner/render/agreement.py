@@ -18,6 +18,8 @@ def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
         found.append(f"The results differ: {_ways(differing)} {verb} from {baseline} by {up_to}{share(error)}.")
     if uncompared := [cell for cell in uncompared if cell.ok and cell.not_compared]:
         found.append(f"The results of {_ways(uncompared)} could not be compared.")
+    if unchecked := [cell for cell in cells if cell.ok and cell.unchecked]:
+        found.append(f"The results of {_ways(unchecked)} were not checked.")
     if wrong := [cell for cell in cells if cell.status == "wrong"]:
         found.append(f"{_ways(wrong)} {'is' if len(wrong) == 1 else 'are'} wrong.")
     return found
@@ -45,6 +47,8 @@ def caveats(cell: Cell) -> Iterator[str]:
         yield f"{why}, so they were only checked to lie within eager's own spread, which is weak evidence"
     yield from check.caveats if check else ()
     yield from cell.deviation.caveats if cell.deviation and cell.deviation.same else ()
+    if cell.unchecked:
+        yield f"results not checked, since {cell.unchecked}"
     if cell.not_compared:
         yield f"results not compared with the baseline's, since {cell.not_compared}"
 
@@ -59,7 +63,8 @@ def _match_eager(working: list[Cell], cells: list[Cell]) -> Iterator[str]:
     fewest, most = min(check.inputs for check in checks), max(check.inputs for check in checks)
     inputs = ("at least " if fewest < most else "") + counted(fewest, "unseen input")
     inputs = inputs if all(check.unseen for check in checks) else "the one input that there is"
-    size = _size(max(check.largest_error or 0 for check in checks), any(c.method == "rounding" for c in checks))
+    error = max(check.largest_error or 0 for check in checks)
+    size = _size(error, any(check.method == "rounding" for check in checks), [check.tf32_tolerance for check in checks])
     yield f"{what} of {_ways(passed)} match {reference}{settings} on {inputs} ({size})."
 
 
@@ -70,7 +75,8 @@ def _match_baseline(working: list[Cell]) -> Iterator[str]:
         found = [cell.deviation for cell in matching if cell.deviation]
         error = max(deviation.error for deviation in found)
         what = _kinds(deviation.compared for deviation in found)
-        yield f"{what} of {_ways(matching)} match those of {baseline} ({_size(error, error > 1e-4)})."
+        size = _size(error, error > 1e-4, [deviation.tf32_tolerance for deviation in found])
+        yield f"{what} of {_ways(matching)} match those of {baseline} ({size})."
 
 
 def _passed_strictly(cell: Cell) -> bool:
@@ -92,8 +98,10 @@ def _kinds(compared: Iterable[list[str]]) -> str:
     return listed([kind for kind in first if all(kind in other for other in others)] or ["results"], 5).capitalize()
 
 
-def _size(error: float, is_explained: bool) -> str:
+def _size(error: float, is_explained: bool, tf32_tolerances: list[float | None]) -> str:
     explanation = ", which rounding explains" if is_explained else ""
+    if tolerance := max(filter(None, tf32_tolerances), default=None):
+        explanation += f"; the GPU computes in TF32, so errors up to {tolerance:.0%} pass"
     return f"largest error {error:.0e}{explanation}".replace("e-0", "e-") if error else "exactly"
 
 

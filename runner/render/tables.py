@@ -66,12 +66,15 @@ def startup(cells: list[Cell]) -> Table:
         "calls 1, 2, 3 ms": [", ".join(f"{figure(ms):>4}" for ms in cell.first_calls_ms[:3]) for cell in working],
         "warm start": [duration(cell.warm_start_ms) for cell in working],
         "pays off": ["-" if cell.break_even_steps is None else f"{cell.break_even_steps:,}" for cell in working],
-        "peak MB": ["-" if cell.peak_memory_mb is None else f"{cell.peak_memory_mb:,.0f}" for cell in working],
-        "GPU MB": [
-            "-" if cell.peak_device_memory_mb is None else f"{cell.peak_device_memory_mb:,.0f}" for cell in working
-        ],
+        "peak MB": [_megabytes(cell.peak_memory_mb) for cell in working],
+        "GPU MB": [_megabytes(cell.peak_device_memory_mb) for cell in working],
+        "reserved": [_megabytes(cell.peak_device_reserved_mb) for cell in working],
     }
     return _without_empty_columns(columns)
+
+
+def _megabytes(size: float | None) -> str:
+    return "-" if size is None else f"{size:,.0f}"
 
 
 def phases(cells: list[Cell]) -> list[tuple[Cell, Table]]:

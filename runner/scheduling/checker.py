@@ -1,12 +1,15 @@
-"""Collecting facts from each cell's first replicate, and checking its results, after it is timed."""
+"""Checking the results of each cell after it is timed. A check that finds no memory never costs the timing."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 
-from runner.records.errors import Status
-from runner.records.protocol import Baseline, Replicate
+from runner.records.errors import CellError
+from runner.records.protocol import Baseline, Checked, Replicate
 from runner.records.results import PlannedCell
-from runner.records.samples import CellSamples
+from runner.records.samples import JIT_CALLS, Inspection
 from runner.scheduling.testbed import Testbed
+
+NO_ROOM = "the reference does not fit in memory beside it"
 
 
 class Checker:
@@ -14,19 +17,59 @@ class Checker:
 
     def __init__(self, testbed: Testbed, cells: Sequence[PlannedCell]) -> None:
         self._testbed, self._is_alone = testbed, len(cells) == 1
-        self._baseline: PlannedCell | None = None
+        self.baseline: PlannedCell | None = None
         self.seconds = 0.0
 
-    def inspect(self, cell: PlannedCell, replicate: Replicate) -> CellSamples:
-        environment, facts = replicate.environment(), replicate.facts()
-        first = self._baseline or cell
-        baseline = Baseline(first.way, first.setup, self._testbed.recording_file(first))
+    def check(
+        self, cell: PlannedCell, replicate: Replicate | None, device_mb: float, close_others: Callable[[], None]
+    ) -> Checked:
+        """In the timed replicate; else in a new one that is alone; else with the references on the CPU; else not."""
         started_s = self._testbed.now_s()
         try:
-            checked = replicate.check(baseline, is_baseline=first is cell, is_alone=self._is_alone)
+            if replicate and (checked := _unless_oom(lambda: self._ask(cell, replicate, on_cpu=False))):
+                return checked
+            close_others()
+            checked = _unless_oom(lambda: self._ask_a_new_replicate(cell, on_cpu=False))
+            return checked or self._check_on_cpu(cell, device_mb) or _unchecked(cell)
         finally:
             self.seconds += self._testbed.now_s() - started_s
-        self._baseline = first
-        reason = checked.inspection.over_limit
-        status: Status = "wrong" if reason else "ok"
-        return CellSamples(status, reason, [], environment, facts, checked.check, checked.inspection)
+
+    def _check_on_cpu(self, cell: PlannedCell, device_mb: float) -> Checked | None:
+        casts_alike = cell.setup.precision == "float32"  # autocast casts other operators on the CPU
+        if not (self._testbed.on_accelerator and casts_alike and self._testbed.has_room(device_mb)):
+            return None
+        try:
+            return self._ask_a_new_replicate(cell, on_cpu=True)
+        except CellError as error:
+            if error.status == "wrong":
+                raise
+            return None  # the model may need its device, or take too long without it
+
+    def _ask_a_new_replicate(self, cell: PlannedCell, on_cpu: bool) -> Checked:
+        replicate, started = self._testbed.start(cell, 0, cold=False)
+        with contextlib.closing(replicate):
+            replicate.calls(JIT_CALLS * len(started.calls_ms), 0)  # so that the code that was timed is checked
+            return self._ask(cell, replicate, on_cpu)
+
+    def _ask(self, cell: PlannedCell, replicate: Replicate, on_cpu: bool) -> Checked:
+        first = self.baseline or cell
+        baseline = Baseline(first.way, first.setup, self._testbed.recording_file(first))
+        checked = replicate.check(baseline, first is cell, self._is_alone, on_cpu)
+        self.baseline = first
+        return checked
+
+
+def _unless_oom(check: Callable[[], Checked]) -> Checked | None:
+    try:
+        return check()
+    except CellError as error:
+        if error.status != "oom":
+            raise
+        return None
+
+
+def _unchecked(cell: PlannedCell) -> Checked:
+    limit = cell.setup.limit
+    is_limited = limit.error is not None or limit.metric_drop is not None
+    over_limit = f"a limit is set, and its results cannot be compared: {NO_ROOM}" if is_limited else None
+    return Checked(None, Inspection(unchecked=NO_ROOM, over_limit=over_limit))

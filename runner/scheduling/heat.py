@@ -12,11 +12,12 @@ from statistics import fmean, median
 from runner.analysis.allocation import HeatCost
 from runner.machine.monitor import Monitor
 from runner.processes.connection import LiveReplicate
-from runner.records.errors import CellError
-from runner.records.protocol import Started, Usage
+from runner.records.errors import CellError, Status
+from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, ReplicateSamples
 from runner.scheduling.checker import Checker
+from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
 from runner.scheduling.warmup import LONG_STEP_MS, Warmup, warm_up
 
@@ -26,16 +27,11 @@ SETS_WITH_LAYERS = 5  # one layer can be six times slower in one process than in
 FEWEST_ROUNDS_OF_LONG_STEPS = 2
 LONGEST_STEP_WITH_LEAD_IN = 0.5  # of a turn; a longer step hardly notices cold caches, and more rounds are worth more
 PHASE_ROUNDS_SHARE = 0.25
+CROWDING = ("oom", "busy")
+CROWDING_ON_ACCELERATOR = (*CROWDING, "failed", "unsupported")  # its libraries have many words for being out of memory
 
 
-class CrowdedError(Exception):
-    """A cell ran out of memory, or found the device taken, while others were alive. It may do better alone."""
-
-    def __init__(self, cell: PlannedCell, alive: int) -> None:
-        self.cell, self.alive = cell, alive
-
-
-@dataclass
+@dataclass(eq=False)
 class TimedReplicate:
     cell: PlannedCell
     replicate: LiveReplicate
@@ -49,23 +45,29 @@ class TimedReplicate:
 
 
 class Heat(contextlib.ExitStack):
-    def __init__(self, testbed: Testbed, template: int, shuffler: random.Random) -> None:
+    def __init__(self, testbed: Testbed, starter: Starter, template: int, shuffler: random.Random) -> None:
         super().__init__()
-        self._testbed, self._template, self._shuffler = testbed, template, shuffler
+        self._testbed, self._starter, self._template, self._shuffler = testbed, starter, template, shuffler
         self.alive: list[TimedReplicate] = []
         self.failures: dict[str, CellError] = {}
+        self.company: dict[str, int] = {}  # for a failure that others may have caused: how many were alive beside it
         self.start_s = self.turns_s = 0.0
 
-    def has_room(self) -> bool:
+    def has_room_on_device(self) -> bool:
+        rooms = [one.usage.device for one in self.alive if one.usage.device]
+        return not rooms or rooms[-1].fits(max(room.reserved_mb for room in rooms))
+
+    def has_room_on_host(self) -> bool:
         return len(self.alive) < 2 or self._testbed.has_room(max(one.usage.host_mb or 0 for one in self.alive))
 
     def admit(self, cell: PlannedCell, earlier: ReplicateSamples | None) -> None:
         started_s, effort = self._testbed.now_s(), cell.setup.measure
         with self._dropping_on_error(cell):
-            replicate, started = self._testbed.start(cell, self._template, cold=earlier is None)
+            replicate, started = self._starter.start(cell, self._template, is_first=earlier is None)
             self.callback(replicate.close)
             warmup = warm_up(replicate, started.calls_ms, effort, earlier)
-            self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, replicate.usage()))
+            usage = self._usage_unless_crowded(cell, replicate)
+            self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage))
             if earlier or not cell.setup.mode.compiles:  # a cold compile and a first, long warm-up are not done again
                 once_ms = 0 if earlier else sum(warmup.calls_ms[max(warmup.settled_at or 0, effort.warmup_calls) :])
                 self.start_s += self._testbed.now_s() - started_s - once_ms / 1000
@@ -105,35 +107,67 @@ class Heat(contextlib.ExitStack):
         self._run_rounds(math.ceil(rounds * phases_share), time_phases, Monitor())
         self.turns_s = self._testbed.now_s() - started_s
 
-    def finish(self, set_number: int, heat_number: int, checker: Checker) -> dict[str, CellSamples]:
-        """What each replicate measured. A cell's first one is also checked, now that it is timed."""
+    def collect(self, set_number: int, heat_number: int) -> dict[str, CellSamples]:
+        """What each replicate measured."""
         found = {}
         for one in list(self.alive):
             with self._dropping_on_error(one.cell):
-                usage, setup = one.replicate.usage(), one.cell.setup
-                profile = setup.profile and one.is_first
-                wants_breakdown = profile or (setup.layers and set_number < SETS_WITH_LAYERS)
-                samples = ReplicateSamples(
-                    set=set_number,
-                    heat=heat_number,
-                    template=self._template,
-                    prepare_ms=one.started.prepare_ms,
-                    calls_ms=one.warmup.calls_ms,
-                    settled_at=one.warmup.settled_at,
-                    turns_ms=one.turns_ms,
-                    phases_ms=[passes[0] for passes in one.phases],
-                    unsynchronized_ms=[passes[1] for passes in one.phases if len(passes) > 1],
-                    peak_memory_mb=usage.host_mb,
-                    peak_device_memory_mb=usage.device_mb,
-                    page_fault_share=usage.page_fault_share,
-                    breakdown=one.replicate.breakdown(profile) if wants_breakdown else None,
-                    lead_ins_ms=one.lead_ins_ms,
-                )
-                inspected = checker.inspect(one.cell, one.replicate) if one.is_first else CellSamples()
-                found[one.cell.id] = dataclasses.replace(inspected, replicates=[samples])
-                one.replicate.close()
-                self.alive.remove(one)
+                found[one.cell.id] = self._samples_of(one, set_number, heat_number)
         return found
+
+    def check(self, timed: dict[str, CellSamples], checker: Checker) -> dict[str, CellSamples]:
+        """The samples, with the results of checking each cell's first replicate."""
+        found = dict(timed)
+        for one in [one for one in self.alive if one.is_first]:
+            samples = found.pop(one.cell.id)
+            with self._dropping_on_error(one.cell, may_be_crowded=False), contextlib.closing(one.replicate):
+                device_mb = samples.replicates[0].peak_device_memory_mb or 0
+                checked = checker.check(one.cell, one.replicate if one in self.alive else None, device_mb, self.close)
+                reason = checked.inspection.over_limit
+                status: Status = "wrong" if reason else "ok"
+                found[one.cell.id] = dataclasses.replace(
+                    samples, status=status, reason=reason, check=checked.check, inspection=checked.inspection
+                )
+        return found
+
+    def close(self) -> None:
+        self.alive = []
+        super().close()
+
+    def _samples_of(self, one: TimedReplicate, set_number: int, heat_number: int) -> CellSamples:
+        usage, setup = self._usage_unless_crowded(one.cell, one.replicate), one.cell.setup
+        peaks = one.replicate.device_peaks() if self._testbed.on_accelerator else DevicePeaks()
+        profile = setup.profile and one.is_first
+        wants_breakdown = profile or (setup.layers and set_number < SETS_WITH_LAYERS)
+        samples = ReplicateSamples(
+            set=set_number,
+            heat=heat_number,
+            template=self._template,
+            prepare_ms=one.started.prepare_ms,
+            calls_ms=one.warmup.calls_ms,
+            settled_at=one.warmup.settled_at,
+            turns_ms=one.turns_ms,
+            phases_ms=[passes[0] for passes in one.phases],
+            unsynchronized_ms=[passes[1] for passes in one.phases if len(passes) > 1],
+            peak_memory_mb=usage.host_mb,
+            peak_device_memory_mb=peaks.allocated_mb,
+            peak_device_reserved_mb=peaks.reserved_mb,
+            device_nearly_full=usage.device is not None and usage.device.is_nearly_full,
+            page_fault_share=usage.page_fault_share,
+            breakdown=one.replicate.breakdown(profile) if wants_breakdown else None,
+            lead_ins_ms=one.lead_ins_ms,
+        )
+        if not one.is_first:
+            return CellSamples(replicates=[samples])
+        return CellSamples(replicates=[samples], environment=one.replicate.environment(), facts=one.replicate.facts())
+
+    def _usage_unless_crowded(self, cell: PlannedCell, replicate: LiveReplicate) -> Usage:
+        usage = replicate.usage()
+        if usage.device and usage.device.is_nearly_full and any(one.cell is not cell for one in self.alive):
+            replicate.close()
+            self._starter.forget(cell)
+            raise CellError("oom", "the device was nearly full")
+        return usage
 
     def _run_rounds(self, count: int, take_turn: Callable[[TimedReplicate], None], monitor: Monitor) -> list[float]:
         """Run rounds, each in a new random order. Returns the seconds that each took."""
@@ -144,17 +178,18 @@ class Heat(contextlib.ExitStack):
             for one in self._shuffler.sample(self.alive, len(self.alive)):
                 with self._dropping_on_error(one.cell):
                     take_turn(one)
-            monitor.after_round(len(self.alive))
+            monitor.after_round()
             marks_s.append(self._testbed.now_s())
         return [end - start for start, end in itertools.pairwise(marks_s)]
 
     @contextlib.contextmanager
-    def _dropping_on_error(self, cell: PlannedCell) -> Iterator[None]:
+    def _dropping_on_error(self, cell: PlannedCell, may_be_crowded: bool = True) -> Iterator[None]:
         """If this cell fails, the others go on without it."""
         try:
             yield
         except CellError as error:
             self.alive = [one for one in self.alive if one.cell is not cell]
-            if error.status in ("oom", "busy") and self.alive:
-                raise CrowdedError(cell, len(self.alive) + 1) from error
             self.failures[cell.id] = error
+            crowding = CROWDING_ON_ACCELERATOR if self._testbed.on_accelerator else CROWDING
+            if may_be_crowded and self.alive and error.status in crowding:
+                self.company[cell.id] = len(self.alive)

@@ -1,6 +1,5 @@
 """Measuring one group: set after set of fresh replicates, until the answer is precise or the time is spent."""
 
-import contextlib
 import dataclasses
 import itertools
 import random
@@ -13,13 +12,18 @@ from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, GroupSamples
 from runner.scheduling.budget import Budget
 from runner.scheduling.checker import Checker
-from runner.scheduling.heat import CrowdedError, Heat
+from runner.scheduling.heat import Heat
+from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
 
 MAX_HEAT_SIZE = 16  # in a longer round, the machine drifts between a cell's turn and its baseline's
 MAX_PAUSES = 5  # in one set
 
 Samples = dict[str, CellSamples]
+
+
+class CrowdedError(Exception):
+    """A cell failed beside others and works alone, so its set must be measured again in smaller heats."""
 
 
 class Scheduler:
@@ -31,6 +35,7 @@ class Scheduler:
         self._effort, self._shuffler = cells[0].setup.measure, random.Random(seed)
         self._samples: Samples = {cell.id: CellSamples() for cell in cells}
         self._checker, self._budget = Checker(testbed, cells), Budget(self._effort, len(cells))
+        self._starter = Starter(testbed)
         self._seconds = 0.0
         self._capacity = MAX_HEAT_SIZE
         self._fits_one_heat = False
@@ -57,8 +62,8 @@ class Scheduler:
             started_s = self._testbed.now_s()
             try:
                 self._samples, cost_s = self._measure_set(budget.sets)
-            except CrowdedError as error:
-                self._make_room(error.cell, error.alive)
+            except CrowdedError:
+                continue
             except PausedError:
                 if (pauses := pauses + 1) == MAX_PAUSES:
                     raise UserError(
@@ -80,35 +85,47 @@ class Scheduler:
         samples, waiting = dict(self._samples), self._working(self._samples)
         if self._fits_one_heat:
             self._shuffler.shuffle(waiting)  # so that no cell is always built first
+        if not number:
+            self._checker.baseline = None  # it may be from a set that was given up
         heats, cost_s = 0, 0.0
         while waiting:
+            self._monitor.before_heat()
             with self._new_heat(number) as heat:
                 baseline = self._working(samples)[0]
                 if heats and self._capacity > 1 and baseline not in waiting:
                     waiting.insert(0, baseline)
-                while waiting and len(heat.alive) < self._capacity and heat.has_room():
+                while waiting and self._has_room(heat):
                     cell = waiting.pop(0)
                     heat.admit(cell, next(iter(samples[cell.id].replicates), None))
                 heat.take_turns(self._monitor, self._budget.rounds)
-                for cell_id, found in heat.finish(number, next(self._heat_numbers), self._checker).items():
+                timed = heat.collect(number, next(self._heat_numbers))
+                for cell_id, found in heat.check(timed, self._checker).items():
                     samples[cell_id] = _merged(samples[cell_id], found)
-                samples |= _failures(heat, samples)
+            self._try_failures_alone(heat)
+            samples |= _failures(heat, samples)
             heats, cost_s = heats + 1, cost_s + heat.start_s + heat.turns_s
         self._fits_one_heat = heats == 1
         return samples, cost_s
 
-    def _make_room(self, cell: PlannedCell, alive: int) -> None:
-        """Retry the cell alone. If it fails again it is `oom`; if not, later heats are made smaller."""
-        with self._new_heat(0) as heat, contextlib.suppress(PausedError):
-            heat.admit(cell, None)
-            heat.take_turns(Monitor(), lambda cost: 0)
-            heat.finish(0, 0, Checker(self._testbed, self._cells))
-            self._samples |= _failures(heat, self._samples)
+    def _has_room(self, heat: Heat) -> bool:
+        if not heat.has_room_on_device():
+            self._capacity = len(heat.alive)
+        return len(heat.alive) < self._capacity and heat.has_room_on_host()
+
+    def _try_failures_alone(self, crowded: Heat) -> None:
+        """A failure counts only if it happens again without the others."""
+        for cell in (cell for cell in self._cells if cell.id in crowded.company):
+            with self._new_heat(0) as heat:
+                heat.admit(cell, next(iter(self._samples[cell.id].replicates), None))
+                heat.take_turns(Monitor(), lambda cost: 0)
+                heat.collect(0, 0)
             if not heat.failures:
-                self._capacity, self._fits_one_heat = alive - 1, False
+                self._capacity, self._fits_one_heat = crowded.company[cell.id], False
+                raise CrowdedError
+            crowded.failures |= heat.failures
 
     def _new_heat(self, set_number: int) -> Heat:
-        return Heat(self._testbed, set_number % self._effort.templates, self._shuffler)
+        return Heat(self._testbed, self._starter, set_number % self._effort.templates, self._shuffler)
 
 
 def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:

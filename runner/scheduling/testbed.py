@@ -98,4 +98,5 @@ class LocalTestbed(Testbed):
     def _with_environment(self, cell: PlannedCell, samples: CellSamples) -> CellSamples:
         machine = self._machines[cell.id]
         seen: dict[str, Any] = machine.environment | plain(self._resolved[cell.id]) | samples.environment
+        seen |= {"unused_gpu": reason} if (reason := machine.unused_gpu(cell.setup)) else {}
         return dataclasses.replace(samples, environment=seen | host.describe(seen["gpu_uuid"], machine.packages))

@@ -11,7 +11,7 @@ from runner.records.results import Cell, Results
 LONGEST_PARAM = 6000
 PLAIN_METRICS = (
     *("samples_per_s", "prepare_ms", "startup_ms", "warm_start_ms", "break_even_steps"),
-    *("peak_memory_mb", "peak_device_memory_mb", "replicates"),
+    *("peak_memory_mb", "peak_device_memory_mb", "peak_device_reserved_mb", "replicates"),
 )
 DEVIATION_METRICS = ("error", "cosine", "top1", "metric")
 WARMUP = "warmup/call_ms"

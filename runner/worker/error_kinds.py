@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from runner.records.errors import CellError, UserError
+from runner.worker import cuda
 
 OUR_FOLDER = Path(__file__).resolve().parent.parent
 TORCH_FOLDER = Path(torch.__file__).resolve().parent
@@ -20,12 +21,20 @@ DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too la
 OUT_OF_BOUNDS = re.compile(r"out of (bounds|range)|must match the (existing )?size|exceeds dimension size")
 LONGEST_REASON = 300
 OUT_OF_MEMORY = re.compile(
-    r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
+    r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC(ATION)?_FAILED", re.IGNORECASE
+)
+# What cuDNN, cuBLAS and AOTInductor say on a full device, and also for other reasons.
+MAYBE_OUT_OF_MEMORY = re.compile(
+    r"STATUS_(INTERNAL_ERROR|NOT_INITIALIZED|EXECUTION_FAILED)|unable to find an? (engine|valid cuDNN)|API call failed",
+    re.IGNORECASE,
 )
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or OUT_OF_MEMORY.search(str(error)):
+        return True
+    room = cuda.room() if MAYBE_OUT_OF_MEMORY.search(str(error)) else None
+    return room is not None and room.is_nearly_full
 
 
 def is_out_of_bounds(error: BaseException) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.records.errors import CellError
 from runner.records.parts import Mode
-from runner.worker import error_kinds
+from runner.worker import cuda, error_kinds
 from runner.worker.workload.build import find_prepare
 from runner.worker.workload.task import NonFiniteError
 
@@ -22,6 +22,9 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
         return CellError("disk_full", reason)
     if "busy or unavailable" in str(error):  # another process holds a GPU that is in exclusive mode
         return CellError("busy", reason)
+    if cuda.is_dead():  # nothing else can be tried here, and the line that raised need not be the cause
+        under = f" under mode={suspect.name}" if suspect else ""
+        return CellError("failed", f"a kernel faulted{under}: {reason}; CUDA_LAUNCH_BLOCKING=1 shows where")
     if isinstance(error, CellError):
         return error
     if error_kinds.is_out_of_memory(error):

@@ -13,11 +13,12 @@ import torch
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine, Resolved
 from runner.records.parts import Mode
-from runner.records.protocol import Baseline, Checked, Replicate, Started, Usage
+from runner.records.protocol import Baseline, Checked, DevicePeaks, Replicate, Started, Usage
 from runner.records.samples import Breakdown, Facts, Inspection
 from runner.records.setup import Setup
-from runner.worker import error_status
+from runner.worker import cuda, error_status
 from runner.worker.check.inspection import check_cell
+from runner.worker.check.references import Subject
 from runner.worker.describe import environment, facts
 from runner.worker.describe.fingerprints import sample_values
 from runner.worker.modes import torchscript
@@ -79,6 +80,7 @@ class TorchReplicate(Replicate):
         self._growth = known_growth(self._task)
         self._task.hold_steady(self._growth.put_back)
         self._required_calls = self._growth.ends_after
+        _end_compile_workers()
         return Started(prepare_ms, calls_ms, has_phases=self._task.trains or self._clock.asynchronous)
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
@@ -87,6 +89,7 @@ class TorchReplicate(Replicate):
         calls_ms = call(self._timer, max(count, self._required_calls), duration_ms)
         self._required_calls = 0
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
+        _end_compile_workers()
         return calls_ms
 
     def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]:
@@ -98,7 +101,11 @@ class TorchReplicate(Replicate):
         return [self._timer.phases(duration_ms, lead_in, synchronized) for synchronized in passes]
 
     def usage(self) -> Usage:
-        return Usage(*self._memory.peaks_mb(self._task.own_bytes), self._cores_used, self._faults.share())
+        room = cuda.room() if self._device.type == "cuda" else None
+        return Usage(self._memory.host_peak_mb(self._task.own_bytes), room, self._cores_used, self._faults.share())
+
+    def device_peaks(self) -> DevicePeaks:
+        return self._memory.device_peaks(lambda: self._timer.calls(1, 0), self._task.own_bytes)
 
     def environment(self) -> dict[str, Any]:
         return environment.describe(self._device)
@@ -122,13 +129,14 @@ class TorchReplicate(Replicate):
             found = Breakdown(operators=operators) if setup.layers and not supports_hooks else found
         return found
 
-    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool) -> Checked:
+    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool) -> Checked:
         setup = self._setup
         if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not self._task.source.metric:
             return Checked(None, Inspection())
         frozen = [warning for warning in self._warnings if _is_about_a_frozen_value(warning)]
+        subject = Subject(self._task, self._initial_weights, torch.device("cpu") if on_cpu else self._device)
         try:
-            return check_cell(self._task, self._clock, self._initial_weights, baseline, is_baseline, bool(frozen))
+            return check_cell(subject, self._clock, baseline, is_baseline, bool(frozen))
         except CellError as error:
             if error.status != "wrong" or not frozen:
                 raise
@@ -163,6 +171,12 @@ class TorchReplicate(Replicate):
                 for index in range(len(reference.batches)):
                     reference.step(reference.draw(index), ignore_phase)
                     reference.refuse_nonfinite()
+
+
+def _end_compile_workers() -> None:
+    """For a GPU, Inductor starts processes even on a cache hit, and they would import torch during our turns."""
+    if module := sys.modules.get("torch._inductor.async_compile"):
+        module.shutdown_compile_workers()
 
 
 def _is_about_a_frozen_value(warning: warnings.WarningMessage) -> bool:

@@ -21,6 +21,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(how: str, scratch: str, preload: str) -> NoReturn:
+    gc.disable()  # imports make little garbage, and collecting during them takes a fifth of their time
     if how == "spawn":
         if hasattr(os, "setpgrp"):
             os.setpgrp()  # Ctrl-C must not reach it; a stopped group gets SIGHUP if the controller dies
@@ -31,13 +32,14 @@ def main(how: str, scratch: str, preload: str) -> NoReturn:
     else:
         control = socket.socket(fileno=os.dup(0))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        TemplateServer(control, _preload(preload)).run()
+        with _fork_safety().counting_gpus_in_a_fork():
+            dispatch = _preload(preload)
+        TemplateServer(control, dispatch).run()
         shutil.rmtree(scratch, ignore_errors=True)  # the controller may have been killed
     os._exit(0)
 
 
 def _preload(modules: str) -> Any:
-    gc.disable()  # imports make little garbage, and collecting during them takes a fifth of their time
     dispatch = importlib.import_module("runner.worker.dispatch")
     for module in filter(None, modules.split(",")):
         # Whatever fails here fails again in the cell that needs it, and is reported there.
@@ -46,6 +48,10 @@ def _preload(modules: str) -> Any:
     gc.freeze()  # or a replicate's first full collection would copy every page
     gc.enable()
     return dispatch
+
+
+def _fork_safety() -> Any:
+    return importlib.import_module("runner.worker.fork_safety")  # it imports torch, which must wait for `main`
 
 
 class TemplateServer:
@@ -71,6 +77,9 @@ class TemplateServer:
 
     def ready(self) -> bool:
         return True
+
+    def has_started_cuda(self) -> bool:
+        return _fork_safety().forks_cannot_use_gpus()
 
     def fork(self, channel: int, log: str, environment: dict[str, str]) -> int:
         pid = os.fork()

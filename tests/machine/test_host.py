@@ -3,39 +3,16 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
-import pynvml
 import pytest
 
-from runner.machine import gpu, host, lock
-from runner.machine.monitor import Monitor
+from runner.machine import host, lock
 
 
 @pytest.mark.parametrize(("quota", "limit"), [("100000 100000", 1), ("50000 100000", 1), ("max 100000", 10**6)])
 def test_a_containers_quota_limits_the_usable_cores(tmp_path, quota, limit):
     (tmp_path / "cpu.max").write_text(quota)
     assert host.usable_cores(tmp_path) == min(limit, len(os.sched_getaffinity(0)))
-
-
-def test_a_scripted_gpu_is_read_by_its_uuid(monkeypatch):
-    clocks = iter([1800, 1200])
-    answers = {
-        "nvmlSystemGetCudaDriverVersion": lambda: 12040,
-        "nvmlDeviceGetHandleByUUID": {"GPU-1": "handle"}.__getitem__,
-        "nvmlDeviceGetCurrentClocksThrottleReasons": lambda _: pynvml.nvmlClocksThrottleReasonSwPowerCap | 1,
-        "nvmlDeviceGetClockInfo": lambda *_: next(clocks),
-        "nvmlDeviceGetComputeRunningProcesses": lambda _: [SimpleNamespace()] * 3,
-    }
-    monkeypatch.setattr(gpu, "_started", lambda: True)
-    for name, answer in answers.items():
-        monkeypatch.setattr(pynvml, name, answer)
-    monitor = Monitor("GPU-1")
-    monitor.after_round(replicates_alive=2)
-    monitor.after_round(replicates_alive=2)
-    found = monitor.conditions()
-    assert (found.gpu_clocks_mhz, found.gpu_throttling, found.gpu_other_processes) == ([1200, 1800], ["power cap"], 1)
-    assert gpu.driver_cuda() == "12.4"
 
 
 def test_only_sweeps_on_the_same_device_wait_and_they_say_for_what():
@@ -76,3 +53,10 @@ def test_a_containers_limit_bounds_the_room_for_replicates(tmp_path, limit, room
     (tmp_path / "memory.stat").write_text(f"anon {100 * 2**20}\nfile {300 * 2**20}")
     room = host.available_memory_mb(tmp_path)
     assert room == room_mb if room_mb else room > 500
+
+
+def test_so_does_one_of_cgroup_v1(tmp_path):
+    (tmp_path / "memory").mkdir()
+    (tmp_path / "memory/memory.limit_in_bytes").write_text(str(500 * 2**20))
+    (tmp_path / "memory/memory.stat").write_text(f"rss 1\ntotal_rss {100 * 2**20}")
+    assert host.available_memory_mb(tmp_path) == 400

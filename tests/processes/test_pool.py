@@ -11,7 +11,7 @@ from tests.support.records import setup_of
 
 def test_a_dead_template_fails_the_replicate_that_it_had_and_is_replaced(tmp_path):
     setup = setup_of("model=pointwise_mlp", "measure=quick")
-    with Pool([setup]) as pool:
+    with Pool([setup], print) as pool:
         resolved = pool.machines()[setup.python].resolve(setup)
         orphan = pool.start(setup, 0, tmp_path / "log", "a")
         orphan.start(setup, resolved, "")

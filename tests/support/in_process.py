@@ -1,6 +1,8 @@
 """Real replicates under the real scheduler, but in this process, which saves the seconds that an import takes."""
 
+import contextlib
 import gc
+import json
 import os
 import sys
 import tempfile
@@ -33,7 +35,8 @@ class Measured:
 
 
 class InProcess:
-    on_accelerator = False
+    card = None  # a simulated GPU to run on
+    cold_starts = 0
 
     def __init__(self, project, monkeypatch):
         self._project, self._monkeypatch = project, monkeypatch
@@ -70,11 +73,15 @@ class InProcess:
         brief = *BRIEF, "measure.warmup_s=0.01"
         return Measured(measured(planned("--config-dir", str(self._project.path / "conf"), *overrides, *brief), self))
 
+    @property
+    def on_accelerator(self):
+        return self.card is not None
+
     def start(self, cell, template, cold):
-        replicate = connect(
-            ThisProcess(self._project.path / "scratch" / cell.id, self._monkeypatch), self._project.path / "log", 600
-        )
-        return replicate, replicate.start(cell.setup, Resolved("cpu", 1, "system"), "")
+        self.cold_starts += cold
+        process = ThisProcess(self._project.path / "scratch" / cell.id, self._monkeypatch, self.card)
+        replicate = connect(process, self._project.path / "log", 600)
+        return replicate, replicate.start(cell.setup, Resolved("cuda:0" if self.card else "cpu", 1, "system"), "")
 
     def recording_file(self, cell):
         return str(self._project.path / "scratch" / f"{cell.id}.pt")
@@ -92,13 +99,19 @@ class InProcess:
 class ThisProcess(Process):
     pid = os.getpid()
 
-    def __init__(self, scratch, monkeypatch):
+    def __init__(self, scratch, monkeypatch, card):
+        self._context = card and card.new_context()
         scratch.mkdir(parents=True, exist_ok=True)
         self._replicate, self._scratch, self._monkeypatch = TorchReplicate(), scratch, monkeypatch
 
     def send(self, line):
         self._monkeypatch.setattr(tempfile, "tempdir", str(self._scratch))
-        self._reply = answer(self._replicate, line)
+        with self._context.answering(json.loads(line)[0]) if self._context else contextlib.nullcontext():
+            self._reply = answer(self._replicate, line)
+
+    def end(self):
+        if self._context:
+            self._context.end()
 
     def receive(self, timeout_s):
         return self._reply

@@ -107,7 +107,7 @@ class ScriptedReplicate(LiveReplicate):
         self._note("facts")
         return Facts(rows=1, batch_sizes=[1])
 
-    def check(self, baseline, is_baseline, is_alone):
+    def check(self, baseline, is_baseline, is_alone, on_cpu):
         self._note("check")
         return Checked(None, Inspection())
 

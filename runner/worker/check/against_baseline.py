@@ -36,6 +36,10 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         raise NotComparableError(f"it has {other.problem} in {other.where}")
     worst = largest([dataclasses.replace(one, error=1.0) if one.problem else one for one in found])
     tolerance = references.tolerance(cell.output_dtypes & baseline.output_dtypes)
+    # A lossy setting must not hide in TF32's allowance, and nor must other code or other weights.
+    may_round = worst.error > tolerance and not setup.is_lossy and setup.program == its_setup.program
+    tf32_tolerance = references.tf32_tolerance if may_round else None
+    tolerance = tf32_tolerance or tolerance
     same = worst.error <= tolerance
     if not same:
         if not _alike(cell.inputs, baseline.inputs):
@@ -59,6 +63,7 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         where=worst.where + (", which is missing" if worst.problem else ""),
         compared=baseline.kinds,
         caveats=caveats(references, baseline) if same else other_weights,
+        tf32_tolerance=tf32_tolerance if same else None,
     )
 
 

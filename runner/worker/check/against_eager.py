@@ -29,6 +29,8 @@ def check_against_eager(references: References) -> Check | None:
             raise _wrong(missing[0])
         return None
     tolerance = references.tolerance(references.dtypes)
+    tf32_tolerance = references.tf32_tolerance if largest(found).error > tolerance else None
+    tolerance = tf32_tolerance or tolerance
     method: CheckMethod = "close"
     is_random = False
     if largest(found).error > tolerance:
@@ -38,6 +40,7 @@ def check_against_eager(references: References) -> Check | None:
     error = largest(found).error
     is_coarse = method == "rounding" and error > COARSE_ROUNDING
     coarse = [f"rounding alone moves its results by up to {error:.0%}, so agreement is weak evidence"] * is_coarse
+    elsewhere = ["eager ran on the CPU for this check, as it does not fit on the device"] * references.ran_elsewhere
     return Check(
         inputs=len(references.sequence),
         compared=eager.kinds,
@@ -45,7 +48,8 @@ def check_against_eager(references: References) -> Check | None:
         method=method,
         unseen=references.sequence.is_unseen,
         random=is_random,
-        caveats=[*caveats(references, eager.before_update()), *frozen_counters(references), *coarse],
+        caveats=[*caveats(references, eager.before_update()), *frozen_counters(references), *coarse, *elsewhere],
+        tf32_tolerance=tf32_tolerance,
     )
 
 
@@ -56,14 +60,16 @@ def mean_square(found: list[Difference]) -> float:
 def _beyond_rounding(references: References, tolerance: float) -> list[Difference]:
     cell, eager, exact = references.cell, references.eager, references.exact
     if exact is None:
-        exact, tolerance = references.jittered or eager, NO_REFERENCE_FACTOR * tolerance
+        exact = references.jittered or eager
+        tolerance = max(tolerance, NO_REFERENCE_FACTOR * references.tolerance(references.dtypes))
     return Rounding(eager, exact).unexplained(cell, eager, tolerance, references.gradient_sensitivity)
 
 
 def _within_spread(references: References, found: list[Difference], unexplained: list[Difference]) -> bool:
     """Raise unless eager varies as much between its own runs. Returns whether random numbers cause that variation."""
     repeats, is_random = references.repeated, False
-    if references.task.setup.mode.own_random_numbers and not any(largest(repeat).error for repeat in repeats):
+    draws_others = references.task.setup.mode.own_random_numbers or references.ran_elsewhere
+    if draws_others and not any(largest(repeat).error for repeat in repeats):
         repeats, is_random = references.reseeded, True
     varying = [one for repeat in repeats for one in repeat if one.error]
     # State that cannot be put back may wear off after a call or two. From there on, eager is a strict reference.

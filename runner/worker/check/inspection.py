@@ -15,21 +15,19 @@ from runner.worker.check import memoizing
 from runner.worker.check.against_baseline import NotComparableError, deviation
 from runner.worker.check.against_eager import check_against_eager
 from runner.worker.check.recording import Recording
-from runner.worker.check.references import References
+from runner.worker.check.references import References, Subject
 from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
 from runner.worker.timing.clock import Clock
 from runner.worker.workload.build import reference_setup
-from runner.worker.workload.task import Task
 
 
-def check_cell(
-    task: Task, clock: Clock, initial_weights: list[float], baseline: Baseline, is_baseline: bool, tracer_warned: bool
-) -> Checked:
+def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: bool, tracer_warned: bool) -> Checked:
     """The baseline is checked first, and saves its recording for the other cells."""
+    task = subject.task
     stored = None if is_baseline else Recording.load(Path(baseline.recording))
     inputs = stored.length if stored else FEWEST_INPUTS
     # After a tracer warning, use all inputs however long they take: any of them may show a frozen branch.
-    references = References(task, initial_weights, MOST_INPUTS if tracer_warned else inputs, not stored)
+    references = References(subject, MOST_INPUTS if tracer_warned else inputs, not stored)
     check = check_against_eager(references)
     repeat_speedup = _repeat_speedup(references, clock) if task.setup.runs_own_code else None
     batches = stored.length if stored else len(references.sequence)
@@ -69,7 +67,7 @@ def _repeat_speedup(references: References, clock: Clock) -> float | None:
 def _ignores_the_seed(references: References, stored: Recording, baseline: Setup) -> bool:
     """Whether the same program has made other weights or inputs in this process than in the baseline's."""
     cell = references.cell
-    is_same_program = _program(references.task.setup) == _program(baseline)
+    is_same_program = references.task.setup.program == baseline.program
     return is_same_program and (cell.weights != stored.weights or cell.inputs != stored.inputs)
 
 
@@ -125,7 +123,3 @@ def _over_limit(found: Inspection, expected: Recording, limit: Limits) -> str | 
             f"beyond limit.metric_drop={limit.metric_drop:g}"
         )
     return None
-
-
-def _program(setup: Setup) -> tuple[object, ...]:
-    return setup.model, setup.task, setup.batch_size, setup.shapes, setup.seed, setup.revision, setup.python

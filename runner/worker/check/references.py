@@ -9,6 +9,7 @@ import torch
 
 from runner.records.setup import Setup
 from runner.worker import error_kinds
+from runner.worker.check import tf32
 from runner.worker.check.differences import Difference, differences
 from runner.worker.check.recording import Recording
 from runner.worker.check.sequence import CallSequence
@@ -23,15 +24,25 @@ FURTHEST_IN_FLOAT32, FURTHEST_IN_HALF = 0.02, 0.2
 HALF = {torch.float16, torch.bfloat16}
 
 
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """A timed cell, as its check needs it."""
+
+    task: Task
+    initial_weights: list[float]
+    reference_device: torch.device
+
+
 class References:
-    def __init__(self, task: Task, initial_weights: list[float], fewest_inputs: int, open_ended: bool) -> None:
-        self.task, self._initial_weights = task, initial_weights
+    def __init__(self, subject: Subject, fewest_inputs: int, open_ended: bool) -> None:
+        task = self.task = subject.task
+        self._initial_weights, self._device = subject.initial_weights, subject.reference_device
         self.is_eager = task.setup.mode.is_eager and task.setup == reference_setup(task.setup)
         self.sequence = CallSequence(task)
         self.eager_task = task if self.is_eager else self.build(task.setup)
         self.eager = self.sequence.begin(self.eager_task, fewest_inputs, open_ended)
         self.cell = self.eager if self.is_eager else self.sequence.record(task, 0, self.eager.changed_attributes)
-        self.eager.weights = self.cell.weights = initial_weights
+        self.eager.weights = self.cell.weights = self._initial_weights
 
     @property
     def dtypes(self) -> set[torch.dtype]:
@@ -39,8 +50,17 @@ class References:
         weights = {parameter.dtype for parameter in self.eager_task.model.parameters()}
         return self.eager.output_dtypes | weights | {getattr(torch, self.task.setup.precision)}
 
+    @property
+    def ran_elsewhere(self) -> bool:
+        """Whether eager ran on the CPU, and the cell did not."""
+        return self.eager_task.device != self.task.device
+
+    @functools.cached_property
+    def tf32_tolerance(self) -> float | None:
+        return tf32.TOLERANCE if tf32.is_used(self.eager_task, self.task.device) else None
+
     def tolerance(self, dtypes: set[torch.dtype]) -> float:
-        """The largest error that passes as `close`."""
+        """The largest error that passes as `close`, unless the model computes in TF32."""
         if torch.bfloat16 in dtypes:
             return 1e-2  # one unit in its last place is 0.8%
         return 1e-3 if torch.float16 in dtypes or (self.task.device.type == "cuda" and self.task.trains) else 1e-4
@@ -50,7 +70,7 @@ class References:
         task = self.task
         with task.grad_mode():
             task.state.rewind()  # the factory may hand out this very model again
-        device = torch.device("cpu") if dtype == torch.float64 and task.device.type == "mps" else task.device
+        device = torch.device("cpu") if dtype == torch.float64 and task.device.type == "mps" else self._device
         reference = build_reference(setup, device, dtype)
         if sample_values(reference.model.parameters()) != self._initial_weights:  # the factory ignores the seed
             reference.take_weights_of(task)
@@ -104,7 +124,7 @@ class References:
             if error_kinds.is_infrastructure_error(error):
                 raise
             return None
-        furthest = FURTHEST_IN_HALF if self.dtypes & HALF else FURTHEST_IN_FLOAT32
+        furthest = FURTHEST_IN_HALF if self.dtypes & HALF or self.tf32_tolerance else FURTHEST_IN_FLOAT32
         found = differences(recording, self.eager)
         far = {one.call for one in found if one.key[0] == self.eager.kinds[0] and one.error > furthest}
         for call in far:
@@ -113,7 +133,8 @@ class References:
 
     def _build_jittered(self) -> Task:
         task = self.build(self.task.setup)
-        unit = max(JITTER, *(torch.finfo(dtype).eps for dtype in self.dtypes if dtype.is_floating_point))
+        least = tf32.EPSILON if self.tf32_tolerance else JITTER
+        unit = max(least, *(torch.finfo(dtype).eps for dtype in self.dtypes if dtype.is_floating_point))
         with torch.no_grad():
             for weight in (weight for weight in task.model.parameters() if weight.is_floating_point()):
                 weight.mul_(1 + unit * (torch.rand(weight.shape, device=weight.device) * 2 - 1))

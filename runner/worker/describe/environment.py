@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from runner.records.machine import Machine
+from runner.worker import cuda
 from runner.worker.modes import torchscript
 from runner.worker.timing import allocator
 
@@ -37,8 +38,8 @@ CUDA_LIBRARY = re.compile(r"/\S*/lib(?:cuda|cudart|cublas|cublasLt|cudnn|nvrtc|n
 
 
 def describe_machine() -> Machine:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    devices = {f"cuda:{index}": gpu_uuid(index) for index in range(gpus)}
+    gpus, gpu_problem = cuda.find_gpus()
+    devices = {f"cuda:{index}": cuda.uuid(gpu) for index, gpu in enumerate(gpus)}
     devices |= {"mps": "mps"} if torch.backends.mps.is_available() else {}
     installed = reversed(list(importlib.metadata.distributions()))  # the first on the path wins
     packages = dict(filter(None, map(_name_and_version, installed)))
@@ -48,13 +49,15 @@ def describe_machine() -> Machine:
         torchscript=torchscript.availability(),
         allocator=allocator.default(),
         has_glibc_malloc=allocator.glibc() is not None,
+        gpu_names={f"cuda:{index}": gpu.name for index, gpu in enumerate(gpus)},
+        gpu_problem=gpu_problem,
         environment=describe(torch.device("cpu")),
         packages=dict(sorted(packages.items(), key=lambda item: item[0].lower())),
     )
 
 
 def describe(device: torch.device) -> dict[str, Any]:
-    on_gpu = device.type == "cuda"
+    gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
     return {
         "python": platform.python_version(),
         "torch": str(torch.__version__).partition("+")[0],
@@ -62,19 +65,14 @@ def describe(device: torch.device) -> dict[str, Any]:
         "cuda": torch.version.cuda,
         "cudnn": _or_none(torch.backends.cudnn.version),
         "device": str(device),
-        "gpu": torch.cuda.get_device_name(device) if on_gpu else None,
-        "gpu_uuid": gpu_uuid(device.index) if on_gpu else None,
+        "gpu": gpu.name if gpu else None,
+        "gpu_uuid": cuda.uuid(gpu) if gpu else None,
         "cuda_libraries": _loaded_cuda_libraries(),
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "flags": {name: _or_none(read) for name, read in BACKEND_FLAGS.items()},
         "variables": {name: os.environ[name] for name in SPEED_VARIABLES if name in os.environ},
     }
-
-
-def gpu_uuid(index: int) -> str:
-    """NVML numbers its devices without regard to CUDA_VISIBLE_DEVICES, so they are matched by this."""
-    return f"GPU-{torch.cuda.get_device_properties(index).uuid}"
 
 
 def _name_and_version(distribution: importlib.metadata.Distribution) -> tuple[str, str] | None:

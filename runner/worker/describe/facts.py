@@ -47,7 +47,7 @@ def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
         mutates_inputs=task.mutates_inputs,
         output_requires_grad=any(tensor.requires_grad for tensor in tensors(outputs)),
         gradients_expected=task.trains or setup.requires_grad in ("params", "inputs"),
-        subnormal_shares=_subnormal_shares(task.model),
+        subnormal_shares=_subnormal_shares(task.model) if task.device.type == "cpu" else {},
         fingerprints={"weights": fingerprint(task.model.parameters()), "inputs": fingerprint(tensors(task.draw(0)))},
         mode=mode_facts,
         dtypes=_dtypes(task.model),

@@ -62,7 +62,20 @@ def as_loss(loss: Any) -> Callable[[Any, Any], torch.Tensor]:
         return default_loss
     function: Any = loss() if inspect.isclass(loss) else loss
     takes_two = inspect.isfunction(function) and function.__code__.co_argcount - len(function.__defaults__ or ()) > 1
+    if isinstance(function, torch.nn.Module):
+        return _ModuleLoss(function)
     return lambda output, targets: function(output) if targets is None and not takes_two else function(output, targets)
+
+
+class _ModuleLoss(torch.nn.Module):
+    """Still a module, so that its tensors go to the device."""
+
+    def __init__(self, loss: torch.nn.Module) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def __call__(self, output: Any, targets: Any) -> torch.Tensor:
+        return self.loss(output) if targets is None else self.loss(output, targets)
 
 
 def _build(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:

@@ -37,26 +37,29 @@ def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any, metric: A
                 return marshal.loads, (marshal.dumps(value),)
             return super().reducer_override(value)
 
-    content = io.BytesIO()
+    content, data = io.BytesIO(), io.BytesIO()
     pickling: Any = types.SimpleNamespace(Pickler=Pickler, __name__="pickle")
     try:
         with contextlib.ExitStack() as undo:
             for module in own_modules:  # by value, so that the sweep holds their code
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-            torch.save((model, inputs, targets, loss, metric), content, pickling)
+            torch.save((model, None, None, loss, metric), content, pickling)
+            torch.save((inputs, targets), data, pickling)  # apart, since they are loaded onto the CPU
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
         raise UserError(f"The model cannot be sent to another process: {error}. Use model=custom instead.") from error
-    path.write_bytes(pickle.dumps((sys.path, cells, content.getvalue())))
+    path.write_bytes(pickle.dumps((sys.path, cells, content.getvalue(), data.getvalue())))
     return rows
 
 
 def load(path: str, name: str, device: torch.device) -> Source:
-    search_path, cells, content = pickle.loads(Path(path).read_bytes())
+    search_path, cells, content, *data = pickle.loads(Path(path).read_bytes())
     sys.path += [entry for entry in search_path if entry not in sys.path]
     linecache.cache.update({cell: (len("".join(lines)), None, lines, cell) for cell, lines in cells.items()})
-    # A file of an earlier release has no metric.
+    # A file of an earlier release has no metric, and holds the inputs beside the model.
     model, inputs, targets, loss, *metric = torch.load(io.BytesIO(content), map_location=device, weights_only=False)
+    if data:
+        inputs, targets = torch.load(io.BytesIO(data[0]), map_location="cpu", weights_only=False)
 
     def batch(size: int) -> Batch:
         return Batch.of(_draw(inputs, size), None if targets is None else _draw(targets, size))

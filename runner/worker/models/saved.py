@@ -37,11 +37,10 @@ def load(
     else:
         with Path(path).open("rb") as file:  # by name, torch insists on .pt2
             program = torch.export.load(file)
+        # Before the program moves, so that the inputs are drawn on the CPU, and are the same for every device.
+        like_example = None if inputs or input_shape else _batches_like_example(program, targets)
         model = move_to_device_pass(program, device).module()
-        is_given = inputs or input_shape
-        batch = (
-            custom.batches(model, inputs, input_shape, targets) if is_given else _batches_like_example(program, targets)
-        )
+        batch = like_example or custom.batches(model, inputs, input_shape, targets)
     return Source(model, batch, custom.as_loss(loss and find(loss)))
 
 
@@ -65,13 +64,14 @@ def _batches_like_example(program: torch.export.ExportedProgram, targets: str | 
     values = [node.meta.get("val") for node in program.graph.nodes if node.name in user_inputs]
     sizes: list[Any] = [value.shape[0] for value in values if isinstance(value, torch.Tensor) and value.dim()]
     free_sizes = {size.node.hint for size in sizes if not isinstance(size, int)}
+    example = map_tensors(torch.Tensor.cpu, program.example_inputs)
 
     def batch(size: int) -> Batch:
         def resized(tensor: torch.Tensor) -> torch.Tensor:
             is_batched = tensor.dim() and free_sizes and (len(tensor) in free_sizes or None in free_sizes)
             return tensor[torch.arange(size) % len(tensor)] if is_batched else tensor
 
-        args, kwargs = map_tensors(lambda tensor: variation(resized(tensor)), program.example_inputs)
+        args, kwargs = map_tensors(lambda tensor: variation(resized(tensor)), example)
         return Batch(args, kwargs, find(targets)(size) if targets else None)
 
     return batch

@@ -48,6 +48,7 @@ def describe(run_forward: Callable[[], Any]) -> dict[str, Any]:
             for code, failures in dynamo.guard_failures.items()
             for failure in _last_failure_per_recompile(failures)
         ],
+        "cuda_graph_skips": dynamo.counters["inductor"]["cudagraph_skips"],
         "hit_recompile_limit": any("limit" in str(why).lower() for why in dynamo.counters["unimplemented"]),
     }
 

@@ -69,6 +69,7 @@ class InputGrad(Train):
             batch = fill(data, columns)
             mark("data")
             super().step(batch, mark)
+        self.result = self.result.clone()  # a CUDA graph writes over its last output in the next call
         mark("data")
 
     def _input_gradients(self, data: Batch) -> tuple[torch.Tensor | None, ...]:

@@ -2,12 +2,16 @@
 
 import contextlib
 import re
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
-BYTES_PER_MB = 2**20
+from runner.records.protocol import DevicePeaks
+from runner.worker.cuda import BYTES_PER_MB
+
 MAX_SECONDS_PER_FAULT = 5e-6
 
 
@@ -18,17 +22,26 @@ class MemoryMeter:
             Path("/proc/self/clear_refs").write_text("5")  # the peak is inherited from the template
         self._start = _status().get("RssAnon") or _peak_elsewhere()
 
-    def peaks_mb(self, own_bytes: int) -> tuple[float | None, float | None]:
-        """Host and device. `own_bytes` are our copies of the model's state, which the user's program would not hold."""
+    def host_peak_mb(self, own_bytes: int) -> float | None:
+        """`own_bytes` are our copies of the model's state, which the user's program would not hold."""
         status = _status()
         # A fork faults torch's code in again, page by page. The model did not add that.
         peak = status["VmHWM"] - status["RssFile"] if "RssFile" in status else _peak_elsewhere()
-        host = None if peak is None or self._start is None else peak - self._start
-        if self._device.type == "cuda":
-            return _megabytes(host), _megabytes(torch.cuda.max_memory_allocated(self._device) - own_bytes)
+        if peak is None or self._start is None:
+            return None
+        return _megabytes(peak - self._start - own_bytes * (self._device.type == "cpu"))
+
+    def device_peaks(self, step: Callable[[], object], own_bytes: int) -> DevicePeaks:
+        """Of one more step, since the peaks so far include tracing and autotuning."""
         if self._device.type == "mps":
-            return _megabytes(host), _megabytes(torch.mps.driver_allocated_memory() - own_bytes)
-        return _megabytes(host and host - own_bytes), None
+            return DevicePeaks(_megabytes(torch.mps.driver_allocated_memory() - own_bytes))
+        if self._device.type != "cuda":
+            return DevicePeaks()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        step()
+        peaks = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+        return DevicePeaks(*(_megabytes(peak - own_bytes) for peak in peaks))
 
 
 class PageFaultMeter:
@@ -56,8 +69,8 @@ def page_faults() -> int:
     return usage.ru_minflt if (usage := _usage()) else 0
 
 
-def _megabytes(size: int | None) -> float | None:
-    return None if size is None else max(0, size) / BYTES_PER_MB
+def _megabytes(size: int) -> float:
+    return max(0, size) / BYTES_PER_MB
 
 
 def _status() -> dict[str, int]:
@@ -67,9 +80,9 @@ def _status() -> dict[str, int]:
 
 
 def _peak_elsewhere() -> int | None:
-    """Without /proc, as on macOS, where this is in bytes."""
+    """Without /proc, or without its details, as under gVisor. macOS counts in bytes, and others in kilobytes."""
     usage = _usage()
-    return usage.ru_maxrss if usage else None
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) if usage else None
 
 
 def _usage() -> Any:

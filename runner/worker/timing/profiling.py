@@ -1,6 +1,9 @@
 """`torch.profiler`: a table of operators, and a trace for Perfetto."""
 
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from torch.profiler import ProfilerActivity, profile, record_function
 
@@ -40,4 +43,19 @@ def profile_steps(task: Task, clock: Clock, trace: Path | None) -> list[Operator
         for event in profiler.key_averages()
         if event.key != STEP and event.device_type.name == "CPU"  # a kernel's time is also its operator's
     ]
+    operators += kernels_without_operator(profiler.events() or [], steps)
     return sorted(operators, key=lambda operator: -operator.own_ms)[:MOST_OPERATORS]
+
+
+def kernels_without_operator(events: Iterable[Any], steps: int) -> list[Operator]:
+    """Compiled code, such as AOTInductor's or a CUDA graph, launches kernels that no operator claims."""
+    calls: Counter[str] = Counter()
+    total_us: Counter[str] = Counter()
+    for event in (event for event in events if event.name != STEP):
+        if event.device_type.name != "CPU" and not event.is_user_annotation:
+            calls[event.name] += 1
+            total_us[event.name] += event.time_range.elapsed_us()
+        for kernel in event.kernels:
+            calls[kernel.name] -= 1
+            total_us[kernel.name] -= kernel.duration
+    return [Operator(name, count / steps, total_us[name] / 1000 / steps) for name, count in calls.items() if count > 0]

@@ -13,6 +13,7 @@ from torch import nn
 
 from runner.records.errors import CellError
 from runner.records.setup import Setup
+from runner.worker.workload import placement
 from runner.worker.workload.snapshot import Snapshot
 from runner.worker.workload.source import Batch, Source, seed_everything
 from runner.worker.workload.state import State, named_state
@@ -47,6 +48,12 @@ class Task:
         with contextlib.suppress(NotImplementedError):  # an exported program keeps the mode it was exported in
             source.module.train(self.trains)
         self.batch_sizes = batch_sizes(setup)
+        self._lengths: set[int] = set()  # positions of inputs that stay on the CPU
+        self.model = self._place(source.module)
+        loss = placement.beside_the_model(source.loss, device, dtype)
+        self.source = dataclasses.replace(
+            source, loss=loss, metric=placement.beside_the_model(source.metric, device, dtype)
+        )
         self.batches = [self.draw(index) for index in range(len(self.batch_sizes))]
         # No step gets the tensors of the step before, so nothing can win by recognizing them.
         self.timed_batches = self.batches if len(self.batches) > 1 else [*self.batches, self.copy_of(self.batches[0])]
@@ -55,7 +62,6 @@ class Task:
         self.put_back: list[str] = []  # attributes of the model, before every step
         self.overflowing: list[str] = []  # the counters among them, which indexed out of bounds
         self.result: Any = None  # the latest loss or output that has not been looked at
-        self.model = self._place(source.module)
         self.set_requires_grad()
         self.state = State(self.model, self.trains)
 
@@ -83,8 +89,9 @@ class Task:
         return self.grad_mode()
 
     def example(self) -> Batch:
-        index = int(len(self.batches) > 1 and self.batch_sizes[0] == 1)  # exporting would take a size of 1 as fixed
-        return dataclasses.replace(self.draw(index), size_varies=len(self.batches) > 1, trains=self.trains)
+        size_varies = len(self.batch_sizes) > 1
+        index = int(size_varies and self.batch_sizes[0] == 1)  # exporting would take a size of 1 as fixed
+        return dataclasses.replace(self.draw(index), size_varies=size_varies, trains=self.trains)
 
     def rows(self) -> float:
         return sum(self.batch_sizes) / len(self.batch_sizes)
@@ -145,7 +152,9 @@ class Task:
 
     def copy_of(self, batch: Batch) -> Batch:
         """A copy on the device, in this cell's data type and memory format."""
-        batch = map_tensors(self._convert, batch)
+        on_cpu = placement.staying_on_cpu(batch) | self._lengths if self.device.type != "cpu" else ()
+        positions = itertools.count()
+        batch = map_tensors(lambda tensor: self._convert(tensor, next(positions) in on_cpu), batch)
         if self.setup.requires_grad == "inputs":
             if not floats(batch.inputs):
                 raise CellError("skipped", "requires_grad=inputs means nothing here: no input is floating-point")
@@ -182,21 +191,26 @@ class Task:
         return call
 
     def _place(self, model: nn.Module) -> nn.Module:
-        model = model.to(self.device)
-        if any(nn.parameter.is_lazy(tensor) for _, tensor in named_state(model)):
+        model = model.to(self.device, self._dtype)
+
+        def call(lengths: set[int]) -> None:
+            self._lengths = lengths
             batch = self.example()
+            model(*batch.args, **batch.kwargs)
+
+        if self.device.type != "cpu":
+            self._lengths = placement.find_lengths(model, lambda: self.sample(0), call)
+        if any(nn.parameter.is_lazy(tensor) for _, tensor in named_state(model)):
             with torch.no_grad():
-                model(*batch.args, **batch.kwargs)
-        if self._dtype:
-            model = model.to(self._dtype)
+                call(self._lengths)
         if self.setup.memory_format == "channels_last":
             model = model.to(memory_format=torch.channels_last)
         return model
 
-    def _convert(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _convert(self, tensor: torch.Tensor, stays_on_cpu: bool) -> torch.Tensor:
         channels_last = self.setup.memory_format == "channels_last" and tensor.dim() == 4
         return tensor.detach().to(
-            self.device,
+            "cpu" if stays_on_cpu else self.device,
             self._dtype if tensor.is_floating_point() else None,
             copy=True,  # the user's function may hand out one tensor again and again
             memory_format=torch.channels_last if channels_last else torch.preserve_format,

@@ -1,0 +1,66 @@
+"""Does a model compute in TF32? From Ampere on, float32 convolutions keep only 10 bits of each operand by default."""
+
+import os
+import re
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from runner.worker import error_kinds
+from runner.worker.workload.task import Task
+from runner.worker.workload.tensors import floats
+
+EPSILON = 2**-10
+# One kernel may round its operands where another truncates them, which adds up to 1.3% over squeezenet1_0.
+TOLERANCE = 0.02
+FIRST_CAPABILITY = (8, 0)
+
+
+def is_used(eager: Task, device: torch.device) -> bool:
+    """Whether `eager`, on that device, would run an operator in TF32."""
+    if not (operators := _enabled_operators(device)):
+        return False
+    with eager.grad_mode():
+        eager.state.rewind()
+        batch = eager.draw(0)
+        try:
+            with _Float32Operators() as seen:
+                eager.forward(batch)
+        except Exception as error:
+            if error_kinds.is_out_of_memory(error):
+                raise
+            return True  # some operators, such as torch.cond, cannot be watched
+    return any(re.search(pattern, name) for pattern in operators for name in seen.names)
+
+
+def _enabled_operators(device: torch.device) -> list[str]:
+    """Patterns for the names of those that may use TF32."""
+    if device.type != "cuda" or torch.version.hip or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return []
+    if torch.cuda.get_device_capability(device) < FIRST_CAPABILITY:
+        return []
+    cudnn = torch.backends.cudnn
+    flags = {
+        "conv": getattr(cudnn, "conv", cudnn),
+        "rnn|lstm|gru": getattr(cudnn, "rnn", cudnn),
+        "mm$|matmul|linear|einsum|attention|transformer": torch.backends.cuda.matmul,
+    }
+    return [pattern for pattern, backend in flags.items() if _allows_tf32(backend)]
+
+
+def _allows_tf32(backend: Any) -> bool:
+    """Since torch 2.9 the old flag raises once the new one has been set."""
+    return backend.fp32_precision == "tf32" if hasattr(backend, "fp32_precision") else backend.allow_tf32
+
+
+class _Float32Operators(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if any(tensor.dtype == torch.float32 for tensor in floats(result)):
+            self.names.add(func.overloadpacket.__name__)
+        return result

@@ -1,0 +1,35 @@
+"""Keeping CUDA unstarted in a template. Once a process has so much as counted the GPUs, its forks cannot use them."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+
+import torch
+
+
+@contextlib.contextmanager
+def counting_gpus_in_a_fork() -> Iterator[None]:
+    """Inductor asks `torch.cuda.is_available()` when imported, in torch 2.7, 2.11 and 2.12, and so do other libraries.
+
+    They must get the true answer, since Inductor chooses its benchmarker by it.
+    """
+    with contextlib.ExitStack() as undo:
+        if count := getattr(torch._C, "_cuda_getDeviceCount", None):
+            undo.callback(setattr, torch._C, "_cuda_getDeviceCount", count)
+            torch._C._cuda_getDeviceCount = functools.cache(lambda: _ask_a_fork(count))
+        yield
+
+
+def forks_cannot_use_gpus() -> bool:
+    return bool(_ask_a_fork(lambda: torch.cuda._is_in_bad_fork() and torch._C._cuda_getDeviceCount() > 0))
+
+
+def _ask_a_fork(question: Callable[[], int]) -> int:
+    """The answer comes back as an exit status, and is 0 if there is none."""
+    if (pid := os.fork()) == 0:
+        try:
+            os._exit(question())
+        finally:
+            os._exit(0)
+    return max(0, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
