@@ -11,7 +11,7 @@ ui: $(READY)
 	@$(BIN)/torch-matrix ui
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile -m "not extended and not gpu and not cluster" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not extended and not cluster" $(ARGS)
 
 test-extended: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile -m extended $(ARGS)
@@ -19,8 +19,9 @@ test-extended: $(READY)
 test-fast: $(READY)
 	WITHOUT_TORCH=1 $(BIN)/pytest -n 2 -m "not slow" tests/analysis tests/machine tests/records tests/render tests/scheduling $(ARGS)
 
-test-gpu: $(READY)
-	$(BIN)/pytest -m gpu $(ARGS)
+# It installs nothing, so that it works without a network. Without .venv, PYTHON must have the dependencies but MLflow.
+test-gpu:
+	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m qualification $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""`make test-gpu`: does the runner give right answers on this machine's GPU?"""
