@@ -46,7 +46,7 @@ def shared_project(tmp_path_factory):
     return Project(tmp_path_factory.mktemp("shared"))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def page():
     from tests.support.browser import chromium_page
 

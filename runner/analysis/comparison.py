@@ -1,15 +1,19 @@
 """Which conclusions of one sweep hold in another. Only speedups are compared: absolute times did not take turns."""
 
+import dataclasses
 import functools
 import math
 import re
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Any
 
-from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, EnvironmentDifference, Match
+from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, EnvironmentDifference, Match, Side
 from runner.records.environments import environment_values
-from runner.records.results import Cell, Results, Speedup
+from runner.records.grouping import grouped
+from runner.records.results import Cell, Results, Speedup, Verdict
 from runner.records.samples import Fingerprint
+from runner.records.setup import WORKING_TREE
 
 # In the order in which they are shown.
 CAN_MATTER = (
@@ -19,6 +23,8 @@ CAN_MATTER = (
 # Kernels, compilers and the libraries that define models.
 PACKAGES_THAT_MATTER = re.compile(r"nvidia.(cu|nv|nccl)|triton|xformers|flash.attn|transformers$|timm$", re.IGNORECASE)
 ROUNDING = 1e-4
+# They say that a cell was not measured there, and not that its mode fails.
+UNMEASURED = ("pending", "oom", "timeout")
 
 
 def compare(a: Results, b: Results) -> Comparison:
@@ -26,6 +32,7 @@ def compare(a: Results, b: Results) -> Comparison:
     baselines_a, baselines_b = ({group.id: group.baseline for group in results.groups} for results in (a, b))
     pairs = [(cell, in_b[cell.id]) for cell in a.cells if cell.id in in_b]
     environments = ([cell.environment for cell in results.cells] for results in (a, b))
+    sides, changed_files = [_side(a), _side(b)], _changed_files(a, b)
     return Comparison(
         a=a.sweep_id,
         b=b.sweep_id,
@@ -33,6 +40,9 @@ def compare(a: Results, b: Results) -> Comparison:
         cells=[_match(x, y, baselines_a[x.group] == baselines_b[y.group]) for x, y in pairs],
         only_in_a=[cell.name for cell in a.cells if cell.id not in in_b],
         only_in_b=[cell.name for cell in b.cells if cell.id not in in_a],
+        sides=sides,
+        changed_files=changed_files,
+        revisions=_revisions(*sides) if changed_files and "revision" not in (*a.swept, *b.swept) else [],
     )
 
 
@@ -58,9 +68,11 @@ def package_differences(a: dict[str, str], b: dict[str, str]) -> list[Environmen
 
 
 def conclusion(a: Speedup, b: Speedup, margin: float) -> tuple[str, str | None]:
+    a, b = _within(a, margin), _within(b, margin)
     apart = a.high < b.low or b.high < a.low
     if a.verdict == b.verdict != "inconclusive":
-        return HOLDS, f"{a.verdict} in both, but not by as much" if apart and a.verdict != "same" else None
+        by = "more" if abs(math.log(b.value)) > abs(math.log(a.value)) else "less"
+        return HOLDS, f"{a.verdict} in both, by {by} in B" if apart and a.verdict != "same" else None
     if apart and (_rules_out(a, b.verdict, margin) or _rules_out(b, a.verdict, margin)):
         return DOES_NOT_HOLD, f"{a.verdict} in A, {b.verdict} in B"
     if "inconclusive" in (a.verdict, b.verdict):
@@ -78,6 +90,15 @@ def sameness(a: Fingerprint, b: Fingerprint) -> str:
     return "rounding" if close else "different"
 
 
+def _within(speedup: Speedup, margin: float) -> Speedup:
+    """`same` within a sweep's own wide margin may be a difference by the other's narrow one."""
+    faster, slower = 1 + margin, 1 / (1 + margin)
+    if speedup.verdict != "same" or (slower <= speedup.low and speedup.high <= faster):
+        return speedup
+    verdict: Verdict = "faster" if speedup.low > faster else "slower" if speedup.high < slower else "inconclusive"
+    return dataclasses.replace(speedup, verdict=verdict)
+
+
 def _rules_out(speedup: Speedup, verdict: str, margin: float) -> bool:
     faster, slower = 1 + margin, 1 / (1 + margin)
     return {
@@ -90,10 +111,10 @@ def _rules_out(speedup: Speedup, verdict: str, margin: float) -> bool:
 def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
     outcome: tuple[str | None, str | None] = None, None
     if a.status != b.status:
-        is_pending = "pending" in (a.status, b.status)
-        outcome = INCONCLUSIVE if is_pending else DOES_NOT_HOLD, f"{a.status} in A, {b.status} in B"
+        is_unmeasured = a.status in UNMEASURED or b.status in UNMEASURED
+        outcome = INCONCLUSIVE if is_unmeasured else DOES_NOT_HOLD, f"{a.status} in A, {b.status} in B"
     elif a.speedup and b.speedup and same_baseline:
-        outcome = conclusion(a.speedup, b.speedup, a.setup.measure.margin)
+        outcome = conclusion(a.speedup, b.speedup, min(a.setup.measure.margin, b.setup.measure.margin))
     elif a.speedup or b.speedup:
         outcome = INCONCLUSIVE, "the two sweeps compare it with different baselines"
     prints = [cell.facts.fingerprints if cell.facts else {} for cell in (a, b)]
@@ -112,3 +133,35 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
         same.get("weights"),
         same.get("inputs"),
     )
+
+
+def _side(results: Results) -> Side:
+    baselines, git = {group.baseline for group in results.groups}, results.git or {}
+    revisions = list(results.sources.revisions.values())
+    is_one_revision = len(revisions) == 1 and "revision" not in results.swept
+    return Side(
+        started=results.started,
+        models=list(dict.fromkeys(cell.setup.model.title for cell in results.cells)),
+        baselines=list(dict.fromkeys(cell.way for cell in results.cells if cell.id in baselines)),
+        commit=revisions[0] if is_one_revision else git.get("commit"),
+        dirty=not is_one_revision and bool(git.get("dirty")),
+        arguments=results.arguments,
+    )
+
+
+def _changed_files(a: Results, b: Results) -> list[str]:
+    """Files are matched by their names, since each sweep has them under a root of its own."""
+
+    def digests(results: Results) -> dict[str, list[str]]:
+        files = results.sources.files | results.sources.data
+        return grouped((PurePath(path).name, digest) for path, digest in files.items())
+
+    ours, theirs = digests(a), digests(b)
+    return sorted(name for name in ours | theirs if set(ours.get(name, ())) != set(theirs.get(name, ())))
+
+
+def _revisions(a: Side, b: Side) -> list[str]:
+    """Only the later sweep's uncommitted changes can still be in the working tree."""
+    earlier, later = sorted((a, b), key=lambda side: side.started)
+    names = [WORKING_TREE if side.dirty else side.commit for side in (a, b)]
+    return [] if earlier.dirty or not later.commit or len({*names} - {None}) < 2 else [str(name) for name in names]

@@ -9,6 +9,8 @@ VERSION_AXES = ("revision", "python")
 
 def judge(results: Results) -> tuple[int, list[str]]:
     """The exit status and, under a gate, the cells that decided it."""
+    if results.bisection:
+        return OK if results.bisection.culprit else UNDECIDED, []
     nothing_works = not any(cell.ok for cell in results.cells)
     if not results.gate:
         return BAD_CELLS if nothing_works or any(cell.status in BROKEN for cell in results.cells) else OK, []

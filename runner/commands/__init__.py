@@ -8,6 +8,8 @@ import argparse
 COMMANDS = {
     "report": "print a finished sweep again, in any format",
     "compare": "what differs between two sweeps, and which conclusions hold",
+    "history": "each cell over the sweeps in MLflow, and when its speed changed",
+    "bisect": "find the commit at which your model got slower",
     "reproduce": "measure a sweep's cells here, then compare",
     "resume": "measure what an interrupted sweep left",
     "sync": "log to MLflow what is not there yet",

@@ -4,9 +4,10 @@ import argparse
 import contextlib
 
 from runner.commands import SWEEP_HELP, add_uri_argument
-from runner.engine import lookup
+from runner.engine import baselines, lookup
 from runner.records.errors import UserError
 from runner.records.text import without_secrets
+from runner.render import comparison
 from runner.tracking import saved_views, ui_server
 from runner.tracking.tracker import Tracker
 from runner.tracking.uri import is_server
@@ -25,11 +26,12 @@ def run(arguments: argparse.Namespace) -> int:
     store = lookup.store_of(sweeps[0].results, arguments.uri)
     with Tracker(store) as tracker:
         runs = [_find(tracker, sweep) for sweep in sweeps]
+        page = _add_comparison(tracker, sweeps, runs[-1]) if len(sweeps) == 2 else None
     if is_server(store):
-        _print_links(without_secrets(store).rstrip("/"), sweeps, runs)
+        _print_links(without_secrets(store).rstrip("/"), sweeps[-1], runs[-1], page)
         return 0
     with ui_server.serving(store, arguments.port) as (address, process), contextlib.suppress(KeyboardInterrupt):
-        _print_links(address, sweeps, runs)
+        _print_links(address, sweeps[-1], runs[-1], page)
         print("Ctrl-C stops the server.", flush=True)
         process.wait()
     return 0
@@ -42,11 +44,21 @@ def _find(tracker: Tracker, sweep: lookup.Stored) -> dict[str, str]:
     raise UserError(f"{tracker.uri} does not hold that sweep. First: {command}")
 
 
-def _print_links(address: str, sweeps: list[lookup.Stored], runs: list[dict[str, str]]) -> None:
-    if len(runs) == 2:
-        run_ids, experiments = [run["run"] for run in runs], [run["experiment"] for run in runs]
-        print("Both   ", saved_views.comparison_link(address, run_ids, experiments))
+def _add_comparison(tracker: Tracker, sweeps: list[lookup.Stored], run: dict[str, str]) -> str:
+    """Put our comparison into B's artifacts. MLflow's own has no intervals, so it shows noise as change."""
+    a, b = sweeps
+    name = f"compared-with-{a.results.sweep_id}.html"
+    text = comparison.render(baselines.compare_sweeps(a.results, b), "html")
+    tracker.ask("add_page", run_id=run["run"], name=name, text=text)
+    return name
+
+
+def _print_links(address: str, sweep: lookup.Stored, run: dict[str, str], comparison_page: str | None) -> None:
+    place, sweep_id = (address, run["experiment"]), sweep.results.sweep_id
+    if comparison_page:
+        print("Both   ", saved_views.page_link(*place, run["run"], comparison_page))
     else:
-        place = address, runs[0]["experiment"], sweeps[0].results.sweep_id
-        print("Cells  ", saved_views.sweep_link(*place))
-        print("Charts ", saved_views.charts_link(*place))
+        print("Cells  ", saved_views.view_link(*place, sweep_id))
+        print("Charts ", saved_views.charts_link(*place, sweep_id))
+        print("Report ", saved_views.page_link(*place, run["run"], sweep.folder.report.name))
+        print("Sweeps ", saved_views.view_link(*place, saved_views.ALL_SWEEPS))

@@ -15,7 +15,7 @@ from runner.engine.outcome import Outcome
 from runner.engine.session import Session, check_here
 from runner.machine import host
 from runner.matrix.cells import plan
-from runner.matrix.drafts import Matrix
+from runner.matrix.drafts import Draft, Matrix
 from runner.processes.pool import Pool
 from runner.records.errors import UserError
 from runner.records.machine import Machine
@@ -31,14 +31,12 @@ from runner.tracking import uri as tracking_uri
 
 def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
     """`arguments` is the command line, if there is one that would repeat the sweep."""
-    store = tracking_uri.resolve(matrix.tracking["uri"]) if matrix.tracking["enabled"] else None
-    launcher = matrix.launcher
+    launcher, store = matrix.launcher, store_of(matrix)
     with contextlib.ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) if matrix.dry_run else matrix.folder
         folder = stack.enter_context(claimed(path))
         revisions = Revisions(folder.revisions)
-        drafts = [dataclasses.replace(draft, to_run=revisions.apply(draft.setup)) for draft in matrix.drafts]
-        setups = [draft.to_run or draft.setup for draft in drafts]
+        drafts, setups = _in_their_revisions(matrix.drafts, revisions)
         if not matrix.dry_run:
             session = stack.enter_context(Session(store, launcher))
             machines = session.start(setups)
@@ -46,14 +44,11 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
             machines = _machines_for_dry_run(setups) if launcher.is_local else {}
         groups, cells = plan(drafts, matrix.versus, machines)
         typed = [without_secrets(argument) for argument in arguments or [] if argument not in ("-m", "--multirun")]
-        results = Results(
-            **new_header(),
-            arguments=["-m", *typed] if arguments is not None else ["reproduce", str(path), "--trust"],
+        results = new_results(
+            matrix,
+            ["-m", *typed] if arguments is not None else ["reproduce", str(path), "--trust"],
             swept=list(drafts[0].swept),
-            gate=matrix.gate,
-            launched_elsewhere=not launcher.is_local,
             sources=Sources(revisions=revisions.commits),
-            tracking=Tracking(without_secrets(store), matrix.tracking["experiment"]) if store else None,
             groups=groups,
             cells=cells,
         )
@@ -61,6 +56,48 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
             example = "revision=main,HEAD or mode=eager,trace"
             raise UserError(f"gate=true has nothing to compare. Sweep an axis such as {example}.")
         return Outcome(results) if matrix.dry_run else session.measure(sources.take(results, folder), folder)
+
+
+def store_of(matrix: Matrix) -> str | None:
+    return tracking_uri.resolve(matrix.tracking["uri"]) if matrix.tracking["enabled"] else None
+
+
+def new_results(matrix: Matrix, arguments: list[str], **plan: Any) -> Results:
+    store = store_of(matrix)
+    return Results(
+        **new_header(),
+        arguments=arguments,
+        gate=matrix.gate,
+        launched_elsewhere=not matrix.launcher.is_local,
+        tracking=Tracking(without_secrets(store), matrix.tracking["experiment"]) if store else None,
+        **plan,
+    )
+
+
+def at_revision(draft: Draft, revision: str) -> Draft:
+    setup = dataclasses.replace(draft.setup, revision=revision)
+    return dataclasses.replace(draft, setup=setup, swept=draft.swept | {"revision": revision})
+
+
+def _in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[Draft], list[Setup]]:
+    """The drafts, with one for each commit of `revision=A..B`; and the setups that must be valid.
+
+    A commit within a range need not be: it is skipped if it lacks the model's file, and otherwise fails alone.
+    """
+    drafts, setups = [], []
+    for draft in asked:
+        first, dots, last = draft.setup.revision.partition("..")
+        commits = revisions.line(draft.setup, first or "HEAD", last or "HEAD") if dots else []
+        line = [at_revision(draft, commit) for commit in commits] or [draft]
+        for one in line:
+            is_end = one is line[0] or one is line[-1]
+            if is_end or revisions.has_model(one.setup):
+                setup = revisions.apply(one.setup)
+                drafts.append(dataclasses.replace(one, to_run=setup))
+                setups += [setup] * is_end
+            else:
+                drafts.append(dataclasses.replace(one, skip_reason="this commit lacks the model's file"))
+    return drafts, setups
 
 
 def _machines_for_dry_run(setups: list[Setup]) -> dict[str, Machine]:

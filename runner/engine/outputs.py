@@ -2,7 +2,7 @@
 
 from runner.analysis.exit_status import judge
 from runner.records.results import Results
-from runner.render import command_lines, csv, gate, html, json, requirements, terminal, wording
+from runner.render import command_lines, csv, gate, html, json, overview, requirements, terminal, wording
 from runner.storage.folder import SweepFolder, write_atomically
 from runner.tracking.tracker import Tracker
 
@@ -22,11 +22,11 @@ def write_all(results: Results, folder: SweepFolder) -> None:
 
 def log(tracker: Tracker, results: Results, folder: SweepFolder, experiment: str) -> dict[str, str]:
     """Returns the ids of the sweep's run and experiment."""
-    return tracker.ask(
-        "log",
-        experiment=experiment,
-        folder=str(folder.path),
-        title=wording.sweep_title(results),
-        command=command_lines.repeat(results),
-        answer=terminal.render(results, brief=True),
-    )
+    is_one_group = len(results.groups) == 1 and not results.bisection
+    words = {
+        "title": wording.sweep_title(results),
+        "command": command_lines.repeat(results),
+        "headline": wording.answer(*results.by_group()[0]) if is_one_group else overview.headline(results),
+        "answer": terminal.render(results, brief=True),
+    }
+    return tracker.ask("log", experiment=experiment, folder=str(folder.path), words=words)

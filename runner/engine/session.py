@@ -6,14 +6,15 @@ import functools
 import shutil
 from collections.abc import Callable
 
-from runner.engine import interrupts, lookup, outputs
+from runner.engine import interrupts, jobs, lookup, outputs
 from runner.engine.measurement import Measurement
 from runner.engine.outcome import Outcome
 from runner.machine import gpu, lock
 from runner.matrix.launcher import Launcher
 from runner.processes.pool import Pool
 from runner.records.machine import Machine
-from runner.records.results import Results
+from runner.records.results import Job, Results
+from runner.records.samples import GroupSamples
 from runner.records.setup import Setup
 from runner.render.command_lines import shown
 from runner.render.progress import Progress
@@ -52,6 +53,12 @@ class Session(contextlib.ExitStack):
                 with contextlib.suppress(TrackingError):  # it fails again at the end, and is reported then
                     self._tracker.wait()
         return machines
+
+    def measure_group(self, job: Job, doing: str) -> GroupSamples:
+        """One group, for a search that chooses the next by its result."""
+        assert self._pool
+        progress = self.progress
+        return jobs.measure_group(job, self._pool, lambda sets, share: progress.update(None, doing), progress.say)
 
     def measure(self, results: Results, folder: SweepFolder) -> Outcome:
         measurement, interrupted = Measurement(results, folder, self.progress), False

@@ -34,6 +34,18 @@ class Match:
 
 
 @dataclass(frozen=True)
+class Side:
+    """What one of the two sweeps measured."""
+
+    started: str
+    models: list[str]
+    baselines: list[str]
+    commit: str | None
+    dirty: bool
+    arguments: list[str]
+
+
+@dataclass(frozen=True)
 class Comparison:
     a: str
     b: str
@@ -41,3 +53,6 @@ class Comparison:
     cells: list[Match]
     only_in_a: list[str]
     only_in_b: list[str]
+    sides: list[Side]
+    changed_files: list[str]  # of the user's code and checkpoints
+    revisions: list[str]  # that would measure the two versions in turns, if git has both

@@ -154,6 +154,12 @@ class Sources:
     revisions: dict[str, str] = field(default_factory=dict)  # the commit that each revision meant
 
 
+@dataclass(frozen=True)
+class Bisection:
+    culprit: str | None  # a commit's hash
+    answer: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Results:
     format: int = FORMAT
@@ -173,6 +179,7 @@ class Results:
     groups: list[Group]
     cells: list[Cell]
     packages: dict[str, str] = field(default_factory=dict)
+    bisection: Bisection | None = None
 
     def by_group(self) -> list[tuple[Group, list[Cell]]]:
         members: dict[str, list[Cell]] = {group.id: [] for group in self.groups}

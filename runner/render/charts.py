@@ -24,11 +24,18 @@ def speedup_scale(speedups: list[Speedup]) -> Scale:
     return Scale.over([0.97, 1.03, *ends], 0, 100, logarithmic=True)
 
 
-def group_charts(cells: list[Cell]) -> list[LineChart]:
+def styles(results: Results) -> dict[str, int]:
+    """A way has one colour, dash and shape in all the charts of a report."""
+    return {way: style for style, way in enumerate(dict.fromkeys(map(_way, results.cells)))}
+
+
+def group_charts(cells: list[Cell], styles: dict[str, int]) -> list[LineChart]:
     working = [cell for cell in cells if cell.step_ms]
     drawn = _fastest_and_slowest(working)
     note = f"The baseline, and the fastest and slowest of {len(working)} cells." if len(drawn) < len(working) else ""
-    return [chart for chart in (_calls(drawn, note), _cumulative(drawn, note)) if chart]
+    styled = [styles[_way(cell)] for cell in drawn]
+    styled = styled if len(set(styled)) == len(styled) else list(range(len(drawn)))  # batch sizes are compared
+    return [chart for chart in (_calls(drawn, styled, note), _cumulative(drawn, styled, note)) if chart]
 
 
 def throughput_charts(results: Results) -> list[LineChart]:
@@ -38,18 +45,15 @@ def throughput_charts(results: Results) -> list[LineChart]:
     for cell in results.cells:
         if cell.samples_per_s:
             work = [cell.setup.model.title, *(str(cell.axes[key]) for key in work_keys if cell.axes[key] is not None)]
-            words = [word for word in cell.way.split(" ") if not word.startswith("batch_size=")]
             ways = found.setdefault(" · ".join(dict.fromkeys(work)), {})
-            ways.setdefault(" ".join(words) or cell.axes["mode"], []).append(
-                (cell.setup.batch_size, cell.samples_per_s)
-            )
-    charts = []
+            ways.setdefault(_way(cell), []).append((cell.setup.batch_size, cell.samples_per_s))
+    charts, style_of = [], styles(results)
     for title, ways in found.items():
         lines = [(way, sorted(points)) for way, points in ways.items() if len(dict(points)) > 1]
         shown = lines[:1] + sorted(lines[1:], key=lambda line: -line[1][-1][1])[: MOST_SERIES - 1]
         note = f"The first and the fastest of {len(lines)} ways. " if len(shown) < len(lines) else ""
         if shown:
-            series = [Curve(way, points, style) for style, (way, points) in enumerate(shown)]
+            series = [Curve(way, points, style_of[way]) for way, points in shown]
             note += "Different batch sizes did not take turns, so drift can shift one against another."
             charts.append(LineChart.of((title, "batch size", "samples/s"), series, (True, False), note=note))
     return charts
@@ -72,19 +76,26 @@ def grid(cells: list[Cell], swept: list[str]) -> Grid | None:
     return Grid(", ".join(down), across, values[across], rows)
 
 
+def _way(cell: Cell) -> str:
+    return " ".join(word for word in cell.way.split(" ") if not word.startswith("batch_size=")) or cell.axes["mode"]
+
+
 def _fastest_and_slowest(cells: list[Cell]) -> list[Cell]:
     ranked = sorted((cell for cell in cells if cell.speedup), key=lambda cell: -cell.relative_speed)
     left_out = {cell.id for cell in ranked[MOST_SERIES - 2 : -1]}
     return [cell for cell in cells if cell.id not in left_out]
 
 
-def _calls(cells: list[Cell], note: str) -> LineChart | None:
-    series = [Curve(cell.way, list(enumerate(cell.first_calls_ms, 1)), style) for style, cell in enumerate(cells)]
+def _calls(cells: list[Cell], styles: list[int], note: str) -> LineChart | None:
+    series = [
+        Curve(cell.way, list(enumerate(cell.first_calls_ms, 1)), style)
+        for style, cell in zip(styles, cells, strict=True)
+    ]
     titles = "Time by call number", "call", "ms, log scale"
     return LineChart.of(titles, series, (True, True), note=note) if series else None
 
 
-def _cumulative(cells: list[Cell], note: str) -> LineChart | None:
+def _cumulative(cells: list[Cell], styles: list[int], note: str) -> LineChart | None:
     baseline = next((cell.step_ms for cell in cells if not cell.speedup), None)
     if len(cells) < 2 or baseline is None:
         return None
@@ -95,7 +106,10 @@ def _cumulative(cells: list[Cell], note: str) -> LineChart | None:
         return ((cell.startup_ms or 0) + steps * baseline.deciding / cell.relative_speed) / 1000
 
     counts = [horizon * n / 4 for n in range(5)]
-    series = [Curve(cell.way, [(n, total_s(cell, n)) for n in counts], style) for style, cell in enumerate(cells)]
+    series = [
+        Curve(cell.way, [(n, total_s(cell, n)) for n in counts], style)
+        for style, cell in zip(styles, cells, strict=True)
+    ]
     marks = [((steps, total_s(c, steps)), f"{c.way}: {steps:,} steps") for c in cells if (steps := c.break_even_steps)]
     note = f"Rings mark the break-even: {'; '.join(text for _, text in marks)}. {note}" if marks else note
     return LineChart.of(("Total time, start-up included", "steps", "seconds"), series, (False, False), marks, note)

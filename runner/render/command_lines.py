@@ -14,7 +14,7 @@ CAREFUL_TEMPLATES = 8
 
 
 def repeat(results: Results) -> str:
-    return _command([argument for argument in results.arguments if not argument.startswith("hydra.sweep.dir=")])
+    return _command(_without(results.arguments))
 
 
 def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
@@ -47,8 +47,30 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     return _command([*filter(stays, results.arguments), *added])
 
 
+def in_turns(arguments: list[str], key: str, values: list[str]) -> str | None:
+    """A sweep's command, with two versions that take turns under a gate. None if it was no plain sweep."""
+    if arguments[:1] != ["-m"]:
+        return None
+    return _command([*_without(arguments, key, "gate"), f"{key}={','.join(map(_short, values))}", "gate=true"])
+
+
+def bisect(arguments: list[str], good: str, bad: str) -> str:
+    return _command(
+        ["bisect", _short(good), _short(bad), *_without(arguments[1:], "revision", "gate", "hydra/launcher")]
+    )
+
+
 def shown(path: Path) -> str:
     return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+
+
+def _without(arguments: list[str], *keys: str) -> list[str]:
+    """Also without the folder, which a sweep would refuse to overwrite."""
+    return [argument for argument in arguments if argument.partition("=")[0] not in (*keys, "hydra.sweep.dir")]
+
+
+def _short(revision: str) -> str:
+    return revision[:10] if re.fullmatch(r"[0-9a-f]{40,}", revision) else revision
 
 
 def _spelled(value: Any) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from runner.records.results import Cell, Group
+from runner.records.grouping import grouped
+from runner.records.results import Cell, Group, Results
 from runner.render import agreement
-from runner.render.numbers import counted, listed
+from runner.render.numbers import counted, listed, step_time
 
 
 def notes(group: Group, cells: list[Cell]) -> list[str]:
@@ -19,6 +20,8 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
             "instead of taking turns, which guards less well against drift."
         )
     found += agreement.paragraphs(cells)
+    if any(cell.step_ms and "×/÷" in step_time(cell.step_ms) for cell in cells):
+        found.append("×/÷3 beside a step time means that it may be up to 3 times longer or shorter.")
     if any(cell.setup.model.is_program and cell.setup.mode.is_eager for cell in cells):
         found.append("Here eager means the saved program as it loads, not the Python model that it was made from.")
     alike: dict[str, list[str]] = {}
@@ -26,6 +29,14 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
         for text in dict.fromkeys([*agreement.caveats(cell), *_state(cell), *_labels(cell, cells), *_jit(cell)]):
             alike.setdefault(text, []).append(cell.way)
     return found + [f"{listed(names)}: {text}." for text, names in alike.items()]
+
+
+def shared(results: Results, group_names: dict[str, str]) -> dict[str, str]:
+    """Each note that several groups have, with the wording that says it once."""
+    groups = [(group, cells) for group, cells in results.by_group() if group.baseline]
+    owners = grouped((note, group_names[group.id]) for group, cells in groups for note in notes(group, cells))
+    places = {note: "every group" if len(own) == len(groups) else listed(own) for note, own in owners.items()}
+    return {note: f"In {places[note]}: {note}" for note, own in owners.items() if len(own) > 1}
 
 
 def _state(cell: Cell) -> Iterator[str]:

@@ -19,6 +19,10 @@ def duration(ms: float | None) -> str:
     return f"{figure(ms)} ms" if abs(ms) < 1000 else f"{figure(ms / 1000)} s"
 
 
+def megabytes(size: float | None) -> str:
+    return "-" if size is None else "<1" if size < 1 else f"{size:,.0f}"
+
+
 def clock_time(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"

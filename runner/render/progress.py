@@ -26,7 +26,11 @@ class Progress:
         self.clear()
         self._write(f"{printable(message)}\n")
 
-    def update(self, share: float, doing: str) -> None:
+    def update(self, share: float | None, doing: str) -> None:
+        """`share` is None where the end is not known."""
+        if share is None:
+            self._write(f"\r\x1b[2K{printable(doing)}" * self._redraws)
+            return
         now = self._now()
         self._started = now if self._started is None else self._started
         left = f", about {clock_time((now - self._started) * (1 - share) / share)} left" if share else ""

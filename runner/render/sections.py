@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from runner.analysis.rule import DECIDING
 from runner.records.grouping import grouped
-from runner.records.results import Cell, Finding, Group, Results
-from runner.render import command_lines, notes, tables, wording
+from runner.records.results import Cell, Finding, Results
+from runner.render import command_lines, notes, overview, tables, wording
 from runner.render.numbers import counted, listed
 from runner.render.tables import Table
 
@@ -31,16 +31,34 @@ Block = Table | list[Line]
 
 def sweep_blocks(results: Results, brief: bool) -> list[Block]:
     groups = results.by_group()
-    detailed = not brief or len(groups) <= DETAILED_GROUPS
-    blocks: list[Block] = [[Line("answer", wording.overview(results))]] if len(groups) > 1 else []
+    blocks = opening(results) if len(groups) > 1 or results.bisection else []
+    if brief and results.bisection:
+        return blocks
+    shared = notes.shared(results, overview.group_names(results)) if not results.bisection else {}
     unmeasured: list[Cell] = []
     for group, cells in groups:
-        if group.seconds is not None or len(groups) <= DETAILED_GROUPS:
-            blocks += _group_blocks(group, cells, results.swept, detailed, brief)
-        else:
+        if group.seconds is None and len(groups) > DETAILED_GROUPS:
             unmeasured += cells
+            continue
+        blocks += [Line("title", wording.title(cells, results.swept))], [Line("answer", wording.answer(group, cells))]
+        blocks += _tables(cells, len(groups), brief) if group.baseline else []
+        own_notes = (Line("note", note) for note in notes.notes(group, cells) if note not in shared)
+        blocks.append([*problems(cells), *own_notes])
     blocks.append([Line("problem", ": ".join(row)) for row in tables.problems(unmeasured).rows])
+    blocks.append([Line("note", note) for note in shared.values()])
     return [block for block in [*blocks, *_finding_blocks(results, brief), open_questions(results, brief)] if block]
+
+
+def opening(results: Results) -> list[Block]:
+    """The answer across groups."""
+    table, sizes = overview.table(results), [Line("note", text) for text in overview.best_batch_sizes(results)]
+    blocks: list[Block] = [[Line("answer", overview.headline(results)), *wrong_cells(results)], table, sizes]
+    return [block for block in blocks if (block.rows if isinstance(block, Table) else block)]
+
+
+def wrong_cells(results: Results) -> list[Line]:
+    rows = tables.problems([cell for cell in results.cells if cell.status == "wrong"]).rows
+    return [Line("problem", ": ".join(row)) for row in rows]
 
 
 def open_questions(results: Results, brief: bool) -> list[Line]:
@@ -75,14 +93,14 @@ def _near_verdict(open_cells: list[Cell]) -> str:
     return f" (a verdict needs the {DECIDING:.1%} interval to exclude 1, not only the 95% one)" * looks_decided
 
 
-def _group_blocks(group: Group, cells: list[Cell], swept: list[str], detailed: bool, brief: bool) -> list[Block]:
-    blocks: list[Block] = [[Line("title", wording.title(cells, swept))], [Line("answer", wording.answer(group, cells))]]
-    if group.baseline:
-        blocks += [tables.speed(cells), *tables.deviations(cells)]
-        if detailed:
-            why = [*(table for _, table in tables.phases(cells)), *tables.breakdowns(cells)]
-            blocks += [tables.startup(cells), *(why[:BRIEF_TABLES] if brief else why)]
-    return [*blocks, [*(Line("note", note) for note in notes.notes(group, cells)), *problems(cells)]]
+def _tables(cells: list[Cell], groups: int, brief: bool) -> list[Table]:
+    found = [tables.speed(cells), *tables.deviations(cells)]
+    phases, breakdowns = [table for _, table in tables.phases(cells)], tables.breakdowns(cells)
+    if not brief:
+        return [*found, tables.startup(cells), *phases, *breakdowns]
+    if groups == 1:
+        return [*found, tables.startup(cells), *[*phases, *breakdowns][:BRIEF_TABLES]]
+    return found + breakdowns[:BRIEF_TABLES] * (groups <= DETAILED_GROUPS)
 
 
 def _finding_blocks(results: Results, brief: bool) -> list[Block]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
 from runner.records.results import Cell
-from runner.render.numbers import duration, figure, listed, share, step_time, with_interval
+from runner.render.numbers import duration, figure, listed, megabytes, share, step_time, with_interval
 
 MOST_LAYERS = 8
 
@@ -17,22 +17,23 @@ class Table:
     left: tuple[int, ...] = (0,)  # the columns of words; the others hold numbers
     caption: str = ""
     optional: tuple[int, ...] = ()  # the columns to leave out where there is no room, from right to left
+    minor: tuple[int, ...] = ()  # those to leave out on a phone
 
 
-def speed(cells: list[Cell]) -> Table:
-    rows = []
+def speed(cells: list[Cell], percentiles: tuple[str, ...] = ("p99",)) -> Table:
+    rows, extras = [], tuple(range(2, 3 + len(percentiles)))
     for cell in cells:
         if cell.step_ms is None:
-            rows.append([cell.way, "-", "-", "-", "-", cell.status])
+            rows.append([cell.way, "-", *["-"] * len(extras), "-", cell.status])
         else:
             comparison = [with_interval(cell.speedup), cell.speedup.verdict] if cell.speedup else ["baseline", ""]
-            times = step_time(cell.step_ms), figure(cell.step_ms.p99), figure(cell.samples_per_s)
-            rows.append([cell.way, *times, *comparison])
-    headers = ["cell", "step ms", "p99", "samples/s", "speedup [95%]", "verdict"]
+            tails = (figure(getattr(cell.step_ms, name)) for name in percentiles)
+            rows.append([cell.way, step_time(cell.step_ms), *tails, figure(cell.samples_per_s), *comparison])
+    headers = ["cell", "step ms", *percentiles, "samples/s", "speedup [95%]", "verdict"]
     if any(cell.differs for cell in cells):
         headers.append("deviation")
         rows = [[*row, _deviation(cell)] for row, cell in zip(rows, cells, strict=True)]
-    return Table(headers, rows, left=(0, 4, 5), optional=(3, 2))
+    return Table(headers, rows, left=(0, extras[-1] + 1, extras[-1] + 2), optional=extras[::-1], minor=(1, *extras))
 
 
 def deviations(cells: list[Cell]) -> list[Table]:
@@ -66,15 +67,11 @@ def startup(cells: list[Cell]) -> Table:
         "calls 1, 2, 3 ms": [", ".join(f"{figure(ms):>4}" for ms in cell.first_calls_ms[:3]) for cell in working],
         "warm start": [duration(cell.warm_start_ms) for cell in working],
         "pays off": ["-" if cell.break_even_steps is None else f"{cell.break_even_steps:,}" for cell in working],
-        "peak MB": [_megabytes(cell.peak_memory_mb) for cell in working],
-        "GPU MB": [_megabytes(cell.peak_device_memory_mb) for cell in working],
-        "reserved": [_megabytes(cell.peak_device_reserved_mb) for cell in working],
+        "peak MB": [megabytes(cell.peak_memory_mb) for cell in working],
+        "GPU MB": [megabytes(cell.peak_device_memory_mb) for cell in working],
+        "reserved": [megabytes(cell.peak_device_reserved_mb) for cell in working],
     }
     return _without_empty_columns(columns)
-
-
-def _megabytes(size: float | None) -> str:
-    return "-" if size is None else f"{size:,.0f}"
 
 
 def phases(cells: list[Cell]) -> list[tuple[Cell, Table]]:

@@ -1,6 +1,5 @@
 """The sentences that every format shares."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ from runner.records.axes import WORK_AXES, is_way
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Group, Results
 from runner.records.setup import AXES
-from runner.render import agreement
+from runner.render import agreement, batch_sizes
 from runner.render.numbers import counted, figure, listed, ratio
 
 MOST_NAMED = 4
@@ -22,6 +21,12 @@ class SharedFinding:
     finding: Finding
     cells: list[Cell]
     who: str
+
+    @property
+    def other_messages(self) -> list[tuple[str, str]]:
+        """Each message but the first, after the cells that have it."""
+        own = ((f.message, cell.name) for cell in self.cells for f in cell.findings if f.code == self.finding.code)
+        return [(listed(names, 4), message) for message, names in grouped(own).items()][1:]
 
 
 def title(cells: list[Cell], swept: list[str]) -> str:
@@ -80,6 +85,8 @@ def _speed(group: Group, cells: list[Cell]) -> str:
     by_verdict = {v: [c for c in compared if c.verdict == v] for v in ("faster", "slower", "same", "inconclusive")}
     if not compared:
         return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step.{_slowest_layer(baseline)}"
+    if by_size := batch_sizes.answer(cells):  # a shorter step on fewer rows is no win
+        return f"{by_size} The speedups compare step times."
     sentences = []
     if faster := by_verdict["faster"]:
         best = faster.pop(0)
@@ -95,7 +102,8 @@ def _speed(group: Group, cells: list[Cell]) -> str:
             factors = ((cell.way, max(cell.relative_speed, 1 / cell.relative_speed)) for cell in found)
             sentences += [f"{way} is {ratio(factor)}× {verdict}." for way, factor in factors]
         elif found:
-            who = listed([cell.way for cell in found]) if len(found) <= 2 else counted(len(found), "cell")
+            noun = "more cell" if verdict == "faster" else "cell"
+            who = listed([cell.way for cell in found]) if len(found) <= 2 else counted(len(found), noun)
             same = f"the same, within {100 * baseline.setup.measure.margin:g}%"
             sentences.append(f"{who} {'is' if len(found) == 1 else 'are'} {same if verdict == 'same' else verdict}.")
     return " ".join(sentences)
@@ -119,22 +127,6 @@ def shared_findings(results: Results) -> list[SharedFinding]:
             who = f"{cells[0].name} (and {cells[1].name if len(cells) == 2 else f'{len(cells) - 1} more'})"
         shared.append(SharedFinding(found[0][0], cells, who))
     return sorted(shared, key=lambda item: item.finding.rank)
-
-
-def overview(results: Results) -> str:
-    """For a sweep of several groups."""
-    statuses = Counter(cell.status for cell in results.cells)
-    text = f"{counted(len(results.cells), 'cell')} in {counted(len(results.groups), 'group')}: "
-    text += ", ".join(f"{count:,} {status}" for status, count in statuses.items()) + "."
-    if differing := sum(cell.ok and cell.differs for cell in results.cells):
-        text += f" The results differ from the baseline's in {counted(differing, 'cell')}."
-    compared = [[cell for cell in cells if cell.speedup] for _, cells in results.by_group()]
-    best = [max(cells, key=lambda cell: cell.relative_speed) for cells in compared if cells]
-    winners = Counter(cell.way for cell in best if cell.verdict == "faster")
-    if winners:
-        leads = listed([f"{way} in {count}" for way, count in winners.most_common()], most=4)
-        return f"{text} The baseline is beaten in {winners.total()} of them. Highest speedup: {leads}."
-    return f"{text} No baseline is shown to be beaten." if best else text
 
 
 def machine(environment: dict[str, Any]) -> str:

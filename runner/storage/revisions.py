@@ -12,6 +12,8 @@ from runner.records.setup import WORKING_TREE, Setup
 from runner.storage.sources import relocated
 from runner.storage.user_imports import own_files, search_path
 
+SHORT_HASH = 10
+
 
 class Revisions:
     def __init__(self, folder: Path) -> None:
@@ -38,6 +40,22 @@ class Revisions:
         inside = [str(folder) for folder in search_path() if move(folder) != folder]
         return relocated(dataclasses.replace(setup, import_paths=inside), move)
 
+    def line(self, setup: Setup, first: str, last: str) -> list[str]:
+        """`first`, and the first-parent commits after it up to `last`, as short hashes."""
+        repository = self._repository_of(setup)[0]
+        start, end = (_commit(repository, revision) for revision in (first, last))
+        if start == end or _git(repository, "merge-base", "--is-ancestor", start, end) is None:
+            raise UserError(f"{first} does not come before {last}. Name the older revision first.")
+        later = _git(repository, "rev-list", "--first-parent", "--reverse", f"{start}..{end}") or ""
+        return [commit[:SHORT_HASH] for commit in (start, *later.split())]
+
+    def has_model(self, setup: Setup) -> bool:
+        repository, factory_file = self._repository_of(setup)
+        return (self._tree(repository, setup.revision) / factory_file.resolve().relative_to(repository)).exists()
+
+    def subject(self, setup: Setup, commit: str) -> str:
+        return _git(self._repository_of(setup)[0], "show", "--no-patch", "--format=%s", commit) or ""
+
     def _repository_of(self, setup: Setup) -> tuple[Path, Path]:
         factory = setup.model.options.get("factory")
         if not factory:
@@ -54,14 +72,16 @@ class Revisions:
 
     def _tree(self, repository: Path, revision: str) -> Path:
         if (repository, revision) not in self._trees:
-            commit = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-            if not commit:
-                names = (_git(repository, "for-each-ref", "--format=%(refname:short)") or "").split()
-                nearest = suggest(revision, ["HEAD", WORKING_TREE, *names])
-                raise UserError(f"revision={revision} is not in {repository}. {nearest}")
-            self.commits[revision] = commit
+            commit = self.commits[revision] = _commit(repository, revision)
             self._trees[repository, revision] = _unpack(repository, commit, self._folder / commit[:12])
         return self._trees[repository, revision]
+
+
+def _commit(repository: Path, revision: str) -> str:
+    if commit := _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"):
+        return commit
+    names = (_git(repository, "for-each-ref", "--format=%(refname:short)") or "").split()
+    raise UserError(f"revision={revision} is not in {repository}. {suggest(revision, ['HEAD', *names])}")
 
 
 def _unpack(repository: Path, commit: str, tree: Path) -> Path:
@@ -77,7 +97,7 @@ def _unpack(repository: Path, commit: str, tree: Path) -> Path:
 def _git(folder: Path, *arguments: str, environment: dict[str, str] | None = None) -> str | None:
     try:
         variables = os.environ | (environment or {})
-        done = subprocess.run(["git", *arguments], cwd=folder, env=variables, capture_output=True, text=True)
+        done = subprocess.run(["git", *arguments], cwd=folder, env=variables, capture_output=True, errors="replace")
     except FileNotFoundError:
         raise UserError("revision needs git, which is not installed.") from None
     return done.stdout.strip() if done.returncode == 0 else None

@@ -6,6 +6,7 @@ from typing import Any
 
 from runner.records.axes import name_prefix
 from runner.records.codec import plain
+from runner.records.grouping import grouped
 from runner.records.results import Cell, Results
 
 LONGEST_PARAM = 6000
@@ -18,12 +19,32 @@ WARMUP = "warmup/call_ms"
 
 
 def cell_params(cell: Cell) -> dict[str, str]:
-    return _params(cell.axes | {"seed": cell.setup.seed, "env": cell.environment})
+    return _params(cell.axes | {"cell": cell.name, "seed": cell.setup.seed, "env": cell.environment})
 
 
 def sweep_params(results: Results, command: str) -> dict[str, str]:
     git = {"git": results.git} if results.git else {}
-    return _params({"command": command, "runner_version": results.runner_version, "env": results.environment} | git)
+    environments = [_params({"env": cell.environment}) for cell in results.cells if cell.environment]
+    values = grouped(item for environment in environments for item in environment.items())
+    shared = {key: " | ".join(dict.fromkeys(found))[:LONGEST_PARAM] for key, found in values.items()}
+    return _params({"command": command, "runner_version": results.runner_version} | git) | shared
+
+
+def numeric_axes(results: Results) -> list[str]:
+    """The swept axes whose values are all numbers. MLflow sorts params as text, so these are metrics too."""
+
+    def is_numeric(key: str) -> bool:
+        return {type(cell.axes.get(key)) for cell in results.cells} <= {int, float, type(None)}
+
+    return [key for key in results.swept if is_numeric(key)]
+
+
+def axis_metrics(cell: Cell, keys: list[str]) -> dict[str, float]:
+    return {param_name(key): cell.axes[key] for key in keys if cell.axes.get(key) is not None}
+
+
+def param_name(text: str) -> str:
+    return re.sub(r"[^\w .-]|\.(?=\.)", "_", text)
 
 
 def cell_metrics(cell: Cell) -> dict[str, float]:
@@ -59,7 +80,7 @@ def cell_key(cell: Cell) -> str:
     words.append(setup.requires_grad)
     keys = (key for key, axis in setup.non_default_axes.items() if axis.in_mlflow_key)
     words += [f"{name_prefix(key)}{getattr(setup, key)}" for key in keys]
-    return f"{_key(' '.join(words).replace('/', ' '))[:200]} {cell.id[:6]}{cell.id[12:]}"
+    return f"{param_name(' '.join(words).replace('/', ' '))[:200]} {cell.id[:6]}{cell.id[12:]}"
 
 
 def rounded(value: float) -> float:
@@ -73,9 +94,5 @@ def _params(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
         if isinstance(value, dict):
             params |= _params(value, f"{prefix}{key}.")
         else:
-            params[_key(prefix + key)] = (value if isinstance(value, str) else json.dumps(value))[:LONGEST_PARAM]
+            params[param_name(prefix + key)] = (value if isinstance(value, str) else json.dumps(value))[:LONGEST_PARAM]
     return params
-
-
-def _key(text: str) -> str:
-    return re.sub(r"[^\w .-]|\.(?=\.)", "_", text)

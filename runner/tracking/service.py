@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from runner.records import codec
+
 
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
@@ -17,12 +19,14 @@ def serve() -> None:
         replies.write("{}\n")
 
     gc.disable()  # collecting during MLflow's long import only slows it
-    from runner.tracking import runs, store
+    from runner.tracking import logged_cells, runs, store
 
     requests: dict[str, Callable[..., Any]] = {
         "prepare": store.prepare,
         "log": lambda **arguments: runs.log_sweep(show_progress=show_progress, **arguments),
         "find": store.find_sweep,
+        "add_page": store.add_page,
+        "logged_cells": lambda **arguments: logged_cells.read(show_progress=show_progress, **arguments),
         "download": store.download_sweep,
     }
     gc.freeze()
@@ -34,7 +38,7 @@ def serve() -> None:
             reply = {"value": requests[request.pop("do")](**request)}
         except Exception as error:
             reply = {"error": _cause(error)}
-        replies.write(json.dumps(reply) + "\n")
+        replies.write(codec.dumps(reply) + "\n")
 
 
 def _cause(error: Exception) -> str:

@@ -1,7 +1,8 @@
 """Opening an MLflow store, and finding things in it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 from mlflow import MlflowClient
@@ -51,27 +52,40 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
     return experiment.experiment_id
 
 
-def runs_of(client: MlflowClient, experiment: str, sweep_id: str, kind: str) -> Iterator[Run]:
-    token = None
-    while True:
-        query = f"tags.sweep_id = '{sweep_id}' and tags.kind = '{kind}'"
-        page = client.search_runs([experiment], query, page_token=token)
-        yield from page
-        if not (token := page.token):
-            return
+def experiments(client: MlflowClient) -> dict[str, str]:
+    """Ids by name."""
+    found = _pages(lambda token: client.search_experiments(page_token=token))
+    return {experiment.name: experiment.experiment_id for experiment in found}
+
+
+def search(
+    client: MlflowClient, experiment_ids: list[str], query: str, show_progress: Callable[[], None] = lambda: None
+) -> Iterator[Run]:
+    def page(token: str | None) -> Any:
+        show_progress()
+        return client.search_runs(experiment_ids, query, page_token=token)
+
+    return _pages(page)
+
+
+def runs_of(client: MlflowClient, experiment_ids: list[str], sweep_id: str, kind: str) -> Iterator[Run]:
+    return search(client, experiment_ids, f"tags.sweep_id = '{sweep_id}' and tags.kind = '{kind}'")
 
 
 def find_sweep(uri: str, sweep_id: str) -> dict[str, str] | None:
     """The ids of a sweep's run and of its experiment, whichever that is."""
-    client = _existing(uri)
-    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-    found = client.search_runs(experiments, f"tags.sweep_id = '{sweep_id}' and tags.kind = 'sweep'", max_results=1)
-    return {"run": found[0].info.run_id, "experiment": found[0].info.experiment_id} if found else None
+    client = existing(uri)
+    run = next(runs_of(client, list(experiments(client).values()), sweep_id, "sweep"), None)
+    return {"run": run.info.run_id, "experiment": run.info.experiment_id} if run else None
+
+
+def add_page(uri: str, run_id: str, name: str, text: str) -> None:
+    existing(uri).log_text(run_id, text, name)
 
 
 def download_sweep(uri: str, run_id: str, into: str) -> dict[str, str]:
     """The archive of the sweep that a run belongs to, and the name of its experiment."""
-    client = _existing(uri)
+    client = existing(uri)
     run = client.get_run(run_id)
     if run.data.tags.get("kind") not in ("sweep", "cell"):
         raise UserError(f"run {run_id} was not logged by torch-matrix")
@@ -80,7 +94,14 @@ def download_sweep(uri: str, run_id: str, into: str) -> dict[str, str]:
     return {"archive": client.download_artifacts(sweep_run, ARCHIVE, into), "experiment": experiment.name}
 
 
-def _existing(uri: str) -> MlflowClient:
+def existing(uri: str) -> MlflowClient:
     if (path := local_file(uri)) and not path.exists():
         raise UserError("there is no such file. Name the store with MLFLOW_TRACKING_URI or --uri")
     return MlflowClient(uri)
+
+
+def _pages(fetch: Callable[[str | None], Any]) -> Iterator[Any]:
+    page = fetch(None)
+    yield from page
+    while page.token:
+        yield from (page := fetch(page.token))

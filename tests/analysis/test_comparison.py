@@ -1,9 +1,13 @@
+import shlex
+from dataclasses import replace
+
 import pytest
 
 from runner.analysis.comparison import compare, conclusion, sameness
-from runner.records.results import Speedup
+from runner.records.results import Sources, Speedup
 from runner.records.samples import Fingerprint
-from tests.support.records import planned
+from runner.render import comparison
+from tests.support.records import planned, planned_once
 from tests.support.scripted import ScriptedTestbed, measured, steady
 
 
@@ -40,3 +44,35 @@ def test_rounding_is_told_from_other_weights():
     assert sameness(ours, ours) == "same"
     assert sameness(ours, Fingerprint("b", [0.5000001, -1.25])) == "rounding"
     assert sameness(ours, Fingerprint("b", [0.51, -1.25])) == "different"
+
+
+def test_the_narrower_margin_judges_both():
+    wide, narrow = Speedup("eager", 1.08, 1.07, 1.09, "same"), speedup(0.99, 1.01)
+    assert conclusion(wide, narrow, 0.02) == ("does not hold", "faster in A, same in B")
+
+
+def test_a_speedup_that_rose_is_said_to_have():
+    assert conclusion(speedup(1.1, 1.2), speedup(1.9, 2), 0.02) == ("holds", "faster in both, by more in B")
+
+
+def test_too_little_memory_refutes_nothing():
+    a = measured(planned_once("mode=eager,trace"), ScriptedTestbed(steady(eager=10, trace=8)))
+    b = replace(a, cells=[a.cells[0], replace(a.cells[1], status="oom", speedup=None, step_ms=None)])
+    assert compare(a, b).cells[1].conclusion == "cannot be told"
+
+
+@pytest.mark.parametrize(("dirty", "revisions"), [(False, "aaaaaaaaaa,bbbbbbbbbb"), (True, "aaaaaaaaaa,working")])
+def test_two_commits_are_named_with_the_command_that_measures_them_in_turns(dirty, revisions):
+    def at(commit, factor, dirty=False):
+        results = measured(
+            planned_once("mode=eager,trace"), ScriptedTestbed(steady(eager=10 * factor, trace=8 * factor))
+        )
+        files = Sources(files={"net.py": "same", "pkg/layers.py": commit})
+        return replace(results, git={"commit": commit * 40, "dirty": dirty}, sources=files)
+
+    text = comparison.render(compare(at("a", 1), at("b", 3, dirty)), "table")
+    said = " ".join(text.split())
+    assert "commit aaaaaaaaaa bbbbbbbbbb" in said and "model squeezenet1_0" in said and "baseline eager eager" in said
+    assert "takes 3.00 times as long in B as in A" in said and "The code differs in layers.py." in said
+    (command,) = (line for line in text.splitlines() if "python -m runner" in line)
+    assert shlex.split(command)[-3:] == ["mode=eager,trace", f"revision={revisions}", "gate=true"]

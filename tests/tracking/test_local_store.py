@@ -1,12 +1,11 @@
-import contextlib
-import re
-import signal
 import socket
+from dataclasses import replace
 
 import pytest
 
 from runner.records.text import without_secrets
-from tests.support.project import wait_until
+from runner.storage.folder import read_results
+from runner.tracking import names
 from tests.support.store import client, runs
 
 
@@ -22,17 +21,6 @@ def two_sweeps(shared_project):
 def logged(project, sweep, kind):
     found = [run for run in runs(project, kind=kind) if run.data.tags["sweep_id"] == sweep.results["sweep_id"]]
     return {run.info.run_name: run for run in found}
-
-
-@contextlib.contextmanager
-def ui(project, *sweeps):
-    process = project.start("ui", *sweeps)
-    try:
-        yield re.search(r"http://127\.0\.0\.1\S+", process.stdout.readline())[0]
-    finally:
-        process.send_signal(signal.SIGINT)
-        project.finish(process)
-    wait_until(lambda: not project.processes(), 10)
 
 
 def test_runs_have_the_promised_names(two_sweeps, shared_project):
@@ -54,27 +42,26 @@ def test_runs_have_the_promised_names(two_sweeps, shared_project):
     assert parent.data.metrics.keys() < other.data.metrics.keys()
 
 
-def test_the_link_opens_on_this_sweeps_cells(two_sweeps, shared_project, page):
-    with ui(shared_project, "out1") as link:
-        page.goto(link)
-        for column in "step_ms/mean", "speedup/value", "verdict":
-            page.get_by_role("columnheader").filter(has_text=column).first.wait_for()
-        page.get_by_role("link", name="trace", exact=True).wait_for()
-        assert page.get_by_text("batch_size=2").count() == 0
-        page.goto("about:blank")
-        page.goto(f"{link}&compareRunsMode=CHART")
-        page.get_by_text("This sweep").wait_for()
-        page.locator(".barlayer .point").nth(1).wait_for(state="attached")
-        page.mouse.move(900, 600)
-        page.mouse.wheel(0, 700)
-        page.locator(".scatterlayer .trace").nth(1).wait_for(state="attached")
+def test_a_sweeps_run_has_its_own_name_and_duration_and_every_value_of_its_environment(two_sweeps, shared_project):
+    (first,), (second,) = (logged(shared_project, sweep, "sweep").values() for sweep in two_sweeps)
+    assert first.info.run_name[:14] != second.info.run_name[:14]
+    measured_s = sum(group["seconds"] for group in two_sweeps[1].results["groups"])
+    assert (second.info.end_time - second.info.start_time) / 1000 == pytest.approx(measured_s, abs=0.01)
+    results = read_results(two_sweeps[0].folder / "results.json")
+    cells = [
+        replace(cell, environment={"threads": count}) for cell, count in zip(results.cells, (1, 2, 2), strict=True)
+    ]
+    assert names.sweep_params(replace(results, cells=cells), "")["env.threads"] == "1 | 2"
 
 
-def test_two_sweeps_open_side_by_side(two_sweeps, shared_project, page):
-    with ui(shared_project, "out1", "out2") as link:
-        page.goto(link)
-        page.get_by_text("env.variables.MKL_CBWR").last.wait_for(state="attached")
-        assert page.get_by_text(re.compile("speedup/pointwise_mlp train b1 trace")).count() > 0
+def test_a_sweep_without_a_working_cell_has_failed_and_a_deleted_run_gets_its_cells_back(project):
+    project.sweep("model=simple_net", "mode=freeze", "tracking=mlflow")
+    (parent,) = runs(project, kind="sweep")
+    assert parent.info.status == "FAILED"
+    client(project).delete_run(parent.info.run_id)
+    project.run("sync", "out1")
+    ((parent,), (cell,)) = runs(project, kind="sweep"), runs(project, kind="cell")
+    assert cell.data.tags["mlflow.parentRunId"] == parent.info.run_id
 
 
 def test_sync_fills_another_store_and_twice_changes_nothing(two_sweeps, shared_project):

@@ -68,7 +68,7 @@ def test_a_colleague_reproduces_by_run_id_alone(address, tmp_path_factory):
     assert run.data.tags["reproduces_run"] == run_id
     assert run.info.artifact_uri.startswith("mlflow-artifacts:")
     assert "hunter2" not in str(run.to_dictionary())
-    assert f"{address}/#/compare-runs" in theirs.run("ui", run_id, "latest", env=team).out
+    assert f"{run.info.run_id}/artifacts/compared-with-" in theirs.run("ui", run_id, "latest", env=team).out
 
 
 @contextlib.contextmanager

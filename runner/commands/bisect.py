@@ -1,0 +1,30 @@
+"""`torch-matrix bisect GOOD BAD KEY=VALUE ...`"""
+
+import argparse
+
+from runner.engine.bisection import bisect
+from runner.matrix import app
+from runner.records.errors import UserError
+from runner.records.text import without_secrets
+from runner.render import terminal
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("good", metavar="GOOD", help="a git revision at which the model was fast")
+    parser.add_argument("bad", metavar="BAD", help="a later one, at which it is slower")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="your model, as for a sweep")
+    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your own config files")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if "=" in arguments.good + arguments.bad:
+        raise UserError("bisect takes two revisions first: torch-matrix bisect GOOD BAD model=custom ...")
+    settings = [*(["--config-dir", arguments.config_dir] if arguments.config_dir else []), *arguments.overrides]
+    matrix = app.load_matrix(settings)
+    assert matrix
+    typed = ["bisect", arguments.good, arguments.bad, *map(without_secrets, settings)]
+    outcome = bisect(matrix, arguments.good, arguments.bad, typed)
+    terminal.show(outcome.blocks())
+    if outcome.results.bisection and outcome.results.bisection.culprit:
+        print(outcome.results.bisection.culprit)
+    return outcome.exit_status

@@ -1,0 +1,62 @@
+"""Cells over the sweeps in an MLflow store."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class LoggedCell:
+    """A cell's run, with what its sweep's run adds."""
+
+    sweep_id: str
+    started: str
+    cell_id: str
+    name: str
+    status: str
+    params: dict[str, str]
+    median_ms: float | None
+    mean_ms: float | None  # the first release logged none
+    speedup: float | None
+    commit: str | None
+    dirty: bool
+    arguments: list[str]
+
+
+@dataclass(frozen=True)
+class Point:
+    sweep_id: str
+    started: str
+    step_ms: float
+    speedup: float | None
+    commit: str | None
+    level_ms: float  # of the stretch between two changes that it is in
+
+
+@dataclass(frozen=True)
+class Change:
+    """A suspect: sweeps on different days did not take turns."""
+
+    sweep_id: str  # the first after it
+    started: str
+    before_ms: float
+    after_ms: float
+    what_changed: list[str]
+    commits: list[str] = field(default_factory=list)  # before and after, if the model's repository moved
+    torch_versions: list[str] = field(default_factory=list)  # before and after, if they differ
+    arguments: list[str] = field(default_factory=list)  # of that sweep
+
+
+@dataclass(frozen=True)
+class Series:
+    cell_id: str
+    name: str
+    work: str
+    machine: str
+    points: list[Point]
+    changes: list[Change]
+    latest_is_unusual: bool  # too few sweeps lie away from the level to tell a change from chance
+    latest_status: str
+
+
+@dataclass(frozen=True)
+class History:
+    series: list[Series]

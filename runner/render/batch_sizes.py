@@ -1,0 +1,23 @@
+"""Which batch size is best. That depends on what is wanted, so both answers are given."""
+
+from runner.analysis import ranking
+from runner.records.results import Cell
+from runner.render.numbers import figure, listed
+
+
+def answer(cells: list[Cell]) -> str | None:
+    """None unless the cells process several numbers of rows."""
+    timed = [cell for cell in cells if cell.samples_per_s and cell.facts]
+    if len({cell.facts.rows for cell in timed if cell.facts}) < 2:
+        return None
+    most, quickest = (ranking.leaders(timed, by) for by in (ranking.samples_per_s, ranking.steps_per_s))
+    throughput = _best(most, f"{figure(most[0].samples_per_s)} samples/s")
+    latency = _best(quickest, f"{figure(1000 / ranking.steps_per_s(quickest[0])[1])} ms")
+    return f"For throughput, {throughput}. For latency, {latency}."
+
+
+def _best(leaders: list[Cell], value: str) -> str:
+    sizes = [str(size) for size in sorted({cell.setup.batch_size for cell in leaders})]
+    if len(sizes) > 1:
+        return f"batches {listed(sizes, 6)} cannot be told apart (about {value})"
+    return f"batch {sizes[0]} is best ({value})"

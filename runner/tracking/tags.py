@@ -1,0 +1,56 @@
+"""The tags of a sweep's run and of its cells' runs."""
+
+from runner.records.results import Cell, Results
+
+LONGEST_TAG = 8000
+FENCE = "`" * 4
+# A cell's colour in MLflow's charts says what was shown, so that an inconclusive bar does not look proven.
+COLOURS = {
+    "faster": "#0072B2",
+    "slower": "#D55E00",
+    "same": "#009E73",
+    "baseline": "#59636E",
+    "inconclusive": "#D5D9DE",
+}
+NOT_OK_COLOUR = "#CC79A7"
+
+
+def shared(results: Results) -> dict[str, str]:
+    commit = {"mlflow.source.git.commit": results.git["commit"]} if results.git else {}
+    who = {"user": results.user, "mlflow.user": results.user}
+    return {"sweep_id": results.sweep_id, "mlflow.source.name": "torch-matrix"} | who | commit
+
+
+def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
+    verdict, speedup = cell.verdict or ("baseline" if cell.ok else "none"), cell.speedup
+    found = {
+        "kind": "cell",
+        "cell_id": cell.id,
+        "status": cell.status,
+        "verdict": verdict,
+        "outcome": verdict if cell.ok else cell.status.upper(),
+        "interval": speedup and f"{speedup.low:.3f} to {speedup.high:.3f}",
+        "baseline": speedup and speedup.baseline,
+        "position": f"{position:06}",
+        "mlflow.runColor": COLOURS.get(verdict, NOT_OK_COLOUR),
+        "results": cell.deviation and ("differ" if cell.differs else "same"),
+        "reason": cell.reason,
+        "findings": ", ".join(finding.code for finding in cell.findings),
+        "revision_commit": results.sources.revisions.get(cell.setup.revision),
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def description(links: str, answer: str) -> str:
+    """The answer as the terminal has it. If that is too long, whole paragraphs from its middle give way."""
+    paragraphs = answer.replace(FENCE, "").split("\n\n")
+    room, gap = LONGEST_TAG - len(links) - 100, "[More in the report.]"
+    kept: set[int] = set()
+    size = 0
+    # The opening has the table across groups, and the end the findings.
+    for index in sorted(range(len(paragraphs)), key=lambda index: min(index - 2, len(paragraphs) - 1 - index)):
+        if size + (length := len(paragraphs[index]) + len(gap) + 4) <= room:
+            kept, size = kept | {index}, size + length
+    shown = (text if i in kept else gap for i, text in enumerate(paragraphs) if i in kept or i - 1 in kept or not i)
+    body = "\n\n".join(shown)
+    return f"{links}\n\n{FENCE}text\n{body}\n{FENCE}"
