@@ -3,20 +3,23 @@
 >>> runner.sweep(model, inputs, mode=["eager", "trace"])
 """
 
-from typing import TYPE_CHECKING, Any
-
-from runner.records.errors import UserError
+TYPE_CHECKING = False  # not from `typing`: `__main__` must run before any import that the current folder could answer
 
 if TYPE_CHECKING:
     from runner.api import Sweep, sweep
+    from runner.records.errors import UserError
 
 __all__ = ["Sweep", "UserError", "sweep"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Imported lazily: the API needs torch and Hydra, but the controller needs no torch and a replicate no Hydra.
     if name in ("Sweep", "sweep"):
         from runner import api
 
         return getattr(api, name)
+    if name == "UserError":
+        from runner.records import errors
+
+        return errors.UserError
     raise AttributeError(f"module 'runner' has no attribute {name!r}")

@@ -10,7 +10,9 @@ from hydra.core.config_store import ConfigStore
 
 from runner.engine.new_sweep import run_matrix
 from runner.matrix import app
+from runner.matrix.guest import own_hydra
 from runner.matrix.spelling import as_override
+from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.results import Cell, Results
 from runner.render import csv, dry_run, html, terminal
@@ -54,7 +56,7 @@ def sweep(
     `loss` and `metric` are functions of the output and the targets.
     `settings` are the command line's keys. A list sweeps one, and `__` stands for a dot: `mode__backend="eager"`.
     """
-    with tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch, own_hydra():
         file = Path(scratch, "model.pickle")
         rows = live.save(file, model, inputs, targets, loss, metric)
         given: dict[str, Any] = {"model": "live", "model.path": [str(file)], "model.name": [type(model).__name__]}
@@ -67,6 +69,8 @@ def sweep(
         matrix = app.load_matrix([as_override(key, value) for key, value in given.items()])
         assert matrix
         outcome = run_matrix(matrix, None)
+    if outcome.interrupted and outcome.folder:
+        raise KeyboardInterrupt(f"Finished sets are kept. To go on: {shell.command('resume', outcome.folder.path)}")
     return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)
 
 

@@ -1,10 +1,9 @@
-"""The command line's entry point: runs a sweep or a command, and prints user errors."""
+"""The command line: runs a sweep or a command, and prints user errors."""
 
 import argparse
 import gc
 import importlib
 import io
-import os
 import signal
 import sys
 import textwrap
@@ -12,10 +11,11 @@ from typing import NoReturn
 
 from runner.commands import COMMANDS
 from runner.records.errors import UserError, suggest
-from runner.records.text import without_secrets
+from runner.records.text import printable, scrubbed
 from runner.records.version import VERSION
+from runner.render import output
 
-BAD_CONFIG, INTERRUPTED, BROKEN_PIPE = 1, 130, 141
+BAD_CONFIG, BROKEN_PIPE = 1, 141
 
 
 def main() -> NoReturn:
@@ -24,20 +24,23 @@ def main() -> NoReturn:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
         status = dispatch(sys.argv[1:])
-        sys.stdout.flush()
     except UserError as error:
-        for line in f"Error: {without_secrets(str(error))}".splitlines():
-            print(textwrap.fill(line, 80, break_long_words=False, break_on_hyphens=False), file=sys.stderr)
+        _print_error(error)
         status = BAD_CONFIG
-    except KeyboardInterrupt:
-        status = INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # from Hydra's --help
+        output.discard(sys.stdout.fileno())
         status = BROKEN_PIPE
     sys.exit(status)
+
+
+def _print_error(error: UserError) -> None:
+    """An indented line is a command or a path, which a line break would spoil."""
+    for line in map(printable, f"Error: {scrubbed(str(error))}".split("\n")):
+        wrapped = textwrap.fill(line, 80, break_long_words=False, break_on_hyphens=False)
+        print(line if line.startswith("  ") else wrapped, file=sys.stderr)
 
 
 def dispatch(arguments: list[str]) -> int:

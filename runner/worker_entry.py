@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 
 if __name__ == "__main__":
-    # As under `python -m`: the user's modules are found from the current folder, and our subpackages shadow nothing.
-    sys.path[:] = [str(Path.cwd()), *(entry for entry in sys.path if entry != str(Path(__file__).resolve().parent))]
+    # The first argument is the folder of the user's own modules, if any. Our subpackages must shadow nothing.
+    others = [entry for entry in sys.path if entry != str(Path(__file__).resolve().parent)]
+    sys.path[:] = [*filter(None, sys.argv[1:2]), *others]
     # Import `runner` by path. Adding its folder to sys.path could shadow this interpreter's torch with ours.
     spec = importlib.util.spec_from_file_location("runner", Path(__file__).with_name("__init__.py"))
     assert spec and spec.loader
     sys.modules["runner"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["runner"])
-    importlib.import_module("runner.worker.template").main(*sys.argv[1:])
+    importlib.import_module("runner.worker.template").main(*sys.argv[2:])

@@ -20,6 +20,7 @@ def own_environment(tmp_path_factory):
         patch.setenv("COLUMNS", "80")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of many processes compiles the package
+        patch.setattr(sys, "orig_argv", ["python", "-m", "runner"])  # printed commands start as this process did
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         yield
     assert not os.environ.get("WITHOUT_TORCH") or "torch" not in sys.modules

@@ -16,7 +16,7 @@ COMMANDS = {
     "ui": "serve the MLflow UI and print the link to one sweep, or to two",
     "doctor": "what this machine offers, and how small a difference it resolves",
 }
-SWEEP_HELP = "a sweep's folder, its results.json, its MLflow run id, or `latest`"
+SWEEP_HELP = "a sweep's folder, its results.json or sweep.zip, its MLflow run id, or `latest`"
 
 
 def add_uri_argument(parser: argparse.ArgumentParser) -> None:

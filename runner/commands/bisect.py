@@ -5,8 +5,8 @@ import argparse
 from runner.engine.bisection import bisect
 from runner.matrix import app
 from runner.records.errors import UserError
-from runner.records.text import without_secrets
-from runner.render import terminal
+from runner.records.text import scrubbed
+from runner.render import output, terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +22,9 @@ def run(arguments: argparse.Namespace) -> int:
     settings = [*(["--config-dir", arguments.config_dir] if arguments.config_dir else []), *arguments.overrides]
     matrix = app.load_matrix(settings)
     assert matrix
-    typed = ["bisect", arguments.good, arguments.bad, *map(without_secrets, settings)]
+    typed = ["bisect", arguments.good, arguments.bad, *map(scrubbed, settings)]
     outcome = bisect(matrix, arguments.good, arguments.bad, typed)
     terminal.show(outcome.blocks())
     if outcome.results.bisection and outcome.results.bisection.culprit:
-        print(outcome.results.bisection.culprit)
+        output.write(f"{outcome.results.bisection.culprit}\n")
     return outcome.exit_status

@@ -1,11 +1,10 @@
 """`torch-matrix compare SWEEP SWEEP`"""
 
 import argparse
-import sys
 
 from runner.commands import SWEEP_HELP, add_uri_argument
 from runner.engine import baselines, lookup
-from runner.render import comparison, terminal
+from runner.render import comparison, output, terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,5 +19,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.format == "table":
         terminal.show(comparison.blocks(found))
     else:
-        sys.stdout.buffer.write(comparison.render(found, arguments.format).encode(errors="backslashreplace"))
+        output.write(comparison.render(found, arguments.format), as_utf8=True)
     return 0

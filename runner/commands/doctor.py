@@ -20,6 +20,7 @@ from runner.render import sections, tables, terminal
 from runner.render.progress import Progress
 from runner.render.sections import Line
 from runner.render.tables import Table
+from runner.storage import trust
 
 SELF_COMPARISON = ["model=pointwise_mlp", "batch_size=256", "label=a,b,c"]
 
@@ -35,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     matrix = app.load_matrix([*kept, *arguments.overrides])
     assert matrix
     setups, progress = [draft.setup for draft in matrix.drafts], Progress()
-    with Pool(setups, progress.say) as pool, tempfile.TemporaryDirectory() as scratch:
+    with Pool(setups, progress.say, trust.import_folder(setups)) as pool, tempfile.TemporaryDirectory() as scratch:
         terminal.show([_machine_table(pool.machines()[setups[0].python]), []])
         groups, cells = plan(matrix.drafts, matrix.versus, pool.machines())
         cells = [cell for cell in cells if cell.group == groups[0].id]

@@ -1,10 +1,9 @@
 """`torch-matrix history [KEY=VALUE ...]`"""
 
 import argparse
-import sys
 
 from runner.engine.history import load_history
-from runner.render import history, terminal
+from runner.render import history, output, terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,5 +18,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.format == "table":
         terminal.show(history.blocks(found))
     else:
-        sys.stdout.buffer.write(history.FORMATS[arguments.format](found).encode(errors="backslashreplace"))
+        output.write(history.FORMATS[arguments.format](found), as_utf8=True)
     return 0

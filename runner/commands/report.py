@@ -1,12 +1,12 @@
 """`torch-matrix report SWEEP`"""
 
 import argparse
-import sys
 
 from runner.commands import SWEEP_HELP, add_uri_argument
 from runner.engine import lookup
 from runner.engine.baselines import with_baseline
-from runner.render import csv, html, json, markdown, sections, terminal
+from runner.engine.partial import so_far
+from runner.render import csv, html, json, markdown, output, sections, terminal
 
 FORMATS = {"markdown": markdown.render, "csv": csv.render, "json": json.render, "html": html.render}
 
@@ -21,8 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     stored = lookup.locate(arguments.sweep, arguments.uri)
     results = with_baseline(stored, arguments.baseline) if arguments.baseline else stored.results
+    if arguments.format not in ("json", "csv"):
+        results = so_far(results, stored.folder)
     if arguments.format == "table":
         terminal.show(sections.sweep_blocks(results, brief=False))
     else:
-        sys.stdout.buffer.write(FORMATS[arguments.format](results).encode(errors="backslashreplace"))
+        output.write(FORMATS[arguments.format](results), as_utf8=True)
     return 0

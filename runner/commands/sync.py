@@ -5,7 +5,8 @@ import argparse
 from runner.commands import add_uri_argument
 from runner.engine import lookup, outputs
 from runner.matrix.schema import TrackingConfig
-from runner.records.text import without_secrets
+from runner.records.text import printable, without_secrets
+from runner.render import output
 from runner.storage.folder import read_results
 from runner.tracking.tracker import Tracker
 
@@ -24,5 +25,5 @@ def run(arguments: argparse.Namespace) -> int:
     experiment = arguments.experiment or (results.tracking or TrackingConfig).experiment
     with Tracker(lookup.store_of(results, arguments.uri)) as tracker:
         logged = outputs.log(tracker, results, folder, experiment)
-    print(f"{without_secrets(tracker.uri)} has this sweep as run {logged['run']}")
+    output.write(f"{printable(without_secrets(tracker.uri))} has this sweep as run {logged['run']}\n")
     return 0

@@ -5,6 +5,7 @@ import contextlib
 
 from runner.commands import SWEEP_HELP, add_uri_argument
 from runner.engine import baselines, lookup
+from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.text import without_secrets
 from runner.render import comparison
@@ -40,8 +41,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _find(tracker: Tracker, sweep: lookup.Stored) -> dict[str, str]:
     if found := tracker.ask("find", sweep_id=sweep.results.sweep_id):
         return found
-    command = f"torch-matrix sync {sweep.folder.path} --uri {tracker.uri}"
-    raise UserError(f"{tracker.uri} does not hold that sweep. First: {command}")
+    store = without_secrets(tracker.uri)
+    command = shell.command("sync", sweep.folder.path, "--uri", store)
+    raise UserError(f"{store} does not hold that sweep. First:\n  {command}")
 
 
 def _add_comparison(tracker: Tracker, sweeps: list[lookup.Stored], run: dict[str, str]) -> str:

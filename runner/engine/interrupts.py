@@ -1,16 +1,28 @@
 """Ignoring Ctrl-C while a sweep writes its outputs."""
 
 import contextlib
+import itertools
 import signal
 import threading
 from collections.abc import Iterator
 
+INSISTENT = 3
+
 
 @contextlib.contextmanager
 def ignored() -> Iterator[None]:
-    """An interrupt at that stage would leave stale files, and MLflow runs that say RUNNING for ever."""
+    """An interrupt at that stage would leave stale files, and MLflow runs that say RUNNING for ever.
+
+    The third one counts all the same, since an upload can take long.
+    """
+    count = itertools.count(1)
+
+    def handle(*_: object) -> None:
+        if next(count) >= INSISTENT:
+            raise KeyboardInterrupt
+
     names = ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
     with contextlib.ExitStack() as undo:
         for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
-            undo.callback(signal.signal, number, signal.signal(number, lambda *_: None) or signal.SIG_DFL)
+            undo.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
         yield

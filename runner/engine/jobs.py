@@ -16,19 +16,28 @@ from runner.records.results import Job
 from runner.records.samples import GroupSamples
 from runner.scheduling.scheduler import Scheduler
 from runner.scheduling.testbed import LocalTestbed
+from runner.storage import set_log, trust
 from runner.storage.folder import SweepFolder, read_job, write_atomically
 
 
 def measure_group(
     job: Job, pool: Pool, on_progress: Callable[[int, float], None], say: Callable[[str], None]
 ) -> GroupSamples:
-    """Measure a group while holding its devices' locks, and write the samples to the sweep's folder."""
+    """Measure a group, or the rest of it, under its devices' locks, and write the samples to the sweep's folder."""
     folder = SweepFolder(Path(job.folder))
-    testbed = LocalTestbed(pool, folder, job.cells)
+    testbed, finished_sets = LocalTestbed(pool, folder, job.cells, job.copies), folder.finished_sets(job.group)
+    scheduler = Scheduler(job.cells, testbed, Monitor(testbed.gpu_uuid))
+    if earlier := set_log.read(finished_sets):
+        scheduler.add_to(earlier)
+
+    def keep(samples: GroupSamples, set_number: int) -> None:
+        set_log.append(finished_sets, testbed.completed(samples), set_number)
+
     with lock.holding(testbed.devices_to_lock(), f"the sweep in {folder.path}", say), contextlib.closing(testbed):
         pool.wait_until_idle()
-        samples = testbed.completed(Scheduler(job.cells, testbed, Monitor(testbed.gpu_uuid)).run(on_progress, say))
+        samples = testbed.completed(scheduler.run(on_progress, say, keep))
     write_atomically(folder.samples(job.group), codec.dumps(samples))
+    finished_sets.unlink(missing_ok=True)
     return samples
 
 
@@ -40,7 +49,7 @@ def run_launched(config: DictConfig) -> None:
     setups = [cell.setup for cell in job.cells]
     with contextlib.ExitStack() as stack:
         with lock.holding_all("a job that is starting", print):
-            pool = stack.enter_context(Pool(setups, print))
+            pool = stack.enter_context(Pool(setups, print, trust.import_folder(setups)))
             machines = pool.machines()
             pool.wait_until_idle()
         for setup in (setup for setup in setups if job.needs_gpu and setup.device == "auto"):

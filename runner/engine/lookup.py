@@ -1,4 +1,4 @@
-"""Finding the sweep that a SWEEP argument names: a folder, a results.json, an MLflow run id, or `latest`."""
+"""Finding the sweep that SWEEP names: a folder, a results.json, an archive, an MLflow run id, or `latest`."""
 
 import atexit
 import contextlib
@@ -7,10 +7,12 @@ import os
 import re
 import shutil
 import tempfile
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.analysis.summary import with_group
+from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.results import Results, Tracking
 from runner.records.text import without_secrets
@@ -30,24 +32,29 @@ class Stored:
 
 
 def remember_as_latest(folder: SweepFolder) -> None:
-    path = folder.path.relative_to(Path.cwd()) if folder.path.is_relative_to(Path.cwd()) else folder.path
-    with contextlib.suppress(UserError):  # the current folder may be read-only
-        write_atomically(LATEST, str(path))
+    """In multirun/ if the sweep is there, and otherwise where it leaves nothing in the user's checkout."""
+    is_in_multirun = folder.path.is_relative_to(LATEST.parent.absolute())
+    with contextlib.suppress(UserError, RuntimeError):  # there may be nowhere to write
+        if is_in_multirun:
+            write_atomically(LATEST, str(folder.path.relative_to(Path.cwd())))
+        else:
+            write_atomically(_latest_elsewhere(), str(folder.path))
 
 
 def locate(name: str, uri: str | None = None) -> Stored:
-    if name == "latest":
-        if not LATEST.exists():
-            raise UserError("No sweep has been run from this folder. Name one by its folder or MLflow run id.")
-        name = LATEST.read_text(encoding="utf-8").strip()
+    name = _latest() if name == "latest" else name
     path = Path(name).expanduser().absolute()
     if not path.exists() and re.fullmatch(r"[0-9a-f]{32}", name):
         return _download(name, tracking_uri.resolve(uri))
     if not path.exists():
         raise UserError(f"There is no {name}. Give a sweep's folder, its results.json, its MLflow run id, or `latest`.")
+    if path.is_file() and zipfile.is_zipfile(path):
+        path = unpack(path, _scratch() / "sweep").path
     file = SweepFolder(path).results if path.is_dir() else path
     if not file.exists():
         inside = sorted(path.glob("*/results.json")) + sorted(path.glob("*/*/results.json"))
+        if SweepFolder(path).jobs.is_dir():
+            raise UserError(f"The sweep in {name} was stopped before it measured anything. Run its command again.")
         raise UserError(f"{name} holds no results.json." + (f" Did you mean {inside[-1].parent}?" if inside else ""))
     return _with_late_groups(SweepFolder(file.parent), read_results(file))
 
@@ -60,6 +67,10 @@ def locate_folder(name: str) -> Stored:
     is_whole = stored.folder.jobs.is_dir() or stored.folder.all_samples.is_dir()
     if not is_whole or (path.is_file() and path.name != stored.folder.results.name):
         raise UserError(f"{name} is not in a sweep's own folder, so nothing is written beside it. Give that folder.")
+    if link := stored.folder.link_leading_out():
+        raise UserError(
+            f"{link} is a link that leads out of the sweep's folder, so nothing is written there. Remove it."
+        )
     return stored
 
 
@@ -81,13 +92,31 @@ def store_of(results: Results, typed: str | None) -> str:
     if file and not file.exists():  # the folder has been moved
         return named
     if not file and own != without_secrets(named) and not trust.is_own(results):
-        raise UserError(f"This sweep came from elsewhere, and names the store {own}. To use that, add --uri {own}")
+        raise UserError(
+            f"This sweep came from elsewhere, and names its own store. To use that, add:\n  --uri {shell.quoted(own)}"
+        )
     return own
 
 
-def _download(run_id: str, uri: str) -> Stored:
+def _latest() -> str:
+    notes = [file for file in (LATEST, _latest_elsewhere()) if os.path.isfile(file)]  # noqa: PTH113  it never raises
+    if not notes:
+        raise UserError("No sweep has been run from this folder. Name one by its folder or MLflow run id.")
+    return max(notes, key=lambda file: file.stat().st_mtime_ns).read_text(encoding="utf-8").strip()
+
+
+def _latest_elsewhere() -> Path:
+    return trust.state_file(f"latest in {Path.cwd()!a}")
+
+
+def _scratch() -> Path:
     scratch = Path(tempfile.mkdtemp(prefix="torch-matrix-"))
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    return scratch
+
+
+def _download(run_id: str, uri: str) -> Stored:
+    scratch = _scratch()
     with Tracker(uri) as tracker:
         found = tracker.ask("download", run_id=run_id, into=str(scratch))
     folder = unpack(Path(found["archive"]), scratch / "sweep")

@@ -13,6 +13,7 @@ from runner.records import codec
 from runner.records.grouping import grouped
 from runner.records.results import Job, Results
 from runner.render.progress import Progress
+from runner.storage import sources
 from runner.storage.folder import SweepFolder, write_atomically
 
 # A group's samples are written as it ends. Rewriting the whole results file may take at most 1/50 of the time.
@@ -24,7 +25,9 @@ class Measurement:
         self._results, self._folder, self._progress = results, folder, progress
         self._next_rewrite = 0.0
         pending = grouped((cell.group, cell) for cell in results.cells if cell.status == "pending")
-        self._jobs = {g.id: Job(str(folder.path), g.id, pending[g.id]) for g in results.groups if g.id in pending}
+        copies = sources.copies(results.sources, folder)
+        waiting = (group.id for group in results.groups if group.id in pending)
+        self._jobs = {id_: Job(str(folder.path), id_, pending[id_], copies=copies) for id_ in waiting}
 
     def run(self, pool: Pool | None, launcher: Launcher | None) -> None:
         """Measure the groups locally with `pool`, or through the launcher if there is no pool."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from runner.analysis.exit_status import all_gate_pairs
 from runner.engine.outcome import Outcome
-from runner.engine.session import Session, check_here
+from runner.engine.session import STARTING, Session, check_here
 from runner.machine import host
 from runner.matrix.cells import plan
 from runner.matrix.drafts import Draft, Matrix
@@ -21,9 +21,9 @@ from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results, Sources, Tracking
 from runner.records.setup import Setup
-from runner.records.text import without_secrets
+from runner.records.text import scrubbed, without_secrets
 from runner.render.progress import Progress
-from runner.storage import sources
+from runner.storage import sources, trust
 from runner.storage.claim import claimed
 from runner.storage.revisions import Revisions
 from runner.tracking import uri as tracking_uri
@@ -43,7 +43,7 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
         else:
             machines = _machines_for_dry_run(setups) if launcher.is_local else {}
         groups, cells = plan(drafts, matrix.versus, machines)
-        typed = [without_secrets(argument) for argument in arguments or [] if argument not in ("-m", "--multirun")]
+        typed = [scrubbed(argument) for argument in arguments or [] if argument not in ("-m", "--multirun")]
         results = new_results(
             matrix,
             ["-m", *typed] if arguments is not None else ["reproduce", str(path), "--trust"],
@@ -65,7 +65,7 @@ def store_of(matrix: Matrix) -> str | None:
 def new_results(matrix: Matrix, arguments: list[str], **plan: Any) -> Results:
     store = store_of(matrix)
     return Results(
-        **new_header(),
+        **new_header(host.git_state()),
         arguments=arguments,
         gate=matrix.gate,
         launched_elsewhere=not matrix.launcher.is_local,
@@ -102,11 +102,12 @@ def _in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[
 
 def _machines_for_dry_run(setups: list[Setup]) -> dict[str, Machine]:
     say = Progress().say
-    with Pool(setups, say, templates=1) as pool:
+    say(STARTING)
+    with Pool(setups, say, trust.import_folder(setups), templates=1) as pool:
         return check_here(pool, setups, say)
 
 
-def new_header() -> dict[str, Any]:
+def new_header(git: dict[str, Any] | None) -> dict[str, Any]:
     now = datetime.datetime.now().astimezone()
     try:
         user = getpass.getuser()
@@ -117,5 +118,5 @@ def new_header() -> dict[str, Any]:
         "started": now.isoformat(timespec="milliseconds"),
         "user": user,
         "node": platform.node(),
-        "git": host.git_state(),
+        "git": git,
     }

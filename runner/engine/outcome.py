@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis.exit_status import INTERRUPTED, OK, judge
+from runner.engine.partial import so_far
+from runner.records import shell
 from runner.records.results import FAULTS, Results
 from runner.render import dry_run, gate, sections
-from runner.render.command_lines import shown
 from runner.render.sections import Block, Line
 from runner.storage.folder import SweepFolder
 
@@ -28,15 +29,15 @@ class Outcome:
             return dry_run.blocks(results)
         statuses = {cell.status for cell in results.cells}
         places = {
-            "Report": shown(folder.report),
-            "Gate": results.gate and shown(folder.gate),
-            "Logs": statuses & {*FAULTS, "unsupported"} and shown(folder.logs),
-            "Traces": folder.traces.exists() and shown(folder.traces),
-            "MLflow": self.run_id and f"torch-matrix ui   (run {self.run_id})",
-            "Go on": "pending" in statuses and f"torch-matrix resume {shown(folder.path)}",
+            "Report": shell.quoted(folder.report),
+            "Gate": results.gate and shell.quoted(folder.gate),
+            "Logs": statuses & {*FAULTS, "unsupported"} and shell.quoted(folder.logs),
+            "Traces": folder.traces.exists() and shell.quoted(folder.traces),
+            "MLflow": self.run_id and f"{shell.command('ui')}   # run {self.run_id}",
+            "Go on": "pending" in statuses and shell.command("resume", folder.path),
         }
         return [
-            *sections.sweep_blocks(results, brief=True),
+            *sections.sweep_blocks(so_far(results, folder), brief=True),
             *(gate.blocks(results, *judge(results)) if results.gate else []),
             *closing,
             [Line("path", f"{name:8}{place}") for name, place in places.items() if place],

@@ -1,6 +1,7 @@
 """Writing a sweep's results to its files and to MLflow."""
 
 from runner.analysis.exit_status import judge
+from runner.engine.partial import so_far
 from runner.records.results import Results
 from runner.render import command_lines, csv, gate, html, json, overview, requirements, terminal, wording
 from runner.storage.folder import SweepFolder, write_atomically
@@ -14,7 +15,7 @@ def write_data(results: Results, folder: SweepFolder) -> None:
 
 def write_all(results: Results, folder: SweepFolder) -> None:
     write_data(results, folder)
-    write_atomically(folder.report, html.render(results))
+    write_atomically(folder.report, html.render(so_far(results, folder)))
     if results.gate:
         write_atomically(folder.gate, gate.render(results, *judge(results)))
     write_atomically(folder.requirements, requirements.render(results))
@@ -27,6 +28,6 @@ def log(tracker: Tracker, results: Results, folder: SweepFolder, experiment: str
         "title": wording.sweep_title(results),
         "command": command_lines.repeat(results),
         "headline": wording.answer(*results.by_group()[0]) if is_one_group else overview.headline(results),
-        "answer": terminal.render(results, brief=True),
+        "answer": terminal.render(so_far(results, folder), brief=True),
     }
     return tracker.ask("log", experiment=experiment, folder=str(folder.path), words=words)

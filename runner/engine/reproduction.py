@@ -12,7 +12,7 @@ from runner.engine.session import Session
 from runner.matrix.schema import TrackingConfig
 from runner.records.machine import MACHINE_AXES
 from runner.records.results import Group, Results, Sources, Tracking
-from runner.records.text import without_secrets
+from runner.records.text import scrubbed, without_secrets
 from runner.storage import sources
 from runner.storage.claim import claimed
 from runner.storage.folder import SweepFolder
@@ -28,8 +28,8 @@ def reproduce(
     then = original.results
     experiment = overrides.get("tracking.experiment", (then.tracking or TrackingConfig).experiment)
     results = Results(
-        **new_header(),
-        arguments=["reproduce", *map(without_secrets, typed)],
+        **new_header(then.git),  # of the code that runs; and git would obey the config of a stranger's folder
+        arguments=["reproduce", *map(scrubbed, typed)],
         swept=then.swept,
         gate=then.gate,
         reproduces=then.sweep_id,
@@ -40,7 +40,7 @@ def reproduce(
     )
     _, time, suffix = results.sweep_id.split("-")
     out = out or f"multirun/{results.started[:10]}/{time[:2]}-{time[2:4]}-{time[4:]}-{suffix[:4]}"
-    with claimed(Path(out).expanduser().absolute()) as folder, Session(store) as session:
+    with claimed(Path(out).expanduser().absolute()) as folder, Session(store, is_stored=True) as session:
         results = _from_stored_sources(results, original, folder)
         results = adaptation.adapt(results, overrides, adaptation.FILE_KEYS, {})
         for warning in adaptation.changed_data(then, results):

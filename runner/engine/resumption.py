@@ -1,8 +1,12 @@
-"""Measuring the groups that an interrupted sweep left, if nothing that can change speed has changed."""
+"""Measuring what an interrupted sweep left, if nothing that can change speed has changed."""
+
+import sys
+from pathlib import Path
 
 from runner.analysis.comparison import environment_differences, package_differences
 from runner.engine import lookup
 from runner.engine.outcome import Outcome
+from runner.engine.partial import so_far
 from runner.engine.session import Session
 from runner.machine import host
 from runner.matrix import app
@@ -22,11 +26,16 @@ def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:
         command = [f"the Hydra command line {' '.join(results.arguments)}"] if results.launched_elsewhere else []
         trust.require(trust.code_in(results) + command, trusted or trust.is_own(results))
         _refuse(sources.changes(results.sources), "its model's files are not what they were")
-        launcher = app.load_launcher(results.arguments) if results.launched_elsewhere else None
+        if results.launched_elsewhere:
+            sys.path.append(str(Path.cwd()))  # trusted now, and the launcher may be the user's own plugin
+            launcher = app.load_launcher(results.arguments)
     store = lookup.store_of(results, uri) if results.tracking else None
-    with claim.occupying(stored.folder.path), Session(store, launcher) as session:
+    with claim.occupying(stored.folder.path), Session(store, launcher, is_stored=True) as session:
         if setups:
-            _refuse(_environment_changes(results, session.start(setups)), "the environment has changed")
+            _refuse(
+                _environment_changes(so_far(results, stored.folder), session.start(setups)),
+                "the environment has changed",
+            )
         return session.measure(results, stored.folder)
 
 

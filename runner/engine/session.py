@@ -12,23 +12,26 @@ from runner.engine.outcome import Outcome
 from runner.machine import gpu, lock
 from runner.matrix.launcher import Launcher
 from runner.processes.pool import Pool
+from runner.records import shell
 from runner.records.machine import Machine
 from runner.records.results import Job, Results
 from runner.records.samples import GroupSamples
 from runner.records.setup import Setup
-from runner.render.command_lines import shown
 from runner.render.progress import Progress
 from runner.storage import sources, trust
 from runner.storage.folder import SweepFolder
-from runner.tracking.tracker import SERVER_TIMEOUT_S, Tracker, TrackingError
+from runner.tracking.tracker import Tracker, TrackingError
 from runner.tracking.uri import local_file
+
+STARTING = "Starting: importing torch, and checking the settings."
 
 
 class Session(contextlib.ExitStack):
-    def __init__(self, store: str | None, launcher: Launcher | None = None) -> None:
+    def __init__(self, store: str | None, launcher: Launcher | None = None, is_stored: bool = False) -> None:
+        """`is_stored`: the cells come from a sweep's files, and not from the user's command line."""
         super().__init__()
         self.progress = Progress()
-        self._store, self._launcher = store, launcher
+        self._store, self._launcher, self._is_stored = store, launcher, is_stored
         self._pool: Pool | None = None
         self._tracker: Tracker | None = None
         self.callback(self.progress.clear)
@@ -39,11 +42,14 @@ class Session(contextlib.ExitStack):
             if self._launcher.hides_gpus and gpu.driver():
                 self.progress.say("Warning: this launcher hides the GPUs unless hydra.launcher.gpus_per_node is set.")
             return {}
+        self.progress.say(STARTING)
         starting = functools.partial(lock.holding_all, "a sweep that is starting", self.progress.say)
         with starting():
-            self._pool = self.enter_context(Pool(setups, self.progress.say))
+            self._pool = self.enter_context(
+                Pool(setups, self.progress.say, trust.import_folder(setups, self._is_stored))
+            )
             if self._store:
-                self._tracker = self.enter_context(Tracker(self._store, SERVER_TIMEOUT_S))
+                self._tracker = self.enter_context(Tracker(self._store))
                 self._tracker.tell("prepare")
             self._pool.machines()
         machines = check_here(self._pool, setups, self.progress.say, check_devices)  # unlocked, since it may download
@@ -73,7 +79,7 @@ class Session(contextlib.ExitStack):
             results = measurement.collect()
             self.progress.clear()
             for change in sources.changes(dataclasses.replace(results.sources, data={})):
-                self.progress.say(f"Warning: {change} since the sweep began, so its cells may have run different code.")
+                self.progress.say(f"Warning: {change} since the sweep began. The cells ran the copy in source/.")
             outputs.write_all(results, folder)
             if all(cell.status != "pending" for cell in results.cells):
                 shutil.rmtree(folder.revisions, ignore_errors=True)  # the files that were used are in source/
@@ -86,10 +92,10 @@ class Session(contextlib.ExitStack):
         if not self._store or not results.tracking:
             return None
         try:
-            tracker = self._tracker or self.enter_context(Tracker(self._store, SERVER_TIMEOUT_S))
+            tracker = self._tracker or self.enter_context(Tracker(self._store))
             return outputs.log(tracker, results, folder, results.tracking.experiment)["run"]
         except TrackingError as error:
-            command = f"torch-matrix sync {shown(folder.path)}"
+            command = shell.command("sync", folder.path)
             self.progress.say(f"Warning: {error}. Nothing is lost; to log it later: {command}")
             return None
 

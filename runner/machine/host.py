@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from runner.machine import gpu
+from runner.records.current_folder import is_in_a_sweeps_folder
 
 CGROUP = Path("/sys/fs/cgroup")
 
@@ -62,6 +63,8 @@ def available_memory_mb(cgroup: Path = CGROUP) -> float:
 
 def git_state() -> dict[str, Any] | None:
     """The commit of the repository that the sweep is started in, and whether it has uncommitted changes."""
+    if is_in_a_sweeps_folder():  # git would run what that folder's own config names
+        return None
     commit = _output("git", "rev-parse", "--verify", "HEAD")
     if not commit:
         return None

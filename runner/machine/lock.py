@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from runner.machine import gpu
 from runner.records.errors import UserError
 
 FOLDER_VARIABLE = "TORCH_MATRIX_LOCK_DIR"
+POLL_S = 0.25
 
 
 @contextlib.contextmanager
@@ -35,22 +37,39 @@ def holding_all(holder: str, on_wait: Callable[[str], None]) -> contextlib.Abstr
 
 
 def _acquire(path: Path, holder: str, on_wait: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:
-    lock, note = filelock.FileLock(f"{path}.lock", mode=0o666), Path(f"{path}.holder")
-    try:
-        held = lock.acquire(timeout=0)
-    except filelock.Timeout:
+    lock, note = Path(f"{path}.lock"), Path(f"{path}.holder")
+    if (held := _try_lock(lock)) is None:
         other = "another sweep"
         with contextlib.suppress(OSError):
             other = note.read_text(errors="replace")[:300]
         on_wait(f"Waiting for {path.name}, which is in use by {other}")
-        held = lock.acquire(poll_interval=0.25)
+        while (held := _try_lock(lock)) is None:
+            time.sleep(POLL_S)
     with contextlib.suppress(OSError):
         descriptor, partial = tempfile.mkstemp(dir=path.parent)
-        with os.fdopen(descriptor, "w") as file:
+        with os.fdopen(descriptor, "w", errors="replace") as file:
             file.write(f"{holder} (process {os.getpid()})")
         Path(partial).chmod(0o644)
-        Path(partial).replace(note)
+        try:
+            Path(partial).replace(note)
+        finally:  # in a sticky folder, another user's note stays
+            Path(partial).unlink(missing_ok=True)
     return held
+
+
+def _try_lock(path: Path) -> contextlib.AbstractContextManager[object] | None:
+    """None if it is taken."""
+    try:
+        return filelock.FileLock(path, mode=0o666).acquire(timeout=0)
+    except filelock.Timeout:
+        return None
+    except PermissionError:  # another user's file, in a sticky folder. It can still be read, and so locked
+        import fcntl
+
+        with contextlib.ExitStack() as opened, contextlib.suppress(BlockingIOError):
+            fcntl.flock(opened.enter_context(path.open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return opened.pop_all()
+        return None
 
 
 def _folder() -> Path:

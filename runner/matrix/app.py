@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import sys
+import traceback
 from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import pairwise
@@ -20,11 +21,11 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.matrix import help, sweep_files
+from runner.matrix import help, hints, sweep_files
 from runner.matrix.drafts import Matrix, to_matrix
 from runner.matrix.launcher import Launcher
 from runner.matrix.schema import KEYS, Config, SweeperConfig
-from runner.matrix.shipped import CONF
+from runner.matrix.shipped import CONF, PACKAGE
 from runner.matrix.spelling import as_override, key_of, respell
 from runner.records.errors import UserError, suggest
 from runner.records.text import URI_VARIABLE, without_secrets
@@ -76,6 +77,13 @@ def _explaining_errors() -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(_explain(error)) from error
+    except RecursionError as error:
+        raise UserError("A setting is nested too deeply, or refers to itself.") from error
+    except (ValueError, TypeError, AssertionError, AttributeError, OverflowError) as error:
+        # Hydra and OmegaConf refuse some settings with these. If our own code has raised one, it is a bug.
+        if Path(traceback.extract_tb(error.__traceback__)[-1].filename).is_relative_to(PACKAGE):
+            raise
+        raise UserError(f"Hydra cannot read these settings: {str(error) or type(error).__name__}") from error
 
 
 def _explain(error: Exception) -> str:
@@ -85,9 +93,9 @@ def _explain(error: Exception) -> str:
         return f"A config file is not valid YAML in UTF-8 (indent with spaces, not tabs): {' '.join(text.split())}"
     if "submitit" in missing and not find_spec("submitit"):
         return 'This launcher needs `pip install hydra-submitit-launcher`, or `pip install ".[slurm]"` in the checkout.'
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, option = missing.rpartition("/")
-        return f"{group}={option} does not exist. {suggest(option, error.options)}"
+    if isinstance(error, MissingConfigException) and (error.options or missing.startswith("model/")):
+        group, _, option = missing.partition("/") if missing.startswith("model/") else missing.rpartition("/")
+        return hints.no_such_option(group, option, list(error.options or []))
     if isinstance(error, OverrideParseException):
         return (
             f"Cannot read `{error.override}`. Write key=value or key=a,b with no spaces round the commas, "
@@ -118,6 +126,8 @@ def _for_hydra(arguments: list[str]) -> list[str]:
     from_file = [override for override in from_file if key_of(override) not in as_params]
     # The command line wins, and keeps the file's order of axes.
     overrides = list({key_of(override) or override: override for override in from_file + typed}.values())
+    if config_dir:
+        sweep_files.refuse_unreadable_configs(config_dir, overrides)
     flags = [flag for flag in flags if flag not in ("-m", "--multirun", "-r", "--run")]
     if any(flag in INFORMATION_FLAGS for flag in flags):
         overrides = [_first_value(override) for override in overrides]
@@ -144,6 +154,9 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
             overrides.append(argument)
         else:
             flags.append(argument)
+    for flag, value in zip(flags, [*flags[1:], ""], strict=False):
+        if flag.startswith("--") and (hint := hints.flag_for_key(flag, value)):
+            raise UserError(hint)
     keys = [key for override in overrides if (key := key_of(override)) and key != "sweep"]
     if repeated := next((key for key in keys if keys.count(key) > 1), None):
         raise UserError(f"{repeated} is given twice. To sweep over it, type {repeated}=a,b.")
@@ -162,7 +175,8 @@ def _first_value(override: str) -> str:
 
 def _register(commands: dict[str, str]) -> None:
     store = ConfigStore.instance()
-    store.store(name="schema", node=Config)
+    # As plain values, so that the user's own config groups can add keys. `Composer` checks the types.
+    store.store(name="schema", node=OmegaConf.to_container(OmegaConf.structured(Config)))
     store.store(group="hydra/sweeper", name="matrix", node=SweeperConfig)
     for name in sweep_files.ready_sweeps():  # for --help and tab completion; `sweep_files.load` reads them
         store.store(group="sweep", name=name, node={}, package="_global_")

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from runner.matrix.expand import Composer, Point
 from runner.matrix.launcher import Launcher
+from runner.matrix.schema import KEYS
 from runner.matrix.setups import to_setup
 from runner.records.axes import PARTS, WAY_AXES, WORK_AXES, value_of
 from runner.records.errors import UserError, suggest
@@ -81,6 +82,8 @@ def _draft(point: Point, swept: list[str]) -> Draft:
     for key in swept:  # the arguments of a `_target_` have moved into kwargs
         if values[key] is None and key.startswith("model."):
             values[key] = value_of(setup, key.replace("model.", "model.kwargs.", 1))
+        if key not in point.choices and key.partition(".")[0] not in KEYS:  # the user's own
+            values[key] = OmegaConf.select(OmegaConf.create(point.config), key)
     not_in_id = [
         f"{part}.{key}"
         for part in PARTS

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,8 @@ from hydra.core.override_parser.types import RangeSweep, ValueType
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from runner.matrix.schema import SWEEP_WIDE_KEYS, Config
+from runner.matrix import hints
+from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS, Config
 from runner.matrix.setups import declared_keys, with_implied_keys
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
@@ -54,11 +56,15 @@ class Composer:
         settings = [axis for axis in self.axes if not axis.is_group]
         points: dict[tuple[int, ...], Point] = {}
         declared: set[str] = set()
+        mentions = [str(axis.values) for axis in settings]
         for options in _index_product(self._groups):
             base = self._combine(options)
             keys = declared_keys(base.config)
             declared |= keys
-            config = OmegaConf.merge(OmegaConf.structured(Config), base.config)
+            schema = OmegaConf.structured(Config)
+            OmegaConf.set_struct(schema, False)  # open at the top, for keys that the user's configs refer to
+            config = OmegaConf.merge(schema, base.config)
+            mentions.append(str(base.config))
             assert isinstance(config, DictConfig)
             applying = [axis for axis in settings if _applies(axis.key, keys)]
             for indices in _index_product(applying):
@@ -70,6 +76,9 @@ class Composer:
         for axis in settings:
             if not _applies(axis.key, declared):
                 raise UserError(self._explain_unused(axis.key, declared))
+        for key in {key for point in points.values() for key in point.config} - set(KEYS):
+            if not any(re.search(rf"\$\{{[^}}]*\b{re.escape(str(key))}\b", text) for text in mentions):
+                raise UserError(f"There is no key {key}, and no config refers to it. {suggest(key, KEYS)}")
         return [points[position] for position in sorted(points)]
 
     def options_of(self, group: str) -> dict[str, dict[str, Any]]:
@@ -96,7 +105,7 @@ class Composer:
             raise UserError(f"{key} holds for the whole sweep and takes one value: '{key}={example}'.")
         for value in values if options else ():
             if str(value) not in options:
-                raise UserError(f"{key}={value} does not exist. {suggest(value, options)}")
+                raise UserError(hints.no_such_option(key, str(value), options))
         if override.value_type == ValueType.GLOB_CHOICE_SWEEP:
             default = self._compose(()).choices.get(key)
             values.sort(key=lambda value: value != default)
@@ -153,7 +162,11 @@ def _refuse_huge(overrides: list[HydraOverride]) -> None:
         if isinstance(sweep, RangeSweep) and not sweep.step:
             raise UserError(f"`{override.input_line}` has a step of 0.")
         if isinstance(sweep, RangeSweep):  # counted, not listed: it may be astronomically long
-            sizes[override.key_or_group] = max(0, math.ceil((sweep.stop - sweep.start) / sweep.step))  # type: ignore
+            count = (sweep.stop - sweep.start) / sweep.step  # type: ignore
+            if not 0 < count <= MOST_CELLS:
+                problem = "no values" if count <= 0 else f"more than {MOST_CELLS:,} values, which is the limit"
+                raise UserError(f"`{override.input_line}` gives {override.key_or_group} {problem}.")
+            sizes[override.key_or_group] = math.ceil(count)
         elif override.is_choice_sweep():
             sizes[override.key_or_group] = len(list(override.sweep_iterator()))
     total = math.prod(sizes.values())

@@ -48,6 +48,7 @@ class Launcher:
     def launch(self, run: Callable[[DictConfig], None], folder: Path, job_files: list[Path], first: int = 0) -> None:
         """Launch `run` once for each file, with the file as `config.job`. Re-raises the first failure."""
         self._hydra.sweep.dir = _escaped(folder)
+        self._config.tracking.uri = None  # a launcher may write its config to a file, and this may hold a password
         launcher = Plugins.instance().instantiate_launcher(self._context, run, self._config)
         shared = [*self._shared, f"hydra.sweep.dir={literal(_escaped(folder))}"]
         for job in launcher.launch([[*shared, f"+job={literal(_escaped(file))}"] for file in job_files], first):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from runner.matrix.schema import SWEEP_WIDE_KEYS
+from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS
 from runner.matrix.values import clean
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
@@ -35,7 +35,9 @@ def declared_keys(config: dict[str, Any]) -> set[str]:
 
 
 def to_setup(config: dict[str, Any], choices: dict[str, Any]) -> Setup:
-    scalars = {k: clean(k, v) for k, v in config.items() if k not in (*PARTS, *SWEEP_WIDE_KEYS, "measure")}
+    scalars = {
+        k: clean(k, v) for k, v in config.items() if k in KEYS and k not in (*PARTS, *SWEEP_WIDE_KEYS, "measure")
+    }
     strategy = scalars["requires_grad"].lower()
     scalars["requires_grad"] = config["task"]["strategies"][0] if strategy == "auto" else strategy
     model = _model(choices["model"], config["model"])

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds conf/ and sweeps/ inside the package; a checkout has them beside it.
-_ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
+_ROOT = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent
 
 CONF = _ROOT / "conf"
 SWEEPS = _ROOT / "sweeps"

@@ -75,5 +75,13 @@ def _respell_value(key: str, value: str) -> str:
     if key == "model.input_shape":
         return value.replace("(", "[").replace(",)", "]").replace(")", "]").replace("×", "x")
     if (CONF / key).is_dir():
-        return ",".join(word.lower() if (CONF / key / f"{word.lower()}.yaml").exists() else word for word in words)
+        return ",".join(_option(key, word) for word in words)
     return value
+
+
+def _option(group: str, word: str) -> str:
+    """The name of a config file. Hydra would read `18` or `false` as something else."""
+    if word.lower() in (file.stem for file in (CONF / group).iterdir()):
+        return word.lower()
+    is_plain = re.fullmatch(r"[A-Za-z_][\w/.-]*", word) and word.lower() not in ("true", "false", "inf", "nan")
+    return word if is_plain or word.startswith(("[", *QUOTES)) else literal(word)

@@ -1,16 +1,19 @@
 """Finding and reading the file behind `sweep=NAME`."""
 
+import codecs
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf._utils import get_yaml_loader
 
+from runner.matrix.schema import KEYS
 from runner.matrix.shipped import CONF, SWEEPS
-from runner.matrix.spelling import SWEEPABLE_TEXT_KEYS, as_override, literal, respell
+from runner.matrix.spelling import SINGLE_TEXT_KEYS, SWEEPABLE_TEXT_KEYS, as_override, literal, respell
+from runner.matrix.yaml_limits import read_within_limits
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
 
@@ -35,6 +38,21 @@ def refuse_clashes(config_dir: Path) -> None:
         for name in theirs.keys() & _files_in(ours).keys():
             if theirs[name].resolve() != _files_in(ours)[name]:
                 raise UserError(f"{theirs[name]} has the name of the built-in {folder}={name}. Rename the file.")
+
+
+def refuse_unreadable_configs(config_dir: Path, overrides: list[str]) -> None:
+    """Name the cause where Hydra would not find a chosen file, or would misread it."""
+    for key, _, values in (override.lstrip("+").partition("=") for override in overrides):
+        chosen = {value.strip("'") for value in values.split(",")}
+        for path in (path for name, path in _files_in(config_dir / key).items() if name in chosen and key != "sweep"):
+            if not path.with_suffix(".yaml").exists():
+                raise UserError(f"Hydra reads only files that end in .yaml. Rename {path} to {path.stem}.yaml.")
+            raw = read_within_limits(path.with_suffix(".yaml"))
+            hides_header = raw.startswith(codecs.BOM_UTF8) and b"@package" in raw
+            if hides_header or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise UserError(
+                    f"Hydra cannot read {path} as it is encoded. Save it as UTF-8 without a byte-order mark."
+                )
 
 
 def load(name: str, config_dir: Path | None) -> list[str]:
@@ -69,28 +87,41 @@ def _find(name: str, config_dir: Path | None) -> Path:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-        content: Any = OmegaConf.to_container(OmegaConf.create(text))
-        _keep_text_as_typed(content, yaml.load(text, yaml.BaseLoader))
-    except UnicodeDecodeError as error:
+        content = yaml.load(raw := read_within_limits(path), _Loader)
+        _keep_text_as_typed(content, yaml.load(raw, yaml.BaseLoader))
+    except yaml.reader.ReaderError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
-        problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        problem = " ".join(str(error).replace('in "<byte string>",', "at").split())
         raise UserError(f"{path} is not valid YAML (indent with spaces, not tabs): {problem}") from error
     if not content or not isinstance(content, dict):
         raise UserError(f"{path} holds no settings. A sweep file has lines such as `mode: [eager, trace]`.")
     return content
 
 
-def _keep_text_as_typed(content: Any, as_text: Any) -> None:
-    """Restore text values, since YAML reads the label `no` as false and the revision `0123456` as an octal number."""
+class _Loader(get_yaml_loader()):  # type: ignore[misc]
+    """OmegaConf's, but 010 is ten and 1:30 is text. YAML would read them in base 8 and base 60."""
+
+    def _integer(self, node: yaml.ScalarNode) -> int | str:
+        if re.fullmatch(r"[-+]?\d[\d_]*", node.value):
+            return int(node.value.replace("_", ""))
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader._integer)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"^0\d+$"), ["0"])  # 008 is no octal number
+
+
+def _keep_text_as_typed(content: Any, as_text: Any, prefix: str = "") -> None:
+    """Restore text values, since YAML reads the label `no` as false and the revision `0123456` as a number."""
     if isinstance(content, dict) and isinstance(as_text, dict):
         for key, value in content.items():
-            if key in SWEEPABLE_TEXT_KEYS and value is not None and key in as_text:
+            name = f"{prefix}{key}".removeprefix("hydra.sweeper.params.")
+            is_text = name in SWEEPABLE_TEXT_KEYS | SINGLE_TEXT_KEYS or name in ("model", "mode", "task", "tracking")
+            if is_text and not isinstance(value, dict | None) and key in as_text:
                 content[key] = as_text[key]
             else:
-                _keep_text_as_typed(value, as_text.get(key))
+                _keep_text_as_typed(value, as_text.get(key), f"{prefix}{key}.")
 
 
 def _lift_overrides(content: dict[str, Any]) -> Iterator[str]:
@@ -99,8 +130,12 @@ def _lift_overrides(content: dict[str, Any]) -> Iterator[str]:
         for path, value in _leaves(str(key), content.pop(key)):
             # A list or a comma string sweeps an axis, but is one value to the user's own function.
             is_argument = path.startswith(tuple(f"{part}.kwargs." for part in PARTS))
-            yield respell(f"{path}={literal(value)}") if is_argument else as_override(path, value)
-    sweeper = (content.get("hydra") or {}).get("sweeper") or {}
+            is_own_key = "." in path and key not in KEYS and path[0] != "+"  # for the user's configs to refer to
+            yield respell(f"{path}={literal(value)}") if is_argument else as_override("++" * is_own_key + path, value)
+    hydra = content.get("hydra") or {}
+    sweeper = hydra.get("sweeper") or {} if isinstance(hydra, dict) else None
+    if not isinstance(sweeper, dict) or not isinstance(content.get("defaults", []), list):
+        raise UserError("In a sweep file, `hydra` and `hydra.sweeper` take `key: value` lines, and `defaults` a list.")
     params = sweeper.pop("params", None) or {}
     if not isinstance(params, dict):
         raise UserError("hydra.sweeper.params takes one `key: values` line for each axis, without dashes.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from runner.processes.process import Process
-from runner.records import protocol
+from runner.records import protocol, shell
 from runner.records.errors import CellError, UserError
 
 SLICE_S = 0.5
@@ -60,8 +60,8 @@ class Connection:
         self.close()
         if reply.status == "disk_full":
             raise UserError(
-                f"A disk is full, or a file is over its limit: {reply.reason}. Finished groups are kept. "
-                "Free some space in the sweep's folder and in TMPDIR, then: torch-matrix resume latest"
+                f"A disk is full, or a file is over its limit: {reply.reason}. Finished sets are kept. "
+                f"Free some space in the sweep's folder and in TMPDIR, then:\n  {shell.command('resume', 'latest')}"
             )
         raise reply
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from runner.machine import gpu, host
 from runner.processes.connection import LiveReplicate, PausedError, connect
+from runner.processes.janitor import Janitor
 from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
 from runner.records import codec
 from runner.records.errors import CellError, UserError
@@ -30,11 +31,17 @@ KERNEL_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")  # but not NVRT
 
 
 class Pool:
-    def __init__(self, setups: list[Setup], say: Callable[[str], None], templates: int | None = None) -> None:
-        """Returns at once; the templates do their imports in the background."""
+    def __init__(
+        self,
+        setups: list[Setup],
+        say: Callable[[str], None],
+        import_folder: Path | None = None,
+        templates: int | None = None,
+    ) -> None:
+        """Returns at once; the templates do their imports in the background, looking in `import_folder` first."""
         self.scratch = Path(tempfile.mkdtemp(prefix="torch-matrix-"))
         self._preload = ",".join(sorted(_modules_to_preload(setups)))
-        self._say = say
+        self._say, self._import_folder, self._janitor = say, import_folder, Janitor(str(self.scratch))
         self._unforkable: set[str] = set()  # interpreters whose imports start CUDA
         self._machines: dict[str, Machine] = {}
         self._templates: dict[tuple[str, int], Template] = {}
@@ -55,6 +62,7 @@ class Pool:
         for template in self._templates.values():
             template.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
+        self._janitor.dismiss()
 
     def machines(self) -> dict[str, Machine]:
         """The machine as each interpreter sees it."""
@@ -110,7 +118,7 @@ class Pool:
     def _process(self, setup: Setup, template: int, log: Path, name: str) -> Process:
         if self._forks(setup):
             return Forked(self._template(setup.python, template), log, self._caches(name))
-        return Spawned(self._command(setup.python, "spawn"), self._environment(name), log)
+        return Spawned(self._command(setup.python, "spawn"), self._environment(name), log, self._janitor.note)
 
     def _validation_error(self, setup: Setup) -> str | None:
         return self._ask_once(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup))
@@ -133,7 +141,7 @@ class Pool:
         return template
 
     def _command(self, python: str, how: str) -> list[str]:
-        return [_interpreter(python), str(ENTRY), how, str(self.scratch), self._preload]
+        return [_interpreter(python), str(ENTRY), str(self._import_folder or ""), how, self._preload]
 
     def _environment(self, name: str) -> dict[str, str]:
         inherited = {k: v for k, v in os.environ.items() if k != URI_VARIABLE and not k.startswith("MLFLOW_")}

@@ -125,12 +125,14 @@ class Forked:
 
 
 class Spawned:
-    def __init__(self, command: list[str], environment: dict[str, str], log: Path) -> None:
+    def __init__(self, command: list[str], environment: dict[str, str], log: Path, note: Callable[[int], None]) -> None:
+        """`note` is told the process's id when it starts, and again when it has ended."""
         with log.open("ab") as output:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=output, env=environment
             )
-        self.pid = self._process.pid
+        self.pid, self._note = self._process.pid, note
+        note(self.pid)
         self._reader = concurrent.futures.ThreadPoolExecutor(1)  # not every system can wait on a pipe
         self._line: concurrent.futures.Future[bytes]
 
@@ -155,6 +157,7 @@ class Spawned:
 
     def end(self) -> int | None:
         _to_whole_tree(self.pid, psutil.Process.kill)
+        self._note(self.pid)
         self._reader.shutdown(wait=False)
         return self._process.wait()
 

@@ -30,7 +30,7 @@ def decode(kind: type[T], data: Any) -> T:
 @functools.cache
 def _decoder(kind: Any) -> Callable[[Any], Any]:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if kind is Any:
+    if kind in (Any, types.NoneType):
         return lambda data: data
     if origin in (types.UnionType, typing.Union):
         present = [argument for argument in arguments if argument is not types.NoneType]

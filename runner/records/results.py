@@ -201,3 +201,4 @@ class Job:
     group: str
     cells: Sequence[PlannedCell]
     needs_gpu: bool = False  # the launcher has asked for one
+    copies: dict[str, str] = field(default_factory=dict)  # of the user's Python files, by their own paths

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from runner.records.errors import Status
 from runner.records.machine import Conditions
 
-StopReason = Literal["precise", "time", "max_sets", "long_steps", "no_cells"]
+StopReason = Literal["precise", "time", "max_sets", "long_steps", "no_cells", "interrupted"]
 CheckMethod = Literal["close", "rounding", "distribution"]
 
 JIT_CALLS = 3  # the JIT profiles on one call and optimizes on the next, so these first calls may not be steady
@@ -169,3 +169,4 @@ class GroupSamples:
     conditions: Conditions = field(default_factory=Conditions)
     packages: dict[str, str] = field(default_factory=dict)
     checking_s: float | None = None  # the part of `seconds` that went to checking results
+    charged_s: float | None = None  # the part that counts against the budget

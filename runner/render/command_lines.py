@@ -2,25 +2,24 @@
 
 import json
 import re
-import shlex
-from pathlib import Path
 from typing import Any
 
+from runner.records import shell
 from runner.records.axes import applies
 from runner.records.results import Cell, Group, Results
 
-PROGRAM = "python -m runner"
 CAREFUL_TEMPLATES = 8
 
 
 def repeat(results: Results) -> str:
-    return _command(_without(results.arguments))
+    """For a colleague, and so not with this machine's interpreter."""
+    return " ".join(["python -m runner", *map(shell.quoted, _without(results.arguments))])
 
 
 def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     """The sweep again, narrowed to a group's inconclusive cells and given more time."""
     open_cells = [cell for cell in cells if cell.verdict == "inconclusive"]
-    if not open_cells or results.arguments[:1] != ["-m"]:
+    if not open_cells or open_cells[0].stopped == "interrupted" or results.arguments[:1] != ["-m"]:
         return None
     kept = [cell for cell in cells if cell.id == group.baseline] + open_cells
     overrides = {}
@@ -60,10 +59,6 @@ def bisect(arguments: list[str], good: str, bad: str) -> str:
     )
 
 
-def shown(path: Path) -> str:
-    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
-
-
 def _without(arguments: list[str], *keys: str) -> list[str]:
     """Also without the folder, which a sweep would refuse to overwrite."""
     return [argument for argument in arguments if argument.partition("=")[0] not in (*keys, "hydra.sweep.dir")]
@@ -80,4 +75,4 @@ def _spelled(value: Any) -> str:
 
 
 def _command(arguments: list[str]) -> str:
-    return f"{PROGRAM} {shlex.join(arguments)}".strip()
+    return shell.command(*arguments)

@@ -4,6 +4,8 @@ import math
 
 from runner.records.results import Speedup, StepTime
 
+UNBOUNDED = 1e20  # one set gives no interval, which is stored as one this wide
+
 
 def figure(value: float | None) -> str:
     """Three significant digits, never in scientific notation."""
@@ -44,12 +46,16 @@ def share(value: float) -> str:
 
 
 def with_interval(speedup: Speedup) -> str:
+    if speedup.high > UNBOUNDED * speedup.value:
+        return f"{ratio(speedup.value)} [none yet]"
     decimals = 3 if speedup.high - speedup.low < 0.03 or speedup.value < 0.1 else 2
     return f"{speedup.value:.{decimals}f} [{speedup.low:.{decimals}f}, {speedup.high:.{decimals}f}]"
 
 
 def step_time(step: StepTime) -> str:
     reach = step.high / step.median
+    if reach > UNBOUNDED:
+        return figure(step.deciding)
     # Beyond a factor of two, a percentage would suggest times below zero.
     return f"{figure(step.deciding)} " + (f"±{max(0.01, reach - 1):.0%}" if reach < 2 else f"×/÷{reach:.1f}")
 

@@ -16,7 +16,7 @@ MAX_BATCH_SIZE_ANSWERS = 8
 def headline(results: Results) -> str:
     if results.bisection:
         return results.bisection.answer
-    statuses = Counter(cell.status for cell in results.cells)
+    statuses = Counter("partial" if cell.stopped == "interrupted" else cell.status for cell in results.cells)
     text = f"{counted(len(results.cells), 'cell')} in {counted(len(results.groups), 'group')}: "
     text += ", ".join(f"{count:,} {status}" for status, count in statuses.items()) + "."
     if differing := sum(cell.ok and cell.differs for cell in results.cells):
@@ -37,6 +37,7 @@ def table(results: Results) -> Table:
             remark = " (results differ)" if best.differs else " (not checked)" if best.unchecked else ""
             is_open = any(c.verdict == "inconclusive" and c.relative_speed > best.relative_speed for c in cells)
             remark += " (not settled)" * is_open
+            remark += " (partial)" * (best.stopped == "interrupted")
             times = step_time(best.step_ms), figure(best.step_ms.p99), figure(best.samples_per_s)
             gain, memory = ratio(best.speedup.value) if best.speedup else "-", best.peak_device_memory_mb
             rows.append([names[group.id], best.way + remark, gain, *times, megabytes(memory or best.peak_memory_mb)])

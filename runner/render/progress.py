@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from runner.records.text import printable
+from runner.render import output
 from runner.render.numbers import clock_time
 
 PLAIN_LINE_EVERY_S = 10
@@ -48,5 +49,8 @@ class Progress:
             self._write("\r\x1b[2K")
 
     def _write(self, text: str) -> None:
-        self._stream.write(text)
-        self._stream.flush()
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:  # nobody reads it any more, which is no reason to lose the sweep
+            output.discard(self._stream.fileno())

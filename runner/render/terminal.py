@@ -3,6 +3,7 @@
 import io
 import itertools
 import textwrap
+from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -10,6 +11,7 @@ from rich.text import Text
 
 from runner.records.results import FAULTS, Results
 from runner.records.text import printable
+from runner.render import output
 from runner.render.sections import Block, Line, sweep_blocks
 from runner.render.tables import Table
 
@@ -26,13 +28,19 @@ def render(results: Results, brief: bool = False) -> str:
 
 
 def as_text(blocks: list[Block]) -> str:
+    return _laid_out(blocks, Console(width=80, color_system=None))
+
+
+def show(blocks: list[Block]) -> None:
+    output.write(_laid_out(blocks, Console()))
+
+
+def _laid_out(blocks: list[Block], like: Console) -> str:
     text = io.StringIO()
-    show(blocks, Console(file=text, width=80, color_system=None))
-    return text.getvalue()
-
-
-def show(blocks: list[Block], console: Console | None = None) -> None:
-    console = console or Console()
+    colours: Any = like.color_system
+    console = Console(
+        file=text, width=like.width, height=like.height, color_system=colours, force_terminal=True, force_jupyter=False
+    )
     for index, block in enumerate(blocks):
         if index:
             console.print()
@@ -41,6 +49,7 @@ def show(blocks: list[Block], console: Console | None = None) -> None:
         else:
             for line in block:
                 _show_line(line, console)
+    return text.getvalue()
 
 
 def _show_line(line: Line, console: Console) -> None:

@@ -74,7 +74,9 @@ def answer(group: Group, cells: list[Cell]) -> str:
     faster = [cell for cell in cells if cell.verdict == "faster"]
     remembering = [cell.way for cell in cells if cell.ok and cell.repeat_speedup]
     repeated_only = [f"The time of {listed(remembering)} holds only for repeated inputs."] if remembering else []
-    return " ".join([_speed(group, cells), *agreement.warnings(cells, uncompared=faster), *repeated_only])
+    sets = max((cell.replicates for cell in cells if cell.stopped == "interrupted"), default=0)
+    partial = [f"Partial, from the {counted(sets, 'set')} before an interrupt:"] if sets else []
+    return " ".join([*partial, _speed(group, cells), *agreement.warnings(cells, uncompared=faster), *repeated_only])
 
 
 def _speed(group: Group, cells: list[Cell]) -> str:

@@ -1,9 +1,10 @@
 """A group's time budget: its size, the rounds in each set, and when to stop."""
 
 import math
+from statistics import fmean, median
 
 from runner.analysis.allocation import HeatCost, assess, best_rounds
-from runner.records.samples import CellSamples, StopReason
+from runner.records.samples import CellSamples, GroupSamples, StopReason
 from runner.records.setup import Effort
 from runner.scheduling.warmup import LONG_STEP_MS
 
@@ -17,7 +18,7 @@ class Budget:
     def __init__(self, effort: Effort, cells: int) -> None:
         self._effort, self._cells = effort, cells
         self._working: dict[str, CellSamples] = {}
-        self._step_ms = self._spent_s = 0.0
+        self._step_ms = self.spent_s = 0.0
         self._share: float | None = None
         self._next_check = min(effort.min_sets, effort.max_sets)
         self.sets = 0
@@ -26,8 +27,14 @@ class Budget:
         self._step_ms = cost.step_ms
         return best_rounds(cost, cost.cells * self._cell_s, self._share, self._effort)
 
-    def charge(self, seconds: float, sets: int = 1) -> None:
-        self.sets, self._spent_s = self.sets + sets, self._spent_s + seconds
+    def charge(self, seconds: float) -> None:
+        self.sets, self.spent_s = self.sets + 1, self.spent_s + seconds
+
+    def continue_from(self, earlier: GroupSamples) -> None:
+        replicates = [one for cell in earlier.cells.values() for one in cell.replicates]
+        self.sets = 1 + max((one.set for one in replicates), default=-1)
+        self.spent_s = earlier.charged_s or earlier.seconds
+        self._step_ms = fmean([median(one.turns_ms[0]) for one in replicates] or [0])
 
     def why_stop(self, working: dict[str, CellSamples]) -> StopReason | None:
         effort, self._working = self._effort, working
@@ -58,4 +65,4 @@ class Budget:
         return self._effort.budget_s * min(LARGEST_FACTOR, max(1, factor))
 
     def _affordable_sets(self) -> float:
-        return self._cell_s * len(self._working) * self.sets / max(self._spent_s, 1e-9)
+        return self._cell_s * len(self._working) * self.sets / max(self.spent_s, 1e-9)

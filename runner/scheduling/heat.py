@@ -62,13 +62,14 @@ class Heat(contextlib.ExitStack):
 
     def admit(self, cell: PlannedCell, earlier: ReplicateSamples | None) -> None:
         started_s, effort = self._testbed.now_s(), cell.setup.measure
+        compiles = self._starter.must_compile(cell)
         with self._dropping_on_error(cell):
             replicate, started = self._starter.start(cell, self._template, is_first=earlier is None)
             self.callback(replicate.close)
             warmup = warm_up(replicate, started.calls_ms, effort, earlier)
             usage = self._usage_unless_crowded(cell, replicate)
             self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage))
-            if earlier or not cell.setup.mode.compiles:  # a cold compile and a first, long warm-up are not done again
+            if not compiles:  # a cold compile and a first, long warm-up are not done again
                 once_ms = 0 if earlier else sum(warmup.calls_ms[max(warmup.settled_at or 0, effort.warmup_calls) :])
                 self.start_s += self._testbed.now_s() - started_s - once_ms / 1000
 

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 
 from runner.machine.monitor import Monitor
 from runner.processes.connection import PausedError
+from runner.records import shell
 from runner.records.errors import UserError
+from runner.records.machine import Conditions
 from runner.records.results import PlannedCell
-from runner.records.samples import CellSamples, GroupSamples
+from runner.records.samples import CellSamples, GroupSamples, StopReason
 from runner.scheduling.budget import Budget
 from runner.scheduling.checker import Checker
 from runner.scheduling.heat import Heat
@@ -37,6 +39,7 @@ class Scheduler:
         self._checker, self._budget = Checker(testbed, cells), Budget(self._effort, len(cells))
         self._starter = Starter(testbed)
         self._seconds = 0.0
+        self._earlier_conditions: list[Conditions] = []
         self._capacity = MAX_HEAT_SIZE
         self._fits_one_heat = False
         self._heat_numbers = itertools.count()
@@ -46,14 +49,17 @@ class Scheduler:
         self._samples, self._seconds = dict(earlier.cells), earlier.seconds
         replicates = [one for cell in earlier.cells.values() for one in cell.replicates]
         self._heat_numbers = itertools.count(max((one.heat + 1 for one in replicates), default=0))
-        self._budget.charge(earlier.seconds, sets=len({one.set for one in replicates}))
+        self._checker.seconds, self._earlier_conditions = earlier.checking_s or 0, [earlier.conditions]
+        self._budget.continue_from(earlier)
         return self
 
     def run(
         self,
         on_progress: Callable[[int, float], None] = lambda sets, share: None,
         say: Callable[[str], None] = lambda message: None,
+        keep: Callable[[GroupSamples, int], None] = lambda samples, set_number: None,
     ) -> GroupSamples:
+        """`keep` gets the samples so far after each set."""
         budget, pauses = self._budget, 0
         while not (
             stopped := budget.why_stop({cell.id: self._samples[cell.id] for cell in self._working(self._samples)})
@@ -67,15 +73,20 @@ class Scheduler:
             except PausedError:
                 if (pauses := pauses + 1) == MAX_PAUSES:
                     raise UserError(
-                        f"This machine paused {pauses} times during one set, as when it swaps. Finished groups "
-                        "are kept. When it is less busy: torch-matrix resume latest"
+                        f"This machine paused {pauses} times during one set, as when it swaps. Finished sets "
+                        f"are kept. When it is less busy:\n  {shell.command('resume', 'latest')}"
                     ) from None
                 say(f"The machine paused during set {budget.sets + 1}, so that set is measured again.")
             else:
                 budget.charge(cost_s)
                 self._seconds, pauses = self._seconds + self._testbed.now_s() - started_s, 0
-        conditions = self._monitor.conditions()
-        return GroupSamples(self._samples, stopped, self._seconds, conditions, checking_s=self._checker.seconds)
+                keep(self._so_far("interrupted"), budget.sets - 1)
+        return self._so_far(stopped)
+
+    def _so_far(self, stopped: StopReason) -> GroupSamples:
+        conditions = max([self._monitor.conditions(), *self._earlier_conditions], key=lambda one: one.other_cores or 0)
+        costs = {"checking_s": self._checker.seconds, "charged_s": self._budget.spent_s}
+        return GroupSamples(self._samples, stopped, self._seconds, conditions, {}, **costs)
 
     def _working(self, samples: Samples) -> list[PlannedCell]:
         return [cell for cell in self._cells if samples[cell.id].status == "ok"]

@@ -39,8 +39,8 @@ class Testbed(Protocol):
 
 
 class LocalTestbed(Testbed):
-    def __init__(self, pool: Pool, folder: SweepFolder, cells: Sequence[PlannedCell]) -> None:
-        self._pool, self._folder, self._cells = pool, folder, cells
+    def __init__(self, pool: Pool, folder: SweepFolder, cells: Sequence[PlannedCell], copies: dict[str, str]) -> None:
+        self._pool, self._folder, self._cells, self._copies = pool, folder, cells, copies
         self._machines = {cell.id: pool.machines()[cell.setup.python] for cell in cells}
         self._resolved = {cell.id: self._machines[cell.id].resolve(cell.setup) for cell in cells}
         self._devices = {self._machines[id_].devices[resolved.device] for id_, resolved in self._resolved.items()}
@@ -74,6 +74,8 @@ class LocalTestbed(Testbed):
             raise UserError(f"Cannot start a replicate: {error}. The files written so far are whole.") from error
         with contextlib.ExitStack() as on_error:
             on_error.callback(replicate.close)
+            if self._copies:
+                replicate.pin_sources(self._copies)
             started = replicate.start(cell.setup, self._resolved[cell.id], str(self._folder.trace(cell.id)))
             on_error.pop_all()
         return replicate, started

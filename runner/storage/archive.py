@@ -1,14 +1,17 @@
 """A sweep's folder as one file."""
 
 import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from runner.records.errors import UserError
 from runner.storage.folder import SweepFolder
 
-PACKED = ("results.json", "requirements.txt", "samples/*.json", "source/**/*")
-LARGEST_UNPACKED_BYTES = 8 * 2**30
+PACKED = ("results.json", "requirements.txt", "samples/*.json*", "source/**/*")
+MAX_FILES = 200_000
+MAX_UNPACKED_MB = 8192
+ALWAYS_ALLOWED_MB, MAX_RATIO = 300, 100  # a saved model of zeros may fill 256 MB; samples unpack to under 10 times
 
 
 def pack(folder: SweepFolder, archive: Path, after_each_file: Callable[[], None] = lambda: None) -> Path:
@@ -28,11 +31,18 @@ def unpack(archive: Path, into: Path) -> SweepFolder:
                     raise UserError(
                         f"The sweep's archive would write outside its folder ({name}); nothing was unpacked."
                     )
-            if sum(member.file_size for member in packed.infolist()) > LARGEST_UNPACKED_BYTES:
-                raise UserError("The sweep's archive is larger than any sweep; nothing was unpacked.")
+            limit_mb = min(MAX_UNPACKED_MB, ALWAYS_ALLOWED_MB + MAX_RATIO * archive.stat().st_size / 2**20)
+            size_mb, count = sum(member.file_size for member in packed.infolist()) / 2**20, len(packed.infolist())
+            if size_mb > limit_mb or count > MAX_FILES:
+                raise UserError(
+                    f"The archive would unpack to {size_mb:,.0f} MB in {count:,} files. The limit for one of its size "
+                    f"is {limit_mb:,.0f} MB in {MAX_FILES:,} files, so nothing was unpacked."
+                )
             packed.extractall(into)
-    except zipfile.BadZipFile as error:
-        raise UserError(f"The sweep's archive is damaged: {error}. Log it again with `torch-matrix sync`.") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError) as error:
+        raise UserError(
+            f"The sweep's archive cannot be unpacked: {error}. Get it again, or log it again with `sync`."
+        ) from error
     return SweepFolder(into)
 
 

@@ -17,9 +17,12 @@ def claimed(path: Path) -> Iterator[SweepFolder]:
     folder = SweepFolder(path)
     try:
         made = [place for place in (path, *path.parents) if not place.exists()]
+        _clear_if_abandoned(folder)
         if taken := next((place for place in folder.own_paths() if place.exists()), None):
             raise FileExistsError(None, None, taken)
-        folder.jobs.mkdir(parents=True)
+        path.mkdir(parents=True, exist_ok=True)
+        (path / ".lock").touch()  # first, as the sign that what follows is ours
+        folder.jobs.mkdir()
     except FileExistsError as error:
         raise UserError(f"{error.filename} exists, and a sweep overwrites nothing. Choose another folder.") from None
     except OSError as error:
@@ -31,8 +34,7 @@ def claimed(path: Path) -> Iterator[SweepFolder]:
             yield folder
     finally:
         if not folder.results.exists():
-            for own in folder.jobs, folder.source, folder.revisions:
-                shutil.rmtree(own, ignore_errors=True)
+            _remove_beginnings(folder)
             with contextlib.suppress(OSError):
                 (path / ".lock").unlink(missing_ok=True)
                 for empty in made:
@@ -50,3 +52,16 @@ def occupying(folder: Path) -> Iterator[None]:
         except OSError as error:
             raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
         yield
+
+
+def _clear_if_abandoned(folder: SweepFolder) -> None:
+    """A sweep that was killed before it had written its plan has left nothing to resume."""
+    if (folder.path / ".lock").exists() and folder.jobs.is_dir() and not folder.results.exists():
+        with occupying(folder.path):
+            if not any(folder.jobs.iterdir()) and not folder.all_samples.exists():
+                _remove_beginnings(folder)
+
+
+def _remove_beginnings(folder: SweepFolder) -> None:
+    for own in folder.jobs, folder.source, folder.revisions:
+        shutil.rmtree(own, ignore_errors=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -51,6 +52,20 @@ class SweepFolder:
     def samples(self, group_id: str) -> Path:
         return self.all_samples / f"{group_id}.json"
 
+    def finished_sets(self, group_id: str) -> Path:
+        return self.all_samples / f"{group_id}.jsonl"
+
+    def link_leading_out(self) -> Path | None:
+        """In a folder from elsewhere, a link could turn a log into any file of the user's."""
+        written = [
+            *self.own_paths(),
+            self.path / ".lock",
+            *self.logs.glob("*"),
+            *self.all_samples.glob("*"),
+            *self.traces.glob("*"),
+        ]
+        return next((path for path in written if not path.resolve().is_relative_to(self.path.resolve())), None)
+
     def log(self, cell_id: str) -> Path:
         return self.logs / f"{cell_id}.log"
 
@@ -99,7 +114,21 @@ def read_results(path: Path) -> Results:
     ids = [results.sweep_id, results.reproduces or "none", *group_ids, *(cell.id for cell in results.cells)]
     if not all(re.fullmatch(r"[\w-]+", id_) for id_ in ids) or any(c.group not in group_ids for c in results.cells):
         raise UserError(f"{path} is damaged: its ids are not ones that a sweep writes.")
+    if problem := _impossible_in(results):
+        raise UserError(f"{path} is damaged: {problem}. Copy it again.")
     return results
+
+
+def _impossible_in(results: Results) -> str | None:
+    """What no sweep writes, and the views would trip over."""
+    if not results.cells or {cell.group for cell in results.cells} != {group.id for group in results.groups}:
+        return "it has no cells, or a group without any"
+    for cell in results.cells:
+        figures = [*codec.plain(cell.step_ms).values()] if cell.step_ms else []
+        figures += [cell.speedup.value, cell.speedup.low, cell.speedup.high] if cell.speedup else []
+        if not all(value is None or 0 < value < math.inf for value in figures):
+            return f"a time or speedup of {cell.name} is not a positive number"
+    return None
 
 
 def _parse(path: Path) -> Any:
@@ -107,7 +136,7 @@ def _parse(path: Path) -> Any:
         return json.loads(path.read_bytes())  # from bytes, a byte-order mark or UTF-16 is understood
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged or cut short: it is not JSON ({error}). Copy it again.") from error
 
 

@@ -59,10 +59,16 @@ def _with_live_model_copied(setup: Setup, folder: SweepFolder) -> Setup:
     return relocated(setup, lambda _: kept)
 
 
+def copies(sources: Sources, folder: SweepFolder) -> dict[str, str]:
+    """The copy of each Python file, by its own path. A copy that has been altered is left out."""
+    found = ((name, folder.source / name, digest) for name, digest in sources.files.items() if name.endswith(".py"))
+    return {str(Path(sources.root, name)): str(copy) for name, copy, digest in found if _has_digest(copy, digest)}
+
+
 def changes(sources: Sources) -> list[str]:
     """How the original files differ from when the snapshot was taken."""
     hashes = {str(Path(sources.root, name)): digest for name, digest in sources.files.items()} | sources.data
-    changed = (path for path, digest in hashes.items() if not Path(path).is_file() or sha256(Path(path)) != digest)
+    changed = (path for path, digest in hashes.items() if not _has_digest(Path(path), digest))
     return [f"{path} {'has changed' if Path(path).is_file() else 'is gone'}" for path in changed]
 
 
@@ -71,7 +77,7 @@ def restore(sources: Sources, stored: SweepFolder, into: SweepFolder) -> None:
     for name, digest in sources.files.items():
         if not stays_inside(name):
             raise UserError(f"The sweep lists a source file outside its own folder ({name}); nothing was copied.")
-        if not (stored.source / name).is_file() or sha256(stored.source / name) != digest:
+        if not _has_digest(stored.source / name, digest):
             raise UserError(
                 f"{stored.source / name} is missing or was changed. Use the sweep's whole folder, or its run id."
             )
@@ -103,6 +109,10 @@ def sha256(file: Path) -> str:
         while block := content.read(2**20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def _has_digest(file: Path, digest: str) -> bool:
+    return file.is_file() and sha256(file) == digest
 
 
 def _copy(file: Path, to: Path) -> None:

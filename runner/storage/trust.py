@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.records import codec
+from runner.records.current_folder import is_in_a_sweeps_folder
 from runner.records.errors import UserError
 from runner.records.results import Results
 from runner.records.setup import CURRENT_PYTHON, Setup
@@ -20,14 +21,18 @@ threads label python revision seed layers profile import_paths""".split()  # noq
 
 def code_in(results: Results) -> list[str]:
     """The code that a sweep would run, found from its references and files rather than from its labels."""
-    found: dict[str, None] = {}
-    for setup in (cell.setup for cell in results.cells):
-        items = [f"function {reference}" for reference in references(setup)]
-        items += [f"saved model {setup.model.options['path']}"] if "path" in setup.model.options else []
-        items += [f"interpreter {setup.python}"] if setup.python != CURRENT_PYTHON else []
-        items += [f"modules under {path}" for path in setup.import_paths]
-        found |= dict.fromkeys(items)
+    found = dict.fromkeys(item for cell in results.cells for item in _code_of(cell.setup))
     return [*found, *(f"file source/{name}" for name in results.sources.files)]
+
+
+def import_folder(setups: list[Setup], is_stored: bool = False) -> Path | None:
+    """The current folder, if replicates may import from it as under `python -m`.
+
+    A stored sweep gets it only if it names code, which has needed trust, and never from within a sweep's folder. A new
+    sweep that is started there gets it only if the user has named code.
+    """
+    names_code, is_own_folder = any(map(_code_of, setups)), not is_in_a_sweeps_folder()
+    return Path.cwd() if (all if is_stored else any)([names_code, is_own_folder]) else None
 
 
 def require(code: list[str], trusted: bool) -> None:
@@ -47,10 +52,22 @@ def is_own(results: Results) -> bool:
     return os.path.exists(_mark(results))  # noqa: PTH110  it does not raise where the home cannot be read
 
 
+def state_file(key: str) -> Path:
+    """A file of this user's, outside every project."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return state / "torch-matrix" / hashlib.sha256(key.encode()).hexdigest()
+
+
+def _code_of(setup: Setup) -> list[str]:
+    items = [f"function {reference}" for reference in references(setup)]
+    items += [f"saved model {setup.model.options['path']}"] if "path" in setup.model.options else []
+    items += [f"interpreter {setup.python}"] if setup.python != CURRENT_PYTHON else []
+    return items + [f"modules under {path}" for path in setup.import_paths]
+
+
 def _mark(results: Results) -> Path:
     asked = [results.sweep_id, results.arguments, results.tracking, [_as_marked(cell.setup) for cell in results.cells]]
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return state / "torch-matrix" / hashlib.sha256(codec.dumps(asked).encode()).hexdigest()
+    return state_file(codec.dumps(asked))
 
 
 def _as_marked(setup: Setup) -> dict[str, Any]:

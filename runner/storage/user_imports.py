@@ -1,6 +1,8 @@
 """The user's own files that a model or mode needs, found by reading their imports. Nothing is run."""
 
 import ast
+import functools
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -74,8 +76,15 @@ def _resolve(name: str, roots: list[Path]) -> list[tuple[Path, Path]]:
         places = [root.joinpath(*words[:length]) for length in range(1, len(words) + 1)]
         files = [file for place in places for file in (place / "__init__.py", Path(f"{place}.py")) if file.is_file()]
         if files:
-            return [(file, root) for file in files]
+            return [] if words[0] in _installed_in(root) else [(file, root) for file in files]
     return []
+
+
+@functools.cache
+def _installed_in(folder: Path) -> set[str]:
+    """What pip has put there, as `pip install --target` does in a folder on PYTHONPATH."""
+    records = (record.read_text(errors="replace").splitlines() for record in folder.glob("*.dist-info/RECORD"))
+    return {re.split(r"[/.,]", line)[0] for lines in records for line in lines}
 
 
 def _targets(value: object) -> Iterator[str]:

@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from runner.records.results import FAULTS, Cell, Results
+from runner.records.text import encodable
 from runner.storage.archive import pack
 from runner.storage.folder import SweepFolder, read_results
 from runner.tracking import names, saved_views, store, tags
@@ -95,7 +96,7 @@ class SweepLog:
             "answer": words.headline[: tags.LONGEST_TAG],
             "results_sha256": digest,
         }
-        self._client.log_batch(run_id, tags=[RunTag(*item) for item in closing.items()])
+        self._client.log_batch(run_id, tags=[RunTag(key, encodable(value)) for key, value in closing.items()])
         statuses = {cell.status for cell in results.cells}
         status = "KILLED" if "pending" in statuses else "FINISHED" if "ok" in statuses else "FAILED"
         self._end(run, status, sum(group.seconds or 0 for group in results.groups))
@@ -115,7 +116,8 @@ class SweepLog:
 
     def _create(self, name: str, own_tags: dict[str, str]) -> Run:
         started_ms = int(self._started.timestamp() * 1000)
-        return self._client.create_run(self._experiment, started_ms, own_tags | tags.shared(self._results), name[:250])
+        all_tags = {key: encodable(value) for key, value in (own_tags | tags.shared(self._results)).items()}
+        return self._client.create_run(self._experiment, started_ms, all_tags, encodable(name)[:250])
 
     def _end(self, run: Run, status: str, seconds: float) -> None:
         """Its duration is the time that measuring took, whenever it is logged."""
@@ -130,7 +132,7 @@ class SweepLog:
         self._client.log_batch(
             run.info.run_id,
             metrics=[point for point in points if point.key not in run.data.metrics],
-            params=[Param(key, value) for key, value in params.items() if key not in run.data.params],
+            params=[Param(key, encodable(value)) for key, value in params.items() if key not in run.data.params],
         )
         self._show_progress()
 

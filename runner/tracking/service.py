@@ -1,5 +1,6 @@
 """The process behind `Tracker`."""
 
+import contextlib
 import gc
 import json
 import os
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runner.records import codec
+from runner.tracking.uri import local_file
 
 
 def serve() -> None:
@@ -19,7 +21,7 @@ def serve() -> None:
         replies.write("{}\n")
 
     gc.disable()  # collecting during MLflow's long import only slows it
-    from runner.tracking import logged_cells, runs, store
+    from runner.tracking import heartbeat, logged_cells, runs, store
 
     requests: dict[str, Callable[..., Any]] = {
         "prepare": store.prepare,
@@ -35,7 +37,13 @@ def serve() -> None:
     for line in sys.stdin:
         request = json.loads(line)
         try:
-            reply = {"value": requests[request.pop("do")](**request)}
+            is_local = local_file(request["uri"]) is not None
+            with (
+                contextlib.nullcontext()
+                if is_local
+                else heartbeat.while_the_store_answers(request["uri"], show_progress)
+            ):
+                reply = {"value": requests[request.pop("do")](**request)}
         except Exception as error:
             reply = {"error": _cause(error)}
         replies.write(codec.dumps(reply) + "\n")

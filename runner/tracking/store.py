@@ -38,6 +38,8 @@ def _create(path: Path, artifacts: Path) -> None:
 
 
 def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
+    if uri.startswith("databricks") and not name.startswith("/"):  # it takes only paths in its workspace
+        name = f"/Shared/{name}"
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         path = local_file(uri)

@@ -12,11 +12,10 @@ from typing import Any
 
 from runner.records import codec
 from runner.records.errors import UserError
-from runner.records.text import without_secrets
+from runner.records.text import scrubbed, without_secrets
 from runner.tracking.uri import local_file
 
-SERVER_TIMEOUT_S = 10  # without any sign of progress
-COMMAND_TIMEOUT_S = 60  # for commands that do nothing but talk to MLflow
+SERVER_TIMEOUT_S = 10  # without any answer from the store
 LOCAL_TIMEOUT_S = 120
 
 QUIET_MLFLOW = {
@@ -25,7 +24,6 @@ QUIET_MLFLOW = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
-FAIL_FAST = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": str(SERVER_TIMEOUT_S)}
 
 
 class TrackingError(UserError):
@@ -35,8 +33,8 @@ class TrackingError(UserError):
 class Tracker:
     """Each request is a function of `runner.tracking.service`."""
 
-    def __init__(self, uri: str, server_timeout_s: float = COMMAND_TIMEOUT_S) -> None:
-        self.uri, self._server_timeout_s = uri, server_timeout_s
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
         package_parent = str(Path(__file__).resolve().parents[2])
         start = f"import sys; sys.path[0] = {package_parent!r}; from runner.tracking.service import serve; serve()"
         self._process = subprocess.Popen(
@@ -44,7 +42,7 @@ class Tracker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | QUIET_MLFLOW | FAIL_FAST,
+            env=os.environ | QUIET_MLFLOW,
             start_new_session=True,  # Ctrl-C must not reach it half-way through a run
             text=True,
         )
@@ -76,7 +74,7 @@ class Tracker:
         """The answer to the latest request."""
         reply: dict[str, Any] = {}
         while self._unanswered:
-            timeout_s = self._server_timeout_s if self._imported and not local_file(self.uri) else LOCAL_TIMEOUT_S
+            timeout_s = SERVER_TIMEOUT_S if self._imported and not local_file(self.uri) else LOCAL_TIMEOUT_S
             try:
                 line = self._lines.get(timeout=timeout_s)
             except queue.Empty:
@@ -92,7 +90,7 @@ class Tracker:
         return reply.get("value")
 
     def _error(self, cause: str) -> TrackingError:
-        return TrackingError(without_secrets(f"MLflow at {self.uri}: {cause}"))
+        return TrackingError(f"MLflow at {without_secrets(self.uri)}: {scrubbed(cause.replace(self.uri, 'it'))}")
 
     def _read(self) -> None:
         assert self._process.stdout

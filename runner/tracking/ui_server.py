@@ -11,9 +11,10 @@ import tempfile
 import time
 from collections.abc import Iterator
 from importlib.metadata import entry_points
+from pathlib import Path
 
 from runner.records.errors import UserError
-from runner.records.text import without_secrets
+from runner.records.text import scrubbed
 from runner.tracking.tracker import QUIET_MLFLOW
 
 APP = "torch-matrix"
@@ -35,15 +36,17 @@ def serving(uri: str, port: int | None = None) -> Iterator[tuple[str, subprocess
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     command += ["--app-name", APP] if entry_points(group="mlflow.app", name=APP) else []  # unless run uninstalled
     environment = os.environ | QUIET_MLFLOW | LIGHT_SERVER | {"MLFLOW_BACKEND_STORE_URI": uri}  # `ps` shows arguments
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
+    command += ["--artifacts-destination", str(Path("mlartifacts").absolute())]
+    # In an empty folder, since MLflow's server imports from the current one.
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, cwd=empty, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
             while not _answers(port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     ending = "\n".join(log.read().decode(errors="replace").splitlines()[-3:])
-                    raise UserError(without_secrets(f"The MLflow server did not start:\n{ending}"))
+                    raise UserError(scrubbed(f"The MLflow server did not start:\n{ending}"))
                 time.sleep(0.2)
             yield f"http://{HOST}:{port}", process
         finally:

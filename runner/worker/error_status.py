@@ -34,6 +34,8 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
     if suspect is None:
         if isinstance(error, NonFiniteError):
             reason = f"{error} is not finite (NaN or infinity); {error.remedy}"
+        if "Expected more than 1 value per channel when training" in reason:
+            reason = "BatchNorm cannot train on one value per channel; add batch_size=2"
         return CellError("failed", reason)
     diverged = isinstance(error, NonFiniteError)
     try:

@@ -28,6 +28,7 @@ from runner.worker.timing.layers import time_layers
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.timing.profiling import profile_steps
 from runner.worker.timing.timer import NS_PER_MS, Timer
+from runner.worker.workload import pinned_sources
 from runner.worker.workload.build import build_reference, build_task, find_prepare, reference_setup
 from runner.worker.workload.growth import known_growth
 from runner.worker.workload.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
@@ -56,6 +57,9 @@ class TorchReplicate(Replicate):
         except UserError as error:
             return str(error)
         return None
+
+    def pin_sources(self, copies: dict[str, str]) -> None:
+        pinned_sources.pin(copies)
 
     def start(self, setup: Setup, resolved: Resolved, trace_file: str) -> Started:
         """Build and prepare the model, and make its first calls: one for each batch size."""

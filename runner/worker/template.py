@@ -9,7 +9,6 @@ import gc
 import importlib
 import json
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -20,7 +19,7 @@ from typing import Any, NoReturn
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(how: str, scratch: str, preload: str) -> NoReturn:
+def main(how: str, preload: str) -> NoReturn:
     gc.disable()  # imports make little garbage, and collecting during them takes a fifth of their time
     if how == "spawn":
         if hasattr(os, "setpgrp"):
@@ -35,7 +34,6 @@ def main(how: str, scratch: str, preload: str) -> NoReturn:
         with _fork_safety().counting_gpus_in_a_fork():
             dispatch = _preload(preload)
         TemplateServer(control, dispatch).run()
-        shutil.rmtree(scratch, ignore_errors=True)  # the controller may have been killed
     os._exit(0)
 
 

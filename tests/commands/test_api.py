@@ -43,3 +43,40 @@ def test_a_class_defined_in_a_notebook_goes_through_the_engine(project):
     ran = subprocess.run([sys.executable, "-c", NOTEBOOK], cwd=project.path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert "Did you mean trace?" in ran.stdout
+
+
+APPLICATION = """
+import os, signal, threading, time, hydra, torch, runner
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+
+def interrupt_after_a_set():
+    while not os.path.exists("second/samples"):
+        time.sleep(0.02)
+    os.kill(os.getpid(), signal.SIGINT)
+
+@hydra.main(config_path="conf", config_name="app", version_base="1.3")
+def main(config):
+    def state():
+        return dict(os.environ), HydraConfig.get().job.name, str(ConfigStore.instance().repo), hydra.compose("app")
+
+    arguments = torch.nn.Linear(4, 4), torch.randn(2, 4)
+    before = state()
+    assert runner.sweep(*arguments, measure="quick", measure__max_sets=2, tracking="none").cells[0].ok
+    assert state() == before
+    threading.Thread(target=interrupt_after_a_set).start()
+    try:
+        effort = {"measure__min_sets": 500, "measure__templates": 1}
+        runner.sweep(*arguments, label=["a", "b"], **effort, tracking="none", hydra__sweep__dir="second")
+    except KeyboardInterrupt as interrupt:
+        print(interrupt)
+
+main()
+"""
+
+
+def test_it_is_a_good_guest_in_a_hydra_application_and_on_ctrl_c(project):
+    project.write("conf/app.yaml", "size: 4")
+    script = project.write("app.py", APPLICATION)
+    ran = subprocess.run([sys.executable, script], cwd=project.path, capture_output=True, text=True, timeout=200)
+    assert (ran.returncode, "-m runner resume second" in ran.stdout) == (0, True), ran.stderr

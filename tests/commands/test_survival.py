@@ -3,6 +3,7 @@
 import json
 import resource
 import signal
+import sys
 import time
 
 import psutil
@@ -109,7 +110,7 @@ def test_resume_refuses_what_has_changed(project):
     process = project.start(*project.sweep_arguments(*MODEL, *THREE_GROUPS[2:]))
     first_samples(project)
     process.send_signal(signal.SIGINT)
-    assert "torch-matrix resume out1" in project.finish(process).out
+    assert f"{sys.executable} -m runner resume out1" in project.finish(process).out
 
     refused = project.run("resume", "out1", env={"MKL_CBWR": "COMPATIBLE"})
     assert (refused.status, "MKL_CBWR was unset and is COMPATIBLE" in refused.said) == (1, True)

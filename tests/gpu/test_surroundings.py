@@ -84,7 +84,7 @@ def test_compile_workers_end_before_the_turns_and_each_replicate_has_its_own_ker
 
 def test_a_spawned_replicate_is_paused_with_its_children(tmp_path):
     script = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'input()'])"
-    process = Spawned([sys.executable, "-c", script], {}, tmp_path / "log")
+    process = Spawned([sys.executable, "-c", script], {}, tmp_path / "log", print)
     try:
         wait_until(psutil.Process(process.pid).children)
         time.sleep(0.1)

@@ -27,7 +27,8 @@ def test_only_sweeps_on_the_same_device_wait_and_they_say_for_what():
             pass
 
 
-def test_another_users_sweep_waits_too(monkeypatch):
+@pytest.mark.parametrize("is_sticky", [False, True])
+def test_another_users_sweep_waits_too(monkeypatch, is_sticky):
     if os.geteuid() != 0:
         pytest.skip("only root can act as another user")
     script = """
@@ -42,6 +43,9 @@ with lock.holding(["cpu"], "theirs", lambda message: print(message, flush=True))
         Path(shared).chmod(0o1777)
         monkeypatch.setenv(lock.FOLDER_VARIABLE, f"{shared}/locks")
         with lock.holding(["cpu"], "my sweep", print):
+            if is_sticky:
+                Path(shared, "locks").chmod(0o1777)
+                Path(shared, "locks/cpu.lock").chmod(0o644)
             theirs = subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
             assert "in use by my sweep" in theirs.stdout.readline()
         assert theirs.communicate(timeout=30)[0] == "measuring\n"

@@ -15,6 +15,7 @@ def test_a_dead_template_fails_the_replicate_that_it_had_and_is_replaced(tmp_pat
         resolved = pool.machines()[setup.python].resolve(setup)
         orphan = pool.start(setup, 0, tmp_path / "log", "a")
         orphan.start(setup, resolved, "")
+        (cached := pool.scratch / "cache of another").touch()
         template = psutil.Process(orphan.pid).parent()
         os.kill(template.pid, signal.SIGKILL)
         with pytest.raises(CellError, match="its template process died"):
@@ -25,3 +26,5 @@ def test_a_dead_template_fails_the_replicate_that_it_had_and_is_replaced(tmp_pat
         assert len(fresh.start(setup, resolved, "").calls_ms) == 1
         assert psutil.Process(fresh.pid).ppid() != template.pid
         fresh.close()
+        pool._template(setup.python, 0).close()
+        assert cached.exists()

@@ -43,6 +43,9 @@ def test_a_sweep_that_the_first_release_left_interrupted_is_resumed(project):
         (lambda text: text.replace('"axes"', '"other"'), "damaged.*axes"),
         (lambda text: text.replace('"median": ', '"median": "x", "was": '), "expected a number"),
         (lambda text: text.replace('"id": "', '"id": "../'), "ids"),
+        (lambda text: json.dumps(json.loads(text) | {"cells": []}), "no cells"),
+        (lambda text: text.replace('"median": ', '"median": 0, "was": '), "not a positive number"),
+        (lambda text: "[" * 100_000, "damaged"),
     ],
 )
 def test_a_file_that_cannot_be_read_names_the_cause(tmp_path, change, message):

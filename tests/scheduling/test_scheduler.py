@@ -155,3 +155,14 @@ def test_a_groups_samples_can_grow():
     assert grown.replicates[:3] == earlier.cells["b"].replicates
     assert [(one.set, one.heat) for one in grown.replicates] == [(number, number) for number in range(8)]
     assert testbed.requests["b", "check"] == 1
+
+
+def test_a_resumed_group_of_long_steps_gets_as_many_sets_as_one_that_ran_through():
+    def testbed():
+        return ScriptedTestbed(steady(a=100, b=100), by_process=0.1)
+
+    kept = []
+    whole = scheduler(bare_cells("ab"), testbed()).run(keep=lambda samples, number: kept.append(samples))
+    resumed = scheduler(bare_cells("ab"), testbed()).add_to(kept[5]).run()
+    sets, expected = (len(samples.cells["b"].replicates) for samples in (resumed, whole))
+    assert sets == pytest.approx(expected, abs=1) and expected > 8

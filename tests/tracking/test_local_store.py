@@ -3,9 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from runner.records.text import without_secrets
+from runner.records.text import scrubbed, without_secrets
 from runner.storage.folder import read_results
 from runner.tracking import names
+from runner.tracking.uri import resolve
 from tests.support.store import client, runs
 
 
@@ -90,7 +91,7 @@ def test_a_bad_server_costs_one_warning_and_leaks_no_password(project, listens):
             server.listen()
         uri = f"http://me:hunter2@127.0.0.1:{server.getsockname()[1]}"
         done = project.sweep("model=pointwise_mlp", "tracking=mlflow", f"tracking.uri={uri}")
-    assert (done.status, done.err.count("Warning"), "torch-matrix sync out1" in done.err) == (0, 1, True)
+    assert (done.status, done.err.count("Warning"), "-m runner sync out1" in done.err) == (0, 1, True)
     assert "hunter2" not in done.said
     assert not any(b"hunter2" in file.read_bytes() for file in project.path.rglob("*") if file.is_file())
 
@@ -108,3 +109,26 @@ def test_a_bad_server_costs_one_warning_and_leaks_no_password(project, listens):
 )
 def test_secrets_are_cut_from_uris(uri, shown):
     assert without_secrets(uri) == shown
+
+
+def test_in_prose_a_uri_ends_at_a_space():
+    assert (
+        scrubbed("http://host:5000: user a@b, at http://me:pw@host/") == "http://host:5000: user a@b, at http://host/"
+    )
+
+
+@pytest.mark.parametrize(
+    "uri", ["arn:aws:sagemaker:eu-west-1:1:mlflow-tracking-server/a", "databricks-uc", "mysql://db/a"]
+)
+def test_stores_of_plugins_are_left_to_mlflow(uri):
+    assert resolve(uri) == uri
+
+
+def test_a_file_store_works_where_mlflow_allows_it_and_any_text_is_logged(project, monkeypatch):
+    project.write("net.py", "import os\ndef build():\n    raise ValueError(os.fsdecode(b'caf\\xe9.png'))")
+    model = "model=custom", "model.factory=net.py:build", "model.input_shape=[1]"
+    done = project.sweep(*model, "tracking=mlflow")
+    assert ("Warning" in done.err, [run.info.status for run in runs(project)]) == (False, ["FAILED"] * 2)
+    assert "MLFLOW_ALLOW_FILE_STORE=true" in project.run("sync", "out1", "--uri", "./mlruns").said
+    assert project.run("sync", "out1", "--uri", "./mlruns", env={"MLFLOW_ALLOW_FILE_STORE": "true"}).status == 0
+    assert len(list(project.path.glob("mlruns/*/*/tags/sweep_id"))) == 2

@@ -9,12 +9,14 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
 import requests
 from mlflow import MlflowClient
 
+from runner.tracking.tracker import SERVER_TIMEOUT_S
 from runner.tracking.ui_server import serving
 from tests.support.project import Project
 
@@ -108,3 +110,33 @@ def test_after_a_server_dies_half_way_sync_finishes_the_runs(address, project):
     assert [run.info.status for run in client.search_runs(experiments)] == ["RUNNING"] * 2
     assert project.run("sync", "out1", "--uri", address).status == 0
     assert [run.info.status for run in client.search_runs(experiments)] == ["FINISHED"] * 3
+
+
+def test_a_busy_server_is_retried_and_a_slow_upload_is_waited_for(address, project):
+    trouble = {"runs/create": [429], "runs/log-batch": [503], "report.html": ["slow"]}
+
+    class Relay(http.server.BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            fault = next((left.pop() for ending, left in trouble.items() if self.path.endswith(ending) and left), None)
+            if fault == "slow":
+                time.sleep(SERVER_TIMEOUT_S + 2)
+            if isinstance(fault, int):
+                return self.send_error(fault)
+            headers = {"Content-Type": self.headers.get("Content-Type")}
+            answer = requests.request(self.command, address + self.path, data=body, headers=headers)
+            self.send_response(answer.status_code)
+            self.end_headers()
+            return self.wfile.write(answer.content)
+
+        do_GET = do_POST = do_PUT = relay
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        store = f"tracking.uri=http://127.0.0.1:{relay.server_port}", "tracking.experiment=busy"
+        done = project.sweep("model=pointwise_mlp", "tracking=mlflow", *store)
+        relay.shutdown()
+    assert ("Warning" in done.err, any(trouble.values())) == (False, False), done.err
+    client = MlflowClient(address)
+    logged = client.search_runs([client.get_experiment_by_name("busy").experiment_id])
+    assert [run.info.status for run in logged] == ["FINISHED"] * 2

@@ -1,4 +1,4 @@
-"""MLflow's pages in Chromium, on a first visit at 1280 px, with a matrix of 20 cells. What matters must be on screen."""
+"""MLflow's pages in Chromium, on a first visit at 1280 px, with 20 cells. What matters must be on screen."""
 
 import signal
 from dataclasses import replace

@@ -1,10 +1,13 @@
 """Sources of models, built in this process."""
 
 import argparse
+import math
 import os
 
+import numpy
 import pytest
 import torch
+from omegaconf import OmegaConf
 from safetensors.torch import save_file
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -91,6 +94,11 @@ def prefixed(state, prefix):
     return {prefix + name: tensor for name, tensor in state.items()}
 
 
+class Trap:
+    def __reduce__(self):
+        return math.sqrt, (-1,)  # it raises if it is run
+
+
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -99,6 +107,8 @@ def prefixed(state, prefix):
         lambda state: prefixed(state, "module._orig_mod."),
         lambda state: {"epoch": 3, "args": argparse.Namespace(lr=1), "ema": net().state_dict(), "model": state},
         lambda state: {"state_dict": prefixed(state, "model.") | {"loss.weight": torch.ones(1)}},
+        lambda state: {"model": state, "best": numpy.float64(0.9), "config": OmegaConf.create({"a": {"b": [1]}})},
+        lambda state: {"model": state, "trap": Trap()},
         "safetensors",
     ],
 )
@@ -111,7 +121,8 @@ def test_checkpoints_as_trainers_save_them(tmp_path, wrap):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(net(), "could run code"), (nn.Linear(4, 4).state_dict(), "do not fit")]
+    ("content", "message"),
+    [(net(), r"holds torch\.nn\.modules.* could run code"), (nn.Linear(4, 4).state_dict(), "do not fit")],
 )
 def test_a_checkpoint_that_cannot_be_used_says_why(tmp_path, content, message):
     torch.save(content, tmp_path / "w.pt")
@@ -193,3 +204,8 @@ def test_another_interpreter_takes_turns_with_this_one(project):
 
 def test_a_target_may_be_a_classmethod():
     assert find("torch.nn.Embedding:from_pretrained") == nn.Embedding.from_pretrained
+
+
+def test_batch_norm_on_one_row_says_what_to_type(in_process):
+    cell = in_process.net("build = lambda: nn.BatchNorm1d(16)", "task=train", "batch_size=1").cells["eager"]
+    assert (cell.status, cell.reason.endswith("add batch_size=2")) == ("failed", True)

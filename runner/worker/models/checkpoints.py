@@ -3,6 +3,7 @@
 import argparse
 import pickle
 import re
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,11 @@ WRAPPER = re.compile(r"(?<![^.])_orig_mod\.")
 def load_into(model: torch.nn.Module, path: str) -> None:
     state = model.state_dict()
     wanted = list(state)
-    candidates = list(_state_dicts(_read(Path(path))))
+    content, ignored = _read(Path(path))
+    candidates = list(_state_dicts(content))
     if not candidates:
-        raise UserError(f"{Path(path).name} holds no state dict. Save one with torch.save(model.state_dict(), path).")
+        holds = f"{', '.join(ignored[-3:])}, and unpickling that could run code" if ignored else "no state dict"
+        raise UserError(f"{Path(path).name} holds {holds}. Save the weights with torch.save(model.state_dict(), path).")
     best = max((_strip_prefix(candidate, wanted) for candidate in candidates), key=lambda c: len(c.keys() & wanted))
     loaded = {tensor.data_ptr() for name, tensor in state.items() if name in best}
     # A tied weight is saved under one of its names only.
@@ -32,19 +35,30 @@ def load_into(model: torch.nn.Module, path: str) -> None:
     model.load_state_dict(best, strict=False)
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> tuple[Any, list[str]]:
+    """The content, or None; and the names of the classes and functions in it that were not loaded."""
     if path.suffix == ".safetensors":
         from safetensors.torch import load_file
 
-        return load_file(path)
+        return load_file(path), []
+    others: list[str] = []
     try:
-        with torch.serialization.safe_globals([argparse.Namespace]):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise UserError(
-            f"{path.name} is not plain tensors, and unpickling more could run code. "
-            "Save the weights with torch.save(model.state_dict(), path)."
-        ) from error
+        others = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path)) if zipfile.is_zipfile(path) else []
+        stand_ins: list[Any] = [(type("Ignored", (_Ignored,), {}), name) for name in others]
+        with torch.serialization.safe_globals(stand_ins or [argparse.Namespace]):  # the old format cannot be listed
+            return torch.load(path, map_location="cpu", weights_only=True), others
+    except (pickle.UnpicklingError, TypeError, AttributeError) as error:
+        return None, others or re.findall(r"GLOBAL ([\w.]+)", str(error))
+
+
+class _Ignored:
+    """Takes the place of any other class or function in a checkpoint, such as a config or a NumPy score."""
+
+    def __init__(self, *args: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
 
 
 def _state_dicts(content: Any) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,34 @@
+"""Running our Hydra application inside the caller's, which must find its own state as it left it."""
+
+import contextlib
+import copy
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from omegaconf.basecontainer import BaseContainer
+
+from runner.records.text import URI_VARIABLE
+
+
+@contextlib.contextmanager
+def own_hydra() -> Iterator[None]:
+    """Hydra's `get_state` would hand the caller copies back, so its objects are set aside instead."""
+    Plugins.instance()  # plugins store their configs only once, so that must be in the caller's store
+    instances, resolvers = Singleton._instances, BaseContainer._resolvers
+    variables = {name: os.environ.get(name) for name in ("HYDRA_FULL_ERROR", URI_VARIABLE)}
+    shared: dict[type, Any] = {
+        kind: one for kind, one in instances.items() if kind.__name__ in ("Plugins", "SourcesRegistry")
+    }
+    Singleton._instances = shared | {ConfigStore: copy.deepcopy(ConfigStore.instance())}
+    BaseContainer._resolvers = dict(resolvers)
+    try:
+        yield
+    finally:
+        Singleton._instances, BaseContainer._resolvers = instances, resolvers
+        for name, value in variables.items():
+            os.environ.pop(name, None)
+            os.environ.update({name: value} if value is not None else {})
