@@ -89,6 +89,6 @@ def _target_as_factory(section: dict[str, Any]) -> dict[str, Any]:
         for key in theirs:
             raise UserError(f"There is no key model.{key}. {suggest(key, CUSTOM_MODEL)} Arguments go in model.kwargs.")
         return ours
-    target = theirs.pop("_target_")
+    target = str(theirs.pop("_target_"))
     factory = target if ":" in target else ":".join(target.rsplit(".", 1))
     return ours | {"factory": factory, "kwargs": theirs | ours["kwargs"]}

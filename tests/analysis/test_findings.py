@@ -37,6 +37,9 @@ CASES = {
         {"setup": {"mode": TRACE}, "first_calls_ms": [30, 90, 10]},
         {"setup": {"mode": TRACE}, "first_calls_ms": [300, 14, 10]},
     ),
+    "gpu_not_used": ({"environment": {"unused_gpu": "its driver is old"}}, {"environment": {}}),
+    "device_nearly_full": ({"device_nearly_full": True}, {"peak_device_memory_mb": 70_000}),
+    "cuda_graphs_skipped": ({"facts": {"mode": {"cuda_graph_skips": 2}}}, {"facts": {"mode": {"cuda_graph_skips": 0}}}),
     "no_steady_state": ({"drift": 0.3}, {"steady": None}),
     "no_fusion": ({"facts": {"mode": JIT}}, {"facts": {"mode": JIT | {"fused_groups": 3}}}),
     "torchscript_deprecated": (

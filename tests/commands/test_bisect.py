@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.store import runs
 
+pytestmark = pytest.mark.extended
+
 NET = """
 import time, torch
 class Net(torch.nn.Module):

@@ -91,6 +91,7 @@ def test_installed_packages_on_the_path_are_not_the_users_code(project):
     assert set(own_files(f"{net}:build", [str(helper.parent)])) == {net, helper}
 
 
+@pytest.mark.extended
 def test_a_password_in_a_config_file_reaches_no_file_of_a_launcher(project):
     project.write("conf/tracking/team.yaml", "uri: postgresql://me:hunter2@/nowhere?host=/nowhere")
     project.sweep("--config-dir", "conf", "tracking=team", "model=pointwise_mlp", "hydra/launcher=submitit_local")

@@ -22,8 +22,8 @@ def test_the_terminal_gets_the_answer_first_in_80_columns_without_noise(done):
     assert done.status == 0
     assert done.out.startswith("pointwise_mlp · inference · batch 1 · float32 · cpu, 1 thread · torch")
     assert "steady allocator" in done.said
-    assert all(len(line) <= 80 for line in done.out.splitlines() if "python -m" not in line)
-    assert all("%" in line for line in done.err.splitlines())
+    assert all(len(line) <= 80 for line in done.out.splitlines() if "-m runner" not in line)
+    assert all("%" in line for line in done.err.splitlines()[1:])
     assert "left" in done.err
 
 

@@ -52,6 +52,7 @@ def test_kernels_that_no_operator_launched_are_in_the_table():
     assert (found.name, found.calls, found.own_ms) == ("triton_fused", 0.5, 0.1)
 
 
+@pytest.mark.extended
 def test_compile_workers_end_before_the_turns_and_each_replicate_has_its_own_kernel_cache(project):
     project.write(
         "net.py",

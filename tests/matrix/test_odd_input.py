@@ -55,6 +55,7 @@ def test_no_sweep_file_does(project, pairs):
         ("model=resnet18,resnet50", "type model=torchvision model.name=resnet50"),
         ("model=distilbert/distilgpt2", "type model=hf model.name=distilbert/distilgpt2"),
         ("model=net.py:build", "type model=custom model.factory=net.py:build"),
+        ("model=custom model._target_=true model.input_shape=[1]", "does not name a function"),
         ("--model resnet18", "key=value: model=resnet18"),
         ("--batch-size=4", "key=value: batch_size=4"),
         ("+batchsize=4", "There is no key batchsize, and no config refers to it. Did you mean batch_size"),

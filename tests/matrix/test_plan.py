@@ -140,8 +140,8 @@ def test_paths_with_spaces_accents_and_a_tilde(project, monkeypatch):
         ("sweep=script_warmup,full_matrix", "one at a time"),
         ("python=/no/such/python", "not a program"),
         (
-            "batch_size=range(1,1000000001) mode=eager,trace",
-            r"2,000,000,000 cells: batch_size \(1,000,000,000\) × mode",
+            "batch_size=range(1,100001) mode=eager,trace",
+            r"200,000 cells: batch_size \(100,000\) × mode",
         ),
     ],
 )
