@@ -100,10 +100,11 @@ def test_a_spawned_replicate_is_paused_with_its_children(tmp_path):
 
 def test_a_starting_sweep_waits_for_one_on_the_gpu_and_holds_no_lock_while_it_downloads(monkeypatch):
     def refuse(message):
-        raise LookupError(message)
+        if message != session.STARTING:
+            raise LookupError(message)
 
     class Downloading(Pool):
-        def __init__(self, setups, say):
+        def __init__(self, *_):
             pass
 
         __exit__ = wait_until_idle = lambda *_: None

@@ -84,7 +84,7 @@ def test_training_is_checked_strictly_in_spite_of_dropout(training):
 def test_what_eager_cannot_do_is_failed_not_unsupported(cases):
     done = cases("model=batch_norm", "mode=eager,trace", "task=inference,train", "batch_size=1")
     assert list(done.statuses.values()) == ["ok", "ok", "failed", "failed"]
-    assert "Expected more than 1 value per channel" in done.cells["trace train"]["reason"]
+    assert "one value per channel; add batch_size=2" in done.cells["trace train"]["reason"]
     assert done.status == 3
 
 
