@@ -10,7 +10,7 @@ from runner.analysis.exit_status import all_gate_pairs, gate_pairs
 from runner.analysis.ratios import Timings, log_ratio, log_time
 from runner.analysis.step_times import left_out_ms, step_times
 from runner.records.machine import MACHINE_AXES
-from runner.records.results import Cell, Group, Results, StepTime
+from runner.records.results import Cell, Generation, Group, Results, StepTime
 from runner.records.samples import CellSamples, GroupSamples
 
 
@@ -42,7 +42,7 @@ def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple
         times = step_times(samples.cells, timings, baseline.id, baseline.setup.measure.margin, is_noisy)
         timed = {cell.id: _timed(cell, samples, timings, times[cell.id]) for cell in working}
         timed |= {id_: _against(cell, timed[baseline.id], timings) for id_, cell in timed.items() if id_ != baseline.id}
-        cells = [timed.get(cell.id, cell) for cell in cells]
+        cells = [_with_generation(timed.get(cell.id, cell)) for cell in cells]
     baseline_id = baseline.id if baseline else None
     group = dataclasses.replace(group, baseline=baseline_id, seconds=samples.seconds, conditions=samples.conditions)
     return group, [dataclasses.replace(cell, findings=findings.of(cell, group, cells)) for cell in cells]
@@ -143,6 +143,14 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
         phase_speedups=phase_speedups,
         break_even_steps=startup.break_even_steps(extra_startup_ms, baseline.step_ms.deciding, speedup),
     )
+
+
+def _with_generation(cell: Cell) -> Cell:
+    if not (cell.ok and cell.facts and cell.facts.new_tokens):
+        return cell
+    per_token_ms = cell.phases_ms["decode"] / (cell.facts.new_tokens - 1)
+    generation = Generation(cell.phases_ms["prefill"], per_token_ms, (cell.facts.rows or 1) * 1000 / per_token_ms)
+    return dataclasses.replace(cell, generation=generation)
 
 
 def _gated(new: Cell, old: Cell, timings: Timings, confidence: float) -> Cell:

@@ -10,13 +10,13 @@ from typing import Any
 
 from runner.matrix.drafts import Draft
 from runner.records import codec
-from runner.records.axes import MODEL_PATH_KEYS, PARTS, WAY_AXES, WORK_AXES, applies, is_way, name_prefix, value_of
+from runner.records.axes import PARTS, PATH_KEYS, WAY_AXES, WORK_AXES, applies, is_way, name_prefix, value_of
 from runner.records.grouping import grouped
 from runner.records.machine import Machine
 from runner.records.results import Cell, Group
 from runner.records.setup import AXES, STORED
 
-PATH_AXES = ("python", *MODEL_PATH_KEYS)
+PATH_AXES = ("python", *PATH_KEYS)
 
 
 def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]) -> tuple[list[Group], list[Cell]]:
@@ -60,7 +60,7 @@ def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]
 def axes_of(draft: Draft, machine: Machine | None) -> dict[str, Any]:
     setup, options = draft.setup, draft.setup.model.options
     axes = {key: value_of(setup, key) for key in (*WORK_AXES, *WAY_AXES)}
-    axes |= {f"model.{key}": options[key] for key in ("name", "factory", "path") if key in options}
+    axes |= {f"model.{key}": options[key] for key in ("name", "factory", "function", "path") if key in options}
     axes = axes | draft.swept | {"mode.reload": bool(axes["mode.reload"])}
     if machine:
         axes |= codec.plain(machine.resolve(setup))

@@ -73,11 +73,15 @@ def to_matrix(context: HydraContext, config: DictConfig, overrides: list[str]) -
 
 
 def _draft(point: Point, swept: list[str]) -> Draft:
-    setup = to_setup(point.config, point.choices)
+    setup = to_setup(point.config, point.choices, point.defaults)
     strategies = point.config["task"]["strategies"]
     skip_reason = None
     if setup.requires_grad not in strategies:
         skip_reason = f"requires_grad={setup.requires_grad} means nothing for task={setup.task.name}"
+    elif setup.task.options.get("function", "") is None:
+        skip_reason = f"task={setup.task.name} needs your step: add task.function=path/to/file.py:name"
+        if "task" not in swept:
+            raise UserError(f"{skip_reason}.")
     values = {key: point.choices[key] if key in point.choices else value_of(setup, key) for key in swept}
     for key in swept:  # the arguments of a `_target_` have moved into kwargs
         if values[key] is None and key.startswith("model."):

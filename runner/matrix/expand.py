@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from runner.matrix import hints
 from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS, Config
-from runner.matrix.setups import declared_keys, with_implied_keys
+from runner.matrix.setups import SHARED_KEYS, declared_keys, with_implied_keys
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
 
@@ -57,9 +57,11 @@ class Composer:
         points: dict[tuple[int, ...], Point] = {}
         declared: set[str] = set()
         mentions = [str(axis.values) for axis in settings]
-        for options in _index_product(self._groups):
-            base = self._combine(options)
-            keys = declared_keys(base.config)
+        bases = [(options, self._combine(options)) for options in _index_product(self._groups)]
+        # In `model=resnet18,custom model.inputs=...`, the inputs are meant for the model that asks for them.
+        unclaimed = SHARED_KEYS.difference(*(declared_keys(base.config) for _, base in bases))
+        for options, base in bases:
+            keys = declared_keys(base.config) | unclaimed
             declared |= keys
             schema = OmegaConf.structured(Config)
             OmegaConf.set_struct(schema, False)  # open at the top, for keys that the user's configs refer to

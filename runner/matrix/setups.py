@@ -6,7 +6,7 @@ from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS
 from runner.matrix.values import clean
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
-from runner.records.parts import Mode, Model, Part
+from runner.records.parts import GIVEN, SHARED_OPTIONS, Mode, Model, Part
 from runner.records.setup import Effort, Limits, Setup
 
 MODE_TRAITS = ("torchscript", "compiles", "own_random_numbers", "lossy")
@@ -22,6 +22,7 @@ CUSTOM_MODEL: dict[str, Any] = {
     "kwargs": {},
     **dict.fromkeys(("inputs", "input_shape", "targets", "loss", "checkpoint")),
 }
+SHARED_KEYS = {f"model.{option}" for option in SHARED_OPTIONS}
 
 
 def with_implied_keys(config: dict[str, Any]) -> dict[str, Any]:
@@ -34,13 +35,17 @@ def declared_keys(config: dict[str, Any]) -> set[str]:
     return keys | {"model.metric"} | ({"model._target_"} if config["model"]["source"] == "custom" else set())
 
 
-def to_setup(config: dict[str, Any], choices: dict[str, Any]) -> Setup:
+def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str, Any]) -> Setup:
+    """`defaults` is the config as its files have it."""
     scalars = {
         k: clean(k, v) for k, v in config.items() if k in KEYS and k not in (*PARTS, *SWEEP_WIDE_KEYS, "measure")
     }
     strategy = scalars["requires_grad"].lower()
     scalars["requires_grad"] = config["task"]["strategies"][0] if strategy == "auto" else strategy
-    model = _model(choices["model"], config["model"])
+    model = _model(choices["model"], config["model"], defaults["model"])
+    task = Part(choices["task"], config["task"]["step"], _options("task", config["task"]))
+    if GIVEN in task.options.values() and not model.is_live:
+        raise UserError(f"`{GIVEN}` stands for a function that is passed to runner.sweep. Name yours as file.py:name.")
     limit = Limits(**{key: clean(f"limit.{key}", value) for key, value in config["limit"].items()})
     if limit.metric_drop is not None and not model.options.get("metric") and not model.is_live:
         raise UserError("limit.metric_drop needs a metric. Add model.metric=path/to/file.py:name.")
@@ -48,7 +53,7 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any]) -> Setup:
         model=model,
         limit=limit,
         mode=_mode(choices["mode"], config["mode"]),
-        task=Part(choices["task"], config["task"]["step"], _options("task", config["task"])),
+        task=task,
         measure=Effort(**{key: clean(f"measure.{key}", value) for key, value in config["measure"].items()}),
         **scalars,
     ).changed()
@@ -65,25 +70,35 @@ def _mode(name: str, section: dict[str, Any]) -> Mode:
     return Mode(name, clean("mode.prepare", section["prepare"]), _options("mode", section), **traits)
 
 
-def _model(name: str, section: dict[str, Any]) -> Model:
-    if section["source"] != "custom":
-        return Model(name, section["source"], section.get("fixed", {}) | _options("model", section))
-    options = _options("model", _target_as_factory(section))
-    if options["inputs"] is None and options["input_shape"] is None:
+def _model(name: str, section: dict[str, Any], in_file: dict[str, Any]) -> Model:
+    source = section["source"]
+    section = _target_as_factory(section, in_file) if source == "custom" else section
+    model = Model(name, source, section.get("fixed", {}) | _options("model", section))
+    given = [f"model.{key}" for key in ("inputs", "input_shape", "data") if model.options.get(key)]
+    if not given and model.definition:
         raise UserError(
             "This model has no inputs. Add 'model.input_shape=[3,224,224]' or model.inputs=path/to/file.py:name."
         )
-    if options["inputs"] and options["input_shape"]:
-        raise UserError("model.inputs and model.input_shape both describe the inputs. Leave one out.")
-    return Model(name, "custom", options)
+    if len(given) > 1 and not model.is_program:
+        raise UserError(f"{given[0]} and {given[1]} both describe the inputs. Leave one out.")
+    if not model.is_user_code and "token" in model.options.get("kwargs", {}):
+        raise UserError("model.kwargs.token would be stored with the sweep. Set HF_TOKEN in the environment instead.")
+    for arguments, function in ("input_kwargs", "inputs"), ("data_kwargs", "data"):
+        if model.options.get(arguments) and not model.options.get(function) and not model.is_live:
+            raise UserError(f"model.{arguments} needs a function to go to. Add model.{function}=path/to/file.py:name.")
+    return model
 
 
-def _target_as_factory(section: dict[str, Any]) -> dict[str, Any]:
+def _target_as_factory(section: dict[str, Any], in_file: dict[str, Any]) -> dict[str, Any]:
     """In a Hydra `_target_` config, the keys that are not ours are the target's arguments."""
-    ours = {key: value for key, value in section.items() if key in CUSTOM_MODEL or key in DESCRIPTIVE["model"]}
-    names_function = isinstance(section.get("metric"), str) and ":" in section["metric"]
-    if "metric" in section and ("_target_" not in section or names_function):
-        ours["metric"] = section["metric"]  # a target may have an argument of that name, such as `metric: cosine`
+
+    def is_ours(key: str, value: Any) -> bool:
+        # A target may have an argument with one of our names, such as `metric: cosine` or `method: mean`.
+        names_function = key in ("metric", "data") and isinstance(value, str) and ":" in value
+        is_targets = "_target_" in section and (key in in_file or key == "metric") and not names_function
+        return key in CUSTOM_MODEL or key in DESCRIPTIVE["model"] or (key in SHARED_OPTIONS and not is_targets)
+
+    ours = {key: value for key, value in section.items() if is_ours(key, value)}
     theirs = {key: value for key, value in section.items() if key not in ours}
     if "_target_" not in theirs:
         for key in theirs:

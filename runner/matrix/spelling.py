@@ -6,7 +6,7 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from runner.matrix.shipped import CONF
-from runner.records.axes import MODEL_PATH_KEYS, PARTS
+from runner.records.axes import PARTS, PATH_KEYS
 from runner.records.setup import AXES
 
 OVERRIDE = re.compile(r"(?!-)(?P<prefix>\+{0,2})(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
@@ -15,7 +15,7 @@ WORD = re.compile(r""",(\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\s*(?=,|$)|[^,
 SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 
 # Unquoted, `HEAD~1` and `modèle.py` are lexer errors, and `12e4567` is infinity.
-SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *MODEL_PATH_KEYS}
+SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *PATH_KEYS}
 SINGLE_TEXT_KEYS = {"tracking.uri", "tracking.experiment", "hydra.sweep.dir"}
 
 

@@ -14,7 +14,7 @@ from runner.matrix.schema import KEYS
 from runner.matrix.shipped import CONF, SWEEPS
 from runner.matrix.spelling import SINGLE_TEXT_KEYS, SWEEPABLE_TEXT_KEYS, as_override, literal, respell
 from runner.matrix.yaml_limits import read_within_limits
-from runner.records.axes import PARTS
+from runner.records.axes import ARGUMENT_KEYS
 from runner.records.errors import UserError, suggest
 
 SUFFIXES = (".yaml", ".yml")
@@ -129,7 +129,7 @@ def _lift_overrides(content: dict[str, Any]) -> Iterator[str]:
     for key in [key for key in content if key not in ("defaults", "hydra")]:
         for path, value in _leaves(str(key), content.pop(key)):
             # A list or a comma string sweeps an axis, but is one value to the user's own function.
-            is_argument = path.startswith(tuple(f"{part}.kwargs." for part in PARTS))
+            is_argument = path.startswith(tuple(f"{mapping}." for mapping in ARGUMENT_KEYS))
             is_own_key = "." in path and key not in KEYS and path[0] != "+"  # for the user's configs to refer to
             yield respell(f"{path}={literal(value)}") if is_argument else as_override("++" * is_own_key + path, value)
     hydra = content.get("hydra") or {}

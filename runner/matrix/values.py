@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.records.axes import MODEL_PATH_KEYS
 from runner.records.errors import UserError, suggest
-from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, split_reference
+from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, GIVEN, split_reference
 from runner.records.setup import AXES, CURRENT_PYTHON
 
 Rule = Callable[[str, Any], Any]
@@ -19,6 +19,7 @@ Rule = Callable[[str, Any], Any]
 CHOICES = {
     **{key: axis.choices for key, axis in AXES.items() if axis.choices},
     "task.optimizer": ("sgd", "momentum", "adam", "adamw", "rmsprop"),
+    "task.cache": ("dynamic", "static"),
     "mode.compile_mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
     "measure.start": ("auto", "fork", "spawn"),
 }
@@ -128,6 +129,17 @@ def _mode_code(key: str, value: Any) -> str:
     return str(value) if str(value).isidentifier() else _function(key, value)
 
 
+def _task_function(key: str, value: Any) -> str:
+    is_choice = key in CHOICES and ":" not in str(value) and not str(value).endswith(".py")
+    return value if value == GIVEN else _choice(key, value) if is_choice else _function(key, value)
+
+
+def _method(key: str, value: Any) -> str:
+    if not str(value).isidentifier():
+        raise UserError(f"{key}={value} is not valid: it takes the name of a method of the model, such as encode.")
+    return str(value)
+
+
 def _interpreter(key: str, value: Any) -> str:
     if value == CURRENT_PYTHON:
         return value
@@ -145,7 +157,8 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
 
 
 OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
-OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.path"}
+OPTIONAL |= {"model.method", "task.function", "task.clip", "task.train"}
+OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.function", "model.path"}
 RULES: dict[str, Rule] = {
     **dict.fromkeys(CHOICES, _choice),
     **dict.fromkeys(["task.samples", "model.sequence_length", "measure.templates"], _integer(1)),
@@ -165,5 +178,11 @@ RULES: dict[str, Rule] = {
     "mode.prepare": _mode_code,
     "model.image_size": _integer(2),
     "model.input_shape": _shape,
-    "model.kwargs": _mapping,
+    "model.method": _method,
+    "task.accumulate": _integer(1),
+    "task.clip": _positive(),
+    "task.new_tokens": _integer(2),
+    **dict.fromkeys(["task.fused", "task.train"], _flag),
+    **dict.fromkeys(["task.function", "task.optimizer"], _task_function),
+    **dict.fromkeys(["model.kwargs", "model.input_kwargs", "model.data_kwargs", "task.kwargs"], _mapping),
 }

@@ -75,7 +75,8 @@ class Pool:
         """Refuse names that do not exist, and download what is needed, before anything is timed."""
         seen: set[str] = set()
         for setup in setups:
-            parts = {codec.dumps([setup.python, setup.revision, part]) for part in (setup.model, setup.mode)}
+            own_task = [setup.task] if setup.task.functions else []
+            parts = {codec.dumps([setup.python, setup.revision, part]) for part in (setup.model, setup.mode, *own_task)}
             if not parts <= seen:
                 seen |= parts
                 # Code that crashes or hangs on import is reported later by its cells, which keep the log.

@@ -1,14 +1,18 @@
 """Looking up a config key, which is an axis of `Setup` or an option of its model, mode or task."""
 
+import re
 from typing import Any
 
-from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, Part
+from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, TASK_FUNCTION_OPTIONS, Part
 from runner.records.setup import AXES, Setup
 
 PARTS = ("model", "mode", "task")
 WORK_AXES = tuple(key for key, axis in AXES.items() if not axis.is_way)
 WAY_AXES = ("mode", "mode.reload", *(key for key, axis in AXES.items() if axis.is_way and key != "mode"))
 MODEL_PATH_KEYS = tuple(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS))
+PATH_KEYS = (*MODEL_PATH_KEYS, *(f"task.{option}" for option in TASK_FUNCTION_OPTIONS))
+WAY_OPTIONS = ("model.function", "task.fused", "task.cache")  # besides all those of a mode
+ARGUMENT_KEYS = ("model.kwargs", "model.input_kwargs", "model.data_kwargs", "mode.kwargs", "task.kwargs")
 
 
 def value_of(setup: Setup, key: str) -> Any:
@@ -22,7 +26,7 @@ def value_of(setup: Setup, key: str) -> Any:
 
 
 def is_way(key: str) -> bool:
-    return key in WAY_AXES or key.startswith("mode.")
+    return key in WAY_AXES or key in WAY_OPTIONS or key.startswith("mode.")
 
 
 def applies(setup: Setup, key: str) -> bool:
@@ -36,6 +40,6 @@ def applies(setup: Setup, key: str) -> bool:
 
 def name_prefix(key: str) -> str:
     """The text before the key's value in a cell's name, such as `batch_size=`."""
-    if key == "model.name" or (key in AXES and AXES[key].is_bare):
+    if key in ("model.name", "model.function") or (key in AXES and AXES[key].is_bare):
         return ""
-    return f"{key.removeprefix('model.').removeprefix('mode.').removeprefix('kwargs.').removeprefix('task.')}="
+    return re.sub(r"^((model|mode|task)\.)?((input_|data_)?kwargs\.)?", "", key) + "="

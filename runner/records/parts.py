@@ -5,8 +5,12 @@ from pathlib import PurePath
 from typing import Any
 
 # Model options that name a function, as `file.py:name` or `module:name`, and those that name a data file.
-FUNCTION_OPTIONS = ("factory", "inputs", "targets", "loss", "metric")
+FUNCTION_OPTIONS = ("factory", "function", "inputs", "targets", "data", "loss", "metric")
 FILE_OPTIONS = ("checkpoint", "path")
+TASK_FUNCTION_OPTIONS = ("function", "optimizer")
+# Model options that every source takes. They are applied to what it has loaded.
+SHARED_OPTIONS = ("inputs", "targets", "input_kwargs", "data", "data_kwargs", "loss", "metric", "method")
+GIVEN = "given"  # in place of a task's function: the one that was passed to `runner.sweep`
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,12 @@ class Part:
     @property
     def built_in(self) -> bool:
         return self.code.isidentifier()
+
+    @property
+    def functions(self) -> dict[str, str]:
+        """The options of a model or task that name the user's code."""
+        named = ((key, self.options.get(key)) for key in (*FUNCTION_OPTIONS, *TASK_FUNCTION_OPTIONS))
+        return {key: value for key, value in named if isinstance(value, str) and ":" in value}
 
 
 @dataclass(frozen=True)
@@ -34,12 +44,21 @@ class Model(Part):
 
     @property
     def is_user_code(self) -> bool:
-        return self.is_live or self.code == "custom"
+        return self.is_live or self.code in ("custom", "function")
+
+    @property
+    def own_options(self) -> dict[str, Any]:
+        return {key: value for key, value in self.options.items() if key not in SHARED_OPTIONS}
+
+    @property
+    def definition(self) -> str | None:
+        """The user's function that builds the model, or is it."""
+        return self.options.get("factory") or self.options.get("function")
 
     @property
     def title(self) -> str:
-        if self.name in ("custom", "saved"):
-            return PurePath(self.options.get("factory") or self.options["path"]).name
+        if self.name in ("custom", "function", "saved"):
+            return PurePath(self.definition or self.options["path"]).name
         return str(self.options.get("name") or self.name)
 
 

@@ -18,6 +18,7 @@ class Started:
     prepare_ms: float
     calls_ms: list[float]  # the first call at each batch size
     has_phases: bool
+    has_long_turns: bool = False  # a turn takes many steps, however long they are
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,13 @@ class Speedup:
 
 
 @dataclass(frozen=True)
+class Generation:
+    first_token_ms: float
+    per_token_ms: float  # after the first
+    tokens_per_s: float  # after the first, over all rows
+
+
+@dataclass(frozen=True)
 class Finding:
     code: str
     message: str
@@ -74,6 +81,7 @@ class Cell(PlannedCell):
     period: int | None = None  # the calls from one slow step to the next, if they are regular
     left_out_ms: float | None = None  # one step, left out as a delay of the machine, that would add a tenth to the mean
     samples_per_s: float | None = None
+    generation: Generation | None = None
     prepare_ms: float | None = None
     warm_start_ms: float | None = None
     first_calls_ms: list[float] = field(default_factory=list)

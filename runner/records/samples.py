@@ -106,6 +106,14 @@ class AllocatorCost:
 
 
 @dataclass(frozen=True)
+class Loader:
+    """The user's `model.data`."""
+
+    workers: int | None  # None if it is no DataLoader
+    batches: int | None  # in an epoch, if it says
+
+
+@dataclass(frozen=True)
 class Facts:
     """What a cell's first replicate found out, besides times."""
 
@@ -128,6 +136,9 @@ class Facts:
     allocator_cost: AllocatorCost | None = None  # measured under allocator=steady, on the CPU
     debug_switches: list[str] = field(default_factory=list)
     compiled_inside: list[str] = field(default_factory=list)  # what compiles parts of a model that is run in eager
+    loader: Loader | None = None
+    new_tokens: int | None = None  # that a step generates for each row
+    is_function: bool = False  # the model is no module
 
 
 @dataclass(frozen=True)

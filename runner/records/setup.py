@@ -143,7 +143,7 @@ class Setup:
     @property
     def runs_own_code(self) -> bool:
         """Whether any of the user's code runs in the cell."""
-        return self.model.is_user_code or not self.mode.built_in
+        return self.model.is_user_code or not self.mode.built_in or bool(self.task.functions)
 
 
 AXES: dict[str, Axis] = {one.name: one.metadata["axis"] for one in dataclasses.fields(Setup) if one.metadata}

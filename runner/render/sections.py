@@ -94,7 +94,7 @@ def _near_verdict(open_cells: list[Cell]) -> str:
 
 
 def _tables(cells: list[Cell], groups: int, brief: bool) -> list[Table]:
-    found = [tables.speed(cells), *tables.deviations(cells)]
+    found = [tables.speed(cells), *tables.generation(cells), *tables.deviations(cells)]
     phases, breakdowns = [table for _, table in tables.phases(cells)], tables.breakdowns(cells)
     if not brief:
         return [*found, tables.startup(cells), *phases, *breakdowns]

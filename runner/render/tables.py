@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from runner.records.codec import plain
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
 from runner.records.results import Cell
@@ -34,6 +35,11 @@ def speed(cells: list[Cell], percentiles: tuple[str, ...] = ("p99",)) -> Table:
         headers.append("deviation")
         rows = [[*row, _deviation(cell)] for row, cell in zip(rows, cells, strict=True)]
     return Table(headers, rows, left=(0, extras[-1] + 1, extras[-1] + 2), optional=extras[::-1], minor=(1, *extras))
+
+
+def generation(cells: list[Cell]) -> list[Table]:
+    rows = [[cell.way, *map(figure, plain(cell.generation).values())] for cell in cells if cell.generation]
+    return [Table(["cell", "first token ms", "ms a token", "tokens/s"], rows)] if rows else []
 
 
 def deviations(cells: list[Cell]) -> list[Table]:

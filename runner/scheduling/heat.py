@@ -83,8 +83,9 @@ class Heat(contextlib.ExitStack):
         # The same for all cells, or a cell would be measured in another way than its baseline.
         lead_in = min(cycles_ms) < turn_ms * (1 if on_accelerator else LONGEST_STEP_WITH_LEAD_IN)
         duration_ms, block = turn_ms * lead_in, max(1, int(turn_ms / max(cycles_ms)))
-        fewest = FEWEST_ROUNDS_OF_LONG_STEPS if max(cycles_ms) > LONG_STEP_MS else effort.min_rounds
-        fewest = max(fewest, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
+        fewest = max(effort.min_rounds, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
+        if max(cycles_ms) > LONG_STEP_MS or any(one.started.has_long_turns for one in self.alive):
+            fewest = FEWEST_ROUNDS_OF_LONG_STEPS
         phases_share = PHASE_ROUNDS_SHARE * any(one.started.has_phases for one in self.alive)
 
         def time_steps(one: TimedReplicate) -> None:

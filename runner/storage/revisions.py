@@ -57,7 +57,7 @@ class Revisions:
         return _git(self._repository_of(setup)[0], "show", "--no-patch", "--format=%s", commit) or ""
 
     def _repository_of(self, setup: Setup) -> tuple[Path, Path]:
-        factory = setup.model.options.get("factory")
+        factory = setup.model.definition or next(iter((setup.task.functions | setup.model.functions).values()), None)
         if not factory:
             raise UserError(f"revision needs your own code, and model={setup.model.name} has none. Use model=custom.")
         if factory not in self._repositories:
@@ -66,7 +66,7 @@ class Revisions:
             file = next((file for file in own_files(factory, []) if str(file).endswith(endings)), None)
             top = file and _git(file.parent, "rev-parse", "--show-toplevel")
             if not file or not top:
-                raise UserError(f"revision needs model.factory to be in a git repository, and {place} is in none.")
+                raise UserError(f"revision needs your code to be in a git repository, and {place} is in none.")
             self._repositories[factory] = Path(top).resolve(), file
         return self._repositories[factory]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.records.errors import UserError
-from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, split_reference
+from runner.records.parts import FILE_OPTIONS, split_reference
 from runner.records.results import Results, Sources
 from runner.records.setup import Setup
 from runner.storage.archive import stays_inside
@@ -93,11 +93,13 @@ def relocated(setup: Setup, move: Callable[[Path], Path]) -> Setup:
         return f"{move(Path(os.path.normpath(place)))}:{name}" if place.endswith(".py") else text
 
     options = dict(setup.model.options)
-    options |= {key: reference(options[key]) for key in FUNCTION_OPTIONS if options.get(key)}
+    options |= {key: reference(text) for key, text in setup.model.functions.items()}
+    task_options = setup.task.options | {key: reference(text) for key, text in setup.task.functions.items()}
     options |= {key: str(move(Path(os.path.normpath(options[key])))) for key in FILE_OPTIONS if options.get(key)}
     return dataclasses.replace(
         setup,
         model=dataclasses.replace(setup.model, options=options),
+        task=dataclasses.replace(setup.task, options=task_options),
         mode=dataclasses.replace(setup.mode, code=reference(setup.mode.code)),
         import_paths=[str(move(Path(path))) for path in setup.import_paths],
     )

@@ -61,6 +61,8 @@ def state_file(key: str) -> Path:
 def _code_of(setup: Setup) -> list[str]:
     items = [f"function {reference}" for reference in references(setup)]
     items += [f"saved model {setup.model.options['path']}"] if "path" in setup.model.options else []
+    if setup.model.options.get("kwargs") and not setup.model.is_user_code:  # some fetch kernels or unpickle files
+        items.append(f"{setup.model.title} loaded with {setup.model.options['kwargs']}")
     items += [f"interpreter {setup.python}"] if setup.python != CURRENT_PYTHON else []
     return items + [f"modules under {path}" for path in setup.import_paths]
 

@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.records.parts import FUNCTION_OPTIONS, split_reference
+from runner.records.parts import split_reference
 from runner.records.setup import Setup
 
 OUR_PACKAGE = Path(__file__).resolve().parent.parent
@@ -18,7 +18,7 @@ LIBRARIES = ("torch", "torchvision")  # not the user's own, even if built from s
 
 def references(setup: Setup) -> list[str]:
     """Every `file.py:name` and `module:name` in a setup, the `_target_`s among a factory's arguments included."""
-    found = [setup.model.options[key] for key in FUNCTION_OPTIONS if setup.model.options.get(key)]
+    found = [*setup.model.functions.values(), *setup.task.functions.values()]
     return [*found, *([] if setup.mode.built_in else [setup.mode.code]), *_targets(setup.model.options.get("kwargs"))]
 
 

@@ -54,8 +54,10 @@ def cell_metrics(cell: Cell) -> dict[str, float]:
         metrics |= {name: getattr(cell, name) for name in PLAIN_METRICS}
         metrics |= {f"step_ms/{name}": value for name, value in plain(cell.step_ms).items()}
         metrics |= {f"speedup/{name}": getattr(cell.speedup, name, 1.0) for name in ("value", "low", "high")}
-        metrics |= {f"phase_ms/{name}": value for name, value in cell.phases_ms.items()}
-        metrics |= {f"phase_speedup/{name}": speedup.value for name, speedup in cell.phase_speedups.items()}
+        metrics |= {f"phase_ms/{param_name(name)}": value for name, value in cell.phases_ms.items()}
+        metrics |= {f"phase_speedup/{param_name(name)}": speedup.value for name, speedup in cell.phase_speedups.items()}
+        if cell.generation:
+            metrics |= {f"generation/{name}": value for name, value in plain(cell.generation).items()}
         metrics["largest_error"] = cell.check and cell.check.largest_error
     return {name: rounded(value) for name, value in metrics.items() if value is not None}
 

@@ -24,11 +24,13 @@ from runner.worker.describe.fingerprints import sample_values
 from runner.worker.modes import torchscript
 from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back, hold_steady
 from runner.worker.timing.clock import clock_for
+from runner.worker.timing.fed_timer import FedTimer
 from runner.worker.timing.layers import time_layers
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.timing.profiling import profile_steps
 from runner.worker.timing.timer import NS_PER_MS, Timer
 from runner.worker.workload import pinned_sources
+from runner.worker.workload.aliases import Function
 from runner.worker.workload.build import build_reference, build_task, find_prepare, reference_setup
 from runner.worker.workload.growth import known_growth
 from runner.worker.workload.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
@@ -51,9 +53,9 @@ class TorchReplicate(Replicate):
             find_prepare(setup.mode)
             for kind, part in {"modes": setup.mode, "models": setup.model}.items():
                 if part.built_in and (validate := getattr(built_in(kind, part.code), "validate", None)):
-                    validate(**{key: value for key, value in part.options.items() if key != "metric"})
-            if metric := setup.model.options.get("metric"):
-                find(metric)
+                    validate(**part.options)
+            for reference in (*setup.model.functions.values(), *setup.task.functions.values()):
+                find(reference)
         except UserError as error:
             return str(error)
         return None
@@ -79,13 +81,16 @@ class TorchReplicate(Replicate):
         self._suspect = None if self._setup.mode.is_eager else self._setup.mode
         prepare_ms = self._prepare()
         self._threads.reassert()
-        self._timer = Timer(self._task, self._clock)
+        task, clock = self._task, self._clock
+        self._timer = FedTimer(task, clock, task.feed) if task.feed else Timer(task, clock)
         calls_ms = self._timer.first_calls()
-        self._growth = known_growth(self._task)
-        self._task.hold_steady(self._growth.put_back)
+        self._growth = known_growth(task)
+        task.hold_steady(self._growth.put_back)
+        task.settle()
         self._required_calls = self._growth.ends_after
         _end_compile_workers()
-        return Started(prepare_ms, calls_ms, has_phases=self._task.trains or self._clock.asynchronous)
+        has_phases = task.has_phases or task.feed is not None or clock.asynchronous
+        return Started(prepare_ms, calls_ms, has_phases, self._timer.has_long_turns)
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
         cpu_s, wall_s = time.process_time(), time.perf_counter()
@@ -93,6 +98,8 @@ class TorchReplicate(Replicate):
         calls_ms = call(self._timer, max(count, self._required_calls), duration_ms)
         self._required_calls = 0
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
+        if self._task.feed and self._task.feed.depth:
+            self._cores_used += 1  # its workers must not be held to the core of its steps
         _end_compile_workers()
         return calls_ms
 
@@ -126,7 +133,7 @@ class TorchReplicate(Replicate):
     def breakdown(self, profile: bool) -> Breakdown:
         """Passes of their own, after the timing, which hooks and the profiler would disturb."""
         task, setup = self._task, self._setup
-        supports_hooks = setup.is_plain_python
+        supports_hooks = setup.is_plain_python and task.has_layer_times and not isinstance(task.written, Function)
         found = time_layers(task, self._clock) if setup.layers and supports_hooks else Breakdown()
         if profile or not supports_hooks:
             operators = profile_steps(task, self._clock, Path(self._trace) if profile else None)
@@ -154,7 +161,7 @@ class TorchReplicate(Replicate):
         task, mode = self._task, self._setup.mode
         if self._setup.bailout_depth is not None:
             torchscript.set_bailout_depth(self._setup.bailout_depth)
-        prepare, example = find_prepare(mode), task.example()
+        prepare, example = find_prepare(mode), task.model_call()
         gc.collect()  # or the garbage of building would be collected on the clock
         with task.preparing(), task.autocast(cache=False), warnings.catch_warnings(record=True) as self._warnings:
             warnings.simplefilter("default")

@@ -29,7 +29,7 @@ def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: 
     # After a tracer warning, use all inputs however long they take: any of them may show a frozen branch.
     references = References(subject, MOST_INPUTS if tracer_warned else inputs, not stored)
     check = check_against_eager(references)
-    repeat_speedup = _repeat_speedup(references, clock) if task.setup.runs_own_code else None
+    repeat_speedup = _repeat_speedup(references, clock) if task.setup.runs_own_code and not task.feed else None
     batches = stored.length if stored else len(references.sequence)
     cell = references.cell
     cell.metric, cell.name = references.sequence.metric(task, batches), baseline.name

@@ -21,7 +21,6 @@ MOST_INPUTS = 16  # each input has a 50% chance of exposing a branch that tracin
 FEWEST_INPUTS = 3
 BUDGET_S = 0.75
 BUDGET_BYTES = 256 * 2**20
-FIRST_UNSEEN_INPUT = 1000
 SEED_STRIDE = 100_000
 
 
@@ -51,7 +50,7 @@ class CallSequence:
                 is_enough = len(self) >= fewest and (not open_ended or time.monotonic() > deadline)
                 if is_enough or (len(self) >= FEWEST_INPUTS and size + recording.bytes > BUDGET_BYTES):
                     return
-                drawn = self._source.sample(FIRST_UNSEEN_INPUT + len(self), self.is_resampled)
+                drawn = self._source.unseen(len(self), self.is_resampled)
                 batch = map_tensors(torch.Tensor.clone, drawn)
                 size += sum(tensor.nbytes for tensor in batch.tensors if tensor.layout == torch.strided)
                 yield batch

@@ -11,6 +11,7 @@ from runner.records.samples import Facts
 from runner.worker.describe import switches
 from runner.worker.describe.fingerprints import fingerprint
 from runner.worker.modes import torchscript
+from runner.worker.workload.aliases import Function
 from runner.worker.workload.task import Task
 from runner.worker.workload.tensors import is_opaque, leaves, tensors
 from runner.worker.workload.user_code import built_in
@@ -59,6 +60,9 @@ def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
         ],
         debug_switches=switches.debug_switches(task.device),
         compiled_inside=switches.compiled_parts() if setup.is_plain_python else [],
+        loader=task.feed.describe() if task.feed else None,
+        new_tokens=task.new_tokens,
+        is_function=isinstance(task.written, Function),
         deprecations=sorted({str(w.message) for w in mode_warnings if w.category in DEPRECATIONS}),
     )
 
@@ -73,13 +77,15 @@ def _dtypes(model: torch.nn.Module) -> list[str]:
 def _rows(task: Task) -> tuple[bool, float | None]:
     """Whether the inputs follow `batch_size` at all, and the rows that a step really gets."""
     size = task.setup.batch_size
-    shapes = [tensor.shape for tensor in tensors(task.source.batch(size).inputs)]
+    shapes = [tensor.shape for tensor in (task.batches[0] if task.feed else task.source.batch(size)).tensors]
     try:
-        ignored = shapes == [tensor.shape for tensor in tensors(task.source.batch(size + 1).inputs)]
+        ignored = task.feed is not None or shapes == [
+            tensor.shape for tensor in tensors(task.source.batch(size + 1).inputs)
+        ]
     except Exception:  # it rejected the other size, so it does use its argument
         ignored = False
     rows = next((shape[0] for shape in shapes if shape), None)
-    return (rows == size, rows) if ignored else (True, task.rows())
+    return (rows == size, rows and rows * task.micro_batches) if ignored else (True, task.rows())
 
 
 def _subnormal_shares(model: torch.nn.Module) -> dict[str, float]:

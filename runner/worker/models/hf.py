@@ -16,41 +16,54 @@ with hub.needing("transformers", "hf"):
 
 USUAL_IMAGE_SIZE = 224
 AUDIO_SAMPLES = 16_000
+WHERE_FROM = ("revision", "subfolder", "cache_dir")  # both the config and the weights need these
 
 
-def validate(name: str, pretrained: bool, sequence_length: int) -> None:
+def validate(
+    name: str, pretrained: bool, sequence_length: int, kwargs: dict[str, Any] | None = None, **_: object
+) -> None:
     try:
-        config = _config(name)
+        config, others = _config(name, kwargs or {})
         if pretrained:
-            _build(name, config, pretrained)
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"Cannot get model.name={name}: {one_line(error)} Give its full name on the hub, or a folder."
-        ) from error
+            _build(name, config, pretrained, others)
+    except (OSError, ValueError, TypeError, ImportError) as error:
+        remedy = "Check model.name and model.kwargs." if kwargs else "Give its full name on the hub, or a folder."
+        raise UserError(f"Cannot get model.name={name}: {one_line(error)} {remedy}") from error
+    if not pretrained and (unused := others.keys() - WHERE_FROM):
+        raise UserError(f"model.kwargs.{min(unused)} is no setting of its config. Add model.pretrained=true.")
     longest = getattr(config, "max_position_embeddings", None)
     if longest and sequence_length > longest > 0:
         raise UserError(f"{name} takes at most model.sequence_length={longest}.")
 
 
-def load(name: str, pretrained: bool, sequence_length: int) -> Source:
+def load(name: str, pretrained: bool, sequence_length: int, kwargs: dict[str, Any] | None = None) -> Source:
     hub.stay_offline()
-    model = _build(name, _config(name), pretrained)
+    config, others = _config(name, kwargs or {})
+    model = _build(name, config, pretrained, others)
+    # In float32 whatever it was saved in, unless the user says otherwise.
+    model = model.to(config.dtype) if {"dtype", "torch_dtype"} & set(kwargs or {}) else model.float()
     return Source(model, lambda size: Batch.of(_inputs(model, size, sequence_length)), _loss)
 
 
-def _config(name: str) -> Any:
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+def _config(name: str, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Also the arguments that only the loading of weights takes."""
+    if kwargs.get("trust_remote_code"):
+        raise UserError("model=hf runs no code that comes with a model. Load it in your own model.factory.")
+    config, others = transformers.AutoConfig.from_pretrained(
+        name, **kwargs | {"trust_remote_code": False, "return_unused_kwargs": True}
+    )
     for part in config, getattr(config, "decoder", config):
         part.use_cache = False  # a step is one whole forward pass
-    return config
+    others.pop("name_or_path", None)
+    return config, others | {key: kwargs[key] for key in WHERE_FROM if key in kwargs}
 
 
-def _build(name: str, config: Any, pretrained: bool) -> Any:
-    """The class that the model was published as, with its head, and in float32 whatever it was saved in."""
+def _build(name: str, config: Any, pretrained: bool, kwargs: dict[str, Any]) -> Any:
+    """The class that the model was published as, with its head."""
     kind = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
     if pretrained:
-        return kind.from_pretrained(name, config=config).float()
-    return (kind.from_config(config) if kind is transformers.AutoModel else kind(config)).float()
+        return kind.from_pretrained(name, config=config, **kwargs)
+    return kind.from_config(config) if kind is transformers.AutoModel else kind(config)
 
 
 def _inputs(model: Any, size: int, length: int) -> dict[str, torch.Tensor]:
@@ -72,7 +85,7 @@ def _inputs(model: Any, size: int, length: int) -> dict[str, torch.Tensor]:
     elif model.main_input_name == "input_values":
         inputs["input_values"] = torch.randn(size, AUDIO_SAMPLES)
     if not inputs:
-        raise UserError(f"no inputs are known for {type(model).__name__}; use model=custom with model.inputs")
+        raise UserError(f"no inputs are known for {type(model).__name__}; add model.inputs or model.data")
     if config.is_encoder_decoder and "decoder_input_ids" in accepted:
         inputs["decoder_input_ids"] = tokens(decoder=True)
     return inputs

@@ -13,35 +13,24 @@ from runner.worker.models import custom
 from runner.worker.modes import torchscript
 from runner.worker.workload.source import Batch, Source
 from runner.worker.workload.tensors import map_tensors
-from runner.worker.workload.user_code import find
 from runner.worker.workload.variations import variation
 
 
-def validate(path: str, inputs: str | None, input_shape: list[int] | None, **functions: str | None) -> None:
-    if _is_torchscript(path) and not (inputs or input_shape):
+def validate(path: str, input_shape: list[int] | None, inputs: str | None, data: str | None = None, **_: Any) -> None:
+    if _is_torchscript(path) and not (inputs or input_shape or data):
         raise UserError("A TorchScript archive holds no inputs. Add 'model.input_shape=[3,224,224]' or model.inputs.")
-    custom.validate(inputs=inputs, **functions)
 
 
-def load(
-    path: str,
-    inputs: str | None,
-    input_shape: list[int] | None,
-    targets: str | None,
-    loss: str | None,
-    device: torch.device,
-) -> Source:
+def load(path: str, input_shape: list[int] | None, device: torch.device) -> Source:
     if _is_torchscript(path):
         model = torchscript.require("load")(path, map_location=device)  # constants do not follow `.to`
-        batch = custom.batches(model, inputs, input_shape, targets)
-    else:
-        with Path(path).open("rb") as file:  # by name, torch insists on .pt2
-            program = torch.export.load(file)
-        # Before the program moves, so that the inputs are drawn on the CPU, and are the same for every device.
-        like_example = None if inputs or input_shape else _batches_like_example(program, targets)
-        model = move_to_device_pass(program, device).module()
-        batch = like_example or custom.batches(model, inputs, input_shape, targets)
-    return Source(model, batch, custom.as_loss(loss and find(loss)))
+        return Source(model, custom.batches(model, input_shape))
+    with Path(path).open("rb") as file:  # by name, torch insists on .pt2
+        program = torch.export.load(file)
+    # Before the program moves, so that the inputs are drawn on the CPU, and are the same for every device.
+    like_example = _batches_like_example(program)
+    model = move_to_device_pass(program, device).module()
+    return Source(model, custom.batches(model, input_shape) if input_shape else like_example)
 
 
 def _is_torchscript(path: str) -> bool:
@@ -57,9 +46,7 @@ def _is_torchscript(path: str) -> bool:
     return "constants.pkl" in names
 
 
-def _batches_like_example(program: torch.export.ExportedProgram, targets: str | None) -> Callable[[int], Batch]:
-    if not program.example_inputs:
-        raise UserError("this program was saved without example inputs; add model.input_shape or model.inputs")
+def _batches_like_example(program: torch.export.ExportedProgram) -> Callable[[int], Batch]:
     user_inputs = program.graph_signature.user_inputs
     values = [node.meta.get("val") for node in program.graph.nodes if node.name in user_inputs]
     sizes: list[Any] = [value.shape[0] for value in values if isinstance(value, torch.Tensor) and value.dim()]
@@ -71,7 +58,8 @@ def _batches_like_example(program: torch.export.ExportedProgram, targets: str | 
             is_batched = tensor.dim() and free_sizes and (len(tensor) in free_sizes or None in free_sizes)
             return tensor[torch.arange(size) % len(tensor)] if is_batched else tensor
 
-        args, kwargs = map_tensors(lambda tensor: variation(resized(tensor)), example)
-        return Batch(args, kwargs, find(targets)(size) if targets else None)
+        if not example:
+            raise UserError("this program was saved without example inputs; add model.input_shape or model.inputs")
+        return Batch(*map_tensors(lambda tensor: variation(resized(tensor)), example))
 
     return batch

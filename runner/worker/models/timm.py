@@ -9,7 +9,7 @@ with hub.needing("timm", "timm"):
     import timm
 
 
-def validate(name: str, pretrained: bool, input_shape: list[int] | None) -> None:
+def validate(name: str, pretrained: bool, **_: object) -> None:
     name = _plain(name)
     if not timm.is_model(name):
         raise UserError(f"model.name={name} is not a timm model. {suggest(name, timm.list_models())}")

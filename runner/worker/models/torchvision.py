@@ -13,7 +13,7 @@ from runner.worker.workload.source import Batch, Source, random_inputs
 DETECTION_IMAGE = [3, 320, 320]
 
 
-def validate(name: str, weights: str | None, input_shape: list[int] | None) -> None:
+def validate(name: str, weights: str | None, **_: object) -> None:
     if name.lower() not in models.list_models():
         raise UserError(f"model.name={name} is not a torchvision model. {suggest(name, models.list_models())}")
     if weights is not None:

@@ -11,6 +11,7 @@ from torch._dynamo import utils as dynamo
 
 from runner.records.errors import CellError, UserError, suggest
 from runner.worker.modes import inductor
+from runner.worker.workload.aliases import unwrapped
 from runner.worker.workload.source import Batch
 
 OFF_SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
@@ -30,7 +31,7 @@ def prepare(
         raise CellError("skipped", f"mode.compile_mode={compile_mode} means nothing for mode.backend={backend}")
     inductor.use_own_caches()
     mode = None if compile_mode == "default" else compile_mode
-    return torch.compile(model, backend=backend, mode=mode, dynamic=dynamic, fullgraph=fullgraph)
+    return torch.compile(unwrapped(model), backend=backend, mode=mode, dynamic=dynamic, fullgraph=fullgraph)
 
 
 def describe(run_forward: Callable[[], Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from runner.worker.workload.tensors import children, fill, is_array, is_object, 
 class Flattened(nn.Module):
     def __init__(self, model: nn.Module, example: Batch) -> None:
         super().__init__()
+        refuse_cache(example)
         self._original = model
         self.training = model.training
         self._seen = SimpleNamespace(inputs=example.inputs, output=None)  # where export does not look
@@ -56,6 +57,11 @@ class Unflattened(nn.Module):
 
     def with_layout(self, output: Any) -> Any:
         return output if isinstance(output, torch.Tensor) else self._build(iter(output))
+
+
+def refuse_cache(example: Batch) -> None:
+    if example.has_cache:
+        raise CellError("unsupported", "a captured graph cannot carry the cache from token to token; mode=compile can")
 
 
 def _builder(layout: Any) -> Callable[[Iterator[torch.Tensor]], Any]:

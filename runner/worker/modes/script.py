@@ -3,11 +3,14 @@
 from torch import nn
 
 from runner.worker.modes import torchscript
+from runner.worker.modes.flattening import refuse_cache
+from runner.worker.workload.aliases import unwrapped
 from runner.worker.workload.source import Batch
 
 describe = torchscript.describe
 
 
 def prepare(model: nn.Module, example: Batch, reload: bool = False) -> nn.Module:
-    scripted = torchscript.require("script")(model)
+    refuse_cache(example)
+    scripted = torchscript.require("script")(unwrapped(model))
     return torchscript.reloaded(scripted) if reload else scripted

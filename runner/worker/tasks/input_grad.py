@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from runner.records.errors import CellError
 from runner.worker.tasks.train import Train
 from runner.worker.workload.source import Batch
-from runner.worker.workload.task import Mark, Observation, ignore_phase
+from runner.worker.workload.task import DATA, Mark, Observation, ignore_phase
 from runner.worker.workload.tensors import fill, floats, map_tensors, tensors
 
 
@@ -25,10 +25,13 @@ class InputGrad(Train):
     def rows(self) -> float:
         return self.size_to_draw(0)
 
-    def copy_of(self, batch: Batch) -> Batch:
+    def to_batch(self, item: Any) -> Batch:
+        raise CellError("skipped", "model.data means nothing for task=input_grad, which has a loader of its own")
+
+    def copy_of(self, batch: Batch, copy: bool = True) -> Batch:
         if self.setup.shapes != "fixed":
             raise CellError("skipped", "shapes=varying means nothing for task=input_grad, whose step is a whole epoch")
-        data = super().copy_of(batch)
+        data = super().copy_of(batch, copy)
         if not floats(data.inputs):
             raise CellError("skipped", "task=input_grad means nothing here: no input is floating-point")
         for tensor in floats(data.inputs):
@@ -60,6 +63,7 @@ class InputGrad(Train):
 
     def observe(self, batch: Batch) -> Observation:
         self.restore()  # over several epochs, rounding would add up
+        self.optimizers.restore(as_made=True)
         self._epoch(batch, ignore_phase)
         return {"input gradients": self._input_gradients(batch), "trained weights": self.state.parameters()}
 
@@ -67,10 +71,10 @@ class InputGrad(Train):
         order = torch.Generator().manual_seed(self.setup.seed)
         for columns in DataLoader(TensorDataset(*tensors(data)), self.setup.batch_size, shuffle=True, generator=order):
             batch = fill(data, columns)
-            mark("data")
+            mark(DATA)
             super().step(batch, mark)
         self.result = self.result.clone()  # a CUDA graph writes over its last output in the next call
-        mark("data")
+        mark(DATA)
 
     def _input_gradients(self, data: Batch) -> tuple[torch.Tensor | None, ...]:
         if self.setup.requires_grad == "detach":

@@ -1,32 +1,61 @@
 """zero_grad, forward, loss, backward, optimizer step."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 import torch._dynamo  # the first optimizer would import it, on the clock
 
+from runner.records.errors import UserError
 from runner.worker.modes.flattening import Unflattened
-from runner.worker.workload.source import Batch
-from runner.worker.workload.task import Mark, Observation, Task
-from runner.worker.workload.tensors import floats, tensors
+from runner.worker.workload.optimizers import Optimizers, refuse_copied_weights
+from runner.worker.workload.source import Batch, default_loss
+from runner.worker.workload.task import DATA, Mark, Observation, Task, ignore_phase
+from runner.worker.workload.tensors import floats
 
 WEIGHT_CHANGE = 0.9
 
-# For each of these, a state of zeros is its initial state.
-OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
-    "sgd": torch.optim.SGD,
-    "momentum": functools.partial(torch.optim.SGD, momentum=0.9),
-    "adam": torch.optim.Adam,
-    "adamw": torch.optim.AdamW,
-    "rmsprop": torch.optim.RMSprop,
-}
+
+class Training(Task):
+    """What our training step and the user's own share."""
+
+    trains = has_phases = True
+    optimizers: Optimizers
+
+    @property
+    def own_bytes(self) -> int:
+        return super().own_bytes + self.optimizers.bytes
+
+    def inputs_need_gradients(self) -> bool:
+        """Without parameters, backward has only the inputs to go to."""
+        return super().inputs_need_gradients() or (not self._has_parameters and self.is_in_training_mode())
+
+    def settle(self) -> None:
+        with self.grad_mode():
+            self.optimizers.settle(lambda: self.next_step()[1]())
+
+    def restore(self) -> None:
+        super().restore()
+        self.optimizers.restore()
+
+    @torch.no_grad()
+    def update_weights(self) -> bool:
+        """Scales the weights directly. The optimizer would amplify the rounding in the gradients."""
+        for parameter in dict.fromkeys(self.state.parameters().values()):
+            parameter.mul_(WEIGHT_CHANGE)
+        return True
+
+    def differentiated(self, batch: Batch) -> dict[str, torch.Tensor]:
+        inputs = {f"input {i}": tensor for i, tensor in enumerate(floats(batch.inputs)) if tensor.requires_grad}
+        return self.state.parameters() | inputs
+
+    @functools.cached_property
+    def _has_parameters(self) -> bool:
+        return next(self.written.parameters(), None) is not None
 
 
-class Train(Task):
-    trains = True
-
+class Train(Training):
     def set_requires_grad(self) -> None:
         if self.setup.requires_grad == "head":
             layers = [own for module in self.model.modules() if (own := set(module.parameters(recurse=False)))]
@@ -36,51 +65,87 @@ class Train(Task):
     def adopt(self, prepared: Callable[..., Any]) -> None:
         super().adopt(prepared)
         options = self.setup.task.options
-        parameters = dict.fromkeys(self.state.parameters().values())
-        if not parameters:
-            raise ValueError("the model has no parameters to train")
-        self.optimizer = OPTIMIZERS[options["optimizer"]](list(parameters), lr=options["lr"])
+        self.micro_batches, self._clip = options.get("accumulate", 1), options.get("clip")
+        self.optimizers = Optimizers(self, is_wanted=self._has_parameters)
+        if self.optimizers.is_users:
+            refuse_copied_weights(self)
+        # For a bare function, a loss of ours would take as long as the function does.
+        self._has_loss = self._has_parameters or self.source.loss is not default_loss
+        self._upstream: dict[tuple[Any, ...], torch.Tensor] = {}
         self._graded_inputs = [tensor for tensor in floats(self.timed_batches) if tensor.requires_grad]
         self._flat_calls = {}
         if isinstance(prepared, Unflattened):  # the wrapper is ours, so its search for the tensors is not timed
             call = self.autocasting(lambda *flat: prepared.with_layout(prepared.flat(*flat)))
             self._flat_calls = {id(batch): functools.partial(call, *batch.tensors) for batch in self.timed_batches}
 
-    def restore(self) -> None:
-        super().restore()
-        for tensor in tensors(list(self.optimizer.state.values())):
-            tensor.zero_()
-
     def step(self, batch: Batch, mark: Mark) -> None:
-        self.optimizer.zero_grad()
+        self._train_on([batch] * self.micro_batches, mark)
+
+    def fed_step(self, mark: Mark) -> None:
+        def fetch() -> Batch:
+            batch = self.fetch()
+            mark(DATA)
+            return batch
+
+        self._train_on((fetch() for _ in range(self.micro_batches)), mark)
+
+    def observe(self, batch: Batch) -> Observation:
+        for parameter in self.state.parameters().values():
+            parameter.grad = None
+        output = self.call(*batch.args, **batch.kwargs)
+        self._backward(output, batch.targets, lambda loss: loss, ignore_phase)
+        gradients = {name: tensor.grad for name, tensor in self.differentiated(batch).items()}
+        return {"outputs": output, "gradients": gradients, "buffers": self.state.buffers()}
+
+    def _train_on(self, batches: Iterable[Batch], mark: Mark) -> None:
+        optimizers, scaler = self.optimizers.all, self.optimizers.scaler
+        for optimizer in optimizers:
+            optimizer.zero_grad()
         for tensor in self._graded_inputs:
             tensor.grad = None
         mark("zero_grad")
-        flat = self._flat_calls.get(id(batch))
-        output = flat() if flat else self.call(*batch.args, **batch.kwargs)
-        mark("forward")
-        loss = self.loss(output, batch.targets)
-        mark("loss")
-        loss.backward()
-        mark("backward")
-        self.optimizer.step()
-        self.result = loss.detach()
+        for batch in batches:
+            flat = self._flat_calls.get(id(batch))
+            output = flat() if flat else self.call(*batch.args, **batch.kwargs)
+            mark("forward")
+            self.result = self._backward(output, batch.targets, self._scaled, mark)
+        if not optimizers:
+            return
+        if self._clip:
+            for optimizer in optimizers:
+                scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_(self.optimizers.parameters, self._clip)
+            mark("clip")
+        for optimizer in optimizers:
+            scaler.step(optimizer)
+        scaler.update()
         mark("optimizer")
 
-    @torch.no_grad()
-    def update_weights(self) -> bool:
-        """Scales the weights directly. The optimizer would amplify the rounding in the gradients."""
-        for parameter in dict.fromkeys(self.state.parameters().values()):
-            parameter.mul_(WEIGHT_CHANGE)
-        return True
+    def _scaled(self, loss: torch.Tensor) -> torch.Tensor:
+        return self.optimizers.scaler.scale(loss / self.micro_batches if self.micro_batches > 1 else loss)
 
-    def observe(self, batch: Batch) -> Observation:
-        self.optimizer.zero_grad()
-        output = self.call(*batch.args, **batch.kwargs)
-        self.loss(output, batch.targets).backward()
-        inputs = {f"input {i}": tensor for i, tensor in enumerate(floats(batch.inputs)) if tensor.requires_grad}
-        gradients = {name: tensor.grad for name, tensor in (self.state.parameters() | inputs).items()}
-        return {"outputs": output, "gradients": gradients, "buffers": self.state.buffers()}
+    def _backward(self, output: Any, targets: Any, scaled: Callable[[Any], Any], mark: Mark) -> Any:
+        """Returns what must be finite."""
+        if self._has_loss:
+            loss = self.loss(output, targets)
+            mark("loss")
+            scaled(loss).backward()
+            result = loss.detach()
+        else:
+            result = [tensor for tensor in floats(output) if tensor.requires_grad]
+            if not result:
+                raise UserError("no output has a gradient, so there is no backward to time")
+            torch.autograd.backward(result, [self._gradient_from_above(tensor) for tensor in result])
+        mark("backward")
+        return result
+
+    def _gradient_from_above(self, output: torch.Tensor) -> torch.Tensor:
+        """Random, but the same in every cell and call."""
+        key = output.shape, output.dtype
+        if key not in self._upstream:
+            values = torch.randn(output.shape, generator=torch.Generator().manual_seed(self.setup.seed))
+            self._upstream[key] = torch.empty_like(output).copy_(values)
+        return self._upstream[key]
 
 
 TASK = Train

@@ -1,6 +1,6 @@
 """The timing loops. Times are in milliseconds, and all restoring happens off the clock."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable
 from statistics import median
 from typing import TypeVar
@@ -13,7 +13,26 @@ T = TypeVar("T")
 NS_PER_MS = 1e6
 
 
+class Stopwatch:
+    """Adds the time since the last mark to a phase. Its own bookkeeping is left out."""
+
+    def __init__(self, read: Callable[[], int]) -> None:
+        self.totals: Counter[str] = Counter()
+        self._read = read
+        self.restart()
+
+    def restart(self) -> None:
+        self._start = self._read()
+
+    def mark(self, phase: str) -> None:
+        end = self._read()
+        self.totals[phase] += end - self._start
+        self._start = self._read()
+
+
 class Timer:
+    has_long_turns = False
+
     def __init__(self, task: Task, clock: Clock) -> None:
         self._task, self._clock = task, clock
 
@@ -96,18 +115,10 @@ class Timer:
         return self._clock.read() - start
 
     def _each_phase(self, read: Callable[[], int]) -> dict[str, int]:
-        totals: dict[str, int] = defaultdict(int)
-        start = 0
-
-        def mark(phase: str) -> None:
-            nonlocal start
-            end = read()
-            totals[phase] += end - start
-            start = read()
-
         self._clock.read()  # or an unsynchronized pass would queue work without end
+        stopwatch = Stopwatch(read)
         for _ in self._task.batches:
             batch, _ = self._task.next_step()
-            start = read()
-            self._task.step(batch, mark)
-        return totals
+            stopwatch.restart()
+            self._task.step(batch, stopwatch.mark)
+        return stopwatch.totals

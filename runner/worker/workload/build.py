@@ -1,15 +1,15 @@
 """From a `Setup` to a task that is ready to step."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from runner.records.parts import EAGER, FUNCTION_OPTIONS, Mode
+from runner.records.parts import EAGER, Mode
 from runner.records.setup import Setup
 from runner.worker.workload.source import seed_everything
+from runner.worker.workload.supplies import supplied
 from runner.worker.workload.task import Task
 from runner.worker.workload.user_code import built_in, find
 
@@ -17,14 +17,11 @@ from runner.worker.workload.user_code import built_in, find
 def build_task(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
     kind = built_in("tasks", setup.task.code).TASK
     load = built_in("models", setup.model.code).load
-    for reference in filter(None, map(setup.model.options.get, FUNCTION_OPTIONS)):
+    for reference in (*setup.model.functions.values(), *setup.task.functions.values()):
         find(reference)  # before seeding: a file may seed or draw when imported, which happens only once
     where = {"device": device} if "device" in inspect.signature(load).parameters else {}
     seed_everything(setup.seed)
-    options = dict(setup.model.options)
-    metric = options.pop("metric", None)  # any source takes one
-    source = load(**options, **where)
-    return kind(setup, dataclasses.replace(source, metric=find(metric)) if metric else source, device, dtype)
+    return kind(setup, supplied(load(**setup.model.own_options, **where), setup.model), device, dtype)
 
 
 def find_prepare(mode: Mode) -> Callable[..., Any]:

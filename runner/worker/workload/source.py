@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,12 +20,20 @@ class Batch:
     targets: Any = None
     size_varies: bool = False  # later calls come with other batch sizes
     trains: bool = False  # gradients will flow back through the calls
+    has_cache: bool = False  # an argument carries keys and values from one call to the next
 
     @classmethod
     def of(cls, inputs: Any, targets: Any = None) -> "Batch":
         if isinstance(inputs, Mapping):
             return cls(kwargs=dict(inputs), targets=targets)
         return cls(args=tuple(inputs) if isinstance(inputs, tuple) else (inputs,), targets=targets)
+
+    @classmethod
+    def from_loader(cls, item: Any) -> "Batch":
+        """Of several parts, the last is the targets."""
+        if not isinstance(item, list | tuple) or len(item) == 1:
+            return cls.of(item[0] if isinstance(item, list | tuple) else item)
+        return cls.of(item[0] if len(item) == 2 else tuple(item[:-1]), item[-1])
 
     @property
     def inputs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -55,6 +63,8 @@ class Source:
     batch: Callable[[int], Batch]  # random, of the given size
     loss: Callable[[Any, Any], torch.Tensor] = default_loss
     metric: Callable[[Any, Any], Any] | None = None  # higher is better
+    data: Callable[[int], Iterable[Any]] | None = None  # given the batch size; it takes the place of `batch`
+    given: dict[str, Callable[..., Any]] = field(default_factory=dict)  # the task's functions, from `runner.sweep`
 
 
 def random_inputs(shape: list[int]) -> Callable[[int], Batch]:

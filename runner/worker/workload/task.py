@@ -14,16 +14,21 @@ from torch import nn
 from runner.records.errors import CellError
 from runner.records.setup import Setup
 from runner.worker.workload import placement
+from runner.worker.workload.aliases import with_forward
+from runner.worker.workload.feed import Feed
 from runner.worker.workload.snapshot import Snapshot
 from runner.worker.workload.source import Batch, Source, seed_everything
 from runner.worker.workload.state import State, named_state
 from runner.worker.workload.tensors import floats, map_tensors
+from runner.worker.workload.user_code import find
 from runner.worker.workload.variations import variation
 
 Mark = Callable[[str], None]  # told the name of each phase as it ends
 Observation = dict[str, Any]  # what is compared with eager, by kind: outputs, gradients, ...
 
+DATA = "data"  # the phase of waiting for a batch
 STEPS_BETWEEN_RESTORES = 8
+FIRST_UNSEEN_INPUT = 1000
 VARYING_FACTORS = (0.5, 0.625, 0.75, 0.875, 1, 1.125, 1.25, 1.375, 1.5)
 
 
@@ -40,16 +45,23 @@ def ignore_phase(phase: str) -> None:
 class Task:
     trains: ClassVar[bool] = False
     reference_strategy: ClassVar[str | None] = None  # the one that the others must agree with, if any
+    has_phases: ClassVar[bool] = False
+    has_layer_times: ClassVar[bool] = True  # its phases are those that `LayerTimer` knows
     updates_per_step = 1
+    micro_batches = 1  # in a step
+    new_tokens: int | None = None
 
     def __init__(self, setup: Setup, source: Source, device: torch.device, dtype: torch.dtype | None = None) -> None:
         """`dtype` converts the model and its inputs, for a reference in higher precision."""
         self.setup, self.source, self.device, self._dtype = setup, source, device, dtype
         with contextlib.suppress(NotImplementedError):  # an exported program keeps the mode it was exported in
-            source.module.train(self.trains)
+            source.module.train(self.is_in_training_mode())
+        self.feed = self._open_feed()
         self.batch_sizes = batch_sizes(setup)
         self._lengths: set[int] = set()  # positions of inputs that stay on the CPU
-        self.model = self._place(source.module)
+        self.written = source.module  # as the user's own code knows it; `model` is what a mode gets
+        self.method: str | None = setup.model.options.get("method")
+        self.model = self._place(with_forward(self.written, self.method) if self.method else self.written)
         loss = placement.beside_the_model(source.loss, device, dtype)
         self.source = dataclasses.replace(
             source, loss=loss, metric=placement.beside_the_model(source.metric, device, dtype)
@@ -65,6 +77,17 @@ class Task:
         self.set_requires_grad()
         self.state = State(self.model, self.trains)
 
+    def is_in_training_mode(self) -> bool:
+        return self.trains
+
+    def inputs_need_gradients(self) -> bool:
+        return self.setup.requires_grad == "inputs"
+
+    def function(self, option: str) -> Callable[..., Any] | None:
+        """The user's own function behind an option of the task."""
+        reference = self.setup.task.functions.get(option)
+        return find(reference) if reference else self.source.given.get(option)
+
     def set_requires_grad(self) -> None:
         """Apply the strategy to the model's parameters."""
 
@@ -73,6 +96,9 @@ class Task:
 
     def observe(self, batch: Batch) -> Observation:
         raise NotImplementedError
+
+    def settle(self) -> None:
+        """Called once, after the first step and before any is timed."""
 
     def update_weights(self) -> bool:
         """Change the trainable weights, if any, so that a mode's stale copy of one shows in the next call."""
@@ -93,8 +119,12 @@ class Task:
         index = int(size_varies and self.batch_sizes[0] == 1)  # exporting would take a size of 1 as fixed
         return dataclasses.replace(self.draw(index), size_varies=size_varies, trains=self.trains)
 
+    def model_call(self) -> Batch:
+        """What a mode gets as its example."""
+        return self.example()
+
     def rows(self) -> float:
-        return sum(self.batch_sizes) / len(self.batch_sizes)
+        return self.micro_batches * sum(self.batch_sizes) / len(self.batch_sizes)
 
     def adopt(self, prepared: Callable[..., Any]) -> None:
         self.state.restore(counters=True)  # tracing in training mode moves BatchNorm's statistics
@@ -106,11 +136,29 @@ class Task:
 
     def next_step(self) -> tuple[Batch, Callable[[], Any]]:
         """The next batch and its step. Restores what the last step changed, so call it outside the timed region."""
+        self.put_state_back()
+        if self.feed:
+            return (batch := self.fetch()), self.bind(batch)
+        return next(self._upcoming)
+
+    def put_state_back(self) -> None:
         if self.mutates_inputs:
             self._inputs.restore()
         if self.put_back:
             self._steady_state.restore(self.put_back)
-        return next(self._upcoming)
+
+    def fed_step(self, mark: Mark) -> None:
+        """A step with its wait for the user's data."""
+        batch = self.fetch()
+        mark(DATA)
+        self.step(batch, mark)
+
+    def fetch(self) -> Batch:
+        assert self.feed
+        return self.copy_of(self.to_batch(self.feed.take()), copy=False)
+
+    def to_batch(self, item: Any) -> Batch:
+        return Batch.from_loader(item)
 
     def hold_steady(self, attributes: Collection[str]) -> None:
         """Keep these attributes of the model as they are now."""
@@ -147,15 +195,19 @@ class Task:
     def sample(self, index: int, varied: bool = False) -> Batch:
         """The same batch for the same seed and index, in every cell. `varied` resamples inputs that are not random."""
         seed_everything(self.setup.seed + 1 + index)
-        batch = self.source.batch(self.size_to_draw(index))
+        batch = self.to_batch(self.feed.nth(index)) if self.feed else self.source.batch(self.size_to_draw(index))
         return dataclasses.replace(map_tensors(variation, batch), targets=batch.targets) if varied else batch
 
-    def copy_of(self, batch: Batch) -> Batch:
+    def unseen(self, number: int, varied: bool) -> Batch:
+        """A batch that no mode was prepared with."""
+        return self.sample(number + (1 if self.feed else FIRST_UNSEEN_INPUT), varied)
+
+    def copy_of(self, batch: Batch, copy: bool = True) -> Batch:
         """A copy on the device, in this cell's data type and memory format."""
         on_cpu = placement.staying_on_cpu(batch) | self._lengths if self.device.type != "cpu" else ()
         positions = itertools.count()
-        batch = map_tensors(lambda tensor: self._convert(tensor, next(positions) in on_cpu), batch)
-        if self.setup.requires_grad == "inputs":
+        batch = map_tensors(lambda tensor: self._convert(tensor, next(positions) in on_cpu, copy), batch)
+        if self.inputs_need_gradients():
             if not floats(batch.inputs):
                 raise CellError("skipped", "requires_grad=inputs means nothing here: no input is floating-point")
             for tensor in floats(batch.inputs):
@@ -190,6 +242,15 @@ class Task:
 
         return call
 
+    def _open_feed(self) -> Feed | None:
+        if not (data := self.source.data):
+            return None
+        if self.setup.shapes != "fixed":
+            raise CellError(
+                "skipped", "shapes=varying means nothing for model.data, whose batches have their own sizes"
+            )
+        return Feed(lambda: data(self.setup.batch_size), self.setup.seed + 1)
+
     def _place(self, model: nn.Module) -> nn.Module:
         model = model.to(self.device, self._dtype)
 
@@ -207,12 +268,13 @@ class Task:
             model = model.to(memory_format=torch.channels_last)
         return model
 
-    def _convert(self, tensor: torch.Tensor, stays_on_cpu: bool) -> torch.Tensor:
+    def _convert(self, tensor: torch.Tensor, stays_on_cpu: bool, copy: bool) -> torch.Tensor:
         channels_last = self.setup.memory_format == "channels_last" and tensor.dim() == 4
         return tensor.detach().to(
             "cpu" if stays_on_cpu else self.device,
             self._dtype if tensor.is_floating_point() else None,
-            copy=True,  # the user's function may hand out one tensor again and again
+            non_blocking=not copy and not stays_on_cpu and self.device.type == "cuda",
+            copy=copy,  # the user's function may hand out one tensor again and again
             memory_format=torch.channels_last if channels_last else torch.preserve_format,
         )
 

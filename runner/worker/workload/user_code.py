@@ -3,7 +3,9 @@
 import functools
 import importlib
 import importlib.util
+import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -66,3 +68,13 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # TorchScript finds the source through this
     spec.loader.exec_module(module)
     return module
+
+
+def arguments_named(function: Callable[..., Any], offered: dict[str, Any], key: str) -> dict[str, Any]:
+    """Those of the offered arguments that the user's function names. `key` is the setting that it came from."""
+    parameters = inspect.signature(function).parameters
+    for name, parameter in parameters.items():
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if name not in offered and parameter.default is parameter.empty and not is_variadic:
+            raise UserError(f"the function of {key} takes `{name}`, and can be given only {', '.join(offered)}")
+    return {name: value for name, value in offered.items() if name in parameters}

@@ -1,0 +1,20 @@
+"""A plain function of tensors."""
+
+import functools
+from typing import Any
+
+from runner.records.errors import UserError
+from runner.worker.workload.aliases import as_module
+from runner.worker.workload.source import Source, random_inputs
+from runner.worker.workload.user_code import find
+
+
+def validate(function: str, **_: Any) -> None:
+    found = find(function)
+    if isinstance(found, type) or not callable(found):
+        raise UserError(f"model.function={function} is no function. For a class, use model=custom model.factory=...")
+
+
+def load(function: str, kwargs: dict[str, Any], input_shape: list[int] | None) -> Source:
+    found = find(function)
+    return Source(as_module(functools.partial(found, **kwargs) if kwargs else found), random_inputs(input_shape or []))
