@@ -6,10 +6,22 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import accuracy, compiling, costs, gate, layers, nights, real_models, scale, simulation, turn_taking
+from benchmarks import (
+    accuracy,
+    compiling,
+    costs,
+    gate,
+    layers,
+    nights,
+    real_models,
+    scale,
+    simulation,
+    steps,
+    turn_taking,
+)
 from benchmarks.rows import Row
 
-MODULES = real_models, accuracy, simulation, turn_taking, costs, layers, compiling, gate, scale, nights
+MODULES = real_models, accuracy, simulation, turn_taking, costs, layers, compiling, gate, scale, nights, steps
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"
 

@@ -1,7 +1,9 @@
 """`runner.sweep`: the same engine, for a model that the caller already has."""
 
+import dataclasses
 import html as html_text
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +11,19 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 
 from runner.engine.new_sweep import run_matrix
+from runner.engine.outcome import Outcome
 from runner.matrix import app
+from runner.matrix.drafts import Draft, Matrix
 from runner.matrix.guest import own_hydra
 from runner.matrix.spelling import as_override
 from runner.records import shell
 from runner.records.errors import UserError
+from runner.records.parts import GIVEN
 from runner.records.results import Cell, Results
 from runner.render import csv, dry_run, html, terminal
 from runner.worker.models import live
+
+TASK_KEYWORDS = {"step": "task.function", "optimizer": "task.optimizer"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,31 +54,67 @@ class Sweep:
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
 
-def sweep(
-    model: Any, inputs: Any, *, targets: Any = None, loss: Any = None, metric: Any = None, **settings: Any
-) -> Sweep:
-    """Measure a `torch.nn.Module`, which is not modified.
+def sweep(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
+    """Measure a `torch.nn.Module` or a function, or compare a dict of them by name. None is modified.
 
     `inputs` and `targets` are a tensor, a tuple (positional), a dict (keywords), or a function of the batch size.
-    `loss` and `metric` are functions of the output and the targets.
-    `settings` are the command line's keys. A list sweeps one, and `__` stands for a dot: `mode__backend="eager"`.
+    `data` takes their place: a DataLoader, or a function of the batch size that returns one.
+    `loss` and `metric` are functions of the output and the targets. `step` and `optimizer` are the functions that
+    `task.function` and `task.optimizer` would name.
+    Other `settings` are the command line's keys. A list sweeps one, and `__` stands for a dot: `mode__backend="eager"`.
     """
+    return _run(lambda matrix: run_matrix(matrix, None, keeps_processes=True), model, inputs, settings)
+
+
+def _run(run: Callable[[Matrix], Outcome], model: Any, inputs: Any, settings: dict[str, Any]) -> Sweep:
     with tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch, own_hydra():
-        file = Path(scratch, "model.pickle")
-        rows = live.save(file, model, inputs, targets, loss, metric)
-        given: dict[str, Any] = {"model": "live", "model.path": [str(file)], "model.name": [type(model).__name__]}
-        given["batch_size"] = rows or 1
-        given |= {key.replace("__", "."): _plain(value) for key, value in settings.items()}
-        if given.get("limit.metric_drop") is not None and not (metric or given.get("model.metric")):
-            raise UserError("limit__metric_drop needs a metric. Add metric=function.")
-        # Not a file in conf/model, or --help and glob(*) would offer it.
-        ConfigStore.instance().store(group="model", name="live", node={"source": "live", "path": "???", "name": "???"})
-        matrix = app.load_matrix([as_override(key, value) for key, value in given.items()])
-        assert matrix
-        outcome = run_matrix(matrix, None)
+        outcome = run(_matrix(model, *_split(inputs, settings), Path(scratch)))
     if outcome.interrupted and outcome.folder:
         raise KeyboardInterrupt(f"Finished sets are kept. To go on: {shell.command('resume', outcome.folder.path)}")
     return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)
+
+
+def _split(inputs: Any, settings: dict[str, Any]) -> tuple[live.Given, dict[str, Any]]:
+    """The caller's own objects, and the settings that Hydra can take."""
+    keys = {key.replace("__", "."): value for key, value in settings.items()}
+    keys = {TASK_KEYWORDS.get(key, key): value for key, value in keys.items()}
+    objects = {name: keys.pop(name, None) for name in ("targets", "data", "loss", "metric")}
+    functions = {key: value for key, value in keys.items() if key in TASK_KEYWORDS.values() and callable(value)}
+    if (inputs is None) == (objects["data"] is None) and not {"model.inputs", "model.data"} & keys.keys():
+        raise UserError("Give the model's inputs or data=, and not both.")
+    if keys.get("limit.metric_drop") is not None and not (objects["metric"] or keys.get("model.metric")):
+        raise UserError("limit__metric_drop needs a metric. Add metric=function.")
+    given = live.Given(inputs, **objects, task_functions={k.removeprefix("task."): v for k, v in functions.items()})
+    implied = {"batch_size": given.batch_size() or 1} | ({"task": "custom"} if "task.function" in keys else {})
+    return given, implied | {key: _plain(value) for key, value in keys.items()} | dict.fromkeys(functions, GIVEN)
+
+
+def _matrix(model: Any, given: live.Given, keys: dict[str, Any], scratch: Path) -> Matrix:
+    named = model if isinstance(model, dict) else {getattr(model, "__name__", type(model).__name__): model}
+    if not named:
+        raise UserError("The dict of models is empty.")
+    files = {}
+    for number, (name, one) in enumerate(named.items()):
+        files[str(name)] = file = scratch / f"model{number or ''}.pickle"
+        live.save(file, one, given)
+    ours = {"model": "live", "model.path": [str(scratch / "model.pickle")], "model.name": list(files)}
+    if len(files) > 1:
+        versus = keys.get("versus", [])
+        keys = keys | {"versus": ["model.name", *([versus] if isinstance(versus, str) else versus)]}
+    # Not a file in conf/model, or --help and glob(*) would offer it.
+    ConfigStore.instance().store(group="model", name="live", node={"source": "live", "path": "???", "name": "???"})
+    matrix = app.load_matrix([as_override(key, value) for key, value in (ours | keys).items()])
+    assert matrix
+    return dataclasses.replace(matrix, drafts=[_with_own_file(draft, files) for draft in matrix.drafts])
+
+
+def _with_own_file(draft: Draft, files: dict[str, Path]) -> Draft:
+    """Each model has a file of its own, so that no replicate holds another's weights."""
+    model = draft.setup.model
+    if model.options["name"] not in files:  # the caller has renamed it
+        return draft
+    model = dataclasses.replace(model, options=model.options | {"path": str(files[model.options["name"]])})
+    return dataclasses.replace(draft, setup=dataclasses.replace(draft.setup, model=model))
 
 
 def _plain(value: Any) -> Any:

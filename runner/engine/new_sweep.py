@@ -29,7 +29,7 @@ from runner.storage.revisions import Revisions
 from runner.tracking import uri as tracking_uri
 
 
-def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
+def run_matrix(matrix: Matrix, arguments: list[str] | None, keeps_processes: bool = False) -> Outcome:
     """`arguments` is the command line, if there is one that would repeat the sweep."""
     launcher, store = matrix.launcher, store_of(matrix)
     with contextlib.ExitStack() as stack:
@@ -38,7 +38,7 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None) -> Outcome:
         revisions = Revisions(folder.revisions)
         drafts, setups = _in_their_revisions(matrix.drafts, revisions)
         if not matrix.dry_run:
-            session = stack.enter_context(Session(store, launcher))
+            session = stack.enter_context(Session(store, launcher, keeps_processes=keeps_processes))
             machines = session.start(setups)
         else:
             machines = _machines_for_dry_run(setups) if launcher.is_local else {}

@@ -6,7 +6,7 @@ import functools
 import shutil
 from collections.abc import Callable
 
-from runner.engine import interrupts, jobs, lookup, outputs
+from runner.engine import interrupts, jobs, lookup, outputs, standby
 from runner.engine.measurement import Measurement
 from runner.engine.outcome import Outcome
 from runner.machine import gpu, lock
@@ -27,11 +27,18 @@ STARTING = "Starting: importing torch, and checking the settings."
 
 
 class Session(contextlib.ExitStack):
-    def __init__(self, store: str | None, launcher: Launcher | None = None, is_stored: bool = False) -> None:
-        """`is_stored`: the cells come from a sweep's files, and not from the user's command line."""
+    def __init__(
+        self,
+        store: str | None,
+        launcher: Launcher | None = None,
+        is_stored: bool = False,
+        keeps_processes: bool = False,
+    ) -> None:
+        """`is_stored`: the cells come from a sweep's files. `keeps_processes`: they stay for the next session."""
         super().__init__()
         self.progress = Progress()
         self._store, self._launcher, self._is_stored = store, launcher, is_stored
+        self._keeps_processes = keeps_processes
         self._pool: Pool | None = None
         self._tracker: Tracker | None = None
         self.callback(self.progress.clear)
@@ -45,11 +52,9 @@ class Session(contextlib.ExitStack):
         self.progress.say(STARTING)
         starting = functools.partial(lock.holding_all, "a sweep that is starting", self.progress.say)
         with starting():
-            self._pool = self.enter_context(
-                Pool(setups, self.progress.say, trust.import_folder(setups, self._is_stored))
-            )
+            self._pool = self._open_pool(setups)
             if self._store:
-                self._tracker = self.enter_context(Tracker(self._store))
+                self._tracker = self._open_tracker(self._store)
                 self._tracker.tell("prepare")
             self._pool.machines()
         machines = check_here(self._pool, setups, self.progress.say, check_devices)  # unlocked, since it may download
@@ -87,6 +92,18 @@ class Session(contextlib.ExitStack):
         if self._launcher:
             self._launcher.end_sweep()
         return Outcome(results, folder, interrupted, run_id)
+
+    def _open_pool(self, setups: list[Setup]) -> Pool:
+        say, folder = self.progress.say, trust.import_folder(setups, self._is_stored)
+        start = functools.partial(Pool, setups, say, folder)
+        if not self._keeps_processes:
+            return self.enter_context(start())
+        return self.enter_context(standby.kept("pool", start, lambda idle: idle.take_on(setups, say, folder)))
+
+    def _open_tracker(self, store: str) -> Tracker:
+        if not self._keeps_processes:
+            return self.enter_context(Tracker(store))
+        return self.enter_context(standby.kept("tracker", lambda: Tracker(store), lambda idle: idle.serves(store)))
 
     def _log(self, results: Results, folder: SweepFolder) -> str | None:
         if not self._store or not results.tracking:

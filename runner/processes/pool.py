@@ -24,7 +24,7 @@ from runner.records.text import URI_VARIABLE
 T = TypeVar("T")
 
 # Slow to import, and known to run no tensor operation meanwhile.
-PRELOADABLE = ("torchvision", "timm", "transformers")
+PRELOADABLE = {"torchvision": "torchvision", "timm": "timm", "transformers": "transformers.modeling_utils"}
 PROBE_TIMEOUT_S = 600
 COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # a cell's replicates share these
 KERNEL_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")  # but not NVRTC's, or the second call would be warm
@@ -40,11 +40,26 @@ class Pool:
     ) -> None:
         """Returns at once; the templates do their imports in the background, looking in `import_folder` first."""
         self.scratch = Path(tempfile.mkdtemp(prefix="torch-matrix-"))
-        self._preload = ",".join(sorted(_modules_to_preload(setups)))
-        self._say, self._import_folder, self._janitor = say, import_folder, Janitor(str(self.scratch))
+        self._import_folder, self._janitor = import_folder, Janitor(str(self.scratch))
         self._unforkable: set[str] = set()  # interpreters whose imports start CUDA
         self._machines: dict[str, Machine] = {}
         self._templates: dict[tuple[str, int], Template] = {}
+        self._preload: set[str] = set()
+        self.take_on(setups, say, import_folder, templates)
+
+    def take_on(
+        self, setups: list[Setup], say: Callable[[str], None], import_folder: Path | None, templates: int | None = None
+    ) -> bool:
+        """Get ready for these setups, with the templates that there are. False if those cannot serve them."""
+        if import_folder != self._import_folder:
+            return False
+        self._say = say
+        if more := _modules_to_preload(setups) - self._preload:
+            self._preload |= more
+            self._machines = {}  # those imports may start CUDA
+            for template in self._templates.values():
+                with contextlib.suppress(CellError):
+                    template.ask("preload", modules=",".join(sorted(more)))
         self._first_setup = {setup.python: setup for setup in reversed(setups)}
         counts = ((setup.python, templates or setup.measure.templates) for setup in filter(self._forks, setups))
         self._wanted = {(python, index): None for python, count in counts for index in range(count)}
@@ -52,6 +67,7 @@ class Pool:
         for python, index in self._wanted:
             if index < max(1, host.usable_cores() - 1):
                 self._template(python, index)
+        return True
 
     def __enter__(self) -> "Pool":
         return self
@@ -142,7 +158,7 @@ class Pool:
         return template
 
     def _command(self, python: str, how: str) -> list[str]:
-        return [_interpreter(python), str(ENTRY), str(self._import_folder or ""), how, self._preload]
+        return [_interpreter(python), str(ENTRY), str(self._import_folder or ""), how, ",".join(sorted(self._preload))]
 
     def _environment(self, name: str) -> dict[str, str]:
         inherited = {k: v for k, v in os.environ.items() if k != URI_VARIABLE and not k.startswith("MLFLOW_")}
@@ -168,7 +184,10 @@ def _modules_to_preload(setups: list[Setup]) -> set[str]:
         for kind, part in {"models": setup.model, "modes": setup.mode, "tasks": setup.task}.items()
         if part.built_in
     }
-    for place in {split_reference(setup.model.options.get("factory", ""))[0] for setup in setups}:
+    references = {text for setup in setups for part in (setup.model, setup.task) for text in part.functions.values()}
+    for place in {split_reference(reference)[0] for reference in references}:
         text = Path(place).read_text(errors="replace") if Path(place).is_file() else place
-        modules |= {library for library in PRELOADABLE if library in text}
+        modules |= {module for library, module in PRELOADABLE.items() if library in text}
+    if any(setup.model.is_live for setup in setups):
+        modules |= {module for library, module in PRELOADABLE.items() if library in sys.modules}
     return modules

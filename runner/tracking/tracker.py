@@ -50,6 +50,7 @@ class Tracker:
         threading.Thread(target=self._read, daemon=True).start()
         self._unanswered = 0
         self._imported = False
+        self._file_id: object = None
 
     def __enter__(self) -> "Tracker":
         return self
@@ -57,6 +58,11 @@ class Tracker:
     def __exit__(self, *_: object) -> None:
         self._process.kill()
         self._process.wait()
+
+    def serves(self, uri: str) -> bool:
+        """Whether it is free to go on with that store, which is still the one that it has open."""
+        is_idle = self._process.poll() is None and not self._unanswered
+        return is_idle and uri == self.uri and self._file_id == _file_id(uri)
 
     def tell(self, do: str, **arguments: Any) -> None:
         """Start a request without waiting for it."""
@@ -85,6 +91,7 @@ class Tracker:
             self._imported = True
             if reply := json.loads(line):  # an empty one only shows progress
                 self._unanswered -= 1
+        self._file_id = _file_id(self.uri)
         if "error" in reply:
             raise self._error(reply["error"])
         return reply.get("value")
@@ -97,3 +104,8 @@ class Tracker:
         for line in self._process.stdout:
             self._lines.put(line)
         self._lines.put("")
+
+
+def _file_id(uri: str) -> int | None:
+    file = local_file(uri)
+    return file.stat().st_ino if file and os.path.exists(file) else None  # noqa: PTH110  it never raises

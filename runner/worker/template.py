@@ -76,6 +76,10 @@ class TemplateServer:
     def ready(self) -> bool:
         return True
 
+    def preload(self, modules: str) -> None:
+        with _fork_safety().counting_gpus_in_a_fork():
+            _preload(modules)
+
     def has_started_cuda(self) -> bool:
         return _fork_safety().forks_cannot_use_gpus()
 

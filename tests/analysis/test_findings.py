@@ -6,7 +6,7 @@ from runner.analysis import findings
 from runner.records.machine import Conditions
 from runner.records.parts import Mode
 from runner.records.results import Group, StepTime
-from runner.records.samples import AllocatorCost, Deviation, Facts, Layer
+from runner.records.samples import AllocatorCost, Deviation, Facts, Layer, Loader
 from tests.support.records import bare_cells
 
 TRACE = Mode("trace", "trace", torchscript=True)
@@ -33,6 +33,10 @@ def found(facts=None, setup=None, conditions=None, **fields):
 PHASES = {"forward": 4, "backward": 6}
 # code: a cell where it must fire, and a like one where it must not
 CASES = {
+    "loader_bound": (
+        {"facts": {"loader": Loader(2, 100)}, "phases_ms": {"data": 6, "forward": 4}},
+        {"facts": {"loader": Loader(2, 100)}, "phases_ms": {"data": 1, "forward": 9}},
+    ),
     "second_call_spike": (
         {"setup": {"mode": TRACE}, "first_calls_ms": [30, 90, 10]},
         {"setup": {"mode": TRACE}, "first_calls_ms": [300, 14, 10]},

@@ -80,3 +80,50 @@ def test_it_is_a_good_guest_in_a_hydra_application_and_on_ctrl_c(project):
     script = project.write("app.py", APPLICATION)
     ran = subprocess.run([sys.executable, script], cwd=project.path, capture_output=True, text=True, timeout=200)
     assert (ran.returncode, "-m runner resume second" in ran.stdout) == (0, True), ran.stderr
+
+
+FUNCTIONS = """
+import os, psutil, torch, runner
+from torch.utils.data import DataLoader, TensorDataset
+from runner.engine import standby
+
+def fused(x):
+    return torch.nn.functional.silu(x)
+
+def unfused(x):
+    return x * x.sigmoid()
+
+def step(model, batch, targets, optimizer):
+    loss = (model(batch) - targets).square().mean()
+    loss.backward()
+    optimizer.step()
+    return loss
+
+def children():
+    return {child.pid for child in psutil.Process().children()}
+
+brief = {"measure": "quick", "measure__max_sets": 2, "measure__budget_s": 0.01, "tracking": "none"}
+first = runner.sweep({"fused": fused, "unfused": unfused, "relu": torch.relu}, torch.randn(8, 16), **brief)
+assert [(cell.name, cell.differs) for cell in first.cells] == [("fused", False), ("unfused", False), ("relu", True)]
+idle = children()
+
+loader = DataLoader(TensorDataset(torch.randn(64, 4), torch.randn(64, 2)), 8)
+adam = lambda model: torch.optim.Adam(model.parameters())
+second = runner.sweep(torch.nn.Linear(4, 2), data=loader, step=step, optimizer=adam, mode=["eager", "trace"], **brief)
+assert all(cell.ok and cell.facts.rows == 8 and "data" in cell.phases_ms for cell in second.cells), second
+assert children() == idle
+
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+standby.IDLE_S = 0
+assert runner.sweep(fused, torch.ones(2), **brief).cells[0].environment["variables"]["OMP_WAIT_POLICY"] == "PASSIVE"
+while children():
+    pass
+"""
+
+
+def test_functions_steps_and_loaders_are_measured_by_templates_that_stay_while_nothing_changes(project):
+    script = project.write("functions.py", FUNCTIONS)
+
+    ran = subprocess.run([sys.executable, script], cwd=project.path, capture_output=True, text=True, timeout=200)
+
+    assert ran.returncode == 0, ran.stderr

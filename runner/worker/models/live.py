@@ -1,4 +1,4 @@
-"""A module of the calling program, handed over by `runner.sweep`."""
+"""A module or function of the calling program, handed over by `runner.sweep`."""
 
 import contextlib
 import io
@@ -7,28 +7,50 @@ import marshal
 import pickle
 import sys
 import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from runner.records.errors import UserError
-from runner.worker.models.custom import as_loss
+from runner.worker.workload.aliases import as_module
 from runner.worker.workload.source import Batch, Source
+from runner.worker.workload.supplies import as_data, as_loss
 from runner.worker.workload.tensors import map_tensors, tensors
 
 
-def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any, metric: Any) -> int | None:
-    """Runs in the caller's process. Returns the batch size of `inputs`, unless they are a function."""
+@dataclass(frozen=True)
+class Given:
+    """What the caller passed beside the model."""
+
+    inputs: Any
+    targets: Any = None
+    data: Any = None
+    loss: Any = None
+    metric: Any = None
+    task_functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
+
+    def batch_size(self) -> int | None:
+        """None if a function is asked for the batches."""
+        if self.inputs is None:
+            return getattr(self.data, "batch_size", None)
+        return None if callable(self.inputs) else _rows(self.inputs)
+
+
+def save(path: Path, model: Any, given: Given) -> None:
+    """Runs in the caller's process."""
     import cloudpickle  # classes of a notebook have no module to be imported from
 
-    if not isinstance(model, torch.nn.Module):
-        raise UserError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
-    rows = None if callable(inputs) else _rows(inputs)
+    if isinstance(model, type) or not callable(model):
+        found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise UserError(f"The model must be a torch.nn.Module, a function or a dict of those, not {found}.")
     # TorchScript reads source text, and a notebook's is only in this cache.
     cells = {name: entry[2] for name, entry in linecache.cache.items() if len(entry) == 4 and not Path(name).is_file()}
 
-    own_modules = _own_modules(model)
+    parts = model.modules() if isinstance(model, torch.nn.Module) else [model]
+    own_modules = _own_modules([*parts, given.data, *given.task_functions.values()])
     cells |= {file: linecache.getlines(file) for file in own_modules.values()}
 
     class Pickler(cloudpickle.Pickler):
@@ -44,32 +66,35 @@ def save(path: Path, model: Any, inputs: Any, targets: Any, loss: Any, metric: A
             for module in own_modules:  # by value, so that the sweep holds their code
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-            torch.save((model, None, None, loss, metric), content, pickling)
-            torch.save((inputs, targets), data, pickling)  # apart, since they are loaded onto the CPU
-    except (TypeError, RuntimeError, pickle.PicklingError) as error:
+            torch.save((model, None, None, given.loss, given.metric, given.task_functions), content, pickling)
+            torch.save(
+                (given.inputs, given.targets, given.data), data, pickling
+            )  # apart, since they are loaded onto the CPU
+    except (TypeError, RuntimeError, NotImplementedError, pickle.PicklingError) as error:
         raise UserError(f"The model cannot be sent to another process: {error}. Use model=custom instead.") from error
     path.write_bytes(pickle.dumps((sys.path, cells, content.getvalue(), data.getvalue())))
-    return rows
 
 
 def load(path: str, name: str, device: torch.device) -> Source:
     search_path, cells, content, *data = pickle.loads(Path(path).read_bytes())
     sys.path += [entry for entry in search_path if entry not in sys.path]
     linecache.cache.update({cell: (len("".join(lines)), None, lines, cell) for cell, lines in cells.items()})
-    # A file of an earlier release has no metric, and holds the inputs beside the model.
-    model, inputs, targets, loss, *metric = torch.load(io.BytesIO(content), map_location=device, weights_only=False)
+    # A file of an earlier release lacks the later items, and holds the inputs beside the model.
+    model, inputs, targets, loss, *later = torch.load(io.BytesIO(content), map_location=device, weights_only=False)
+    metric, task_functions = [*later, None, None][:2]
+    loader: list[Any] = []
     if data:
-        inputs, targets = torch.load(io.BytesIO(data[0]), map_location="cpu", weights_only=False)
+        inputs, targets, *loader = torch.load(io.BytesIO(data[0]), map_location="cpu", weights_only=False)
 
     def batch(size: int) -> Batch:
         return Batch.of(_draw(inputs, size), None if targets is None else _draw(targets, size))
 
-    return Source(model, batch, as_loss(loss), *metric)
+    return Source(as_module(model), batch, as_loss(loss), metric, as_data(*loader), task_functions or {})
 
 
-def _own_modules(model: torch.nn.Module) -> dict[types.ModuleType, str]:
-    """The modules that define the model's classes and are not installed, each with its file."""
-    names = {type(module).__module__ for module in model.modules()}
+def _own_modules(parts: list[Any]) -> dict[types.ModuleType, str]:
+    """The modules that define these functions and objects and are not installed, each with its file."""
+    names = {getattr(part, "__module__", None) or "" for part in parts} - sys.stdlib_module_names
     modules = (sys.modules.get(name) for name in names if name.partition(".")[0] not in ("torch", "torchvision"))
     files = {module: getattr(module, "__file__", None) for module in modules if module}
     return {module: file for module, file in files.items() if file and "-packages" not in file}

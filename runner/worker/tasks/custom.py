@@ -87,7 +87,7 @@ class Custom(Training):
         return self._step(**self._arguments(batch, ignore_phase))
 
     def observe(self, batch: Batch) -> Observation:
-        """Gradients are taken as they arrive, since the step may clear them. Its update is undone: see `update_weights`."""
+        """Gradients are taken as they arrive, since the step may clear them. Its update is undone."""
         tensors, gradients = self.differentiated(batch), {}
         weights = {tensor: tensor.detach().clone() for tensor in self.state.parameters().values()}
         self.optimizers.restore(as_made=True)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -26,8 +26,9 @@ class Generate(Inference):
         if not getattr(self.written, "can_generate", lambda: False)():
             raise CellError("skipped", "task=generate means nothing here: this is no Hugging Face model that generates")
         self.new_tokens = count = self.setup.task.options["new_tokens"]
-        self._config: Any = self.written.config
-        self._calls, self._mark = 0, ignore_phase
+        self._config = cast(Any, self.written).config
+        self._calls = 0
+        self._mark: Mark = ignore_phase
         prompt = self._prompt(self.batches[0]).get("input_ids")
         longest = getattr(self._config, "max_position_embeddings", None)
         length = count + (0 if prompt is None or self._config.is_encoder_decoder else prompt.shape[1])
@@ -66,7 +67,7 @@ class Generate(Inference):
         """Logits on forced tokens, since greedy text goes its own way after a near tie."""
         config = self._config.get_text_config(decoder=True)
         special = torch.tensor(self.written.generation_config.eos_token_id or []).flatten()  # type: ignore[union-attr]
-        generator = torch.Generator().manual_seed(torch.initial_seed())
+        generator = torch.Generator().manual_seed(self.setup.seed)  # not the call's: other tokens would pass for noise
 
         def force(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             drawn = torch.rand(scores.shape, generator=generator)

@@ -1,7 +1,7 @@
 """Timing steps that wait for the user's data.
 
-A loader's workers go on while nothing is timed: during a restore, or asleep through a pause. So what they have made ahead
-is thrown away before every sample, and a sample is the mean of a block of steps, since their batches come in bursts.
+A loader's workers go on while nothing is timed: during a restore, or asleep through a pause. So what they have made
+ahead is thrown away before every sample. A sample is the mean of a block of steps, since their batches come in bursts.
 """
 
 from collections import Counter

@@ -1,7 +1,10 @@
 """The user's own batches: epoch after epoch for the timing, and the first few for the checks."""
 
 import itertools
-import multiprocessing
+import multiprocessing.util
+import os
+import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -16,6 +19,7 @@ from runner.worker.workload.source import seed_everything
 from runner.worker.workload.tensors import map_tensors
 
 KEPT_BATCHES = 17  # the example, and the check's unseen inputs
+LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have 107 bytes
 UNKNOWN_DEPTH = 16  # of an iterable that works in the background and is no DataLoader
 
 
@@ -29,6 +33,8 @@ class Feed:
             raise UserError(f"model.data returned {type(self._data).__name__}; it must return an iterable of batches")
         if isinstance(self._data, torch.utils.data.Dataset) and not isinstance(self._data, IterableDataset):
             raise UserError("model.data returned a Dataset; put it in a DataLoader, which makes the batches")
+        if isinstance(self._data, DataLoader) and self._data.num_workers:
+            _shorten_socket_paths()
         self.length = _whole_batches(self._data)
         epoch = iter(self._data)
         self._first = _copies(epoch, 1)
@@ -75,6 +81,15 @@ class Feed:
             self.restart()
         for _ in range(self.depth):
             self.take()
+
+
+def _shorten_socket_paths() -> None:
+    """Workers hand over tensors through sockets in the cell's temporary folder, and hang if its path is too long."""
+    folder = tempfile.gettempdir()
+    if len(os.fsencode(folder)) > LONGEST_SOCKET_FOLDER and sys.platform == "linux":
+        tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
+        multiprocessing.util.get_temp_dir()  # it keeps the first that it has made
+        tempfile.tempdir = folder
 
 
 def _whole_batches(data: Any) -> int | None:

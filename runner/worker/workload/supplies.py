@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from runner.worker.workload.user_code import find
 
 def supplied(source: Source, model: Model) -> Source:
     found = {key: find(reference) for key, reference in model.functions.items()}
-    input_kwargs, data = model.options.get("input_kwargs") or {}, found.get("data", source.data)
+    input_kwargs, data = model.options.get("input_kwargs") or {}, as_data(found.get("data", source.data))
 
     def batch(size: int) -> Batch:
         drawn = Batch.of(found["inputs"](size, **input_kwargs)) if "inputs" in found else source.batch(size)
@@ -32,6 +32,11 @@ def supplied(source: Source, model: Model) -> Source:
         loss=as_loss(found["loss"]) if "loss" in found else source.loss,
         metric=found.get("metric", source.metric),
     )
+
+
+def as_data(data: Any = None) -> Callable[..., Iterable[Any]] | None:
+    """A function of the batch size, or a loader that is made already."""
+    return data if data is None or callable(data) else lambda size: data
 
 
 def as_loss(loss: Any) -> Callable[[Any, Any], torch.Tensor]:

@@ -1,0 +1,75 @@
+"""Keeping the processes of one call of the Python API for the next, which then pays for no imports."""
+
+import atexit
+import contextlib
+import os
+import site
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T", bound=contextlib.AbstractContextManager[Any])
+
+IDLE_S = 300
+
+
+@dataclass(frozen=True)
+class _Idle:
+    processes: Any
+    surroundings: object
+    expiry: threading.Timer
+
+
+_idle: dict[str, _Idle] = {}
+_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def kept(name: str, start: Callable[[], T], reuse: Callable[[T], bool]) -> Iterator[T]:
+    """The idle processes of that name if `reuse` accepts them, or else new ones. An error ends them."""
+    surroundings, idle = _surroundings(), _take(name)
+    with contextlib.ExitStack() as owner:
+        processes = idle and owner.enter_context(idle.processes)
+        if not (idle and idle.surroundings == surroundings and reuse(idle.processes)):
+            owner.close()
+            processes = owner.enter_context(start())
+        yield processes  # type: ignore[misc]
+        owner.pop_all()
+    end(name)  # another thread may have left its own
+    expiry = threading.Timer(IDLE_S, end, [name])
+    expiry.daemon = True
+    with _lock:
+        _idle[name] = _Idle(processes, surroundings, expiry)
+    expiry.start()
+
+
+def end(name: str) -> None:
+    if idle := _take(name):
+        idle.processes.__exit__(None, None, None)
+
+
+def _take(name: str) -> _Idle | None:
+    with _lock:
+        idle = _idle.pop(name, None)
+    if idle:
+        idle.expiry.cancel()
+    return idle
+
+
+def _surroundings() -> object:
+    """What a new process would inherit. Installing a package changes its folder's time."""
+    folders = map(Path, [*site.getsitepackages(), site.getusersitepackages()])
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return dict(os.environ), Path.cwd(), cores, [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
+
+
+@atexit.register
+def _end_all() -> None:
+    for name in list(_idle):
+        end(name)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # they are the parent's

@@ -1,0 +1,104 @@
+"""`model.data`: the user's own batches."""
+
+import pytest
+import torch
+
+from runner.worker.timing.clock import Clock
+from runner.worker.timing.fed_timer import FedTimer
+from runner.worker.workload.build import build_reference
+from tests.support.records import setup_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+DATA = """
+import time
+from torch.utils.data import DataLoader, Dataset
+
+class Rows(Dataset):
+    def __init__(self, seconds=0):
+        self.seconds = seconds
+
+    def __len__(self):
+        return 643
+
+    def __getitem__(self, index):
+        time.sleep(self.seconds)
+        return torch.full((16,), index / 20 - 1.0), index % 4
+
+def data(batch_size, num_workers=0, seconds=0):
+    return DataLoader(Rows(seconds), batch_size, num_workers=num_workers)
+
+ready = DataLoader(Rows(), 4)
+
+def dataset(batch_size):
+    return Rows()
+
+def build():
+    return nn.Linear(16, 4)
+
+class Branching(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) if x.sum() < 0 else -super().forward(x)
+
+def branching():
+    return Branching(16, 4)
+
+def mean_target(output, targets):
+    return targets.float().mean()
+"""
+
+
+def sweep(in_process, *overrides, factory="build", data="data"):
+    file = in_process.file(DATA)
+    model = "model=custom", f"model.factory={file}:{factory}", f"model.data={file}:{data}", "batch_size=4"
+    return in_process.sweep(*model, *(override.replace("FILE", str(file)) for override in overrides))
+
+
+def test_waiting_for_a_loader_is_a_phase_and_a_finding(in_process):
+    done = sweep(
+        in_process,
+        *("task=train", "model.loss=torch.nn:CrossEntropyLoss", "+model.data_kwargs.seconds=0.001"),
+        *("+model.data_kwargs.num_workers=0,2", "versus=[model.data_kwargs.num_workers]"),
+    )
+
+    alone, with_workers = done.results.cells
+    assert alone.phases_ms["data"] >= 4 and with_workers.facts.loader.workers == 2, done
+    assert "loader_bound" in [finding.code for finding in alone.findings]
+    assert with_workers.deviation.same
+
+
+def test_its_batches_are_the_unseen_inputs_and_what_the_metric_gets(in_process):
+    done = sweep(in_process, "mode=eager,trace", "model.metric=FILE:mean_target", factory="branching")
+
+    assert done.statuses == {"eager": "ok", "trace": "wrong"}, done
+    assert done.cells["eager"].metric == 1.5
+
+
+def test_a_loader_that_is_made_already_is_taken_and_a_bare_dataset_is_explained(in_process):
+    assert sweep(in_process, data="ready").statuses == {"eager": "ok"}
+    assert "put it in a DataLoader" in sweep(in_process, data="dataset").said
+
+
+class Prefetching:
+    """A scripted loader: one worker makes a batch in 10 ms, up to `depth` ahead, whether or not anything is timed."""
+
+    def __init__(self, depth):
+        self.depth, self.now_ns, self.ready_at = depth, 0, [10**7 * (n + 1) for n in range(depth)]
+
+    def take(self):
+        self.now_ns = max(self.now_ns, self.ready_at.pop(0))
+        self.ready_at.append(max(self.now_ns, self.ready_at[-1]) + 10**7)
+        return torch.zeros(4, 16)
+
+
+def test_a_pause_gives_a_loader_no_batches_for_free(in_process, monkeypatch):
+    file = in_process.file(DATA)
+    setup = setup_of("model=custom", f"model.factory={file}:build", f"model.data={file}:data", "batch_size=4")
+    task, loader = build_reference(setup, torch.device("cpu")), Prefetching(depth=4)
+    monkeypatch.setattr(task.feed, "take", loader.take)
+    task.feed.depth, task.feed.length = loader.depth, None
+    timer = FedTimer(task, Clock(lambda: loader.now_ns), task.feed)
+
+    for _ in range(3):
+        loader.now_ns += 10**9
+        assert timer.turn(0, lead_in=False, block=1) == [10]
