@@ -17,6 +17,8 @@ def own_environment(tmp_path_factory):
         patch.setenv("TORCH_MATRIX_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         patch.setenv("COLUMNS", "80")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of many processes compiles the package

@@ -1,2 +1,3 @@
 prepare: aoti
 compiles: true
+freezing: false # Inductor takes the weights as constants

@@ -4,3 +4,4 @@ backend: inductor
 compile_mode: default
 dynamic: null # torch's default: static until a size changes
 fullgraph: false
+freezing: false # Inductor takes the weights as constants

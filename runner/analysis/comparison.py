@@ -18,10 +18,12 @@ from runner.records.setup import WORKING_TREE
 # In the order in which they are shown.
 CAN_MATTER = (
     *("device", "gpu", "driver", "cuda", "cudnn", "torch", "torch_build", "threads", "cpu", "cpu_capability"),
-    *("allocator", "usable_cores", "flags", "variables", "cuda_libraries", "python", "torchvision"),
+    *("allocator", "usable_cores", "flags", "variables", "cuda_libraries", "python", "torchvision", "libraries"),
 )
 # Kernels, compilers and the libraries that define models.
-PACKAGES_THAT_MATTER = re.compile(r"nvidia.(cu|nv|nccl)|triton|xformers|flash.attn|transformers$|timm$", re.IGNORECASE)
+PACKAGES_THAT_MATTER = re.compile(
+    r"nvidia.(cu|nv|nccl)|triton|xformers|flash.attn|transformers$|timm$|^onnx|torchao", re.IGNORECASE
+)
 ROUNDING = 1e-4
 # They say that a cell was not measured there, and not that its mode fails.
 UNMEASURED = ("pending", "oom", "timeout")

@@ -17,7 +17,7 @@ from runner.records.results import Results
 from runner.storage import claim, sources, trust
 
 # A model's own code may set flags and load libraries, so only a measured cell knows them.
-UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries")
+UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "libraries")
 
 
 def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:

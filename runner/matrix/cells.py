@@ -10,7 +10,7 @@ from typing import Any
 
 from runner.matrix.drafts import Draft
 from runner.records import codec
-from runner.records.axes import PARTS, PATH_KEYS, WAY_AXES, WORK_AXES, applies, is_way, name_prefix, value_of
+from runner.records.axes import PARTS, PATH_KEYS, WAY_AXES, WORK_AXES, applies, is_way, name_prefix, spelled, value_of
 from runner.records.grouping import grouped
 from runner.records.machine import Machine
 from runner.records.results import Cell, Group
@@ -93,7 +93,7 @@ def _labels(all_axes: list[dict[str, Any]]) -> dict[str, dict[str, str]]:
     for key in dict.fromkeys(key for axes in all_axes for key in axes):
         values = {str(axes[key]): axes[key] for axes in all_axes if key in axes}
         if len(values) > 1:
-            texts = _without_common_folders(list(values)) if key in PATH_AXES else map(_text, values.values())
+            texts = _without_common_folders(list(values)) if key in PATH_AXES else map(spelled, values.values())
             labels[key] = {value: name_prefix(key) + text for value, text in zip(values, texts, strict=True)}
     return labels
 
@@ -106,10 +106,6 @@ def _without_common_folders(paths: list[str]) -> list[str]:
         if len(set(endings)) == len(paths):
             return endings
     return paths
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def _name(draft: Draft, axes: dict[str, Any], labels: dict[str, dict[str, str]]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from runner.records.axes import PARTS
 from runner.records.setup import AXES, Effort, Limits, Setup
 
-SWEEP_WIDE_KEYS = ("versus", "dry_run", "gate", "limit", "tracking")
+SWEEP_WIDE_KEYS = ("versus", "dry_run", "gate", "goal", "limit", "tracking")
 
 
 @dataclass

@@ -52,6 +52,7 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
     return Setup(
         model=model,
         limit=limit,
+        goal=clean("goal", config["goal"]),
         mode=_mode(choices["mode"], config["mode"]),
         task=task,
         measure=Effort(**{key: clean(f"measure.{key}", value) for key, value in config["measure"].items()}),

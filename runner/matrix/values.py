@@ -16,9 +16,11 @@ from runner.records.setup import AXES, CURRENT_PYTHON
 
 Rule = Callable[[str, Any], Any]
 
+BEST_LIMITS = ("limit.latency_ms", "limit.memory_mb", "limit.time_s")
 CHOICES = {
     **{key: axis.choices for key, axis in AXES.items() if axis.choices},
     "task.optimizer": ("sgd", "momentum", "adam", "adamw", "rmsprop"),
+    "goal": ("latency", "throughput"),
     "task.cache": ("dynamic", "static"),
     "mode.compile_mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
     "measure.start": ("auto", "fork", "spawn"),
@@ -29,6 +31,10 @@ ALIASES = {
     "half": "float16",
     "bf16": "bfloat16",
     "contiguous_format": "contiguous",
+    "flash_attention": "flash",
+    "efficient_attention": "efficient",
+    "mem_efficient": "efficient",
+    "cudnn_attention": "cudnn",
 }
 
 
@@ -85,6 +91,13 @@ def _flag(key: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise UserError(f"{key}={value} is not valid: it takes true or false.")
     return value
+
+
+def _switch(key: str, value: Any) -> bool | str:
+    words: dict[str, bool | str] = {"auto": "auto", "true": True, "false": False}
+    if str(value).lower() not in words:
+        raise UserError(f"{key}={value} is not valid: it takes auto, true or false.")
+    return words[str(value).lower()]
 
 
 def _device(key: str, value: Any) -> str:
@@ -157,7 +170,7 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
 
 
 OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
-OPTIONAL |= {"model.method", "task.function", "task.clip", "task.train"}
+OPTIONAL |= {*BEST_LIMITS, "model.method", "task.function", "task.clip", "task.train"}
 OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.function", "model.path"}
 RULES: dict[str, Rule] = {
     **dict.fromkeys(CHOICES, _choice),
@@ -170,6 +183,9 @@ RULES: dict[str, Rule] = {
     **{f"model.{option}": _function for option in FUNCTION_OPTIONS},
     **{f"model.{option}": _file for option in FILE_OPTIONS},
     **{key: _integer(axis.least, axis.default) for key, axis in AXES.items() if axis.least is not None},
+    **{key: _switch for key, axis in AXES.items() if axis.is_switch},
+    **dict.fromkeys(BEST_LIMITS, _positive()),
+    "mode.freezing": _flag,
     "seed": _integer(0),
     "device": _device,
     "python": _interpreter,

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 # Slow to import, and known to run no tensor operation meanwhile.
 PRELOADABLE = {"torchvision": "torchvision", "timm": "timm", "transformers": "transformers.modeling_utils"}
+NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 PROBE_TIMEOUT_S = 600
 COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # a cell's replicates share these
 KERNEL_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")  # but not NVRTC's, or the second call would be warm
@@ -135,7 +136,8 @@ class Pool:
     def _process(self, setup: Setup, template: int, log: Path, name: str) -> Process:
         if self._forks(setup):
             return Forked(self._template(setup.python, template), log, self._caches(name))
-        return Spawned(self._command(setup.python, "spawn"), self._environment(name), log, self._janitor.note)
+        command = self._command(setup.python, "spawn", _modules_to_preload([setup]))
+        return Spawned(command, self._environment(name), log, self._janitor.note)
 
     def _validation_error(self, setup: Setup) -> str | None:
         return self._ask_once(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup))
@@ -153,16 +155,16 @@ class Pool:
             if template:
                 template.close()
             log = self.scratch / f"template-{len(self._templates)}.log"
-            template = Template(self._command(python, "fork"), self._environment("template"), log)
+            template = Template(self._command(python, "fork", self._preload), self._environment("template"), log)
             self._templates[python, index] = template
         return template
 
-    def _command(self, python: str, how: str) -> list[str]:
-        return [_interpreter(python), str(ENTRY), str(self._import_folder or ""), how, ",".join(sorted(self._preload))]
+    def _command(self, python: str, how: str, preload: set[str]) -> list[str]:
+        return [_interpreter(python), str(ENTRY), str(self._import_folder or ""), how, ",".join(sorted(preload))]
 
     def _environment(self, name: str) -> dict[str, str]:
         inherited = {k: v for k, v in os.environ.items() if k != URI_VARIABLE and not k.startswith("MLFLOW_")}
-        return inherited | {"HF_HUB_DISABLE_TELEMETRY": "1"} | self._caches(name)
+        return inherited | NO_TELEMETRY | self._caches(name)
 
     def _caches(self, name: str) -> dict[str, str]:
         """Variables that redirect the compile caches, so that the user's own are neither used nor changed."""
@@ -184,6 +186,8 @@ def _modules_to_preload(setups: list[Setup]) -> set[str]:
         for kind, part in {"models": setup.model, "modes": setup.mode, "tasks": setup.task}.items()
         if part.built_in
     }
+    if any(setup.quantize != "none" and not setup.mode.has_own_runtime for setup in setups):
+        modules.add("runner.worker.ways.quantize")
     references = {text for setup in setups for part in (setup.model, setup.task) for text in part.functions.values()}
     for place in {split_reference(reference)[0] for reference in references}:
         text = Path(place).read_text(errors="replace") if Path(place).is_file() else place

@@ -1,5 +1,6 @@
 """Looking up a config key, which is an axis of `Setup` or an option of its model, mode or task."""
 
+import json
 import re
 from typing import Any
 
@@ -36,6 +37,11 @@ def applies(setup: Setup, key: str) -> bool:
         options = getattr(setup, part).options
         return option.partition(".")[0] in options or option in options.get("kwargs", {})
     return key not in AXES or AXES[key].applies(setup)
+
+
+def spelled(value: Any) -> str:
+    """A value as it is typed."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def name_prefix(key: str) -> str:

@@ -74,6 +74,20 @@ class Mode(Part):
         return self.code == EAGER.code
 
     @property
+    def has_own_runtime(self) -> bool:
+        """It runs none of torch's kernels, and has a quantizer of its own."""
+        return self.code == "onnx"
+
+    @property
+    def uses_inductor(self) -> bool:
+        return self.code in ("compile", "aoti") and self.options.get("backend", "inductor") == "inductor"
+
+    @property
+    def is_recipe(self) -> bool:
+        """It is a `best.py` that is being tried, which gets the model as the user has it and applies every setting."""
+        return self.code == "recipe"
+
+    @property
     def replaces_torchscript(self) -> bool:
         return self.built_in and not self.is_eager and not self.torchscript
 

@@ -41,7 +41,7 @@ class Baseline:
 
     name: str
     setup: Setup
-    recording: str  # the file in which it saves them
+    recording: str | None  # the file in which it saves them; None if the cell must run its settings itself
 
 
 @dataclass(frozen=True)

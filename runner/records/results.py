@@ -132,6 +132,11 @@ class Cell(PlannedCell):
         return self.speedup.value if self.speedup else 1.0
 
     @property
+    def memory_mb(self) -> float | None:
+        """The peak on its device."""
+        return self.peak_device_memory_mb or self.peak_memory_mb
+
+    @property
     def differs(self) -> bool:
         """Whether its results were found to differ from the baseline's."""
         return self.deviation is not None and not self.deviation.same
@@ -168,6 +173,21 @@ class Bisection:
     answer: str
 
 
+@dataclass(frozen=True)
+class Best:
+    """What `best` found. Cells are named by their ids."""
+
+    cell: str | None  # None if no candidate meets the limits
+    tied: list[str] = field(default_factory=list)
+    speedup: Speedup | None = None  # over the baseline; under goal=throughput, of samples per second
+    recipe: str | None = None  # a file in the sweep's folder, which has been run and checked
+    confirmed: bool = False  # on fresh sets
+    finalists: list[str] = field(default_factory=list)
+    lost: dict[str, str] = field(default_factory=dict)  # why, for each other cell that is ok
+    not_tried: list[str] = field(default_factory=list)
+    recipe_problem: str | None = None  # why there is no recipe
+
+
 @dataclass(frozen=True, kw_only=True)
 class Results:
     format: int = FORMAT
@@ -188,6 +208,7 @@ class Results:
     cells: list[Cell]
     packages: dict[str, str] = field(default_factory=dict)
     bisection: Bisection | None = None
+    best: Best | None = None
 
     def by_group(self) -> list[tuple[Group, list[Cell]]]:
         members: dict[str, list[Cell]] = {group.id: [] for group in self.groups}

@@ -139,6 +139,10 @@ class Facts:
     loader: Loader | None = None
     new_tokens: int | None = None  # that a step generates for each row
     is_function: bool = False  # the model is no module
+    quantized_share: float | None = None  # of the weights' elements
+    attention: str | None = None  # the model's implementation: `eager` or `sdpa` if it has a switch, else `own`
+    has_convolutions: bool = False
+    is_plain_call: bool = False  # its mode needed no wrapper for keywords or nesting
 
 
 @dataclass(frozen=True)
@@ -170,6 +174,7 @@ class CellSamples:
     facts: Facts | None = None
     check: Check | None = None
     inspection: Inspection = field(default_factory=Inspection)
+    first_counted_set: int = 0  # earlier sets have chosen it as a finalist, so they flatter it
 
 
 @dataclass(frozen=True)

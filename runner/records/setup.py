@@ -21,7 +21,9 @@ class Axis:
     choices: tuple[str, ...] = ()
     least: int | None = None  # accepts integers from this one up, and the default if that is a word such as `auto`
     is_text: bool = False  # any text, which Hydra must not read as a number
-    is_lossy: bool = False  # any value but the default changes the results
+    is_lossy: bool = False  # any value but the default and `lossless` changes the results
+    lossless: tuple[Any, ...] = ()
+    is_switch: bool = False  # takes true, false or the default
     applies: Callable[["Setup"], bool] = lambda setup: True
     is_bare: bool = False  # a cell's name shows the value without the key
     in_title: str | None = "{key}={value}"  # how a group's title shows a shared value other than the default
@@ -59,10 +61,17 @@ class Effort:
 
 @dataclass(frozen=True)
 class Limits:
-    """How far a cell's results may be from the baseline's before it is wrong."""
+    """How far a cell's results may be from the baseline's before it is wrong; and what `best` must keep to."""
 
     error: float | None = None
     metric_drop: float | None = None
+    latency_ms: float | None = None  # on p99
+    memory_mb: float | None = None
+    time_s: float | None = None  # for the whole search
+
+    @property
+    def allows_loss(self) -> bool:
+        return self.error is not None or self.metric_drop is not None
 
 
 REQUIRED = dataclasses.MISSING
@@ -88,6 +97,21 @@ class Setup:
     memory_format: str = _axis(
         "of 4-dimensional tensors", "contiguous", choices=("contiguous", "channels_last"), is_bare=True, in_title=None
     )
+    dtype: str = _axis(
+        "that weights and inputs are cast to", "auto", choices=("auto", "float32", "bfloat16", "float16"), is_lossy=True
+    )
+    quantize: str = _axis(
+        "linear layers, by torchao or ONNX Runtime", "none", choices=("none", "int8", "int8_weights"), is_lossy=True
+    )
+    attention: str = _axis(
+        "its implementation, or torch's kernel",
+        "auto",
+        choices=("auto", "eager", "sdpa", "math", "flash", "efficient", "cudnn"),
+    )
+    tf32: bool | str = _axis(
+        "TF32 on CUDA (auto, true, false)", "auto", is_switch=True, is_lossy=True, lossless=(False,)
+    )
+    cudnn_benchmark: bool | str = _axis("cuDNN tries its algorithms (auto, true, false)", "auto", is_switch=True)
     threads: int | str = _first_axis("that torch uses on the CPU", "auto", least=1)
     allocator: str = _axis(
         "steady makes glibc's malloc keep its memory",
@@ -106,6 +130,7 @@ class Setup:
     )
 
     seed: int = 0
+    goal: str = "latency"  # of `best`
     layers: bool = False
     profile: bool = False
     measure: Effort
@@ -124,7 +149,8 @@ class Setup:
     @property
     def lossy_axes(self) -> dict[str, Any]:
         """The axes that have a lossy value in this cell, each with its lossless default."""
-        return {key: axis.default for key, axis in self.non_default_axes.items() if axis.is_lossy}
+        axes = self.non_default_axes.items()
+        return {key: axis.default for key, axis in axes if axis.is_lossy and getattr(self, key) not in axis.lossless}
 
     @property
     def program(self) -> tuple[object, ...]:
@@ -136,9 +162,14 @@ class Setup:
         return self.mode.lossy or bool(self.lossy_axes)
 
     @property
+    def approximates(self) -> bool:
+        """Whether it is meant to differ from eager in the same settings, since eager has nothing that is its equal."""
+        return self.mode.lossy or self.quantize != "none"
+
+    @property
     def is_plain_python(self) -> bool:
         """Whether the model runs module by module, as it is written."""
-        return self.mode.is_eager and not self.model.is_program
+        return self.mode.is_eager and not self.model.is_program and self.quantize == "none"
 
     @property
     def runs_own_code(self) -> bool:

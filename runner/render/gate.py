@@ -24,7 +24,7 @@ def _headline(results: Results, status: int, culprits: list[str]) -> str:
     working = [cell for cell in results.cells if cell.ok]
     warnings = agreement.warnings(working, uncompared=working)
     limit = results.cells[0].setup.limit
-    if status == 0 and warnings and limit.error is None and limit.metric_drop is None:
+    if status == 0 and warnings and not limit.allows_loss:
         opening = "No cell is slower, but the gate judged speed alone."
         return " ".join([opening, *warnings, "To fail on that, set limit.error."])
     return " ".join([_conclusion(results, status, culprits), *warnings])

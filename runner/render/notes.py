@@ -60,6 +60,8 @@ def _state(cell: Cell) -> Iterator[str]:
 def _labels(cell: Cell, cells: list[Cell]) -> Iterator[str]:
     if not (facts := cell.facts):
         return
+    if facts.quantized_share:
+        yield f"{facts.quantized_share:.0%} of the weights were quantized"
     if facts.overruled_threads:
         yield f"your code asks for {counted(facts.overruled_threads, 'thread')}, and threads= overrules that"
     if facts.dtypes not in ([], ["float32"]) and any(other.setup.precision != "float32" for other in cells):

@@ -39,8 +39,8 @@ def table(results: Results) -> Table:
             remark += " (not settled)" * is_open
             remark += " (partial)" * (best.stopped == "interrupted")
             times = step_time(best.step_ms), figure(best.step_ms.p99), figure(best.samples_per_s)
-            gain, memory = ratio(best.speedup.value) if best.speedup else "-", best.peak_device_memory_mb
-            rows.append([names[group.id], best.way + remark, gain, *times, megabytes(memory or best.peak_memory_mb)])
+            gain = ratio(best.speedup.value) if best.speedup else "-"
+            rows.append([names[group.id], best.way + remark, gain, *times, megabytes(best.memory_mb)])
     headers = ["group", "best way", "speedup", "step ms", "p99", "samples/s", "MB"]
     return Table(headers, rows, (0, 1), optional=(2,), minor=(2, 4, 6))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from runner.records.axes import WORK_AXES, is_way
+from runner.records.axes import WORK_AXES, is_way, spelled
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Group, Results
 from runner.records.setup import AXES
@@ -51,7 +51,7 @@ def title(cells: list[Cell], swept: list[str]) -> str:
         f"{device}, {counted(threads, 'thread')}" if device == "cpu" and isinstance(threads, int) else device,
         torch and f"torch {torch}",
         *(
-            axis.in_title.format(key=key, value=axes[key])
+            axis.in_title.format(key=key, value=spelled(axes[key]))
             for key, axis in AXES.items()
             if axis.in_title and axes.get(key) not in (None, axis.default)
         ),

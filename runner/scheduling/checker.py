@@ -69,7 +69,6 @@ def _unless_oom(check: Callable[[], Checked]) -> Checked | None:
 
 
 def _unchecked(cell: PlannedCell) -> Checked:
-    limit = cell.setup.limit
-    is_limited = limit.error is not None or limit.metric_drop is not None
+    is_limited = cell.setup.limit.allows_loss
     over_limit = f"a limit is set, and its results cannot be compared: {NO_ROOM}" if is_limited else None
     return Checked(None, Inspection(unchecked=NO_ROOM, over_limit=over_limit))

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from runner.records.axes import name_prefix
+from runner.records.axes import name_prefix, spelled
 from runner.records.codec import plain
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Results
@@ -81,7 +81,7 @@ def cell_key(cell: Cell) -> str:
     words += [f"depth {setup.bailout_depth}"] if isinstance(setup.bailout_depth, int) else []
     words.append(setup.requires_grad)
     keys = (key for key, axis in setup.non_default_axes.items() if axis.in_mlflow_key)
-    words += [f"{name_prefix(key)}{getattr(setup, key)}" for key in keys]
+    words += [f"{name_prefix(key)}{spelled(getattr(setup, key))}" for key in keys]
     return f"{param_name(' '.join(words).replace('/', ' '))[:200]} {cell.id[:6]}{cell.id[12:]}"
 
 

@@ -1,6 +1,7 @@
 """Turning an exception into a cell's status and reason."""
 
 import inspect
+import re
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +30,8 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
         return error
     if error_kinds.is_out_of_memory(error):
         return CellError("oom", reason)
+    if re.search("No (available kernel|viable backend)", str(error)):
+        return CellError("unsupported", "this attention kernel does not take the model's device, data type or mask")
     if place := error_kinds.place_of_our_bug(error):
         return CellError("failed", f"a bug in torch-matrix-runner, not in your code, at {place}: {reason}")
     if suspect is None:

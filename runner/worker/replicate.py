@@ -20,7 +20,6 @@ from runner.worker import cuda, error_status
 from runner.worker.check.inspection import check_cell
 from runner.worker.check.references import Subject
 from runner.worker.describe import environment, facts
-from runner.worker.describe.fingerprints import sample_values
 from runner.worker.modes import torchscript
 from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back, hold_steady
 from runner.worker.timing.clock import clock_for
@@ -29,6 +28,7 @@ from runner.worker.timing.layers import time_layers
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.timing.profiling import profile_steps
 from runner.worker.timing.timer import NS_PER_MS, Timer
+from runner.worker.ways import backends
 from runner.worker.workload import pinned_sources
 from runner.worker.workload.aliases import Function
 from runner.worker.workload.build import build_reference, build_task, find_prepare, reference_setup
@@ -50,12 +50,12 @@ class TorchReplicate(Replicate):
     def validate(self, setup: Setup) -> str | None:
         sys.path[:0] = setup.import_paths
         try:
-            find_prepare(setup.mode)
-            for kind, part in {"modes": setup.mode, "models": setup.model}.items():
-                if part.built_in and (validate := getattr(built_in(kind, part.code), "validate", None)):
-                    validate(**part.options)
             for reference in (*setup.model.functions.values(), *setup.task.functions.values()):
                 find(reference)
+            for kind, part in {"models": setup.model, "modes": setup.mode}.items():
+                if part.built_in and (validate := getattr(built_in(kind, part.code), "validate", None)):
+                    validate(**part.options)
+            find_prepare(setup.mode)
         except UserError as error:
             return str(error)
         return None
@@ -76,9 +76,9 @@ class TorchReplicate(Replicate):
             torch.cuda.init()
         self._clock, self._memory = clock_for(self._device), MemoryMeter(self._device)
         self._faults = PageFaultMeter()
+        backends.refuse_meaningless(setup, self._device)
         self._task = build_task(self._setup, self._device)
-        self._initial_weights = sample_values(self._task.model.parameters())
-        self._suspect = None if self._setup.mode.is_eager else self._setup.mode
+        self._suspect = None if setup.mode.is_eager and not setup.approximates else setup.mode
         prepare_ms = self._prepare()
         self._threads.reassert()
         task, clock = self._task, self._clock
@@ -119,7 +119,8 @@ class TorchReplicate(Replicate):
         return self._memory.device_peaks(lambda: self._timer.calls(1, 0), self._task.own_bytes)
 
     def environment(self) -> dict[str, Any]:
-        return environment.describe(self._device)
+        with backends.applied(self._setup):
+            return environment.describe(self._device) | environment.libraries(self._setup)
 
     def facts(self) -> Facts:
         return dataclasses.replace(
@@ -145,7 +146,7 @@ class TorchReplicate(Replicate):
         if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not self._task.source.metric:
             return Checked(None, Inspection())
         frozen = [warning for warning in self._warnings if _is_about_a_frozen_value(warning)]
-        subject = Subject(self._task, self._initial_weights, torch.device("cpu") if on_cpu else self._device)
+        subject = Subject(self._task, torch.device("cpu") if on_cpu else self._device)
         try:
             return check_cell(subject, self._clock, baseline, is_baseline, bool(frozen))
         except CellError as error:
@@ -161,12 +162,20 @@ class TorchReplicate(Replicate):
         task, mode = self._task, self._setup.mode
         if self._setup.bailout_depth is not None:
             torchscript.set_bailout_depth(self._setup.bailout_depth)
+        if self._setup.quantize != "none" and task.is_in_training_mode():
+            raise CellError("skipped", "quantize means nothing in training: whole numbers have no gradients")
         prepare, example = find_prepare(mode), task.model_call()
+        settings = {"quantize": self._setup.quantize, "device": self._device} if mode.has_own_runtime else {}
         gc.collect()  # or the garbage of building would be collected on the clock
-        with task.preparing(), task.autocast(cache=False), warnings.catch_warnings(record=True) as self._warnings:
+        with (
+            task.preparing(),
+            backends.applied(self._setup),
+            task.autocast(cache=False),
+            warnings.catch_warnings(record=True) as self._warnings,
+        ):
             warnings.simplefilter("default")
             start = self._clock.read()
-            prepared = prepare(task.model, example, **mode.options)
+            prepared = prepare(task.for_mode(), example, **mode.options, **settings)
             elapsed = self._clock.read() - start
         for warning in self._warnings:
             print(warnings.formatwarning(warning.message, warning.category, warning.filename, warning.lineno), end="")
@@ -177,7 +186,7 @@ class TorchReplicate(Replicate):
 
     def _run_eager(self, until_divergence: bool) -> None:
         reference = build_reference(self._setup, self._device)
-        with reference.grad_mode():
+        with reference.running():
             for _ in range(STEPS_BETWEEN_RESTORES + 1 if until_divergence else 1):
                 for index in range(len(reference.batches)):
                     reference.step(reference.draw(index), ignore_phase)

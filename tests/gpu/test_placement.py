@@ -82,7 +82,7 @@ def test_every_tensor_is_where_it_belongs(source):
         built.adopt(built.model)
         batch = built.draw(0)
         assert {tensor.device for tensor in built.sample(0).tensors} == {CPU}
-        with built.grad_mode(), RefusingMixedDevices():
+        with built.running(), RefusingMixedDevices():
             built.step(batch, ignore_phase)
             if built.source.metric:
                 built.source.metric(built.forward(batch), batch.targets)

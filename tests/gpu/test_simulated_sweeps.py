@@ -78,6 +78,20 @@ def test_tf32s_tolerance_holds_only_where_it_is_used(in_process, card, layer, ca
     assert in_process.net(f"build = lambda: {layer}", "mode=eager,off").statuses["off"] == status
 
 
+def test_tf32_is_a_lossy_way_that_a_limit_catches(in_process, card):
+    card()
+    found = in_process.net("build = lambda: nn.Linear(16, 16)", "tf32=auto,false,true", "limit.error=1e-5")
+    assert list(found.statuses.values()) == ["ok", "ok", "wrong"], found
+    assert found.cells["tf32=true"].environment["flags"]["matmul_precision"] == "high"
+
+
+def test_results_that_change_under_cudnn_benchmark_are_shown_to_differ(in_process, card):
+    card()
+    net = "class build(nn.Conv1d):\n    forward = lambda self, x: x * (1 + torch.backends.cudnn.benchmark)"
+    sizes = "+model.kwargs={in_channels:1,out_channels:1,kernel_size:1}"
+    assert in_process.net(net, sizes, "cudnn_benchmark=auto,true").cells["cudnn_benchmark=true"].differs
+
+
 @pytest.mark.parametrize(("rows", "together"), [(8, 3), (32, 2), (64, 1)])
 def test_device_memory_decides_the_heats(in_process, card, rows, together):
     gpu = card(scale=1000, total_mb=13_000)

@@ -18,7 +18,7 @@ from runner.render.wording import title
 from runner.tracking.names import cell_key
 from tests.support.records import planned
 
-results = planned("mode=compile", "packing=none,int4", "mode.freezing=false,true")
+results = planned("mode=compile", "packing=none,int4", "mode.tiling=false,true")
 try:
     planned("packing=int5")
 except UserError as error:
@@ -34,14 +34,14 @@ def test_a_new_way_is_one_entry_and_a_new_option_one_line_and_neither_changes_an
     table = tmp_path / "runner/records/setup.py"
     table.write_text(table.read_text().replace("    seed: int = 0\n", f"{NEW_WAY}    seed: int = 0\n"))
     with (tmp_path / "conf/mode/compile.yaml").open("a") as file:
-        file.write("freezing: false\n")
+        file.write("tiling: false\n")
     printed = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr
     cells, groups, title, help_text, refusal = json.loads(printed.stdout)
 
     ids, names, lossy, keys = zip(*cells, strict=True)
     assert (ids[0], len({id_[:12] for id_ in ids}), groups) == (planned("mode=compile").cells[0].id, 4, 1)
-    assert (names[2], lossy) == ("packing=int4 freezing=false", (False, False, True, True))
+    assert (names[2], lossy) == ("packing=int4 tiling=false", (False, False, True, True))
     assert ("packing" in keys[0], "packing_int4" in keys[2], "packing=int4" in title) == (False, True, True)
     assert "how to pack the weights (none, int4)" in help_text
     assert "Did you mean int4" in refusal

@@ -27,7 +27,7 @@ CPU = torch.device("cpu")
 
 def stepped(*arguments):
     task = build_reference(setup_of(*arguments), CPU)
-    with task.grad_mode():
+    with task.running():
         task.step(task.batches[0], ignore_phase)
     return task
 

@@ -13,7 +13,7 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     else:
         why = "it found no chain of pointwise operations that it can fuse on this device"
     modes = (other.setup.mode for other in cells)
-    fusing = next((mode.name for mode in modes if mode.replaces_torchscript and mode.compiles), None)
+    fusing = next((mode.name for mode in modes if mode.uses_inductor), None)
     return (
         f"TorchScript fused nothing: {why}. What is left to gain is mostly Python's overhead.",
         f"For fusion, see the {fusing} cell."

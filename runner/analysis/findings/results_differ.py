@@ -11,7 +11,7 @@ def find(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     if found.caveats:
         remedy = "To compare the code alone, give both the same weights with model.checkpoint=FILE"
         return f"{message}, and {' and '.join(found.caveats)}.", remedy
-    if setup.limit.error is not None or setup.limit.metric_drop is not None:
+    if setup.limit.allows_loss:
         return f"{message}, but within your limit.", "Its time counts as long as that limit is what you can accept."
     if not setup.is_lossy:
         return f"{message}. Rounding does not explain that.", "To fail such a cell, add limit.error=0.0001"

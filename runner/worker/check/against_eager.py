@@ -18,13 +18,13 @@ RANDOMNESS_ALLOWANCE = 3  # times eager's own spread
 
 
 def check_against_eager(references: References) -> Check | None:
-    """Raises CellError if it is wrong. None for eager itself, and for a lossy mode, which may differ."""
+    """Raises CellError if it is wrong. None for eager itself, and for a lossy mode or quantization, which may differ."""
     if references.is_eager:
         return None
     cell, eager = references.cell, references.eager
     _refuse_other_precision(references)
     found = differences(cell, eager)
-    if references.task.setup.mode.lossy:
+    if references.task.setup.approximates:
         if missing := [one for one in found if one.problem == MISSING and one.is_gradient]:
             raise _wrong(missing[0])
         return None

@@ -4,7 +4,7 @@ import dataclasses
 import traceback
 from pathlib import Path
 
-from runner.records.axes import name_prefix
+from runner.records.axes import name_prefix, spelled
 from runner.records.errors import CellError
 from runner.records.parts import EAGER
 from runner.records.protocol import Baseline, Checked
@@ -24,7 +24,7 @@ from runner.worker.workload.build import reference_setup
 def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: bool, tracer_warned: bool) -> Checked:
     """The baseline is checked first, and saves its recording for the other cells."""
     task = subject.task
-    stored = None if is_baseline else Recording.load(Path(baseline.recording))
+    stored = None if is_baseline or not baseline.recording else Recording.load(Path(baseline.recording))
     inputs = stored.length if stored else FEWEST_INPUTS
     # After a tracer warning, use all inputs however long they take: any of them may show a frozen branch.
     references = References(subject, MOST_INPUTS if tracer_warned else inputs, not stored)
@@ -37,14 +37,15 @@ def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: 
     found = Inspection(metric=cell.metric, repeat_speedup=repeat_speedup)
     expected = stored or cell
     try:
-        if task.setup.is_lossy if stored is None else _ignores_the_seed(references, stored, baseline.setup):
+        is_own_reference = is_baseline and not task.setup.is_lossy
+        if _ignores_the_seed(references, stored, baseline.setup) if stored else not is_own_reference:
             expected = _record_here(references, baseline, batches)
         if expected is not cell:
             found = dataclasses.replace(found, deviation=deviation(references, check, expected, baseline.setup))
     except NotComparableError as error:
         found = dataclasses.replace(found, not_compared=str(error))
     _refuse_global_changes(task.setup, baseline.setup, check, found.deviation)
-    if is_baseline:
+    if is_baseline and baseline.recording:
         expected.save(Path(baseline.recording))
     if cell.metric is not None or (found.deviation and not found.deviation.same):
         is_random = {"weights": references.has_random_weights(), "inputs": references.sequence.is_unseen}
@@ -74,6 +75,8 @@ def _ignores_the_seed(references: References, stored: Recording, baseline: Setup
 def _record_here(references: References, baseline: Baseline, batches: int) -> Recording:
     """The baseline's settings in eager, with every lossy one off, on this process's weights and inputs."""
     setup = baseline.setup.changed(**baseline.setup.lossy_axes)
+    if references.task.setup.dtype != "auto" and not references.can_be_built_afresh():
+        raise NotComparableError("its weights were cast, and model.factory does not make the same ones afresh")
     try:
         task = references.build(setup)
         recording = references.sequence.record(task)
@@ -90,7 +93,9 @@ def _record_here(references: References, baseline: Baseline, batches: int) -> Re
 def _exact_name(baseline: Baseline) -> str:
     """The baseline's name, with the exact value in place of each lossy one."""
     setup = baseline.setup
-    exact = {f"{name_prefix(k)}{getattr(setup, k)}": f"{name_prefix(k)}{v}" for k, v in setup.lossy_axes.items()}
+    exact = {
+        f"{name_prefix(k)}{spelled(getattr(setup, k))}": f"{name_prefix(k)}{v}" for k, v in setup.lossy_axes.items()
+    }
     words = [(exact | {setup.mode.name: EAGER.name}).get(word, word) for word in baseline.name.split(" ")]
     unnamed = [word for word in [EAGER.name] * setup.mode.lossy + [*exact.values()] if word not in words]
     return " in ".join([" ".join(words), *unnamed])

@@ -29,7 +29,7 @@ def _repeat_speedup(task: Task, clock: Clock, varied: bool) -> float | None:
         new = task.copy_of(task.sample((FIRST_INPUT + trial) * len(task.batches), varied))
         if [tensor.shape for tensor in new.tensors] != [tensor.shape for tensor in task.batches[0].tensors]:
             return None  # the first call on a new shape is slow for good reasons
-        with task.grad_mode():
+        with task.running():
             for _ in range(1 + trial % 2):  # to warm the caches, and out of step with any periodic cost
                 _call_ns(task, None, clock)
             timed_ns, new_ns, again_ns = (_call_ns(task, batch, clock) for batch in (None, new, new))

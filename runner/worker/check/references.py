@@ -13,7 +13,6 @@ from runner.worker.check import tf32
 from runner.worker.check.differences import Difference, differences
 from runner.worker.check.recording import Recording
 from runner.worker.check.sequence import CallSequence
-from runner.worker.describe.fingerprints import sample_values
 from runner.worker.workload.build import build_reference, build_task, reference_setup
 from runner.worker.workload.task import Task
 
@@ -29,14 +28,13 @@ class Subject:
     """A timed cell, as its check needs it."""
 
     task: Task
-    initial_weights: list[float]
     reference_device: torch.device
 
 
 class References:
     def __init__(self, subject: Subject, fewest_inputs: int, open_ended: bool) -> None:
         task = self.task = subject.task
-        self._initial_weights, self._device = subject.initial_weights, subject.reference_device
+        self._initial_weights, self._device = task.initial_weights, subject.reference_device
         self.is_eager = task.setup.mode.is_eager and task.setup == reference_setup(task.setup)
         self.sequence = CallSequence(task)
         self.eager_task = task if self.is_eager else self.build(task.setup)
@@ -68,11 +66,11 @@ class References:
     def build(self, setup: Setup, dtype: torch.dtype | None = None) -> Task:
         """An eager model with the cell's initial weights."""
         task = self.task
-        with task.grad_mode():
+        with task.running():
             task.state.rewind()  # the factory may hand out this very model again
         device = torch.device("cpu") if dtype == torch.float64 and task.device.type == "mps" else self._device
         reference = build_reference(setup, device, dtype)
-        if sample_values(reference.model.parameters()) != self._initial_weights:  # the factory ignores the seed
+        if reference.initial_weights != self._initial_weights:  # the factory ignores the seed
             reference.take_weights_of(task)
         return reference
 
@@ -106,14 +104,18 @@ class References:
 
     @functools.cached_property
     def shares_one_model(self) -> bool:
-        return (self.build(self.task.setup) if self.is_eager else self.eager_task).model is self.task.model
+        return (self.build(self.task.setup) if self.is_eager else self.eager_task).written is self.task.written
+
+    def can_be_built_afresh(self) -> bool:
+        other = build_task(reference_setup(self.task.setup), torch.device("cpu"))
+        return other.written is not self.task.written and other.initial_weights == self._initial_weights
 
     def has_random_weights(self) -> bool:
         """Whether another seed gives others. A factory may set a seed of its own, so that one is moved too."""
         setup, manual_seed = reference_setup(self.task.setup), torch.manual_seed
         with mock.patch("torch.manual_seed", lambda seed: manual_seed(seed + 1)):
             other = build_task(dataclasses.replace(setup, seed=setup.seed + 1), torch.device("cpu"))
-        return other.model is not self.task.model and sample_values(other.model.parameters()) != self._initial_weights
+        return other.written is not self.task.written and other.initial_weights != self._initial_weights
 
     def _with_other_rounding(self, build: Callable[[], Task]) -> Recording | None:
         if self.shares_one_model:

@@ -82,7 +82,7 @@ class CallSequence:
         if task.source.metric is None:
             return None
         values = []
-        with task.grad_mode():
+        with task.running():
             task.state.rewind()
             for index in range(1 if self.is_fixed else batches):
                 given = self._source.sample(0) if self.is_fixed else self._batches[index % len(self)]
@@ -96,7 +96,7 @@ class CallSequence:
     def _record(
         self, task: Task, batches: Iterator[Batch], into: Recording, seed: int = 0, called: Collection[str] = ()
     ) -> None:
-        with task.grad_mode():
+        with task.running():
             task.restore()
             task.state.rewind(called)
         attributes = task.state.snapshot()
@@ -105,7 +105,7 @@ class CallSequence:
             arguments = Snapshot(batch) if self._calls_twice is None else None
             if index == 0:
                 into.inputs = [size for tensor in batch.tensors for size in tensor.shape] + sample_values(batch.tensors)
-            with task.grad_mode():
+            with task.running():
                 seed_everything(task.setup.seed + index + SEED_STRIDE * (seed + 1))
                 into.add(task.observe(batch))
                 if arguments:
@@ -115,7 +115,7 @@ class CallSequence:
             into.length += 1
         into.changed_attributes = sorted(attributes.changed())
         if task.update_weights():
-            with task.grad_mode():
+            with task.running():
                 seed_everything(task.setup.seed + into.length + SEED_STRIDE * (seed + 1))
                 into.add(task.observe(task.copy_of(self._batches[0])))
             into.ends_with_update = True

@@ -19,9 +19,9 @@ FIRST_CAPABILITY = (8, 0)
 
 def is_used(eager: Task, device: torch.device) -> bool:
     """Whether `eager`, on that device, would run an operator in TF32."""
-    if not (operators := _enabled_operators(device)):
-        return False
-    with eager.grad_mode():
+    with eager.running():
+        if not (operators := _enabled_operators(device)):
+            return False
         eager.state.rewind()
         batch = eager.draw(0)
         try:

@@ -4,12 +4,14 @@ import importlib.metadata
 import os
 import platform
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from runner.records.machine import Machine
+from runner.records.setup import Setup
 from runner.worker import cuda
 from runner.worker.modes import torchscript
 from runner.worker.timing import allocator
@@ -73,6 +75,12 @@ def describe(device: torch.device) -> dict[str, Any]:
         "flags": {name: _or_none(read) for name, read in BACKEND_FLAGS.items()},
         "variables": {name: os.environ[name] for name in SPEED_VARIABLES if name in os.environ},
     }
+
+
+def libraries(setup: Setup) -> dict[str, Any]:
+    """The versions of those that the cell's way runs on, if any."""
+    names = ["onnxruntime"] if setup.mode.has_own_runtime else ["torchao"] if setup.quantize != "none" else []
+    return {"libraries": {name: sys.modules[name].__version__ for name in names}} if names else {}
 
 
 def _name_and_version(distribution: importlib.metadata.Distribution) -> tuple[str, str] | None:

@@ -11,6 +11,8 @@ from runner.records.samples import Facts
 from runner.worker.describe import switches
 from runner.worker.describe.fingerprints import fingerprint
 from runner.worker.modes import torchscript
+from runner.worker.modes.flattening import Unflattened
+from runner.worker.ways import attention
 from runner.worker.workload.aliases import Function
 from runner.worker.workload.task import Task
 from runner.worker.workload.tensors import is_opaque, leaves, tensors
@@ -30,7 +32,7 @@ def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
         task.next_step()
         outputs.append(task.forward(task.example()))
 
-    with task.grad_mode():
+    with task.running():
         try:
             if describe := getattr(mode, "describe", None):  # a built-in mode may report what it did
                 mode_facts = describe(run_forward)
@@ -38,6 +40,7 @@ def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
             traceback.print_exc()
         if not outputs and not task.trains:
             run_forward()
+        attention.refuse_if_ignored(setup.attention, run_forward if setup.mode.is_eager else lambda: _run_eager(task))
         task.restore()
     uses_batch_size, rows = _rows(task)
     return Facts(
@@ -63,8 +66,17 @@ def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
         loader=task.feed.describe() if task.feed else None,
         new_tokens=task.new_tokens,
         is_function=isinstance(task.written, Function),
+        quantized_share=mode_facts.pop("quantized_share", task.quantized_share),
+        attention=attention.in_use(task.written),
+        has_convolutions=any(weight.dim() == 4 for weight in task.model.parameters()),
+        is_plain_call=not isinstance(task.prepared, Unflattened),
         deprecations=sorted({str(w.message) for w in mode_warnings if w.category in DEPRECATIONS}),
     )
+
+
+def _run_eager(task: Task) -> None:
+    call = task.model_call()
+    task.autocasting(task.model)(*call.args, **call.kwargs)
 
 
 def _dtypes(model: torch.nn.Module) -> list[str]:

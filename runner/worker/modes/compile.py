@@ -25,10 +25,20 @@ def validate(backend: str, compile_mode: str, **_: Any) -> None:
 
 
 def prepare(
-    model: nn.Module, example: Batch, backend: str, compile_mode: str, dynamic: bool | None, fullgraph: bool
+    model: nn.Module,
+    example: Batch,
+    backend: str,
+    compile_mode: str,
+    dynamic: bool | None,
+    fullgraph: bool,
+    freezing: bool = False,
 ) -> Callable[..., Any]:
     if compile_mode != "default" and backend != "inductor":
         raise CellError("skipped", f"mode.compile_mode={compile_mode} means nothing for mode.backend={backend}")
+    if freezing and backend != "inductor":
+        raise CellError("skipped", f"mode.freezing means nothing for mode.backend={backend}")
+    if freezing:
+        inductor.freeze_weights(example)
     inductor.use_own_caches()
     mode = None if compile_mode == "default" else compile_mode
     return torch.compile(unwrapped(model), backend=backend, mode=mode, dynamic=dynamic, fullgraph=fullgraph)

@@ -64,6 +64,16 @@ def refuse_cache(example: Batch) -> None:
         raise CellError("unsupported", "a captured graph cannot carry the cache from token to token; mode=compile can")
 
 
+def builds_graph(model: nn.Module, example: Batch) -> bool:
+    needs_gradients = any(tensor.requires_grad for tensor in (*model.parameters(), *example.tensors))
+    return example.trains or (torch.is_grad_enabled() and needs_gradients)
+
+
+def refuse_autograd(model: nn.Module, example: Batch, who: str) -> None:
+    if builds_graph(model, example):
+        raise CellError("unsupported", f"{who} has no autograd: it cannot train or build a graph")
+
+
 def _builder(layout: Any) -> Callable[[Iterator[torch.Tensor]], Any]:
     """A loss needs the output's containers. All searching is done here, so a step only makes them, as eager does."""
     if isinstance(layout, torch.Tensor):

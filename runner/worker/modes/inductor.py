@@ -3,8 +3,11 @@
 import tempfile
 from pathlib import Path
 
-import torch._inductor.compile_fx  # noqa: F401  compiling would import it, on the clock
-from torch._inductor import codecache
+import torch._inductor.compile_fx  # compiling would import it, on the clock
+from torch._inductor import codecache, config
+
+from runner.records.errors import CellError
+from runner.worker.workload.source import Batch
 
 
 def use_own_caches() -> None:
@@ -13,3 +16,10 @@ def use_own_caches() -> None:
     for name, folder in {"_HEADER_DIR": headers, "_HEADER_LOCK_DIR": headers / "locks"}.items():
         if hasattr(codecache, name):
             setattr(codecache, name, str(folder))
+
+
+def freeze_weights(example: Batch) -> None:
+    """For the whole process, since Dynamo reads the setting too, and later."""
+    if example.trains or torch.is_grad_enabled():
+        raise CellError("skipped", "mode.freezing means nothing where gradients are on: Inductor would not freeze")
+    config.freezing = True

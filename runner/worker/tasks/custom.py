@@ -49,8 +49,12 @@ class Custom(Training):
             yield
 
     def adopt(self, prepared: Callable[..., Any]) -> None:
-        call = self.autocasting(prepared)
-        self.use(unwrapped(self.written) if self._is_as_written else calling(self.written, self.method, call))
+        if self.setup.mode.is_recipe:
+            self.use(prepared)
+        elif self._is_as_written:
+            self.use(unwrapped(self.stepped))
+        else:
+            self.use(calling(self.stepped, self.method, self.autocasting(prepared)))
         super().adopt(prepared)
         if self.is_in_training_mode():
             refuse_copied_weights(self)
@@ -131,7 +135,7 @@ class Custom(Training):
     def _first_call(self) -> Call:
         def run(intercept: Callable[..., Any]) -> None:
             self.use(calling(self.written, self.method, intercept))
-            with self.grad_mode():
+            with self.running():
                 self.forward(self.example())
 
         if call := first_call(run, self.device):

@@ -50,7 +50,10 @@ class Generate(Inference):
 
     def adopt(self, prepared: Callable[..., Any]) -> None:
         super().adopt(prepared)
-        self._decode_with(prepared)
+        if self.setup.mode.is_recipe:
+            self.generate = cast(Any, prepared).generate
+        else:
+            self._decode_with(prepared)
 
     def step(self, batch: Batch, mark: Mark) -> None:
         self._mark = mark
@@ -82,9 +85,9 @@ class Generate(Inference):
             self._calls += 1
             if self._calls == 2:
                 self._mark("prefill")
-            return (self.written if self._calls == 1 else decode)(*args, **kwargs)
+            return (self.stepped if self._calls == 1 else decode)(*args, **kwargs)
 
-        model: Any = alias(self.written, __call__=staticmethod(call))
+        model: Any = alias(self.stepped, __call__=staticmethod(call))
         cache = self.setup.task.options["cache"]
         # Without disable_compile, it would compile by itself on a GPU, under the name of eager.
         generate = functools.partial(model.generate, use_cache=True, cache_implementation=cache, disable_compile=True)

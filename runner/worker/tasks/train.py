@@ -32,7 +32,7 @@ class Training(Task):
         return super().inputs_need_gradients() or (not self._has_parameters and self.is_in_training_mode())
 
     def settle(self) -> None:
-        with self.grad_mode():
+        with self.running():
             self.optimizers.settle(lambda: self.next_step()[1]())
 
     def restore(self) -> None:

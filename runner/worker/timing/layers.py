@@ -28,7 +28,7 @@ FEWEST_STEPS, MOST_STEPS = 2, 200
 def time_layers(task: Task, clock: Clock) -> Breakdown:
     steps: list[dict[str, Counter[str]]] = []
     deadline = clock.read() + PASS_MS * NS_PER_MS
-    with LayerTimer(task, clock).hooked() as timer, task.grad_mode():
+    with LayerTimer(task, clock).hooked() as timer, task.running():
         while len(steps) < FEWEST_STEPS or (clock.read() < deadline and len(steps) < MOST_STEPS):
             if len(steps) % STEPS_BETWEEN_RESTORES == 0:
                 task.restore()

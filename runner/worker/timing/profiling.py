@@ -20,7 +20,7 @@ MOST_OPERATORS = 50
 def profile_steps(task: Task, clock: Clock, trace: Path | None) -> list[Operator]:
     on_gpu = task.device.type == "cuda"
     steps = 0
-    with task.grad_mode():
+    with task.running():
         task.restore()
         with profile(activities=[ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_gpu else [])]) as profiler:
             deadline = clock.read() + ENOUGH_NS

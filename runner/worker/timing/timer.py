@@ -39,7 +39,7 @@ class Timer:
     def first_calls(self) -> list[float]:
         """One call for each batch size, with a look at what each returns."""
         task, calls_ms = self._task, []
-        with task.grad_mode():
+        with task.running():
             for _ in task.batches:
                 task.restore()
                 batch, _ = task.next_step()
@@ -83,7 +83,7 @@ class Timer:
         task, now = self._task, self._clock.unsynchronized
         between_restores = max(1, self._cycles_between_restores() // cycles_each)
         samples: list[T] = []
-        with task.grad_mode():
+        with task.running():
             task.restore()
             deadline = now() + duration_ms * NS_PER_MS
             while len(samples) < at_least or now() < deadline:

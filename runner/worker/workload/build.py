@@ -29,9 +29,9 @@ def find_prepare(mode: Mode) -> Callable[..., Any]:
 
 
 def reference_setup(setup: Setup) -> Setup:
-    """The same work in eager, with the task's reference strategy."""
+    """The same work in eager and unquantized, with the task's reference strategy."""
     strategy = built_in("tasks", setup.task.code).TASK.reference_strategy or setup.requires_grad
-    return setup.changed(mode=EAGER, requires_grad=strategy)
+    return setup.changed(mode=EAGER, requires_grad=strategy, quantize="none")
 
 
 def build_reference(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:

@@ -44,7 +44,7 @@ def known_growth(task: Task) -> Growth:
 
 def find_growth(eager: Task) -> Growth:
     """The fewest attributes to restore for constant work. Others are left, as they may trigger a real periodic cost."""
-    with eager.grad_mode():
+    with eager.running():
         _work(eager)  # lazy initialization in the first call is not growth
         snapshot = eager.state.snapshot(only_counters=True)
         sizes = [snapshot.sizes()]

@@ -116,4 +116,5 @@ class State:
 
 def _is_like(tensor: torch.Tensor, original: torch.Tensor) -> bool:
     """A mode may keep a pruned or quantized weight under the same name."""
-    return tensor.shape == original.shape and tensor.is_floating_point() == original.is_floating_point()
+    kinds = [(one.is_floating_point(), type(one) in (torch.Tensor, nn.Parameter)) for one in (tensor, original)]
+    return tensor.shape == original.shape and kinds[0] == kinds[1]

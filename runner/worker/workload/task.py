@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -13,6 +13,8 @@ from torch import nn
 
 from runner.records.errors import CellError
 from runner.records.setup import Setup
+from runner.worker.describe.fingerprints import sample_values
+from runner.worker.ways import attention, backends
 from runner.worker.workload import placement
 from runner.worker.workload.aliases import with_forward
 from runner.worker.workload.feed import Feed
@@ -20,7 +22,7 @@ from runner.worker.workload.snapshot import Snapshot
 from runner.worker.workload.source import Batch, Source, seed_everything
 from runner.worker.workload.state import State, named_state
 from runner.worker.workload.tensors import floats, map_tensors
-from runner.worker.workload.user_code import find
+from runner.worker.workload.user_code import built_in, find
 from runner.worker.workload.variations import variation
 
 Mark = Callable[[str], None]  # told the name of each phase as it ends
@@ -53,13 +55,19 @@ class Task:
 
     def __init__(self, setup: Setup, source: Source, device: torch.device, dtype: torch.dtype | None = None) -> None:
         """`dtype` converts the model and its inputs, for a reference in higher precision."""
+        dtype = dtype or (None if setup.dtype == "auto" else getattr(torch, setup.dtype))
         self.setup, self.source, self.device, self._dtype = setup, source, device, dtype
+        # Before any cast, so that they tell whether another build of the model has made the same.
+        self.initial_weights = sample_values(w for w in source.module.parameters() if not nn.parameter.is_lazy(w))
+        attention.choose(source.module, setup.attention)
         with contextlib.suppress(NotImplementedError):  # an exported program keeps the mode it was exported in
             source.module.train(self.is_in_training_mode())
         self.feed = self._open_feed()
         self.batch_sizes = batch_sizes(setup)
         self._lengths: set[int] = set()  # positions of inputs that stay on the CPU
         self.written = source.module  # as the user's own code knows it; `model` is what a mode gets
+        self.stepped = self.written  # or its quantized copy
+        self.quantized_share: float | None = None
         self.method: str | None = setup.model.options.get("method")
         self.model = self._place(with_forward(self.written, self.method) if self.method else self.written)
         loss = placement.beside_the_model(source.loss, device, dtype)
@@ -110,6 +118,12 @@ class Task:
     def grad_mode(self) -> contextlib.AbstractContextManager[Any]:
         return torch.enable_grad()
 
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """What the model is always called under."""
+        with self.grad_mode(), backends.applied(self.setup):
+            yield
+
     def preparing(self) -> contextlib.AbstractContextManager[Any]:
         """The grad mode in which a mode traces or exports."""
         return self.grad_mode()
@@ -118,6 +132,16 @@ class Task:
         size_varies = len(self.batch_sizes) > 1
         index = int(size_varies and self.batch_sizes[0] == 1)  # exporting would take a size of 1 as fixed
         return dataclasses.replace(self.draw(index), size_varies=size_varies, trains=self.trains)
+
+    def for_mode(self) -> nn.Module:
+        """What a mode gets as the model."""
+        setup = self.setup
+        if setup.mode.is_recipe:
+            return self.written
+        if setup.quantize == "none" or setup.mode.has_own_runtime:
+            return self.model
+        self.stepped, self.quantized_share = built_in("ways", "quantize").quantized(self.written, setup.quantize)
+        return with_forward(self.stepped, self.method) if self.method else self.stepped
 
     def model_call(self) -> Batch:
         """What a mode gets as its example."""
@@ -170,7 +194,7 @@ class Task:
         """After an index out of bounds: rewind, and from now on restore the counters before every step."""
         counters = sorted(self.state.counters() & self.state.changed_attributes() - set(self.put_back))
         if counters:
-            with self.grad_mode():
+            with self.running():
                 self.state.rewind()
                 self.next_step()[1]()
             self.hold_steady([*self.put_back, *counters])
@@ -180,7 +204,9 @@ class Task:
     @property
     def own_bytes(self) -> int:
         """The memory of our copies of the state and inputs, which the user's program would not hold."""
-        return self.state.bytes + self._inputs.bytes * (3 if len(self.batches) == 1 else 2) // 2
+        in_use = set(self.stepped.parameters())
+        replaced = sum(weight.nbytes for weight in self.written.parameters() if weight not in in_use)
+        return replaced + self.state.bytes + self._inputs.bytes * (3 if len(self.batches) == 1 else 2) // 2
 
     def take_weights_of(self, other: "Task") -> None:
         self.model.load_state_dict(other.model.state_dict())

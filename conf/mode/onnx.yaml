@@ -1,0 +1,2 @@
+prepare: onnx
+compiles: true
