@@ -6,15 +6,15 @@
 TYPE_CHECKING = False  # not from `typing`: `__main__` must run before any import that the current folder could answer
 
 if TYPE_CHECKING:
-    from runner.api import Sweep, sweep
+    from runner.api import Sweep, best, sweep
     from runner.records.errors import UserError
 
-__all__ = ["Sweep", "UserError", "sweep"]
+__all__ = ["Sweep", "UserError", "best", "sweep"]
 
 
 def __getattr__(name: str) -> object:
     # Imported lazily: the API needs torch and Hydra, but the controller needs no torch and a replicate no Hydra.
-    if name in ("Sweep", "sweep"):
+    if name in ("Sweep", "best", "sweep"):
         from runner import api
 
         return getattr(api, name)

@@ -1,8 +1,10 @@
-"""`runner.sweep`: the same engine, for a model that the caller already has."""
+"""`runner.sweep` and `runner.best`: the same engine, for a model that the caller already has."""
 
 import dataclasses
+import functools
 import html as html_text
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +12,10 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
+from runner.engine.best import find_best
 from runner.engine.new_sweep import run_matrix
 from runner.engine.outcome import Outcome
-from runner.matrix import app
+from runner.matrix import app, variations
 from runner.matrix.drafts import Draft, Matrix
 from runner.matrix.guest import own_hydra
 from runner.matrix.spelling import as_override
@@ -21,6 +24,7 @@ from runner.records.errors import UserError
 from runner.records.parts import GIVEN
 from runner.records.results import Cell, Results
 from runner.render import csv, dry_run, html, terminal
+from runner.render.best import winner
 from runner.worker.models import live
 
 TASK_KEYWORDS = {"step": "task.function", "optimizer": "task.optimizer"}
@@ -36,6 +40,11 @@ class Sweep:
     @property
     def cells(self) -> list[Cell]:
         return self.results.cells
+
+    @property
+    def winner(self) -> Cell | None:
+        """Of `best`. Its recipe is `folder / "best.py"`."""
+        return winner(self.results)
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with the columns of results.csv."""
@@ -63,14 +72,23 @@ def sweep(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
     `task.function` and `task.optimizer` would name.
     Other `settings` are the command line's keys. A list sweeps one, and `__` stands for a dot: `mode__backend="eager"`.
     """
-    return _run(lambda matrix: run_matrix(matrix, None, keeps_processes=True), model, inputs, settings)
+    return _run(lambda matrix: run_matrix(matrix, None, keeps_processes=True), model, inputs, settings, [])
 
 
-def _run(run: Callable[[Matrix], Outcome], model: Any, inputs: Any, settings: dict[str, Any]) -> Sweep:
+def best(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
+    """Find the fastest correct way to run a model. It takes what `sweep` does, and `goal` and the limits."""
+    search = functools.partial(find_best, arguments=None, started=time.monotonic(), keeps_processes=True)
+    return _run(search, model, inputs, settings, [variations.MODES])
+
+
+def _run(
+    run: Callable[[Matrix], Outcome], model: Any, inputs: Any, settings: dict[str, Any], defaults: list[str]
+) -> Sweep:
     with tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch, own_hydra():
-        outcome = run(_matrix(model, *_split(inputs, settings), Path(scratch)))
+        outcome = run(_matrix(model, *_split(inputs, settings), defaults, Path(scratch)))
     if outcome.interrupted and outcome.folder:
-        raise KeyboardInterrupt(f"Finished sets are kept. To go on: {shell.command('resume', outcome.folder.path)}")
+        doing, command = ("see the best so far", "report") if outcome.results.best else ("go on", "resume")
+        raise KeyboardInterrupt(f"Finished sets are kept. To {doing}: {shell.command(command, outcome.folder.path)}")
     return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)
 
 
@@ -85,11 +103,11 @@ def _split(inputs: Any, settings: dict[str, Any]) -> tuple[live.Given, dict[str,
     if keys.get("limit.metric_drop") is not None and not (objects["metric"] or keys.get("model.metric")):
         raise UserError("limit__metric_drop needs a metric. Add metric=function.")
     given = live.Given(inputs, **objects, task_functions={k.removeprefix("task."): v for k, v in functions.items()})
-    implied = {"batch_size": given.batch_size() or 1} | ({"task": "custom"} if "task.function" in keys else {})
+    implied = {"task": "custom"} if "task.function" in keys else {}
     return given, implied | {key: _plain(value) for key, value in keys.items()} | dict.fromkeys(functions, GIVEN)
 
 
-def _matrix(model: Any, given: live.Given, keys: dict[str, Any], scratch: Path) -> Matrix:
+def _matrix(model: Any, given: live.Given, keys: dict[str, Any], defaults: list[str], scratch: Path) -> Matrix:
     named = model if isinstance(model, dict) else {getattr(model, "__name__", type(model).__name__): model}
     if not named:
         raise UserError("The dict of models is empty.")
@@ -103,7 +121,8 @@ def _matrix(model: Any, given: live.Given, keys: dict[str, Any], scratch: Path) 
         keys = keys | {"versus": ["model.name", *([versus] if isinstance(versus, str) else versus)]}
     # Not a file in conf/model, or --help and glob(*) would offer it.
     ConfigStore.instance().store(group="model", name="live", node={"source": "live", "path": "???", "name": "???"})
-    matrix = app.load_matrix([as_override(key, value) for key, value in (ours | keys).items()])
+    overrides = [as_override(key, value) for key, value in (ours | keys).items()]
+    matrix = app.load_matrix(overrides, defaults=[f"batch_size={given.batch_size() or 1}", *defaults])
     assert matrix
     return dataclasses.replace(matrix, drafts=[_with_own_file(draft, files) for draft in matrix.drafts])
 

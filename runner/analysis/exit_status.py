@@ -11,6 +11,8 @@ def judge(results: Results) -> tuple[int, list[str]]:
     """The exit status and, under a gate, the cells that decided it."""
     if results.bisection:
         return OK if results.bisection.culprit else UNDECIDED, []
+    if results.best:
+        return OK if results.best.cell else BAD_CELLS, []
     nothing_works = not any(cell.ok for cell in results.cells)
     if not results.gate:
         return BAD_CELLS if nothing_works or any(cell.status in BROKEN for cell in results.cells) else OK, []

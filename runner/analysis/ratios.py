@@ -52,7 +52,11 @@ class Timings:
     """The times of a group's working cells, summarized in each of the ways that comparisons use."""
 
     def __init__(self, cells: dict[str, CellSamples]) -> None:
-        self._cells = {id_: cell.replicates for id_, cell in cells.items() if cell.status == "ok" and cell.replicates}
+        self._cells = {
+            id_: [one for one in cell.replicates if one.set >= cell.first_counted_set]
+            for id_, cell in cells.items()
+            if cell.status == "ok" and cell.replicates
+        }
         self.patterns = {id_: periodic.find_pattern(replicates) for id_, replicates in self._cells.items()}
         self._turns = {
             id(one): periodic.amortized(one, self.patterns[id_]) for id_, own in self._cells.items() for one in own
@@ -123,6 +127,10 @@ def log_ratio(measure: Measure, cell: str, baseline: str) -> LogRatio:
     """The baseline's time over the cell's."""
     ours, theirs = _by_set(measure[cell]), _by_set(measure[baseline])
     shared = [number for number in ours if number in theirs]
+    if not shared:  # in a search, whose first baseline has failed since
+        usual = log_time(measure, baseline).centre
+        by_set = {number: usual - median(own[0].rounds) for number, own in ours.items()}
+        return LogRatio(by_set, {number: own[0].template for number, own in ours.items()}, took_turns=False)
     paired = {n: ratio for n in shared if (ratio := _in_turns(ours[n], theirs[n], measure)) is not None}
     took_turns = len(paired) >= min(FEWEST_PAIRED_SETS, len(shared))
     by_set = paired if took_turns else {n: median(theirs[n][0].rounds) - median(ours[n][0].rounds) for n in shared}

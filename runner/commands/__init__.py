@@ -6,6 +6,7 @@ A command's file defines `add_arguments(parser)` and `run(arguments)`, which ret
 import argparse
 
 COMMANDS = {
+    "best": "find the fastest correct way to run a model, and write its code",
     "report": "print a finished sweep again, in any format",
     "compare": "what differs between two sweeps, and which conclusions hold",
     "history": "each cell over the sweeps in MLflow, and when its speed changed",

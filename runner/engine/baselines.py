@@ -2,16 +2,17 @@
 
 from runner.analysis.comparison import compare
 from runner.analysis.summary import with_group
+from runner.engine import lookup
 from runner.engine.lookup import Stored
 from runner.records.comparison import Comparison
-from runner.records.errors import UserError, suggest
+from runner.records.errors import UserError
 from runner.records.results import Results
 
 
 def compare_sweeps(a: Results, b: Stored) -> Comparison:
     """Compare two sweeps. If B has A's baseline cell but used another, B's speedups are first recomputed."""
     results, wanted = b.results, {group.baseline for group in a.groups}
-    for group, cells in b.results.by_group():
+    for group, cells in [] if results.best else results.by_group():
         baseline = next((cell.id for cell in cells if cell.ok and cell.id in wanted), None)
         if baseline and group.baseline not in wanted and (samples := b.folder.read_samples(group.id)):
             results = with_group(results, group.id, samples, baseline)
@@ -20,9 +21,9 @@ def compare_sweeps(a: Results, b: Stored) -> Comparison:
 
 def with_baseline(stored: Stored, name: str) -> Results:
     results = stored.results
-    named = [cell for cell in results.cells if name in (cell.name, cell.way, cell.id)]
-    if not named:
-        raise UserError(f"No cell is named {name}. {suggest(name, dict.fromkeys(cell.way for cell in results.cells))}")
+    if results.best:
+        raise UserError("The candidates of a search took turns with its baseline, but not all with each other.")
+    named = lookup.cells_named(results, name)
     if not any(cell.ok for cell in named):
         raise UserError(f"{name} cannot be the baseline: it is {named[0].status} ({named[0].reason}).")
     for cell in named:

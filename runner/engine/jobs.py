@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -25,20 +25,28 @@ def measure_group(
 ) -> GroupSamples:
     """Measure a group, or the rest of it, under its devices' locks, and write the samples to the sweep's folder."""
     folder = SweepFolder(Path(job.folder))
-    testbed, finished_sets = LocalTestbed(pool, folder, job.cells, job.copies), folder.finished_sets(job.group)
-    scheduler = Scheduler(job.cells, testbed, Monitor(testbed.gpu_uuid))
-    if earlier := set_log.read(finished_sets):
-        scheduler.add_to(earlier)
+    finished_sets = folder.finished_sets(job.group)
+    with testbed_for(job, pool, say) as testbed:
+        scheduler = Scheduler(job.cells, testbed, Monitor(testbed.gpu_uuid))
+        if earlier := set_log.read(finished_sets):
+            scheduler.add_to(earlier)
 
-    def keep(samples: GroupSamples, set_number: int) -> None:
-        set_log.append(finished_sets, testbed.completed(samples), set_number)
+        def keep(samples: GroupSamples, set_number: int) -> None:
+            set_log.append(finished_sets, testbed.completed(samples), set_number)
 
-    with lock.holding(testbed.devices_to_lock(), f"the sweep in {folder.path}", say), contextlib.closing(testbed):
-        pool.wait_until_idle()
         samples = testbed.completed(scheduler.run(on_progress, say, keep))
     write_atomically(folder.samples(job.group), codec.dumps(samples))
     finished_sets.unlink(missing_ok=True)
     return samples
+
+
+@contextlib.contextmanager
+def testbed_for(job: Job, pool: Pool, say: Callable[[str], None]) -> Iterator[LocalTestbed]:
+    """With its devices locked, and its templates idle."""
+    testbed = LocalTestbed(pool, SweepFolder(Path(job.folder)), job.cells, job.copies)
+    with lock.holding(testbed.devices_to_lock(), f"the sweep in {job.folder}", say), contextlib.closing(testbed):
+        pool.wait_until_idle()
+        yield testbed
 
 
 def run_launched(config: DictConfig) -> None:

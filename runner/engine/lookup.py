@@ -13,8 +13,8 @@ from pathlib import Path
 
 from runner.analysis.summary import with_group
 from runner.records import shell
-from runner.records.errors import UserError
-from runner.records.results import Results, Tracking
+from runner.records.errors import UserError, suggest
+from runner.records.results import Cell, Results, Tracking
 from runner.records.text import without_secrets
 from runner.storage import trust
 from runner.storage.archive import unpack
@@ -72,6 +72,14 @@ def locate_folder(name: str) -> Stored:
             f"{link} is a link that leads out of the sweep's folder, so nothing is written there. Remove it."
         )
     return stored
+
+
+def cells_named(results: Results, name: str) -> list[Cell]:
+    """The cell of that name or id, or else those that have that name within their groups."""
+    for field in "id", "name", "way":
+        if named := [cell for cell in results.cells if getattr(cell, field) == name]:
+            return named
+    raise UserError(f"No cell is named {name}. {suggest(name, dict.fromkeys(cell.way for cell in results.cells))}")
 
 
 def _with_late_groups(folder: SweepFolder, results: Results) -> Stored:

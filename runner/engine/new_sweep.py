@@ -16,6 +16,7 @@ from runner.engine.session import STARTING, Session, check_here
 from runner.machine import host
 from runner.matrix.cells import plan
 from runner.matrix.drafts import Draft, Matrix
+from runner.matrix.values import BEST_LIMITS
 from runner.processes.pool import Pool
 from runner.records.errors import UserError
 from runner.records.machine import Machine
@@ -31,12 +32,14 @@ from runner.tracking import uri as tracking_uri
 
 def run_matrix(matrix: Matrix, arguments: list[str] | None, keeps_processes: bool = False) -> Outcome:
     """`arguments` is the command line, if there is one that would repeat the sweep."""
+    if key := next((key for key in ("goal", *BEST_LIMITS) if key in matrix.typed), None):
+        raise UserError(f"{key} is for a search, and a sweep measures every cell. Type `best` before the settings.")
     launcher, store = matrix.launcher, store_of(matrix)
     with contextlib.ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) if matrix.dry_run else matrix.folder
         folder = stack.enter_context(claimed(path))
         revisions = Revisions(folder.revisions)
-        drafts, setups = _in_their_revisions(matrix.drafts, revisions)
+        drafts, setups = in_their_revisions(matrix.drafts, revisions)
         if not matrix.dry_run:
             session = stack.enter_context(Session(store, launcher, keeps_processes=keeps_processes))
             machines = session.start(setups)
@@ -79,7 +82,7 @@ def at_revision(draft: Draft, revision: str) -> Draft:
     return dataclasses.replace(draft, setup=setup, swept=draft.swept | {"revision": revision})
 
 
-def _in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[Draft], list[Setup]]:
+def in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[Draft], list[Setup]]:
     """The drafts, with one for each commit of `revision=A..B`; and the setups that must be valid.
 
     A commit within a range need not be: it is skipped if it lacks the model's file, and otherwise fails alone.

@@ -29,9 +29,10 @@ class Outcome:
             return dry_run.blocks(results)
         statuses = {cell.status for cell in results.cells}
         places = {
+            "Recipe": results.best and results.best.recipe and shell.quoted(folder.recipe),
             "Report": shell.quoted(folder.report),
             "Gate": results.gate and shell.quoted(folder.gate),
-            "Logs": statuses & {*FAULTS, "unsupported"} and shell.quoted(folder.logs),
+            "Logs": statuses & {*FAULTS, *["unsupported"] * (not results.best)} and shell.quoted(folder.logs),
             "Traces": folder.traces.exists() and shell.quoted(folder.traces),
             "MLflow": self.run_id and f"{shell.command('ui')}   # run {self.run_id}",
             "Go on": "pending" in statuses and shell.command("resume", folder.path),

@@ -23,7 +23,7 @@ def write_all(results: Results, folder: SweepFolder) -> None:
 
 def log(tracker: Tracker, results: Results, folder: SweepFolder, experiment: str) -> dict[str, str]:
     """Returns the ids of the sweep's run and experiment."""
-    is_one_group = len(results.groups) == 1 and not results.bisection
+    is_one_group = len(results.groups) == 1 and not results.bisection and not results.best
     words = {
         "title": wording.sweep_title(results),
         "command": command_lines.repeat(results),

@@ -26,6 +26,7 @@ def reproduce(
     # Never the store that the sweep names: it may come from anywhere.
     store = None if overrides.get("tracking") == "none" else tracking_uri.resolve(overrides.get("tracking.uri", uri))
     then = original.results
+    finalists = then.best.finalists if then.best else []
     experiment = overrides.get("tracking.experiment", (then.tracking or TrackingConfig).experiment)
     results = Results(
         **new_header(then.git),  # of the code that runs; and git would obey the config of a stranger's folder
@@ -35,8 +36,8 @@ def reproduce(
         reproduces=then.sweep_id,
         sources=Sources(revisions=then.sources.revisions),
         tracking=Tracking(without_secrets(store), experiment) if store else None,
-        groups=[Group(group.id, asked_baseline=group.asked_baseline) for group in then.groups],
-        cells=[adaptation.planned(cell) for cell in then.cells],
+        groups=[Group(group.id, asked_baseline=next(iter(finalists), group.asked_baseline)) for group in then.groups],
+        cells=[adaptation.planned(cell) for cell in then.cells if cell.id in finalists or not finalists],
     )
     _, time, suffix = results.sweep_id.split("-")
     out = out or f"multirun/{results.started[:10]}/{time[:2]}-{time[2:4]}-{time[4:]}-{suffix[:4]}"

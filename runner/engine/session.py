@@ -65,11 +65,15 @@ class Session(contextlib.ExitStack):
                     self._tracker.wait()
         return machines
 
+    @property
+    def pool(self) -> Pool:
+        assert self._pool
+        return self._pool
+
     def measure_group(self, job: Job, doing: str) -> GroupSamples:
         """One group, for a search that chooses the next by its result."""
-        assert self._pool
         progress = self.progress
-        return jobs.measure_group(job, self._pool, lambda sets, share: progress.update(None, doing), progress.say)
+        return jobs.measure_group(job, self.pool, lambda sets, share: progress.update(None, doing), progress.say)
 
     def measure(self, results: Results, folder: SweepFolder) -> Outcome:
         measurement, interrupted = Measurement(results, folder, self.progress), False

@@ -6,7 +6,7 @@ import re
 import secrets
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
@@ -38,11 +38,16 @@ class HandBack(BaseException):
     """Raised by our sweeper to return the composed config, since Hydra discards a sweeper's return value."""
 
 
-def load_matrix(arguments: list[str], commands: dict[str, str] | None = None) -> Matrix | None:
-    """Returns None if Hydra only printed something, as for --help. `commands` are listed in that help."""
+def load_matrix(
+    arguments: list[str], commands: dict[str, str] | None = None, defaults: Sequence[str] = ()
+) -> Matrix | None:
+    """Returns None if Hydra only printed something, as for --help. `commands` are listed in that help.
+
+    `defaults` are overrides that hold unless the user has set their keys.
+    """
     with _explaining_errors():
         composed = _compose(arguments, commands or {})
-        return to_matrix(*composed) if composed else None
+        return to_matrix(*composed, defaults) if composed else None
 
 
 def load_launcher(arguments: list[str]) -> Launcher | None:

@@ -1,5 +1,6 @@
 """Building the `Matrix`, with a draft for each combination of values, from the config that Hydra composed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from runner.matrix.expand import Composer, Point
 from runner.matrix.launcher import Launcher
 from runner.matrix.schema import KEYS
 from runner.matrix.setups import to_setup
+from runner.matrix.spelling import key_of
 from runner.records.axes import PARTS, WAY_AXES, WORK_AXES, value_of
 from runner.records.errors import UserError, suggest
 from runner.records.setup import Setup
@@ -47,13 +49,14 @@ class Matrix:
     tracking: dict[str, Any]
     folder: Path
     launcher: Launcher
+    typed: frozenset[str]  # the keys that the user has set
 
 
-def to_matrix(context: HydraContext, config: DictConfig, overrides: list[str]) -> Matrix:
-    hydra = config.hydra
+def to_matrix(context: HydraContext, config: DictConfig, overrides: list[str], defaults: Sequence[str]) -> Matrix:
+    hydra, typed = config.hydra, frozenset(filter(None, map(key_of, overrides)))
+    overrides = [*(default for default in defaults if key_of(default) not in typed), *overrides]
     composer = Composer(context.config_loader, hydra.job.config_name, overrides, [*hydra.overrides.hydra])
     points = composer.points()
-    typed = {axis.key for axis in composer.axes}
     if "measure.min_sets" in typed and "measure.max_sets" not in typed:  # otherwise the maximum wins
         for effort in (point.config["measure"] for point in points):
             effort["max_sets"] = max(effort["max_sets"], effort["min_sets"])
@@ -69,6 +72,7 @@ def to_matrix(context: HydraContext, config: DictConfig, overrides: list[str]) -
         tracking=first["tracking"],
         folder=Path(hydra.sweep.dir).expanduser().absolute(),
         launcher=Launcher(context, config, overrides),
+        typed=typed,
     )
 
 

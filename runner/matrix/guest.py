@@ -23,7 +23,7 @@ def own_hydra() -> Iterator[None]:
     shared: dict[Any, Any] = {
         kind: one for kind, one in instances.items() if kind.__name__ in ("Plugins", "SourcesRegistry")
     }
-    Singleton._instances = shared | {ConfigStore: copy.deepcopy(ConfigStore.instance())}
+    Singleton._instances = {**shared, ConfigStore: copy.deepcopy(ConfigStore.instance())}
     BaseContainer._resolvers = dict(resolvers)
     try:
         yield

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import re
 import signal
@@ -23,6 +24,10 @@ class PausedError(Exception):
     """Ctrl-Z or a suspended machine interrupted a measurement, which must be discarded."""
 
 
+class OutOfTimeError(Exception):
+    """The time that the user allows has passed."""
+
+
 class LiveReplicate(protocol.Replicate, Protocol):
     """A running replicate, which the controller must close."""
 
@@ -31,15 +36,16 @@ class LiveReplicate(protocol.Replicate, Protocol):
     def close(self) -> object: ...
 
 
-def connect(process: Process, log: Path, timeout_s: float) -> LiveReplicate:
-    return cast(LiveReplicate, Connection(process, log, timeout_s))
+def connect(process: Process, log: Path, timeout_s: float, deadline: float = math.inf) -> LiveReplicate:
+    """`deadline` is on the monotonic clock."""
+    return cast(LiveReplicate, Connection(process, log, timeout_s, deadline))
 
 
 class Connection:
     """Sends each method of `protocol.Replicate` to the process, where `TorchReplicate` runs it."""
 
-    def __init__(self, process: Process, log: Path, timeout_s: float) -> None:
-        self._process, self._log, self._timeout_s = process, log, timeout_s
+    def __init__(self, process: Process, log: Path, timeout_s: float, deadline: float) -> None:
+        self._process, self._log, self._timeout_s, self._deadline = process, log, timeout_s, deadline
         self._oom_kills = _oom_kills()
         self._ended = False
         self.pid = process.pid
@@ -76,6 +82,8 @@ class Connection:
     def _wait_for_answer(self, request: str) -> bytes:
         # Wait in short slices, so that a suspension is noticed and does not count towards the timeout.
         for _ in range(max(1, round(self._timeout_s / SLICE_S))):
+            if time.monotonic() > self._deadline:
+                raise OutOfTimeError
             started = time.time()  # unlike the monotonic clock, it runs on while the machine sleeps
             line = self._process.receive(SLICE_S)
             if time.time() - started > SLICE_S + PAUSE_S:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import shutil
 import sys
@@ -55,6 +56,7 @@ class Pool:
         if import_folder != self._import_folder:
             return False
         self._say = say
+        self.deadline = math.inf  # after it, replicates raise OutOfTimeError
         if more := _modules_to_preload(setups) - self._preload:
             self._preload |= more
             self._machines = {}  # those imports may start CUDA
@@ -108,7 +110,7 @@ class Pool:
 
     def start(self, setup: Setup, template: int, log: Path, name: str) -> LiveReplicate:
         """Replicates started under one `name` share their caches, until `forget`."""
-        return connect(self._process(setup, template, log, name), log, setup.measure.timeout_s)
+        return connect(self._process(setup, template, log, name), log, setup.measure.timeout_s, self.deadline)
 
     def forget(self, name: str) -> None:
         shutil.rmtree(self.scratch / name, ignore_errors=True)

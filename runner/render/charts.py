@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from runner.analysis.standings import merit
 from runner.records.axes import is_way
 from runner.records.results import Cell, Results, Speedup
 from runner.render.geometry import Curve, LineChart, Scale
 
 MOST_SERIES = 7
+SMALLEST_ERROR = 1e-7
 WIDEST_SPEEDUP_SCALE = 3  # times the estimate; beyond that an interval runs off the chart
 
 
@@ -56,6 +58,33 @@ def throughput_charts(results: Results) -> list[LineChart]:
             series = [Curve(way, points, style_of[way]) for way, points in shown]
             note += "Different batch sizes did not take turns, so drift can shift one against another."
             charts.append(LineChart.of((title, "batch size", "samples/s"), series, (True, False), note=note))
+    return charts
+
+
+def trade_offs(results: Results) -> list[LineChart]:
+    """The candidates of a search as points: their speed against their deviation, and against their memory."""
+    assert results.best
+    working = [cell for cell in results.cells if cell.ok]
+    ranked = sorted(working, key=lambda cell: -merit(cell, working[0]))
+    leading = {results.best.cell: " (winner)"} | dict.fromkeys(results.best.tied, " (tied)")
+    figures: dict[tuple[str, str], list[float | None]] = {
+        ("deviation", "largest relative error, log scale"): [
+            None if cell.not_compared else max(SMALLEST_ERROR, cell.deviation.error if cell.deviation else 0)
+            for cell in ranked
+        ],
+        ("memory", "peak MB"): [cell.memory_mb for cell in ranked],
+    }
+    charts = []
+    for (name, unit), values in figures.items():
+        points = [
+            Curve(cell.name + leading.get(cell.id, ""), [(value, merit(cell, working[0]))], int(cell.id in leading))
+            for cell, value in zip(ranked, values, strict=True)
+            if value is not None
+        ]
+        is_error = name == "deviation"
+        note = f"Equal results are drawn at {SMALLEST_ERROR:g}." * is_error
+        if points:
+            charts.append(LineChart.of((f"Speed against {name}", unit, "speedup"), points, (is_error, True), note=note))
     return charts
 
 

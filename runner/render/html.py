@@ -7,7 +7,19 @@ from typing import Any
 import jinja2
 
 from runner.records.results import Results
-from runner.render import charts, command_lines, geometry, notes, numbers, overview, sections, tables, wording
+from runner.render import (
+    best,
+    charts,
+    command_lines,
+    geometry,
+    notes,
+    numbers,
+    overview,
+    recipe,
+    sections,
+    tables,
+    wording,
+)
 
 
 def render(results: Results) -> str:
@@ -27,6 +39,6 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    modules = charts, command_lines, geometry, notes, numbers, overview, sections, tables, wording
+    modules = best, charts, command_lines, geometry, notes, numbers, overview, recipe, sections, tables, wording
     environment.globals.update({module.__name__.rpartition(".")[2]: module for module in modules})
     return environment

@@ -7,6 +7,7 @@ from runner.records.axes import is_way, name_prefix
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Results
 from runner.render import batch_sizes, bisection
+from runner.render import best as search
 from runner.render.numbers import counted, figure, listed, megabytes, ratio, step_time
 from runner.render.tables import Table
 
@@ -16,6 +17,8 @@ MAX_BATCH_SIZE_ANSWERS = 8
 def headline(results: Results) -> str:
     if results.bisection:
         return results.bisection.answer
+    if results.best:
+        return search.answer(results)
     statuses = Counter("partial" if cell.stopped == "interrupted" else cell.status for cell in results.cells)
     text = f"{counted(len(results.cells), 'cell')} in {counted(len(results.groups), 'group')}: "
     text += ", ".join(f"{count:,} {status}" for status, count in statuses.items()) + "."

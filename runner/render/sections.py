@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from runner.analysis.rule import DECIDING
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Results
-from runner.render import command_lines, notes, overview, tables, wording
+from runner.render import best, command_lines, notes, overview, tables, wording
 from runner.render.numbers import counted, listed
 from runner.render.tables import Table
 
 DETAILED_GROUPS = 4  # beyond this many, a brief view keeps to each group's answer
 BRIEF_FINDINGS = 3
 BRIEF_TABLES = 4
+BRIEF_CANDIDATES = 10
+# Findings that put the winner of a search in doubt.
+DOUBTS = ("gpu_not_used", "remembers_inputs", "debug_switch", "noisy_machine", "loader_bound", "recompiles")
 BRIEF_SETTLE_COMMANDS = 2
 WHY_STOPPED = {
     "time": "ran out of time",
@@ -30,6 +33,8 @@ Block = Table | list[Line]
 
 
 def sweep_blocks(results: Results, brief: bool) -> list[Block]:
+    if results.best:
+        return search_blocks(results, brief)
     groups = results.by_group()
     blocks = opening(results) if len(groups) > 1 or results.bisection else []
     if brief and results.bisection:
@@ -47,6 +52,21 @@ def sweep_blocks(results: Results, brief: bool) -> list[Block]:
     blocks.append([Line("problem", ": ".join(row)) for row in tables.problems(unmeasured).rows])
     blocks.append([Line("note", note) for note in shared.values()])
     return [block for block in [*blocks, *_finding_blocks(results, brief), open_questions(results, brief)] if block]
+
+
+def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> list[Block]:
+    """The answer of `best`. The brief one fits a screen."""
+    winner, table = best.winner(results), best.table(results, BRIEF_CANDIDATES if brief else None)
+    answer = [Line("answer", best.answer(results)), *(Line("note", text) for text in best.about_the_winner(results))]
+    findings = winner.findings if winner and with_findings else []
+    blocks: list[Block] = [
+        [Line("title", wording.title(results.cells, results.swept))],
+        [line for line in answer if line.text],
+        *([table] if table.rows else []),
+        [*problems(results.cells), *(Line("open", text) for text in best.what_is_missing(results))],
+        [Line("finding", finding.message) for finding in findings if not brief or finding.code in DOUBTS],
+    ]
+    return [block for block in blocks if block]
 
 
 def opening(results: Results) -> list[Block]:

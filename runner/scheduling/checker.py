@@ -1,7 +1,7 @@
 """Checking the results of each cell after it is timed. A check that finds no memory never costs the timing."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from runner.records.errors import CellError
 from runner.records.protocol import Baseline, Checked, Replicate
@@ -15,8 +15,8 @@ NO_ROOM = "the reference does not fit in memory beside it"
 class Checker:
     """The first cell that agrees with eager saves its results, and later cells are compared with those."""
 
-    def __init__(self, testbed: Testbed, cells: Sequence[PlannedCell]) -> None:
-        self._testbed, self._is_alone = testbed, len(cells) == 1
+    def __init__(self, testbed: Testbed, is_alone: bool) -> None:
+        self._testbed, self._is_alone = testbed, is_alone
         self.baseline: PlannedCell | None = None
         self.seconds = 0.0
 
@@ -54,6 +54,8 @@ class Checker:
     def _ask(self, cell: PlannedCell, replicate: Replicate, on_cpu: bool) -> Checked:
         first = self.baseline or cell
         baseline = Baseline(first.way, first.setup, self._testbed.recording_file(first))
+        if cell.setup.goal == "throughput" and cell.setup.batch_size != first.setup.batch_size:
+            baseline = Baseline(first.setup.mode.name, first.setup.changed(batch_size=cell.setup.batch_size), None)
         checked = replicate.check(baseline, first is cell, self._is_alone, on_cpu)
         self.baseline = first
         return checked

@@ -15,6 +15,7 @@ from runner.processes.connection import LiveReplicate
 from runner.processes.pool import Pool
 from runner.records.codec import plain
 from runner.records.errors import UserError
+from runner.records.machine import Machine, Resolved
 from runner.records.protocol import Started
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, GroupSamples
@@ -40,12 +41,20 @@ class Testbed(Protocol):
 
 class LocalTestbed(Testbed):
     def __init__(self, pool: Pool, folder: SweepFolder, cells: Sequence[PlannedCell], copies: dict[str, str]) -> None:
-        self._pool, self._folder, self._cells, self._copies = pool, folder, cells, copies
-        self._machines = {cell.id: pool.machines()[cell.setup.python] for cell in cells}
-        self._resolved = {cell.id: self._machines[cell.id].resolve(cell.setup) for cell in cells}
+        self._pool, self._folder, self._copies = pool, folder, copies
+        self._cells: list[PlannedCell] = []
+        self._machines: dict[str, Machine] = {}
+        self._resolved: dict[str, Resolved] = {}
+        self.add(cells)
         self._devices = {self._machines[id_].devices[resolved.device] for id_, resolved in self._resolved.items()}
         self.on_accelerator = self._devices != {"cpu"}
         self.gpu_uuid = min(self._devices - {"cpu", "mps"}, default=None)
+
+    def add(self, cells: Sequence[PlannedCell]) -> None:
+        """More cells on the same devices."""
+        self._cells += [cell for cell in cells if cell.id not in self._machines]
+        self._machines |= {cell.id: self._pool.machines()[cell.setup.python] for cell in cells}
+        self._resolved |= {cell.id: self._machines[cell.id].resolve(cell.setup) for cell in cells}
 
     def devices_to_lock(self) -> list[str]:
         """A group on a GPU needs that one. A group on the CPU needs every device, since all of them use the CPU."""
@@ -59,7 +68,8 @@ class LocalTestbed(Testbed):
 
     def completed(self, samples: GroupSamples) -> GroupSamples:
         """The samples, with the host's part of the environment added."""
-        cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in self._cells}
+        measured = (cell for cell in self._cells if cell.id in samples.cells)
+        cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in measured}
         return dataclasses.replace(samples, cells=cells, packages=self._machines[self._cells[0].id].packages)
 
     def start(self, cell: PlannedCell, template: int, cold: bool) -> tuple[LiveReplicate, Started]:

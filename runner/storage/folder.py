@@ -34,6 +34,7 @@ class SweepFolder:
     csv = _Entry("results.csv")
     report = _Entry("report.html")
     gate = _Entry("gate.md")
+    recipe = _Entry("best.py")
     requirements = _Entry("requirements.txt")
     jobs = _Entry("jobs")
     all_samples = _Entry("samples")

@@ -140,7 +140,8 @@ class SweepLog:
         folder = self._folder
         with tempfile.TemporaryDirectory() as scratch:
             archive = pack(folder, Path(scratch) / store.ARCHIVE, self._show_progress)
-            for file in folder.results, folder.csv, folder.report, folder.gate, folder.requirements, archive:
+            views = folder.results, folder.csv, folder.report, folder.gate, folder.recipe
+            for file in *views, folder.requirements, archive:
                 if file.exists() and not file.is_symlink():
                     self._client.log_artifact(run_id, str(file))
                     self._show_progress()

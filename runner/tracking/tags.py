@@ -23,12 +23,14 @@ def shared(results: Results) -> dict[str, str]:
 
 def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
     verdict, speedup = cell.verdict or ("baseline" if cell.ok else "none"), cell.speedup
+    places = {results.best.cell: "winner"} | dict.fromkeys(results.best.tied, "tied") if results.best else {}
     found = {
         "kind": "cell",
         "cell_id": cell.id,
         "status": cell.status,
         "verdict": verdict,
         "outcome": verdict if cell.ok else cell.status.upper(),
+        "best": places.get(cell.id),
         "interval": speedup and f"{speedup.low:.3f} to {speedup.high:.3f}",
         "baseline": speedup and speedup.baseline,
         "position": f"{position:06}",

@@ -113,6 +113,9 @@ second = runner.sweep(torch.nn.Linear(4, 2), data=loader, step=step, optimizer=a
 assert all(cell.ok and cell.facts.rows == 8 and "data" in cell.phases_ms for cell in second.cells), second
 assert children() == idle
 
+found = runner.best(unfused, torch.randn(8, 16), mode=["eager", "script"], requires_grad="no_grad", **brief)
+assert found.winner.ok and (found.folder / "best.py").exists() and "is the best way" in repr(found), found
+
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 standby.IDLE_S = 0
 assert runner.sweep(fused, torch.ones(2), **brief).cells[0].environment["variables"]["OMP_WAIT_POLICY"] == "PASSIVE"

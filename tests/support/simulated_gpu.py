@@ -118,6 +118,8 @@ class Context(TorchDispatchMode):
             is_convolution = func.overloadpacket.__name__ in ("convolution", "_convolution", "conv2d")
             if is_convolution and self.card.has_tf32 and torch.backends.cudnn.allow_tf32:
                 args = (*map(_cut_to_tf32, args[:2]), *args[2:])
+            if func is torch.ops.aten.addmm.default and self.card.has_tf32 and torch.backends.cuda.matmul.allow_tf32:
+                args = (args[0], *map(_cut_to_tf32, args[1:]))
             result = func(*args, **kwargs)
             made = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
             made = made[:1] if func is torch.ops.aten._pack_padded_sequence.default else made

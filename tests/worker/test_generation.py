@@ -63,3 +63,11 @@ def test_further_arguments_reach_from_pretrained_and_a_model_that_cannot_generat
 
     assert len(task.written.transformer.h) == 2
     assert in_process.sweep("model=simple_net", "task=generate").statuses == {"eager": "skipped"}
+
+
+def test_best_searches_generation_and_its_recipe_generates(project, small):
+    arguments = project.sweep_arguments(*small, "mode=compile", "mode.backend=eager", "attention=eager")
+
+    done = project.run("best", *arguments, folder="out1")
+
+    assert done.results["best"]["recipe"] == "best.py" and "compile cache=static" in done.cells, done.said

@@ -18,7 +18,7 @@ RANDOMNESS_ALLOWANCE = 3  # times eager's own spread
 
 
 def check_against_eager(references: References) -> Check | None:
-    """Raises CellError if it is wrong. None for eager itself, and for a lossy mode or quantization, which may differ."""
+    """Raises CellError if it is wrong. None for eager itself, and for a cell that is meant to differ from it."""
     if references.is_eager:
         return None
     cell, eager = references.cell, references.eager

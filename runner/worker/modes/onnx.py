@@ -27,7 +27,7 @@ _facts: dict[str, Any] = {}
 
 def prepare(model: nn.Module, example: Batch, quantize: str, device: torch.device) -> Callable[..., Any]:
     refuse_autograd(model, example, "ONNX Runtime")
-    flattened, provider = Flattened(model, example), PROVIDERS.get(device.type)
+    flattened, provider = Flattened(model, example), PROVIDERS.get(device.type, "none")
     if provider not in onnxruntime.get_available_providers():
         remedy = "; install onnxruntime-gpu in its place" * (device.type == "cuda")
         raise CellError("unsupported", f"this onnxruntime has no provider for {device.type}{remedy}")

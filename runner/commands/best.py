@@ -1,0 +1,31 @@
+"""`torch-matrix best KEY=VALUE ...`"""
+
+import argparse
+import time
+
+import psutil
+
+from runner.engine.best import find_best
+from runner.matrix import app, variations
+from runner.records.text import scrubbed
+from runner.render import terminal
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    keys = (
+        "your model and task, as for a sweep; goal=latency or throughput; limit.latency_ms, limit.memory_mb and "
+        "limit.time_s; limit.error or limit.metric_drop, which let lossy ways in. An axis that you set is not searched "
+        "beyond your values"
+    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=keys)
+    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your own config files")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    started = time.monotonic() - sum(psutil.Process().cpu_times()[:2])  # our own imports count too
+    settings = [*(["--config-dir", arguments.config_dir] if arguments.config_dir else []), *arguments.overrides]
+    matrix = app.load_matrix(settings, defaults=[variations.MODES])
+    assert matrix
+    outcome = find_best(matrix, ["best", *map(scrubbed, settings)], started)
+    terminal.show(outcome.blocks())
+    return outcome.exit_status

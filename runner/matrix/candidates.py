@@ -1,0 +1,86 @@
+"""The cells of a search. Each is one of the user's drafts, or an earlier candidate with some settings changed."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from runner.matrix.cells import PATH_AXES, plan
+from runner.matrix.drafts import Draft
+from runner.records.axes import applies, name_prefix, spelled, value_of
+from runner.records.errors import UserError
+from runner.records.machine import Machine
+from runner.records.results import Cell
+from runner.records.setup import Setup
+
+Changes = dict[str, Any]
+
+# A cell's axes always hold the top-level keys. These options are added, since a search may change them.
+VARIED_OPTIONS = ("mode.freezing", "mode.compile_mode", "task.fused", "task.cache")
+
+
+class Candidates:
+    def __init__(self, drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]) -> None:
+        self._versus, self._machines, self._swept = versus, machines, list(drafts[0].swept)
+        self._drafts: list[Draft] = []
+        self._origins: dict[str, tuple[Draft, Changes]] = {}
+        self._group = ""
+        self.seeds = self._plan([(draft, {}) for draft in drafts])
+
+    def varied(self, parent: Cell, changes: Changes) -> list[Cell]:
+        """The parent with these changes, unless that is a candidate already."""
+        draft, earlier = self._origins[parent.id]
+        return self._plan([(dataclasses.replace(draft, to_run=parent.setup), earlier | changes)])
+
+    def changes(self, cell: Cell) -> Changes:
+        """Against the user's draft."""
+        return self._origins[cell.id][1]
+
+    def _plan(self, origins: list[tuple[Draft, Changes]]) -> list[Cell]:
+        drafts = [_changed(*origin) for origin in origins]
+        self._drafts += drafts
+        groups, planned = plan(self._drafts, self._versus, self._machines)  # all of them, so that ids stay unique
+        if len(groups) > 1:
+            differing = next(key for key in self._swept if len({str(cell.axes[key]) for cell in _firsts(planned)}) > 1)
+            hint = " To search batch sizes, add goal=throughput." * (differing == "batch_size")
+            raise UserError(f"best looks for one way of doing one piece of work, so {differing} takes one value.{hint}")
+        self._group = self._group or groups[0].id
+        cells = []
+        for cell in (cell for cell in planned if cell.id not in self._origins):
+            origin = self._origins[cell.id] = origins[[draft.to_run for draft in drafts].index(cell.setup)]
+            name = self._name(cell, origin[1])
+            cells.append(dataclasses.replace(cell, group=self._group, name=name, way=name))
+        return cells
+
+    def _name(self, cell: Cell, changes: Changes) -> str:
+        """Only what sets it apart: most candidates share most of their values."""
+        keys = (key for key in dict.fromkeys(["mode", *self._swept, *changes]) if applies(cell.setup, key))
+        values = ((key, PurePath(cell.axes[key]).name if key in PATH_AXES else cell.axes[key]) for key in keys)
+        name = " ".join(name_prefix(key) + spelled(value) for key, value in values if value is not None)
+        return cell.name if "python" in self._swept else name  # interpreters differ only in their folders
+
+
+def _firsts(cells: list[Cell]) -> list[Cell]:
+    return list({cell.group: cell for cell in reversed(cells)}.values())
+
+
+def _changed(draft: Draft, changes: Changes) -> Draft:
+    setup = _with(draft.setup, changes)
+    swept = draft.swept | {key: value for key, value in changes.items() if key in draft.swept}
+    return dataclasses.replace(
+        draft,
+        setup=setup,
+        swept=swept | {key: value_of(setup, key) for key in VARIED_OPTIONS},
+        not_in_id=[key for key in draft.not_in_id if value_of(setup, key) == value_of(draft.setup, key)],
+        to_run=_with(draft.to_run or draft.setup, changes),
+    )
+
+
+def _with(setup: Setup, changes: Changes) -> Setup:
+    for key, value in changes.items():
+        name, _, option = key.partition(".")
+        part = getattr(setup, name)
+        setup = setup.changed(
+            **{name: dataclasses.replace(part, options=part.options | {option: value}) if option else value}
+        )
+    return setup

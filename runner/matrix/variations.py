@@ -1,0 +1,79 @@
+"""Which settings are worth trying on a measured candidate, given its model, task, mode and device."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from runner.records.results import Cell
+
+MODES = "mode=eager,trace,script,freeze,onnx,compile,aoti"
+SHORT_STEP_MS = 10  # below this, the cost of threads and of Python can count
+MANY_THREADS = 4
+
+Setting = tuple[str, Any]
+
+
+def worth_trying(cell: Cell) -> list[Setting]:
+    mode = cell.setup.mode
+    exact = _for_inductor(cell) if mode.uses_inductor else [] if mode.has_own_runtime else _for_torch(cell)
+    threads = [] if mode.uses_inductor else _threads(cell)
+    return [*exact, *threads, *(lossy(cell) if cell.setup.limit.allows_loss else [])]
+
+
+def lossy(cell: Cell) -> list[Setting]:
+    setup, on_cuda = cell.setup, _is_on_cuda(cell)
+    found: list[Setting] = [("tf32", True)] * on_cuda
+    if not setup.mode.has_own_runtime:
+        found += [("precision", "bfloat16")] + [("precision", "float16")] * on_cuda
+    if is_inference(cell):
+        found += [("dtype", "bfloat16")] * (not setup.mode.has_own_runtime) + [("dtype", "float16")] * on_cuda
+        if setup.mode.has_own_runtime or setup.mode.uses_inductor:  # torchao gains nothing without a compiler
+            found += ("quantize", "int8"), ("quantize", "int8_weights")
+    return found
+
+
+def is_inference(cell: Cell) -> bool:
+    return cell.setup.requires_grad in ("no_grad", "inference_mode")
+
+
+def has_short_steps(cell: Cell) -> bool:
+    return cell.step_ms is not None and cell.step_ms.deciding < SHORT_STEP_MS
+
+
+def _for_torch(cell: Cell) -> Iterator[Setting]:
+    facts, options, on_cuda = cell.facts, cell.setup.task.options, _is_on_cuda(cell)
+    assert facts
+    if cell.setup.requires_grad == "no_grad" and (has_short_steps(cell) or cell.setup.mode.is_eager):
+        yield "requires_grad", "inference_mode"
+    if facts.has_convolutions:
+        yield "memory_format", "channels_last"
+        yield from [("cudnn_benchmark", True)] * on_cuda
+    if facts.attention in ("eager", "sdpa"):
+        yield "attention", "eager" if facts.attention == "sdpa" else "sdpa"
+    if facts.attention and on_cuda:
+        yield from (("attention", kernel) for kernel in ("flash", "efficient", "cudnn"))
+    if "fused" in options and not is_inference(cell):
+        yield "task.fused", True
+    if "cache" in options:
+        yield "task.cache", "static"
+
+
+def _for_inductor(cell: Cell) -> Iterator[Setting]:
+    """Each costs a compilation."""
+    options = cell.setup.mode.options
+    if "cache" in cell.setup.task.options:
+        yield "task.cache", "static"
+    if _is_on_cuda(cell) and "compile_mode" in options:
+        yield "mode.compile_mode", "reduce-overhead"
+    if _is_on_cuda(cell) and is_inference(cell):
+        yield "mode.freezing", True
+
+
+def _threads(cell: Cell) -> Iterator[Setting]:
+    threads = cell.axes["threads"]
+    if cell.axes["device"] == "cpu" and isinstance(threads, int):
+        yield from [("threads", 1)] * (threads > 1 and has_short_steps(cell))
+        yield from [("threads", threads // 2)] * (threads >= MANY_THREADS)
+
+
+def _is_on_cuda(cell: Cell) -> bool:
+    return cell.axes["device"].startswith("cuda")

@@ -1,0 +1,130 @@
+"""Measuring one set: a fresh replicate of every cell, in as few heats as fit."""
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Callable, Sequence
+
+from runner.analysis.allocation import HeatCost
+from runner.machine.monitor import Monitor
+from runner.processes.connection import PausedError
+from runner.records import shell
+from runner.records.errors import UserError
+from runner.records.results import PlannedCell
+from runner.records.samples import CellSamples
+from runner.scheduling.checker import Checker
+from runner.scheduling.heat import Heat
+from runner.scheduling.starter import Starter
+from runner.scheduling.testbed import Testbed
+
+MAX_HEAT_SIZE = 16  # in a longer round, the machine drifts between a cell's turn and its baseline's
+MAX_PAUSES = 5  # in one set
+
+Samples = dict[str, CellSamples]
+Rounds = Callable[[HeatCost], int]
+
+
+class CrowdedError(Exception):
+    """A cell failed beside others and works alone, so its set must be measured again in smaller heats."""
+
+
+class Sets:
+    def __init__(self, testbed: Testbed, monitor: Monitor, checker: Checker, seed: int | None = None) -> None:
+        self._testbed, self._monitor, self._checker = testbed, monitor, checker
+        self._starter, self._shuffler = Starter(testbed), random.Random(seed)
+        self._capacity = MAX_HEAT_SIZE
+        self._fits_one_heat = False
+        self._heat_numbers = itertools.count()
+        self.seconds = 0.0
+
+    def continue_from(self, samples: Samples, seconds: float) -> None:
+        replicates = [one for cell in samples.values() for one in cell.replicates]
+        self._heat_numbers = itertools.count(max((one.heat + 1 for one in replicates), default=0))
+        self.seconds = seconds
+
+    def measure(
+        self, cells: Sequence[PlannedCell], samples: Samples, number: int, rounds: Rounds, say: Callable[[str], None]
+    ) -> tuple[Samples, float]:
+        """The samples with one more set, and its seconds less one-off costs. The first that works is the baseline."""
+        pauses = 0
+        while True:
+            started_s = self._testbed.now_s()
+            try:
+                found = self._try(cells, samples, number, rounds)
+            except CrowdedError:
+                continue
+            except PausedError:
+                if (pauses := pauses + 1) == MAX_PAUSES:
+                    raise UserError(
+                        f"This machine paused {pauses} times during one set, as when it swaps. Finished sets "
+                        f"are kept. When it is less busy:\n  {shell.command('resume', 'latest')}"
+                    ) from None
+                say(f"The machine paused during set {number + 1}, so that set is measured again.")
+            else:
+                self.seconds += self._testbed.now_s() - started_s
+                return found
+
+    def _try(
+        self, cells: Sequence[PlannedCell], earlier: Samples, number: int, rounds: Rounds
+    ) -> tuple[Samples, float]:
+        samples, waiting = dict(earlier), working(cells, earlier)
+        if self._fits_one_heat and all(earlier[cell.id].replicates for cell in waiting):
+            self._shuffler.shuffle(waiting)  # so that no cell is always built first
+        if not number:
+            self._checker.baseline = None  # it may be from a set that was given up
+        heats, cost_s = 0, 0.0
+        while waiting:
+            self._monitor.before_heat()
+            with self._new_heat(number % cells[0].setup.measure.templates) as heat:
+                baseline = working(cells, samples)[0]
+                if heats and self._capacity > 1 and baseline not in waiting:
+                    waiting.insert(0, baseline)
+                while waiting and self._has_room(heat):
+                    cell = waiting.pop(0)
+                    heat.admit(cell, next(iter(samples[cell.id].replicates), None))
+                heat.take_turns(self._monitor, rounds)
+                timed = heat.collect(number, next(self._heat_numbers))
+                for cell_id, found in heat.check(timed, self._checker).items():
+                    samples[cell_id] = _merged(samples[cell_id], found)
+            self._try_failures_alone(heat, cells, earlier)
+            samples |= _failures(heat, samples)
+            heats, cost_s = heats + 1, cost_s + heat.start_s + heat.turns_s
+        self._fits_one_heat = heats == 1
+        return samples, cost_s
+
+    def _has_room(self, heat: Heat) -> bool:
+        if not heat.has_room_on_device():
+            self._capacity = len(heat.alive)
+        return len(heat.alive) < self._capacity and heat.has_room_on_host()
+
+    def _try_failures_alone(self, crowded: Heat, cells: Sequence[PlannedCell], earlier: Samples) -> None:
+        """A failure counts only if it happens again without the others."""
+        for cell in (cell for cell in cells if cell.id in crowded.company):
+            with self._new_heat(0) as heat:
+                heat.admit(cell, next(iter(earlier[cell.id].replicates), None))
+                heat.take_turns(Monitor(), lambda cost: 0)
+                heat.collect(0, 0)
+            if not heat.failures:
+                self._capacity, self._fits_one_heat = crowded.company[cell.id], False
+                raise CrowdedError
+            crowded.failures |= heat.failures
+
+    def _new_heat(self, template: int) -> Heat:
+        return Heat(self._testbed, self._starter, template, self._shuffler)
+
+
+def working(cells: Sequence[PlannedCell], samples: Samples) -> list[PlannedCell]:
+    return [cell for cell in cells if samples[cell.id].status == "ok"]
+
+
+def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:
+    replicates = earlier.replicates + found.replicates
+    return dataclasses.replace(earlier, replicates=replicates) if earlier.replicates else found
+
+
+def _failures(heat: Heat, samples: Samples) -> Samples:
+    failed = {}
+    for cell_id, error in heat.failures.items():
+        status = "failed" if error.status in ("busy", "disk_full") else error.status
+        failed[cell_id] = dataclasses.replace(samples[cell_id], status=status, reason=error.reason)
+    return failed

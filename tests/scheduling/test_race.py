@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import pytest
+
+from runner.records.errors import CellError
+from runner.records.protocol import Checked
+from runner.records.samples import Deviation, Inspection
+from runner.scheduling.race import Race
+from tests.support.racing import candidates, race
+from tests.support.scripted import QuietMonitor, ScriptedReplicate, ScriptedTestbed, steady
+
+
+def machine(step_ms, seed=0):
+    return ScriptedTestbed(step_ms, seed, jitter=0.01, by_process=0.003)
+
+
+def failing(testbed, name, method, status, after=0):
+    def on_request(asked, doing):
+        if (asked, doing) == (name, method) and testbed.requests[name, method] > after:
+            raise CellError(status, "planted")
+
+    testbed.on_request = on_request
+    return testbed
+
+
+def test_the_fastest_wins_on_fresh_sets_and_the_slow_cost_little():
+    found = race(machine(steady(a=10, b=50, c=13, d=5, e=5.4)), candidates("abcde"))
+
+    best, sets = found.best(), {cell.id: cell.replicates for cell in found.cells}
+    assert (best.cell, best.tied, best.confirmed) == ("d", [], True)
+    assert best.speedup.value == pytest.approx(2, rel=0.01)
+    assert (sets["b"], sets["c"], best.lost["b"], best.lost["a"]) == (1, 2, "behind after 1 set", "slower")
+    assert found.samples().cells["d"].first_counted_set == 2
+
+
+def test_luck_in_the_race_does_not_reach_the_figure():
+    def step_ms(name, call):
+        return 10 if name == "a" else 4 if testbed.requests["b", "usage"] <= 4 else 8
+
+    testbed = machine(step_ms)
+
+    assert race(testbed, candidates("ab")).best().speedup.value == pytest.approx(1.25, rel=0.01)
+
+
+def test_of_equals_the_exact_one_wins_and_the_baseline_unless_it_is_beaten():
+    base, lossy, exact = candidates("abc", error=0.1)
+    lossy = replace(lossy, setup=lossy.setup.changed(precision="bfloat16"))
+
+    tie = race(machine(steady(a=10, b=4.97, c=5)), [base, lossy, exact]).best()
+    no_gain = race(machine(steady(a=10, b=9.9, c=9.9)), [base, lossy, exact]).best()
+
+    assert (tie.cell, tie.tied) == ("c", ["b"])
+    assert (no_gain.cell, sorted(no_gain.tied), no_gain.speedup.value) == ("a", ["b", "c"], 1)
+
+
+def test_a_wrong_candidate_never_wins():
+    found = race(failing(machine(steady(a=10, b=1, c=8)), "b", "check", "wrong"), candidates("abc"))
+
+    assert (found.best().cell, found.cells[1].status) == ("c", "wrong")
+
+
+@pytest.mark.parametrize(
+    ("inspection", "why"),
+    [
+        (Inspection(deviation=Deviation(0.1, same=False)), "its results differ"),
+        (Inspection(not_compared="other shapes"), "its results could not be compared"),
+        (Inspection(unchecked="no room"), "its results could not be checked"),
+    ],
+)
+def test_nor_does_one_that_is_not_shown_to_be_right(monkeypatch, inspection, why):
+    monkeypatch.setattr(
+        ScriptedReplicate, "check", lambda self, *_: Checked(None, inspection if self.name == "b" else Inspection())
+    )
+
+    best = race(machine(steady(a=10, b=1, c=8)), candidates("abc")).best()
+
+    assert (best.cell, best.lost["b"]) == ("c", why)
+
+
+def test_the_latency_limit_is_on_p99():
+    def step_ms(name, call):
+        return {"a": 10, "b": 30 if call % 20 == 19 else 4, "c": 8}[name]
+
+    best = race(machine(step_ms), candidates("abc", latency_ms=9)).best()
+
+    assert (best.cell, best.lost) == ("c", dict.fromkeys("ab", "over limit.latency_ms"))
+    assert race(machine(step_ms), candidates("abc", latency_ms=1)).best().cell is None
+    assert race(machine(step_ms), candidates("abc", memory_mb=5)).best().cell is None
+
+
+def test_if_a_finalist_fails_those_that_it_put_out_come_back():
+    found = race(failing(machine(steady(a=10, b=4, c=8)), "b", "usage", "failed", after=8), candidates("abc"))
+
+    assert (found.best().cell, found.best().confirmed, found.cells[1].status) == ("c", True, "failed")
+
+
+@pytest.mark.parametrize("after", [0, 5, 9])
+def test_a_baseline_that_fails_is_replaced(after):
+    first, *others = candidates("abcd")
+    testbed = failing(machine(steady(a=10, b=9, c=20, d=5)), "a", "usage", "failed", after)
+
+    best = race(testbed, [first], others[:2], others[2:]).best()
+
+    assert (best.cell, best.speedup.baseline) == ("d", "b")
+
+
+def test_an_interrupt_leaves_the_leader_unconfirmed():
+    testbed = machine(steady(a=10, b=5, c=1))
+    found, (*early, late) = Race(testbed, QuietMonitor()), candidates("abc")
+    found.enter(early)
+
+    def interrupt(name, method):
+        raise KeyboardInterrupt
+
+    testbed.on_request = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        found.enter([late])
+
+    assert (found.best().cell, found.best().confirmed, len(found.cells)) == ("b", False, 2)
