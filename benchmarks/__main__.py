@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks import (
     accuracy,
+    best_ways,
     compiling,
     costs,
     gate,
@@ -15,13 +16,17 @@ from benchmarks import (
     nights,
     real_models,
     scale,
+    search,
     simulation,
     steps,
     turn_taking,
 )
 from benchmarks.rows import Row
 
-MODULES = real_models, accuracy, simulation, turn_taking, costs, layers, compiling, gate, scale, nights, steps
+MODULES = (
+    *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
+    *(gate, scale, nights, steps, search, best_ways),
+)
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"
 

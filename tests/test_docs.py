@@ -13,8 +13,9 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.extended
-def test_the_examples_of_benchmark_your_own_model_run(project):
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["models.md", "steps.md"])
+def test_the_examples_run(project, page):
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     commands = 0
     for language, text in blocks:
         if language != "console":

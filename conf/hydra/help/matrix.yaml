@@ -6,6 +6,7 @@ template: |
 
     torch-matrix KEY=VALUE,VALUE ...     measure every combination
     torch-matrix mode=eager,trace,script
+    torch-matrix best model=resnet18     find the fastest way, and write its code
     torch-matrix model=custom model.factory=net.py:build 'model.input_shape=[16]'
     torch-matrix model=hf model.name=distilbert/distilgpt2 mode=eager,compile
 

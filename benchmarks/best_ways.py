@@ -1,0 +1,85 @@
+"""What do `best` and the ways that it tries gain on real models, and does its recipe gain as much?"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks import trials
+from benchmarks.rows import Figure, Row
+
+Found = list[dict[str, Any]]
+
+MINILM = "model=hf", "model.name=sentence-transformers/all-MiniLM-L6-v2", "model.pretrained=true"
+LIMITS = (), ("limit.error=0.25",)
+WAYS = (
+    (*MINILM, "mode=eager,onnx", "quantize=none,int8,int8_weights"),
+    (*MINILM, "dtype=auto,bfloat16", "attention=auto,eager"),
+    ("model=resnet18", "mode=compile", "mode.freezing=false,true"),
+)
+
+
+def _best(folder: str, *overrides: str) -> dict[str, Any]:
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "runner", "best", *overrides, "hydra.sweep.dir=out"]
+    print(subprocess.check_output(command, cwd=folder, text=True), file=sys.stderr)
+    seconds = time.perf_counter() - started
+    results = json.loads(Path(folder, "out/results.json").read_text())
+    best, cells = results["best"], {cell["id"]: cell for cell in results["cells"]}
+    winner, tied = cells[best["cell"]], [cells[id_]["name"] for id_ in best["tied"]]
+    return _outcome(winner) | best["speedup"] | {"tied": tied, "seconds": seconds}
+
+
+def _outcome(cell: dict[str, Any]) -> dict[str, Any]:
+    error, share = (cell["deviation"] or {}).get("error"), cell["facts"]["quantized_share"]
+    return {"name": cell["name"], "error": error, "share": share, **(cell["speedup"] or {})}
+
+
+def _resnet(_: int) -> Found:
+    with tempfile.TemporaryDirectory() as folder:
+        found = _best(folder, "model=resnet18")
+        plain = subprocess.check_output([sys.executable, trials.HERE / "plain_recipe.py", "out/best.py"], cwd=folder)
+    return [found | {"plain": float(plain)}]
+
+
+def _minilm(number: int) -> Found:
+    with tempfile.TemporaryDirectory() as folder:
+        return [_best(folder, *MINILM, *LIMITS[number])]
+
+
+def _ways(number: int) -> Found:
+    return [_outcome(cell) for cell in trials.sweep(*WAYS[number]).cells if cell["speedup"]]
+
+
+def _each(found: Found) -> Iterator[Figure]:
+    for one in found:
+        parts = [
+            f"{one['value']:.2f} [{one['low']:.2f}, {one['high']:.2f}] over {one['baseline']}",
+            one["error"] and f"deviation {one['error']:.2g}",
+            one["share"] and f"{one['share']:.0%} of the weights quantized",
+            one.get("seconds") and f"{one['seconds']:.0f} s",
+        ]
+        yield Figure(one["name"], "; ".join(filter(None, parts)))
+
+
+def _repeatability(found: Found) -> Iterator[Figure]:
+    yield from _each(found)
+    always = set.intersection(*({one["name"], *one["tied"]} for one in found))
+    least, longest = min(one["value"] for one in found), max(one["seconds"] for one in found)
+    ratios = [one["plain"] / one["value"] for one in found]
+    yield Figure("wins or ties each time", ", ".join(sorted(always)) or "none", "one", bool(always))
+    yield Figure("least speedup", f"{least:.2f}", "1.4", least >= 1.4)
+    yield Figure("longest search", f"{longest:.0f} s", "180 s", longest <= 180)
+    is_met = all(abs(ratio - 1) <= 0.05 for ratio in ratios)
+    yield Figure("the recipe's speedup over the claim", ", ".join(f"{r:.3f}" for r in ratios), "±5%", is_met)
+
+
+ROWS = {
+    "best_resnet": Row(_resnet, _repeatability, trials=5, short_trials=1),
+    "best_minilm": Row(_minilm, _each, trials=len(LIMITS), short_trials=1),
+    "ways": Row(_ways, _each, trials=len(WAYS), short_trials=1),
+}
