@@ -20,10 +20,9 @@ def own_hydra() -> Iterator[None]:
     Plugins.instance()  # plugins store their configs only once, so that must be in the caller's store
     instances, resolvers = Singleton._instances, BaseContainer._resolvers
     variables = {name: os.environ.get(name) for name in ("HYDRA_FULL_ERROR", URI_VARIABLE)}
-    shared: dict[Any, Any] = {
-        kind: one for kind, one in instances.items() if kind.__name__ in ("Plugins", "SourcesRegistry")
-    }
-    Singleton._instances = {**shared, ConfigStore: copy.deepcopy(ConfigStore.instance())}
+    ours: dict[Any, Any] = {ConfigStore: copy.deepcopy(ConfigStore.instance())}
+    shared = {kind: one for kind, one in instances.items() if kind.__name__ in ("Plugins", "SourcesRegistry")}
+    Singleton._instances = shared | ours
     BaseContainer._resolvers = dict(resolvers)
     try:
         yield
