@@ -75,13 +75,8 @@ class Search:
         testbed: LocalTestbed,
         progress: Progress,
     ) -> None:
-        self._planned, self._folder, self._pool, self._testbed, self._progress = (
-            planned,
-            folder,
-            pool,
-            testbed,
-            progress,
-        )
+        self._planned, self._folder, self._progress = planned, folder, progress
+        self._pool, self._testbed = pool, testbed
         self._race = Race(testbed, Monitor(testbed.gpu_uuid), self._after_set, progress.say)
         self._stages = Stages([c for c in planned.cells if c.status == "pending"], candidates, self._race, matrix.typed)
         self._not_tried: list[str] = []

@@ -202,6 +202,7 @@ def test_random_is_said_only_of_what_is(in_process):
     assert in_process.net(RANDOM, "model.kwargs.kind=hidden_state", "mode=trace").statuses == {"trace": "wrong"}
 
 
+@pytest.mark.extended
 def test_other_rounding_in_a_deep_network_is_no_fault(in_process):
     in_process.add_modes(
         """

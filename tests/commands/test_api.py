@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 NOTEBOOK = '''
 import linecache
 
@@ -124,6 +126,7 @@ while children():
 """
 
 
+@pytest.mark.extended
 def test_functions_steps_and_loaders_are_measured_by_templates_that_stay_while_nothing_changes(project):
     script = project.write("functions.py", FUNCTIONS)
 

@@ -58,6 +58,7 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
     assert again.statuses == {"eager float32": "ok", "trace float32": "ok"}
 
 
+@pytest.mark.extended
 def test_a_recipe_that_fails_its_check_is_not_handed_over(user):
     done = best(user, "mode=eager,only_in_the_runner", "requires_grad=no_grad")
 

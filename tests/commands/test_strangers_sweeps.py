@@ -65,6 +65,7 @@ def test_a_printed_argument_is_pasted_as_it_was(text, tmp_path):
     assert (printed.isprintable(), echoed.decode(errors="surrogateescape")) == (True, text)
 
 
+@pytest.mark.extended
 def test_the_hint_to_sync_runs_as_pasted(project):
     assert project.run("sync", shutil.copytree(STORED / "format-1-gate", project.path / "other")).status == 0
     folder = shutil.copytree(STORED / "format-1", project.path / f"a long name $(touch ran) {'x ' * 40}")

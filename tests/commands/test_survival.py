@@ -89,6 +89,7 @@ def first_samples(project):
     return next(project.path.glob("out1/samples/*.json"))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_resume_measures_only_what_is_left(project, number, status):
     process = project.start(*project.sweep_arguments(*THREE_GROUPS, "tracking=mlflow"))
@@ -119,6 +120,7 @@ def test_resume_refuses_what_has_changed(project):
     assert (refused.status, "unruly.py has changed" in refused.said) == (1, True)
 
 
+@pytest.mark.extended
 def test_an_interrupted_creation_of_the_store_does_no_harm(project):
     process = project.start(*project.sweep_arguments("model=pointwise_mlp", "tracking=mlflow"))
     wait_until(lambda: any(project.path.glob(".mlflow.db.partial*")))

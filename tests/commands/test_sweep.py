@@ -124,6 +124,7 @@ def test_it_behaves_as_a_hydra_application(project):
         assert project.run("-sc", "query=bash", env={"COMP_LINE": f"torch-matrix {typed}"}).out.split() == [completed]
 
 
+@pytest.mark.extended
 def test_the_allocator_is_held_steady_unless_the_user_has_chosen(project):
     project.write(
         "net.py",
@@ -159,6 +160,7 @@ def test_the_allocator_is_held_steady_unless_the_user_has_chosen(project):
     assert "system allocator" in project.sweep(*model, env={"MALLOC_TOP_PAD_": "4096"}).said
 
 
+@pytest.mark.extended
 def test_replicates_can_be_spawned(project):
     done = project.sweep("model=pointwise_mlp", "mode=eager,trace", "measure.start=spawn")
     assert done.cells["trace"]["took_turns"]

@@ -54,7 +54,7 @@ def source(request, in_process, tmp_path):
             return "model=saved", f"model.path={tmp_path / 'model.pt2'}", *functions
         case "live":
             loss = nn.CrossEntropyLoss(weight=torch.rand(4))
-            live.save(tmp_path / "live", linear, rows, torch.tensor([0, 1]), loss, None)
+            live.save(tmp_path / "live", linear, live.Given(rows, torch.tensor([0, 1]), loss=loss))
             return Model("live", "live", {"path": str(tmp_path / "live"), "name": "Linear"})
         case "hf":
             import transformers

@@ -37,4 +37,5 @@ def test_every_cell_is_what_hydra_composes(drawn):
             plain = {
                 k: OmegaConf.to_container(v, resolve=True) if OmegaConf.is_config(v) else v for k, v in config.items()
             }
-            assert draft.setup == to_setup(with_implied_keys(plain), composed.hydra.runtime.choices)
+            plain = with_implied_keys(plain)
+            assert draft.setup == to_setup(plain, composed.hydra.runtime.choices, plain)

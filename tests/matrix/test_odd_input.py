@@ -36,6 +36,7 @@ def test_no_command_line_ends_in_a_traceback(pairs, prefix):
         planned(*(f"{prefix}{key}={value}" for key, value in pairs))
 
 
+@pytest.mark.extended
 @SEEDED
 @given(pairs=PAIRS)
 def test_no_sweep_file_does(project, pairs):

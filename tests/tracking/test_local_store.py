@@ -65,6 +65,7 @@ def test_a_sweep_without_a_working_cell_has_failed_and_a_deleted_run_gets_its_ce
     assert cell.data.tags["mlflow.parentRunId"] == parent.info.run_id
 
 
+@pytest.mark.extended
 def test_sync_fills_another_store_and_twice_changes_nothing(two_sweeps, shared_project):
     states = []
     for _ in range(2):
@@ -83,6 +84,7 @@ def test_sync_fills_another_store_and_twice_changes_nothing(two_sweeps, shared_p
     assert (done.status, done.err.count("Warning"), "has been deleted" in done.err) == (0, 1, True)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("listens", [False, True], ids=["down", "hung"])
 def test_a_bad_server_costs_one_warning_and_leaks_no_password(project, listens):
     with socket.socket() as server:
@@ -124,6 +126,7 @@ def test_stores_of_plugins_are_left_to_mlflow(uri):
     assert resolve(uri) == uri
 
 
+@pytest.mark.extended
 def test_a_file_store_works_where_mlflow_allows_it_and_any_text_is_logged(project, monkeypatch):
     project.write("net.py", "import os\ndef build():\n    raise ValueError(os.fsdecode(b'caf\\xe9.png'))")
     model = "model=custom", "model.factory=net.py:build", "model.input_shape=[1]"

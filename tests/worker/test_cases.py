@@ -111,6 +111,7 @@ def test_layers_operators_and_traces_reach_the_results(cases):
     assert '"traceEvents"' in (done.folder / "traces" / f"{eager['id']}.json").read_text()
 
 
+@pytest.mark.extended
 def test_a_cells_label_is_true(cases, shared_project):
     shared_project.write("conf/model/half_by_shape.yaml", "factory: half_model.py:build\ninput_shape: [16]")
     models = "model=threads_at_import,anomaly_at_import,compiled_inside,half_by_shape"
@@ -133,6 +134,7 @@ def test_pauses_count_towards_a_cells_time(cases):
         assert (cell["period"], "periodic_cost" in codes(cell)) == (period, True), done.out
 
 
+@pytest.mark.extended
 def test_objects_and_compiled_parts_under_other_modes(cases):
     models = "model=boxes_object,kv_cache_object,compiled_inside"
     done = cases(models, "mode=eager,trace,compile", "mode.backend=aot_eager", "batch_size=8")

@@ -52,7 +52,7 @@ def test_a_fresh_vit_does_not_output_zeros():
 
 def test_an_unknown_torchvision_name_gets_the_nearest():
     with pytest.raises(UserError, match="Did you mean resnet50"):
-        torchvision.validate("resnet5O", None, None)
+        torchvision.validate("resnet5O", None)
 
 
 class OperationCounter(TorchDispatchMode):

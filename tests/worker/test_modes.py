@@ -10,6 +10,7 @@ from tests.support.project import codes, finding
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="there is no C++ compiler")
 
 
+@pytest.mark.extended
 @needs_compiler
 def test_compiled_cells_are_cold_once_and_leave_no_cache(project):
     project.add_case("graph_break")
@@ -62,11 +63,13 @@ assert not [name for key, name in _builtins._get_builtin_table().items() if key 
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.extended
 def test_a_missing_compiler_is_unsupported(project):
     cell = project.sweep("model=pointwise_mlp", "mode=compile", env={"CXX": "/no/such/compiler"}).cells["compile"]
     assert (cell["status"], "C++ compiler" in cell["reason"]) == ("unsupported", True)
 
 
+@pytest.mark.extended
 def test_varying_shapes_run_in_every_mode_and_show_recompiles(project):
     modes = "mode=trace,export,compile", "mode.backend=eager", "mode.dynamic=false,true", "mode.reload=true"
     done = project.sweep("model=simple_net", "task=inference", "shapes=varying", *modes)
@@ -87,12 +90,14 @@ def test_input_gradient_strategies_agree_and_have_their_phases(in_process):
     assert cell.phase_speedups.keys() == cell.phases_ms.keys()
 
 
+@pytest.mark.extended
 def test_precision_memory_format_and_reloading_in_training(project):
     axes = "mode=trace,script,export", "precision=float32,bf16", "memory_format=channels_last", "mode.reload=true"
     done = project.sweep("model=convnet", "model.image_size=8", "batch_size=8", *axes)
     assert set(done.statuses.values()) == {"ok"}, done.out
 
 
+@pytest.mark.extended
 def test_own_modes_are_checked_against_an_untouched_model(project):
     project.write(
         "modes.py",

@@ -57,6 +57,7 @@ build = Attention
 """
 
 
+@pytest.mark.extended
 def test_onnx_is_exported_once_and_runs_on_the_cells_threads(project):
     done = project.sweep("model=pointwise_mlp", "mode=eager,onnx", "threads=2", "shapes=varying", "batch_size=4")
 

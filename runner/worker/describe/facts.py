@@ -40,7 +40,7 @@ def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
             traceback.print_exc()
         if not outputs and not task.trains:
             run_forward()
-        attention.refuse_if_ignored(setup.attention, run_forward if setup.mode.is_eager else lambda: _run_eager(task))
+        attention.refuse_if_ignored(setup.attention, run_forward if setup.mode.is_eager else task.forward_in_eager)
         task.restore()
     uses_batch_size, rows = _rows(task)
     return Facts(
@@ -72,11 +72,6 @@ def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
         is_plain_call=not isinstance(task.prepared, Unflattened),
         deprecations=sorted({str(w.message) for w in mode_warnings if w.category in DEPRECATIONS}),
     )
-
-
-def _run_eager(task: Task) -> None:
-    call = task.model_call()
-    task.autocasting(task.model)(*call.args, **call.kwargs)
 
 
 def _dtypes(model: torch.nn.Module) -> list[str]:

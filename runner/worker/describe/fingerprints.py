@@ -34,4 +34,4 @@ def sample_values(tensors: Iterable[torch.Tensor]) -> list[float]:
 
 
 def _plain(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
-    return [t for t in tensors if t.layout == torch.strided and t.numel() and not t.is_quantized]
+    return [t for t in tensors if t.layout == torch.strided and t.numel() and not (t.is_quantized or t.is_meta)]

@@ -115,6 +115,10 @@ class Task:
     def forward(self, batch: Batch) -> Any:
         return self.call(*batch.args, **batch.kwargs)
 
+    def forward_in_eager(self) -> None:
+        call = self.model_call()
+        self.autocasting(self.model)(*call.args, **call.kwargs)
+
     def grad_mode(self) -> contextlib.AbstractContextManager[Any]:
         return torch.enable_grad()
 
