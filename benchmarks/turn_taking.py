@@ -13,7 +13,7 @@ from benchmarks.rows import Figure, Row
 from benchmarks.trials import SIZES, Workload
 from runner.matrix import app
 from runner.processes.pool import Pool
-from runner.scheduling.heat import LONGEST_STEP_WITH_LEAD_IN
+from runner.scheduling.lead_in import SHORT_STEP
 
 PAIRS = 8
 ALONE_MS = 200
@@ -30,12 +30,12 @@ def _trial(number: int) -> list[dict[str, Any]]:
         for replicate in replicates:
             replicate.start(setup, resolved, "")
             step_ms = median(replicate.calls(3, 50))
-        lead_in = step_ms < LONGEST_STEP_WITH_LEAD_IN * setup.measure.turn_ms
+        lead_in = step_ms < SHORT_STEP * setup.measure.turn_ms
         ratios = []
         for _ in range(PAIRS):
             for replicate in replicates:
-                turn = replicate.turn(setup.measure.turn_ms * lead_in, lead_in, 1)
-            alone = replicate.turn(ALONE_MS, True, 1)
+                turn = replicate.turn(setup.measure.turn_ms * lead_in, 1 + lead_in, 1)
+            alone = replicate.turn(ALONE_MS, 2, 1)
             ratios.append(median(turn[lead_in:]) / median(alone[len(alone) // 2 :]))
     return [{"size": workload.size, "added": median(ratios) - 1}]
 

@@ -20,7 +20,9 @@ def names(cells: list[Cell]) -> str:
 def leader(best: Best, cells: list[Cell]) -> str:
     """For the progress line."""
     leading = next((cell for cell in cells if cell.id == best.cell), None)
-    return f" In the lead: {leading.name}, at {ratio(best.speedup.value)}×." if leading and best.speedup else ""
+    if not (leading and best.speedup):
+        return ""
+    return f" In the lead: {leading.name}{f', at {ratio(best.speedup.value)}×' if leading.speedup else ''}."
 
 
 def answer(results: Results) -> str:
@@ -58,13 +60,14 @@ def table(results: Results, most: int | None = None) -> Table:
     limit, is_throughput = results.cells[0].setup.limit, results.cells[0].setup.goal == "throughput"
     ranked = sorted(working, key=lambda c: (c.id != best.cell, c.id not in best.tied, -merit(c, working[0])))
     kept = [cell for place, cell in enumerate(ranked) if not most or place < most or cell.id in best.finalists]
+    claimed = {best.cell: best.speedup.value} if best.speedup and best.speedup.baseline == working[0].name else {}
     columns = {
         "candidate": [cell.name for cell in kept],
         "step ms": [figure(cell.step_ms.deciding) for cell in kept if cell.step_ms],
         "p99": [figure(cell.step_ms.p99) for cell in kept if cell.step_ms and limit.latency_ms],
         "samples/s": [figure(cell.samples_per_s) for cell in kept if is_throughput],
         "MB": [megabytes(cell.memory_mb) for cell in kept if limit.memory_mb],
-        "speedup": [f"{merit(cell, working[0]):.2f}" for cell in kept],
+        "speedup": [f"{claimed.get(cell.id, merit(cell, working[0])):.2f}" for cell in kept],
         "deviation": [share(cell.deviation.error) if cell.deviation and cell.differs else "-" for cell in kept],
         "outcome": [outcomes.get(cell.id, "") for cell in kept],
     }

@@ -17,6 +17,7 @@ from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, ReplicateSamples
 from runner.scheduling.checker import Checker
+from runner.scheduling.lead_in import needs_lead_in
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
 from runner.scheduling.warmup import LONG_STEP_MS, Warmup, warm_up
@@ -25,8 +26,8 @@ ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from
 ONE_CORE = 1.2  # a step that keeps fewer cores than this busy counts as single-threaded
 SETS_WITH_LAYERS = 5  # one layer can be six times slower in one process than in the others
 FEWEST_ROUNDS_OF_LONG_STEPS = 2
-LONGEST_STEP_WITH_LEAD_IN = 0.5  # of a turn; a longer step hardly notices cold caches, and more rounds are worth more
 PHASE_ROUNDS_SHARE = 0.25
+LONGER_TURNS_SHARE = 1 / 3  # in turns of one length, cold lead-ins would look like a periodic cost
 CROWDING = ("oom", "busy")
 CROWDING_ON_ACCELERATOR = (*CROWDING, "failed", "unsupported")  # its libraries have many words for being out of memory
 
@@ -73,15 +74,15 @@ class Heat(contextlib.ExitStack):
                 once_ms = 0 if earlier else sum(warmup.calls_ms[max(warmup.settled_at or 0, effort.warmup_calls) :])
                 self.start_s += self._testbed.now_s() - started_s - once_ms / 1000
 
-    def take_turns(self, monitor: Monitor, plan: Callable[[HeatCost], int]) -> None:
+    def take_turns(self, monitor: Monitor, plan: Callable[[HeatCost], int], earlier: dict[str, CellSamples]) -> None:
         """Run the timed rounds. `plan` chooses their number from the cost of the first ones."""
         if not self.alive:
             return
         effort, on_accelerator = self.alive[0].cell.setup.measure, self._testbed.on_accelerator
         turn_ms = effort.turn_ms * (ACCELERATOR_TURN_FACTOR if on_accelerator else 1)
         cycles_ms = [one.warmup.cycle_ms for one in self.alive]
-        # The same for all cells, or a cell would be measured in another way than its baseline.
-        lead_in = min(cycles_ms) < turn_ms * (1 if on_accelerator else LONGEST_STEP_WITH_LEAD_IN)
+        so_far = [earlier[one.cell.id] for one in self.alive]
+        lead_in = needs_lead_in(so_far, min(cycles_ms), turn_ms, on_accelerator)
         duration_ms, block = turn_ms * lead_in, max(1, int(turn_ms / max(cycles_ms)))
         fewest = max(effort.min_rounds, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
         if max(cycles_ms) > LONG_STEP_MS or any(one.started.has_long_turns for one in self.alive):
@@ -89,7 +90,8 @@ class Heat(contextlib.ExitStack):
         phases_share = PHASE_ROUNDS_SHARE * any(one.started.has_phases for one in self.alive)
 
         def time_steps(one: TimedReplicate) -> None:
-            steps_ms = one.replicate.turn(duration_ms, lead_in, block)
+            more = lead_in and self._shuffler.random() < LONGER_TURNS_SHARE
+            steps_ms = one.replicate.turn(duration_ms + more * one.warmup.cycle_ms, 1 + lead_in + more, block)
             one.lead_ins_ms += steps_ms[:lead_in]
             one.turns_ms.append(steps_ms[lead_in:])
 

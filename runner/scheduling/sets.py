@@ -82,7 +82,7 @@ class Sets:
                 while waiting and self._has_room(heat):
                     cell = waiting.pop(0)
                     heat.admit(cell, next(iter(samples[cell.id].replicates), None))
-                heat.take_turns(self._monitor, rounds)
+                heat.take_turns(self._monitor, rounds, earlier)
                 timed = heat.collect(number, next(self._heat_numbers))
                 for cell_id, found in heat.check(timed, self._checker).items():
                     samples[cell_id] = _merged(samples[cell_id], found)
@@ -102,7 +102,7 @@ class Sets:
         for cell in (cell for cell in cells if cell.id in crowded.company):
             with self._new_heat(0) as heat:
                 heat.admit(cell, next(iter(earlier[cell.id].replicates), None))
-                heat.take_turns(Monitor(), lambda cost: 0)
+                heat.take_turns(Monitor(), lambda cost: 0, earlier)
                 heat.collect(0, 0)
             if not heat.failures:
                 self._capacity, self._fits_one_heat = crowded.company[cell.id], False

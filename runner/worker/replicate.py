@@ -103,9 +103,9 @@ class TorchReplicate(Replicate):
         _end_compile_workers()
         return calls_ms
 
-    def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]:
+    def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
         with self._faults:
-            return self._timer.turn(duration_ms, lead_in, block)
+            return self._timer.turn(duration_ms, at_least, block)
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         passes = (True, False) if self._clock.asynchronous else (True,)

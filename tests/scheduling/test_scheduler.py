@@ -3,9 +3,11 @@ from statistics import median
 
 import pytest
 
+from runner.analysis.summary import summarize
 from runner.processes.connection import PausedError
 from runner.records.errors import CellError, UserError
 from runner.records.parts import Mode
+from runner.records.results import Group
 from tests.support.records import bare_cells
 from tests.support.scripted import ScriptedTestbed, measure, schedule, scheduler, steady
 
@@ -23,6 +25,26 @@ def test_drift_does_not_look_like_a_speedup():
     speedup = measure(ScriptedTestbed(steady(a=10, b=10), slowdown=lambda seconds: 1 + 0.1 * seconds))["b"].speedup
     assert speedup.value == pytest.approx(1, abs=0.003)
     assert speedup.verdict == "same"
+
+
+@pytest.mark.parametrize(("cold_ms", "sets_with_lead_ins"), [(0, 1), (5, 6), (15, 6)])
+def test_a_cell_that_suffers_from_cold_caches_is_timed_warm(cold_ms, sets_with_lead_ins):
+    is_cold = []
+    testbed = ScriptedTestbed(lambda name, _: 60 if name == "a" else 20 + cold_ms * bool(is_cold and is_cold.pop()))
+    testbed.on_request = lambda name, method: (name, method) == ("b", "turn") and is_cold.append(True)
+    cells = bare_cells("ab", min_sets=6, max_sets=6)
+
+    samples = schedule(cells, testbed)
+
+    assert summarize(Group("g"), cells, samples)[1][1].speedup.value == pytest.approx(3, rel=0.005)
+    for cell in samples.cells.values():
+        assert sum(bool(one.lead_ins_ms) for one in cell.replicates) == sets_with_lead_ins
+
+
+@pytest.mark.parametrize("slow_place", [0, 1])
+def test_a_cost_of_every_second_call_does_not_hide_in_the_lead_ins(slow_place):
+    testbed = ScriptedTestbed(lambda name, call: 60 if name == "a" else 40 if call % 2 == slow_place else 20)
+    assert measure(testbed)["b"].speedup.value == pytest.approx(2, rel=0.005)
 
 
 def test_every_round_has_each_cell_once_in_a_new_order():

@@ -91,10 +91,10 @@ class ScriptedReplicate(LiveReplicate):
         self._note("calls")
         return self.run(count, duration_ms)
 
-    def turn(self, duration_ms, lead_in, block):
+    def turn(self, duration_ms, at_least, block):
         self._note("turn")
         self.testbed.turns.append(self.name)
-        return self.run(1 + lead_in, duration_ms)
+        return self.run(at_least, duration_ms)
 
     def usage(self):
         self._note("usage")

@@ -101,4 +101,4 @@ def test_a_pause_gives_a_loader_no_batches_for_free(in_process, monkeypatch):
 
     for _ in range(3):
         loader.now_ns += 10**9
-        assert timer.turn(0, lead_in=False, block=1) == [10]
+        assert timer.turn(0, at_least=1, block=1) == [10]

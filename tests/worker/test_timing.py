@@ -50,7 +50,7 @@ def test_each_devices_clock_waits_for_the_queue(monkeypatch, kind, task, true_ms
     monkeypatch.setattr(getattr(torch, kind), "synchronize", device.synchronize)
     timer = timer_on(device, task, clocks.clock_for(torch.device(kind), device.now))
     device.launch(500)  # someone else's work, which must not be counted
-    times = timer.first_calls() + timer.calls(3, 0) + timer.turn(20, lead_in=True, block=4)
+    times = timer.first_calls() + timer.calls(3, 0) + timer.turn(20, at_least=2, block=4)
     assert times == pytest.approx([true_ms] * len(times), rel=0.01)
 
 
@@ -61,7 +61,7 @@ def test_a_clock_that_forgets_to_synchronize_times_only_the_launch():
 
 def test_training_is_timed_in_blocks():
     device = Device()
-    timer_on(device, "train", Clock(device.now, device.synchronize)).turn(0, lead_in=False, block=4)
+    timer_on(device, "train", Clock(device.now, device.synchronize)).turn(0, at_least=1, block=4)
     assert (device.synchronizations, device.host_ns // 10**6) == (2, 4 * (FORWARD_MS + BACKWARD_MS))
 
 
@@ -108,7 +108,7 @@ def test_a_mutated_input_is_put_back_before_every_call():
     timer = Timer(task, Clock())
     timer.first_calls()
     timer.calls(100, 0)
-    timer.turn(2, lead_in=True, block=1)
+    timer.turn(2, at_least=2, block=1)
     timer.phases(2, lead_in=True)
     assert len(seen) == 1
 

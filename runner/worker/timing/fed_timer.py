@@ -31,8 +31,8 @@ class FedTimer(Timer):
             self._steps = max(1, feed.length // task.micro_batches)
         self.has_long_turns = self._steps > 1
 
-    def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]:
-        return self._repeat(self._step_ms, duration_ms, 1 + lead_in, self._steps)
+    def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
+        return self._repeat(self._step_ms, duration_ms, at_least, self._steps)
 
     def phases(self, duration_ms: float, lead_in: bool, synchronized: bool = True) -> dict[str, float]:
         read = self._clock.read if synchronized else self._clock.unsynchronized

@@ -54,14 +54,14 @@ class Timer:
         cycles = self._repeat(self._each_step, duration_ms, at_least=-(-count // len(self._task.batches)))
         return [elapsed / NS_PER_MS for cycle in cycles for elapsed in cycle]
 
-    def turn(self, duration_ms: float, lead_in: bool, block: int) -> list[float]:
-        """Step times, the lead-in's first. Where batch sizes vary, each is the mean over one whole cycle of them."""
+    def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
+        """Step times. Where batch sizes vary, each is the mean over one whole cycle of them."""
         steps = len(self._task.batches)
         if self._clock.asynchronous and self._task.trains and not (self._task.mutates_inputs or self._task.put_back):
             block = min(block, self._cycles_between_restores())
-            totals = self._repeat(lambda: self._block(block), duration_ms, 1 + lead_in, block)
+            totals = self._repeat(lambda: self._block(block), duration_ms, at_least, block)
             return [total / (block * steps * NS_PER_MS) for total in totals]
-        return [sum(cycle) / (steps * NS_PER_MS) for cycle in self._repeat(self._each_step, duration_ms, 1 + lead_in)]
+        return [sum(cycle) / (steps * NS_PER_MS) for cycle in self._repeat(self._each_step, duration_ms, at_least)]
 
     def phases(self, duration_ms: float, lead_in: bool, synchronized: bool = True) -> dict[str, float]:
         read = self._clock.read if synchronized else self._clock.unsynchronized
