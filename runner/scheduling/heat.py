@@ -17,7 +17,7 @@ from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, ReplicateSamples
 from runner.scheduling.checker import Checker
-from runner.scheduling.lead_in import needs_lead_in
+from runner.scheduling.lead_in import may_start_cold, needs_lead_in
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
 from runner.scheduling.warmup import LONG_STEP_MS, Warmup, warm_up
@@ -83,6 +83,7 @@ class Heat(contextlib.ExitStack):
         cycles_ms = [one.warmup.cycle_ms for one in self.alive]
         so_far = [earlier[one.cell.id] for one in self.alive]
         lead_in = needs_lead_in(so_far, min(cycles_ms), turn_ms, on_accelerator)
+        cold = {one.cell.id for one in self.alive if lead_in and may_start_cold(earlier[one.cell.id])}
         duration_ms, block = turn_ms * lead_in, max(1, int(turn_ms / max(cycles_ms)))
         fewest = max(effort.min_rounds, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
         if max(cycles_ms) > LONG_STEP_MS or any(one.started.has_long_turns for one in self.alive):
@@ -90,7 +91,7 @@ class Heat(contextlib.ExitStack):
         phases_share = PHASE_ROUNDS_SHARE * any(one.started.has_phases for one in self.alive)
 
         def time_steps(one: TimedReplicate) -> None:
-            more = lead_in and self._shuffler.random() < LONGER_TURNS_SHARE
+            more = one.cell.id in cold and self._shuffler.random() < LONGER_TURNS_SHARE
             steps_ms = one.replicate.turn(duration_ms + more * one.warmup.cycle_ms, 1 + lead_in + more, block)
             one.lead_ins_ms += steps_ms[:lead_in]
             one.turns_ms.append(steps_ms[lead_in:])

@@ -16,10 +16,10 @@ def needs_lead_in(cells: list[CellSamples], shortest_step_ms: float, turn_ms: fl
     if shortest_step_ms < SHORT_STEP * turn_ms:
         return True
     # Here it halves the samples, so it stays only until it is seen to make no difference.
-    return shortest_step_ms < NEVER_COLD_MS and any(map(_may_start_cold, cells))
+    return shortest_step_ms < NEVER_COLD_MS and any(map(may_start_cold, cells))
 
 
-def _may_start_cold(cell: CellSamples) -> bool:
+def may_start_cold(cell: CellSamples) -> bool:
     turns = (pair for one in cell.replicates for pair in zip(one.lead_ins_ms, one.turns_ms, strict=False))
     ratios = [lead_in_ms / median(steps_ms) for lead_in_ms, steps_ms in turns]
     return not ratios or median(ratios) > COLD_FACTOR
