@@ -18,9 +18,8 @@ def load_history(filters: list[str], uri: str | None) -> History:
     experiment, store = wanted.pop("tracking.experiment", None), wanted.pop("tracking.uri", uri)
     with Tracker(tracking_uri.resolve(store)) as tracker:
         cells = codec.decode(list[LoggedCell], tracker.ask("logged_cells", experiment=experiment))
-    cells = [
-        cell for cell in cells if cell.arguments[:1] not in (["bisect"], ["best"])
-    ]  # old commits, and brief trials
+    # bisect measures old commits, and best makes brief trials.
+    cells = [cell for cell in cells if cell.arguments[:1] not in (["bisect"], ["best"])]
     if not cells:
         raise UserError(f"{without_secrets(tracker.uri)} holds no sweep. Name the store with --uri.")
     for key, values in wanted.items():

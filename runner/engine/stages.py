@@ -65,7 +65,7 @@ class Stages:
         paid = {key: value for key, value in self._paid.items() if key != "requires_grad"} | size
         exact = {key: value for key, value in paid.items() if key not in AXES or not AXES[key].is_lossy}
         is_on_cpu = seeds[0].axes["device"] == "cpu"
-        freezes = is_on_cpu and variations.is_inference(seeds[0]) and "mode.freezing" not in self._typed
+        freezes = is_on_cpu and seeds[0].setup.is_inference and "mode.freezing" not in self._typed
         for freezing in [{"mode.freezing": True}] * freezes + [{}]:
             yield (tried := self._at(seeds, exact | freezing))
             if parent := next((cell for cell in self._ranked() if cell.id in {one.id for one in tried}), None):
@@ -100,7 +100,7 @@ class Stages:
         """It runs the kernels that compile does, and saves only Python's part of a step."""
         if "mode" in self._typed:
             return True
-        if not variations.is_inference(self._seeds[0]) or self._seeds[0].setup.task.code == "generate":
+        if not self._seeds[0].setup.is_inference or self._seeds[0].setup.task.code == "generate":
             return False
         if any(cell.setup.mode.uses_inductor and variations.has_short_steps(cell) for cell in self._race.cells):
             return True

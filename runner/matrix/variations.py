@@ -24,15 +24,11 @@ def lossy(cell: Cell) -> list[Setting]:
     found: list[Setting] = [("tf32", True)] * on_cuda
     if not setup.mode.has_own_runtime:
         found += [("precision", "bfloat16")] + [("precision", "float16")] * on_cuda
-    if is_inference(cell):
+    if cell.setup.is_inference:
         found += [("dtype", "bfloat16")] * (not setup.mode.has_own_runtime) + [("dtype", "float16")] * on_cuda
         if setup.mode.has_own_runtime or setup.mode.uses_inductor:  # torchao gains nothing without a compiler
             found += ("quantize", "int8"), ("quantize", "int8_weights")
     return found
-
-
-def is_inference(cell: Cell) -> bool:
-    return cell.setup.requires_grad in ("no_grad", "inference_mode")
 
 
 def has_short_steps(cell: Cell) -> bool:
@@ -51,7 +47,7 @@ def _for_torch(cell: Cell) -> Iterator[Setting]:
         yield "attention", "eager" if facts.attention == "sdpa" else "sdpa"
     if facts.attention and on_cuda:
         yield from (("attention", kernel) for kernel in ("flash", "efficient", "cudnn"))
-    if "fused" in options and not is_inference(cell):
+    if "fused" in options and not cell.setup.is_inference:
         yield "task.fused", True
     if "cache" in options:
         yield "task.cache", "static"
@@ -64,7 +60,7 @@ def _for_inductor(cell: Cell) -> Iterator[Setting]:
         yield "task.cache", "static"
     if _is_on_cuda(cell) and "compile_mode" in options:
         yield "mode.compile_mode", "reduce-overhead"
-    if _is_on_cuda(cell) and is_inference(cell):
+    if _is_on_cuda(cell) and cell.setup.is_inference:
         yield "mode.freezing", True
 
 

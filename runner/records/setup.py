@@ -167,6 +167,10 @@ class Setup:
         return self.mode.lossy or self.quantize != "none"
 
     @property
+    def is_inference(self) -> bool:
+        return self.requires_grad in ("no_grad", "inference_mode")
+
+    @property
     def is_plain_python(self) -> bool:
         """Whether the model runs module by module, as it is written."""
         return self.mode.is_eager and not self.model.is_program and self.quantize == "none"

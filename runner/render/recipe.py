@@ -24,7 +24,6 @@ def render(cell: Cell, results: Results) -> str:
     summary = f"{setup.model.title}, {setup.task.name}, batch {setup.batch_size}: {cell.way}"
     summary += f", {ratio(speedup.value)}× {speedup.baseline}" if speedup else ""
     summary += f", with a deviation of {share(cell.deviation.error)}" if cell.deviation and cell.differs else ""
-    is_inference = setup.requires_grad in ("no_grad", "inference_mode")
     return _template().render(
         summary=printable(summary),
         torch=printable(cell.environment.get("torch")),
@@ -36,7 +35,7 @@ def render(cell: Cell, results: Results) -> str:
         own_mode=None if setup.mode.built_in else split_reference(mode),
         task=setup.task.code,
         trains=setup.task.code in ("train", "input_grad"),
-        grad_mode=setup.requires_grad if is_inference else None,
+        grad_mode=setup.requires_grad if setup.is_inference else None,
         method=method,
         kernel=KERNELS.get(setup.attention),
         is_flat=mode in CAPTURING and (not facts.is_plain_call or bool(method) or facts.is_function),
