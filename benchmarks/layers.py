@@ -17,9 +17,9 @@ def measure() -> dict[str, float]:
     import torch
 
     from runner.matrix import app
+    from runner.worker.tasks.build import build_reference
     from runner.worker.timing.clock import Clock
     from runner.worker.timing.layers import LayerTimer, time_layers
-    from runner.worker.workload.build import build_reference
 
     matrix = app.load_matrix(["model=resnet18", "task=train"])
     assert matrix

@@ -12,10 +12,9 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
-from runner.engine.best import find_best
 from runner.engine.new_sweep import run_matrix
 from runner.engine.outcome import Outcome
-from runner.matrix import app, variations
+from runner.matrix import app
 from runner.matrix.drafts import Draft, Matrix
 from runner.matrix.guest import own_hydra
 from runner.matrix.spelling import as_override
@@ -23,8 +22,11 @@ from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.parts import GIVEN
 from runner.records.results import Cell, Results
-from runner.render import csv, dry_run, html, terminal
-from runner.render.best import winner
+from runner.render.answers import dry_run
+from runner.render.answers.best import winner
+from runner.render.formats import csv, html, terminal
+from runner.search import variations
+from runner.search.search import find_best
 from runner.worker.models import live
 
 TASK_KEYWORDS = {"step": "task.function", "optimizer": "task.optimizer"}

@@ -5,10 +5,11 @@ import time
 
 import psutil
 
-from runner.engine.best import find_best
-from runner.matrix import app, variations
+from runner.matrix import app
 from runner.records.text import scrubbed
-from runner.render import terminal
+from runner.render.formats import terminal
+from runner.search import variations
+from runner.search.search import find_best
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,8 @@ from runner.engine.bisection import bisect
 from runner.matrix import app
 from runner.records.errors import UserError
 from runner.records.text import scrubbed
-from runner.render import output, terminal
+from runner.render import output
+from runner.render.formats import terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,10 @@
 import argparse
 
 from runner.commands import SWEEP_HELP, add_uri_argument
-from runner.engine import baselines, lookup
-from runner.render import comparison, output, terminal
+from runner.engine.stored import baselines, lookup
+from runner.render import output
+from runner.render.answers import comparison
+from runner.render.formats import terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

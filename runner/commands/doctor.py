@@ -9,17 +9,18 @@ from pathlib import Path
 from statistics import median
 
 from runner.analysis.summary import summarize
-from runner.engine import jobs
+from runner.engine.jobs.group import measure_group
 from runner.machine import host
 from runner.matrix import app
 from runner.matrix.cells import plan
 from runner.processes.pool import Pool
 from runner.records.machine import Machine
 from runner.records.results import Cell, Job
-from runner.render import sections, tables, terminal
+from runner.render.formats import terminal
 from runner.render.progress import Progress
-from runner.render.sections import Line
-from runner.render.tables import Table
+from runner.render.sweep import sections, tables
+from runner.render.sweep.sections import Line
+from runner.render.sweep.tables import Table
 from runner.storage import trust
 
 SELF_COMPARISON = ["model=pointwise_mlp", "batch_size=256", "label=a,b,c"]
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         def show(sets: int, share: float) -> None:
             progress.update(share, "comparing a cell with itself")
 
-        samples = jobs.measure_group(Job(scratch, groups[0].id, cells), pool, show, progress.say)
+        samples = measure_group(Job(scratch, groups[0].id, cells), pool, show, progress.say)
     progress.clear()
     cells = summarize(groups[0], cells, samples)[1]
     if not any(cell.speedup for cell in cells):

@@ -2,8 +2,10 @@
 
 import argparse
 
-from runner.engine.history import load_history
-from runner.render import history, output, terminal
+from runner.engine.stored.history import load_history
+from runner.render import output
+from runner.render.answers import history
+from runner.render.formats import terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,13 +3,15 @@
 import argparse
 
 from runner.commands import SWEEP_HELP, add_uri_argument
-from runner.engine import lookup
-from runner.engine.baselines import with_baseline
-from runner.engine.partial import so_far
+from runner.engine.stored import lookup
+from runner.engine.stored.baselines import with_baseline
+from runner.engine.stored.partial import so_far
 from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.results import Cell, Results
-from runner.render import csv, html, json, markdown, output, recipe, sections, terminal
+from runner.render import output, recipe
+from runner.render.formats import csv, html, json, markdown, terminal
+from runner.render.sweep import sections
 
 FORMATS = {"markdown": markdown.render, "csv": csv.render, "json": json.render, "html": html.render}
 

@@ -3,9 +3,11 @@
 import argparse
 
 from runner.commands import SWEEP_HELP, add_uri_argument
-from runner.engine import adaptation, baselines, lookup
-from runner.engine.reproduction import reproduce
-from runner.render import comparison, terminal
+from runner.engine.repeating import adaptation
+from runner.engine.repeating.reproduction import reproduce
+from runner.engine.stored import baselines, lookup
+from runner.render.answers import comparison
+from runner.render.formats import terminal
 from runner.storage import trust
 
 

@@ -3,9 +3,9 @@
 import argparse
 
 from runner.commands import add_uri_argument
-from runner.engine import lookup
-from runner.engine.resumption import resume
-from runner.render import terminal
+from runner.engine.repeating.resumption import resume
+from runner.engine.stored import lookup
+from runner.render.formats import terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ def run(arguments: list[str]) -> int:
         return 0
     # Imported only now, so that a mistake is refused at once.
     from runner.engine.new_sweep import run_matrix
-    from runner.render import terminal
+    from runner.render.formats import terminal
 
     outcome = run_matrix(matrix, arguments)
     terminal.show(outcome.blocks())

@@ -3,7 +3,8 @@
 import argparse
 
 from runner.commands import add_uri_argument
-from runner.engine import lookup, outputs
+from runner.engine import outputs
+from runner.engine.stored import lookup
 from runner.matrix.schema import TrackingConfig
 from runner.records.text import printable, without_secrets
 from runner.render import output

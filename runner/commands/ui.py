@@ -4,11 +4,11 @@ import argparse
 import contextlib
 
 from runner.commands import SWEEP_HELP, add_uri_argument
-from runner.engine import baselines, lookup
+from runner.engine.stored import baselines, lookup
 from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.text import without_secrets
-from runner.render import comparison
+from runner.render.answers import comparison
 from runner.tracking import saved_views, ui_server
 from runner.tracking.tracker import Tracker
 from runner.tracking.uri import is_server

@@ -16,7 +16,7 @@ from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Bisection, Cell, Job, Results, Speedup
 from runner.records.setup import WORKING_TREE
-from runner.render import bisection as wording
+from runner.render.answers import bisection as wording
 from runner.storage import sources
 from runner.storage.claim import claimed
 from runner.storage.folder import SweepFolder

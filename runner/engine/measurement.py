@@ -5,8 +5,8 @@ import time
 
 from runner.analysis.summary import with_group
 from runner.engine import outputs
-from runner.engine.jobs import measure_group
-from runner.engine.remote_jobs import launch_and_watch
+from runner.engine.jobs.group import measure_group
+from runner.engine.jobs.remote import launch_and_watch
 from runner.matrix.launcher import Launcher
 from runner.processes.pool import Pool
 from runner.records import codec

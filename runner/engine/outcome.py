@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis.exit_status import INTERRUPTED, OK, judge
-from runner.engine.partial import so_far
+from runner.engine.stored.partial import so_far
 from runner.records import shell
 from runner.records.results import FAULTS, Results
-from runner.render import dry_run, gate, sections
-from runner.render.sections import Block, Line
+from runner.render.answers import dry_run, gate
+from runner.render.sweep import sections
+from runner.render.sweep.sections import Block, Line
 from runner.storage.folder import SweepFolder
 
 

@@ -1,9 +1,11 @@
 """Writing a sweep's results to its files and to MLflow."""
 
 from runner.analysis.exit_status import judge
-from runner.engine.partial import so_far
+from runner.engine.stored.partial import so_far
 from runner.records.results import Results
-from runner.render import command_lines, csv, gate, html, json, overview, requirements, terminal, wording
+from runner.render.answers import gate
+from runner.render.formats import csv, html, json, requirements, terminal
+from runner.render.sweep import command_lines, overview, wording
 from runner.storage.folder import SweepFolder, write_atomically
 from runner.tracking.tracker import Tracker
 

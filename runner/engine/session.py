@@ -6,9 +6,11 @@ import functools
 import shutil
 from collections.abc import Callable
 
-from runner.engine import interrupts, jobs, lookup, outputs, standby
+from runner.engine import interrupts, outputs, standby
+from runner.engine.jobs.group import measure_group
 from runner.engine.measurement import Measurement
 from runner.engine.outcome import Outcome
+from runner.engine.stored import lookup
 from runner.machine import gpu, lock
 from runner.matrix.launcher import Launcher
 from runner.processes.pool import Pool
@@ -73,7 +75,7 @@ class Session(contextlib.ExitStack):
     def measure_group(self, job: Job, doing: str) -> GroupSamples:
         """One group, for a search that chooses the next by its result."""
         progress = self.progress
-        return jobs.measure_group(job, self.pool, lambda sets, share: progress.update(None, doing), progress.say)
+        return measure_group(job, self.pool, lambda sets, share: progress.update(None, doing), progress.say)
 
     def measure(self, results: Results, folder: SweepFolder) -> Outcome:
         measurement, interrupted = Measurement(results, folder, self.progress), False

@@ -25,10 +25,10 @@ from runner.matrix import help, hints, sweep_files
 from runner.matrix.drafts import Matrix, to_matrix
 from runner.matrix.launcher import Launcher
 from runner.matrix.schema import KEYS, Config, SweeperConfig
-from runner.matrix.shipped import CONF, PACKAGE
 from runner.matrix.spelling import as_override, key_of, respell
 from runner.records.errors import UserError, suggest
 from runner.records.text import URI_VARIABLE, without_secrets
+from runner.shipped import CONF, PACKAGE
 
 INFORMATION_FLAGS = ("--cfg", "-c", "--info", "-i", "--help", "-h", "--hydra-help")
 COMPLETION_FLAGS = ("--shell-completion", "-sc")

@@ -5,8 +5,8 @@ import textwrap
 from omegaconf import OmegaConf
 
 from runner.matrix import sweep_files
-from runner.matrix.shipped import CONF
 from runner.records.setup import AXES
+from runner.shipped import CONF
 
 
 def columns(rows: dict[str, str], width: int = 15) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from runner.matrix.shipped import CONF
 from runner.records.axes import PARTS, PATH_KEYS
 from runner.records.setup import AXES
+from runner.shipped import CONF
 
 OVERRIDE = re.compile(r"(?!-)(?P<prefix>\+{0,2})(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
 QUOTES = ("'", '"')

@@ -11,11 +11,11 @@ from hydra.core.config_store import ConfigStore
 from omegaconf._utils import get_yaml_loader
 
 from runner.matrix.schema import KEYS
-from runner.matrix.shipped import CONF, SWEEPS
 from runner.matrix.spelling import SINGLE_TEXT_KEYS, SWEEPABLE_TEXT_KEYS, as_override, literal, respell
 from runner.matrix.yaml_limits import read_within_limits
 from runner.records.axes import ARGUMENT_KEYS
 from runner.records.errors import UserError, suggest
+from runner.shipped import CONF, SWEEPS
 
 SUFFIXES = (".yaml", ".yml")
 # The name under which the file is registered. Under its real name, Hydra would parse it itself, more strictly.

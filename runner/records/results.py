@@ -132,6 +132,15 @@ class Cell(PlannedCell):
         return self.speedup.value if self.speedup else 1.0
 
     @property
+    def counted_rows(self) -> float:
+        """What a step is worth to `best`: its rows under goal=throughput, and otherwise 1."""
+        return (self.facts.rows or 1) if self.facts and self.setup.goal == "throughput" else 1
+
+    def merit(self, baseline: "Cell") -> float:
+        """Its speedup; under goal=throughput, that of its samples per second."""
+        return self.relative_speed * self.counted_rows / baseline.counted_rows
+
+    @property
     def memory_mb(self) -> float | None:
         """The peak on its device."""
         return self.peak_device_memory_mb or self.peak_memory_mb

@@ -52,7 +52,7 @@ def _name(text: object) -> str:
 
 @functools.cache
 def _template() -> jinja2.Template:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("formats") / "templates")
     environment = jinja2.Environment(
         loader=loader,
         undefined=jinja2.StrictUndefined,

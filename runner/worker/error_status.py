@@ -9,8 +9,8 @@ from pathlib import Path
 from runner.records.errors import CellError
 from runner.records.parts import Mode
 from runner.worker import cuda, error_kinds
-from runner.worker.workload.build import find_prepare
-from runner.worker.workload.task import NonFiniteError
+from runner.worker.tasks.build import find_prepare
+from runner.worker.tasks.task import NonFiniteError
 
 # torch's packages that capture graphs. An error from one of them means that the mode does not support the model.
 CAPTURING = ("jit", "fx", "export", "_export", "_dynamo", "_inductor", "_functorch", "onnx", "ao", "compiler")

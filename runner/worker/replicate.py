@@ -21,6 +21,9 @@ from runner.worker.check.inspection import check_cell
 from runner.worker.check.references import Subject
 from runner.worker.describe import environment, facts
 from runner.worker.modes import torchscript
+from runner.worker.state.growth import known_growth
+from runner.worker.tasks.build import build_reference, build_task, find_prepare, reference_setup
+from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
 from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back, hold_steady
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.fed_timer import FedTimer
@@ -28,14 +31,11 @@ from runner.worker.timing.layers import time_layers
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.timing.profiling import profile_steps
 from runner.worker.timing.timer import NS_PER_MS, Timer
+from runner.worker.user_code import pinned_sources
+from runner.worker.user_code.references import built_in, find
+from runner.worker.user_code.threads import Threads
 from runner.worker.ways import backends
-from runner.worker.workload import pinned_sources
 from runner.worker.workload.aliases import Function
-from runner.worker.workload.build import build_reference, build_task, find_prepare, reference_setup
-from runner.worker.workload.growth import known_growth
-from runner.worker.workload.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
-from runner.worker.workload.threads import Threads
-from runner.worker.workload.user_code import built_in, find
 
 
 class TorchReplicate(Replicate):

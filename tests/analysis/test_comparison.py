@@ -6,7 +6,7 @@ import pytest
 from runner.analysis.comparison import compare, conclusion, sameness
 from runner.records.results import Sources, Speedup
 from runner.records.samples import Fingerprint
-from runner.render import comparison
+from runner.render.answers import comparison
 from tests.support.records import planned, planned_once
 from tests.support.scripted import ScriptedTestbed, measured, steady
 

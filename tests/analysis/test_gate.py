@@ -2,7 +2,7 @@ import pytest
 
 from runner.analysis.exit_status import judge
 from runner.records.errors import CellError
-from runner.render import gate
+from runner.render.answers import gate
 from tests.support.records import planned_once
 from tests.support.scripted import ScriptedTestbed, measured
 

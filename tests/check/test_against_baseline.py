@@ -4,7 +4,8 @@ import pytest
 
 from runner.analysis.exit_status import judge
 from runner.records.errors import UserError
-from runner.render import csv, gate
+from runner.render.answers import gate
+from runner.render.formats import csv
 from runner.tracking import names
 from tests.support.records import matrix, planned
 

@@ -8,10 +8,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from runner.records.parts import Model
+from runner.worker.data.source import Batch
 from runner.worker.models import live
-from runner.worker.workload.build import build_task
-from runner.worker.workload.source import Batch
-from runner.worker.workload.task import ignore_phase
+from runner.worker.tasks.build import build_task
+from runner.worker.tasks.task import ignore_phase
 from tests.support.records import setup_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -11,7 +11,8 @@ import torch
 from torch.autograd import DeviceType
 from torch.autograd.profiler_util import FunctionEvent
 
-from runner.engine import resumption, session
+from runner.engine import session
+from runner.engine.repeating import resumption
 from runner.machine import gpu, lock
 from runner.processes.pool import Pool
 from runner.processes.process import Spawned

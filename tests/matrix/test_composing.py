@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from runner.matrix.setups import to_setup, with_implied_keys
-from runner.matrix.shipped import CONF
+from runner.shipped import CONF
 from tests.support.records import matrix
 
 VALUES = {

@@ -8,8 +8,9 @@ from markdown_it import MarkdownIt
 
 from runner.records.results import Speedup
 from runner.records.samples import Layer
-from runner.render import command_lines, csv, html, markdown, terminal, wording
+from runner.render.formats import csv, html, markdown, terminal
 from runner.render.progress import Progress
+from runner.render.sweep import command_lines, wording
 from tests.support.records import planned
 from tests.support.scripted import ScriptedTestbed, measured, steady
 

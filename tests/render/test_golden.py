@@ -8,7 +8,7 @@ import pytest
 
 from runner.analysis.exit_status import judge
 from runner.cli import dispatch
-from runner.render import gate
+from runner.render.answers import gate
 from runner.storage.folder import read_results
 
 TESTS = Path(__file__).parent.parent

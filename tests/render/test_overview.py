@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from runner.records.results import Finding, Speedup
-from runner.render import charts, html, overview, terminal, wording
+from runner.render.formats import charts, html, terminal
+from runner.render.sweep import overview, wording
 from runner.tracking import tags
 from tests.support.records import planned_once
 from tests.support.scripted import ScriptedReplicate, ScriptedTestbed, measured

@@ -5,7 +5,7 @@ import pytest
 from runner.records.errors import CellError
 from runner.records.protocol import Checked
 from runner.records.samples import Deviation, Inspection
-from runner.scheduling.race import Race
+from runner.search.race import Race
 from tests.support.racing import candidates, race
 from tests.support.scripted import QuietMonitor, ScriptedReplicate, ScriptedTestbed, steady
 

@@ -13,7 +13,7 @@ import uuid
 from runner.processes.connection import connect
 from runner.processes.process import Process
 from runner.records.machine import Resolved
-from runner.render import terminal
+from runner.render.formats import terminal
 from runner.worker.dispatch import answer
 from runner.worker.replicate import TorchReplicate
 from tests.support.project import BRIEF, CASES

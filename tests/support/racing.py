@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from runner.records.setup import Limits
-from runner.scheduling.race import Race
+from runner.search.race import Race
 from tests.support.records import bare_cells
 from tests.support.scripted import QuietMonitor
 

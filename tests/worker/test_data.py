@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from runner.worker.tasks.build import build_reference
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.fed_timer import FedTimer
-from runner.worker.workload.build import build_reference
 from tests.support.records import setup_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")

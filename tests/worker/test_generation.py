@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from runner.worker.workload.build import build_reference
+from runner.worker.tasks.build import build_reference
 from tests.support.records import setup_of
 
 pytestmark = [pytest.mark.extended, pytest.mark.filterwarnings("ignore")]

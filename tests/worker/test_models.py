@@ -14,11 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from runner.records.errors import UserError
 from runner.worker.models import checkpoints, saved, torchvision
+from runner.worker.tasks.build import build_reference
+from runner.worker.tasks.task import ignore_phase
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.layers import time_layers
-from runner.worker.workload.build import build_reference
-from runner.worker.workload.task import ignore_phase
-from runner.worker.workload.user_code import find
+from runner.worker.user_code.references import find
 from tests.support.project import CASES
 from tests.support.records import setup_of
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from runner.records.errors import UserError
-from runner.worker.workload.build import build_reference
+from runner.worker.tasks.build import build_reference
 from tests.support.records import setup_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from runner.worker.modes import flattening, trace
+from runner.worker.tasks.build import build_task
 from runner.worker.timing import clock as clocks
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.timer import Timer
-from runner.worker.workload.build import build_task
 from tests.support.project import CASES
 from tests.support.records import setup_of
 

@@ -17,8 +17,8 @@ from runner.worker.check.against_eager import check_against_eager
 from runner.worker.check.recording import Recording
 from runner.worker.check.references import References, Subject
 from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
+from runner.worker.tasks.build import reference_setup
 from runner.worker.timing.clock import Clock
-from runner.worker.workload.build import reference_setup
 
 
 def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: bool, tracer_warned: bool) -> Checked:

@@ -3,10 +3,10 @@
 from statistics import median
 
 from runner.worker import error_kinds
+from runner.worker.data.source import Batch
+from runner.worker.state.snapshot import Snapshot
+from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
-from runner.worker.workload.snapshot import Snapshot
-from runner.worker.workload.source import Batch
-from runner.worker.workload.task import Task
 
 SMALLEST_GAIN = 1.5
 CONFIRMATIONS, MOST_MISSES = 6, 1

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from runner.worker.check.error import is_inexact, ordinary_size
-from runner.worker.workload.task import Observation
-from runner.worker.workload.tensors import is_array, is_opaque, leaves
+from runner.worker.tasks.task import Observation
+from runner.worker.tensors import is_array, is_opaque, leaves
 
 Key = tuple[str, str]  # a kind, such as `gradients`, and a path within it
 OUTPUTS = "outputs"

@@ -13,8 +13,8 @@ from runner.worker.check import tf32
 from runner.worker.check.differences import Difference, differences
 from runner.worker.check.recording import Recording
 from runner.worker.check.sequence import CallSequence
-from runner.worker.workload.build import build_reference, build_task, reference_setup
-from runner.worker.workload.task import Task
+from runner.worker.tasks.build import build_reference, build_task, reference_setup
+from runner.worker.tasks.task import Task
 
 REPEATS = 2
 JITTER = 1e-5  # about the rounding that a deep network gathers in float32

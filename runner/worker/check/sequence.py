@@ -11,11 +11,11 @@ import torch
 from runner.records.errors import CellError
 from runner.worker import error_kinds
 from runner.worker.check.recording import Recording
+from runner.worker.data.source import Batch, seed_everything
 from runner.worker.describe.fingerprints import sample_values
-from runner.worker.workload.snapshot import Snapshot
-from runner.worker.workload.source import Batch, seed_everything
-from runner.worker.workload.task import Task
-from runner.worker.workload.tensors import map_tensors
+from runner.worker.state.snapshot import Snapshot
+from runner.worker.tasks.task import Task
+from runner.worker.tensors import map_tensors
 
 MOST_INPUTS = 16  # each input has a 50% chance of exposing a branch that tracing froze
 FEWEST_INPUTS = 3

@@ -12,11 +12,11 @@ from runner.worker.describe import switches
 from runner.worker.describe.fingerprints import fingerprint
 from runner.worker.modes import torchscript
 from runner.worker.modes.flattening import Unflattened
+from runner.worker.tasks.task import Task
+from runner.worker.tensors import is_opaque, leaves, tensors
+from runner.worker.user_code.references import built_in
 from runner.worker.ways import attention
 from runner.worker.workload.aliases import Function
-from runner.worker.workload.task import Task
-from runner.worker.workload.tensors import is_opaque, leaves, tensors
-from runner.worker.workload.user_code import built_in
 
 SMALLEST_DTYPE_SHARE = 0.1
 DEPRECATIONS = (FutureWarning, DeprecationWarning)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from runner.records.errors import UserError
+from runner.worker.data.source import Batch, Source
 from runner.worker.models import checkpoints
-from runner.worker.workload.source import Batch, Source
-from runner.worker.workload.tensors import leaves
-from runner.worker.workload.user_code import find
+from runner.worker.tensors import leaves
+from runner.worker.user_code.references import find
 
 
 def load(factory: str, kwargs: dict[str, Any], input_shape: list[int] | None, checkpoint: str | None) -> Source:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from runner.records.errors import UserError
+from runner.worker.data.source import Batch, Source, default_loss
 from runner.worker.error_kinds import one_line
 from runner.worker.models import hub
-from runner.worker.workload.source import Batch, Source, default_loss
 
 with hub.needing("transformers", "hf"):
     import transformers

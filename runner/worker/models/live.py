@@ -15,10 +15,10 @@ from typing import Any
 import torch
 
 from runner.records.errors import UserError
+from runner.worker.data.source import Batch, Source
+from runner.worker.data.supplies import as_data, as_loss
+from runner.worker.tensors import map_tensors, tensors
 from runner.worker.workload.aliases import as_module
-from runner.worker.workload.source import Batch, Source
-from runner.worker.workload.supplies import as_data, as_loss
-from runner.worker.workload.tensors import map_tensors, tensors
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from runner.worker.workload.source import Source, random_inputs
+from runner.worker.data.source import Source, random_inputs
 
 WIDTH, DEPTH = 64, 8
 

@@ -9,11 +9,11 @@ import torch
 from torch.export.passes import move_to_device_pass
 
 from runner.records.errors import UserError
+from runner.worker.data.source import Batch, Source
+from runner.worker.data.variations import variation
 from runner.worker.models import custom
 from runner.worker.modes import torchscript
-from runner.worker.workload.source import Batch, Source
-from runner.worker.workload.tensors import map_tensors
-from runner.worker.workload.variations import variation
+from runner.worker.tensors import map_tensors
 
 
 def validate(path: str, input_shape: list[int] | None, inputs: str | None, data: str | None = None, **_: Any) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from runner.worker.workload.source import Batch, Source
+from runner.worker.data.source import Batch, Source
 
 
 def load() -> Source:

@@ -1,9 +1,9 @@
 """Any model of timm, by name."""
 
 from runner.records.errors import UserError, suggest
+from runner.worker.data.source import Source, random_inputs
 from runner.worker.error_kinds import one_line
 from runner.worker.models import hub
-from runner.worker.workload.source import Source, random_inputs
 
 with hub.needing("timm", "timm"):
     import timm

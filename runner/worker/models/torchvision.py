@@ -8,7 +8,7 @@ from torch import nn
 from torchvision import models
 
 from runner.records.errors import UserError, suggest
-from runner.worker.workload.source import Batch, Source, random_inputs
+from runner.worker.data.source import Batch, Source, random_inputs
 
 DETECTION_IMAGE = [3, 320, 320]
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from runner.worker.data.source import Batch
 from runner.worker.modes import inductor
 from runner.worker.modes.export import export
 from runner.worker.modes.flattening import Flattened, refuse_autograd
-from runner.worker.workload.source import Batch
 
 
 def prepare(model: nn.Module, example: Batch, freezing: bool = False) -> Callable[..., Any]:

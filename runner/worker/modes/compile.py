@@ -10,9 +10,9 @@ from torch import nn
 from torch._dynamo import utils as dynamo
 
 from runner.records.errors import CellError, UserError, suggest
+from runner.worker.data.source import Batch
 from runner.worker.modes import inductor
 from runner.worker.workload.aliases import unwrapped
-from runner.worker.workload.source import Batch
 
 OFF_SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
 TORCH_FOLDER = str(Path(torch.__file__).parent) + os.sep

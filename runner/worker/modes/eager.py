@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import nn
 
+from runner.worker.data.source import Batch
 from runner.worker.workload.aliases import unwrapped
-from runner.worker.workload.source import Batch
 
 
 def prepare(model: nn.Module, example: Batch) -> Callable[..., Any]:

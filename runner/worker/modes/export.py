@@ -6,8 +6,8 @@ import torch
 import torch._inductor.compile_fx  # exporting would import it, on the clock
 from torch import nn
 
+from runner.worker.data.source import Batch
 from runner.worker.modes.flattening import Flattened
-from runner.worker.workload.source import Batch
 
 
 def prepare(model: nn.Module, example: Batch, reload: bool = False) -> nn.Module:

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from runner.records.errors import CellError
-from runner.worker.workload.source import Batch
-from runner.worker.workload.tensors import children, fill, is_array, is_object, is_opaque, map_tensors, rebuild, tensors
+from runner.worker.data.source import Batch
+from runner.worker.tensors import children, fill, is_array, is_object, is_opaque, map_tensors, rebuild, tensors
 
 
 class Flattened(nn.Module):

@@ -7,7 +7,7 @@ import torch._inductor.compile_fx  # compiling would import it, on the clock
 from torch._inductor import codecache, config
 
 from runner.records.errors import CellError
-from runner.worker.workload.source import Batch
+from runner.worker.data.source import Batch
 
 
 def use_own_caches() -> None:

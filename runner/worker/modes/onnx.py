@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from runner.records.errors import CellError
+from runner.worker.data.source import Batch
 from runner.worker.modes.flattening import Flattened, refuse_autograd
 from runner.worker.ways import extras
-from runner.worker.workload.source import Batch
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at the import; the function of that name comes too late
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 
 from runner.records.errors import CellError
+from runner.worker.data.source import Batch
 from runner.worker.modes import export as torch_export
 from runner.worker.modes.flattening import Flattened
 from runner.worker.ways import extras
-from runner.worker.workload.source import Batch
 
 with extras.needing("onnx"):
     import onnx

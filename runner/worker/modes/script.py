@@ -2,10 +2,10 @@
 
 from torch import nn
 
+from runner.worker.data.source import Batch
 from runner.worker.modes import torchscript
 from runner.worker.modes.flattening import refuse_cache
 from runner.worker.workload.aliases import unwrapped
-from runner.worker.workload.source import Batch
 
 describe = torchscript.describe
 

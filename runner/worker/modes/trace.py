@@ -2,9 +2,9 @@
 
 from torch import nn
 
+from runner.worker.data.source import Batch
 from runner.worker.modes import torchscript
 from runner.worker.modes.flattening import Flattened
-from runner.worker.workload.source import Batch
 
 describe = torchscript.describe
 

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from runner.records.errors import CellError
+from runner.worker.data.source import Batch
+from runner.worker.tasks.interception import Call, first_call
+from runner.worker.tasks.optimizers import Optimizers, refuse_copied_weights
+from runner.worker.tasks.task import Mark, Observation, ignore_phase
 from runner.worker.tasks.train import Training
+from runner.worker.tensors import floats, map_tensors
+from runner.worker.user_code.references import arguments_named
 from runner.worker.workload.aliases import calling, unwrapped
-from runner.worker.workload.interception import Call, first_call
-from runner.worker.workload.optimizers import Optimizers, refuse_copied_weights
-from runner.worker.workload.source import Batch
-from runner.worker.workload.task import Mark, Observation, ignore_phase
-from runner.worker.workload.tensors import floats, map_tensors
-from runner.worker.workload.user_code import arguments_named
 
 UNMARKED = "rest"  # the phase after the function's last mark
 

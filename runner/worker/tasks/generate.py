@@ -8,11 +8,11 @@ from typing import Any, cast
 import torch
 
 from runner.records.errors import CellError, UserError
+from runner.worker.data.source import Batch
 from runner.worker.tasks.inference import Inference
+from runner.worker.tasks.interception import first_call
+from runner.worker.tasks.task import Mark, Observation, Task, ignore_phase
 from runner.worker.workload.aliases import alias
-from runner.worker.workload.interception import first_call
-from runner.worker.workload.source import Batch
-from runner.worker.workload.task import Mark, Observation, Task, ignore_phase
 
 
 class Generate(Inference):

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from runner.worker.data.source import Batch
 from runner.worker.modes.flattening import Unflattened
-from runner.worker.workload.source import Batch
-from runner.worker.workload.task import Mark, Observation, Task
+from runner.worker.tasks.task import Mark, Observation, Task
 
 
 class Inference(Task):

@@ -8,10 +8,10 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from runner.records.errors import CellError
+from runner.worker.data.source import Batch
+from runner.worker.tasks.task import DATA, Mark, Observation, ignore_phase
 from runner.worker.tasks.train import Train
-from runner.worker.workload.source import Batch
-from runner.worker.workload.task import DATA, Mark, Observation, ignore_phase
-from runner.worker.workload.tensors import fill, floats, map_tensors, tensors
+from runner.worker.tensors import fill, floats, map_tensors, tensors
 
 
 class InputGrad(Train):

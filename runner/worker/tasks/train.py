@@ -8,11 +8,11 @@ import torch
 import torch._dynamo  # the first optimizer would import it, on the clock
 
 from runner.records.errors import UserError
+from runner.worker.data.source import Batch, default_loss
 from runner.worker.modes.flattening import Unflattened
-from runner.worker.workload.optimizers import Optimizers, refuse_copied_weights
-from runner.worker.workload.source import Batch, default_loss
-from runner.worker.workload.task import DATA, Mark, Observation, Task, ignore_phase
-from runner.worker.workload.tensors import floats
+from runner.worker.tasks.optimizers import Optimizers, refuse_copied_weights
+from runner.worker.tasks.task import DATA, Mark, Observation, Task, ignore_phase
+from runner.worker.tensors import floats
 
 WEIGHT_CHANGE = 0.9
 

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import median
 
+from runner.worker.data.feed import Feed
+from runner.worker.tasks.task import DATA, Mark, Task, ignore_phase
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.timer import NS_PER_MS, Stopwatch, Timer
-from runner.worker.workload.feed import Feed
-from runner.worker.workload.task import DATA, Mark, Task, ignore_phase
 
 FEWEST_IN_BLOCK = 8
 LONGEST_WHOLE_EPOCH = 32  # batches; a longer epoch is sampled

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from runner.records.samples import Breakdown, Layer
+from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.timer import NS_PER_MS
-from runner.worker.workload.task import STEPS_BETWEEN_RESTORES, Task
 
 ROOT = "(model)"
 NO_MODULE = ""  # the loss, the data set, and the way into and out of the model

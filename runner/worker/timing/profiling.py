@@ -8,8 +8,8 @@ from typing import Any
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from runner.records.samples import Operator
+from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
-from runner.worker.workload.task import Task
 
 STEP = "step"
 MOST_STEPS = 3

@@ -6,8 +6,8 @@ from statistics import median
 from typing import TypeVar
 
 from runner.worker import error_kinds
+from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
 from runner.worker.timing.clock import Clock
-from runner.worker.workload.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
 
 T = TypeVar("T")
 NS_PER_MS = 1e6

@@ -5,8 +5,8 @@ import copy
 from torch import nn
 
 from runner.records.errors import CellError
+from runner.worker.state.model_state import named_state
 from runner.worker.ways import extras
-from runner.worker.workload.state import named_state
 
 with extras.needing("quantize"):
     from torchao import quantization

@@ -1,0 +1,1 @@
+"""Measuring one group, here or wherever a launcher has put it."""

@@ -1,0 +1,1 @@
+"""Measuring the cells of a stored sweep: `reproduce` and `resume`."""

@@ -1,0 +1,64 @@
+"""Measuring a stored sweep's cells again, from its own copy of the user's code."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from runner.engine.new_sweep import new_header
+from runner.engine.outcome import Outcome
+from runner.engine.repeating import adaptation
+from runner.engine.session import Session
+from runner.engine.stored.lookup import Stored
+from runner.matrix.schema import TrackingConfig
+from runner.records.machine import MACHINE_AXES
+from runner.records.results import Group, Results, Sources, Tracking
+from runner.records.text import scrubbed, without_secrets
+from runner.storage import sources
+from runner.storage.claim import claimed
+from runner.storage.folder import SweepFolder
+from runner.tracking import uri as tracking_uri
+
+
+def reproduce(
+    original: Stored, overrides: dict[str, Any], typed: list[str], uri: str | None, out: str | None
+) -> Outcome:
+    """`typed` are the arguments that would repeat the command."""
+    # Never the store that the sweep names: it may come from anywhere.
+    store = None if overrides.get("tracking") == "none" else tracking_uri.resolve(overrides.get("tracking.uri", uri))
+    then = original.results
+    finalists = then.best.finalists if then.best else []
+    experiment = overrides.get("tracking.experiment", (then.tracking or TrackingConfig).experiment)
+    results = Results(
+        **new_header(then.git),  # of the code that runs; and git would obey the config of a stranger's folder
+        arguments=["reproduce", *map(scrubbed, typed)],
+        swept=then.swept,
+        gate=then.gate,
+        reproduces=then.sweep_id,
+        sources=Sources(revisions=then.sources.revisions),
+        tracking=Tracking(without_secrets(store), experiment) if store else None,
+        groups=[Group(group.id, asked_baseline=next(iter(finalists), group.asked_baseline)) for group in then.groups],
+        cells=[adaptation.planned(cell) for cell in then.cells if cell.id in finalists or not finalists],
+    )
+    _, time, suffix = results.sweep_id.split("-")
+    out = out or f"multirun/{results.started[:10]}/{time[:2]}-{time[2:4]}-{time[4:]}-{suffix[:4]}"
+    with claimed(Path(out).expanduser().absolute()) as folder, Session(store, is_stored=True) as session:
+        results = _from_stored_sources(results, original, folder)
+        results = adaptation.adapt(results, overrides, adaptation.FILE_KEYS, {})
+        for warning in adaptation.changed_data(then, results):
+            session.progress.say(warning)
+        machines = session.start([cell.setup for cell in results.cells], check_devices=False)
+        results = adaptation.adapt(results, overrides, MACHINE_AXES, machines)
+        return session.measure(sources.take(results, folder), folder)
+
+
+def _from_stored_sources(results: Results, original: Stored, folder: SweepFolder) -> Results:
+    """The cells run the stored copy of the user's code, whatever has become of the original files."""
+    stored = original.results.sources
+    sources.restore(stored, original.folder, folder)
+
+    def move(path: Path) -> Path:
+        inside = stored.root and path.is_relative_to(stored.root) and str(path) not in stored.data
+        return folder.source / path.relative_to(stored.root) if inside else path
+
+    cells = [dataclasses.replace(cell, setup=sources.relocated(cell.setup, move)) for cell in results.cells]
+    return dataclasses.replace(results, cells=cells)

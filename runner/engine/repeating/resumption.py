@@ -1,0 +1,64 @@
+"""Measuring what an interrupted sweep left, if nothing that can change speed has changed."""
+
+import sys
+from pathlib import Path
+
+from runner.analysis.comparison import environment_differences, package_differences
+from runner.engine.outcome import Outcome
+from runner.engine.session import Session
+from runner.engine.stored import lookup
+from runner.engine.stored.partial import so_far
+from runner.machine import host
+from runner.matrix import app
+from runner.records.codec import plain
+from runner.records.errors import UserError
+from runner.records.machine import Machine
+from runner.records.results import Results
+from runner.storage import claim, sources, trust
+
+# A model's own code may set flags and load libraries, so only a measured cell knows them.
+UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "libraries")
+
+
+def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:
+    results, launcher = stored.results, None
+    if setups := [cell.setup for cell in results.cells if cell.status == "pending"]:
+        command = [f"the Hydra command line {' '.join(results.arguments)}"] if results.launched_elsewhere else []
+        trust.require(trust.code_in(results) + command, trusted or trust.is_own(results))
+        _refuse(sources.changes(results.sources), "its model's files are not what they were")
+        if results.launched_elsewhere:
+            sys.path.append(str(Path.cwd()))  # trusted now, and the launcher may be the user's own plugin
+            launcher = app.load_launcher(results.arguments)
+    store = lookup.store_of(results, uri) if results.tracking else None
+    with claim.occupying(stored.folder.path), Session(store, launcher, is_stored=True) as session:
+        if setups:
+            _refuse(
+                _environment_changes(so_far(results, stored.folder), session.start(setups)),
+                "the environment has changed",
+            )
+        return session.measure(results, stored.folder)
+
+
+def _environment_changes(results: Results, machines: dict[str, Machine]) -> list[str]:
+    changes = []
+    for cell in results.cells:
+        if machine := machines.get(cell.setup.python):
+            where = dict(plain(machine.resolve(cell.setup)))
+            if cell.environment and cell.setup.threads == "auto" and cell.setup.runs_own_code:
+                where["threads"] = cell.environment["threads"]  # it may have been the model's own choice
+            where["gpu"] = machine.gpu_names.get(where["device"])
+            now = machine.environment | where | host.describe(None, machine.packages)
+            # A cell that has not run has no environment, so its planned axes are compared.
+            then = cell.environment or now | {key: cell.axes[key] for key in where if key in cell.axes}
+            # The stored packages are those of the first cell's interpreter.
+            packages = results.packages if cell.setup.python == results.cells[0].setup.python else {}
+            for found in environment_differences([then], [now]) + package_differences(packages, machine.packages):
+                if found.matters and not found.key.startswith(UNKNOWN_BEFORE_MEASURING):
+                    changes.append(f"{found.key} was {found.a} and is {found.b}")
+    return list(dict.fromkeys(changes))
+
+
+def _refuse(changes: list[str], because: str) -> None:
+    if changes:
+        listing = "".join(f"  {change}\n" for change in changes)
+        raise UserError(f"This sweep cannot go on, because {because}:\n{listing}Put that back, or start a new sweep.")

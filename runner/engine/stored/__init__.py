@@ -1,0 +1,1 @@
+"""Finding and reading sweeps that have run."""

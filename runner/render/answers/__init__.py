@@ -1,0 +1,1 @@
+"""What the commands say beyond a plain sweep: one file for each."""

@@ -1,0 +1,113 @@
+"""What `best` says."""
+
+from collections.abc import Iterator
+
+from runner.records.results import Best, Cell, Results
+from runner.render.numbers import counted, duration, figure, listed, megabytes, ratio, share, with_interval
+from runner.render.sweep import agreement
+from runner.render.sweep.tables import Table
+
+
+def winner(results: Results) -> Cell | None:
+    return next((cell for cell in results.cells if results.best and cell.id == results.best.cell), None)
+
+
+def names(cells: list[Cell]) -> str:
+    return listed([cell.name for cell in cells] or ["nothing"])
+
+
+def leader(best: Best, cells: list[Cell]) -> str:
+    """For the progress line."""
+    leading = next((cell for cell in cells if cell.id == best.cell), None)
+    if not (leading and best.speedup):
+        return ""
+    return f" In the lead: {leading.name}{f', at {ratio(best.speedup.value)}×' if leading.speedup else ''}."
+
+
+def answer(results: Results) -> str:
+    best, cell = results.best, winner(results)
+    assert best
+    if cell is None or best.speedup is None or cell.step_ms is None:
+        works = any(cell.ok for cell in results.cells)
+        return "No candidate meets the limits." if works else "No candidate could be measured."
+    speedup, is_throughput = best.speedup, cell.setup.goal == "throughput"
+    time = f"{figure(cell.samples_per_s)} samples/s" if is_throughput else f"{figure(cell.step_ms.deciding)} ms a step"
+    time = f"{figure(cell.generation.tokens_per_s)} tokens/s" if cell.generation and not is_throughput else time
+    opening = f"{cell.name} is the best way" if best.confirmed else f"Unconfirmed: {cell.name} is the best so far"
+    if cell.speedup is None:
+        return f"{opening}, at {time}: nothing within the limits is shown to beat it."
+    value, interval = with_interval(speedup).split(" ", 1)
+    measure = "throughput" if is_throughput else "speed"
+    return f"{opening}: {value}× {interval} the {measure} of {speedup.baseline}, at {time}."
+
+
+def about_the_winner(results: Results) -> list[str]:
+    best, cell = results.best, winner(results)
+    if best is None or cell is None:
+        return []
+    tied = [other for other in results.cells if other.id in best.tied]
+    ties = [f"It ties with {names(tied)}."] if tied else []
+    caveats = [f"Note: {text}." for text in dict.fromkeys(agreement.caveats(cell))]
+    return [" ".join(filter(None, [_results_of(cell), _startup_of(cell), *ties])), *caveats]
+
+
+def table(results: Results, most: int | None = None) -> Table:
+    best = results.best
+    assert best
+    working = [cell for cell in results.cells if cell.ok]
+    outcomes = best.lost | dict.fromkeys(best.tied, "tied") | {str(best.cell): "winner"}
+    limit, is_throughput = results.cells[0].setup.limit, results.cells[0].setup.goal == "throughput"
+    ranked = sorted(working, key=lambda c: (c.id != best.cell, c.id not in best.tied, -c.merit(working[0])))
+    kept = [cell for place, cell in enumerate(ranked) if not most or place < most or cell.id in best.finalists]
+    claimed = {best.cell: best.speedup.value} if best.speedup and best.speedup.baseline == working[0].name else {}
+    columns = {
+        "candidate": [cell.name for cell in kept],
+        "step ms": [figure(cell.step_ms.deciding) for cell in kept if cell.step_ms],
+        "p99": [figure(cell.step_ms.p99) for cell in kept if cell.step_ms and limit.latency_ms],
+        "samples/s": [figure(cell.samples_per_s) for cell in kept if is_throughput],
+        "MB": [megabytes(cell.memory_mb) for cell in kept if limit.memory_mb],
+        "speedup": [f"{claimed.get(cell.id, cell.merit(working[0])):.2f}" for cell in kept],
+        "deviation": [share(cell.deviation.error) if cell.deviation and cell.differs else "-" for cell in kept],
+        "outcome": [outcomes.get(cell.id, "") for cell in kept],
+    }
+    shown = {header: column for header, column in columns.items() if set(column) - {"-"}}
+    rows = [list(row) for row in zip(*shown.values(), strict=True)]
+    if left_out := len(working) - len(kept):
+        rows.append([f"{left_out} more", *[""] * (len(shown) - 2), "see the report"])
+    return Table(list(shown), rows, left=(0, len(shown) - 1))
+
+
+def what_is_missing(results: Results) -> Iterator[str]:
+    best, cell = results.best, winner(results)
+    assert best
+    if best.not_tried:
+        yield f"Not tried: {'; '.join(best.not_tried)}."
+    if not results.cells[0].setup.limit.allows_loss:
+        yield "To let in lossy ways, such as bfloat16, add limit.error=0.05, or model.metric and limit.metric_drop."
+    elif cell and cell.differs and cell.random_data:
+        yield f"Its deviation comes from random {' and '.join(cell.random_data)}; real ones can give another."
+    if cell and not best.recipe:
+        yield f"There is no recipe: {best.recipe_problem}. `report --recipe NAME` prints an untried one."
+
+
+def _results_of(cell: Cell) -> str:
+    if cell.deviation and cell.differs:
+        found = cell.deviation
+        metric = (
+            f"; its metric is {found.metric:.4g}, against {found.baseline_metric:.4g}"
+            if found.metric is not None and found.baseline_metric is not None
+            else ""
+        )
+        return f"Its results deviate from those of {found.baseline} by {share(found.error)}, within your limit{metric}."
+    if cell.deviation:
+        return f"Its results match those of {cell.deviation.baseline} (deviation {share(cell.deviation.error)})."
+    return ""
+
+
+def _startup_of(cell: Cell) -> str:
+    if cell.speedup is None or duration(cell.startup_ms) == "-":
+        return ""
+    steps = cell.break_even_steps if cell.setup.goal != "throughput" else None
+    when = f"after {counted(steps, 'step')}" if steps else "at once"
+    payoff = "" if steps is None else f", and pays off {when}"
+    return f"It takes {duration(cell.startup_ms)} to start{payoff}."

@@ -1,0 +1,1 @@
+"""What is said about any sweep, in every format: its sentences, tables and notes."""

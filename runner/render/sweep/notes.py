@@ -1,0 +1,82 @@
+"""The notes under a group's table: what was checked, what was restored, and other caveats."""
+
+from collections.abc import Iterator
+
+from runner.records.grouping import grouped
+from runner.records.results import Cell, Group, Results
+from runner.render.numbers import counted, listed, step_time
+from runner.render.sweep import agreement
+
+
+def notes(group: Group, cells: list[Cell]) -> list[str]:
+    by_id = {cell.id: cell for cell in cells}
+    found = []
+    if group.baseline and group.asked_baseline and group.baseline != group.asked_baseline:
+        asked = by_id[group.asked_baseline]
+        found.append(f"{by_id[group.baseline].way} is the baseline, because {asked.way} is {asked.status}.")
+    if alone := [cell.way for cell in cells if cell.took_turns is False]:
+        found.append(
+            f"{listed(alone)} did not fit on the device beside the baseline, so their replicates alternated "
+            "instead of taking turns, which guards less well against drift."
+        )
+    found += agreement.paragraphs(cells)
+    if any(cell.step_ms and "×/÷" in step_time(cell.step_ms) for cell in cells):
+        found.append("×/÷3 beside a step time means that it may be up to 3 times longer or shorter.")
+    if any(cell.setup.model.is_program and cell.setup.mode.is_eager for cell in cells):
+        found.append("Here eager means the saved program as it loads, not the Python model that it was made from.")
+    alike: dict[str, list[str]] = {}
+    for cell in (cell for cell in cells if cell.ok):
+        for text in dict.fromkeys([*agreement.caveats(cell), *_state(cell), *_labels(cell, cells), *_jit(cell)]):
+            alike.setdefault(text, []).append(cell.way)
+    return found + [f"{listed(names)}: {text}." for text, names in alike.items()]
+
+
+def shared(results: Results, group_names: dict[str, str]) -> dict[str, str]:
+    """Each note that several groups have, with the wording that says it once."""
+    groups = [(group, cells) for group, cells in results.by_group() if group.baseline]
+    owners = grouped((note, group_names[group.id]) for group, cells in groups for note in notes(group, cells))
+    places = {note: "every group" if len(own) == len(groups) else listed(own) for note, own in owners.items()}
+    return {note: f"In {places[note]}: {note}" for note, own in owners.items() if len(own) > 1}
+
+
+def _state(cell: Cell) -> Iterator[str]:
+    if not (facts := cell.facts):
+        return
+    if facts.mutates_inputs:
+        yield "the model changes its arguments, so they were put back before every step"
+    if facts.growth.put_back:
+        yield f"the work grows with {_attributes(facts.growth.put_back)}, which was put back before every step"
+    if facts.overflowing:
+        yield f"{_attributes(facts.overflowing)} counted past the end of a tensor, and was put back from then on"
+    if facts.growth.left:
+        yield (
+            f"{_attributes(facts.growth.left)} grows from call to call and cannot safely be put back, "
+            "so later steps may do more work than earlier ones"
+        )
+    if facts.unreached_inputs:
+        yield f"{listed(facts.unreached_inputs)} cannot be inspected, so any state in it was not put back"
+
+
+def _labels(cell: Cell, cells: list[Cell]) -> Iterator[str]:
+    if not (facts := cell.facts):
+        return
+    if facts.quantized_share:
+        yield f"{facts.quantized_share:.0%} of the weights were quantized"
+    if facts.overruled_threads:
+        yield f"your code asks for {counted(facts.overruled_threads, 'thread')}, and threads= overrules that"
+    if facts.dtypes not in ([], ["float32"]) and any(other.setup.precision != "float32" for other in cells):
+        yield f"the weights are {listed(facts.dtypes)}, and precision=float32 only means that autocast is off"
+
+
+def _jit(cell: Cell) -> Iterator[str]:
+    if not cell.facts or "fused_groups" not in (did := cell.facts.mode):
+        return
+    text = f"the JIT fused {counted(did['fused_groups'], 'group') if did['fused_groups'] else 'nothing'}"
+    if "backward" in cell.phases_ms:
+        how = "through a graph that it differentiated" if did["differentiated_graphs"] else "on plain autograd"
+        text += f"; backward runs {how}, and the optimizer step is not part of the graph"
+    yield text
+
+
+def _attributes(names: list[str]) -> str:
+    return f"the model's {listed([f'`{name}`' for name in names])}"

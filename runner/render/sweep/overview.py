@@ -1,0 +1,88 @@
+"""What a sweep of several groups opens with: the best way in each, and the best batch size."""
+
+from collections import Counter
+
+from runner.analysis import ranking
+from runner.records.axes import is_way, name_prefix
+from runner.records.grouping import grouped
+from runner.records.results import Cell, Results
+from runner.render.answers import best as search
+from runner.render.answers import bisection
+from runner.render.numbers import counted, figure, listed, megabytes, ratio, step_time
+from runner.render.sweep import batch_sizes
+from runner.render.sweep.tables import Table
+
+MAX_BATCH_SIZE_ANSWERS = 8
+
+
+def headline(results: Results) -> str:
+    if results.bisection:
+        return results.bisection.answer
+    if results.best:
+        return search.answer(results)
+    statuses = Counter("partial" if cell.stopped == "interrupted" else cell.status for cell in results.cells)
+    text = f"{counted(len(results.cells), 'cell')} in {counted(len(results.groups), 'group')}: "
+    text += ", ".join(f"{count:,} {status}" for status, count in statuses.items()) + "."
+    if differing := sum(cell.ok and cell.differs for cell in results.cells):
+        text += f" The results differ from the baseline's in {counted(differing, 'cell')}."
+    winners = Counter(cell.way for cell in _best_ways(results) if cell.speedup)
+    if winners:
+        leads = listed([f"{way} in {count}" for way, count in winners.most_common()], most=4)
+        return f"{text} The baseline is beaten in {winners.total()} of them. Highest speedup: {leads}."
+    return f"{text} No baseline is shown to be beaten." if any(cell.speedup for cell in results.cells) else text
+
+
+def table(results: Results) -> Table:
+    if results.bisection:
+        return bisection.table(results)
+    names, rows = group_names(results), []
+    for group, cells in results.by_group():
+        if (best := ranking.best_way(cells)) and best.step_ms:
+            remark = " (results differ)" if best.differs else " (not checked)" if best.unchecked else ""
+            is_open = any(c.verdict == "inconclusive" and c.relative_speed > best.relative_speed for c in cells)
+            remark += " (not settled)" * is_open
+            remark += " (partial)" * (best.stopped == "interrupted")
+            times = step_time(best.step_ms), figure(best.step_ms.p99), figure(best.samples_per_s)
+            gain = ratio(best.speedup.value) if best.speedup else "-"
+            rows.append([names[group.id], best.way + remark, gain, *times, megabytes(best.memory_mb)])
+    headers = ["group", "best way", "speedup", "step ms", "p99", "samples/s", "MB"]
+    return Table(headers, rows, (0, 1), optional=(2,), minor=(2, 4, 6))
+
+
+def best_batch_sizes(results: Results) -> list[str]:
+    """A sentence for each kind of work that was measured at several."""
+    if "batch_size" not in results.swept:
+        return []
+    names = group_names(results, without="batch_size")
+    by_work = grouped((names[cell.group], cell) for cell in _best_ways(results))
+    answers = ((work, batch_sizes.answer(cells)) for work, cells in by_work.items())
+    return [f"{work}: {answer}" if len(by_work) > 1 else answer for work, answer in answers if answer][
+        :MAX_BATCH_SIZE_ANSWERS
+    ]
+
+
+def group_names(results: Results, without: str = "") -> dict[str, str]:
+    """By id: the swept values that a group's cells share, and other groups do not."""
+    keys = [key for key in results.swept if not is_way(key) and key != without]
+    shared = {
+        group.id: {key: value for key in keys if (value := _common(cells, key)) is not None}
+        for group, cells in results.by_group()
+    }
+    varying = {key for key in keys if len({str(values.get(key)) for values in shared.values()}) > 1}
+    return {
+        group_id: " ".join(_label(key, value) for key, value in values.items() if key in varying)
+        for group_id, values in shared.items()
+    }
+
+
+def _best_ways(results: Results) -> list[Cell]:
+    return [best for _, cells in results.by_group() if (best := ranking.best_way(cells))]
+
+
+def _common(cells: list[Cell], key: str) -> object:
+    first, *others = (cell.axes.get(key) for cell in cells)
+    return first if all(other == first for other in others) else None
+
+
+def _label(key: str, value: object) -> str:
+    return f"batch {value}" if key == "batch_size" else f"{name_prefix(key)}{str(value).rpartition('/')[2]}"

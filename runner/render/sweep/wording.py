@@ -1,0 +1,140 @@
+"""The sentences that every format shares."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from runner.records.axes import WORK_AXES, is_way, spelled
+from runner.records.grouping import grouped
+from runner.records.results import Cell, Finding, Group, Results
+from runner.records.setup import AXES
+from runner.render.numbers import counted, figure, listed, ratio
+from runner.render.sweep import agreement, batch_sizes
+
+MOST_NAMED = 4
+TITLED_AXES = (*WORK_AXES, "model.name", "model.factory", "model.path")
+
+
+@dataclass(frozen=True)
+class SharedFinding:
+    """A finding that several cells have, shown once with the first cell's message."""
+
+    finding: Finding
+    cells: list[Cell]
+    who: str
+
+    @property
+    def other_messages(self) -> list[tuple[str, str]]:
+        """Each message but the first, after the cells that have it."""
+        own = ((f.message, cell.name) for cell in self.cells for f in cell.findings if f.code == self.finding.code)
+        return [(listed(names, 4), message) for message, names in grouped(own).items()][1:]
+
+
+def title(cells: list[Cell], swept: list[str]) -> str:
+    """What the cells of a group have in common."""
+
+    def common(values: list[object]) -> object:
+        return values[0] if all(value == values[0] for value in values) else None
+
+    axes = {key: common([cell.axes.get(key) for cell in cells]) for key in cells[0].axes}
+    device, threads = axes["device"], axes["threads"]
+    torch = common([cell.environment["torch"] for cell in cells if "torch" in cell.environment] or [None])
+    words = [
+        common([cell.setup.model.title for cell in cells]),
+        axes["task"],
+        axes["batch_size"] and f"batch {'around ' if axes['shapes'] == 'varying' else ''}{axes['batch_size']}",
+        *(
+            f"{key}={axes[key]}"
+            for key in swept
+            if key not in TITLED_AXES and not is_way(key) and axes[key] is not None
+        ),
+        common([_data_type(cell) for cell in cells if cell.facts] or [axes["precision"]]),
+        f"{device}, {counted(threads, 'thread')}" if device == "cpu" and isinstance(threads, int) else device,
+        torch and f"torch {torch}",
+        *(
+            axis.in_title.format(key=key, value=spelled(axes[key]))
+            for key, axis in AXES.items()
+            if axis.in_title and axes.get(key) not in (None, axis.default)
+        ),
+    ]
+    return " · ".join(str(word) for word in words if word)
+
+
+def _data_type(cell: Cell) -> str:
+    """`precision=float32` only means that autocast is off: the weights keep the type that they have."""
+    weights = " and ".join(cell.facts.dtypes) if cell.facts else ""
+    return weights if weights and cell.setup.precision == "float32" else cell.setup.precision
+
+
+def sweep_title(results: Results) -> str:
+    models = listed(list(dict.fromkeys(cell.setup.model.title for cell in results.cells)))
+    return f"{models}: {' × '.join(results.swept)}" if results.swept else models
+
+
+def answer(group: Group, cells: list[Cell]) -> str:
+    faster = [cell for cell in cells if cell.verdict == "faster"]
+    remembering = [cell.way for cell in cells if cell.ok and cell.repeat_speedup]
+    repeated_only = [f"The time of {listed(remembering)} holds only for repeated inputs."] if remembering else []
+    sets = max((cell.replicates for cell in cells if cell.stopped == "interrupted"), default=0)
+    partial = [f"Partial, from the {counted(sets, 'set')} before an interrupt:"] if sets else []
+    return " ".join([*partial, _speed(group, cells), *agreement.warnings(cells, uncompared=faster), *repeated_only])
+
+
+def _speed(group: Group, cells: list[Cell]) -> str:
+    baseline = next((cell for cell in cells if cell.id == group.baseline), None)
+    if baseline is None or baseline.step_ms is None:
+        return "Not measured yet." if any(cell.status == "pending" for cell in cells) else "No cell could be measured."
+    compared = sorted((cell for cell in cells if cell.speedup), key=lambda cell: -cell.relative_speed)
+    by_verdict = {v: [c for c in compared if c.verdict == v] for v in ("faster", "slower", "same", "inconclusive")}
+    if not compared:
+        return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step.{_slowest_layer(baseline)}"
+    if by_size := batch_sizes.answer(cells):  # a shorter step on fewer rows is no win
+        return f"{by_size} The speedups compare step times."
+    sentences = []
+    if faster := by_verdict["faster"]:
+        best = faster.pop(0)
+        payoff = f"after {counted(best.break_even_steps, 'step')}" if best.break_even_steps else "from the start"
+        gain = ratio(best.relative_speed)
+        sentences.append(f"{best.way} is {gain}× faster than {baseline.way} and pays off {payoff}.")
+    elif len(by_verdict["slower"]) == len(compared):
+        sentences.append(f"{baseline.way} wins.")
+    else:
+        sentences.append(f"Nothing {'is shown to beat' if by_verdict['inconclusive'] else 'beats'} {baseline.way}.")
+    for verdict, found in by_verdict.items():
+        if found and verdict in ("faster", "slower") and len(compared) <= MOST_NAMED:
+            factors = ((cell.way, max(cell.relative_speed, 1 / cell.relative_speed)) for cell in found)
+            sentences += [f"{way} is {ratio(factor)}× {verdict}." for way, factor in factors]
+        elif found:
+            noun = "more cell" if verdict == "faster" else "cell"
+            who = listed([cell.way for cell in found]) if len(found) <= 2 else counted(len(found), noun)
+            same = f"the same, within {100 * baseline.setup.measure.margin:g}%"
+            sentences.append(f"{who} {'is' if len(found) == 1 else 'are'} {same if verdict == 'same' else verdict}.")
+    return " ".join(sentences)
+
+
+def _slowest_layer(cell: Cell) -> str:
+    if cell.slowest_backward:
+        return f" Backward is slowest in module {cell.slowest_backward}."
+    has_backward = any(layer.backward_ms for layer in cell.layers)
+    return " No one module is clearly the slowest in backward." if has_backward else ""
+
+
+def shared_findings(results: Results) -> list[SharedFinding]:
+    by_code = grouped((finding.code, (finding, cell)) for cell in results.cells for finding in cell.findings)
+    working = sum(cell.ok for cell in results.cells)
+    shared = []
+    for found in by_code.values():
+        cells = [cell for _, cell in found]
+        who = "all cells" if len(cells) == working > 1 else listed([cell.name for cell in cells], most=2)
+        if len({finding.message for finding, _ in found}) > 1:
+            who = f"{cells[0].name} (and {cells[1].name if len(cells) == 2 else f'{len(cells) - 1} more'})"
+        shared.append(SharedFinding(found[0][0], cells, who))
+    return sorted(shared, key=lambda item: item.finding.rank)
+
+
+def machine(environment: dict[str, Any]) -> str:
+    if not environment:
+        return ""
+    get = environment.get
+    gpu = f"{get('gpu')} (driver {get('driver')}, CUDA {get('cuda')}) and " if get("gpu") else ""
+    cores = counted(get("usable_cores") or 0, "core")
+    return f"Measured on {gpu}{get('cpu')}, {cores}, torch {get('torch_build')}, Python {get('python')}."

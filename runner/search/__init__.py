@@ -1,0 +1,1 @@
+"""All of `best`: its candidates, the stages in which they enter, their race, and what is handed over."""

@@ -1,0 +1,126 @@
+"""The order in which `best` tries candidates. It does not cross everything: each stage builds on the leaders so far."""
+
+from collections.abc import Collection, Iterator
+
+from runner.records.grouping import grouped
+from runner.records.results import Cell
+from runner.records.setup import AXES
+from runner.search import variations
+from runner.search.candidates import Candidates, Changes
+from runner.search.race import Race
+from runner.search.standings import obstacle
+
+LARGEST_BATCH = 4096
+# A model is cast, or autocast, or quantized: doing two of them gains nothing more.
+RIVALS = {"dtype": "precision", "quantize": "precision"}
+
+Stage = list[Cell]
+
+
+class Stages:
+    def __init__(self, seeds: list[Cell], candidates: Candidates, race: Race, typed: Collection[str]) -> None:
+        self._seeds, self._candidates, self._race, self._typed = seeds, candidates, race, typed
+        self._paid: Changes = {}  # what has made a torch mode faster
+        self.passed_over: list[str] = []
+
+    def __iter__(self) -> Iterator[Stage]:
+        """The cheap ones come first, so that a time limit or an interrupt costs the least."""
+        first, *others = self._seeds
+        yield [first]
+        yield from self._batch_sizes()
+        size = self._batch_size()
+        yield self._at([seed for seed in others if not seed.setup.mode.compiles], size)
+        compiling = [seed for seed in others if seed.setup.mode.compiles]
+        yield self._at([seed for seed in compiling if not seed.setup.mode.uses_inductor], size)
+        working = [cell for cell in self._ranked() if not cell.setup.mode.uses_inductor]
+        leaders = grouped((cell.setup.mode.has_own_runtime, cell) for cell in working)
+        yield from self._vary([cells[0] for cells in leaders.values()])
+        for code, seeds in grouped((s.setup.mode.code, s) for s in self._seeds if s.setup.mode.uses_inductor).items():
+            if code != "aoti" or self._is_aoti_promising():
+                yield from self._compile(seeds, size)
+        yield from self._batch_sizes()
+
+    def _vary(self, parents: list[Cell]) -> Iterator[Stage]:
+        """One setting at a time, and then together those that have paid."""
+        children = [
+            (parent, setting, child)
+            for parent in parents
+            for setting in variations.worth_trying(parent)
+            if setting[0] not in self._typed and not _clashes(setting[0], self._candidates.changes(parent))
+            for child in self._candidates.varied(parent, dict([setting]))
+        ]
+        yield [child for *_, child in children]
+        merits, combined = self._merits(), []
+        for parent in parents:
+            least = merits.get(parent.id, 0) * (1 + parent.setup.measure.margin)
+            gains = sorted((merits.get(c.id, 0), n) for n, (own, _, c) in enumerate(children) if own is parent)
+            paid = {RIVALS.get(children[n][1][0], children[n][1][0]): children[n][1] for m, n in gains if m > least}
+            combined += self._candidates.varied(parent, dict(paid.values()))
+            if not parent.setup.mode.has_own_runtime:
+                self._paid |= dict(paid.values())
+        yield combined
+
+    def _compile(self, seeds: list[Cell], size: Changes) -> Iterator[Stage]:
+        """With what has paid so far. On the CPU, Inductor packs the weights for its kernels only if it may freeze."""
+        paid = {key: value for key, value in self._paid.items() if key != "requires_grad"} | size
+        exact = {key: value for key, value in paid.items() if key not in AXES or not AXES[key].is_lossy}
+        is_on_cpu = seeds[0].axes["device"] == "cpu"
+        freezes = is_on_cpu and seeds[0].setup.is_inference and "mode.freezing" not in self._typed
+        for freezing in [{"mode.freezing": True}] * freezes + [{}]:
+            yield (tried := self._at(seeds, exact | freezing))
+            if parent := next((cell for cell in self._ranked() if cell.id in {one.id for one in tried}), None):
+                yield from self._vary([parent])
+                return
+
+    def _batch_sizes(self) -> Iterator[Stage]:
+        """Double the leader's batch for as long as that pays. If nothing is within the limits, halve it."""
+        if self._seeds[0].setup.goal != "throughput" or "batch_size" in self._typed:
+            return
+        while working := self._ranked() or [cell for cell in self._race.cells if cell.ok][-1:]:
+            leader = working[0]
+            size = leader.setup.batch_size
+            sizes = [2 * size, 4 * size] if self._ranked() else [size // 2]
+            possible = [
+                one for one in sizes if 1 <= one <= LARGEST_BATCH and leader.facts and leader.facts.batch_size_used
+            ]
+            if not (
+                stage := [cell for one in possible for cell in self._candidates.varied(leader, {"batch_size": one})]
+            ):
+                return
+            before = self._merits().get(leader.id, 0)
+            yield stage
+            if max(self._merits().values(), default=1) < before * (1 + leader.setup.measure.margin):
+                return
+
+    def _batch_size(self) -> Changes:
+        changes = self._candidates.changes(self._ranked()[0]) if self._ranked() else {}
+        return {key: value for key, value in changes.items() if key == "batch_size"}
+
+    def _is_aoti_promising(self) -> bool:
+        """It runs the kernels that compile does, and saves only Python's part of a step."""
+        if "mode" in self._typed:
+            return True
+        if not self._seeds[0].setup.is_inference or self._seeds[0].setup.task.code == "generate":
+            return False
+        if any(cell.setup.mode.uses_inductor and variations.has_short_steps(cell) for cell in self._race.cells):
+            return True
+        self.passed_over.append("aoti, which runs compile's kernels and gains only on short steps")
+        return False
+
+    def _at(self, seeds: list[Cell], changes: Changes) -> Stage:
+        if changes:
+            return [cell for seed in seeds for cell in self._candidates.varied(seed, changes)]
+        return [seed for seed in seeds if seed.id not in {cell.id for cell in self._race.cells}]
+
+    def _merits(self) -> dict[str, float]:
+        """Of the cells that may still win."""
+        working = [cell for cell in self._race.cells if cell.ok]
+        return {cell.id: cell.merit(working[0]) for cell in working if not obstacle(cell, is_final=False)}
+
+    def _ranked(self) -> list[Cell]:
+        merits = self._merits()
+        return sorted((cell for cell in self._race.cells if cell.id in merits), key=lambda cell: -merits[cell.id])
+
+
+def _clashes(key: str, changes: Changes) -> bool:
+    return RIVALS.get(key, key) in {RIVALS.get(other, other) for other in changes}

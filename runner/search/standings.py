@@ -1,0 +1,109 @@
+"""Who leads among the candidates of `best`, who can be dropped, and who wins."""
+
+import dataclasses
+import functools
+import math
+
+from runner.analysis import rule
+from runner.analysis.intervals import Estimate
+from runner.analysis.ratios import Timings
+from runner.records.results import Best, Cell, Speedup
+from runner.records.samples import CellSamples
+
+FINALISTS = 3  # besides the baseline
+HOPELESS, GROSS = 3, 1.15  # times slower than the leader: in one set, and in each of two or more
+SETS_BEFORE_CUTS = 3
+KEPT_BY_A_CUT = 2 / 3
+
+
+def obstacle(cell: Cell, is_final: bool = True) -> str | None:
+    """Why a working cell cannot win, however fast it is. Before the final, only what more sets would not change."""
+    assert cell.step_ms
+    limit, check = cell.setup.limit, cell.check
+    if cell.unchecked or (check and not check.compared):
+        return "its results could not be checked"
+    is_random = check is not None and check.method == "distribution" and not cell.setup.is_lossy
+    if cell.not_compared and not is_random and limit.metric_drop is None:
+        return "its results could not be compared"
+    if cell.differs and not limit.allows_loss:
+        return "its results differ"
+    if limit.latency_ms and (cell.step_ms.p99 if is_final else cell.step_ms.median) > limit.latency_ms:
+        return "over limit.latency_ms"
+    is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling takes much of it
+    if limit.memory_mb and is_memory_known and (cell.memory_mb or 0) > limit.memory_mb:
+        return "over limit.memory_mb"
+    return None
+
+
+class Standings:
+    """Cells that were all in every set from `first_set` on. Only those sets count. The first cell is the baseline."""
+
+    def __init__(self, cells: list[Cell], samples: dict[str, CellSamples], first_set: int) -> None:
+        self._baseline, self._margin = cells[0], cells[0].setup.measure.margin
+        counted = {cell.id: dataclasses.replace(samples[cell.id], first_counted_set=first_set) for cell in cells}
+        self._timings = Timings(counted)
+
+    def ranked(self, cells: list[Cell]) -> list[Cell]:
+        return sorted(cells, key=lambda cell: -self._lead(cell, self._baseline).centre)
+
+    def survivors(self, field: list[Cell], sets: int) -> list[Cell]:
+        """Those besides the baseline that are not shown to be behind the leader, best first. Of many, the better."""
+        ranked = self.ranked([cell for cell in field if not obstacle(cell, is_final=False)])
+        # One that may yet break a limit must not put the others out.
+        leader = next((cell for cell in ranked if not obstacle(cell)), None)
+        kept = [cell for cell in ranked if not leader or not self._is_behind(cell, leader)]
+        others = [cell for cell in kept if cell is not self._baseline]
+        if sets < SETS_BEFORE_CUTS or len(others) <= FINALISTS:
+            return others
+        simplest = self._simplest_of_the_level(others)
+        best = others[: max(FINALISTS, math.floor(KEPT_BY_A_CUT * len(others)))]
+        return best if simplest in best else [*best[:-1], simplest]
+
+    def decide(self, finalists: list[Cell], is_confirmed: bool) -> Best:
+        eligible = self.ranked([cell for cell in finalists if not obstacle(cell)])
+        if not eligible:
+            return Best(None, confirmed=is_confirmed)
+        baseline, winner = self._baseline, self._simplest_of_the_level(eligible)
+        gain = self._lead(winner, baseline)
+        if is_confirmed and baseline in eligible and self._is_tied(baseline, winner):
+            winner = baseline
+        # The best of several looks better than it is, so its interval allows for their number.
+        confidence = rule.gate_confidence(sum(cell is not baseline for cell in eligible))
+        speedup = rule.speedup(gain, baseline.name, self._margin, confidence)
+        return Best(
+            winner.id,
+            tied=[cell.id for cell in eligible if cell is not winner and self._is_tied(cell, winner)],
+            speedup=Speedup(baseline.name, 1, 1, 1, "same") if winner is baseline else speedup,
+            confirmed=is_confirmed,
+        )
+
+    def _simplest_of_the_level(self, ranked: list[Cell]) -> Cell:
+        """An estimate just inside the margin is often truly outside it, so it takes a verdict, or half the margin."""
+
+        def is_level(lead: Estimate) -> bool:
+            return lead.centre <= math.log1p(self._margin / 2) or rule.verdict(lead, self._margin) == "same"
+
+        level = (cell for cell in ranked if is_level(self._lead(ranked[0], cell)))
+        return min(level, key=functools.partial(_burden, self._baseline))
+
+    def _is_tied(self, cell: Cell, winner: Cell) -> bool:
+        lead = self._lead(winner, cell)
+        return lead.centre <= max(math.log1p(self._margin), lead.half_width(rule.SHOWN))
+
+    def _is_behind(self, cell: Cell, leader: Cell) -> bool:
+        by_set = self._by_set(leader, cell)
+        return min(by_set) > math.log(GROSS if len(by_set) > 1 else HOPELESS) or not self._is_tied(cell, leader)
+
+    def _by_set(self, cell: Cell, other: Cell) -> list[float]:
+        ratios = self._timings.speedup(cell.id, other.id, self._margin).by_set.values()
+        return [ratio + math.log(cell.counted_rows / other.counted_rows) for ratio in ratios]
+
+    def _lead(self, cell: Cell, other: Cell) -> Estimate:
+        found = self._timings.speedup(cell.id, other.id, self._margin).estimate
+        return dataclasses.replace(found, centre=found.centre + math.log(cell.counted_rows / other.counted_rows))
+
+
+def _burden(baseline: Cell, cell: Cell) -> tuple[object, ...]:
+    """Exact before lossy, then the simpler, then the shorter start-up."""
+    changes = sum(value != baseline.axes.get(key) for key, value in cell.axes.items() if value is not None)
+    return cell.setup.is_lossy, not cell.setup.mode.is_eager, cell.setup.mode.compiles, changes, cell.startup_ms

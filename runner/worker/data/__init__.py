@@ -1,0 +1,1 @@
+"""The batches that a model is called on."""

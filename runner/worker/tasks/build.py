@@ -1,0 +1,41 @@
+"""From a `Setup` to a task that is ready to step."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from runner.records.parts import EAGER, Mode
+from runner.records.setup import Setup
+from runner.worker.data.source import seed_everything
+from runner.worker.data.supplies import supplied
+from runner.worker.tasks.task import Task
+from runner.worker.user_code.references import built_in, find
+
+
+def build_task(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
+    kind = built_in("tasks", setup.task.code).TASK
+    load = built_in("models", setup.model.code).load
+    for reference in (*setup.model.functions.values(), *setup.task.functions.values()):
+        find(reference)  # before seeding: a file may seed or draw when imported, which happens only once
+    where = {"device": device} if "device" in inspect.signature(load).parameters else {}
+    seed_everything(setup.seed)
+    return kind(setup, supplied(load(**setup.model.own_options, **where), setup.model), device, dtype)
+
+
+def find_prepare(mode: Mode) -> Callable[..., Any]:
+    return built_in("modes", mode.code).prepare if mode.built_in else find(mode.code)
+
+
+def reference_setup(setup: Setup) -> Setup:
+    """The same work in eager and unquantized, with the task's reference strategy."""
+    strategy = built_in("tasks", setup.task.code).TASK.reference_strategy or setup.requires_grad
+    return setup.changed(mode=EAGER, requires_grad=strategy, quantize="none")
+
+
+def build_reference(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
+    """An eager task, built again from the seed: not every model can be copied, and a mode may change its model."""
+    task = build_task(reference_setup(setup), device, dtype)
+    task.adopt(task.model)
+    return task

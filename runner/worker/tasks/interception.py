@@ -1,0 +1,47 @@
+"""Finding out how other code calls the model, so that a mode can be prepared for that call."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from runner.worker.data.source import Batch
+from runner.worker.tensors import map_tensors
+
+
+@dataclass(frozen=True)
+class Call:
+    example: Batch
+    device: str
+    autocast: torch.dtype | None
+
+    @contextlib.contextmanager
+    def surroundings(self) -> Iterator[None]:
+        """The grad mode and autocast that it was made under."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(self.example.trains))
+            if self.autocast:
+                stack.enter_context(torch.autocast(self.device, self.autocast, cache_enabled=False))
+            yield
+
+
+class _Intercepted(BaseException):
+    """Not an Exception, which the user's code might catch."""
+
+
+def first_call(run: Callable[[Callable[..., Any]], object], device: torch.device) -> Call | None:
+    """`run` gets a function to use in the model's place, and is stopped when it calls that."""
+
+    def intercept(*args: Any, **kwargs: Any) -> None:
+        autocast = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+        raise _Intercepted(Call(Batch(args, kwargs, trains=torch.is_grad_enabled()), device.type, autocast))
+
+    try:
+        run(intercept)
+    except _Intercepted as intercepted:
+        call = intercepted.args[0]
+        example = map_tensors(lambda tensor: tensor.detach().clone().requires_grad_(tensor.requires_grad), call.example)
+        return Call(example, call.device, call.autocast)
+    return None
