@@ -45,7 +45,7 @@ class Sweep:
 
     @property
     def winner(self) -> Cell | None:
-        """Of `best`. Its recipe is `folder / "best.py"`."""
+        """Of `best`. It is handed over in `folder / "best"`."""
         return winner(self.results)
 
     def to_dataframe(self) -> Any:
@@ -80,7 +80,7 @@ def sweep(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
 def best(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
     """Find the fastest correct way to run a model. It takes what `sweep` does, and `goal` and the limits."""
     search = functools.partial(find_best, arguments=None, started=time.monotonic(), keeps_processes=True)
-    return _run(search, model, inputs, settings, [variations.MODES])
+    return _run(search, model, inputs, settings, [variations.all_modes()])
 
 
 def _run(

@@ -5,3 +5,6 @@ compile_mode: default
 dynamic: null # torch's default: static until a size changes
 fullgraph: false
 freezing: false # Inductor takes the weights as constants
+traits:
+  search_order: 8
+  inductor: true

@@ -2,3 +2,5 @@ prepare: script
 torchscript: true
 own_random_numbers: false
 reload: false
+traits:
+  search_order: 2

@@ -14,6 +14,7 @@ from runner.records.grouping import grouped
 from runner.records.results import Cell, Results, Speedup, Verdict
 from runner.records.samples import Fingerprint
 from runner.records.setup import WORKING_TREE
+from runner.shipped import mode_traits
 
 # In the order in which they are shown.
 CAN_MATTER = (
@@ -22,7 +23,7 @@ CAN_MATTER = (
 )
 # Kernels, compilers and the libraries that define models.
 PACKAGES_THAT_MATTER = re.compile(
-    r"nvidia.(cu|nv|nccl)|triton|xformers|flash.attn|transformers$|timm$|^onnx|torchao", re.IGNORECASE
+    r"nvidia.(cu|nv|nccl)|triton|xformers|flash.attn|transformers$|timm$|torchao", re.IGNORECASE
 )
 ROUNDING = 1e-4
 # They say that a cell was not measured there, and not that its mode fails.
@@ -66,7 +67,12 @@ def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, A
 
 def package_differences(a: dict[str, str], b: dict[str, str]) -> list[EnvironmentDifference]:
     changed = (name for name in sorted(a.keys() & b.keys(), key=str.lower) if a[name] != b[name])
-    return [EnvironmentDifference(f"packages.{n}", a[n], b[n], bool(PACKAGES_THAT_MATTER.search(n))) for n in changed]
+    return [EnvironmentDifference(f"packages.{name}", a[name], b[name], _can_matter(name)) for name in changed]
+
+
+def _can_matter(package: str) -> bool:
+    of_modes = tuple(name for traits in mode_traits().values() for name in traits.packages)
+    return package.lower().startswith(of_modes) or bool(PACKAGES_THAT_MATTER.search(package))
 
 
 def conclusion(a: Speedup, b: Speedup, margin: float) -> tuple[str, str | None]:

@@ -70,6 +70,7 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
         environment=samples.environment,
         check=samples.check,
         unchecked=found.unchecked,
+        unfit=found.unfit,
         deviation=found.deviation,
         not_compared=found.not_compared,
         metric=found.metric,

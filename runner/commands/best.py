@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     started = time.monotonic() - sum(psutil.Process().cpu_times()[:2])  # our own imports count too
     settings = [*(["--config-dir", arguments.config_dir] if arguments.config_dir else []), *arguments.overrides]
-    matrix = app.load_matrix(settings, defaults=[variations.MODES])
+    matrix = app.load_matrix(settings, defaults=[variations.all_modes()])
     assert matrix
     outcome = find_best(matrix, ["best", *map(scrubbed, settings)], started)
     terminal.show(outcome.blocks())

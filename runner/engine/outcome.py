@@ -30,6 +30,7 @@ class Outcome:
             return dry_run.blocks(results)
         statuses = {cell.status for cell in results.cells}
         places = {
+            "Folder": results.best and results.best.folder and shell.quoted(folder.handed_over),
             "Recipe": results.best and results.best.recipe and shell.quoted(folder.recipe),
             "Report": shell.quoted(folder.report),
             "Gate": results.gate and shell.quoted(folder.gate),

@@ -41,7 +41,11 @@ _SECTIONS = {"measure": Effort, "limit": Limits, "tracking": TrackingConfig}
 Config = dataclasses.make_dataclass(
     "Config",
     [
-        *(_entry(one) for one in dataclasses.fields(Setup) if one.name not in (*_SECTIONS, "import_paths")),
+        *(
+            _entry(one)
+            for one in dataclasses.fields(Setup)
+            if one.name not in (*_SECTIONS, "import_paths", "as_shipped")
+        ),
         ("versus", Any, field(default_factory=list)),
         ("gate", bool, False),
         ("dry_run", bool, False),

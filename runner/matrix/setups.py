@@ -6,8 +6,9 @@ from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS
 from runner.matrix.values import clean
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
-from runner.records.parts import GIVEN, SHARED_OPTIONS, Mode, Model, Part
+from runner.records.parts import GIVEN, SHARED_OPTIONS, Mode, Model, Part, Traits
 from runner.records.setup import Effort, Limits, Setup
+from runner.shipped import mode_traits
 
 MODE_TRAITS = ("torchscript", "compiles", "own_random_numbers", "lossy")
 # Keys of a config file that describe the part. All its other keys are options, which the user may set.
@@ -27,6 +28,8 @@ SHARED_KEYS = {f"model.{option}" for option in SHARED_OPTIONS}
 
 def with_implied_keys(config: dict[str, Any]) -> dict[str, Any]:
     """A model file that names no source is the user's own, and takes the keys of `model=custom`."""
+    if str(config["mode"].get("prepare")).isidentifier():  # a built-in mode's traits are no option
+        config = config | {"mode": {key: value for key, value in config["mode"].items() if key != "traits"}}
     return config if "source" in config["model"] else config | {"model": CUSTOM_MODEL | config["model"]}
 
 
@@ -68,7 +71,8 @@ def _mode(name: str, section: dict[str, Any]) -> Mode:
     if "prepare" not in section:
         raise UserError(f"The file of mode={name} needs a line `prepare: path/to/file.py:name`.")
     traits = {trait: clean(f"mode.{trait}", section[trait]) for trait in MODE_TRAITS if trait in section}
-    return Mode(name, clean("mode.prepare", section["prepare"]), _options("mode", section), **traits)
+    code = clean("mode.prepare", section["prepare"])
+    return Mode(name, code, _options("mode", section), **traits, traits=mode_traits().get(code, Traits()))
 
 
 def _model(name: str, section: dict[str, Any], in_file: dict[str, Any]) -> Model:

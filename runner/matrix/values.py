@@ -153,6 +153,15 @@ def _method(key: str, value: Any) -> str:
     return str(value)
 
 
+def _submodules(key: str, value: Any) -> str | list[str] | None:
+    names = [str(name) for name in (value if isinstance(value, list) else [value])]
+    if value in (None, []):
+        return None
+    if not all(re.fullmatch(r"[\w*-]+(\.[\w*-]+)*", name) for name in names):
+        raise UserError(f"{key}={value} is not valid: it takes submodules, as in encoder, [head,body] or 'layers.*'.")
+    return names if len(names) > 1 else names[0]
+
+
 def _interpreter(key: str, value: Any) -> str:
     if value == CURRENT_PYTHON:
         return value
@@ -186,6 +195,7 @@ RULES: dict[str, Rule] = {
     **{key: _switch for key, axis in AXES.items() if axis.is_switch},
     **dict.fromkeys(BEST_LIMITS, _positive()),
     "mode.freezing": _flag,
+    "apply_to": _submodules,
     "seed": _integer(0),
     "device": _device,
     "python": _interpreter,

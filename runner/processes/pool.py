@@ -183,13 +183,17 @@ def _interpreter(python: str) -> str:
 def _modules_to_preload(setups: list[Setup]) -> set[str]:
     """What the templates import, so that no replicate spends time on imports."""
     modules = {"numpy.random"} | {
-        f"runner.worker.{kind}.{part.code}"
+        f"runner.{kind}.{part.code}"
         for setup in setups
-        for kind, part in {"models": setup.model, "modes": setup.mode, "tasks": setup.task}.items()
+        for kind, part in {
+            "worker.models": setup.model,
+            "ways.runtimes": setup.mode,
+            "worker.tasks": setup.task,
+        }.items()
         if part.built_in
     }
-    if any(setup.quantize != "none" and not setup.mode.has_own_runtime for setup in setups):
-        modules.add("runner.worker.ways.quantize")
+    if any(setup.quantizes_by_torchao for setup in setups):
+        modules.add("runner.ways.settings.quantize")
     references = {text for setup in setups for part in (setup.model, setup.task) for text in part.functions.values()}
     for place in {split_reference(reference)[0] for reference in references}:
         text = Path(place).read_text(errors="replace") if Path(place).is_file() else place

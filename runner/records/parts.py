@@ -16,7 +16,7 @@ GIVEN = "given"  # in place of a task's function: the one that was passed to `ru
 @dataclass(frozen=True)
 class Part:
     name: str
-    code: str  # a file under runner/worker/, or the user's `file.py:name`
+    code: str  # a file of the runner, or the user's `file.py:name`
     options: dict[str, Any] = field(default_factory=dict)  # its keyword arguments
 
     @property
@@ -63,36 +63,39 @@ class Model(Part):
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What the runner knows of a built-in mode, from `traits` in its config file."""
+
+    packages: list[str] = field(default_factory=list)  # that its extra installs; it runs on the first
+    applies: list[str] = field(default_factory=list)  # axes that its class takes, and applies by itself
+    own_kernels: bool = False  # it runs none of torch's
+    inductor: bool = False
+    search_order: int | None = None  # None if `best` tries it only when asked
+    for_short_steps: bool = False  # it saves only Python's part of a step under Inductor
+
+
+@dataclass(frozen=True)
 class Mode(Part):
     torchscript: bool = False  # bailout_depth applies
     compiles: bool = False  # the first replicate fills a cache that the later ones use
     own_random_numbers: bool = True  # the same seed need not give eager's dropout masks
     lossy: bool = False  # a difference from eager is a deviation, not a fault
+    traits: Traits = field(default_factory=Traits)
 
     @property
     def is_eager(self) -> bool:
         return self.code == EAGER.code
 
     @property
-    def has_own_runtime(self) -> bool:
-        """It runs none of torch's kernels, and has a quantizer of its own."""
-        return self.code == "onnx"
-
-    @property
     def uses_inductor(self) -> bool:
-        return self.code in ("compile", "aoti") and self.options.get("backend", "inductor") == "inductor"
-
-    @property
-    def is_recipe(self) -> bool:
-        """It is a `best.py` that is being tried, which gets the model as the user has it and applies every setting."""
-        return self.code == "recipe"
+        return self.traits.inductor and self.options.get("backend", "inductor") == "inductor"
 
     @property
     def replaces_torchscript(self) -> bool:
         return self.built_in and not self.is_eager and not self.torchscript
 
 
-EAGER = Mode("eager", "eager", own_random_numbers=False)
+EAGER = Mode("eager", "eager", own_random_numbers=False, traits=Traits(search_order=0))
 
 
 def split_reference(reference: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from runner.records import codec
 from runner.records.errors import CellError
 from runner.records.machine import DeviceRoom, Machine, Resolved
-from runner.records.samples import Breakdown, Check, Facts, Inspection
+from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspection
 from runner.records.setup import Setup
 
 
@@ -71,6 +71,9 @@ class Replicate(Protocol):
     def breakdown(self, profile: bool) -> Breakdown: ...
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool) -> Checked:
         """`on_cpu` runs the references there, for want of room on the device."""
+
+    def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
+        """Fill a folder that has only its `best.py`, and try it."""
 
 
 def encode_request(method: str, *args: Any, **kwargs: Any) -> bytes:

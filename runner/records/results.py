@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from runner.records.errors import Status
 from runner.records.machine import Conditions
-from runner.records.samples import Check, Deviation, Facts, Layer, Operator, StopReason
+from runner.records.samples import Check, Deviation, Facts, HandedOver, Layer, Operator, StopReason
 from runner.records.setup import Setup
 from runner.records.version import FORMAT, VERSION
 
@@ -106,6 +106,7 @@ class Cell(PlannedCell):
     operators: list[Operator] = field(default_factory=list)
     check: Check | None = None
     unchecked: str | None = None  # why its results were not looked at
+    unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, unless it is the baseline
     metric: float | None = None
@@ -195,6 +196,7 @@ class Best:
     lost: dict[str, str] = field(default_factory=dict)  # why, for each other cell that is ok
     not_tried: list[str] = field(default_factory=list)
     recipe_problem: str | None = None  # why there is no recipe
+    folder: HandedOver | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,6 +41,7 @@ class Deviation:
     compared: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     tf32_tolerance: float | None = None  # the error that passed as `same`, if the model computes in TF32
+    inputs: int | None = None  # different ones
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Inspection:
     repeat_speedup: float | None = None  # how much faster the model is on a repeated input, if markedly
     over_limit: str | None = None  # the reason why the cell is wrong
     unchecked: str | None = None  # why its results were not looked at
+    unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,21 @@ class Facts:
     quantized_share: float | None = None  # of the weights' elements
     attention: str | None = None  # the model's implementation: `eager` or `sdpa` if it has a switch, else `own`
     has_convolutions: bool = False
-    is_plain_call: bool = False  # its mode needed no wrapper for keywords or nesting
+    is_plain_call: bool = False  # tensors go in by position, and come out bare or in a tuple
+    in_training_mode: bool | None = None
+    has_optimizer: bool | None = None
+    call_has_gradients: bool | None = None  # in the user's own step
+    largest_parts: list[str] = field(default_factory=list)  # submodules that take and return only tensors
+
+
+@dataclass(frozen=True)
+class HandedOver:
+    """The folder that `best` has left."""
+
+    saved: str | None  # the model's file; None if `load` needs the model
+    accepts: list[str]  # each argument; empty if it takes whatever the model does
+    random_weights: bool
+    unsaved: str | None = None  # why, if its mode can usually be saved
 
 
 @dataclass(frozen=True)

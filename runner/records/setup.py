@@ -112,6 +112,11 @@ class Setup:
         "TF32 on CUDA (auto, true, false)", "auto", is_switch=True, is_lossy=True, lossless=(False,)
     )
     cudnn_benchmark: bool | str = _axis("cuDNN tries its algorithms (auto, true, false)", "auto", is_switch=True)
+    apply_to: str | list[str] | None = _axis(
+        "the submodules that get the mode and the lossy settings: encoder, [a,b] or 'layers.*'",
+        None,
+        applies=lambda setup: not setup.mode.is_eager or bool(setup.lossy_axes.keys() - {"tf32"}),
+    )
     threads: int | str = _first_axis("that torch uses on the CPU", "auto", least=1)
     allocator: str = _axis(
         "steady makes glibc's malloc keep its memory",
@@ -131,6 +136,7 @@ class Setup:
 
     seed: int = 0
     goal: str = "latency"  # of `best`
+    as_shipped: bool = False  # a candidate of `best`: what is timed is what `load` gives, with every guard
     layers: bool = False
     profile: bool = False
     measure: Effort
@@ -164,7 +170,17 @@ class Setup:
     @property
     def approximates(self) -> bool:
         """Whether it is meant to differ from eager in the same settings, since eager has nothing that is its equal."""
-        return self.mode.lossy or self.quantize != "none"
+        return self.mode.lossy or bool(self.approximated_axes)
+
+    @property
+    def approximated_axes(self) -> dict[str, Any]:
+        """The lossy axes that eager has no equal of, each with its lossless default."""
+        own = {"quantize", *self.mode.traits.applies} - {"tf32"}
+        return {key: default for key, default in self.lossy_axes.items() if key in own}
+
+    @property
+    def quantizes_by_torchao(self) -> bool:
+        return self.quantize != "none" and "quantize" not in self.mode.traits.applies
 
     @property
     def is_inference(self) -> bool:

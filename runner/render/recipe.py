@@ -1,68 +1,57 @@
-"""The code that runs a model as a cell did, without this package."""
+"""A cell's `best.py`: the source that its replicates ran, under a few lines on how to use it."""
 
-import functools
-import re
-from pathlib import Path
+from collections.abc import Iterator
 
-import jinja2
-
-from runner.records.errors import UserError
-from runner.records.parts import split_reference
+from runner.recipes.source import Found, source
+from runner.records.machine import Resolved
 from runner.records.results import Cell, Results
 from runner.records.text import printable
 from runner.render.numbers import ratio, share
 
-CAPTURING = ("trace", "freeze", "export", "aoti", "onnx")  # these take and return only tensors
-KERNELS = {"math": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION", "cudnn": "CUDNN_ATTENTION"}
+USAGE = '''"""How to use it:
+
+    fast = load()  # from the folder best/; pass your model unless the folder has a saved one
+    fast = prepare(model, *example_args, **example_kwargs)  # or build it, from any weights
+    {}
+
+`recipe()` says what it does. All that follows it is the code of those ways, and needs no change.
+"""
+
+'''
+CALLS = {"generate": "tokens = fast.generate(**prompt, max_new_tokens=32)", "custom": "your_step(fast, batch)"}
 
 
 def render(cell: Cell, results: Results) -> str:
-    setup, facts, mode = cell.setup, cell.facts, cell.setup.mode.code
+    setup, facts, axes = cell.setup, cell.facts, cell.axes
     assert facts
-    method = setup.model.options.get("method")
+    resolved = Resolved(axes["device"], cell.environment.get("threads", 1), axes.get("allocator") or "system")
+    training = facts.in_training_mode
+    if training is None and setup.task.code != "custom":  # an older sweep has not noted it
+        training = setup.task.code in ("train", "input_grad")
+    code = source(
+        setup.changed(as_shipped=True), Found(resolved, facts.batch_sizes, training, facts.call_has_gradients)
+    )
+    comments = "".join(f"# {printable(line)}.\n" for line in (summary(cell, results), *duties(cell)))
+    return f"{USAGE.format(CALLS.get(setup.task.code, 'output = fast(*args, **kwargs)'))}{comments}\n{code}"
+
+
+def summary(cell: Cell, results: Results) -> str:
+    setup = cell.setup
     speedup = results.best.speedup if results.best and results.best.cell == cell.id and cell.speedup else cell.speedup
-    summary = f"{setup.model.title}, {setup.task.name}, batch {setup.batch_size}: {cell.way}"
-    summary += f", {ratio(speedup.value)}× {speedup.baseline}" if speedup else ""
-    summary += f", with a deviation of {share(cell.deviation.error)}" if cell.deviation and cell.differs else ""
-    return _template().render(
-        summary=printable(summary),
-        torch=printable(cell.environment.get("torch")),
-        setup=setup,
-        axes=cell.axes,
-        facts=facts,
-        mode=mode,
-        options=setup.mode.options,
-        own_mode=None if setup.mode.built_in else split_reference(mode),
-        task=setup.task.code,
-        trains=setup.task.code in ("train", "input_grad"),
-        grad_mode=setup.requires_grad if setup.is_inference else None,
-        method=method,
-        kernel=KERNELS.get(setup.attention),
-        is_flat=mode in CAPTURING and (not facts.is_plain_call or bool(method) or facts.is_function),
-        size_varies=len(facts.batch_sizes) > 1 or setup.task.code == "input_grad",
-    )
+    text = f"{setup.model.title}, {setup.task.name}, batch {setup.batch_size}: {cell.way}"
+    text += f", {ratio(speedup.value)}× {speedup.baseline}" if speedup else ""
+    text += f", with a deviation of {share(cell.deviation.error)}" if cell.deviation and cell.differs else ""
+    return f"{text}. Measured with torch {cell.environment.get('torch')}"
 
 
-def _name(text: object) -> str:
-    """The sweep may have come from anywhere, and its text must not become code."""
-    if not str(text).isidentifier():
-        raise UserError(f"This sweep is damaged: {printable(text)} is not a name.")
-    return str(text)
-
-
-@functools.cache
-def _template() -> jinja2.Template:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("formats") / "templates")
-    environment = jinja2.Environment(
-        loader=loader,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(name=_name, literal=_literal)
-    return environment.get_template("best.py.jinja")
-
-
-def _literal(value: object) -> str:
-    return f'"{value}"' if isinstance(value, str) and re.fullmatch(r"[\w:./-]*", value) else ascii(value)
+def duties(cell: Cell) -> Iterator[str]:
+    """What was measured, and is not in the recipe."""
+    setup = cell.setup
+    if setup.task.options.get("fused") and cell.facts and cell.facts.has_optimizer is not False:
+        yield "Make the optimizer with fused=True"
+    if setup.task.code in ("train", "input_grad") and setup.precision != "float32" and not setup.apply_to:
+        yield f"Compute the loss under torch.autocast in {setup.precision}"
+    if not setup.is_inference and setup.precision == "float16":
+        yield "Train with a torch.amp.GradScaler"
+    if setup.requires_grad in ("head", "inputs", "always", "toggle", "detach"):
+        yield f"requires_grad={setup.requires_grad} is up to your own loop"

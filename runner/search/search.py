@@ -1,10 +1,11 @@
-"""`best`: a search that is stored as a sweep of one group, and ends with a recipe that has been run."""
+"""`best`: a search that is stored as a sweep of one group, and ends with a folder that has been tried."""
 
 import contextlib
 import dataclasses
 import math
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from runner.analysis.summary import with_group
 from runner.engine import interrupts, outputs
@@ -24,8 +25,8 @@ from runner.records.setup import Effort
 from runner.render.answers import best as wording
 from runner.render.progress import Progress
 from runner.scheduling.testbed import LocalTestbed
-from runner.search import recipes
 from runner.search.candidates import Candidates
+from runner.search.handing_over import hand_over
 from runner.search.race import Race
 from runner.search.stages import Stages
 from runner.storage import sources
@@ -45,6 +46,8 @@ def find_best(matrix: Matrix, arguments: list[str] | None, started: float, keeps
     """`started` is when the user asked, on the monotonic clock."""
     asked = _drafts(matrix)
     first = asked[0].setup
+    if (taken := SweepFolder(matrix.folder).handed_over).exists():
+        raise UserError(f"{taken} exists, and a sweep overwrites nothing. Choose another folder.")
     with claimed(matrix.folder) as folder, Session(store_of(matrix), keeps_processes=keeps_processes) as session:
         revisions = Revisions(folder.revisions)
         drafts, setups = in_their_revisions(asked, revisions)
@@ -83,7 +86,7 @@ class Search:
         self._race = Race(testbed, Monitor(testbed.gpu_uuid), self._after_set, progress.say)
         self._stages = Stages([c for c in planned.cells if c.status == "pending"], candidates, self._race, matrix.typed)
         self._not_tried: list[str] = []
-        self._recipe: recipes.Tried = recipes.Tried(None, "the search did not end")
+        self._handed: dict[str, Any] = {"recipe_problem": "the search did not end"}
 
     def run(self, deadline: float) -> bool:
         """Returns whether the user has interrupted it."""
@@ -94,7 +97,7 @@ class Search:
             self._announce(f"Confirming {wording.names(self._race.contenders or self._race.cells[:1])}")
             with self._until(confirmation_end):
                 self._race.confirm(self._effort_within(confirmation_end - time.monotonic()))
-            self._try_recipe(deadline)
+            self._hand_over(deadline)
         except KeyboardInterrupt:
             if not self._race.cells:
                 raise
@@ -114,8 +117,7 @@ class Search:
         best = dataclasses.replace(
             race.best(),
             not_tried=[*self._stages.passed_over, *self._not_tried],
-            recipe=self._recipe.file,
-            recipe_problem=self._recipe.problem,
+            **self._handed,
         )
         samples = self._testbed.completed(race.samples())
         write_atomically(self._folder.samples(groups[0].id), codec.dumps(samples))
@@ -133,13 +135,13 @@ class Search:
             self._not_tried.append(f"{wording.names(stage)} and any later candidates, for want of time")
             return
 
-    def _try_recipe(self, deadline: float) -> None:
+    def _hand_over(self, deadline: float) -> None:
         results = self.results()
         if winner := wording.winner(results):
-            self._announce("Running the recipe in a new interpreter")
-            self._recipe = recipes.Tried(None, "limit.time_s left no time to run it")
+            self._announce("Writing the folder, and trying it")
+            self._handed = {"recipe_problem": "limit.time_s left no time to run it"}
             with self._until(deadline):
-                self._recipe = recipes.write_and_try(winner, results, self._folder, self._race.checker)
+                self._handed = hand_over(winner, results, self._folder, self._testbed)
 
     def _effort_within(self, seconds: float) -> Effort:
         effort = self._planned.cells[0].setup.measure
@@ -189,4 +191,6 @@ def _drafts(matrix: Matrix) -> list[Draft]:
 def _entered(draft: Draft, effort: Effort) -> Draft:
     is_barred = draft.setup.is_lossy and not draft.setup.limit.allows_loss
     skip_reason = draft.skip_reason or (NEEDS_A_LIMIT if is_barred else None)
-    return dataclasses.replace(draft, setup=draft.setup.changed(measure=effort), skip_reason=skip_reason)
+    return dataclasses.replace(
+        draft, setup=draft.setup.changed(measure=effort, as_shipped=True), skip_reason=skip_reason
+    )

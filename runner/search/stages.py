@@ -32,13 +32,22 @@ class Stages:
         yield self._at([seed for seed in others if not seed.setup.mode.compiles], size)
         compiling = [seed for seed in others if seed.setup.mode.compiles]
         yield self._at([seed for seed in compiling if not seed.setup.mode.uses_inductor], size)
-        working = [cell for cell in self._ranked() if not cell.setup.mode.uses_inductor]
-        leaders = grouped((cell.setup.mode.has_own_runtime, cell) for cell in working)
+        yield self._on_parts([seed for seed in others if not seed.setup.mode.uses_inductor], size)
+        modes = ((cell.setup.mode, cell) for cell in self._ranked() if not cell.setup.mode.uses_inductor)
+        leaders = grouped((mode.traits.own_kernels and mode.code, cell) for mode, cell in modes)
         yield from self._vary([cells[0] for cells in leaders.values()])
-        for code, seeds in grouped((s.setup.mode.code, s) for s in self._seeds if s.setup.mode.uses_inductor).items():
-            if code != "aoti" or self._is_aoti_promising():
+        for seeds in grouped((s.setup.mode.code, s) for s in self._seeds if s.setup.mode.uses_inductor).values():
+            if not seeds[0].setup.mode.traits.for_short_steps or self._has_short_compiled_steps(seeds[0]):
                 yield from self._compile(seeds, size)
         yield from self._batch_sizes()
+
+    def _on_parts(self, seeds: list[Cell], size: Changes) -> Stage:
+        """If no mode has captured the whole model, those that failed get its largest parts, one at a time."""
+        facts = next((cell.facts for cell in self._race.cells if cell.ok), None)
+        if "apply_to" in self._typed or not facts or any(not cell.setup.mode.is_eager for cell in self._ranked()):
+            return []
+        capturing = [seed for seed in seeds if not seed.setup.mode.is_eager]
+        return [cell for part in facts.largest_parts for cell in self._at(capturing, size | {"apply_to": part})]
 
     def _vary(self, parents: list[Cell]) -> Iterator[Stage]:
         """One setting at a time, and then together those that have paid."""
@@ -56,7 +65,7 @@ class Stages:
             gains = sorted((merits.get(c.id, 0), n) for n, (own, _, c) in enumerate(children) if own is parent)
             paid = {RIVALS.get(children[n][1][0], children[n][1][0]): children[n][1] for m, n in gains if m > least}
             combined += self._candidates.varied(parent, dict(paid.values()))
-            if not parent.setup.mode.has_own_runtime:
+            if not parent.setup.mode.traits.own_kernels:
                 self._paid |= dict(paid.values())
         yield combined
 
@@ -96,15 +105,14 @@ class Stages:
         changes = self._candidates.changes(self._ranked()[0]) if self._ranked() else {}
         return {key: value for key, value in changes.items() if key == "batch_size"}
 
-    def _is_aoti_promising(self) -> bool:
-        """It runs the kernels that compile does, and saves only Python's part of a step."""
+    def _has_short_compiled_steps(self, seed: Cell) -> bool:
         if "mode" in self._typed:
             return True
         if not self._seeds[0].setup.is_inference or self._seeds[0].setup.task.code == "generate":
             return False
         if any(cell.setup.mode.uses_inductor and variations.has_short_steps(cell) for cell in self._race.cells):
             return True
-        self.passed_over.append("aoti, which runs compile's kernels and gains only on short steps")
+        self.passed_over.append(f"{seed.setup.mode.name}, which runs compile's kernels and gains only on short steps")
         return False
 
     def _at(self, seeds: list[Cell], changes: Changes) -> Stage:

@@ -22,6 +22,8 @@ def obstacle(cell: Cell, is_final: bool = True) -> str | None:
     limit, check = cell.setup.limit, cell.check
     if cell.unchecked or (check and not check.compared):
         return "its results could not be checked"
+    if cell.unfit:
+        return "it cannot take the model's place"
     is_random = check is not None and check.method == "distribution" and not cell.setup.is_lossy
     if cell.not_compared and not is_random and limit.metric_drop is None:
         return "its results could not be compared"

@@ -4,31 +4,35 @@ from collections.abc import Iterator
 from typing import Any
 
 from runner.records.results import Cell
+from runner.shipped import mode_traits
 
-MODES = "mode=eager,trace,script,freeze,onnx,compile,aoti"
 SHORT_STEP_MS = 10  # below this, the cost of threads and of Python can count
 MANY_THREADS = 4
 
 Setting = tuple[str, Any]
 
 
+def all_modes() -> str:
+    orders = {name: traits.search_order for name, traits in mode_traits().items() if traits.search_order is not None}
+    return f"mode={','.join(sorted(orders, key=orders.__getitem__))}"
+
+
 def worth_trying(cell: Cell) -> list[Setting]:
     mode = cell.setup.mode
-    exact = _for_inductor(cell) if mode.uses_inductor else [] if mode.has_own_runtime else _for_torch(cell)
+    exact = _for_inductor(cell) if mode.uses_inductor else [] if mode.traits.own_kernels else _for_torch(cell)
     threads = [] if mode.uses_inductor else _threads(cell)
     return [*exact, *threads, *(lossy(cell) if cell.setup.limit.allows_loss else [])]
 
 
 def lossy(cell: Cell) -> list[Setting]:
-    setup, on_cuda = cell.setup, _is_on_cuda(cell)
-    found: list[Setting] = [("tf32", True)] * on_cuda
-    if not setup.mode.has_own_runtime:
-        found += [("precision", "bfloat16")] + [("precision", "float16")] * on_cuda
+    mode, on_cuda = cell.setup.mode, _is_on_cuda(cell)
+    found: list[Setting] = [("precision", "bfloat16")] + [("precision", "float16"), ("tf32", True)] * on_cuda
     if cell.setup.is_inference:
-        found += [("dtype", "bfloat16")] * (not setup.mode.has_own_runtime) + [("dtype", "float16")] * on_cuda
-        if setup.mode.has_own_runtime or setup.mode.uses_inductor:  # torchao gains nothing without a compiler
+        found += [("dtype", "bfloat16")]
+        if mode.traits.own_kernels or mode.uses_inductor:  # torchao gains nothing without a compiler
             found += ("quantize", "int8"), ("quantize", "int8_weights")
-    return found
+    found = [(key, value) for key, value in found if not mode.traits.own_kernels or key in mode.traits.applies]
+    return found + [("dtype", "float16")] * (on_cuda and cell.setup.is_inference)
 
 
 def has_short_steps(cell: Cell) -> bool:
@@ -47,7 +51,7 @@ def _for_torch(cell: Cell) -> Iterator[Setting]:
         yield "attention", "eager" if facts.attention == "sdpa" else "sdpa"
     if facts.attention and on_cuda:
         yield from (("attention", kernel) for kernel in ("flash", "efficient", "cudnn"))
-    if "fused" in options and not cell.setup.is_inference:
+    if "fused" in options and facts.has_optimizer:
         yield "task.fused", True
     if "cache" in options:
         yield "task.cache", "static"

@@ -5,15 +5,18 @@ import json
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from runner.records import codec
 from runner.records.errors import UserError
+from runner.records.parts import Traits
 from runner.records.results import Job, Results
 from runner.records.samples import GroupSamples
+from runner.records.setup import Setup
 from runner.records.version import FORMAT
+from runner.shipped import mode_traits
 
 T = TypeVar("T")
 
@@ -46,6 +49,11 @@ class SweepFolder:
     def own_paths(self) -> list[Path]:
         """Everything that a sweep may write here."""
         return [getattr(self, name) for name, entry in vars(SweepFolder).items() if isinstance(entry, _Entry)]
+
+    @property
+    def handed_over(self) -> Path:
+        """Only a search writes it."""
+        return self.path / "best"
 
     def job(self, group_id: str) -> Path:
         return self.jobs / f"{group_id}.json"
@@ -117,7 +125,12 @@ def read_results(path: Path) -> Results:
         raise UserError(f"{path} is damaged: its ids are not ones that a sweep writes.")
     if problem := _impossible_in(results):
         raise UserError(f"{path} is damaged: {problem}. Copy it again.")
-    return results
+    return replace(results, cells=[replace(cell, setup=_with_traits(cell.setup)) for cell in results.cells])
+
+
+def _with_traits(setup: Setup) -> Setup:
+    """They are those of this release, and older sweeps have none."""
+    return replace(setup, mode=replace(setup.mode, traits=mode_traits().get(setup.mode.code, Traits())))
 
 
 def _impossible_in(results: Results) -> str | None:

@@ -73,5 +73,5 @@ def _mark(results: Results) -> Path:
 
 
 def _as_marked(setup: Setup) -> dict[str, Any]:
-    mode = {name: value for name, value in codec.plain(setup.mode).items() if name != "lossy"}
+    mode = {name: value for name, value in codec.plain(setup.mode).items() if name not in ("lossy", "traits")}
     return {key: getattr(setup, key) for key in (*FIRST_FIELDS, *setup.non_default_axes)} | {"mode": mode}

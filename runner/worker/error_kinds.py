@@ -15,7 +15,7 @@ TORCH_FOLDER = Path(torch.__file__).resolve().parent
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 # Our functions that call a model or a mode. If torch raises under any other function of ours, the bug is ours.
 CALLS_INTO_MODEL = re.compile(
-    r"worker/(modes/|models/|ways/|tasks/|workload/|replicate|timing/(timer|profiling)|"
+    r"ways/|worker/(models/|tasks/|preparation|hand_over|replicate|timing/(timer|profiling)|"
     r"data/(source|feed|supplies)|user_code/references)"
 )
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
@@ -52,10 +52,15 @@ def is_infrastructure_error(error: BaseException) -> bool:
     return is_out_of_memory(error) or is_disk_full(error) or bool(place_of_our_bug(error))
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether a way has raised it. Each recipe has classes of its own."""
+    return isinstance(error, NotImplementedError) and hasattr(error, "status")
+
+
 def place_of_our_bug(error: BaseException) -> str | None:
     frames = traceback.extract_tb(error.__traceback__)
     ours = [index for index, frame in enumerate(frames) if Path(frame.filename).resolve().is_relative_to(OUR_FOLDER)]
-    if not ours or isinstance(error, CellError | UserError):
+    if not ours or isinstance(error, CellError | UserError) or is_refusal(error):
         return None
     if any(is_user_file(frame.filename) for frame in frames[ours[-1] + 1 :]):
         return None

@@ -5,12 +5,13 @@ import re
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, cast
 
 from runner.records.errors import CellError
 from runner.records.parts import Mode
 from runner.worker import cuda, error_kinds
-from runner.worker.tasks.build import find_prepare
 from runner.worker.tasks.task import NonFiniteError
+from runner.worker.user_code.references import find
 
 # torch's packages that capture graphs. An error from one of them means that the mode does not support the model.
 CAPTURING = ("jit", "fx", "export", "_export", "_dynamo", "_inductor", "_functorch", "onnx", "ao", "compiler")
@@ -28,6 +29,8 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
         return CellError("failed", f"a kernel faulted{under}: {reason}; CUDA_LAUNCH_BLOCKING=1 shows where")
     if isinstance(error, CellError):
         return error
+    if error_kinds.is_refusal(error):
+        return CellError(cast(Any, error).status, str(error))
     if error_kinds.is_out_of_memory(error):
         return CellError("oom", reason)
     if re.search("No (available kernel|viable backend)", str(error)):
@@ -59,7 +62,7 @@ def _place_of_mistake(error: BaseException, mode: Mode) -> str | None:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if error_kinds.is_user_file(frame.filename)]
     try:
-        code = inspect.unwrap(find_prepare(mode)).__code__
+        code = inspect.unwrap(find(mode.code)).__code__
         file, line = code.co_filename, code.co_firstlineno
     except Exception:  # its file cannot be imported, or it is no function
         return f"{Path(own[-1].filename).name}:{own[-1].lineno}" if own else Path(mode.code).name

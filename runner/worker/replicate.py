@@ -1,30 +1,34 @@
 """One cell in one process: the side of `protocol.Replicate` that has torch."""
 
 import dataclasses
-import gc
 import sys
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from runner.records.errors import CellError, UserError
+from runner.recipes.source import runtime_class
+from runner.records.errors import CellError, UserError, suggest
 from runner.records.machine import Machine, Resolved
 from runner.records.parts import Mode
 from runner.records.protocol import Baseline, Checked, DevicePeaks, Replicate, Started, Usage
-from runner.records.samples import Breakdown, Facts, Inspection
+from runner.records.samples import Breakdown, Facts, HandedOver, Inspection
 from runner.records.setup import Setup
+from runner.ways.aliases import unwrapped
+from runner.ways.settings.allocator import SteadyAllocator, glibc
 from runner.worker import cuda, error_status
+from runner.worker.check.fitness import named
 from runner.worker.check.inspection import check_cell
 from runner.worker.check.references import Subject
 from runner.worker.describe import environment, facts
-from runner.worker.modes import torchscript
+from runner.worker.hand_over import hand_over
+from runner.worker.preparation import Preparation, refuse_impossible
+from runner.worker.recipe import hook
 from runner.worker.state.growth import known_growth
-from runner.worker.tasks.build import build_reference, build_task, find_prepare, reference_setup
+from runner.worker.tasks.build import build_reference, build_task, reference_setup
 from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
-from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back, hold_steady
+from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.fed_timer import FedTimer
 from runner.worker.timing.layers import time_layers
@@ -34,8 +38,6 @@ from runner.worker.timing.timer import NS_PER_MS, Timer
 from runner.worker.user_code import pinned_sources
 from runner.worker.user_code.references import built_in, find
 from runner.worker.user_code.threads import Threads
-from runner.worker.ways import backends
-from runner.worker.workload.aliases import Function
 
 
 class TorchReplicate(Replicate):
@@ -52,10 +54,9 @@ class TorchReplicate(Replicate):
         try:
             for reference in (*setup.model.functions.values(), *setup.task.functions.values()):
                 find(reference)
-            for kind, part in {"models": setup.model, "modes": setup.mode}.items():
-                if part.built_in and (validate := getattr(built_in(kind, part.code), "validate", None)):
-                    validate(**part.options)
-            find_prepare(setup.mode)
+            if validate := getattr(built_in("models", setup.model.code), "validate", None):
+                validate(**setup.model.options)
+            _validate_mode(setup.mode)
         except UserError as error:
             return str(error)
         return None
@@ -68,7 +69,9 @@ class TorchReplicate(Replicate):
         self._setup, self._device = setup, torch.device(resolved.device)
         self._trace, self._keeps_memory = trace_file, resolved.allocator == "steady" and self._device.type == "cpu"
         if resolved.allocator == "steady":
-            hold_steady()
+            if not glibc():
+                raise CellError("skipped", "allocator=steady means nothing here: malloc is not glibc's")
+            SteadyAllocator().in_process()  # before the model is built
         sys.path[:0] = self._setup.import_paths
         self._threads = Threads(resolved.threads, is_named=self._setup.threads != "auto")
         if self._device.type == "cuda":
@@ -76,14 +79,16 @@ class TorchReplicate(Replicate):
             torch.cuda.init()
         self._clock, self._memory = clock_for(self._device), MemoryMeter(self._device)
         self._faults = PageFaultMeter()
-        backends.refuse_meaningless(setup, self._device)
+        refuse_impossible(setup, self._device)
         self._task = build_task(self._setup, self._device)
         self._suspect = None if setup.mode.is_eager and not setup.approximates else setup.mode
-        prepare_ms = self._prepare()
+        self._preparation = Preparation(self._task, self._clock)
+        prepare_ms = self._preparation.run() / NS_PER_MS
         self._threads.reassert()
         task, clock = self._task, self._clock
         self._timer = FedTimer(task, clock, task.feed) if task.feed else Timer(task, clock)
-        calls_ms = self._timer.first_calls()
+        with self._preparation.first_calls():
+            calls_ms = self._timer.first_calls()
         self._growth = known_growth(task)
         task.hold_steady(self._growth.put_back)
         task.settle()
@@ -119,12 +124,12 @@ class TorchReplicate(Replicate):
         return self._memory.device_peaks(lambda: self._timer.calls(1, 0), self._task.own_bytes)
 
     def environment(self) -> dict[str, Any]:
-        with backends.applied(self._setup):
+        with self._task.running():
             return environment.describe(self._device) | environment.libraries(self._setup)
 
     def facts(self) -> Facts:
         return dataclasses.replace(
-            facts.gather(self._task, self._warnings),
+            facts.gather(self._task),
             allocator_cost=cost_of_giving_back(self._timer) if self._keeps_memory else None,
             growth=self._growth,
             overflowing=self._task.overflowing,
@@ -134,7 +139,8 @@ class TorchReplicate(Replicate):
     def breakdown(self, profile: bool) -> Breakdown:
         """Passes of their own, after the timing, which hooks and the profiler would disturb."""
         task, setup = self._task, self._setup
-        supports_hooks = setup.is_plain_python and task.has_layer_times and not isinstance(task.written, Function)
+        is_function = unwrapped(task.written) is not task.written
+        supports_hooks = setup.is_plain_python and task.has_layer_times and not is_function
         found = time_layers(task, self._clock) if setup.layers and supports_hooks else Breakdown()
         if profile or not supports_hooks:
             operators = profile_steps(task, self._clock, Path(self._trace) if profile else None)
@@ -145,44 +151,20 @@ class TorchReplicate(Replicate):
         setup = self._setup
         if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not self._task.source.metric:
             return Checked(None, Inspection())
-        frozen = [warning for warning in self._warnings if _is_about_a_frozen_value(warning)]
+        frozen = [(file, line) for file, line in self._task.ways.FACTS.get("frozen", ())]
         subject = Subject(self._task, torch.device("cpu") if on_cpu else self._device)
         try:
-            return check_cell(subject, self._clock, baseline, is_baseline, bool(frozen))
+            return check_cell(subject, self._clock, baseline, is_baseline, frozen)
         except CellError as error:
             if error.status != "wrong" or not frozen:
                 raise
-            place = f"{Path(frozen[0].filename).name}:{frozen[0].lineno}"
-            raise CellError("wrong", f"{error.reason}; tracing froze a value at {place}") from error
+            raise CellError("wrong", f"{error.reason}; tracing froze a value at {named(frozen[0])}") from error
+
+    def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
+        return hand_over(self._task, self._preparation, Path(folder), way, summary)
 
     def classify_error(self, error: BaseException) -> CellError:
         return error_status.classify_error(error, self._suspect, self._run_eager)
-
-    def _prepare(self) -> float:
-        task, mode = self._task, self._setup.mode
-        if self._setup.bailout_depth is not None:
-            torchscript.set_bailout_depth(self._setup.bailout_depth)
-        if self._setup.quantize != "none" and task.is_in_training_mode():
-            raise CellError("skipped", "quantize means nothing in training: whole numbers have no gradients")
-        prepare, example = find_prepare(mode), task.model_call()
-        settings = {"quantize": self._setup.quantize, "device": self._device} if mode.has_own_runtime else {}
-        gc.collect()  # or the garbage of building would be collected on the clock
-        with (
-            task.preparing(),
-            backends.applied(self._setup),
-            task.autocast(cache=False),
-            warnings.catch_warnings(record=True) as self._warnings,
-        ):
-            warnings.simplefilter("default")
-            start = self._clock.read()
-            prepared = prepare(task.for_mode(), example, **mode.options, **settings)
-            elapsed = self._clock.read() - start
-        for warning in self._warnings:
-            print(warnings.formatwarning(warning.message, warning.category, warning.filename, warning.lineno), end="")
-        if not callable(prepared):
-            raise CellError("failed", f"the function of mode={mode.name} returned {prepared!r:.40}, not a model")
-        task.adopt(prepared)
-        return elapsed / NS_PER_MS
 
     def _run_eager(self, until_divergence: bool) -> None:
         reference = build_reference(self._setup, self._device)
@@ -193,12 +175,14 @@ class TorchReplicate(Replicate):
                     reference.refuse_nonfinite()
 
 
+def _validate_mode(mode: Mode) -> None:
+    runtime_class(mode) if mode.built_in else find(mode.code)
+    if unknown := hook(mode, "unknown_option")(**mode.options):
+        key, known = unknown
+        raise UserError(f"mode.{key}={mode.options[key]} does not exist. {suggest(mode.options[key], known)}")
+
+
 def _end_compile_workers() -> None:
     """For a GPU, Inductor starts processes even on a cache hit, and they would import torch during our turns."""
     if module := sys.modules.get("torch._inductor.async_compile"):
         module.shutdown_compile_workers()
-
-
-def _is_about_a_frozen_value(warning: warnings.WarningMessage) -> bool:
-    is_torchs_own = Path(warning.filename).is_relative_to(Path(torch.__file__).parent)
-    return warning.category.__name__ == "TracerWarning" and not is_torchs_own

@@ -42,7 +42,9 @@ def _preload(modules: str) -> Any:
     for module in filter(None, modules.split(",")):
         # Whatever fails here fails again in the cell that needs it, and is reported there.
         with contextlib.suppress(Exception):
-            importlib.import_module(module)
+            imported = importlib.import_module(module)
+            if module.startswith("runner.ways."):  # they import their libraries only when they are used
+                getattr(imported, "preload", lambda: None)()
     gc.freeze()  # or a replicate's first full collection would copy every page
     gc.enable()
     return dispatch

@@ -52,7 +52,7 @@ def test_a_mistake_in_the_users_mode_has_its_place(in_process):
     [
         "runner.worker.check.differences.relative_errors",
         "runner.worker.describe.facts.fingerprint",
-        "runner.worker.modes.trace.torchscript",
+        "runner.worker.preparation.hook",
     ],
 )
 def test_a_bug_of_ours_is_called_one(in_process, monkeypatch, place):

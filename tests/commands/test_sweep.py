@@ -173,7 +173,7 @@ def test_no_import_is_counted_as_preparation_or_warm_up(project):
         """
         import sys
         from runner.matrix import app
-        import runner.worker.dispatch, runner.worker.modes.trace, runner.worker.modes.script
+        import runner.worker.dispatch, runner.ways.runtimes.trace, runner.ways.runtimes.script
         from runner.records.machine import Resolved
         from runner.worker.replicate import TorchReplicate
         import numpy.random, runner.worker.models.simple_net, runner.worker.tasks.inference

@@ -55,7 +55,8 @@ def test_a_mode_that_would_silently_run_eager_says_so(project):
 
 def test_no_object_can_take_the_place_of_a_torchscript_builtin():
     script = """
-import gc, runner.worker.dispatch, runner.worker.modes.export
+import gc, runner.worker.dispatch, runner.ways.runtimes.export
+runner.ways.runtimes.export.preload()
 from torch.jit import _builtins
 alive = {id(inner) for outer in gc.get_objects() for inner in gc.get_referents(outer)}
 assert not [name for key, name in _builtins._get_builtin_table().items() if key not in alive]

@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from runner.worker.modes import flattening, trace
 from runner.worker.tasks.build import build_task
 from runner.worker.timing import clock as clocks
 from runner.worker.timing.clock import Clock
@@ -83,18 +82,6 @@ def test_training_starts_from_the_same_state_however_far_it_went():
         states.append({name: tensor.clone() for name, tensor in task.model.state_dict().items()})
         timer.calls(13, 0)
     torch.testing.assert_close(*states, rtol=0, atol=0)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("task", ["inference", "train"])
-def test_our_wrapper_round_a_trace_is_not_on_the_clock(monkeypatch, task):
-    case = CASES / "nested_outputs.py"
-    model = "model=custom", f"model.factory={case}:build", f"model.inputs={case}:inputs"
-    built = build_task(setup_of(*model, f"task={task}", "mode=trace"), torch.device("cpu"))
-    built.adopt(trace.prepare(built.model, built.example()))
-    monkeypatch.setattr(flattening, "tensors", None)
-    monkeypatch.setattr(flattening, "fill", None)
-    assert len(Timer(built, Clock()).calls(2, 0)) == 2
 
 
 def test_a_mutated_input_is_put_back_before_every_call():

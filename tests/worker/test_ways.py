@@ -6,8 +6,7 @@ import sys
 import pytest
 import torch
 
-from runner.records.errors import CellError
-from runner.worker.ways import backends, extras
+from runner.worker.tasks.build import build_task
 from tests.support.records import setup_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -79,13 +78,13 @@ def test_a_model_that_exports_as_another_is_wrong_under_onnx(in_process):
 
 
 def test_the_path_for_a_device_gives_what_the_hosts_does(tmp_path):
-    from runner.worker.modes import onnx
+    from runner.ways.runtimes import onnx
 
     model, rows = torch.nn.Linear(4, 2).eval(), torch.randn(4, 3).T
     torch.onnx.export(model, (rows,), dynamo=True, verbose=False).save(tmp_path / "model.onnx")
-    session = onnx.onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    session = onnx.import_onnxruntime().InferenceSession(tmp_path / "model.onnx")
 
-    torch.testing.assert_close(onnx.on_device(session, torch.device("cpu"))((rows,)), (model(rows).detach(),))
+    torch.testing.assert_close(onnx.on_device(session, "cpu", 0)(rows), [model(rows).detach()])
 
 
 def test_onnx_runtimes_telemetry_is_off_before_its_import(monkeypatch):
@@ -98,18 +97,18 @@ class Watcher:
             print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
             os._exit(0)
 sys.meta_path.insert(0, Watcher())
-import runner.worker.modes.onnx
+import runner.ways.runtimes.onnx
+runner.ways.runtimes.onnx.preload()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
 
 
-def test_a_missing_extra_costs_its_cells_and_names_its_install_command(monkeypatch):
+def test_a_missing_extra_costs_its_cells_and_names_its_install_command(in_process, monkeypatch):
     monkeypatch.setitem(sys.modules, "torchao", None)
 
-    with pytest.raises(CellError, match="pip install torchao") as caught, extras.needing("quantize"):
-        import torchao  # noqa: F401
+    exact, quantized = in_process.net(MLP, "quantize=none,int8").results.cells
 
-    assert caught.value.status == "unsupported"
+    assert (exact.status, quantized.status) == ("ok", "unsupported") and "pip install torchao" in quantized.reason
 
 
 @pytest.mark.parametrize("mode", ["eager", "onnx"])
@@ -176,9 +175,9 @@ def test_cudas_flags_hold_only_while_their_cell_runs():
         return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark
 
     before, on, off = flags(), setup_of("tf32=true", "cudnn_benchmark=True"), setup_of("tf32=false")
-    with backends.applied(on):
+    with build_task(on, torch.device("cpu")).running():
         assert flags() == (True, True, True)
-    with backends.applied(off):
+    with build_task(off, torch.device("cpu")).running():
         assert flags() == (False, False, False)
 
     assert flags() == before and on.is_lossy and not off.is_lossy

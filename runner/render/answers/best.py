@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 
+from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
+from runner.records.samples import HandedOver
+from runner.render import recipe
 from runner.render.numbers import counted, duration, figure, listed, megabytes, ratio, share, with_interval
-from runner.render.sweep import agreement
+from runner.render.sweep import agreement, notes
 from runner.render.sweep.tables import Table
+
+MOST_ARGUMENTS = 8
 
 
 def winner(results: Results) -> Cell | None:
@@ -47,8 +52,12 @@ def about_the_winner(results: Results) -> list[str]:
         return []
     tied = [other for other in results.cells if other.id in best.tied]
     ties = [f"It ties with {names(tied)}."] if tied else []
-    caveats = [f"Note: {text}." for text in dict.fromkeys(agreement.caveats(cell))]
-    return [" ".join(filter(None, [_results_of(cell), _startup_of(cell), *ties])), *caveats]
+    remarks = [*agreement.caveats(cell), *notes.state(cell), *notes.labels(cell, [cell])]
+    caveats = [f"Note: {text}." for text in dict.fromkeys(remarks)]
+    handed = (
+        [*_about_the_folder(best.folder, cell), *(f"{duty}." for duty in recipe.duties(cell))] if best.folder else []
+    )
+    return [" ".join(filter(None, [_results_of(cell), _startup_of(cell), *ties])), *caveats, *handed]
 
 
 def table(results: Results, most: int | None = None) -> Table:
@@ -80,6 +89,8 @@ def table(results: Results, most: int | None = None) -> Table:
 def what_is_missing(results: Results) -> Iterator[str]:
     best, cell = results.best, winner(results)
     assert best
+    for reason, cells in grouped((one.unfit, one) for one in results.cells if one.ok and one.unfit).items():
+        yield f"{names(cells)} cannot win: {reason}."
     if best.not_tried:
         yield f"Not tried: {'; '.join(best.not_tried)}."
     if not results.cells[0].setup.limit.allows_loss:
@@ -90,7 +101,24 @@ def what_is_missing(results: Results) -> Iterator[str]:
         yield f"There is no recipe: {best.recipe_problem}. `report --recipe NAME` prints an untried one."
 
 
+def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
+    why = f", since it cannot be saved ({folder.unsaved})" if folder.unsaved else ""
+    how = f"load() gives it from {folder.saved}." if folder.saved else f"load(model) builds it from your model{why}."
+    otherwise = "raises, or goes to the model under load(model)" if folder.saved else "goes to the model itself"
+    if folder.accepts:
+        yield f"{how} It accepts {listed(folder.accepts, MOST_ARGUMENTS)}. Any other call {otherwise}."
+    elif cell.setup.apply_to and not cell.setup.mode.is_eager and not cell.setup.mode.uses_inductor:
+        yield f"{how} Each part is built in its first call, and a call of another kind runs that part in eager."
+    else:
+        yield f"{how} It accepts whatever the model does."
+    if folder.random_weights:
+        fix = "model.pretrained=true or model.checkpoint=FILE, or call prepare(your_model, example)"
+        yield f"The weights are random{f', in {folder.saved} too. For real ones, add {fix}' if folder.saved else ''}."
+
+
 def _results_of(cell: Cell) -> str:
+    inputs = cell.deviation.inputs if cell.deviation else None
+    on = f" on {counted(inputs, 'input')}" if inputs else ""
     if cell.deviation and cell.differs:
         found = cell.deviation
         metric = (
@@ -98,9 +126,10 @@ def _results_of(cell: Cell) -> str:
             if found.metric is not None and found.baseline_metric is not None
             else ""
         )
-        return f"Its results deviate from those of {found.baseline} by {share(found.error)}, within your limit{metric}."
+        size = f"by {share(found.error)}{on}, within your limit"
+        return f"Its results deviate from those of {found.baseline} {size}{metric}."
     if cell.deviation:
-        return f"Its results match those of {cell.deviation.baseline} (deviation {share(cell.deviation.error)})."
+        return f"Its results match those of {cell.deviation.baseline}{on} (deviation {share(cell.deviation.error)})."
     return ""
 
 

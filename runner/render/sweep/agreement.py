@@ -20,6 +20,8 @@ def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
         found.append(f"The results of {_ways(uncompared)} could not be compared.")
     if unchecked := [cell for cell in cells if cell.ok and cell.unchecked]:
         found.append(f"The results of {_ways(unchecked)} were not checked.")
+    if unfit := [cell for cell in cells if cell.ok and cell.unfit]:
+        found.append(f"{_ways(unfit)} cannot take the model's place.")
     if wrong := [cell for cell in cells if cell.status == "wrong"]:
         found.append(f"{_ways(wrong)} {'is' if len(wrong) == 1 else 'are'} wrong.")
     return found
@@ -27,7 +29,7 @@ def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
 
 def paragraphs(cells: list[Cell]) -> list[str]:
     """Which results match. Mismatches go in the same paragraph, so that a match is never read alone."""
-    working = [cell for cell in cells if cell.ok]
+    working = [cell for cell in cells if cell.ok and not cell.unfit]
     matches = [*_match_eager(working, cells), *_match_baseline(working)]
     found = [" ".join([*matches, *warnings(cells)])] if matches else []
     if random := [kind for kind in ("weights", "inputs") if any(kind in cell.random_data for cell in cells)]:
@@ -47,6 +49,8 @@ def caveats(cell: Cell) -> Iterator[str]:
         yield f"{why}, so they were only checked to lie within eager's own spread, which is weak evidence"
     yield from check.caveats if check else ()
     yield from cell.deviation.caveats if cell.deviation and cell.deviation.same else ()
+    if cell.unfit:
+        yield cell.unfit
     if cell.unchecked:
         yield f"results not checked, since {cell.unchecked}"
     if cell.not_compared:

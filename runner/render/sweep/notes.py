@@ -26,7 +26,7 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
         found.append("Here eager means the saved program as it loads, not the Python model that it was made from.")
     alike: dict[str, list[str]] = {}
     for cell in (cell for cell in cells if cell.ok):
-        for text in dict.fromkeys([*agreement.caveats(cell), *_state(cell), *_labels(cell, cells), *_jit(cell)]):
+        for text in dict.fromkeys([*agreement.caveats(cell), *state(cell), *labels(cell, cells), *_jit(cell)]):
             alike.setdefault(text, []).append(cell.way)
     return found + [f"{listed(names)}: {text}." for text, names in alike.items()]
 
@@ -39,7 +39,7 @@ def shared(results: Results, group_names: dict[str, str]) -> dict[str, str]:
     return {note: f"In {places[note]}: {note}" for note, own in owners.items() if len(own) > 1}
 
 
-def _state(cell: Cell) -> Iterator[str]:
+def state(cell: Cell) -> Iterator[str]:
     if not (facts := cell.facts):
         return
     if facts.mutates_inputs:
@@ -57,7 +57,7 @@ def _state(cell: Cell) -> Iterator[str]:
         yield f"{listed(facts.unreached_inputs)} cannot be inspected, so any state in it was not put back"
 
 
-def _labels(cell: Cell, cells: list[Cell]) -> Iterator[str]:
+def labels(cell: Cell, cells: list[Cell]) -> Iterator[str]:
     if not (facts := cell.facts):
         return
     if facts.quantized_share:

@@ -39,6 +39,7 @@ def table(results: Results) -> Table:
     for group, cells in results.by_group():
         if (best := ranking.best_way(cells)) and best.step_ms:
             remark = " (results differ)" if best.differs else " (not checked)" if best.unchecked else ""
+            remark += " (see its note)" * bool(best.unfit)
             is_open = any(c.verdict == "inconclusive" and c.relative_speed > best.relative_speed for c in cells)
             remark += " (not settled)" * is_open
             remark += " (partial)" * (best.stopped == "interrupted")

@@ -64,6 +64,7 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         compared=baseline.kinds,
         caveats=caveats(references, baseline) if same else other_weights,
         tf32_tolerance=tf32_tolerance if same else None,
+        inputs=min(cell.length, baseline.length) if references.sequence.is_unseen else 1,
     )
 
 

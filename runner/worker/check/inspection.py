@@ -14,20 +14,21 @@ from runner.worker import error_kinds
 from runner.worker.check import memoizing
 from runner.worker.check.against_baseline import NotComparableError, deviation
 from runner.worker.check.against_eager import check_against_eager
+from runner.worker.check.fitness import Place, unfit
 from runner.worker.check.recording import Recording
-from runner.worker.check.references import References, Subject
+from runner.worker.check.references import References, Subject, has_random_weights
 from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
 from runner.worker.tasks.build import reference_setup
 from runner.worker.timing.clock import Clock
 
 
-def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: bool, tracer_warned: bool) -> Checked:
+def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: bool, frozen: list[Place]) -> Checked:
     """The baseline is checked first, and saves its recording for the other cells."""
     task = subject.task
     stored = None if is_baseline or not baseline.recording else Recording.load(Path(baseline.recording))
     inputs = stored.length if stored else FEWEST_INPUTS
     # After a tracer warning, use all inputs however long they take: any of them may show a frozen branch.
-    references = References(subject, MOST_INPUTS if tracer_warned else inputs, not stored)
+    references = References(subject, MOST_INPUTS if frozen else inputs, not stored)
     check = check_against_eager(references)
     repeat_speedup = _repeat_speedup(references, clock) if task.setup.runs_own_code and not task.feed else None
     batches = stored.length if stored else len(references.sequence)
@@ -48,9 +49,10 @@ def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: 
     if is_baseline and baseline.recording:
         expected.save(Path(baseline.recording))
     if cell.metric is not None or (found.deviation and not found.deviation.same):
-        is_random = {"weights": references.has_random_weights(), "inputs": references.sequence.is_unseen}
+        is_random = {"weights": has_random_weights(task), "inputs": references.sequence.is_unseen}
         found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
-    return Checked(check, dataclasses.replace(found, over_limit=_over_limit(found, expected, task.setup.limit)))
+    over_limit = _over_limit(found, expected, task.setup.limit)
+    return Checked(check, dataclasses.replace(found, over_limit=over_limit, unfit=unfit(references, frozen)))
 
 
 def _repeat_speedup(references: References, clock: Clock) -> float | None:

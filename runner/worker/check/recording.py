@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 
+from runner.ways.arguments import nodes
+from runner.ways.structures import is_array, is_opaque, leaves
 from runner.worker.check.error import is_inexact, ordinary_size
 from runner.worker.tasks.task import Observation
-from runner.worker.tensors import is_array, is_opaque, leaves
 
 Key = tuple[str, str]  # a kind, such as `gradients`, and a path within it
 OUTPUTS = "outputs"
+SAME_CLASSES = {"OrderedDict": "dict", "Parameter": "Tensor"}
 
 # A tensor that is zero in theory, such as the gradient of a bias before BatchNorm, holds only rounding error, so its
 # own size is no scale for errors. In these kinds, the scale has a lower bound that comes from the other tensors.
@@ -25,6 +27,7 @@ FLOOR_SHARE = 0.01
 class Recording:
     calls: list[dict[str, dict[str, torch.Tensor]]] = field(default_factory=list)  # each by kind, then by path
     unreached: list[str] = field(default_factory=list)
+    structure: dict[str, str] = field(default_factory=dict)  # the class of each value in the first output
     changed_attributes: list[str] = field(default_factory=list)
     inputs: list[float] = field(default_factory=list)  # of the first call: its shapes and a few values
     weights: list[float] = field(default_factory=list)  # a few values
@@ -39,6 +42,9 @@ class Recording:
     def add(self, observation: Observation) -> None:
         """Copies, since the next call may write over gradients, buffers and even outputs."""
         call: dict[str, dict[str, torch.Tensor]] = {kind: {} for kind in observation}
+        if not self.calls:
+            found = nodes(observation.get(OUTPUTS), "the output", set())
+            self.structure = {path: SAME_CLASSES.get(name := type(one).__name__, name) for path, one in found}
         for kind, values in observation.items():
             for path, leaf in leaves(values):
                 if (tensor := _as_tensor(leaf)) is not None:

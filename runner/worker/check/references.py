@@ -7,6 +7,7 @@ from unittest import mock
 
 import torch
 
+from runner.records.errors import CellError
 from runner.records.setup import Setup
 from runner.worker import error_kinds
 from runner.worker.check import tf32
@@ -38,6 +39,8 @@ class References:
         self.is_eager = task.setup.mode.is_eager and task.setup == reference_setup(task.setup)
         self.sequence = CallSequence(task)
         self.eager_task = task if self.is_eager else self.build(task.setup)
+        if task.setup.apply_to and not self.is_eager and self.shares_one_model:
+            raise CellError("unsupported", "apply_to changes the model, so model.factory must make a new one each time")
         self.eager = self.sequence.begin(self.eager_task, fewest_inputs, open_ended)
         self.cell = self.eager if self.is_eager else self.sequence.record(task, 0, self.eager.changed_attributes)
         self.eager.weights = self.cell.weights = self._initial_weights
@@ -110,13 +113,6 @@ class References:
         other = build_task(reference_setup(self.task.setup), torch.device("cpu"))
         return other.written is not self.task.written and other.initial_weights == self._initial_weights
 
-    def has_random_weights(self) -> bool:
-        """Whether another seed gives others. A factory may set a seed of its own, so that one is moved too."""
-        setup, manual_seed = reference_setup(self.task.setup), torch.manual_seed
-        with mock.patch("torch.manual_seed", lambda seed: manual_seed(seed + 1)):
-            other = build_task(dataclasses.replace(setup, seed=setup.seed + 1), torch.device("cpu"))
-        return other.written is not self.task.written and other.initial_weights != self._initial_weights
-
     def _with_other_rounding(self, build: Callable[[], Task]) -> Recording | None:
         if self.shares_one_model:
             return None  # it must stay as it is
@@ -142,3 +138,11 @@ class References:
                 weight.mul_(1 + unit * (torch.rand(weight.shape, device=weight.device) * 2 - 1))
         task.take_weights_of(task)
         return task
+
+
+def has_random_weights(task: Task) -> bool:
+    """Whether another seed gives others. A factory may set a seed of its own, so that one is moved too."""
+    setup, manual_seed = reference_setup(task.setup), torch.manual_seed
+    with mock.patch("torch.manual_seed", lambda seed: manual_seed(seed + 1)):
+        other = build_task(dataclasses.replace(setup, seed=setup.seed + 1), torch.device("cpu"))
+    return other.written is not task.written and other.initial_weights != task.initial_weights

@@ -9,16 +9,17 @@ from typing import Any
 import torch
 
 from runner.records.errors import CellError
+from runner.ways.structures import map_tensors
 from runner.worker import error_kinds
 from runner.worker.check.recording import Recording
 from runner.worker.data.source import Batch, seed_everything
+from runner.worker.data.variations import padded
 from runner.worker.describe.fingerprints import sample_values
 from runner.worker.state.snapshot import Snapshot
 from runner.worker.tasks.task import Task
-from runner.worker.tensors import map_tensors
 
 MOST_INPUTS = 16  # each input has a 50% chance of exposing a branch that tracing froze
-FEWEST_INPUTS = 3
+FEWEST_INPUTS = PADDED_EVERY = 3
 BUDGET_S = 0.75
 BUDGET_BYTES = 256 * 2**20
 SEED_STRIDE = 100_000
@@ -31,6 +32,8 @@ class CallSequence:
         self._batches: list[Batch] = []
         self.is_fixed = _repeats_its_inputs(task, varied=False)
         self.is_resampled = self.is_fixed and not _repeats_its_inputs(task, varied=True)
+        self._unpadded: list[Batch] = []
+        self._pads = not task.feed  # the user's own data has its own padding
         self._calls_twice: bool | None = None  # on the first input; the first recording finds out
 
     def __len__(self) -> int:
@@ -42,7 +45,7 @@ class CallSequence:
 
     def begin(self, eager: Task, fewest: int, open_ended: bool) -> Recording:
         """Record eager, which fixes the sequence's length. It ends early if eager fails on an input."""
-        recording, deadline = Recording(), time.monotonic() + BUDGET_S
+        recording, deadline, is_padded = Recording(), time.monotonic() + BUDGET_S, [False]
 
         def batches() -> Iterator[Batch]:
             size = 0
@@ -51,19 +54,24 @@ class CallSequence:
                 if is_enough or (len(self) >= FEWEST_INPUTS and size + recording.bytes > BUDGET_BYTES):
                     return
                 drawn = self._source.unseen(len(self), self.is_resampled)
-                batch = map_tensors(torch.Tensor.clone, drawn)
+                batch = whole = map_tensors(torch.Tensor.clone, drawn)
+                batch = padded(batch) if self._pads and len(self) % PADDED_EVERY == PADDED_EVERY - 1 else batch
+                is_padded.append(batch is not whole)
                 size += sum(tensor.nbytes for tensor in batch.tensors if tensor.layout == torch.strided)
                 yield batch
                 self._batches.append(batch)
+                self._unpadded.append(whole)
 
         try:
             self._record(eager, batches(), recording)
         except Exception as error:
             if isinstance(error, CellError) or error_kinds.is_infrastructure_error(error):
                 raise
-            if self._batches:
+            if is_padded[-1]:  # its whole numbers are no tokens
+                self._pads, self._batches, self._unpadded = False, [], []
+            elif self._batches:
                 return recording
-            if recording.calls:  # the first call used its arguments up, so retry without the second
+            elif recording.calls:  # the first call used its arguments up, so retry without the second
                 self._calls_twice = False
             elif self.is_resampled:  # retry on the inputs as they are
                 self.is_resampled = False
@@ -85,7 +93,7 @@ class CallSequence:
         with task.running():
             task.state.rewind()
             for index in range(1 if self.is_fixed else batches):
-                given = self._source.sample(0) if self.is_fixed else self._batches[index % len(self)]
+                given = self._source.sample(0) if self.is_fixed else self._unpadded[index % len(self)]
                 batch = task.copy_of(given)
                 seed_everything(task.setup.seed + index)
                 values.append(_score(task.source.metric, task.forward(batch), batch.targets))

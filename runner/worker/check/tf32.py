@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from runner.ways.structures import floats
 from runner.worker import error_kinds
 from runner.worker.tasks.task import Task
-from runner.worker.tensors import floats
 
 EPSILON = 2**-10
 # One kernel may round its operands where another truncates them, which adds up to 1.3% over squeezenet1_0.

@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from runner.records.errors import UserError
 from runner.records.samples import Loader
+from runner.ways.structures import map_tensors
 from runner.worker.data.source import seed_everything
-from runner.worker.tensors import map_tensors
 
 KEPT_BATCHES = 17  # the example, and the check's unseen inputs
 LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have 107 bytes

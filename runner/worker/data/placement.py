@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
+from runner.ways.structures import children, is_object
 from runner.worker.data.source import Batch
 from runner.worker.state.model_state import named_state
-from runner.worker.tensors import children, is_object
 
 T = TypeVar("T")
 

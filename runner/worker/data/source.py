@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from runner.worker.tensors import floats, tensors
+from runner.ways.structures import floats, tensors
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,6 @@ class Batch:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     targets: Any = None
-    size_varies: bool = False  # later calls come with other batch sizes
-    trains: bool = False  # gradients will flow back through the calls
-    has_cache: bool = False  # an argument carries keys and values from one call to the next
 
     @classmethod
     def of(cls, inputs: Any, targets: Any = None) -> "Batch":

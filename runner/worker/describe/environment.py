@@ -12,8 +12,8 @@ import torch
 
 from runner.records.machine import Machine
 from runner.records.setup import Setup
+from runner.ways.runtimes import torchscript
 from runner.worker import cuda
-from runner.worker.modes import torchscript
 from runner.worker.timing import allocator
 
 # Listed by name: matching a prefix could record a secret token.
@@ -79,7 +79,7 @@ def describe(device: torch.device) -> dict[str, Any]:
 
 def libraries(setup: Setup) -> dict[str, Any]:
     """The versions of those that the cell's way runs on, if any."""
-    names = ["onnxruntime"] if setup.mode.has_own_runtime else ["torchao"] if setup.quantize != "none" else []
+    names = setup.mode.traits.packages[:1] + ["torchao"] * setup.quantizes_by_torchao
     return {"libraries": {name: sys.modules[name].__version__ for name in names}} if names else {}
 
 

@@ -1,31 +1,29 @@
 """Facts about a cell besides its times. They are gathered afterwards, so that they do not disturb the timing."""
 
 import traceback
-import warnings
 from collections import Counter
 from typing import Any
 
 import torch
 
 from runner.records.samples import Facts
-from runner.worker.describe import switches
+from runner.ways.aliases import unwrapped
+from runner.ways.runtimes import torchscript
+from runner.ways.structures import is_opaque, leaves, tensors
+from runner.worker.data.source import Batch
+from runner.worker.describe import structure, switches
 from runner.worker.describe.fingerprints import fingerprint
-from runner.worker.modes import torchscript
-from runner.worker.modes.flattening import Unflattened
+from runner.worker.recipe import hook
 from runner.worker.tasks.task import Task
-from runner.worker.tensors import is_opaque, leaves, tensors
-from runner.worker.user_code.references import built_in
-from runner.worker.ways import attention
-from runner.worker.workload.aliases import Function
+from runner.worker.tasks.train import Training
 
 SMALLEST_DTYPE_SHARE = 0.1
-DEPRECATIONS = (FutureWarning, DeprecationWarning)
 
 
-def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
-    setup = task.setup
-    mode = built_in("modes", setup.mode.code) if setup.mode.built_in else None
-    mode_facts: dict[str, Any] = {}
+def gather(task: Task) -> Facts:
+    setup, found = task.setup, task.ways.FACTS
+    mode_facts: dict[str, Any] = found.get("mode", {})
+    parts: list[str] = []
     outputs: list[Any] = []
 
     def run_forward() -> None:
@@ -34,13 +32,16 @@ def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
 
     with task.running():
         try:
-            if describe := getattr(mode, "describe", None):  # a built-in mode may report what it did
-                mode_facts = describe(run_forward)
+            mode_facts = hook(setup.mode, "describe")(run_forward) or mode_facts
         except (AttributeError, ImportError):  # it reads torch's internals; if they move, the times are still good
             traceback.print_exc()
         if not outputs and not task.trains:
             run_forward()
-        attention.refuse_if_ignored(setup.attention, run_forward if setup.mode.is_eager else task.forward_in_eager)
+        structure.refuse_ignored_attention(
+            setup.attention, run_forward if setup.mode.is_eager else task.forward_in_eager
+        )
+        if setup.as_shipped and setup.is_plain_python and not setup.apply_to:
+            parts = structure.largest_parts(task.written, run_forward)
         task.restore()
     uses_batch_size, rows = _rows(task)
     return Facts(
@@ -65,13 +66,29 @@ def gather(task: Task, mode_warnings: list[warnings.WarningMessage]) -> Facts:
         compiled_inside=switches.compiled_parts() if setup.is_plain_python else [],
         loader=task.feed.describe() if task.feed else None,
         new_tokens=task.new_tokens,
-        is_function=isinstance(task.written, Function),
-        quantized_share=mode_facts.pop("quantized_share", task.quantized_share),
-        attention=attention.in_use(task.written),
+        is_function=unwrapped(task.written) is not task.written,
+        quantized_share=_quantized_share(task),
+        attention=structure.attention_in_use(task.written),
         has_convolutions=any(weight.dim() == 4 for weight in task.model.parameters()),
-        is_plain_call=not isinstance(task.prepared, Unflattened),
-        deprecations=sorted({str(w.message) for w in mode_warnings if w.category in DEPRECATIONS}),
+        is_plain_call=_is_plain_call(task.batches[0], outputs[:1]),
+        in_training_mode=getattr(task.written, "training", None),
+        has_optimizer=isinstance(task, Training) and bool(task.optimizers.all),
+        call_has_gradients=task.call_has_gradients,
+        largest_parts=parts,
+        deprecations=sorted(set(found.get("deprecations", ()))),
     )
+
+
+def _is_plain_call(batch: Batch, outputs: list[Any]) -> bool:
+    returned = [one for output in outputs for one in (output if type(output) is tuple else [output])]
+    return not batch.kwargs and all(isinstance(value, torch.Tensor) for value in (*batch.args, *returned))
+
+
+def _quantized_share(task: Task) -> float | None:
+    if not task.setup.quantizes_by_torchao:
+        return task.ways.FACTS.get("quantized_share")
+    weights, exact = list(task.stepped.parameters()), set(task.written.parameters())
+    return sum(weight.numel() for weight in weights if weight not in exact) / sum(map(torch.numel, weights))
 
 
 def _dtypes(model: torch.nn.Module) -> list[str]:

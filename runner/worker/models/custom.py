@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from runner.records.errors import UserError
+from runner.ways.structures import leaves
 from runner.worker.data.source import Batch, Source
 from runner.worker.models import checkpoints
-from runner.worker.tensors import leaves
 from runner.worker.user_code.references import find
 
 

@@ -4,9 +4,9 @@ import functools
 from typing import Any
 
 from runner.records.errors import UserError
+from runner.ways.aliases import as_module
 from runner.worker.data.source import Source, random_inputs
 from runner.worker.user_code.references import find
-from runner.worker.workload.aliases import as_module
 
 
 def validate(function: str, **_: Any) -> None:

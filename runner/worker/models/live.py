@@ -15,10 +15,10 @@ from typing import Any
 import torch
 
 from runner.records.errors import UserError
+from runner.ways.aliases import as_module
+from runner.ways.structures import map_tensors, tensors
 from runner.worker.data.source import Batch, Source
 from runner.worker.data.supplies import as_data, as_loss
-from runner.worker.tensors import map_tensors, tensors
-from runner.worker.workload.aliases import as_module
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import torch
 from torch.export.passes import move_to_device_pass
 
 from runner.records.errors import UserError
+from runner.ways.runtimes.torchscript import jit
+from runner.ways.structures import map_tensors
 from runner.worker.data.source import Batch, Source
 from runner.worker.data.variations import variation
 from runner.worker.models import custom
-from runner.worker.modes import torchscript
-from runner.worker.tensors import map_tensors
 
 
 def validate(path: str, input_shape: list[int] | None, inputs: str | None, data: str | None = None, **_: Any) -> None:
@@ -23,7 +23,7 @@ def validate(path: str, input_shape: list[int] | None, inputs: str | None, data:
 
 def load(path: str, input_shape: list[int] | None, device: torch.device) -> Source:
     if _is_torchscript(path):
-        model = torchscript.require("load")(path, map_location=device)  # constants do not follow `.to`
+        model = jit("load")(path, map_location=device)  # constants do not follow `.to`
         return Source(model, custom.batches(model, input_shape))
     with Path(path).open("rb") as file:  # by name, torch insists on .pt2
         program = torch.export.load(file)

@@ -11,11 +11,11 @@ from torch.overrides import TorchFunctionMode
 
 from runner.records import codec
 from runner.records.samples import Growth
+from runner.ways.structures import tensors
 from runner.worker.data.source import seed_everything
 from runner.worker.state.snapshot import Snapshot
 from runner.worker.tasks.build import build_reference
 from runner.worker.tasks.task import Task
-from runner.worker.tensors import tensors
 
 CALLS = 3
 MOST_CALLS, MOST_WORK = 40, 10**9  # not a time, so that all cells of a model come to the same conclusion

@@ -56,7 +56,7 @@ class State:
         """Restore weights and buffers. Counters keep counting by default, as they may trigger a periodic cost."""
         for name, (owner, attribute, tensor), saved in self._restored:
             if name not in self._buffers:
-                tensor.copy_(saved)
+                tensor.data.copy_(saved)  # unnoticed, or a guard would take them for new weights
             elif counters or name not in self._counters:
                 current = getattr(owner, attribute)
                 if getattr(current, "shape", None) != saved.shape:

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from runner.worker.tensors import PLAIN, children, is_object, tensors
+from runner.ways.structures import PLAIN, children, is_object, tensors
 
 MODULE_MACHINERY = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
 MOST_VALUES = 200_000  # an attribute may lead to a whole data set
 MISSING = object()
+UNCHANGING = (*PLAIN, torch.dtype, torch.device)
 
 
 class Snapshot:
@@ -25,7 +26,7 @@ class Snapshot:
         seen: dict[int, Any] = {}
         while waiting and len(seen) < MOST_VALUES:
             name, value = waiting.popleft()
-            if isinstance(value, PLAIN) or id(value) in seen:
+            if isinstance(value, UNCHANGING) or id(value) in seen:
                 continue
             seen[id(value)] = value  # kept alive, or its id could be used again
             if isinstance(value, torch.Tensor):
@@ -126,7 +127,7 @@ def _same(a: Any, b: Any) -> bool:
         return a is b
     if isinstance(a, list | tuple):  # a scripted module hands out a new one each time
         return len(a) == len(b) and all(map(_same, a, b))
-    return isinstance(a, PLAIN) and a == b
+    return isinstance(a, UNCHANGING) and a == b
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:

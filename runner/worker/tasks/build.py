@@ -1,12 +1,10 @@
 """From a `Setup` to a task that is ready to step."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
-from runner.records.parts import EAGER, Mode
+from runner.records.parts import EAGER
 from runner.records.setup import Setup
 from runner.worker.data.source import seed_everything
 from runner.worker.data.supplies import supplied
@@ -24,18 +22,17 @@ def build_task(setup: Setup, device: torch.device, dtype: torch.dtype | None = N
     return kind(setup, supplied(load(**setup.model.own_options, **where), setup.model), device, dtype)
 
 
-def find_prepare(mode: Mode) -> Callable[..., Any]:
-    return built_in("modes", mode.code).prepare if mode.built_in else find(mode.code)
-
-
 def reference_setup(setup: Setup) -> Setup:
-    """The same work in eager and unquantized, with the task's reference strategy."""
+    """The same work in eager, without what eager has no equal of, and with the task's reference strategy."""
     strategy = built_in("tasks", setup.task.code).TASK.reference_strategy or setup.requires_grad
-    return setup.changed(mode=EAGER, requires_grad=strategy, quantize="none")
+    return setup.changed(mode=EAGER, requires_grad=strategy, **setup.approximated_axes)
 
 
 def build_reference(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
     """An eager task, built again from the seed: not every model can be copied, and a mode may change its model."""
     task = build_task(reference_setup(setup), device, dtype)
-    task.adopt(task.model)
+    example = task.model_call()
+    with task.preparing():
+        program = task.recipe.capture(task.written, example)
+    task.adopt(task.recipe.fast(program, task.written), program.made)
     return task

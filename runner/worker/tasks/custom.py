@@ -1,7 +1,6 @@
 """The user's own function is the step. A mode applies to the model that it calls."""
 
 import contextlib
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -10,14 +9,15 @@ from typing import Any
 import torch
 
 from runner.records.errors import CellError
+from runner.ways.aliases import calling
+from runner.ways.structures import floats, map_tensors
+from runner.ways.way import Example
 from runner.worker.data.source import Batch
 from runner.worker.tasks.interception import Call, first_call
 from runner.worker.tasks.optimizers import Optimizers, refuse_copied_weights
 from runner.worker.tasks.task import Mark, Observation, ignore_phase
 from runner.worker.tasks.train import Training
-from runner.worker.tensors import floats, map_tensors
 from runner.worker.user_code.references import arguments_named
-from runner.worker.workload.aliases import calling, unwrapped
 
 UNMARKED = "rest"  # the phase after the function's last mark
 
@@ -26,6 +26,8 @@ class Custom(Training):
     """Its weights are restored whether it takes an optimizer or not, since it may have one of its own."""
 
     has_layer_times = False
+    needs_model = True
+    _has_had_gradients = False
 
     def is_in_training_mode(self) -> bool:
         asked = self.setup.task.options["train"]
@@ -38,24 +40,29 @@ class Custom(Training):
         modes = {"no_grad": torch.no_grad, "inference_mode": torch.inference_mode}
         return modes.get(self.setup.requires_grad, torch.enable_grad)()
 
-    def model_call(self) -> Batch:
+    def converted(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The step's own code may compute with the batch, or call a part of the model. What is shipped cannot help."""
+        is_helped = self.recipe.convert and not self.setup.as_shipped
+        return self.recipe.convert(tensor) if is_helped else super().converted(tensor)
+
+    def model_call(self) -> Example:
         if self._is_as_written:
-            return self.example()
-        return dataclasses.replace(self._first_call.example, size_varies=len(self.batch_sizes) > 1)
+            return super().model_call()
+        call = self._first_call
+        self.call_has_gradients = call.has_gradients
+        return Example(call.args, call.kwargs, call.has_gradients, self.recipe.rows)
 
     @contextlib.contextmanager
     def preparing(self) -> Iterator[None]:
-        with contextlib.nullcontext() if self._is_as_written else self._first_call.surroundings():
+        with self.running(), contextlib.nullcontext() if self._is_as_written else self._first_call.surroundings():
             yield
 
-    def adopt(self, prepared: Callable[..., Any]) -> None:
-        if self.setup.mode.is_recipe:
-            self.use(prepared)
-        elif self._is_as_written:
-            self.use(unwrapped(self.stepped))
-        else:
-            self.use(calling(self.stepped, self.method, self.autocasting(prepared)))
-        super().adopt(prepared)
+    def update_weights(self) -> bool:
+        return self._has_had_gradients and super().update_weights()
+
+    def adopt(self, fast: Callable[..., Any], made: Any = None, replaces_weights: bool = False) -> None:
+        self.use(fast)
+        super().adopt(fast, made)
         if self.is_in_training_mode():
             refuse_copied_weights(self)
         self._graded_inputs = [tensor for tensor in floats(self.timed_batches) if tensor.requires_grad]
@@ -106,9 +113,9 @@ class Custom(Training):
                 tensor.grad = None
                 hooks.enter_context(tensor.register_post_accumulate_grad_hook(functools.partial(keep, name)))
             output = map_tensors(lambda tensor: tensor.detach().clone(), self.forward(batch))
-        with torch.no_grad():
-            for tensor, before in weights.items():
-                tensor.copy_(before)
+        for tensor, before in weights.items():
+            tensor.data.copy_(before)
+        self._has_had_gradients = bool(gradients)
         in_order = {name: gradients[name] for name in tensors if name in gradients}
         return {"outputs": output, "gradients": in_order, "buffers": self.state.buffers()}
 
@@ -119,7 +126,8 @@ class Custom(Training):
 
     @property
     def _is_as_written(self) -> bool:
-        return self.setup.mode.is_eager and self.setup.precision == "float32"
+        """Whether it need not call the model's forward."""
+        return bool(self.setup.apply_to) or (self.setup.mode.is_eager and self.setup.precision == "float32")
 
     @functools.cached_property
     def _function(self) -> Callable[..., Any]:
@@ -134,7 +142,7 @@ class Custom(Training):
     @functools.cached_property
     def _first_call(self) -> Call:
         def run(intercept: Callable[..., Any]) -> None:
-            self.use(calling(self.written, self.method, intercept))
+            self.use(calling(self.written, self.recipe.replaces, intercept))
             with self.running():
                 self.forward(self.example())
 
@@ -143,7 +151,7 @@ class Custom(Training):
         raise CellError(
             "unsupported",
             f"your step never calls the model's {self.method or 'forward'}, so it would run as in eager and float32; "
-            "model.method names the method that it does call",
+            "model.method names the method that it does call, and apply_to the submodules",
         )
 
 

@@ -1,6 +1,5 @@
 """One epoch of shuffled mini-batches, then the gradient of the output with respect to all rows."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +7,10 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from runner.records.errors import CellError
+from runner.ways.structures import fill, floats, map_tensors, tensors
 from runner.worker.data.source import Batch
 from runner.worker.tasks.task import DATA, Mark, Observation, ignore_phase
 from runner.worker.tasks.train import Train
-from runner.worker.tensors import fill, floats, map_tensors, tensors
 
 
 class InputGrad(Train):
@@ -40,11 +39,10 @@ class InputGrad(Train):
 
     def example(self) -> Batch:
         # At least two rows: exporting would take a size of 1 as fixed.
-        rows = map_tensors(lambda tensor: tensor[: max(2, self.setup.batch_size)].detach(), self.draw(0))
-        return dataclasses.replace(rows, size_varies=True, trains=True)
+        return map_tensors(lambda tensor: tensor[: max(2, self.setup.batch_size)].detach(), self.draw(0))
 
-    def adopt(self, prepared: Callable[..., Any]) -> None:
-        super().adopt(prepared)
+    def adopt(self, fast: Callable[..., Any], made: Any = None, replaces_weights: bool = False) -> None:
+        super().adopt(fast, made, replaces_weights)
         self.updates_per_step = -(-self.size_to_draw(0) // self.setup.batch_size)
         self._graded_inputs = []  # as in the user's own loop, nothing clears the data set's gradient
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from runner.worker.data.source import Batch
-from runner.worker.tensors import map_tensors
+from runner.ways.structures import map_tensors
 
 
 @dataclass(frozen=True)
 class Call:
-    example: Batch
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    has_gradients: bool
     device: str
     autocast: torch.dtype | None
 
@@ -21,9 +22,9 @@ class Call:
     def surroundings(self) -> Iterator[None]:
         """The grad mode and autocast that it was made under."""
         with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.set_grad_enabled(self.example.trains))
+            stack.enter_context(torch.set_grad_enabled(self.has_gradients))
             if self.autocast:
-                stack.enter_context(torch.autocast(self.device, self.autocast, cache_enabled=False))
+                stack.enter_context(torch.autocast(self.device, self.autocast))
             yield
 
 
@@ -36,12 +37,10 @@ def first_call(run: Callable[[Callable[..., Any]], object], device: torch.device
 
     def intercept(*args: Any, **kwargs: Any) -> None:
         autocast = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
-        raise _Intercepted(Call(Batch(args, kwargs, trains=torch.is_grad_enabled()), device.type, autocast))
+        raise _Intercepted(Call(args, kwargs, torch.is_grad_enabled(), device.type, autocast))
 
     try:
         run(intercept)
     except _Intercepted as intercepted:
-        call = intercepted.args[0]
-        example = map_tensors(lambda tensor: tensor.detach().clone().requires_grad_(tensor.requires_grad), call.example)
-        return Call(example, call.device, call.autocast)
+        return map_tensors(lambda t: t.detach().clone().requires_grad_(t.requires_grad), intercepted.args[0])
     return None

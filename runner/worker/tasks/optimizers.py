@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from runner.records.errors import CellError, UserError
+from runner.ways.aliases import unwrapped
+from runner.ways.structures import tensors
 from runner.worker.state.snapshot import Snapshot
 from runner.worker.tasks.task import Task
-from runner.worker.tensors import tensors
 from runner.worker.user_code.references import arguments_named
-from runner.worker.workload.aliases import unwrapped
 
 # For each of these, a state of zeros is its initial state, so no copy is needed.
 BUILT_IN: dict[str, Callable[..., torch.optim.Optimizer]] = {

@@ -8,11 +8,10 @@ import torch
 import torch._dynamo  # the first optimizer would import it, on the clock
 
 from runner.records.errors import UserError
+from runner.ways.structures import floats
 from runner.worker.data.source import Batch, default_loss
-from runner.worker.modes.flattening import Unflattened
 from runner.worker.tasks.optimizers import Optimizers, refuse_copied_weights
 from runner.worker.tasks.task import DATA, Mark, Observation, Task, ignore_phase
-from runner.worker.tensors import floats
 
 WEIGHT_CHANGE = 0.9
 
@@ -62,21 +61,17 @@ class Train(Training):
             for parameter in self.model.parameters():
                 parameter.requires_grad_(parameter in layers[-1])
 
-    def adopt(self, prepared: Callable[..., Any]) -> None:
-        super().adopt(prepared)
+    def adopt(self, fast: Callable[..., Any], made: Any = None, replaces_weights: bool = False) -> None:
+        super().adopt(fast, made, replaces_weights)
         options = self.setup.task.options
         self.micro_batches, self._clip = options.get("accumulate", 1), options.get("clip")
         self.optimizers = Optimizers(self, is_wanted=self._has_parameters)
-        if self.optimizers.is_users:
+        if self.optimizers.is_users or self.setup.as_shipped:
             refuse_copied_weights(self)
         # For a bare function, a loss of ours would take as long as the function does.
         self._has_loss = self._has_parameters or self.source.loss is not default_loss
         self._upstream: dict[tuple[Any, ...], torch.Tensor] = {}
         self._graded_inputs = [tensor for tensor in floats(self.timed_batches) if tensor.requires_grad]
-        self._flat_calls = {}
-        if isinstance(prepared, Unflattened):  # the wrapper is ours, so its search for the tensors is not timed
-            call = self.autocasting(lambda *flat: prepared.with_layout(prepared.flat(*flat)))
-            self._flat_calls = {id(batch): functools.partial(call, *batch.tensors) for batch in self.timed_batches}
 
     def step(self, batch: Batch, mark: Mark) -> None:
         self._train_on([batch] * self.micro_batches, mark)
@@ -105,8 +100,7 @@ class Train(Training):
             tensor.grad = None
         mark("zero_grad")
         for batch in batches:
-            flat = self._flat_calls.get(id(batch))
-            output = flat() if flat else self.call(*batch.args, **batch.kwargs)
+            output = self.call(*batch.args, **batch.kwargs)
             mark("forward")
             self.result = self._backward(output, batch.targets, self._scaled, mark)
         if not optimizers:

@@ -1,21 +1,13 @@
-"""`allocator=steady`: making glibc's malloc keep its memory.
+"""Which allocator is the default, and what memory that is new or given back costs a step."""
 
-Left alone, it gives freed memory back to the system and faults it in again, or not, by a threshold that it adjusts from
-the process's whole past. That can be a quarter of a step in one process and nothing in the next.
-"""
-
-import ctypes
-import functools
 import os
-import platform
 from statistics import median
 
-from runner.records.errors import CellError
 from runner.records.samples import AllocatorCost
+from runner.ways.settings.allocator import glibc
 from runner.worker.timing.memory import PageFaultMeter, page_faults
 from runner.worker.timing.timer import Timer
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
 FEWEST_PAIRS, MOST_PAIRS, ENOUGH_MS = 2, 7, 250
 GROWING_SHARE = 0.1  # of the CPU time, in page faults
 MOST_EXTRA_CALLS = 16
@@ -26,14 +18,6 @@ def default() -> str:
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     is_tuned = "malloc" in tunables or any(name.startswith("MALLOC_") for name in os.environ)
     return "steady" if glibc() and not is_tuned else "system"
-
-
-def hold_steady() -> None:
-    """Make malloc keep all freed memory. This cannot be undone."""
-    if not (libc := glibc()):
-        raise CellError("skipped", "allocator=steady means nothing here: malloc is not glibc's")
-    libc.mallopt(M_TRIM_THRESHOLD, -1)
-    libc.mallopt(M_MMAP_MAX, 0)
 
 
 def calls_until_heap_is_grown(timer: Timer, count: int, duration_ms: float) -> list[float]:
@@ -65,13 +49,3 @@ def cost_of_giving_back(timer: Timer) -> AllocatorCost:
         returned_ms.append(sum(timer.calls(1, 0)))
         faults.append(page_faults() - before)
     return AllocatorCost(min(returned_ms) / min(kept_ms) - 1, round(median(faults)))
-
-
-@functools.cache
-def glibc() -> ctypes.CDLL | None:
-    """None also where another malloc, such as jemalloc, has been loaded in its place."""
-    if platform.libc_ver()[0] != "glibc":
-        return None
-    libc = ctypes.CDLL("libc.so.6")
-    in_use, own = (ctypes.cast(library.malloc, ctypes.c_void_p).value for library in (ctypes.CDLL(None), libc))
-    return libc if in_use == own else None

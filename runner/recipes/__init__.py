@@ -1,0 +1,1 @@
+"""From the settings of a cell to the source of its `best.py`."""

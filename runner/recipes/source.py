@@ -1,0 +1,149 @@
+"""Which ways a cell is made of, written as code. A sweep may come from anywhere, so its text is only ever a literal."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from runner.recipes.assembly import assemble, files
+from runner.records.errors import UserError
+from runner.records.machine import Resolved
+from runner.records.parts import Mode
+from runner.records.setup import AXES, Setup
+from runner.records.text import printable
+
+INTERFACE = '''
+def load(model=None):
+    """What was measured, from this folder. With the model, calls that it was not built for go to the model."""
+    return Folder(recipe(), __file__).load(model)
+
+
+def prepare(model, /, *example_args, **example_kwargs):
+    """Build it from this model's weights, for calls like this one. The model is changed in place."""
+    return recipe().prepare(model, example_args, example_kwargs)
+
+
+def check(model=None):
+    """Run the sample, and raise unless the output is the model's."""
+    return Folder(recipe(), __file__).check(model)
+
+
+def recipe():
+    return {}
+'''
+MAIN = """
+
+if __name__ == "__main__":
+    try:
+        print(check())
+    except (ImportError, RuntimeError, ValueError) as error:
+        raise SystemExit(error) from None
+"""
+
+
+@dataclass(frozen=True)
+class Found:
+    """What the recipe depends on besides the setup."""
+
+    resolved: Resolved
+    batch_sizes: list[int]
+    training: bool | None  # the model's mode; None leaves it as it is
+    call_has_gradients: bool | None = None  # in the user's own step, if that was looked at
+
+
+def source(setup: Setup, found: Found) -> str:
+    for key, axis in AXES.items():
+        if axis.choices and getattr(setup, key) not in axis.choices:
+            raise UserError(f"This sweep is damaged: {key}={printable(getattr(setup, key))} does not exist.")
+    return assemble(INTERFACE.format(_recipe(setup, found))) + MAIN
+
+
+def runtime_class(mode: Mode) -> str:
+    file = files().get(f"runtimes/{mode.code}")
+    if not file or mode.code.capitalize() not in file.definitions:
+        raise UserError(f"`{mode.code}` is none of the built-in modes. Name your own code as path/to/file.py:name.")
+    return mode.code.capitalize()
+
+
+def _rows(setup: Setup, batch_sizes: list[int]) -> list[int] | None:
+    """The fewest and the most rows of a call, if that changes."""
+    if setup.task.code == "input_grad":
+        return [1, max(setup.task.options["samples"], setup.batch_size)]
+    return [min(batch_sizes), max(batch_sizes)] if len(batch_sizes) > 1 else None
+
+
+def _recipe(setup: Setup, found: Found) -> str:
+    """Parts and decode steps have a recipe of their own, inside that of the whole model."""
+    task, method, resolved = setup.task.code, setup.model.options.get("method"), found.resolved
+    runtime, lossy = _runtime(setup, resolved), list(_lossy_settings(setup, resolved))
+    sizes = {"rows": _rows(setup, found.batch_sizes), "is_strict": None if setup.as_shipped else False}
+    is_plain = setup.apply_to or not setup.mode.traits.own_kernels
+    settings = list(_exact_settings(setup, found, runs_torch=bool(is_plain)))
+    if setup.apply_to:
+        patterns = _literal([setup.apply_to] if isinstance(setup.apply_to, str) else setup.apply_to)
+        runtime, lossy = "Eager()", [_call("Parts", patterns, _call("Recipe", runtime, *lossy, **sizes))]
+    replaces = [*["__call__"] * (task != "custom"), method] if method else None
+    if task == "generate":
+        decoding = _call("Recipe", runtime, method=method)
+        runtime = _call("Generation", _literal(setup.task.options["cache"]), decoding)
+        method, replaces = None, ["generate"]
+    gradients = not setup.is_inference if found.call_has_gradients is None else found.call_has_gradients
+    trains = gradients and task not in ("inference", "generate")
+    keywords = {"method": method, "replaces": replaces, "gradients": gradients or None, "trains": trains or None}
+    arguments = [runtime, *settings, *lossy, *_keywords(keywords | sizes)]
+    return "Recipe(\n" + "".join(f"        {argument},\n" for argument in arguments) + "    )"
+
+
+def _runtime(setup: Setup, resolved: Resolved) -> str:
+    mode = setup.mode
+    if not mode.built_in:
+        return _call("Own", *map(_literal, [mode.name, mode.code, mode.options]))
+    # What is handed over has been saved and loaded in any case.
+    options = {key: value for key, value in mode.options.items() if not (key == "reload" and setup.as_shipped)}
+    applied = {key: getattr(resolved if hasattr(resolved, key) else setup, key) for key in mode.traits.applies}
+    return _call(runtime_class(mode), *(_keyword(key, value) for key, value in (options | applied).items()))
+
+
+def _exact_settings(setup: Setup, found: Found, runs_torch: bool) -> Iterator[str]:
+    resolved = found.resolved
+    if resolved.device == "cpu":
+        yield from [_call("Threads", _literal(resolved.threads))] * runs_torch
+        yield from ["SteadyAllocator()"] * (resolved.allocator == "steady")
+    for flag in ("tf32", "cudnn_benchmark") if runs_torch else ():
+        if getattr(setup, flag) != "auto":
+            yield _call("CudaFlag", _literal(flag), _literal(getattr(setup, flag)))
+    if isinstance(setup.bailout_depth, int):
+        yield _call("BailoutDepth", _literal(setup.bailout_depth))
+    yield _call("Placement", _literal(resolved.device), _keyword("training", found.training))
+    yield from ["ChannelsLast()"] * (setup.memory_format == "channels_last")
+    yield from ["Frozen()"] * (setup.requires_grad == "frozen" and setup.task.code == "inference")
+    if setup.attention != "auto":
+        yield _call("Attention", _literal(setup.attention))
+        yield from [_call("AttentionKernel", _literal(setup.attention))] * (runs_torch and setup.attention != "eager")
+    if setup.is_inference and setup.as_shipped:  # otherwise the loop holds the grad mode
+        yield "NoGrad()" if setup.requires_grad == "no_grad" else "InferenceMode()"
+
+
+def _lossy_settings(setup: Setup, resolved: Resolved) -> Iterator[str]:
+    left = {key: _literal(getattr(setup, key)) for key in setup.lossy_axes if key not in setup.mode.traits.applies}
+    yield from [_call("Cast", left["dtype"])] if "dtype" in left else ()
+    yield from [_call("Quantize", left["quantize"])] if "quantize" in left else ()
+    yield from [_call("Autocast", _literal(resolved.device), left["precision"])] if "precision" in left else ()
+
+
+def _call(name: str, *arguments: str, **keywords: Any) -> str:
+    return f"{name}({', '.join([*arguments, *_keywords(keywords)])})"
+
+
+def _keywords(values: dict[str, Any]) -> list[str]:
+    return [_keyword(key, value) for key, value in values.items() if value is not None]
+
+
+def _keyword(key: str, value: Any) -> str:
+    if not key.isidentifier():
+        raise UserError(f"This sweep is damaged: {printable(key)} is not a name.")
+    return f"{key}={_literal(value)}"
+
+
+def _literal(value: object) -> str:
+    return f'"{value}"' if isinstance(value, str) and re.fullmatch(r"[\w:./-]*", value, re.ASCII) else ascii(value)

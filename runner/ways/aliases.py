@@ -1,0 +1,61 @@
+"""Other faces of a model: a plain function as a module, and a module with some of its methods replaced."""
+
+import copy
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from .way import Call
+
+
+def as_module(model: Call) -> Any:
+    import torch
+
+    class Function(torch.nn.Module):
+        plain_function = called = staticmethod(model)
+
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            return model(*args, **kwargs)
+
+    return model if isinstance(model, torch.nn.Module) else Function()
+
+
+def unwrapped(model: Any) -> Any:
+    """What the user wrote. Our wrapper would add microseconds to a step, and cannot be scripted."""
+    return getattr(type(model), "plain_function", model)
+
+
+def alias(model: Any, **methods: Any) -> Any:
+    """The model under a subclass with these methods. The two share all their state."""
+    kind: Any = type(model)
+    other = object.__new__(type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__, **methods}))
+    object.__setattr__(other, "__dict__", vars(model))
+    return other
+
+
+def with_forward(model: Any, name: str | None) -> Any:
+    """The model with another method as its `forward`. That method may still call the real one."""
+    if name is None:
+        return model
+    method = getattr(model, name)
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return method(*args, **kwargs)
+
+    def scriptable(self: Any) -> Any:
+        return method if hasattr(method, "forward") else alias(model, forward=getattr(type(model), name))
+
+    return alias(model, forward=forward, called=staticmethod(method), __prepare_scriptable__=scriptable)
+
+
+def calling(model: Any, names: Iterable[str], call: Call) -> Any:
+    """The model, with `call` in the place of these methods."""
+    if unwrapped(model) is not model or call is model:
+        return call
+
+    def like(method: Call) -> Call:  # libraries read a method's signature
+        return functools.wraps(method, updated=())(lambda *args, **kwargs: call(*args, **kwargs))
+
+    methods = {name: staticmethod(call if name == "__call__" else like(getattr(model, name))) for name in names}
+    # A copy has weights of its own, which `call` would not use. So it is a plain model again.
+    return alias(model, **methods, plain_model=staticmethod(model), __reduce_ex__=lambda *_: (copy.copy, (model,)))

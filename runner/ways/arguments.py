@@ -1,0 +1,86 @@
+"""The arguments that a program takes, as JSON, and how those of another call differ."""
+
+import contextlib
+import hashlib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from .structures import SEQUENCES, children, is_array, is_object, is_opaque, is_tensor
+from .way import Example
+
+
+def takes_of(model: Any, example: Example, is_strict: bool) -> dict[str, Any]:
+    """Unless it `is_strict`, tensors may have any size, and what cannot be looked into may be any of its class."""
+    parameters: list[inspect.Parameter] = []
+    with contextlib.suppress(ValueError):  # compiled code has no signature
+        parameters = list(inspect.signature(getattr(type(model), "called", model.forward)).parameters.values())
+    defaults = (one for one in parameters if type(one.default) in (bool, int, float, str, type(None)))
+    takes = {
+        "positional": [one.name for one in parameters if one.kind < one.VAR_POSITIONAL],
+        "keywords": [one.name for one in parameters if one.kind == one.KEYWORD_ONLY],
+        "defaults": {one.name: repr(one.default) for one in defaults},
+        "rows": example.rows,
+        "is_strict": is_strict,
+    }
+    return takes | {"arguments": described(takes, example.args, example.kwargs, takes_arrays=False)[0]}
+
+
+def described(takes: dict[str, Any], args: Any, kwargs: Any, takes_arrays: bool) -> tuple[dict[str, Any], Any]:
+    """A description of each value in a call, and its tensors, by path. A default is the same as no argument."""
+    names = [*takes["positional"], *(f"args[{index}]" for index in range(len(takes["positional"]), len(args)))]
+    named = dict(zip(names, args, strict=False))
+    if twice := named.keys() & kwargs.keys():
+        raise TypeError(f"got multiple values for argument {twice.pop()!r}")
+    found: dict[str, Any] = {}
+    inputs, seen = {}, set[int]()
+    for path, value in (node for name, top in (named | kwargs).items() for node in nodes(top, name, seen)):
+        if is_tensor(value) or (takes_arrays and is_array(value)):
+            inputs[path], dtype = value, str(value.dtype).removeprefix("torch.")
+            found[path] = {"dtype": dtype, "shape": list(value.shape), "device": str(getattr(value, "device", "cpu"))}
+        elif (text := as_text(value, takes["is_strict"])) != takes["defaults"].get(path):
+            found[path] = text
+    if len(others := [name for name in kwargs if name not in (*names, *takes["keywords"])]) > 1:
+        found["**kwargs"] = ", ".join(others)  # the model sees their order
+    return found, inputs
+
+
+def misfit(takes: dict[str, Any], found: dict[str, Any]) -> str | None:
+    for path in found | takes["arguments"]:
+        given, built = found.get(path), takes["arguments"].get(path)
+        if given != built and not is_other_size(takes, given, built):
+            return f"`{path}` is {in_words(given)}, and was {in_words(built, takes['rows'])} when it was built"
+    return None
+
+
+def is_other_size(takes: dict[str, Any], given: Any, built: Any) -> bool:
+    """Whether two tensors differ only in a size that may change."""
+    if not isinstance(given, dict) or not isinstance(built, dict) or given | {"shape": built["shape"]} != built:
+        return False
+    (fewest, most), shape = takes["rows"] or (0, -1), given["shape"]
+    is_other_rows = len(shape) == len(built["shape"]) and shape[1:] == built["shape"][1:] and fewest <= shape[0] <= most
+    return is_other_rows or not takes["is_strict"]
+
+
+def in_words(description: Any, rows: Any = None) -> str:
+    if not isinstance(description, dict):
+        return description or "left out"
+    sizes = ["{} to {}".format(*rows) if rows and not axis else str(n) for axis, n in enumerate(description["shape"])]
+    return f"{description['dtype']}[{', '.join(sizes)}] on {description['device']}"
+
+
+def nodes(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    yield path, value
+    if id(value) not in seen:
+        seen.update([id(value)] * is_object(value))  # objects may refer to each other
+        for key, child in (children(value) or {}).items():
+            yield from nodes(child, f"{path}[{key!r}]", seen)
+
+
+def as_text(value: Any, is_strict: bool) -> str:
+    kind, inside = type(value).__name__, children(value)
+    if inside is not None:
+        return f"a {kind} of {len(inside) if isinstance(value, SEQUENCES) else ', '.join(map(repr, inside))}"
+    if is_array(value):
+        return f"a NumPy array ({hashlib.sha256(value.tobytes() + str(value.shape).encode()).hexdigest()[:8]})"
+    return f"a {kind}" if is_opaque(value) and not is_strict else repr(value)

@@ -1,0 +1,135 @@
+"""Loading the folder that was handed over, if it is whole and this machine can run it."""
+
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from .aliases import as_module
+from .cpu import cpu_features
+from .layouts import builder
+from .recipe import Recipe
+from .structures import is_array, is_tensor, leaves
+
+AGAIN = "or build it here, with prepare(model, *example)"
+
+
+class Folder:
+    def __init__(self, recipe: Recipe, file: str) -> None:
+        here = Path(file).resolve().parent
+        self.recipe, self.path = recipe, here if (here / "manifest.json").exists() else here / "best"
+        try:
+            self.manifest = json.loads((self.path / "manifest.json").read_bytes())
+            files, self.saved = self.manifest["files"], self.manifest["saved"]
+        except (OSError, ValueError, LookupError, TypeError):
+            raise RuntimeError(f"{here} has no whole manifest.json. Copy the whole folder best/, {AGAIN}.") from None
+        for name, digest in files.items():
+            if not (self.path / name).is_file() or file_digest(self.path / name) != digest:
+                raise RuntimeError(f"{self.path / name} is missing or damaged. Copy the folder again, {AGAIN}.")
+
+    def load(self, model: Any) -> Any:
+        if self.differences() and self.saved:
+            self.check(model)  # on a copy of its own, since a call may change its state
+        return self._load(model)
+
+    def check(self, model: Any) -> str:
+        """Run the sample, and raise unless the output is the model's."""
+        args, kwargs, wanted = self._sample()
+        fast = self._load(model)
+        output = (fast if model is None else getattr(fast, self.recipe.replaces[0], fast))(*args, **kwargs)
+        error, allowed = largest_error(output, wanted), self.manifest["sample"]["tolerance"]
+        if not error <= (1e300 if allowed is None else allowed):
+            raise RuntimeError(f"Here its output on the sample is off by {error:.2g}. Run `best` here, {AGAIN}.")
+        if allowed is None:
+            return "It runs. The model does not repeat its results, so only the shapes were compared, on one sample."
+        return f"It agrees with the model on one sample: the error is {error:.1g}, and {allowed:.1g} is allowed."
+
+    def differences(self) -> list[str]:
+        """From where it was measured. Raises if it cannot run here."""
+        manifest, install, found = self.manifest, f"pip install -r {self.path / 'requirements.txt'}", []
+        for module, (package, version) in manifest["requires"].items():
+            if not importlib.util.find_spec(module):
+                raise ImportError(f"It needs {package}. Run: {install}")
+            installed = [one.version for one in importlib.metadata.distributions(name=package)]
+            if installed[:1] != [version]:
+                found.append(f"it was made with {package} {version}, not {(installed or ['this build'])[0]}: {install}")
+        if (
+            manifest["gpu"]
+            and "torch" in manifest["requires"]
+            and not importlib.import_module("torch").cuda.is_available()
+        ):
+            raise RuntimeError(f"It was made for {manifest['gpu']}, and torch finds no GPU here. Run `best` here.")
+        if lacking := sorted(set(manifest["cpu_features"]) - set(cpu_features())):
+            found.append(f"this CPU lacks {', '.join(lacking)}")
+        if found and self.saved and self.recipe.runtime.is_machine_code:
+            raise RuntimeError(f"Its machine code cannot run here, as {found[0]}. Run `best` here, {AGAIN}.")
+        if not manifest["gpu"] and (os.cpu_count() or 1) < manifest["threads"]:
+            found.append(f"it runs on {manifest['threads']} threads, and there are fewer cores")
+        for difference in found:
+            warnings.warn(f"Its speed may be another here, as {difference}", stacklevel=4)
+        return found
+
+    def _load(self, model: Any) -> Any:
+        recipe, manifest = self.recipe, self.manifest
+        if not self.saved:
+            if model is None:
+                raise ValueError(f"{manifest['way']} needs your model: call load(model), or check(model).")
+            return recipe.prepare(model, *(self._sample()[:2] if manifest["takes"] else ((), {})))
+        recipe.set_up()
+        for module in manifest["operators_from"]:
+            importlib.import_module(module)
+        if model is not None:
+            recipe.place(model := as_module(model))
+            if weights_digest(model) != manifest["weights"]:
+                raise ValueError("This model has other weights than the saved one. Call prepare(model, *example).")
+        return recipe.fast(recipe.restore(self.path, manifest["takes"], manifest["layout"]), model)
+
+    def _sample(self) -> Any:
+        """The arguments, the keywords, and the tensors of the model's output."""
+        if not (sample := self.manifest["sample"]):
+            raise ValueError("Its inputs could not be saved, so there is no sample. Call prepare(model, *example).")
+        if is_numpy := sample["file"].endswith(".npz"):
+            flat = iter(importlib.import_module("numpy").load(self.path / sample["file"]).values())
+        else:
+            flat = iter(importlib.import_module("torch").load(self.path / sample["file"], weights_only=True))
+        return *builder(sample["inputs"], not is_numpy)(flat), list(flat)
+
+
+def largest_error(output: Any, wanted: list[Any]) -> float:
+    """Relative to the largest value of each tensor. Infinite if the shapes differ."""
+    found = [leaf for _, leaf in leaves(output) if is_tensor(leaf) or is_array(leaf)]
+    if [tuple(one.shape) for one in found] != [tuple(one.shape) for one in wanted]:
+        return float("inf")
+    errors = [0.0]
+    for got, expected in zip(found, wanted, strict=True):
+        got = got.detach() if is_tensor(got) else got
+        got, expected = (got.numpy(force=True) if is_tensor(got) and is_array(expected) else got) * 1.0, expected * 1.0
+        differs = (got != expected) & ((got == got) | (expected == expected))  # two NaNs agree
+        ordinary = abs(expected[abs(expected) < 1e30])  # without masked values
+        if differs.any():
+            error = float(abs(got - expected)[differs].max()) / ((len(ordinary) and float(ordinary.max())) or 1)
+            errors.append(error if error < 1e30 else 1e30)
+    return max(errors)
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def weights_digest(model: Any) -> str:
+    """Of each tensor, the sum of its bytes and a few of them: quick, and the same on every device."""
+    import torch
+
+    dense = (tensor.detach().to_dense().contiguous() for tensor in (*model.parameters(), *model.buffers()))
+    raw = (tensor.reshape(-1).view(torch.uint8) for tensor in dense if tensor.numel() and not tensor.is_quantized)
+    found = [(int(one.sum()), one[:: len(one) // 61 | 1].tolist()) for one in raw]
+    return hashlib.sha256(repr(found).encode()).hexdigest()

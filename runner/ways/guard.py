@@ -1,0 +1,101 @@
+"""A program is right only for calls like the one that it was built for. Any other goes to the model, or raises."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from .aliases import unwrapped
+from .arguments import described, misfit, takes_of
+from .structures import is_array, is_tensor
+from .way import Call, Convert, Example, Program, Runtime, converting
+
+
+class Guarded(Runtime):
+    copies_weights = True  # so it would not notice if the model's changed
+    takes_arrays = False
+
+    def capture(self, model: Any, example: Example, convert: Convert, is_strict: bool) -> Program:
+        takes = takes_of(model, example, is_strict)
+        buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+        made, layout = self.make(model, example.copied(), convert)
+        for buffer, before in buffers:  # capturing is no step, and must not move BatchNorm's statistics
+            if buffer.shape == before.shape:
+                buffer.data.copy_(before)
+        return Program(made, takes, layout, self.copies_weights and not example.trains)
+
+    def make(self, model: Any, example: Example, convert: Convert) -> tuple[Any, Any]:
+        return self.prepare(model, example.mapped(convert)), None
+
+    def runner(self, program: Program, convert: Convert) -> Call:
+        """A function of a call's tensors, in the example's order, and of the call itself."""
+        call = converting(program.made, convert)
+        return lambda inputs, args, kwargs: call(*args, **kwargs)
+
+    def call(self, program: Program, model: Any, convert: Convert) -> Call:
+        takes, run, instead = program.takes, self.runner(program, convert), fallback(model, convert)
+        paths = [path for path, description in takes["arguments"].items() if isinstance(description, dict)]
+        orders: dict[Any, list[int]] = {}  # for each kind of call that has passed, where its tensors are
+
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            seen: list[Any] = []
+            key = key_of(args, seen), key_of(kwargs, seen) if kwargs else None
+            if (order := orders.get(key)) is not None:
+                return run([seen[index] for index in order], args, kwargs)
+            found, inputs = described(takes, args, kwargs, self.takes_arrays)
+            if problem := misfit(takes, found):
+                return instead(problem, args, kwargs)
+            if list(map(id, seen)) == list(map(id, inputs.values())):
+                orders[key] = [list(inputs).index(path) for path in paths]
+            return run([inputs[path] for path in paths], args, kwargs)
+
+        return guarded if model is None else watching(guarded, model, instead, program.copies_weights)
+
+
+def key_of(value: Any, seen: list[Any]) -> Any:
+    """A quick stand-in for `described`. Whatever it cannot tell apart goes into `seen`, as the tensors do."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind, *[key_of(item, seen) for item in value]
+    if is_tensor(value):
+        seen.append(value)
+        return value.shape, value.dtype, value.device
+    if kind is dict or isinstance(value, Mapping):
+        return kind, tuple(value), *[key_of(item, seen) for item in value.values()]
+    if kind in (bool, int, float, str, type(None)):
+        return kind, value
+    seen.append(value)
+    return (kind, value.shape, value.dtype) if is_array(value) else None
+
+
+def watching(call: Call, model: Any, instead: Call, copies_weights: bool) -> Call:
+    """`call`, for as long as the model is as it was."""
+    modules = list(model.modules())
+    weights = [weight for weight in model.parameters() if copies_weights and not weight.is_inference()]
+    modes, versions = [module.training for module in modules], [weight._version for weight in weights]
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        if [module.training for module in modules] != modes:
+            return instead("train() or eval() has changed the model's mode since it was built", args, kwargs)
+        if weights and [weight._version for weight in weights] != versions:
+            return instead("the model's weights have changed since it was built", args, kwargs)
+        return call(*args, **kwargs)
+
+    return watched
+
+
+def fallback(model: Any, convert: Convert) -> Call:
+    problems: list[str] = []
+
+    def instead(problem: str, args: Any, kwargs: Any) -> Any:
+        if not problems or model is None:
+            missed(problem, model is not None)
+            problems.append(problem)
+        return converting(unwrapped(model), convert)(*args, **kwargs)
+
+    return instead
+
+
+def missed(problem: str, has_model: bool) -> None:
+    if not has_model:
+        raise ValueError(f"The saved model cannot take this call: {problem}. load(model) passes it on to your model.")
+    warnings.warn(f"This call goes to the model itself, which is slower: {problem}.", stacklevel=5)

@@ -1,0 +1,106 @@
+"""One runtime and some settings, applied to a model."""
+
+import contextlib
+import functools
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .aliases import as_module, calling, with_forward
+from .way import Call, Convert, Example, Program, Runtime, Setting
+
+
+class Recipe:
+    def __init__(
+        self,
+        runtime: Runtime,
+        *settings: Setting,
+        method: str | None = None,  # what runs in the place of `forward`
+        replaces: Sequence[str] = ("__call__", "forward"),
+        gradients: bool = False,  # are on when the model is called
+        trains: bool = False,
+        rows: Sequence[int] | None = None,
+        is_strict: bool = True,
+    ) -> None:
+        self.runtime, self.settings, self.method, self.replaces = runtime, settings, method, replaces
+        self.gradients, self.trains, self.rows, self.is_strict = gradients, trains, rows, is_strict
+        steps = [setting.convert for setting in settings if setting.convert]
+        self.convert: Convert = functools.reduce(lambda f, g: lambda x: g(f(x)), steps) if steps else None
+
+    def prepare(self, model: Any, args: Any, kwargs: Any) -> Any:
+        import torch
+
+        self.set_up()
+        self.place(model := as_module(model))
+        with torch.set_grad_enabled(self.gradients):
+            return self.fast(self.build(model, Example(args, kwargs, self.trains, self.rows)), model)
+
+    def set_up(self, undo: contextlib.ExitStack | None = None) -> None:
+        for setting in self.settings:
+            setting.in_process()
+            setting.set_flags(undo or contextlib.ExitStack())
+
+    def place(self, model: Any) -> None:
+        for setting in self.settings:
+            setting.on_model(model)
+
+    def build(self, model: Any, example: Example) -> Program:
+        program = self.capture(model, example)
+        if self.runtime.runs_from_file:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                self.save(program, Path(folder))
+                program.made = self.runtime.load(Path(folder, str(self.runtime.file)))
+        return program
+
+    def capture(self, model: Any, example: Example) -> Program:
+        for setting in self.settings:
+            self._as_called(setting.transform, model)
+        target = with_forward(model, self.method)
+        return self._as_called(self.runtime.capture, target, example, self.convert, self.is_strict)
+
+    def save(self, program: Program, folder: Path) -> None:
+        self._as_called(self.runtime.save, program.made, folder / str(self.runtime.file))
+
+    def restore(self, folder: Path, takes: Any, layout: Any) -> Program:
+        return Program(self.runtime.load(folder / str(self.runtime.file)), takes, layout, copies_weights=True)
+
+    def fast(self, program: Program, model: Any) -> Any:
+        """What takes the model's place. If there is a model, it has all the model's other methods too."""
+        if model is None:
+            call = self.runtime.call(program, None, self.convert)
+            return self.around(call) if "torch" in self.runtime.requires else call
+        call = self.runtime.call(program, with_forward(model, self.method), self.convert)
+        return calling(model, self.replaces, self.around(call))
+
+    def on_first_call(self, model: Any, has_cache: bool = False) -> Call:
+        """For a module that other code calls, so that there is no example until then."""
+        import torch
+
+        built: list[Call] = []
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not built:
+                example = Example(args, kwargs, False, self.rows, has_cache)
+                has_gradients = any(tensor.requires_grad for tensor in (*model.parameters(), *example.tensors))
+                example.trains = torch.is_grad_enabled() and has_gradients
+                built.append(self.fast(self.build(model, example), model))
+            return built[0](*args, **kwargs)
+
+        return call
+
+    def around(self, call: Call) -> Call:
+        return functools.reduce(lambda inner, setting: setting.around(inner), self.settings, call)
+
+    def _as_called(self, function: Call, *args: Any) -> Any:
+        """Under the grad mode and autocast of a call, but making no tensor that could not be kept."""
+        import torch
+
+        def run() -> Any:
+            has_gradients = torch.is_grad_enabled()
+            with contextlib.ExitStack() as stack, torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+                stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+                torch.set_autocast_cache_enabled(False)
+                return function(*args)
+
+        return self.around(run)()

@@ -1,0 +1,33 @@
+"""AOTInductor: export, compile to a package, load that."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._inductor
+
+from ..way import Example
+from .export import exported
+from .graph import Graph, refuse_autograd
+from .inductor import freeze_weights, preload  # noqa: F401
+
+
+class Aoti(Graph):
+    file = "model.pt2"
+    runs_from_file = is_machine_code = True
+
+    def __init__(self, freezing: bool = False) -> None:
+        self.freezing = freezing
+
+    def prepare(self, model: Any, example: Example) -> Any:
+        refuse_autograd(model, example, "an AOTInductor package")
+        if self.freezing:
+            freeze_weights(example)
+        return exported(model, example.mapped(torch.Tensor.contiguous))
+
+    def save(self, made: Any, file: Path) -> None:
+        torch._inductor.aoti_compile_and_package(made, package_path=str(file))
+
+    def load(self, file: Path) -> Any:
+        package = torch._inductor.aoti_load_package(str(file))
+        return lambda *inputs: package(*[one.contiguous() for one in inputs])  # its kernels assume the strides

@@ -1,0 +1,37 @@
+"""A Hugging Face model's own `generate`, with a recipe for the decode step."""
+
+from typing import Any
+
+from ..aliases import alias
+from ..recipe import Recipe
+from ..way import Example, Runtime
+
+
+class Generation(Runtime):
+    """The prompt has a new length each time, so it goes to the model itself."""
+
+    def __init__(self, cache: str, decoding: Recipe) -> None:
+        self.cache, self.decoding = cache, decoding
+        self.after_prompt = lambda: None
+
+    def prepare(self, model: Any, example: Example) -> Any:
+        decode = self.decoding.on_first_call(model, has_cache=True)
+        # Without disable_compile, it would compile by itself on a GPU.
+        settings = {"use_cache": True, "cache_implementation": self.cache, "disable_compile": True}
+        calls = 0
+
+        def step(*args: Any, **kwargs: Any) -> Any:
+            nonlocal calls
+            calls += 1
+            if calls == 2:
+                self.after_prompt()
+            return (model if calls == 1 else decode)(*args, **kwargs)
+
+        stepping = alias(model, __call__=staticmethod(step))
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            nonlocal calls
+            calls = 0
+            return stepping.generate(*args, **settings | kwargs)
+
+        return generate

@@ -1,0 +1,73 @@
+"""Tracing and exporting take tensors and return tensors. Wrapped, a model keeps its keywords and nesting."""
+
+import dataclasses
+import functools
+import sys
+from typing import Any
+
+from ..arguments import nodes
+from ..guard import Guarded
+from ..layouts import builder, layout_of
+from ..structures import fill, is_object, is_tensor, tensors
+from ..way import Call, Convert, Example, Program, Refusal
+
+
+class Graph(Guarded):
+    """Its `prepare` gets a module of tensors alone, with the settings' conversions inside it."""
+
+    def make(self, model: Any, example: Example, convert: Convert) -> tuple[Any, Any]:
+        import torch
+
+        refuse_cache(example)
+        outputs = []
+
+        class Flat(torch.nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                self._original, self.training = model, model.training
+
+            def forward(self, *inputs: Any) -> Any:
+                args, kwargs = fill(example.inputs, map(convert, inputs) if convert else inputs)
+                outputs.append(output := self._original(*args, **kwargs))
+                return output if is_tensor(output) else tuple(tensors(output))
+
+        made = self.prepare(Flat(), example)
+        for path, value in nodes(outputs[-1], "output", set()):
+            if is_object(value) and not dataclasses.is_dataclass(value):  # it does work of its own, which would be lost
+                raise Refusal(f"{path} is a {type(value).__name__}, which a captured graph cannot return")
+        return made, layout_of(outputs[-1], "output")
+
+    def runner(self, program: Program, convert: Convert) -> Call:
+        made, build = program.made, functools.cache(functools.partial(builder, program.layout))
+
+        def run(inputs: list[Any], args: Any, kwargs: Any) -> Any:
+            outputs = made(*inputs)
+            # With arrays, the output's classes are not imported, since they would import torch.
+            return build(is_tensor(outputs[0]))(iter(outputs)) if type(outputs) in (tuple, list) else outputs
+
+        return run
+
+
+def on_arrays(infer: Call) -> Call:
+    """`infer` maps a list of NumPy arrays to another. Tensors are passed as such arrays, without a copy."""
+
+    def run(*inputs: Any) -> Any:
+        if not any(map(is_tensor, inputs)):
+            return infer(inputs)
+        arrays = infer([one.numpy(force=True) if is_tensor(one) else one for one in inputs])
+        return list(map(sys.modules["torch"].from_numpy, arrays))
+
+    return run
+
+
+def refuse_cache(example: Example) -> None:
+    if example.has_cache:
+        raise Refusal("a captured graph cannot carry the cache from token to token; mode=compile can")
+
+
+def refuse_autograd(model: Any, example: Example, who: str) -> None:
+    import torch
+
+    needs_gradients = any(tensor.requires_grad for tensor in (*model.parameters(), *example.tensors))
+    if example.trains or (torch.is_grad_enabled() and needs_gradients):
+        raise Refusal(f"{who} has no autograd: it cannot train or build a graph")

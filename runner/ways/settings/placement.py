@@ -1,0 +1,29 @@
+"""The model's device and training mode, and `memory_format`."""
+
+import contextlib
+from typing import Any
+
+from ..way import Setting
+
+
+class Placement(Setting):
+    def __init__(self, device: str, training: bool | None) -> None:
+        self.device, self.training = device, training
+
+    def on_model(self, model: Any) -> None:
+        model.to(self.device)
+        if self.training is not None:
+            with contextlib.suppress(NotImplementedError):  # an exported program keeps the mode it was exported in
+                model.train(self.training)
+
+
+class ChannelsLast(Setting):
+    def on_model(self, model: Any) -> None:
+        import torch
+
+        model.to(memory_format=torch.channels_last)
+
+    def convert(self, tensor: Any) -> Any:
+        import torch
+
+        return tensor.contiguous(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor

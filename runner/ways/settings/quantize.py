@@ -1,0 +1,26 @@
+"""`quantize`, by torchao."""
+
+import importlib
+from typing import Any
+
+from ..way import Meaningless, Setting
+
+CONFIGS = {"int8": "Int8DynamicActivationInt8WeightConfig", "int8_weights": "Int8WeightOnlyConfig"}
+
+
+class Quantize(Setting):
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    def transform(self, model: Any) -> None:
+        from torchao import quantization
+
+        before = set(model.parameters())
+        # By default it would turn on TF32 and more, for the whole process.
+        quantization.quantize_(model, getattr(quantization, CONFIGS[self.kind])(set_inductor_config=False))
+        if before >= set(model.parameters()):
+            raise Meaningless(f"quantize={self.kind} means nothing here: torchao finds no nn.Linear to quantize")
+
+
+def preload() -> None:
+    importlib.import_module("torchao.quantization")

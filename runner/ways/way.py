@@ -1,0 +1,114 @@
+"""A way is a setting or a runtime. A hook that it does not define does nothing."""
+
+import contextlib
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .structures import converted, map_tensors, tensors
+
+Call = Callable[..., Any]
+Convert = Callable[[Any], Any] | None  # what the settings do to each input tensor
+
+FACTS: dict[str, Any] = {}  # what the ways have found out, for a report
+
+
+class Refusal(NotImplementedError):
+    status = "unsupported"
+
+
+class Meaningless(Refusal):
+    status = "skipped"
+
+
+class Mistake(Refusal):
+    status = "failed"
+
+
+class Example:
+    """One call of the model. `rows` are the fewest and the most that later calls have, if that changes."""
+
+    def __init__(self, args: Any, kwargs: Any, trains: bool, rows: Any = None, has_cache: bool = False) -> None:
+        self.args, self.kwargs, self.targets = args, kwargs, None
+        self.trains = trains  # gradients will flow back through the calls
+        self.rows, self.size_varies = rows, rows is not None
+        self.has_cache = has_cache  # an argument carries keys and values from one call to the next
+
+    @property
+    def inputs(self) -> tuple[Any, Any]:
+        return self.args, self.kwargs
+
+    @property
+    def tensors(self) -> list[Any]:
+        return tensors(self.inputs)
+
+    def mapped(self, function: Convert) -> "Example":
+        other = copy.copy(self)
+        other.args, other.kwargs = map_tensors(function, self.inputs) if function else self.inputs
+        return other
+
+    def copied(self) -> "Example":
+        """Capturing may write to its tensors, and would take one tensor in two places as one input."""
+        return self.mapped(lambda tensor: tensor.detach().clone().requires_grad_(tensor.requires_grad))
+
+
+class Program:
+    """What a runtime has made of a model, the calls that it `takes`, and the `layout` of its output if that is flat."""
+
+    def __init__(self, made: Any, takes: Any = None, layout: Any = None, copies_weights: bool = False) -> None:
+        self.made, self.takes, self.layout, self.copies_weights = made, takes, layout, copies_weights
+
+
+class Setting:
+    requires: tuple[str, ...] = ()
+    convert: Convert = None
+
+    def in_process(self) -> None:
+        """Change the process for good."""
+
+    def set_flags(self, undo: contextlib.ExitStack) -> None:
+        """Change the process in a way that can be undone."""
+
+    def on_model(self, model: Any) -> None:
+        """Change the model in place. Doing so twice does no harm."""
+
+    def transform(self, model: Any) -> None:
+        """Replace parts of the model, just before the runtime gets it."""
+
+    def around(self, call: Call) -> Call:
+        return call
+
+
+class Runtime:
+    requires: tuple[str, ...] = ("torch",)  # to load what it has saved
+    file: str | None = None  # that it saves
+    runs_from_file = False  # what it makes cannot be called until it is saved and loaded
+    is_machine_code = False
+
+    def prepare(self, model: Any, example: Example) -> Any:
+        raise NotImplementedError
+
+    def save(self, made: Any, file: Path) -> None:
+        raise NotImplementedError
+
+    def load(self, file: Path) -> Any:
+        raise NotImplementedError
+
+    def capture(self, model: Any, example: Example, convert: Convert, is_strict: bool) -> Program:
+        return Program(self.prepare(model, example.mapped(convert)))
+
+    def call(self, program: Program, model: Any, convert: Convert) -> Call:
+        """The program, with the model's arguments and output. `model` is None if only a file was loaded."""
+        return converting(program.made, convert)
+
+
+def converting(call: Call, convert: Convert) -> Call:
+    if convert is None:
+        return call
+
+    def with_converted(*args: Any, **kwargs: Any) -> Any:
+        keywords = {name: converted(convert, value) for name, value in kwargs.items()}
+        return call(*[converted(convert, value) for value in args], **keywords)
+
+    return with_converted

@@ -1,0 +1,69 @@
+"""Why a cell cannot take the model's place, though it has given the same tensors on the inputs that were tried."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from runner.ways.structures import tensors
+from runner.worker.check.references import References
+from runner.worker.error_kinds import TORCH_FOLDER
+
+Place = tuple[str, int]
+
+READS_VALUES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "__contains__", "item", "tolist", "numpy"}
+READS_VALUES |= {"equal", "allclose", "is_nonzero"}
+READS_SIZES = {"__get__", "__len__", "__iter__", "size", "numel"}
+SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "nms"}
+VALUES, SIZE = 1, 2  # what of a tensor depends on the values of the inputs
+
+
+def unfit(references: References, frozen: list[Place]) -> str | None:
+    ours, theirs = references.cell.structure, references.eager.structure
+    if path := next((path for path in theirs | ours if ours.get(path) != theirs.get(path)), None):
+        given, wanted = (f"a {side[path]}" if path in side else "missing" for side in (ours, theirs))
+        return f"its results come in another structure: {path} is {given}, and the model's is {wanted}"
+    if frozen and not references.sequence.is_unseen:
+        return f"tracing froze a value at {named(frozen[0])}, and the inputs could not be varied"
+    if frozen:
+        eager = references.eager_task
+        batch = eager.example()
+        with eager.running(), InputReads(batch.tensors) as reads:
+            eager.forward(batch)
+        if place := next((place for place in frozen if place in reads.places), None):
+            return f"tracing froze a value at {named(place)} that depends on the inputs, so others may go wrong"
+    return None
+
+
+def named(place: Place) -> str:
+    return f"{Path(place[0]).name}:{place[1]}"
+
+
+class InputReads(TorchFunctionMode):
+    """Finds the lines where Python reads something that was computed from the values of the inputs."""
+
+    def __init__(self, inputs: list[torch.Tensor]) -> None:
+        super().__init__()
+        self.places: set[Place] = set()
+        self._depends = WeakIdKeyDictionary(dict.fromkeys(inputs, VALUES))
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, given, name = func(*args, **(kwargs or {})), tensors((args, kwargs)), getattr(func, "__name__", "")
+        if not (depends := max((self._depends.get(tensor, 0) for tensor in given), default=0)):
+            return result
+        is_masking = name == "__getitem__" and any(tensor.dtype == torch.bool for tensor in given[1:])
+        is_sized = name in SIZED_BY_VALUES or is_masking or (name == "where" and len(args) == 1)
+        for tensor in given[:1] if name == "__setitem__" else tensors(result):
+            self._depends[tensor] = SIZE if is_sized else depends
+        if name in READS_VALUES or (depends == SIZE and name in READS_SIZES):
+            frame: Any = sys._getframe(1)
+            while Path(frame.f_code.co_filename).is_relative_to(TORCH_FOLDER):
+                frame = frame.f_back
+            # A size may be read on one line and frozen on a later one.
+            lines = [frame.f_lineno] if name in READS_VALUES else [line for *_, line in frame.f_code.co_lines()]
+            self.places |= {(frame.f_code.co_filename, line) for line in lines}
+        return result

@@ -1,0 +1,133 @@
+"""Filling the folder that `best` leaves, with the very file that was timed, and trying it as its user would."""
+
+import importlib
+import importlib.metadata
+import json
+import platform
+import runpy
+import shutil
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.records.errors import CellError
+from runner.records.parts import split_reference
+from runner.records.samples import HandedOver
+from runner.ways.aliases import unwrapped
+from runner.ways.arguments import in_words
+from runner.ways.cpu import cpu_features
+from runner.ways.folder import file_digest, largest_error, weights_digest
+from runner.ways.layouts import layout_of
+from runner.ways.structures import is_array, is_tensor, leaves
+from runner.ways.way import Example
+from runner.worker import error_kinds
+from runner.worker.check.references import has_random_weights
+from runner.worker.data.source import seed_everything
+from runner.worker.preparation import NOTES, Preparation
+from runner.worker.tasks.build import build_reference
+from runner.worker.tasks.task import Task
+
+SMALLEST_TOLERANCE, ALLOWANCE = 1e-3, 3  # the second times the error of the program that was checked
+
+
+def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summary: str) -> HandedOver:
+    setup, facts = task.setup, task.ways.FACTS
+    with task.running():
+        task.state.rewind()
+    if preparation.is_loaded and preparation.notes["weights"] != weights_digest(task.written):
+        shutil.rmtree(preparation.folder)  # the factory ignores the seed, and the sample is of this model
+        preparation.run()
+    exact = build_reference(setup.changed(**setup.lossy_axes), task.device)
+    if exact.initial_weights != task.initial_weights:
+        exact.take_weights_of(task)
+    saved, program = task.recipe.runtime.file if preparation.is_loaded else None, preparation.program
+    if saved:
+        shutil.copytree(preparation.folder, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(NOTES))
+    elif not setup.mode.built_in and (file := split_reference(setup.mode.code)[0]).endswith(".py"):
+        shutil.copy(file, folder / "own_mode.py")
+    to_build = ["torch", *setup.mode.traits.packages, *["torchao"] * setup.quantizes_by_torchao]
+    modules = [*task.recipe.runtime.requires, *facts.get("operators_from", ())] if saved else to_build
+    requires = {module: _package(module) for module in modules}
+    manifest = {
+        "way": way,
+        "summary": summary,
+        "random_weights": has_random_weights(task),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "requires": requires,
+        "operators_from": facts.get("operators_from", []),
+        "gpu": torch.cuda.get_device_name(task.device) if task.device.type == "cuda" else None,
+        "cpu_features": cpu_features(),
+        "threads": torch.get_num_threads(),
+        "saved": saved,
+        "weights": preparation.notes["weights"] if saved else None,
+        "takes": program.takes,
+        "layout": program.layout if saved else None,
+        "sample": _sample(task, exact, folder / ("sample.pt" if "torch" in requires else "sample.npz")),
+        "files": {file.name: file_digest(file) for file in sorted(folder.iterdir()) if file.name != "best.py"},
+    }
+    (folder / "manifest.json").write_text(json.dumps(manifest, indent=2))
+    pins = (f"{package}=={version.partition('+')[0]}\n" for package, version in requires.values())
+    (folder / "requirements.txt").write_text("".join(pins))
+    _try(folder, manifest, exact)
+    takes = program.takes or {"arguments": {}}
+    accepts = [f"{path}: {in_words(kind, takes['rows'])}" for path, kind in takes["arguments"].items()]
+    return HandedOver(saved, accepts, bool(manifest["random_weights"]), facts.get("unsaved"))
+
+
+def _package(module: str) -> tuple[str, str]:
+    package = importlib.metadata.packages_distributions().get(module, [module])[0]
+    return package, importlib.metadata.version(package)
+
+
+def _sample(task: Task, exact: Task, file: Path) -> dict[str, Any] | None:
+    """One input with the exact model's output. None if they cannot be stored, or the user's step never calls it."""
+    try:
+        example = task.model_call()
+        inputs = json.loads(json.dumps(layout_of(example.inputs, "inputs")))
+        first, again = (_arrays(_output(exact, example, seed)) for seed in (0, 1))
+        error = largest_error(_output(task, example, 0), first)
+        tolerance = None if largest_error(again, first) else max(SMALLEST_TOLERANCE, ALLOWANCE * error)
+        flat = [*example.copied().tensors, *first]
+        if file.suffix == ".pt":
+            torch.save(flat, file)
+        else:
+            importlib.import_module("numpy").savez(file, *(tensor.numpy(force=True) for tensor in flat))
+    except Exception as error:
+        if error_kinds.is_out_of_memory(error) or error_kinds.is_disk_full(error):
+            raise
+        traceback.print_exc()
+        return None
+    return {"file": file.name, "inputs": inputs, "tolerance": tolerance}
+
+
+def _output(task: Task, example: Example, seed: int) -> Any:
+    copied = example.copied()
+    with task.running(), torch.set_grad_enabled(torch.is_grad_enabled() and task.call_has_gradients is not False):
+        task.state.rewind()
+        seed_everything(seed)
+        return getattr(task.call, task.recipe.replaces[0], task.call)(*copied.args, **copied.kwargs)
+
+
+def _arrays(output: Any) -> list[torch.Tensor]:
+    found = (leaf for _, leaf in leaves(output) if is_tensor(leaf) or is_array(leaf))
+    return [torch.as_tensor(leaf).detach().clone() for leaf in found]
+
+
+def _try(folder: Path, manifest: dict[str, Any], exact: Task) -> None:
+    if manifest["saved"]:
+        done = subprocess.run([sys.executable, "best.py"], cwd=folder, capture_output=True, text=True, errors="replace")
+        print(done.stdout, done.stderr)
+        if done.returncode:
+            raise CellError("failed", done.stderr.strip().rpartition("\n")[2] or f"it exited with {done.returncode}")
+        return
+    with exact.running():
+        exact.state.rewind()
+    try:
+        runpy.run_path(str(folder / "best.py"))["check" if manifest["sample"] else "load"](unwrapped(exact.written))
+    except Exception as error:
+        raise CellError("failed", error_kinds.one_line(error)) from error

@@ -1,0 +1,118 @@
+"""Making what takes the model's place. What can be saved is built once for a cell, and loaded by its replicates."""
+
+import contextlib
+import gc
+import importlib.util
+import json
+import shutil
+import tempfile
+import traceback
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.records.errors import CellError
+from runner.records.setup import Setup
+from runner.ways.folder import weights_digest
+from runner.ways.settings import attention, quantize
+from runner.worker import error_kinds
+from runner.worker.recipe import hook
+from runner.worker.tasks.task import Task
+from runner.worker.timing.clock import Clock
+
+NOTES = "notes.json"
+
+
+def refuse_impossible(setup: Setup, device: torch.device) -> None:
+    mode = setup.mode
+    for key in (key for key in ("tf32", "cudnn_benchmark") if getattr(setup, key) != "auto"):
+        if device.type != "cuda":
+            raise CellError("skipped", f"{key} means nothing off CUDA")
+        if mode.traits.own_kernels and key not in mode.traits.applies:
+            raise CellError("skipped", f"{key} means nothing for mode={mode.name}, which has its own runtime")
+    if setup.attention in attention.KERNELS and mode.traits.own_kernels:
+        raise CellError("skipped", f"torch's attention kernels mean nothing for mode={mode.name}")
+    extra, packages = ("quantize", ["torchao"]) if setup.quantizes_by_torchao else (mode.code, mode.traits.packages)
+    if not all(map(importlib.util.find_spec, packages)):
+        raise CellError("unsupported", f"it needs the extra `{extra}`: pip install {' '.join(packages)}")
+
+
+class Preparation:
+    def __init__(self, task: Task, clock: Clock) -> None:
+        self._task, self._clock, self._facts = task, clock, task.ways.FACTS
+        self.folder = Path(tempfile.gettempdir(), "saved")  # in the cell's own folder
+        self.is_loaded = False
+
+    def run(self) -> int:
+        """Returns the nanoseconds that it took."""
+        task, setup = self._task, self._task.setup
+        if setup.quantize != "none" and task.is_in_training_mode():
+            raise CellError("skipped", "quantize means nothing in training: whole numbers have no gradients")
+        hook(setup.mode, "preload")()
+        with contextlib.ExitStack() as undo:  # the flags hold only while it runs, as references run here too
+            task.recipe.set_up(undo)
+        if setup.quantizes_by_torchao:
+            quantize.preload()
+        model, example, runtime = task.for_mode(), task.model_call(), task.recipe.runtime
+        gc.collect()  # or the garbage of building would be collected on the clock
+        with task.preparing():
+            self._start = self._clock.read()
+            saves = runtime.runs_from_file or (setup.as_shipped and runtime.file and not example.trains)
+            self.program = self._saved(model, example) if saves else self._captured(model, example)
+            fast = task.recipe.fast(self.program, model if task.needs_model or not self.is_loaded else None)
+            elapsed = self._clock.read() - self._start
+        task.adopt(fast, self.program.made, replaces_weights=self.is_loaded and setup.as_shipped)
+        return elapsed
+
+    @contextlib.contextmanager
+    def first_calls(self) -> Iterator[None]:
+        """Parts are built in these."""
+        with self._noting_warnings() if self._task.setup.apply_to else contextlib.nullcontext():
+            yield
+        for pattern in sorted(self._facts.get("uncalled", ())):
+            hint = f"name what is, as with '{pattern}.*' for the items of a list"
+            raise CellError("unsupported", f"apply_to={pattern} is never called as a module; {hint}")
+
+    @contextlib.contextmanager
+    def _noting_warnings(self) -> Iterator[None]:
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("default")
+                yield
+        finally:
+            for one in caught:
+                print(warnings.formatwarning(one.message, one.category, one.filename, one.lineno), end="")
+        own = (one for one in caught if not Path(one.filename).is_relative_to(error_kinds.TORCH_FOLDER))
+        frozen = [[one.filename, one.lineno] for one in own if one.category.__name__ == "TracerWarning"]
+        deprecations = [str(one.message) for one in caught if one.category in (FutureWarning, DeprecationWarning)]
+        self._facts.setdefault("frozen", []).extend(frozen)
+        self._facts.setdefault("deprecations", []).extend(deprecations)
+
+    def _captured(self, model: Any, example: Any) -> Any:
+        with self._noting_warnings():
+            return self._task.recipe.capture(model, example)
+
+    def _saved(self, model: Any, example: Any) -> Any:
+        task, recipe = self._task, self._task.recipe
+        if not (self.folder / NOTES).exists():
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder.mkdir()
+            weights = weights_digest(model) if task.setup.as_shipped else None
+            program = self._captured(model, example)
+            try:
+                recipe.save(program, self.folder)
+                notes = {"takes": program.takes, "layout": program.layout, "weights": weights, "facts": self._facts}
+                (self.folder / NOTES).write_text(json.dumps(notes))
+            except Exception as error:
+                if recipe.runtime.runs_from_file or error_kinds.is_infrastructure_error(error):
+                    raise
+                traceback.print_exc()  # as of TorchScript that calls Python
+                self._facts["unsaved"] = error_kinds.one_line(error)
+                return program
+            self._start = self._clock.read() if task.setup.as_shipped else self._start  # its user only loads it
+        self.notes, self.is_loaded = json.loads((self.folder / NOTES).read_text()), True
+        self._facts |= self.notes["facts"]
+        return recipe.restore(self.folder, self.notes["takes"], self.notes["layout"])

@@ -1,0 +1,43 @@
+"""Running the source of a cell's `best.py`. Only what concerns the runner alone is replaced in it."""
+
+import functools
+import hashlib
+import importlib
+import linecache
+from types import CodeType, ModuleType
+from typing import Any
+
+from runner.recipes import assembly
+from runner.recipes.source import Found, source
+from runner.records.errors import CellError
+from runner.records.parts import Mode
+from runner.records.setup import Setup
+from runner.worker.user_code.references import find
+
+assembly.files()  # once, in the template
+
+
+def imported(setup: Setup, found: Found) -> Any:
+    module = ModuleType("best")
+    exec(_compiled(source(setup, found)), vars(module))
+    vars(module).update(missed=_refuse_fallback, own_function=find)
+    vars(module).setdefault("FACTS", {})
+    return module
+
+
+def hook(mode: Mode, name: str) -> Any:
+    """A function that a built-in runtime's file has for the runner, or one that does nothing."""
+    file = importlib.import_module(f"runner.ways.runtimes.{mode.code}") if mode.built_in else None
+    return getattr(file, name, lambda *args, **kwargs: None)
+
+
+@functools.cache
+def _compiled(text: str) -> CodeType:
+    name = str(assembly.WAYS / f"best-{hashlib.sha256(text.encode()).hexdigest()[:8]}.py")
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name  # for tracebacks
+    return compile(text, name, "exec")
+
+
+def _refuse_fallback(problem: str, has_model: bool) -> None:
+    """Eager must never be timed under another name."""
+    raise CellError("unsupported", f"it holds only for calls like the example: {problem}")

@@ -1,1 +1,0 @@
-"""Ways that are no mode, each applied to the model or to torch."""
