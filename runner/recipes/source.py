@@ -90,7 +90,8 @@ def _recipe(setup: Setup, found: Found) -> str:
     gradients = not setup.is_inference if found.call_has_gradients is None else found.call_has_gradients
     trains = gradients and task not in ("inference", "generate")
     keywords = {"method": method, "replaces": replaces, "gradients": gradients or None, "trains": trains or None}
-    arguments = [runtime, *settings, *lossy, *_keywords(keywords | sizes)]
+    placement = _call("Placement", _literal(resolved.device), _keyword("training", found.training))  # after a cast
+    arguments = [runtime, *settings, *lossy, placement, *_keywords(keywords | sizes)]
     return "Recipe(\n" + "".join(f"        {argument},\n" for argument in arguments) + "    )"
 
 
@@ -114,7 +115,6 @@ def _exact_settings(setup: Setup, found: Found, runs_torch: bool) -> Iterator[st
             yield _call("CudaFlag", _literal(flag), _literal(getattr(setup, flag)))
     if isinstance(setup.bailout_depth, int):
         yield _call("BailoutDepth", _literal(setup.bailout_depth))
-    yield _call("Placement", _literal(resolved.device), _keyword("training", found.training))
     yield from ["ChannelsLast()"] * (setup.memory_format == "channels_last")
     yield from ["Frozen()"] * (setup.requires_grad == "frozen" and setup.task.code == "inference")
     if setup.attention != "auto":

@@ -34,11 +34,14 @@ class Folder:
 
     def load(self, model: Any) -> Any:
         if self.differences() and self.saved:
-            self.check(model)  # on a copy of its own, since a call may change its state
+            self._compare(None)  # on a copy of its own, since a call may change its state
         return self._load(model)
 
     def check(self, model: Any) -> str:
-        """Run the sample, and raise unless the output is the model's."""
+        self.differences()
+        return self._compare(model)
+
+    def _compare(self, model: Any) -> str:
         args, kwargs, wanted = self._sample()
         fast = self._load(model)
         output = (fast if model is None else getattr(fast, self.recipe.replaces[0], fast))(*args, **kwargs)

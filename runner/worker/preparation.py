@@ -105,7 +105,7 @@ class Preparation:
             try:
                 recipe.save(program, self.folder)
                 notes = {"takes": program.takes, "layout": program.layout, "weights": weights, "facts": self._facts}
-                (self.folder / NOTES).write_text(json.dumps(notes))
+                (self.folder / NOTES).write_text(json.dumps(notes, default=_refuse_constant))
             except Exception as error:
                 if recipe.runtime.runs_from_file or error_kinds.is_infrastructure_error(error):
                     raise
@@ -116,3 +116,7 @@ class Preparation:
         self.notes, self.is_loaded = json.loads((self.folder / NOTES).read_text()), True
         self._facts |= self.notes["facts"]
         return recipe.restore(self.folder, self.notes["takes"], self.notes["layout"])
+
+
+def _refuse_constant(value: object) -> None:
+    raise CellError("unsupported", f"the output holds a {type(value).__name__}, which a saved graph cannot return")

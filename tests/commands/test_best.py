@@ -24,7 +24,7 @@ def shortcut(model, example):
     return lambda x: x[:, :4]
 
 def only_in_the_runner(model, example):
-    return lambda x: torch.nn.Linear.forward(model, x) + (not hasattr(example, "has_cache"))
+    return lambda x: torch.nn.Linear.forward(model, x) + ("runner" in type(example).__module__)
 """
 MODEL = "model=custom", "model.factory=net.py:Net", "model.input_shape=[16]"
 

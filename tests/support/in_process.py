@@ -9,11 +9,14 @@ import tempfile
 import textwrap
 import time
 import uuid
+from dataclasses import replace
 
 from runner.processes.connection import connect
 from runner.processes.process import Process
 from runner.records.machine import Resolved
 from runner.render.formats import terminal
+from runner.search.handing_over import hand_over
+from runner.storage.folder import SweepFolder
 from runner.worker.dispatch import answer
 from runner.worker.replicate import TorchReplicate
 from tests.support.project import BRIEF, CASES
@@ -36,6 +39,7 @@ class Measured:
 
 class InProcess:
     card = None  # a simulated GPU to run on
+    as_shipped = False  # as the candidates of `best` are
     cold_starts = 0
 
     def __init__(self, project, monkeypatch):
@@ -70,8 +74,20 @@ class InProcess:
         )
 
     def sweep(self, *overrides):
-        brief = *BRIEF, "measure.warmup_s=0.01"
-        return Measured(measured(planned("--config-dir", str(self._project.path / "conf"), *overrides, *brief), self))
+        plan = planned("--config-dir", str(self._project.path / "conf"), *overrides, *BRIEF, "measure.warmup_s=0.01")
+        cells = [replace(cell, setup=cell.setup.changed(as_shipped=self.as_shipped)) for cell in plan.cells]
+        return Measured(measured(replace(plan, cells=cells), self))
+
+    def hand_over(self, model, *overrides):
+        """The last cell, what `best` would say of it as its winner, and its folder. `model` is a text or a case."""
+        self.as_shipped = True
+        done = (self.net if "\n" in model else self.case)(model, *overrides)
+        cell, folder = done.results.cells[-1], SweepFolder(self._project.path / uuid.uuid4().hex)
+        assert cell.ok, done
+        folder.path.mkdir()
+        found = hand_over(cell, done.results, folder, self)
+        assert "folder" in found, found
+        return cell, found["folder"], folder.handed_over
 
     @property
     def on_accelerator(self):

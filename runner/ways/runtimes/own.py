@@ -29,7 +29,7 @@ class Own(Guarded):
         return (Guarded if program.takes else Runtime).call(self, program, model, convert)
 
 
-def own_function(reference: str) -> Call:
+def own_function(reference: str) -> Any:
     """From the copy that was handed over with this file, if there is one."""
     place, _, name = reference.rpartition(":")
     if place.endswith(".py"):
@@ -41,4 +41,4 @@ def own_function(reference: str) -> Call:
         spec.loader.exec_module(module)
     else:
         module = importlib.import_module(place)
-    return functools.reduce(getattr, name.split("."), module)  # type: ignore[arg-type]
+    return functools.reduce(getattr, name.split("."), module)

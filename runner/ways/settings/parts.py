@@ -43,7 +43,8 @@ class Parts(Setting):
 
     def _names(self, model: Any) -> dict[str, str]:
         """The outermost submodules that match, each with its pattern. A `*` stays within one word of a name."""
-        names, found = [name for name, _ in model.named_modules() if name], {}
+        names = [name for name, _ in model.named_modules() if name]
+        found: dict[str, str] = {}
         for pattern in self.patterns:
             for words in pattern.split("."), pattern.removeprefix("model.").split("."):
                 matching = [name for name in names if name.count(".") + 1 == len(words)]

@@ -21,7 +21,8 @@ class ChannelsLast(Setting):
     def on_model(self, model: Any) -> None:
         import torch
 
-        model.to(memory_format=torch.channels_last)
+        if not any(map(torch.nn.parameter.is_lazy, model.parameters())):
+            model.to(memory_format=torch.channels_last)
 
     def convert(self, tensor: Any) -> Any:
         import torch

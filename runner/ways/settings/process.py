@@ -31,7 +31,7 @@ class CudaFlag(Setting):
 
     def set_flags(self, undo: contextlib.ExitStack) -> None:
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        flags = {"tf32": [(matmul, "allow_tf32"), (cudnn, "allow_tf32")], "cudnn_benchmark": [(cudnn, "benchmark")]}
-        for owner, flag in flags[self.name]:
+        flag, owners = ("allow_tf32", [matmul, cudnn]) if self.name == "tf32" else ("benchmark", [cudnn])
+        for owner in owners:
             undo.callback(setattr, owner, flag, getattr(owner, flag))
             setattr(owner, flag, self.is_on)

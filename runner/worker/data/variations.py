@@ -37,4 +37,4 @@ def padded(batch: Batch) -> Batch:
         marks_padding = tensor.dtype == torch.bool and not tensor[:, 0].any()  # as in torch's own layers
         return tensor.masked_fill(is_padding.to(tensor.device), marks_padding)
 
-    return Batch(*map_tensors(pad, batch.inputs), batch.targets)
+    return Batch(map_tensors(pad, batch.args), map_tensors(pad, batch.kwargs), batch.targets)

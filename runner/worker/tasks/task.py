@@ -18,7 +18,7 @@ from runner.records.setup import Setup
 from runner.ways.aliases import with_forward
 from runner.ways.settings.precision import Autocast
 from runner.ways.structures import floats
-from runner.ways.way import Example
+from runner.ways.way import Example, converting
 from runner.worker import recipe
 from runner.worker.data import placement
 from runner.worker.data.source import Batch, Source
@@ -68,7 +68,8 @@ class Task(Batches):
         self.ways = recipe.imported(self._as_timed(dtype), self._found())
         self.recipe = self.ways.recipe()
         self._place(dtype)
-        loss, metric = (placement.beside_the_model(f, device, self.output_dtype) for f in (source.loss, source.metric))
+        loss = placement.beside_the_model(source.loss, device, self.output_dtype)
+        metric = placement.beside_the_model(source.metric, device, self.output_dtype)
         self.source = dataclasses.replace(source, loss=loss, metric=metric)
         self.batches = [self.draw(index) for index in range(len(self.batch_sizes))]
         # No step gets the tensors of the step before, so nothing can win by recognizing them.
@@ -109,8 +110,8 @@ class Task(Batches):
         return self.call(*batch.args, **batch.kwargs)
 
     def forward_in_eager(self) -> None:
-        call = self.model_call().mapped(self.recipe.convert)
-        self.recipe.around(self.model)(*call.args, **call.kwargs)
+        call = self.model_call()
+        self.recipe.around(converting(self.model, self.recipe.convert))(*call.args, **call.kwargs)
 
     def grad_mode(self) -> contextlib.AbstractContextManager[Any]:
         return torch.enable_grad()
@@ -225,21 +226,20 @@ class Task(Batches):
         return Found(resolved, self.batch_sizes, self.is_in_training_mode())
 
     def _place(self, dtype: torch.dtype | None) -> None:
-        model = self.model.to(self.device, dtype)
-        with contextlib.suppress(NotImplementedError):  # an exported program keeps the mode it was exported in
-            model.train(self.is_in_training_mode())
+        model = self.model.to(dtype) if dtype else self.model
+        self.recipe.place(self.written)
 
         def call(lengths: set[int]) -> None:
             self.lengths = lengths
             batch = self.example()
-            model(*batch.args, **batch.kwargs)
+            converting(model, self.recipe.convert)(*batch.args, **batch.kwargs)
 
         if self.device.type != "cpu":
             self.lengths = placement.find_lengths(model, lambda: self.sample(0), call)
         if any(nn.parameter.is_lazy(tensor) for _, tensor in named_state(model)):
             with torch.no_grad():
                 call(self.lengths)
-        self.recipe.place(self.written)
+            self.recipe.place(self.written)  # its weights exist only now
 
 
 def _method_of(model: nn.Module, name: str | None) -> str | None:

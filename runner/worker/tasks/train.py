@@ -124,7 +124,7 @@ class Train(Training):
             loss = self.loss(output, targets)
             mark("loss")
             scaled(loss).backward()
-            result = loss.detach()
+            result: Any = loss.detach()
         else:
             result = [tensor for tensor in floats(output) if tensor.requires_grad]
             if not result:

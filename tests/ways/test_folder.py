@@ -1,0 +1,126 @@
+"""The folder that `best` leaves, where something is amiss; and the file that is put together from the ways."""
+
+import ast
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+
+import numpy
+import pytest
+import torch
+
+from runner.recipes import assembly
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+NET = """
+import dataclasses
+
+@dataclasses.dataclass
+class Scores:
+    best: torch.Tensor
+    all: tuple
+
+class build(nn.Linear):
+    def __init__(self):
+        super().__init__(16, 4)
+
+    def forward(self, x):
+        return Scores(super().forward(x).amax(1), (super().forward(x), None))
+"""
+
+
+def run(folder):
+    return subprocess.run([sys.executable, folder / "best.py"], capture_output=True, text=True)
+
+
+def edit_manifest(folder, **changes):
+    path = folder / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_a_saved_folder_says_what_is_wrong_with_it(in_process, tmp_path):
+    whole = in_process.hand_over(NET, "mode=onnx")[2]
+    version = json.loads((whole / "manifest.json").read_text())["requires"]["onnxruntime"][1]
+
+    def spoiled(name, **changes):
+        edit_manifest(folder := shutil.copytree(whole, tmp_path / name), **changes)
+        return folder
+
+    (cut_short := spoiled("cut")).joinpath("model.onnx").write_bytes((whole / "model.onnx").read_bytes()[:-9])
+    (no_manifest := spoiled("bare")).joinpath("manifest.json").write_text("{")
+    lacking = spoiled("lacking", requires={"no_such_library": ["no-such-library", "1"]})
+    older = spoiled("older", requires={"onnxruntime": ["onnxruntime", "1.0"]})
+    assert (run(whole).returncode, (whole / "requirements.txt").read_text()) == (0, f"onnxruntime=={version}\n")
+    for folder, message in {
+        cut_short: "model.onnx is missing or damaged. Copy the folder again",
+        no_manifest: "has no whole manifest.json",
+        lacking: "It needs no-such-library. Run: pip install -r",
+    }.items():
+        done = run(folder)
+        assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr
+    with pytest.warns(match=f"made with onnxruntime 1.0, not {version}"):
+        runpy.run_path(str(older / "best.py"))["load"]()
+
+    # On another CPU the sample decides, and here it cannot pass.
+    sample = json.loads((whole / "manifest.json").read_text())["sample"] | {"tolerance": -1}
+    assert runpy.run_path(str(spoiled("same", sample=sample) / "best.py"))["load"]()
+    with pytest.raises(RuntimeError, match="Run `best` here"), pytest.warns(match="this CPU lacks avx9"):
+        runpy.run_path(str(spoiled("other", sample=sample, cpu_features=["avx9"]) / "best.py"))["load"]()
+
+
+def test_arrays_give_arrays_and_other_weights_are_refused(in_process):
+    folder = in_process.hand_over(NET, "mode=onnx")[2]
+    best, x = runpy.run_path(str(folder / "best.py")), torch.randn(8, 16)
+    fast = best["load"]()
+
+    tensors, arrays = fast(x), fast(x.numpy())
+
+    assert not isinstance(tensors, dict) and tensors.all[1] is None
+    assert isinstance(arrays, dict) and isinstance(arrays["best"], numpy.ndarray)
+    assert numpy.array_equal(arrays["all"][0], tensors.all[0].numpy())
+    with pytest.raises(ValueError, match="other weights than the saved one"):
+        best["load"](runpy.run_path(str(in_process.last_file))["build"]())
+
+
+def test_the_sample_holds_the_models_output_and_not_the_saved_files(in_process):
+    folder = in_process.hand_over(NET, "mode=freeze", "dtype=bfloat16")[2]
+    x, best, _ = torch.load(folder / "sample.pt")
+
+    found = runpy.run_path(str(folder / "best.py"))["load"]()(x).best
+
+    assert best.dtype == torch.float32 and 0 < (found - best).abs().max() < 0.05
+
+
+def test_torchscript_that_calls_python_needs_the_model(in_process):
+    text = NET.partition("@")[0] + (
+        "class build(nn.Module):\n    @torch.jit.ignore\n    def twice(self, x: torch.Tensor) -> torch.Tensor:\n"
+        "        return 2 * x\n    def forward(self, x):\n        return self.twice(x)\n"
+    )
+
+    handed = in_process.hand_over(text, "mode=script")[1]
+
+    assert handed.saved is None and "Python function" in handed.unsaved
+
+
+def test_a_factory_that_ignores_the_seed_gets_a_sample_of_the_saved_weights(in_process):
+    text = "import os\ndef build():\n    model = nn.Linear(16, 4)\n    model.bias.data += os.urandom(1)[0]\n    return model"
+
+    assert in_process.hand_over(text, "mode=freeze")[1].saved == "model.pt"
+
+
+def test_the_ways_share_no_name_and_import_each_other_by_file():
+    hooks = {"preload", "describe", "unknown_option"}
+    names = [name for file in assembly.files().values() for name in file.definitions if name not in hooks]
+    modules = {module for file in assembly.files().values() for _, module, _ in file.imports}
+
+    assert len(names) == len(set(names))
+    assert all(module[1:] in assembly.files() for module in modules if module.startswith("."))
+
+
+def test_a_file_holds_only_the_ways_that_it_uses():
+    defined = {node.name for node in ast.parse(assembly.assemble("Eager")).body if hasattr(node, "name")}
+
+    assert {"Eager", "Runtime", "unwrapped"} <= defined and not {"Guarded", "Onnx", "Autocast"} & defined
