@@ -95,7 +95,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("code", [code for code, _ in findings._finders()])
+@pytest.mark.parametrize("code", sorted({*CASES, *findings.CODES}))
 def test_it_fires_where_it_must_and_nowhere_else(code):
     fires, silent = CASES[code]
     assert list(found(**fires)) == [code]

@@ -1,26 +1,36 @@
-"""One file for each finding, named after its code.
+"""A finding is a function that is named after its code, and returns a message and advice, or None."""
 
-It defines `find(cell, group, cells)`, which returns a message and advice or None, and `RANK`: the lower, the sooner
-the finding is shown.
-"""
+from collections.abc import Callable
 
-import functools
-import importlib
-import pkgutil
-from types import ModuleType
-
+from runner.analysis.findings import autograd, compilers, machine, model, timing
 from runner.records.results import Cell, Finding, Group
+
+# The lower the rank, the sooner a finding is shown.
+BY_RANK: dict[int, list[Callable[[Cell, Group, list[Cell]], tuple[str, str] | None]]] = {
+    -1: [model.results_differ],
+    0: [model.batch_size_ignored, model.debug_switch, machine.gpu_not_used, model.remembers_inputs],
+    1: [model.compiled_inside, timing.no_steady_state, timing.periodic_cost, timing.rare_pause, compilers.recompiles],
+    2: [autograd.dataset_requires_grad],
+    3: [
+        compilers.cuda_graphs_skipped,
+        compilers.graph_break,
+        compilers.second_call_spike,
+        autograd.slow_backward_layer,
+    ],
+    4: [autograd.requires_grad_leak, model.subnormal_weights, timing.unsynchronized_timing],
+    5: [model.loader_bound, autograd.needless_graph],
+    6: [machine.device_nearly_full, machine.page_faults],
+    7: [machine.throttled],
+    8: [machine.noisy_machine],
+    9: [compilers.no_fusion],
+    10: [compilers.torchscript_deprecated],
+}
+CODES = [find.__name__ for finders in BY_RANK.values() for find in finders]
 
 
 def of(cell: Cell, group: Group, cells: list[Cell]) -> list[Finding]:
     """`cells` are all of the group's."""
     if not cell.ok:
         return []
-    found = ((code, module.find(cell, group, cells), module.RANK) for code, module in _finders())
-    return [Finding(code, words[0], words[1], rank) for code, words, rank in found if words]
-
-
-@functools.cache
-def _finders() -> list[tuple[str, ModuleType]]:
-    modules = {info.name: importlib.import_module(f"{__name__}.{info.name}") for info in pkgutil.iter_modules(__path__)}
-    return sorted(modules.items(), key=lambda item: item[1].RANK)
+    found = ((find.__name__, find(cell, group, cells), rank) for rank, finders in BY_RANK.items() for find in finders)
+    return [Finding(code, *words, rank) for code, words, rank in found if words]

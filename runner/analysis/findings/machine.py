@@ -1,0 +1,70 @@
+"""Findings about the host and its GPU."""
+
+from runner.analysis import noise
+from runner.analysis.findings.siblings import sibling
+from runner.records.results import Cell, Group
+
+FAULTS_SHARE = 0.1
+FEWEST_FAULTS = 256  # malloc keeps less than a megabyte in any case
+STEADY_SETTINGS = "export MALLOC_TRIM_THRESHOLD_=100000000000 MALLOC_MMAP_MAX_=0"
+
+
+def gpu_not_used(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if not (reason := cell.environment.get("unused_gpu")):
+        return None
+    return (
+        f"These are the CPU's times. This machine has a GPU that torch cannot use: {reason}.",
+        "`torch-matrix doctor` shows the driver and torch's build. If you mean the CPU, add device=cpu.",
+    )
+
+
+def device_nearly_full(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if not cell.device_nearly_full:
+        return None
+    return (
+        "The GPU was nearly full with no other cell on it, so cuDNN may have taken slower algorithms.",
+        "End other programs that hold its memory, or compare with a smaller batch_size.",
+    )
+
+
+def page_faults(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    cost = cell.facts and cell.facts.allocator_cost
+    if cost and cost.share >= FAULTS_SHARE and cost.page_faults >= FEWEST_FAULTS:
+        return (
+            f"Your program may get the system's allocator, which can give memory back after every step. Here such a "
+            f"step took {cost.share:.0%} longer, for {cost.page_faults:,} page faults.",
+            f"To get the times shown here, let malloc keep its memory:\n{STEADY_SETTINGS}",
+        )
+    is_tuned = cell.environment.get("variables", {}).keys() & {"MALLOC_TRIM_THRESHOLD_", "LD_PRELOAD"}
+    if cell.axes.get("allocator") == "steady" or is_tuned or "glibc" not in cell.environment.get("os", ""):
+        return None
+    if (cell.page_fault_share or 0) < FAULTS_SHARE:
+        return None
+    steady = sibling(cell, cells, "allocator", "steady")
+    gain = f" With allocator=steady it takes {steady.step_ms.deciding:.3g} ms." if steady and steady.step_ms else ""
+    return (
+        f"{cell.page_fault_share:.0%} of the CPU time goes to page faults: malloc gives memory back after each step, "
+        f"and asks for it again. That varies between processes, which widens the intervals.{gain}",
+        f"Let it keep the memory, here and in production:\n{STEADY_SETTINGS}",
+    )
+
+
+def throttled(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if group.conditions is None or not group.conditions.gpu_throttling:
+        return None
+    clocks = group.conditions.gpu_clocks_mhz
+    span = f"; its clock ran from {clocks[0]} to {clocks[1]} MHz" if clocks else ""
+    lowest = clocks[0] if clocks else "MHZ"
+    return (
+        f"The GPU was throttled ({', '.join(group.conditions.gpu_throttling)}){span}.",
+        f"Lock a clock that it can hold:\nsudo nvidia-smi --lock-gpu-clocks={lowest},{lowest}",
+    )
+
+
+def noisy_machine(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if group.conditions is None or not (causes := noise.causes(cell, group.conditions)):
+        return None
+    return (
+        f"The machine was noisy: {' and '.join(causes)}. That widens intervals, and inflates absolute times.",
+        "Run it again when the machine is quiet. `torch-matrix doctor` shows what it can resolve.",
+    )

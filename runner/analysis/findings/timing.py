@@ -1,0 +1,57 @@
+"""Findings about step times that one number does not describe."""
+
+from runner.analysis import noise
+from runner.records.results import Cell, Group
+
+PERIODIC_SHARE = 0.05
+UNSYNCHRONIZED_ERROR = 0.15  # of the step
+
+
+def no_steady_state(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if cell.drift is None or not cell.step_ms:
+        return None
+    effort = cell.setup.measure
+    message = (
+        f"In every replicate the steps kept getting {'slower' if cell.drift > 0 else 'faster'}, by about "
+        f"{abs(cell.drift):.0%}, so {cell.step_ms.deciding:.3g} ms holds only for the calls that were measured."
+    )
+    if cell.drift > 0:
+        return message, "Look for state that grows from call to call, such as a list or a cache."
+    longer = f"measure.warmup_calls={max(200, 10 * effort.warmup_calls)} measure.warmup_s={4 * effort.warmup_s:g}"
+    return message, f"It warms up slowly. Add {longer}"
+
+
+def periodic_cost(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    step = cell.step_ms
+    if not step or step.deciding < (1 + PERIODIC_SHARE) * step.median:
+        return None
+    if not cell.period and group.conditions and noise.causes(cell, group.conditions):
+        return None  # the other load may hit this cell harder than the rest
+    when = f"Once in {cell.period:,} calls" if cell.period else "Now and then"
+    return (
+        f"{when} a step takes far longer, so the mean is {step.deciding:.3g} ms and the usual step "
+        f"{step.median:.3g} ms. Speedups and throughput follow the mean.",
+        "Look for a flush, a log, a cache that is rebuilt or a garbage collection, and spread it out or move it aside.",
+    )
+
+
+def rare_pause(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if not cell.left_out_ms:
+        return None
+    return (
+        f"One step took {cell.left_out_ms:,.0f} ms. That is too rare to tell from a delay of the machine, so it was "
+        "left out. If it is the model's own, the cell is slower than shown.",
+        f"Longer replicates would show whether it returns. Add measure.set_ms={10 * cell.setup.measure.set_ms:g}",
+    )
+
+
+def unsynchronized_timing(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    claimed, true = cell.unsynchronized_phases_ms, cell.phases_ms
+    phase = max(claimed, key=lambda name: abs(claimed[name] - true[name]), default=None)
+    if phase is None or abs(claimed[phase] - true[phase]) < UNSYNCHRONIZED_ERROR * sum(true.values()):
+        return None
+    return (
+        f"A timer that does not wait for the device would give {phase} {claimed[phase]:.3g} ms; it takes "
+        f"{true[phase]:.3g} ms. Kernels run later, and the wait lands on whichever line blocks next.",
+        f"Before each reading of the clock:\ntorch.{cell.axes['device'].partition(':')[0]}.synchronize()",
+    )
