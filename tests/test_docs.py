@@ -32,7 +32,7 @@ def test_the_examples_run(project, page):
 
 def test_every_field_and_finding_is_documented():
     text = (ROOT / "docs/results.md").read_text()
-    names = [*Cell.__dataclass_fields__, *(code for code, _ in findings._finders())]
+    names = [*Cell.__dataclass_fields__, *findings.CODES]
     assert [name for name in names if f"`{name}`" not in text] == []
 
 
