@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 FEWEST_PAIRED_SETS = 3
 SHORTEST_MS = 1e-6
-WAKING_FACTOR = 1.03
+COLD_FACTOR = 1.03  # a first round or a lead-in that is this much slower than what follows is still warming up
 MOST_WAKING_SHARE = 1 / 3
 TAIL_CONFIDENCE = 0.98
 LARGE_TAIL = 0.2
@@ -109,7 +109,7 @@ class Timings:
             rounds = (self._medians[id(one)] for one in replicates)
             long_enough = (own for own in rounds if number < int(MOST_WAKING_SHARE * len(own)))
             slowness = [own[number] / median(own[number + 1 :]) for own in long_enough]
-            return len(slowness) > 1 and sum(ratio > WAKING_FACTOR for ratio in slowness) > 2 / 3 * len(slowness)
+            return len(slowness) > 1 and sum(ratio > COLD_FACTOR for ratio in slowness) > 2 / 3 * len(slowness)
 
         count = 0
         while any(is_waking(replicates, count) for replicates in self._cells.values()):

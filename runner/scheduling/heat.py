@@ -17,10 +17,9 @@ from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, ReplicateSamples
 from runner.scheduling.checker import Checker
-from runner.scheduling.lead_in import may_start_cold, needs_lead_in
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
-from runner.scheduling.warmup import LONG_STEP_MS, Warmup, warm_up
+from runner.scheduling.warmup import LONG_STEP_MS, Warmup, may_start_cold, needs_lead_in, warm_up
 
 ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from a switch
 ONE_CORE = 1.2  # a step that keeps fewer cores than this busy counts as single-threaded
@@ -81,9 +80,8 @@ class Heat(contextlib.ExitStack):
         effort, on_accelerator = self.alive[0].cell.setup.measure, self._testbed.on_accelerator
         turn_ms = effort.turn_ms * (ACCELERATOR_TURN_FACTOR if on_accelerator else 1)
         cycles_ms = [one.warmup.cycle_ms for one in self.alive]
-        so_far = [earlier[one.cell.id] for one in self.alive]
-        lead_in = needs_lead_in(so_far, min(cycles_ms), turn_ms, on_accelerator)
-        cold = {one.cell.id for one in self.alive if lead_in and may_start_cold(earlier[one.cell.id])}
+        cold = {one.cell.id for one in self.alive if may_start_cold(earlier[one.cell.id])}
+        lead_in = needs_lead_in(bool(cold), min(cycles_ms), turn_ms, on_accelerator)
         duration_ms, block = turn_ms * lead_in, max(1, int(turn_ms / max(cycles_ms)))
         fewest = max(effort.min_rounds, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
         if max(cycles_ms) > LONG_STEP_MS or any(one.started.has_long_turns for one in self.alive):
@@ -91,7 +89,7 @@ class Heat(contextlib.ExitStack):
         phases_share = PHASE_ROUNDS_SHARE * any(one.started.has_phases for one in self.alive)
 
         def time_steps(one: TimedReplicate) -> None:
-            more = one.cell.id in cold and self._shuffler.random() < LONGER_TURNS_SHARE
+            more = lead_in and one.cell.id in cold and self._shuffler.random() < LONGER_TURNS_SHARE
             steps_ms = one.replicate.turn(duration_ms + more * one.warmup.cycle_ms, 1 + lead_in + more, block)
             one.lead_ins_ms += steps_ms[:lead_in]
             one.turns_ms.append(steps_ms[lead_in:])

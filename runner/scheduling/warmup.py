@@ -1,14 +1,17 @@
-"""Calling a fresh replicate until its step time has settled."""
+"""Warming up: a fresh replicate until its step time has settled, and the caches at the start of each turn."""
 
 from dataclasses import dataclass
 from statistics import median
 
+from runner.analysis.ratios import COLD_FACTOR
 from runner.analysis.steady_state import settled_at
 from runner.records.protocol import Replicate
-from runner.records.samples import ReplicateSamples
+from runner.records.samples import CellSamples, ReplicateSamples
 from runner.records.setup import Effort
 
 LONG_STEP_MS = 500
+SHORT_STEP = 0.5  # of a turn
+NEVER_COLD_MS = 200  # filling the caches takes a few ms
 OBSERVED_CYCLES = 5
 FIRST_OBSERVED_TURNS = 4  # a cell's first replicate is watched at least this long
 
@@ -21,23 +24,40 @@ class Warmup:
 
 
 def warm_up(replicate: Replicate, first_ms: list[float], effort: Effort, earlier: ReplicateSamples | None) -> Warmup:
-    """`earlier` is the cell's first replicate, which has shown how many calls it takes."""
+    """`earlier` is the cell's first replicate. If that has settled, it shows how many calls the others need."""
     cycle, calls = len(first_ms), list(first_ms)
 
     def cycles() -> list[float]:
         return [sum(calls[start : start + cycle]) for start in range(0, len(calls), cycle)]
 
     known = earlier.settled_at if earlier else None
-    least = max(effort.warmup_calls * cycle, (known or 0) + cycle)
-    if least > cycle:
-        calls += replicate.calls(count=least - cycle, duration_ms=0)
-    if known is not None and len(cycles()) > 1 and OBSERVED_CYCLES * cycles()[-1] > effort.turn_ms:
-        return Warmup(calls, known, min(cycles()[-2:]))  # steps are long, so rely on the first replicate
+    # Twice what `earlier` needed after its first call, since processes differ, and `settled_at` lets a slow trend pass.
+    count = max(cycle, (effort.warmup_calls - 1) * cycle, 2 * ((known or 0) - cycle))
+    calls += replicate.calls(count, duration_ms=0)
+    if known is not None:
+        if OBSERVED_CYCLES * cycles()[-1] <= effort.turn_ms:  # more calls cost next to nothing
+            calls += replicate.calls(OBSERVED_CYCLES * cycle, duration_ms=effort.turn_ms / 2)
+        return Warmup(calls, known, min(cycles()[-2:]))
 
     started, is_long = len(calls), min(cycles()) > LONG_STEP_MS
-    observed_ms = effort.turn_ms * (0.5 if earlier else FIRST_OBSERVED_TURNS)
+    patience = 1 / FIRST_OBSERVED_TURNS if earlier else 1  # less, if `earlier` never settled
+    observed_ms, limit_ms = patience * FIRST_OBSERVED_TURNS * effort.turn_ms, patience * effort.warmup_s * 1000
     calls += replicate.calls(count=(3 if is_long else OBSERVED_CYCLES) * cycle, duration_ms=observed_ms)
-    limit_ms = effort.warmup_s * 1000 / (1 if known is not None or not earlier else FIRST_OBSERVED_TURNS)
     while (settled := settled_at(cycles())) is None and (left_ms := limit_ms - sum(calls[started:])) > 0:
         calls += replicate.calls(count=cycle, duration_ms=min(left_ms, sum(calls[started:]) / 2))
     return Warmup(calls, None if settled is None else settled * cycle, median(cycles()[-3:]))
+
+
+def may_start_cold(cell: CellSamples) -> bool:
+    """Whether a turn's first step may be slower, since the other replicates' turns have emptied the caches."""
+    turns = (pair for one in cell.replicates for pair in zip(one.lead_ins_ms, one.turns_ms, strict=False))
+    ratios = [lead_in_ms / median(steps_ms) for lead_in_ms, steps_ms in turns]
+    return not ratios or median(ratios) > COLD_FACTOR
+
+
+def needs_lead_in(any_cold: bool, shortest_step_ms: float, turn_ms: float, on_accelerator: bool) -> bool:
+    """Whether turns open with a step that only warms the caches. One answer for all, so that they are timed alike."""
+    if on_accelerator:
+        return shortest_step_ms < turn_ms
+    # Short steps leave room for it anyway. With longer ones it halves the samples, so it stays only if needed.
+    return shortest_step_ms < SHORT_STEP * turn_ms or (any_cold and shortest_step_ms < NEVER_COLD_MS)

@@ -41,6 +41,19 @@ def test_a_cell_that_suffers_from_cold_caches_is_timed_warm(cold_ms, sets_with_l
         assert sum(bool(one.lead_ins_ms) for one in cell.replicates) == sets_with_lead_ins
 
 
+@pytest.mark.parametrize(("slow_calls", "later_calls"), [(0, 3), (2, 3), (5, 9)])
+def test_the_first_replicate_shows_how_long_the_others_warm_up(slow_calls, later_calls):
+    testbed = ScriptedTestbed(lambda name, call: 30 * 2 ** max(0, slow_calls - call))
+    _, *later = schedule(bare_cells("a"), testbed).cells["a"].replicates
+    assert {(one.settled_at, len(one.calls_ms)) for one in later} == {(slow_calls, later_calls)}
+
+
+def test_if_it_never_settles_the_others_find_out_for_themselves():
+    testbed = ScriptedTestbed(lambda name, call: 10 * (1 if testbed.turns else 1.2**call))
+    first, *later = schedule(bare_cells("a"), testbed).cells["a"].replicates
+    assert (first.settled_at, {one.settled_at for one in later}) == (None, {0})
+
+
 @pytest.mark.parametrize("slow_place", [0, 1])
 def test_a_cost_of_every_second_call_does_not_hide_in_the_lead_ins(slow_place):
     testbed = ScriptedTestbed(lambda name, call: 60 if name == "a" else 40 if call % 2 == slow_place else 20)
