@@ -13,7 +13,7 @@ from benchmarks.rows import Figure, Row
 from benchmarks.trials import SIZES, Workload
 from runner.matrix import app
 from runner.processes.pool import Pool
-from runner.scheduling.lead_in import SHORT_STEP
+from runner.scheduling.warmup import SHORT_STEP
 
 PAIRS = 8
 ALONE_MS = 200
