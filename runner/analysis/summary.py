@@ -4,7 +4,7 @@ import dataclasses
 import math
 from statistics import median
 
-from runner.analysis import findings, noise, rule, startup, steady_state
+from runner.analysis import findings, noise, rule, steady_state
 from runner.analysis.breakdowns import median_of_known, slowest_backward, typical_breakdown
 from runner.analysis.exit_status import all_gate_pairs, gate_pairs
 from runner.analysis.ratios import Timings, log_ratio, log_time
@@ -100,9 +100,9 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         left_out_ms=left_out_ms(samples.cells[cell.id], step_ms),
         samples_per_s=facts.rows * 1000 / step_ms.deciding if facts.rows and facts.batch_size_used else None,
         prepare_ms=median(replicate.prepare_ms for replicate in cold),
-        first_calls_ms=startup.first_calls_ms(cold),
-        startup_ms=startup.startup_ms(cold, cycle),
-        warm_start_ms=startup.startup_ms(warm, cycle) if warm else None,
+        first_calls_ms=steady_state.first_calls_ms(cold),
+        startup_ms=steady_state.startup_ms(cold, cycle),
+        warm_start_ms=steady_state.startup_ms(warm, cycle) if warm else None,
         peak_memory_mb=median_of_known([replicate.peak_memory_mb for replicate in replicates]),
         peak_device_memory_mb=median_of_known([replicate.peak_device_memory_mb for replicate in replicates]),
         peak_device_reserved_mb=median_of_known([replicate.peak_device_reserved_mb for replicate in replicates]),
@@ -141,7 +141,7 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
         phases_ms=phases_ms,
         phases_remainder_ms=cell.step_ms.median - sum(phases_ms.values()),
         phase_speedups=phase_speedups,
-        break_even_steps=startup.break_even_steps(extra_startup_ms, baseline.step_ms.deciding, speedup),
+        break_even_steps=steady_state.break_even_steps(extra_startup_ms, baseline.step_ms.deciding, speedup),
     )
 
 
