@@ -6,11 +6,14 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from runner.records import codec
 from runner.tracking.uri import local_file
+
+HEARTBEAT_S = 2
 
 
 def serve() -> None:
@@ -21,7 +24,7 @@ def serve() -> None:
         replies.write("{}\n")
 
     gc.disable()  # collecting during MLflow's long import only slows it
-    from runner.tracking import heartbeat, logged_cells, runs, store
+    from runner.tracking import logged_cells, runs, store
 
     requests: dict[str, Callable[..., Any]] = {
         "prepare": store.prepare,
@@ -37,16 +40,32 @@ def serve() -> None:
     for line in sys.stdin:
         request = json.loads(line)
         try:
-            is_local = local_file(request["uri"]) is not None
-            with (
-                contextlib.nullcontext()
-                if is_local
-                else heartbeat.while_the_store_answers(request["uri"], show_progress)
-            ):
+            with _heartbeat(request["uri"], show_progress):
                 reply = {"value": requests[request.pop("do")](**request)}
         except Exception as error:
             reply = {"error": _cause(error)}
         replies.write(codec.dumps(reply) + "\n")
+
+
+@contextlib.contextmanager
+def _heartbeat(uri: str, show_progress: Callable[[], None]) -> Iterator[None]:
+    """Tells a slow request, such as a long upload or one that MLflow retries, from a dead server."""
+    from mlflow import MlflowClient
+
+    done = threading.Event()
+
+    def ask() -> None:
+        while not done.wait(HEARTBEAT_S):
+            with contextlib.suppress(Exception):
+                MlflowClient(uri).search_experiments(max_results=1)
+                show_progress()
+
+    if not local_file(uri):
+        threading.Thread(target=ask, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def _cause(error: Exception) -> str:
