@@ -80,13 +80,10 @@ def busy_processes(uuid: str, since_s: float) -> set[int]:
 
 
 def _present() -> list[str]:
-    handles = (_ask(functools.partial(pynvml.nvmlDeviceGetHandleByIndex, index)) for index in range(_count()))
-    uuids = (_ask(functools.partial(pynvml.nvmlDeviceGetUUID, handle)) for handle in handles if handle)
-    return [uuid for uuid in uuids if uuid]
+    def uuid_of(index: int) -> str | None:
+        return _ask(lambda: pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(index)))
 
-
-def _count() -> int:
-    return _ask(pynvml.nvmlDeviceGetCount) or 0
+    return [uuid for index in range(_ask(pynvml.nvmlDeviceGetCount) or 0) if (uuid := uuid_of(index))]
 
 
 def _handle(uuid: str) -> Any:

@@ -1,1 +1,1 @@
-"""Measuring one group, here or wherever a launcher has put it."""
+"""Where groups are measured: in this process, or as the jobs of a launcher."""
