@@ -28,8 +28,8 @@ NOTES = "notes.json"
 
 def refuse_impossible(setup: Setup, device: torch.device) -> None:
     mode = setup.mode
-    for key in (key for key in ("tf32", "cudnn_benchmark") if getattr(setup, key) != "auto"):
-        if device.type != "cuda":
+    for key in (key for key in ("tf32", "cudnn_benchmark", "quantize") if key in setup.non_default_axes):
+        if device.type != "cuda" and key != "quantize":
             raise CellError("skipped", f"{key} means nothing off CUDA")
         if mode.traits.own_kernels and key not in mode.traits.applies:
             raise CellError("skipped", f"{key} means nothing for mode={mode.name}, which has its own runtime")

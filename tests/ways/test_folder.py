@@ -106,7 +106,14 @@ def test_torchscript_that_calls_python_needs_the_model(in_process):
 
 
 def test_a_factory_that_ignores_the_seed_gets_a_sample_of_the_saved_weights(in_process):
-    text = "import os\ndef build():\n    model = nn.Linear(16, 4)\n    model.bias.data += os.urandom(1)[0]\n    return model"
+    text = """
+    import os
+
+    def build():
+        model = nn.Linear(16, 4)
+        model.bias.data += int.from_bytes(os.urandom(2), "big")
+        return model
+    """
 
     assert in_process.hand_over(text, "mode=freeze")[1].saved == "model.pt"
 
