@@ -1,0 +1,7 @@
+prepare: openvino
+compiles: true
+traits:
+  search_order: 5
+  own_kernels: true
+  packages: [openvino, onnx, onnxscript]
+  applies: [device, threads, precision]

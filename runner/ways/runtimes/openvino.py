@@ -1,0 +1,63 @@
+"""OpenVINO on the CPU, on the graph that `torch.onnx.export` makes."""
+
+import importlib
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from ..way import FACTS, Call, Example, Refusal
+from .graph import Graph, on_arrays, refuse_autograd
+from .onnx import as_onnx
+
+PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+
+
+class Openvino(Graph):
+    requires = ("openvino",)
+    file = "model.xml"
+    runs_from_file = takes_arrays = True
+
+    def __init__(self, device: str, threads: int, precision: str) -> None:
+        self.device, self.threads, self.precision = device, threads, precision
+
+    def prepare(self, model: Any, example: Example) -> Any:
+        refuse_autograd(model, example, "OpenVINO")
+        if self.device != "cpu":
+            raise Refusal("OpenVINO runs on the CPU here; add device=cpu")
+        return as_onnx(model, example)
+
+    def save(self, made: Any, file: Path) -> None:
+        openvino = import_openvino()
+        with tempfile.TemporaryDirectory() as folder:
+            made.save(exported := Path(folder, "model.onnx"))
+            openvino.save_model(openvino.Core().read_model(exported), file, compress_to_fp16=False)
+
+    def load(self, file: Path) -> Call:
+        core, wanted = import_openvino().Core(), PRECISIONS[self.precision]
+        core.set_property({"ENABLE_MMAP": False})
+        # Left alone, it computes in bfloat16 wherever the CPU can, and pins its threads to cores.
+        settings = {"INFERENCE_PRECISION_HINT": wanted, "INFERENCE_NUM_THREADS": self.threads}
+        compiled = core.compile_model(core.read_model(file), "CPU", settings | {"ENABLE_CPU_PINNING": False})
+        if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != wanted:
+            raise Refusal(f"OpenVINO cannot compute in {self.precision} on this CPU")
+        FACTS["mode"] = {"threads": compiled.get_property("INFERENCE_NUM_THREADS")}
+        own = threading.local()  # a request holds the buffers of one call
+
+        def infer(arrays: Any) -> list[Any]:
+            if not hasattr(own, "request"):
+                own.request = compiled.create_infer_request()
+            own.request.infer(list(arrays), share_inputs=True, share_outputs=True)
+            return [output.data.copy() for output in own.request.output_tensors]
+
+        return on_arrays(infer)
+
+
+def import_openvino() -> Any:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or the import sends an analytics event
+    return importlib.import_module("openvino")
+
+
+def preload() -> None:
+    import_openvino()
