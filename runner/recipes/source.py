@@ -18,7 +18,7 @@ def load(model=None):
     return Folder(recipe(), __file__).load(model)
 
 
-def prepare(model, /, *example_args, **example_kwargs):
+def prepare(model, *example_args, **example_kwargs):
     """Build it from this model's weights, for calls like this one. The model is changed in place."""
     return recipe().prepare(model, example_args, example_kwargs)
 
@@ -52,10 +52,7 @@ class Found:
 
 
 def source(setup: Setup, found: Found) -> str:
-    for key, axis in AXES.items():
-        if axis.choices and getattr(setup, key) not in axis.choices:
-            raise UserError(f"This sweep is damaged: {key}={printable(getattr(setup, key))} does not exist.")
-    return assemble(INTERFACE.format(_recipe(setup, found))) + MAIN
+    return assemble(INTERFACE.format(expression(setup, found).replace("\n", "\n    "))) + MAIN
 
 
 def runtime_class(mode: Mode) -> str:
@@ -72,8 +69,11 @@ def _rows(setup: Setup, batch_sizes: list[int]) -> list[int] | None:
     return [min(batch_sizes), max(batch_sizes)] if len(batch_sizes) > 1 else None
 
 
-def _recipe(setup: Setup, found: Found) -> str:
+def expression(setup: Setup, found: Found) -> str:
     """Parts and decode steps have a recipe of their own, inside that of the whole model."""
+    for key, axis in AXES.items():
+        if axis.choices and getattr(setup, key) not in axis.choices:
+            raise UserError(f"This sweep is damaged: {key}={printable(getattr(setup, key))} does not exist.")
     task, method, resolved = setup.task.code, setup.model.options.get("method"), found.resolved
     runtime, lossy = _runtime(setup, resolved), list(_lossy_settings(setup, resolved))
     sizes = {"rows": _rows(setup, found.batch_sizes), "is_strict": None if setup.as_shipped else False}
@@ -92,7 +92,7 @@ def _recipe(setup: Setup, found: Found) -> str:
     keywords = {"method": method, "replaces": replaces, "gradients": gradients or None, "trains": trains or None}
     placement = _call("Placement", _literal(resolved.device), _keyword("training", found.training))  # after a cast
     arguments = [runtime, *settings, *lossy, placement, *_keywords(keywords | sizes)]
-    return "Recipe(\n" + "".join(f"        {argument},\n" for argument in arguments) + "    )"
+    return "Recipe(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
 def _runtime(setup: Setup, resolved: Resolved) -> str:

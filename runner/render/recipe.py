@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runner.recipes.source import Found, source
+from runner.recipes.source import Found, expression, source
 from runner.records.machine import Resolved
 from runner.records.results import Cell, Results
 from runner.records.text import printable
@@ -22,17 +22,13 @@ CALLS = {"generate": "tokens = fast.generate(**prompt, max_new_tokens=32)", "cus
 
 
 def render(cell: Cell, results: Results) -> str:
-    setup, facts, axes = cell.setup, cell.facts, cell.axes
-    assert facts
-    resolved = Resolved(axes["device"], cell.environment.get("threads", 1), axes.get("allocator") or "system")
-    training = facts.in_training_mode
-    if training is None and setup.task.code != "custom":  # an older sweep has not noted it
-        training = setup.task.code in ("train", "input_grad")
-    code = source(
-        setup.changed(as_shipped=True), Found(resolved, facts.batch_sizes, training, facts.call_has_gradients)
-    )
-    comments = "".join(f"# {printable(line)}.\n" for line in (summary(cell, results), *duties(cell)))
-    return f"{USAGE.format(CALLS.get(setup.task.code, 'output = fast(*args, **kwargs)'))}{comments}\n{code}"
+    usage = USAGE.format(CALLS.get(cell.setup.task.code, "output = fast(*args, **kwargs)"))
+    return f"{usage}{_comments(cell, results)}\n{source(cell.setup.changed(as_shipped=True), _found(cell))}"
+
+
+def outline(cell: Cell, results: Results) -> str:
+    """The ways that it is made of, without their code."""
+    return _comments(cell, results) + expression(cell.setup.changed(as_shipped=True), _found(cell))
 
 
 def summary(cell: Cell, results: Results) -> str:
@@ -55,3 +51,17 @@ def duties(cell: Cell) -> Iterator[str]:
         yield "Train with a torch.amp.GradScaler"
     if setup.requires_grad in ("head", "inputs", "always", "toggle", "detach"):
         yield f"requires_grad={setup.requires_grad} is up to your own loop"
+
+
+def _comments(cell: Cell, results: Results) -> str:
+    return "".join(f"# {printable(line)}.\n" for line in (summary(cell, results), *duties(cell)))
+
+
+def _found(cell: Cell) -> Found:
+    facts, axes, task = cell.facts, cell.axes, cell.setup.task.code
+    assert facts
+    resolved = Resolved(axes["device"], cell.environment.get("threads", 1), axes.get("allocator") or "system")
+    training = facts.in_training_mode
+    if training is None and task != "custom":  # an older sweep has not noted it
+        training = task in ("train", "input_grad")
+    return Found(resolved, facts.batch_sizes, training, facts.call_has_gradients)

@@ -54,6 +54,9 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
     assert "gets no recipe: it is wrong" in user.run("report", "out1", "--recipe", "shortcut float32").said
     script = "import net, torch; from out1.best import prepare; x = torch.ones(1, 16); prepare(net.Net(), x)(x)"
     assert subprocess.run([sys.executable, "-c", script], cwd=user.path).returncode == 0
+    assert (done.folder / "best/best.py").read_text() == (done.folder / "best.py").read_text()
+    for said in "Folder out1/best", "from model.pt. It accepts x: float32[1, 16] on cpu", "The weights are random":
+        assert said in done.said
     again = user.run("reproduce", "out1", "--trust", "tracking=none", "--out", "again", folder="again")
     assert again.statuses == {"eager float32": "ok", "trace float32": "ok"}
 
@@ -62,7 +65,7 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
 def test_a_recipe_that_fails_its_check_is_not_handed_over(user):
     done = best(user, "mode=eager,only_in_the_runner", "requires_grad=no_grad")
 
-    assert done.results["best"]["recipe"] is None and not (done.folder / "best.py").exists()
+    assert done.results["best"]["recipe"] is None and not list(done.folder.glob("best*"))
     assert "There is no recipe: it failed when it was tried" in done.said
 
 
@@ -122,3 +125,21 @@ def test_mistakes_are_refused(project, arguments, message):
     done = project.run(*arguments.split())
 
     assert done.status == 1 and message in done.said
+
+
+@pytest.mark.extended
+def test_where_the_whole_model_cannot_be_captured_its_largest_part_is(user):
+    branching = """
+class Whole(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = Net()
+
+    def forward(self, x):
+        return self.body(x) * (1 if x.sum() > 0 else 2)
+"""
+    user.write("net.py", NET + branching)
+
+    done = best(user, "mode=eager,trace", "requires_grad=no_grad", "model.factory=net.py:Whole")
+
+    assert done.statuses["trace"] == "wrong" and "trace apply_to=body is the best way" in done.said, done.said

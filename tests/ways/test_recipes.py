@@ -2,13 +2,17 @@
 
 import ast
 import runpy
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 from runner.records.errors import UserError
 from runner.render import recipe
+from runner.storage.folder import read_results
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -118,3 +122,21 @@ def test_a_sweeps_text_does_not_become_code(in_process):
     assert "boom" not in {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
     with pytest.raises(UserError, match="damaged"):
         recipe.render(replace(cell, setup=replace(cell.setup, dtype=evil)), done.results)
+
+
+def test_the_calls_that_a_released_recipe_took_still_work(tmp_path):
+    folder = Path(__file__).parent.parent / "stored" / "format-1-search"
+    results = read_results(folder / "results.json")
+    winner = next(cell for cell in results.cells if cell.id == results.best.cell)
+    model, unseen = torch.nn.Sequential(torch.nn.Linear(64, 8), torch.nn.Dropout()), torch.randn(64, 64)
+    (tmp_path / "best.py").write_text(recipe.render(winner, results))
+    script = """
+import runpy, sys, torch
+model, x = torch.load("call.pt", weights_only=False)
+torch.save(runpy.run_path(sys.argv[1])["prepare"](model, 0 * x)(x), "out.pt")
+"""
+    torch.save((model, unseen), tmp_path / "call.pt")
+
+    for place in folder, tmp_path:  # each in a process of its own, whose allocator it changes
+        subprocess.run([sys.executable, "-c", script, place / "best.py"], cwd=tmp_path, check=True)
+        torch.testing.assert_close(torch.load(tmp_path / "out.pt"), model.eval()(unseen).detach())

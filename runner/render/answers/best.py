@@ -105,8 +105,9 @@ def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
     why = f", since it cannot be saved ({folder.unsaved})" if folder.unsaved else ""
     how = f"load() gives it from {folder.saved}." if folder.saved else f"load(model) builds it from your model{why}."
     otherwise = "raises, or goes to the model under load(model)" if folder.saved else "goes to the model itself"
-    if folder.accepts:
-        yield f"{how} It accepts {listed(folder.accepts, MOST_ARGUMENTS)}. Any other call {otherwise}."
+    if accepts := "; ".join(folder.accepts[:MOST_ARGUMENTS]):
+        accepts += " and more (see manifest.json)" * (len(folder.accepts) > MOST_ARGUMENTS)
+        yield f"{how} It accepts {accepts}, with other arguments at their defaults. Any other call {otherwise}."
     elif cell.setup.apply_to and not cell.setup.mode.is_eager and not cell.setup.mode.uses_inductor:
         yield f"{how} Each part is built in its first call, and a call of another kind runs that part in eager."
     else:
