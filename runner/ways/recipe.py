@@ -73,22 +73,6 @@ class Recipe:
         call = self.runtime.call(program, with_forward(model, self.method), self.convert)
         return calling(model, self.replaces, self.around(call))
 
-    def on_first_call(self, model: Any, has_cache: bool = False) -> Call:
-        """For a module that other code calls, so that there is no example until then."""
-        import torch
-
-        built: list[Call] = []
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if not built:
-                example = Example(args, kwargs, False, self.rows, has_cache)
-                has_gradients = any(tensor.requires_grad for tensor in (*model.parameters(), *example.tensors))
-                example.trains = torch.is_grad_enabled() and has_gradients
-                built.append(self.fast(self.build(model, example), model))
-            return built[0](*args, **kwargs)
-
-        return call
-
     def around(self, call: Call) -> Call:
         return functools.reduce(lambda inner, setting: setting.around(inner), self.settings, call)
 

@@ -24,7 +24,7 @@ def shortcut(model, example):
     return lambda x: x[:, :4]
 
 def only_in_the_runner(model, example):
-    return lambda x: torch.nn.Linear.forward(model, x) + ("runner" in type(example).__module__)
+    return lambda x: torch.nn.Linear.forward(model, x) + ("runner" not in type(example).__module__)
 """
 MODEL = "model=custom", "model.factory=net.py:Net", "model.input_shape=[16]"
 
@@ -130,16 +130,16 @@ def test_mistakes_are_refused(project, arguments, message):
 @pytest.mark.extended
 def test_where_the_whole_model_cannot_be_captured_its_largest_part_is(user):
     branching = """
-class Whole(torch.nn.Module):
+class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.body = Net()
+        self.body = Body()
 
     def forward(self, x):
         return self.body(x) * (1 if x.sum() > 0 else 2)
 """
-    user.write("net.py", NET + branching)
+    user.write("net.py", NET.replace("class Net", "class Body") + branching)
 
-    done = best(user, "mode=eager,trace", "requires_grad=no_grad", "model.factory=net.py:Whole")
+    done = best(user, "mode=eager,trace", "requires_grad=no_grad")
 
     assert done.statuses["trace"] == "wrong" and "trace apply_to=body is the best way" in done.said, done.said

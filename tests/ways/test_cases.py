@@ -187,3 +187,18 @@ def test_a_copy_of_the_fast_model_runs_on_its_own_weights(in_process):
     other[0].weight.data.zero_()
 
     assert torch.equal(fast(x), before) and not torch.equal(other(x), before)
+
+
+@pytest.mark.parametrize(("lengths", "status"), [(4, "ok"), (5, "unsupported")])
+def test_a_part_is_built_for_each_of_a_few_kinds_of_call(in_process, lengths, status):
+    in_process.as_shipped = True
+    text = f"""
+    class build(nn.Sequential):
+        def __init__(self):
+            super().__init__(nn.Linear(16, 4))
+
+        def forward(self, x):
+            return [self[0](x[: 1 + rows]) for rows in range({lengths})]
+    """
+
+    assert in_process.net(text, "mode=freeze", "apply_to=0").statuses == {"freeze": status}

@@ -109,7 +109,7 @@ def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
         accepts += " and more (see manifest.json)" * (len(folder.accepts) > MOST_ARGUMENTS)
         yield f"{how} It accepts {accepts}, with other arguments at their defaults. Any other call {otherwise}."
     elif cell.setup.apply_to and not cell.setup.mode.is_eager and not cell.setup.mode.uses_inductor:
-        yield f"{how} Each part is built in its first call, and a call of another kind runs that part in eager."
+        yield f"{how} Each part is built when it is called, for up to four kinds of call; any more run in eager."
     else:
         yield f"{how} It accepts whatever the model does."
     if folder.random_weights:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..aliases import alias
+from ..lazy import built_when_called
 from ..recipe import Recipe
 from ..way import Example, Runtime
 
@@ -15,7 +16,7 @@ class Generation(Runtime):
         self.after_prompt = lambda: None
 
     def prepare(self, model: Any, example: Example) -> Any:
-        decode = self.decoding.on_first_call(model, has_cache=True)
+        decode = built_when_called(self.decoding, model, has_cache=True)
         # Without disable_compile, it would compile by itself on a GPU.
         settings = {"use_cache": True, "cache_implementation": self.cache, "disable_compile": True}
         calls = 0

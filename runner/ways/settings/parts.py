@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..aliases import calling
+from ..lazy import built_when_called
 from ..recipe import Recipe
 from ..structures import converted, floats
 from ..way import FACTS, Call, Mistake, Setting
@@ -29,7 +30,7 @@ class Parts(Setting):
             )
 
     def _call(self, part: Any, pattern: str) -> Call:
-        fast, uncalled = self.recipe.on_first_call(part), FACTS["uncalled"]
+        fast, uncalled = built_when_called(self.recipe, part), FACTS["uncalled"]
 
         def call(*args: Any, **kwargs: Any) -> Any:
             uncalled.discard(pattern)
