@@ -82,7 +82,7 @@ def expression(setup: Setup, found: Found) -> str:
     if setup.apply_to:
         patterns = _literal([setup.apply_to] if isinstance(setup.apply_to, str) else setup.apply_to)
         runtime, lossy = "Eager()", [_call("Parts", patterns, _call("Recipe", runtime, *lossy, **sizes))]
-    replaces = [*["__call__"] * (task != "custom"), method] if method else None
+    replaces = [method] * (task == "custom") if method else None
     if task == "generate":
         decoding = _call("Recipe", runtime, method=method)
         runtime = _call("Generation", _literal(setup.task.options["cache"]), decoding)

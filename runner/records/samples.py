@@ -159,6 +159,7 @@ class HandedOver:
     accepts: list[str]  # each argument; empty if it takes whatever the model does
     random_weights: bool
     unsaved: str | None = None  # why, if its mode can usually be saved
+    needs_example: bool = False  # its inputs cannot be stored, so only `prepare` works
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,9 @@ from .way import Call
 def as_module(model: Call) -> Any:
     import torch
 
+    if isinstance(model, type) or not callable(model):
+        raise TypeError(f"Pass your model itself, and not {model!r:.60}.")
+
     class Function(torch.nn.Module):
         plain_function = called = staticmethod(model)
 
@@ -25,10 +28,15 @@ def unwrapped(model: Any) -> Any:
     return getattr(type(model), "plain_function", model)
 
 
+class Unregistered:
+    def __init_subclass__(cls) -> None:
+        """A model's base class may keep a register of its subclasses."""
+
+
 def alias(model: Any, **methods: Any) -> Any:
     """The model under a subclass with these methods. The two share all their state."""
     kind: Any = type(model)
-    other = object.__new__(type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__, **methods}))
+    other = object.__new__(type(kind)(kind.__name__, (Unregistered, kind), {"__module__": kind.__module__, **methods}))
     object.__setattr__(other, "__dict__", vars(model))
     return other
 

@@ -1,21 +1,26 @@
 """Loading the folder that was handed over, if it is whole and this machine can run it."""
 
+import ctypes
 import hashlib
 import importlib
 import importlib.metadata
 import importlib.util
 import json
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
-from .aliases import as_module
+from .aliases import as_module, with_forward
 from .cpu import cpu_features
 from .layouts import builder
 from .recipe import Recipe
 from .structures import is_array, is_tensor, leaves
+from .watching import is_dense
+from .way import converting
 
+MANIFEST_KEYS = "files saved way requires operators_from gpu cpu_features threads weights takes layout sample"
 AGAIN = "or build it here, with prepare(model, *example)"
 
 
@@ -25,7 +30,7 @@ class Folder:
         self.recipe, self.path = recipe, here if (here / "manifest.json").exists() else here / "best"
         try:
             self.manifest = json.loads((self.path / "manifest.json").read_bytes())
-            files, self.saved = self.manifest["files"], self.manifest["saved"]
+            files, self.saved, *_ = (self.manifest[key] for key in MANIFEST_KEYS.split())
         except (OSError, ValueError, LookupError, TypeError):
             raise RuntimeError(f"{here} has no whole manifest.json. Copy the whole folder best/, {AGAIN}.") from None
         for name, digest in files.items():
@@ -43,14 +48,28 @@ class Folder:
 
     def _compare(self, model: Any) -> str:
         args, kwargs, wanted = self._sample()
-        fast = self._load(model)
-        output = (fast if model is None else getattr(fast, self.recipe.replaces[0], fast))(*args, **kwargs)
-        error, allowed = largest_error(output, wanted), self.manifest["sample"]["tolerance"]
-        if not error <= (1e300 if allowed is None else allowed):
+        error = largest_error(self.recipe.entry(self._load(model))(*args, **kwargs), wanted)
+        if error > self._allowed():
             raise RuntimeError(f"Here its output on the sample is off by {error:.2g}. Run `best` here, {AGAIN}.")
-        if allowed is None:
+        if self.manifest["sample"]["tolerance"] is None:
             return "It runs. The model does not repeat its results, so only the shapes were compared, on one sample."
-        return f"It agrees with the model on one sample: the error is {error:.1g}, and {allowed:.1g} is allowed."
+        return (
+            f"It agrees with the model on one sample: the error is {error:.1g}, and {self._allowed():.1g} is allowed."
+        )
+
+    def _allowed(self) -> float:
+        return self.manifest["sample"]["tolerance"] or sys.float_info.max
+
+    def _refuse_other(self, model: Any) -> None:
+        import torch
+
+        if weights_digest(model) != self.manifest["weights"]:
+            raise ValueError("This model has other weights than the saved one. Call prepare(model, *example).")
+        args, kwargs, wanted = self._sample(as_tensors=True)
+        with torch.no_grad():
+            output = converting(with_forward(model, self.recipe.method), self.recipe.convert)(*args, **kwargs)
+        if largest_error(output, wanted) > 3 * self._allowed():  # in a lower precision it has errors of its own
+            raise ValueError("This model computes something else than the saved one. Call prepare(model, *example).")
 
     def differences(self) -> list[str]:
         """From where it was measured. Raises if it cannot run here."""
@@ -88,19 +107,19 @@ class Folder:
             importlib.import_module(module)
         if model is not None:
             recipe.place(model := as_module(model))
-            if weights_digest(model) != manifest["weights"]:
-                raise ValueError("This model has other weights than the saved one. Call prepare(model, *example).")
+            self._refuse_other(model)
         return recipe.fast(recipe.restore(self.path, manifest["takes"], manifest["layout"]), model)
 
-    def _sample(self) -> Any:
+    def _sample(self, as_tensors: bool = False) -> Any:
         """The arguments, the keywords, and the tensors of the model's output."""
         if not (sample := self.manifest["sample"]):
             raise ValueError("Its inputs could not be saved, so there is no sample. Call prepare(model, *example).")
         if is_numpy := sample["file"].endswith(".npz"):
-            flat = iter(importlib.import_module("numpy").load(self.path / sample["file"]).values())
+            arrays = list(importlib.import_module("numpy").load(self.path / sample["file"]).values())
+            flat = iter(map(importlib.import_module("torch").from_numpy, arrays) if as_tensors else arrays)
         else:
             flat = iter(importlib.import_module("torch").load(self.path / sample["file"], weights_only=True))
-        return *builder(sample["inputs"], not is_numpy)(flat), list(flat)
+        return *builder(sample["inputs"], as_tensors or not is_numpy)(flat), list(flat)
 
 
 def largest_error(output: Any, wanted: list[Any]) -> float:
@@ -129,10 +148,8 @@ def file_digest(path: Path) -> str:
 
 
 def weights_digest(model: Any) -> str:
-    """Of each tensor, the sum of its bytes and a few of them: quick, and the same on every device."""
-    import torch
-
-    dense = (tensor.detach().to_dense().contiguous() for tensor in (*model.parameters(), *model.buffers()))
-    raw = (tensor.reshape(-1).view(torch.uint8) for tensor in dense if tensor.numel() and not tensor.is_quantized)
-    found = [(int(one.sum()), one[:: len(one) // 61 | 1].tolist()) for one in raw]
-    return hashlib.sha256(repr(found).encode()).hexdigest()
+    digest = hashlib.sha256()
+    for tensor in filter(is_dense, (*model.parameters(), *model.buffers())):
+        if (flat := tensor.detach().contiguous().cpu()).nbytes:
+            digest.update((ctypes.c_char * flat.nbytes).from_address(flat.data_ptr()))  # without NumPy
+    return digest.hexdigest()

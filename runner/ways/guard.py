@@ -7,10 +7,12 @@ from typing import Any
 from .aliases import unwrapped
 from .arguments import described, misfit, takes_of
 from .structures import is_array, is_tensor
+from .watching import watching
 from .way import Call, Convert, Example, Program, Runtime, converting
 
 
 class Guarded(Runtime):
+    is_guarded = True
     copies_weights = True  # so it would not notice if the model's changed
     takes_arrays = False
 
@@ -21,7 +23,7 @@ class Guarded(Runtime):
         for buffer, before in buffers:  # capturing is no step, and must not move BatchNorm's statistics
             if buffer.shape == before.shape:
                 buffer.data.copy_(before)
-        return Program(made, takes, layout, self.copies_weights and not example.trains)
+        return Program(made, takes, layout, self.copies_weights and is_strict and not example.trains)
 
     def make(self, model: Any, example: Example, convert: Convert) -> tuple[Any, Any]:
         return self.prepare(model, example.mapped(convert)), None
@@ -65,22 +67,6 @@ def key_of(value: Any, seen: list[Any]) -> Any:
         return kind, value
     seen.append(value)
     return (kind, value.shape, value.dtype) if is_array(value) else None
-
-
-def watching(call: Call, model: Any, instead: Call, copies_weights: bool) -> Call:
-    """`call`, for as long as the model is as it was."""
-    modules = list(model.modules())
-    weights = [weight for weight in model.parameters() if copies_weights and not weight.is_inference()]
-    modes, versions = [module.training for module in modules], [weight._version for weight in weights]
-
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        if [module.training for module in modules] != modes:
-            return instead("train() or eval() has changed the model's mode since it was built", args, kwargs)
-        if weights and [weight._version for weight in weights] != versions:
-            return instead("the model's weights have changed since it was built", args, kwargs)
-        return call(*args, **kwargs)
-
-    return watched
 
 
 def fallback(model: Any, convert: Convert) -> Call:

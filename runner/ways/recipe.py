@@ -17,7 +17,7 @@ class Recipe:
         runtime: Runtime,
         *settings: Setting,
         method: str | None = None,  # what runs in the place of `forward`
-        replaces: Sequence[str] = ("__call__", "forward"),
+        replaces: Sequence[str] = ("__call__", "forward"),  # the model's methods; with none, `fast` is a function
         gradients: bool = False,  # are on when the model is called
         trains: bool = False,
         rows: Sequence[int] | None = None,
@@ -63,15 +63,21 @@ class Recipe:
         self._as_called(self.runtime.save, program.made, folder / str(self.runtime.file))
 
     def restore(self, folder: Path, takes: Any, layout: Any) -> Program:
-        return Program(self.runtime.load(folder / str(self.runtime.file)), takes, layout, copies_weights=True)
+        return Program(self.runtime.load(folder / str(self.runtime.file)), takes, layout, copies_weights=self.is_strict)
 
     def fast(self, program: Program, model: Any) -> Any:
         """What takes the model's place. If there is a model, it has all the model's other methods too."""
         if model is None:
-            call = self.runtime.call(program, None, self.convert)
-            return self.around(call) if "torch" in self.runtime.requires else call
-        call = self.runtime.call(program, with_forward(model, self.method), self.convert)
-        return calling(model, self.replaces, self.around(call))
+            fast: Any = self.runtime.call(program, None, self.convert)
+            fast = self.around(fast) if "torch" in self.runtime.requires else fast
+            vars(fast).update({"eval": lambda: fast, self.method or "forward": fast})
+            return fast
+        call = self.around(self.runtime.call(program, with_forward(model, self.method), self.convert))
+        return calling(model, self.replaces, call) if self.replaces else call
+
+    def entry(self, fast: Any) -> Call:
+        """The method of `fast` that runs the program."""
+        return getattr(fast, self.replaces[0], fast) if self.replaces else fast
 
     def around(self, call: Call) -> Call:
         return functools.reduce(lambda inner, setting: setting.around(inner), self.settings, call)

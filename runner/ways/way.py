@@ -32,7 +32,8 @@ class Example:
     def __init__(self, args: Any, kwargs: Any, trains: bool, rows: Any = None, has_cache: bool = False) -> None:
         self.args, self.kwargs, self.targets = args, kwargs, None
         self.trains = trains  # gradients will flow back through the calls
-        self.rows, self.size_varies = rows, rows is not None
+        self.size_varies = rows is not None and any(one.dim() and len(one) > 1 for one in self.tensors)  # 1 is fixed
+        self.rows = rows if self.size_varies else None
         self.has_cache = has_cache  # an argument carries keys and values from one call to the next
 
     @property
@@ -84,7 +85,7 @@ class Runtime:
     requires: tuple[str, ...] = ("torch",)  # to load what it has saved
     file: str | None = None  # that it saves
     runs_from_file = False  # what it makes cannot be called until it is saved and loaded
-    is_machine_code = False
+    is_machine_code = is_guarded = False
 
     def prepare(self, model: Any, example: Example) -> Any:
         raise NotImplementedError

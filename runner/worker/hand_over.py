@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import traceback
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,10 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     exact = build_reference(setup.changed(**setup.lossy_axes), task.device)
     if exact.initial_weights != task.initial_weights:
         exact.take_weights_of(task)
-    saved, program = task.recipe.runtime.file if preparation.is_loaded else None, preparation.program
+    runtime, program = task.recipe.runtime, preparation.program
+    needs_torch = not preparation.is_loaded or "torch" in runtime.requires
+    sample = _sample(task, exact, folder / ("sample.pt" if needs_torch else "sample.npz"))
+    saved = runtime.file if preparation.is_loaded and sample else None  # without one, it could not be tried
     if saved:
         shutil.copytree(preparation.folder, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(NOTES))
     elif not setup.mode.built_in and (file := split_reference(setup.mode.code)[0]).endswith(".py"):
@@ -67,16 +71,19 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
         "weights": preparation.notes["weights"] if saved else None,
         "takes": program.takes,
         "layout": program.layout if saved else None,
-        "sample": _sample(task, exact, folder / ("sample.pt" if "torch" in requires else "sample.npz")),
+        "sample": sample,
         "files": {file.name: file_digest(file) for file in sorted(folder.iterdir()) if file.name != "best.py"},
     }
     (folder / "manifest.json").write_text(json.dumps(manifest, indent=2))
     pins = (f"{package}=={version.partition('+')[0]}\n" for package, version in requires.values())
     (folder / "requirements.txt").write_text("".join(pins))
-    _try(folder, manifest, exact)
+    (folder / "__init__.py").write_text("from .best import check, load, prepare\n")
+    _try_saved(folder) if saved else _try_with_model(folder, exact, None if sample else task.model_call())
     takes = program.takes or {"arguments": {}}
     accepts = [f"{path}: {in_words(kind, takes['rows'])}" for path, kind in takes["arguments"].items()]
-    return HandedOver(saved, accepts, bool(manifest["random_weights"]), facts.get("unsaved"))
+    return HandedOver(
+        saved, accepts, bool(manifest["random_weights"]), facts.get("unsaved"), bool(accepts and not sample)
+    )
 
 
 def _package(module: str) -> tuple[str, str]:
@@ -110,7 +117,7 @@ def _output(task: Task, example: Example, seed: int) -> Any:
     with task.running(), torch.set_grad_enabled(torch.is_grad_enabled() and task.call_has_gradients is not False):
         task.state.rewind()
         seed_everything(seed)
-        return getattr(task.call, task.recipe.replaces[0], task.call)(*copied.args, **copied.kwargs)
+        return task.recipe.entry(task.call)(*copied.args, **copied.kwargs)
 
 
 def _arrays(output: Any) -> list[torch.Tensor]:
@@ -118,16 +125,21 @@ def _arrays(output: Any) -> list[torch.Tensor]:
     return [torch.as_tensor(leaf).detach().clone() for leaf in found]
 
 
-def _try(folder: Path, manifest: dict[str, Any], exact: Task) -> None:
-    if manifest["saved"]:
-        done = subprocess.run([sys.executable, "best.py"], cwd=folder, capture_output=True, text=True, errors="replace")
-        print(done.stdout, done.stderr)
-        if done.returncode:
-            raise CellError("failed", done.stderr.strip().rpartition("\n")[2] or f"it exited with {done.returncode}")
-        return
+def _try_saved(folder: Path) -> None:
+    done = subprocess.run([sys.executable, "best.py"], cwd=folder, capture_output=True, text=True, errors="replace")
+    print(done.stdout, done.stderr)
+    if done.returncode:
+        raise CellError("failed", done.stderr.strip().rpartition("\n")[2] or f"it exited with {done.returncode}")
+
+
+def _try_with_model(folder: Path, exact: Task, example: Example | None) -> None:
+    """`example` is for a folder that has no sample."""
     with exact.running():
         exact.state.rewind()
     try:
-        runpy.run_path(str(folder / "best.py"))["check" if manifest["sample"] else "load"](unwrapped(exact.written))
+        best, model = runpy.run_path(str(folder / "best.py")), unwrapped(exact.written)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "This call goes to the model")
+            best["prepare"](model, *example.args, **example.kwargs) if example else best["check"](model)
     except Exception as error:
         raise CellError("failed", error_kinds.one_line(error)) from error

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib
 import linecache
+import sys
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -40,4 +41,6 @@ def _compiled(text: str) -> CodeType:
 
 def _refuse_fallback(problem: str, has_model: bool) -> None:
     """Eager must never be timed under another name."""
+    if error := sys.exc_info()[1]:  # a part could not be built
+        raise error
     raise CellError("unsupported", f"it holds only for calls like the example: {problem}")

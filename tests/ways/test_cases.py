@@ -5,6 +5,7 @@ import runpy
 
 import pytest
 import torch
+from torch.nn.utils import prune
 
 from runner.search import variations
 from runner.search.standings import obstacle
@@ -202,3 +203,85 @@ def test_a_part_is_built_for_each_of_a_few_kinds_of_call(in_process, lengths, st
     """
 
     assert in_process.net(text, "mode=freeze", "apply_to=0").statuses == {"freeze": status}
+
+
+@pytest.mark.parametrize(
+    ("line", "way", "is_fit"),
+    [
+        ("held['cache'][:, 0, 0] = x[:, :2]", "mode=eager,trace", True),
+        ("held['cache'][:, 0, 0] = x[:, :2]", "mode=eager,onnx", False),
+        ("held['cache'][:, 0, 0] = x[:, :2]", "memory_format=contiguous,channels_last", False),
+        ("held['side'] = 2 * x", "mode=eager,trace", False),
+    ],
+)
+def test_a_way_that_drops_a_write_to_an_argument_does_not_win(in_process, line, way, is_fit):
+    text = ASKS_THE_VALUES.format(line).replace("self, x)", "self, x, held)")
+    inputs = "def inputs(size): return torch.randn(size, 16), {'cache': torch.randn(size, 2, 2, 2)}"
+
+    done = in_process.net(text + inputs, way)
+
+    cell = done.results.cells[1]
+    assert cell.ok and (cell.unfit is None if is_fit else "writes to its argument args[1]" in cell.unfit), done
+
+
+@pytest.mark.parametrize(
+    ("line", "is_fit"), [("x = x + self.h; self.h.copy_(x[0])", False), ("self.h.copy_(x[0])", True)]
+)
+def test_a_saved_copy_of_state_that_matters_does_not_win(in_process, line, is_fit):
+    in_process.as_shipped = True
+    text = ASKS_THE_VALUES.format(line).replace("(16, 4)", "(16, 4); self.register_buffer('h', torch.zeros(16))")
+
+    cell = in_process.net(text, "mode=trace").cells["trace"]
+
+    assert cell.ok and (cell.unfit is None if is_fit else "keeps state from call to call" in cell.unfit)
+
+
+def fused_step(model):
+    model(torch.randn(8, 16)).square().sum().backward()
+    torch.optim.AdamW(model.parameters(), 0.5, fused=True).step()
+
+
+CHANGES = [
+    fused_step,
+    lambda model: model.load_state_dict({k: v + 1 for k, v in model.state_dict().items()}, assign=True),
+    lambda model: (model.train()(5 + torch.randn(8, 16)), model.eval()),
+    lambda model: prune.l1_unstructured(model[0], "weight", 0.5),
+    lambda model: torch.nn.utils.vector_to_parameters(torch.randn(76), model.parameters()),
+]
+
+
+def test_a_model_that_was_changed_in_any_usual_way_gets_the_call(in_process):
+    folder = in_process.hand_over(
+        "def build():\n    return nn.Sequential(nn.Linear(16, 4), nn.BatchNorm1d(4))", "mode=freeze"
+    )[2]
+    prepare, x = runpy.run_path(str(folder / "best.py"))["prepare"], torch.randn(8, 16)
+
+    for change in CHANGES:
+        fast = prepare(model := runpy.run_path(in_process.last_file)["build"](), x)
+        change(model)
+        with pytest.warns(match="weights or buffers have changed"):
+            torch.testing.assert_close(fast(x), model(x))
+
+
+def test_an_output_that_is_constant_is_the_callers_own(in_process):
+    text = ASKS_THE_VALUES.format("pass").replace("forward(x)", "forward(x), 2 * self.bias")
+    fast, x = (
+        runpy.run_path(str(in_process.hand_over(text, "mode=freeze")[2] / "best.py"))["load"](),
+        torch.randn(8, 16),
+    )
+
+    found = [fast(x)[1].div_(10).clone() for _ in range(5)]
+
+    assert all(torch.equal(found[0], later) for later in found)
+
+
+def test_a_part_that_cannot_be_built_for_a_call_runs_as_it_is(in_process):
+    folder = in_process.hand_over("eval_after_trace", "mode=freeze", "apply_to=0")[2]
+    best, case = best_and_case(folder, "eval_after_trace")
+    fast, x = best["load"](model := case["build"]()), torch.randn(8, 8)
+    fast(x)
+
+    with pytest.warns(match="cannot be built for this call"):
+        model(x).sum().backward()
+
+    assert model[0].weight.grad.any()

@@ -131,3 +131,52 @@ def test_a_file_holds_only_the_ways_that_it_uses():
     defined = {node.name for node in ast.parse(assembly.assemble("Eager")).body if hasattr(node, "name")}
 
     assert {"Eager", "Runtime", "unwrapped"} <= defined and not {"Guarded", "Onnx", "Autocast"} & defined
+
+
+REGISTERED = """
+import enum
+
+class Kind(enum.Enum):
+    SOFT = 1
+
+class Base(nn.Linear):
+    def __init_subclass__(cls, *, name):
+        cls.name = name
+
+class build(Base, name="net"):
+    def __init__(self):
+        torch.manual_seed(0)
+        super().__init__(16, 4)
+        self.activation = nn.ReLU()
+
+    def forward(self, x, kind=None):
+        return self.activation(super().forward(x))
+"""
+
+
+def test_a_model_with_the_saved_weights_and_other_code_is_refused(in_process):
+    best = runpy.run_path(str(in_process.hand_over(REGISTERED, "mode=onnx")[2] / "best.py"))
+    model = runpy.run_path(in_process.last_file)["build"]()
+    assert "agrees" in best["check"](model)
+
+    model.activation = torch.nn.GELU()
+
+    with pytest.raises(ValueError, match="computes something else"):
+        best["load"](model)
+    with pytest.raises(TypeError, match="Pass your model itself"):
+        best["load"]("best/")
+
+
+def test_inputs_that_cannot_be_stored_leave_prepare(in_process):
+    text = REGISTERED + "def inputs(size): return torch.randn(size, 16), Kind.SOFT"
+
+    handed = in_process.hand_over(text, "mode=freeze")[1]
+
+    assert handed.needs_example and not handed.saved
+
+
+def test_a_model_can_be_checked_and_then_loaded(in_process):
+    best = runpy.run_path(str(in_process.hand_over(REGISTERED, "quantize=int8")[2] / "best.py"))
+    model = runpy.run_path(in_process.last_file)["build"]()
+
+    assert "agrees" in best["check"](model) and best["load"](model)(torch.randn(2, 16)).shape == (2, 4)

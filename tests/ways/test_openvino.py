@@ -57,3 +57,14 @@ def test_bfloat16_is_a_deviation_or_refused_and_quantize_is_skipped(in_process):
     else:  # it is emulated, or not there at all
         assert cast.status == "unsupported" or cast.deviation.error < 0.1, done
     assert quantized.status == "skipped"
+
+
+def test_numbers_that_it_would_narrow_are_refused(in_process):
+    folder = in_process.hand_over(NET, "mode=openvino")[2]
+    wide = in_process.net(
+        "build = lambda: nn.Linear(16, 4).double()\ndef inputs(n): return torch.randn(n, 16).double()", "mode=openvino"
+    )
+
+    with pytest.raises(ValueError, match="would round"):
+        runpy.run_path(str(folder / "best.py"))["load"]()(torch.randn(3), torch.randn(8, 64), torch.tensor(2**24 + 1))
+    assert "float64" in wide.cells["openvino"].reason

@@ -98,12 +98,14 @@ def what_is_missing(results: Results) -> Iterator[str]:
     elif cell and cell.differs and cell.random_data:
         yield f"Its deviation comes from random {' and '.join(cell.random_data)}; real ones can give another."
     if cell and not best.recipe:
-        yield f"There is no recipe: {best.recipe_problem}. `report --recipe NAME` prints an untried one."
+        yield f"There is no recipe: {str(best.recipe_problem).rstrip('.')}. `report --recipe NAME` prints an untried one."
 
 
 def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
     why = f", since it cannot be saved ({folder.unsaved})" if folder.unsaved else ""
     how = f"load() gives it from {folder.saved}." if folder.saved else f"load(model) builds it from your model{why}."
+    how = "Its inputs cannot be stored, so build it with prepare(model, *example)." if folder.needs_example else how
+    how += f" It runs the model's {method}." if (method := cell.setup.model.options.get("method")) else ""
     otherwise = "raises, or goes to the model under load(model)" if folder.saved else "goes to the model itself"
     if accepts := "; ".join(folder.accepts[:MOST_ARGUMENTS]):
         accepts += " and more (see manifest.json)" * (len(folder.accepts) > MOST_ARGUMENTS)

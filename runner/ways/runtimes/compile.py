@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from ..aliases import unwrapped
-from ..guard import fallback, watching
+from ..guard import fallback
 from ..structures import converted
+from ..watching import watching
 from ..way import Call, Convert, Example, Meaningless, Program, Refusal, Runtime
 from .inductor import freeze_weights, preload  # noqa: F401
 

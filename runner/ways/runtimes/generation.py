@@ -33,6 +33,7 @@ class Generation(Runtime):
         def generate(*args: Any, **kwargs: Any) -> Any:
             nonlocal calls
             calls = 0
-            return stepping.generate(*args, **settings | kwargs)
+            has_own_cache = {"cache_implementation": None} if "past_key_values" in kwargs else {}
+            return stepping.generate(*args, **settings | has_own_cache | kwargs)
 
         return generate

@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from ..arguments import nodes
 from ..guard import Guarded
 from ..layouts import builder, layout_of
 from ..structures import fill, is_object, is_tensor, tensors
+from ..watching import is_dense
 from ..way import Call, Convert, Example, Program, Refusal
 
 
@@ -39,13 +41,35 @@ class Graph(Guarded):
 
     def runner(self, program: Program, convert: Convert) -> Call:
         made, build = program.made, functools.cache(functools.partial(builder, program.layout))
+        unshared = iter if self.takes_arrays else without_constants()
 
         def run(inputs: list[Any], args: Any, kwargs: Any) -> Any:
             outputs = made(*inputs)
             # With arrays, the output's classes are not imported, since they would import torch.
-            return build(is_tensor(outputs[0]))(iter(outputs)) if type(outputs) in (tuple, list) else outputs
+            return build(is_tensor(outputs[0]))(unshared(outputs)) if type(outputs) in (tuple, list) else outputs
 
         return run
+
+
+def without_constants() -> Call:
+    """A graph may return one tensor from every call, which a caller could write to. The second call shows which."""
+    first: Any = None
+    shared: Any = None
+
+    def unshared(outputs: Any) -> Iterator[Any]:
+        nonlocal first, shared
+        if first is None:
+            first = outputs
+        elif shared is None:
+            first, shared = (
+                (),
+                [is_dense(a) and a.data_ptr() == b.data_ptr() for a, b in zip(first, outputs, strict=False)],
+            )
+        if shared is not None and not any(shared):
+            return iter(outputs)
+        return (one.clone() if not shared or shared[index] else one for index, one in enumerate(outputs))
+
+    return unshared
 
 
 def on_arrays(infer: Call) -> Call:

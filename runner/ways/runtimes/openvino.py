@@ -12,6 +12,7 @@ from .graph import Graph, on_arrays, refuse_autograd
 from .onnx import as_onnx
 
 PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+LARGEST_EXACT = 2**24  # it computes with some whole numbers as float32
 
 
 class Openvino(Graph):
@@ -32,7 +33,10 @@ class Openvino(Graph):
         openvino = import_openvino()
         with tempfile.TemporaryDirectory() as folder:
             made.save(exported := Path(folder, "model.onnx"))
-            openvino.save_model(openvino.Core().read_model(exported), file, compress_to_fp16=False)
+            model = openvino.Core().read_model(exported)
+            if any(port.element_type.get_type_name() == "f64" for port in (*model.inputs, *model.outputs)):
+                raise Refusal("OpenVINO would compute this model's float64 in float32")
+            openvino.save_model(model, file, compress_to_fp16=False)
 
     def load(self, file: Path) -> Call:
         core, wanted = import_openvino().Core(), PRECISIONS[self.precision]
@@ -46,6 +50,8 @@ class Openvino(Graph):
         own = threading.local()  # a request holds the buffers of one call
 
         def infer(arrays: Any) -> list[Any]:
+            if any(one.dtype.kind == "i" and one.size and abs(one).max() > LARGEST_EXACT for one in arrays):
+                raise ValueError(f"An input has a whole number beyond {LARGEST_EXACT:,}, which OpenVINO would round.")
             if not hasattr(own, "request"):
                 own.request = compiled.create_infer_request()
             own.request.infer(list(arrays), share_inputs=True, share_outputs=True)

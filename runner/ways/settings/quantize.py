@@ -16,6 +16,8 @@ class Quantize(Setting):
         from torchao import quantization
 
         before = set(model.parameters())
+        if any(type(weight).__module__.startswith("torchao") for weight in before):
+            return  # it was prepared before
         # By default it would turn on TF32 and more, for the whole process.
         quantization.quantize_(model, getattr(quantization, CONFIGS[self.kind])(set_inductor_config=False))
         if before >= set(model.parameters()):

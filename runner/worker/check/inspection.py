@@ -52,7 +52,7 @@ def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: 
         is_random = {"weights": has_random_weights(task), "inputs": references.sequence.is_unseen}
         found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
     over_limit = _over_limit(found, expected, task.setup.limit)
-    return Checked(check, dataclasses.replace(found, over_limit=over_limit, unfit=unfit(references, frozen)))
+    return Checked(check, dataclasses.replace(found, over_limit=over_limit, unfit=unfit(references, expected, frozen)))
 
 
 def _repeat_speedup(references: References, clock: Clock) -> float | None:

@@ -28,6 +28,7 @@ class Recording:
     calls: list[dict[str, dict[str, torch.Tensor]]] = field(default_factory=list)  # each by kind, then by path
     unreached: list[str] = field(default_factory=list)
     structure: dict[str, str] = field(default_factory=dict)  # the class of each value in the first output
+    written: list[str] = field(default_factory=list)  # the parts of its arguments that the first call changed
     changed_attributes: list[str] = field(default_factory=list)
     inputs: list[float] = field(default_factory=list)  # of the first call: its shapes and a few values
     weights: list[float] = field(default_factory=list)  # a few values

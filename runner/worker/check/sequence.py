@@ -9,7 +9,9 @@ from typing import Any
 import torch
 
 from runner.records.errors import CellError
-from runner.ways.structures import map_tensors
+from runner.ways.arguments import as_text, nodes
+from runner.ways.structures import is_tensor, map_tensors
+from runner.ways.watching import is_dense
 from runner.worker import error_kinds
 from runner.worker.check.recording import Recording
 from runner.worker.data.source import Batch, seed_everything
@@ -112,10 +114,14 @@ class CallSequence:
             batch = task.copy_of(given)
             arguments = Snapshot(batch) if self._calls_twice is None else None
             if index == 0:
+                before = _contents(batch)
                 into.inputs = [size for tensor in batch.tensors for size in tensor.shape] + sample_values(batch.tensors)
             with task.running():
                 seed_everything(task.setup.seed + index + SEED_STRIDE * (seed + 1))
                 into.add(task.observe(batch))
+                if index == 0:
+                    after = _contents(batch)
+                    into.written = [path for path in after if not _is_same(before.get(path), after[path])]
                 if arguments:
                     self._calls_twice = bool(arguments.changed())
                 if index == 0 and self._calls_twice:
@@ -127,6 +133,17 @@ class CallSequence:
                 seed_everything(task.setup.seed + into.length + SEED_STRIDE * (seed + 1))
                 into.add(task.observe(task.copy_of(self._batches[0])))
             into.ends_with_update = True
+
+
+def _contents(batch: Batch) -> dict[str, Any]:
+    found = (*nodes(batch.args, "args", set()), *nodes(batch.kwargs, "kwargs", set()))
+    return {path: one.detach().clone() if is_tensor(one) else as_text(one, is_strict=False) for path, one in found}
+
+
+def _is_same(before: Any, after: Any) -> bool:
+    if not is_tensor(before) or not is_tensor(after):
+        return type(before) is type(after) and before == after
+    return not is_dense(after) or after.is_nested or torch.equal(before.nan_to_num(), after.nan_to_num())
 
 
 def _score(metric: Callable[[Any, Any], Any], output: Any, targets: Any) -> float:
