@@ -54,7 +54,8 @@ def test_a_driver_that_is_too_old_is_named_and_a_job_that_asked_for_a_gpu_refuse
 
     (job,) = done.folder.glob("jobs/*.json")
     job.write_text(json.dumps(json.loads(job.read_text()) | {"needs_gpu": True}))
-    script = f"import types; from runner.engine import jobs; jobs.run_launched(types.SimpleNamespace(job={str(job)!r}))"
+    script = "import types; from runner.engine.jobs.group import run_launched\n"
+    script += f"run_launched(types.SimpleNamespace(job={str(job)!r}))"
     refused = subprocess.run([sys.executable, "-c", script], env=os.environ | env, capture_output=True, text=True)
     assert f"the job asked for a GPU, but {reason}" in refused.stderr
 

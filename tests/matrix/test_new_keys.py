@@ -14,7 +14,7 @@ SCRIPT = """
 import json
 from runner.matrix import help
 from runner.records.errors import UserError
-from runner.render.wording import title
+from runner.render.sweep.wording import title
 from runner.tracking.names import cell_key
 from tests.support.records import planned
 
