@@ -29,6 +29,8 @@ class Heavy(nn.Module):
 build = Heavy
 """
 RESNET = "model=resnet18", "model.input_shape=[3,32,32]", "mode=eager,freeze"
+# For steps on small tensors. On a faster card a turn takes thousands of them, and each is simulated in Python.
+SLOW = 1000  # ns a byte
 
 
 @pytest.fixture
@@ -73,20 +75,20 @@ def test_right_results_pass_under_tf32_and_the_output_names_it(in_process, card)
     ],
 )
 def test_tf32s_tolerance_holds_only_where_it_is_used(in_process, card, layer, capability, error, status):
-    card(capability=capability)
+    card(capability=capability, ns_per_byte=SLOW)
     in_process.add_modes(f"def off(model, example):\n    return lambda x: model(x) * {1 + error}", "off")
     assert in_process.net(f"build = lambda: {layer}", "mode=eager,off").statuses["off"] == status
 
 
 def test_tf32_is_a_lossy_way_that_a_limit_catches(in_process, card):
-    card()
+    card(ns_per_byte=SLOW)
     found = in_process.net("build = lambda: nn.Linear(16, 16)", "tf32=auto,false,true", "limit.error=1e-5")
     assert list(found.statuses.values()) == ["ok", "ok", "wrong"], found
     assert found.cells["tf32=true"].environment["flags"]["matmul_precision"] == "high"
 
 
 def test_results_that_change_under_cudnn_benchmark_are_shown_to_differ(in_process, card):
-    card()
+    card(ns_per_byte=SLOW)
     net = "class build(nn.Conv1d):\n    forward = lambda self, x: x * (1 + torch.backends.cudnn.benchmark)"
     sizes = "+model.kwargs={in_channels:1,out_channels:1,kernel_size:1}"
     assert in_process.net(net, sizes, "cudnn_benchmark=auto,true").cells["cudnn_benchmark=true"].differs
@@ -144,7 +146,7 @@ def test_those_words_on_an_empty_device_are_a_failure(in_process, card):
 
 @pytest.mark.parametrize(("branch", "status"), [(-100, "ok"), (0, "wrong")])
 def test_a_reference_that_does_not_fit_goes_to_the_cpu_and_still_finds_a_fault(in_process, card, branch, status):
-    card(scale=1000, total_mb=12_000)
+    card(scale=1000, total_mb=12_000, ns_per_byte=SLOW)
     found = in_process.net(HEAVY.replace("BRANCH", str(branch)), "mode=eager,trace")
     assert found.statuses == {"eager": "ok", "trace": status}, found
     assert status == "wrong" or "eager ran on the CPU for this check" in found.said
@@ -152,7 +154,7 @@ def test_a_reference_that_does_not_fit_goes_to_the_cpu_and_still_finds_a_fault(i
 
 @pytest.mark.parametrize(("limit", "status"), [("null", "ok"), ("0.1", "wrong")])
 def test_or_is_left_out_with_a_note_and_the_timing_stays(in_process, card, limit, status):
-    card(scale=1000, total_mb=12_000)
+    card(scale=1000, total_mb=12_000, ns_per_byte=SLOW)
     in_process.has_room = lambda for_mb: False
     found = in_process.net(HEAVY.replace("BRANCH", "0"), "mode=eager,trace", f"limit.error={limit}")
     assert found.statuses["trace"] == status, found
@@ -162,7 +164,7 @@ def test_or_is_left_out_with_a_note_and_the_timing_stays(in_process, card, limit
 
 
 def test_a_check_that_fits_only_alone_costs_no_turns(in_process, card):
-    card(scale=1000, total_mb=20_000)
+    card(scale=1000, total_mb=20_000, ns_per_byte=SLOW)
     trace = in_process.net(HEAVY.replace("BRANCH", "-100"), "mode=trace,eager").cells
     assert (trace["eager"].took_turns, trace["trace"].check.method) == (True, "close")
     assert not any("CPU" in caveat for caveat in trace["trace"].check.caveats)
@@ -188,7 +190,7 @@ def test_the_phases_pass_does_not_hold_the_last_output(in_process, card):
 
 
 def test_a_mode_that_kills_the_context_does_not_get_the_model_blamed(in_process, card):
-    card()
+    card(ns_per_byte=SLOW)
     in_process.add_modes(
         """
         from tests.support.simulated_gpu import Card
@@ -208,7 +210,7 @@ def test_a_mode_that_kills_the_context_does_not_get_the_model_blamed(in_process,
     [("nn.utils.rnn.pack_padded_sequence(x, lengths, True, False)", "cpu"), ("x * lengths[:, None, None]", "cuda")],
 )
 def test_lengths_stay_on_the_cpu_only_where_they_must(in_process, card, use, place):
-    card()
+    card(ns_per_byte=SLOW)
     found = in_process.net(
         f"""
         class build(nn.Module):
