@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -6,26 +7,36 @@ import sys
 import psutil
 import pytest
 
+from tests.support import forks, hydra_cache
 from tests.support.project import Project
+
+COLD_MARKERS = {"cold", "extended", "cluster"}
 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
-    """Tests run side by side, so each process has its own lock and keeps to one thread."""
+    """Tests run side by side, so each process has its own lock."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # run in the background, children would ignore it
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCH_MATRIX_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         patch.setenv("COLUMNS", "80")
-        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of many processes compiles the package
         patch.setattr(sys, "orig_argv", ["python", "-m", "runner"])  # printed commands start as this process did
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         yield
     assert not os.environ.get("WITHOUT_TORCH") or "torch" not in sys.modules
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_servers(own_environment):
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux":
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setenv(forks.SERVERS, stack.enter_context(forks.servers()))
+        yield
 
 
 @pytest.fixture
@@ -64,6 +75,23 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cold: its commands start in a new interpreter, not in a fork")
+    # Before collecting imports torch and MLflow. Tests run side by side, so each process keeps to one thread.
+    os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true")
+    gc.set_threshold(50_000)  # as the controller does: Hydra and imports make many objects and little garbage
+    hydra_cache.install()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    Project.cold = any(marker.name in COLD_MARKERS for marker in item.iter_markers())
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would go through torch and MLflow
 
 
 def pytest_collection_modifyitems(items):

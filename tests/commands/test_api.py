@@ -51,6 +51,9 @@ APPLICATION = """
 import os, signal, threading, time, hydra, torch, runner
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from tests.support import forks
+
+forks.take_over_popen()
 
 def interrupt_after_a_set():
     while not os.path.exists("second/samples"):

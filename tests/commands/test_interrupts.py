@@ -78,6 +78,7 @@ def test_a_kill_while_a_spawned_replicate_hangs_leaves_nothing(project):
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_sweep_speaks_at_once_and_if_stopped_while_starting_can_be_run_again(project, number):
     process = project.start(*project.sweep_arguments())

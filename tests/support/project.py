@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import forks
+
 CASES = Path(__file__).parent.parent / "cases"
 BRIEF = (
     "measure=quick",
@@ -51,6 +53,8 @@ class Finished:
 
 
 class Project:
+    cold = False  # whether commands start in a new interpreter; conftest.py sets it for each test
+
     def __init__(self, path):
         self.path = path
         self._sweeps = 0
@@ -67,10 +71,12 @@ class Project:
         self.write(f"conf/model/{name}.yaml", f"factory: {name}.py:build\ninputs: {name}.py:inputs\n{settings}")
 
     def start(self, *arguments, env=None, **options):
-        return subprocess.Popen(
+        """With `env` it starts cold, since libraries read their variables when they are imported."""
+        popen = subprocess.Popen if self.cold or env else forks.Popen
+        return popen(
             [*PROGRAM, *map(str, arguments)],
             cwd=self.path,
-            env=os.environ | {"TEST_PROJECT": str(self.path)} | (env or {}),
+            env=os.environ | {forks.MARK: str(self.path)} | (env or {}),
             text=True,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -101,7 +107,7 @@ class Project:
     def processes(self):
         """Whatever a command of this project has started, however far it has detached itself."""
         found = psutil.process_iter(["environ", "status"])
-        return [p for p in found if (p.info["environ"] or {}).get("TEST_PROJECT") == str(self.path)]
+        return [p for p in found if (p.info["environ"] or {}).get(forks.MARK) == str(self.path)]
 
 
 def wait_until(condition, seconds=90):

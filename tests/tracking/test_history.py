@@ -1,10 +1,12 @@
 import json
 import shlex
+import subprocess
 
 import pytest
 
 from runner.cli import dispatch
 from runner.records.errors import UserError
+from tests.support import forks
 from tests.support.nightly import Nightly
 from tests.support.records import planned
 
@@ -27,7 +29,9 @@ def store(shared_project):
 
 
 @pytest.fixture
-def history(store, capfd):
+def history(store, capfd, monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", forks.Popen)  # for the tracker
+
     def run(*arguments):
         assert dispatch(["history", "--uri", store, *arguments]) == 0
         return capfd.readouterr().out

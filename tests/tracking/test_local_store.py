@@ -14,9 +14,9 @@ from tests.support.store import client, runs
 def two_sweeps(shared_project):
     common = "model=pointwise_mlp", "tracking=mlflow"
     first = shared_project.sweep(*common, "mode=eager,trace,freeze", "task=train")
-    return first, shared_project.sweep(
-        *common, "mode=eager,trace", "task=train", "batch_size=1,2", env={"MKL_CBWR": "AUTO"}
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MKL_CBWR", "AUTO")  # it need only be recorded, so the sweep need not start cold
+        return first, shared_project.sweep(*common, "mode=eager,trace", "task=train", "batch_size=1,2")
 
 
 def logged(project, sweep, kind):
