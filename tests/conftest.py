@@ -2,6 +2,7 @@ import contextlib
 import gc
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -52,6 +53,8 @@ def project(tmp_path):
 def in_process(project, monkeypatch):
     from tests.support.in_process import InProcess
 
+    if not project.cold:
+        monkeypatch.setattr(subprocess, "Popen", forks.Popen)  # for the trial of a folder that is handed over
     return InProcess(project, monkeypatch)
 
 

@@ -14,6 +14,7 @@ import select
 import socket
 import sys
 import tempfile
+from pathlib import Path
 
 from tests.support import forks
 
@@ -120,14 +121,15 @@ def run(command):
     sys.orig_argv = command
     match command[1:]:
         case "-m", module, *arguments:
-            sys.path[0], sys.argv = os.getcwd(), ["-m", *arguments]  # noqa: PTH109
+            sys.path[0], sys.argv = str(Path.cwd()), ["-m", *arguments]
             runpy.run_module(module, run_name="__main__", alter_sys=True)
         case "-c", code, *arguments:
             sys.path[0], sys.argv = "", ["-c", *arguments]
             exec(code, {"__name__": "__main__"})
         case script, *arguments:
-            sys.path[0], sys.argv = os.path.dirname(script), [script, *arguments]  # noqa: PTH120
-            runpy.run_path(script, run_name="__main__")
+            file = Path(script).absolute()
+            sys.path[0], sys.argv = str(file.parent), [script, *arguments]
+            runpy.run_path(str(file), run_name="__main__")
 
 
 if __name__ == "__main__":

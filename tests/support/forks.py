@@ -63,6 +63,8 @@ def kind_of(command):
             return "template"
         case sys.executable, "-c", code if "runner.tracking.service" in code:
             return "tracker"
+        case sys.executable, "best.py":
+            return "torch"
     return None
 
 
