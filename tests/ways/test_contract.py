@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from runner.shipped import CONF
+from tests.support import forks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -71,6 +72,13 @@ print(best.check(None if manifest["saved"] else runpy.run_path(sys.argv[2])["bui
 """
 
 
+def run_alone(folder, model_file):
+    arguments = "-c", WITHOUT_THE_RUNNER, folder, model_file
+    if "torch" in json.loads((folder / "manifest.json").read_text())["requires"]:
+        return forks.run_with_torch(*arguments)
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+
+
 def other_call(inputs, draw):
     """The example's kind of call, with one thing changed or none."""
     image, extra = inputs(8)
@@ -98,9 +106,7 @@ def test_every_call_gives_the_models_answer_or_raises(in_process, tmp_path, way)
     cell, handed, folder = in_process.hand_over(NET, *way.split())
     folder = shutil.move(folder, tmp_path / "moved")
     tolerance, code = 0.06 if cell.setup.is_lossy else 1e-4, runpy.run_path(str(in_process.last_file))
-    alone = subprocess.run(
-        [sys.executable, "-c", WITHOUT_THE_RUNNER, folder, in_process.last_file], capture_output=True, text=True
-    )
+    alone = run_alone(folder, in_process.last_file)
     assert "It agrees with the model" in alone.stdout, alone.stderr
     assert bool(handed.saved) == (
         cell.setup.mode.code not in ("eager", "compile") and not cell.setup.apply_to and cell.setup.mode.built_in

@@ -98,7 +98,8 @@ def what_is_missing(results: Results) -> Iterator[str]:
     elif cell and cell.differs and cell.random_data:
         yield f"Its deviation comes from random {' and '.join(cell.random_data)}; real ones can give another."
     if cell and not best.recipe:
-        yield f"There is no recipe: {str(best.recipe_problem).rstrip('.')}. `report --recipe NAME` prints an untried one."
+        problem = str(best.recipe_problem).rstrip(".")
+        yield f"There is no recipe: {problem}. `report --recipe NAME` prints an untried one."
 
 
 def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
