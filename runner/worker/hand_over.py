@@ -1,5 +1,6 @@
 """Filling the folder that `best` leaves, with the very file that was timed, and trying it as its user would."""
 
+import functools
 import importlib
 import importlib.metadata
 import json
@@ -86,8 +87,11 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     )
 
 
+_packages_by_module = functools.cache(importlib.metadata.packages_distributions)  # it takes a second
+
+
 def _package(module: str) -> tuple[str, str]:
-    package = importlib.metadata.packages_distributions().get(module, [module])[0]
+    package = _packages_by_module().get(module, [module])[0]
     return package, importlib.metadata.version(package)
 
 

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from hydra._internal import defaults_list
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.config_store import ConfigStore
 from hydra.plugins.config_source import ConfigSource
 from omegaconf import OmegaConf, base
 
 
 def install():
     OmegaConf.load = staticmethod(_remembered(OmegaConf.load, _content))
+    ConfigStore.load = _remembered(ConfigStore.load, lambda store, config_path: repr(store._load(config_path)))
     merge = ConfigLoaderImpl._compose_config_from_defaults_list
     ConfigLoaderImpl._compose_config_from_defaults_list = _remembered(merge, _merged_contents)
     defaults_list._create_interpolation_map = _remembered(defaults_list._create_interpolation_map, _choices)

@@ -2,8 +2,6 @@
 
 import ast
 import runpy
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import torch
 from runner.records.errors import UserError
 from runner.render import recipe
 from runner.storage.folder import read_results
+from tests.support import forks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -132,11 +131,11 @@ def test_the_calls_that_a_released_recipe_took_still_work(tmp_path):
     (tmp_path / "best.py").write_text(recipe.render(winner, results))
     script = """
 import runpy, sys, torch
-model, x = torch.load("call.pt", weights_only=False)
-torch.save(runpy.run_path(sys.argv[1])["prepare"](model, 0 * x)(x), "out.pt")
+model, x = torch.load(sys.argv[2] + "/call.pt", weights_only=False)
+torch.save(runpy.run_path(sys.argv[1])["prepare"](model, 0 * x)(x), sys.argv[2] + "/out.pt")
 """
     torch.save((model, unseen), tmp_path / "call.pt")
 
     for place in folder, tmp_path:  # each in a process of its own, whose allocator it changes
-        subprocess.run([sys.executable, "-c", script, place / "best.py"], cwd=tmp_path, check=True)
+        forks.run_with_torch("-c", script, place / "best.py", tmp_path).check_returncode()
         torch.testing.assert_close(torch.load(tmp_path / "out.pt"), model.eval()(unseen).detach())
