@@ -7,6 +7,7 @@ import sys
 
 import psutil
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from tests.support import forks, hydra_cache
 from tests.support.project import Project
@@ -86,6 +87,8 @@ def pytest_configure(config):
     os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true")
     gc.set_threshold(50_000)  # as the controller does: Hydra and imports make many objects and little garbage
     hydra_cache.install()
+    # Hypothesis would draw numbers from whichever of our modules are imported, and its examples would vary.
+    providers._get_local_constants = providers.Constants
 
 
 @pytest.hookimpl(tryfirst=True)

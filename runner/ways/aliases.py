@@ -56,6 +56,19 @@ def with_forward(model: Any, name: str | None) -> Any:
     return alias(model, forward=forward, called=staticmethod(method), __prepare_scriptable__=scriptable)
 
 
+def as_function(call: Call, method: str | None, model: Any = None) -> Call:
+    """`call`, which also answers to the name of the method that it runs, and to `eval()`."""
+
+    def evaluating() -> Call:
+        if model is not None:
+            model.eval()
+        return function
+
+    function = functools.partial(call)
+    vars(function).update({"eval": evaluating, method or "forward": function})
+    return function
+
+
 def calling(model: Any, names: Iterable[str], call: Call) -> Any:
     """The model, with `call` in the place of these methods."""
     if unwrapped(model) is not model or call is model:

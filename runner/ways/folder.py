@@ -17,7 +17,7 @@ from .cpu import cpu_features
 from .layouts import builder
 from .recipe import Recipe
 from .structures import is_array, is_tensor, leaves
-from .watching import is_dense
+from .watching import leaving_buffers, stored_tensors
 from .way import converting
 
 MANIFEST_KEYS = "files saved way requires operators_from gpu cpu_features threads weights takes layout sample"
@@ -66,7 +66,7 @@ class Folder:
         if weights_digest(model) != self.manifest["weights"]:
             raise ValueError("This model has other weights than the saved one. Call prepare(model, *example).")
         args, kwargs, wanted = self._sample(as_tensors=True)
-        with torch.no_grad():
+        with torch.no_grad(), leaving_buffers(model):
             output = converting(with_forward(model, self.recipe.method), self.recipe.convert)(*args, **kwargs)
         if largest_error(output, wanted) > 3 * self._allowed():  # in a lower precision it has errors of its own
             raise ValueError("This model computes something else than the saved one. Call prepare(model, *example).")
@@ -149,7 +149,7 @@ def file_digest(path: Path) -> str:
 
 def weights_digest(model: Any) -> str:
     digest = hashlib.sha256()
-    for tensor in filter(is_dense, (*model.parameters(), *model.buffers())):
+    for tensor in stored_tensors(model):
         if (flat := tensor.detach().contiguous().cpu()).nbytes:
             digest.update((ctypes.c_char * flat.nbytes).from_address(flat.data_ptr()))  # without NumPy
     return digest.hexdigest()

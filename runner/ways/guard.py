@@ -7,7 +7,7 @@ from typing import Any
 from .aliases import unwrapped
 from .arguments import described, misfit, takes_of
 from .structures import is_array, is_tensor
-from .watching import watching
+from .watching import leaving_buffers, watching
 from .way import Call, Convert, Example, Program, Runtime, converting
 
 
@@ -18,12 +18,10 @@ class Guarded(Runtime):
 
     def capture(self, model: Any, example: Example, convert: Convert, is_strict: bool) -> Program:
         takes = takes_of(model, example, is_strict)
-        buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
-        made, layout = self.make(model, example.copied(), convert)
-        for buffer, before in buffers:  # capturing is no step, and must not move BatchNorm's statistics
-            if buffer.shape == before.shape:
-                buffer.data.copy_(before)
-        return Program(made, takes, layout, self.copies_weights and is_strict and not example.trains)
+        with leaving_buffers(model):
+            made, layout = self.make(model, example.copied(), convert)
+        weights = "copied" if self.copies_weights and not example.trains else "shared"
+        return Program(made, takes, layout, weights if is_strict else None)
 
     def make(self, model: Any, example: Example, convert: Convert) -> tuple[Any, Any]:
         return self.prepare(model, example.mapped(convert)), None
@@ -50,7 +48,7 @@ class Guarded(Runtime):
                 orders[key] = [list(inputs).index(path) for path in paths]
             return run([inputs[path] for path in paths], args, kwargs)
 
-        return guarded if model is None else watching(guarded, model, instead, program.copies_weights)
+        return guarded if model is None else watching(guarded, model, instead, program.weights)
 
 
 def key_of(value: Any, seen: list[Any]) -> Any:

@@ -1,6 +1,7 @@
 """A recipe for a module that other code calls, so that there is no example until then."""
 
 import threading
+from itertools import chain
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ import torch
 from .arguments import described, misfit
 from .guard import key_of, missed
 from .recipe import Recipe
+from .structures import tensors
 from .way import Call, Example, converting
 
 MOST_BUILDS = 4  # a module may be called in several ways, or on images of several sizes
@@ -18,17 +20,15 @@ def built_when_called(recipe: Recipe, model: Any, has_cache: bool = False) -> Ca
     chosen: dict[Any, Call] = {}
     lock = threading.RLock()  # capturing is not safe beside another call
 
-    def choose(args: Any, kwargs: Any, modes: tuple[bool, bool]) -> Call:
+    def choose(args: Any, kwargs: Any, modes: tuple[bool, ...]) -> Call:
         alike = [(takes, fast) for takes, its_modes, fast in built if its_modes == modes or not takes]
         for takes, fast in alike:
             if not takes or not misfit(takes, described(takes, args, kwargs, takes_arrays=False)[0]):
                 return fast
         if len(alike) == MOST_BUILDS:
             return alike[0][1]  # whose guard passes the call on
-        example = Example(args, kwargs, False, recipe.rows, has_cache)
-        example.trains = modes[0] and any(one.requires_grad for one in (*model.parameters(), *example.tensors))
         try:
-            program = recipe.build(model, example)
+            program = recipe.build(model, Example(args, kwargs, modes[1], recipe.rows, has_cache))
         except Exception as error:
             missed(f"it cannot be built for this call ({error})", has_model=True)
             return recipe.around(converting(model, recipe.convert))
@@ -38,7 +38,9 @@ def built_when_called(recipe: Recipe, model: Any, has_cache: bool = False) -> Ca
     def call(*args: Any, **kwargs: Any) -> Any:
         if built and not built[0][0]:  # it takes any call
             return built[0][2](*args, **kwargs)
-        key = key_of(args, []), key_of(kwargs, []), (torch.is_grad_enabled(), model.training)
+        has_gradients = torch.is_grad_enabled()
+        trains = has_gradients and any(one.requires_grad for one in chain(model.parameters(), tensors((args, kwargs))))
+        key = key_of(args, []), key_of(kwargs, []), (has_gradients, trains, model.training)
         if key not in chosen:
             with lock:
                 chosen[key] = choose(args, kwargs, key[2])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .aliases import as_module, calling, with_forward
+from .aliases import as_function, as_module, calling, with_forward
 from .way import Call, Convert, Example, Program, Runtime, Setting
 
 
@@ -63,17 +63,16 @@ class Recipe:
         self._as_called(self.runtime.save, program.made, folder / str(self.runtime.file))
 
     def restore(self, folder: Path, takes: Any, layout: Any) -> Program:
-        return Program(self.runtime.load(folder / str(self.runtime.file)), takes, layout, copies_weights=self.is_strict)
+        made = self.runtime.load(folder / str(self.runtime.file))
+        return Program(made, takes, layout, weights="copied" if self.is_strict else None)
 
     def fast(self, program: Program, model: Any) -> Any:
         """What takes the model's place. If there is a model, it has all the model's other methods too."""
         if model is None:
-            fast: Any = self.runtime.call(program, None, self.convert)
-            fast = self.around(fast) if "torch" in self.runtime.requires else fast
-            vars(fast).update({"eval": lambda: fast, self.method or "forward": fast})
-            return fast
+            call = self.runtime.call(program, None, self.convert)
+            return as_function(self.around(call) if "torch" in self.runtime.requires else call, self.method)
         call = self.around(self.runtime.call(program, with_forward(model, self.method), self.convert))
-        return calling(model, self.replaces, call) if self.replaces else call
+        return calling(model, self.replaces, call) if self.replaces else as_function(call, self.method, model)
 
     def entry(self, fast: Any) -> Call:
         """The method of `fast` that runs the program."""

@@ -1,15 +1,19 @@
 """A program holds for the model as it was. Once that has changed, calls go to the model."""
 
+import contextlib
+import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from .structures import is_tensor
 from .way import Call
 
 
-def watching(call: Call, model: Any, instead: Call, copies_weights: bool) -> Call:
+def watching(call: Call, model: Any, instead: Call, weights: str | None) -> Call:
+    """The program's `weights` are "copied" from the model or "shared" with it. With None they are not watched."""
     modules = list(model.modules())
-    modes, have_changed = [module.training for module in modules], weight_watcher(model) if copies_weights else None
+    modes, have_changed = [module.training for module in modules], weights and weight_watcher(model, weights)
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         if [module.training for module in modules] != modes:
@@ -21,28 +25,50 @@ def watching(call: Call, model: Any, instead: Call, copies_weights: bool) -> Cal
     return watched
 
 
-def weight_watcher(model: Any) -> Callable[[], bool]:
+def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:
+    """A shared tensor changes only by being replaced."""
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
-    slots = [slot for module in model.modules() for slot in (module._parameters, module._buffers)]
-    plain = {
-        id(one): one for one in (*model.parameters(), *model.buffers()) if is_dense(one) and not one.is_inference()
-    }
+    slots = [slot for module in model.modules() for slot in (module._parameters, module._buffers) if len(slot)]
+    held = [one for slot in slots for one in slot.values()]
+    dense = (one for one in held if weights == "copied" and one is not None and is_dense(one))
+    copied = {id(one): one for one in dense if not one.is_inference()}
 
     def marks() -> list[Any]:
-        found = (one for slot in slots for one in slot.values())
-        return [(one._version, one.data_ptr()) if id(one) in plain else id(one) for one in found]
+        return [(one._version, one.data_ptr()) for one in copied.values()]
 
     def after_step(optimizer: Any, *_: Any) -> None:  # a fused one leaves no mark on the weights
-        if any(id(one) in plain for group in optimizer.param_groups for one in group["params"]):
+        stepped = (one for group in optimizer.param_groups for one in group["params"] if one.grad is not None)
+        if any(id(one) in copied for one in stepped):
             before.clear()
 
     def have_changed() -> bool:
-        return marks() != before
+        now = [one for slot in slots for one in slot.values()]
+        return len(now) != len(held) or not all(map(operator.is_, now, held)) or marks() != before
 
     before = marks()
-    weakref.finalize(have_changed, register_optimizer_step_post_hook(after_step).remove)
+    if copied:
+        weakref.finalize(have_changed, register_optimizer_step_post_hook(after_step).remove)
     return have_changed
+
+
+@contextlib.contextmanager
+def leaving_buffers(model: Any) -> Iterator[None]:
+    """For a call that is no step, and so must not move BatchNorm's statistics. A cache that it fills stays filled."""
+    stored = set(map(id, stored_tensors(model)))
+    found = ((module, *item) for module in model.modules() for item in module.named_buffers(recurse=False))
+    buffers = [(module, name, buffer, buffer.clone()) for module, name, buffer in found if is_dense(buffer)]
+    yield
+    for module, name, buffer, before in buffers:
+        if buffer.shape == before.shape and not buffer.equal(before):
+            buffer.data.copy_(before)
+        if (now := getattr(module, name)) is not buffer and id(buffer) in stored and now.shape == before.shape:
+            setattr(module, name, buffer)
+
+
+def stored_tensors(model: Any) -> list[Any]:
+    """Those of a checkpoint. A buffer that is left out of it is usually a cache."""
+    return [one for one in model.state_dict(keep_vars=True).values() if is_tensor(one) and is_dense(one)]
 
 
 def is_dense(tensor: Any) -> bool:

@@ -57,8 +57,8 @@ class Example:
 class Program:
     """What a runtime has made of a model, the calls that it `takes`, and the `layout` of its output if that is flat."""
 
-    def __init__(self, made: Any, takes: Any = None, layout: Any = None, copies_weights: bool = False) -> None:
-        self.made, self.takes, self.layout, self.copies_weights = made, takes, layout, copies_weights
+    def __init__(self, made: Any, takes: Any = None, layout: Any = None, weights: str | None = None) -> None:
+        self.made, self.takes, self.layout, self.weights = made, takes, layout, weights
 
 
 class Setting:

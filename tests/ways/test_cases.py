@@ -224,18 +224,6 @@ def test_a_way_that_drops_a_write_to_an_argument_does_not_win(in_process, line, 
     assert cell.ok and (cell.unfit is None if is_fit else "writes to its argument args[1]" in cell.unfit), done
 
 
-@pytest.mark.parametrize(
-    ("line", "is_fit"), [("x = x + self.h; self.h.copy_(x[0])", False), ("self.h.copy_(x[0])", True)]
-)
-def test_a_saved_copy_of_state_that_matters_does_not_win(in_process, line, is_fit):
-    in_process.as_shipped = True
-    text = ASKS_THE_VALUES.format(line).replace("(16, 4)", "(16, 4); self.register_buffer('h', torch.zeros(16))")
-
-    cell = in_process.net(text, "mode=trace").cells["trace"]
-
-    assert cell.ok and (cell.unfit is None if is_fit else "keeps state from call to call" in cell.unfit)
-
-
 def fused_step(model):
     model(torch.randn(8, 16)).square().sum().backward()
     torch.optim.AdamW(model.parameters(), 0.5, fused=True).step()

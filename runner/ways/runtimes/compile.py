@@ -41,7 +41,7 @@ class Compile(Runtime):
 
     def call(self, program: Program, model: Any, convert: Convert) -> Call:
         call = super().call(program, model, convert)
-        return watching(call, model, fallback(model, convert), copies_weights=True) if self.freezing else call
+        return watching(call, model, fallback(model, convert), weights="copied") if self.freezing else call
 
 
 def unknown_option(backend: str, **_: Any) -> tuple[str, list[str]] | None:

@@ -17,12 +17,12 @@ class Parts(Setting):
         self.patterns, self.recipe = patterns, recipe
 
     def on_model(self, model: Any) -> None:
-        for name in self._names(model):
+        for name in self.names(model):
             self.recipe.place(model.get_submodule(name))
 
     def transform(self, model: Any) -> None:
         FACTS["uncalled"] = set(self.patterns)
-        for name, pattern in self._names(model).items():
+        for name, pattern in self.names(model).items():
             parent, _, attribute = name.rpartition(".")
             part = getattr(type(found := model.get_submodule(name)), "plain_model", found)  # if it was prepared before
             model.get_submodule(parent)._modules[attribute] = calling(
@@ -42,7 +42,7 @@ class Parts(Setting):
 
         return call
 
-    def _names(self, model: Any) -> dict[str, str]:
+    def names(self, model: Any) -> dict[str, str]:
         """The outermost submodules that match, each with its pattern. A `*` stays within one word of a name."""
         names = [name for name, _ in model.named_modules() if name]
         found: dict[str, str] = {}

@@ -9,11 +9,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from runner.ways.folder import largest_error
 from runner.ways.structures import tensors
+from runner.worker.check.kept_state import unshared_state
 from runner.worker.check.recording import Recording
 from runner.worker.check.references import References
-from runner.worker.data.source import seed_everything
 from runner.worker.error_kinds import TORCH_FOLDER
 
 Place = tuple[str, int]
@@ -22,7 +21,6 @@ READS_VALUES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "_
 READS_VALUES |= {"equal", "allclose", "is_nonzero"}
 READS_SIZES = {"__get__", "__len__", "__iter__", "size", "numel"}
 SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "nms"}
-STATE_MATTERS = 1e-4
 VALUES, SIZE = 1, 2  # what of a tensor depends on the values of the inputs
 
 
@@ -31,11 +29,10 @@ def unfit(references: References, baseline: Recording, frozen: list[Place]) -> s
     if path := next((path for path in theirs | ours if ours.get(path) != theirs.get(path)), None):
         given, wanted = (f"a {side[path]}" if path in side else "missing" for side in (ours, theirs))
         return f"its results come in another structure: {path} is {given}, and the model's is {wanted}"
-    task = references.task
     if lost := [path for path in (*references.eager.written, *baseline.written) if path not in references.cell.written]:
         return f"the model writes to its argument {lost[0]}, and this way does not"
-    if task.setup.as_shipped and task.recipe.runtime.is_guarded and _depends_on_earlier_calls(references):
-        return "the model keeps state from call to call, and this way would keep a copy that its other methods miss"
+    if references.task.setup.as_shipped and (why := unshared_state(references)):
+        return why
     if frozen and not references.sequence.is_unseen:
         return f"tracing froze a value at {named(frozen[0])}, and the inputs could not be varied"
     if frozen:
@@ -46,26 +43,6 @@ def unfit(references: References, baseline: Recording, frozen: list[Place]) -> s
         if place := next((place for place in frozen if place in reads.places), None):
             return f"tracing froze a value at {named(place)} that depends on the inputs, so others may go wrong"
     return None
-
-
-def _depends_on_earlier_calls(references: References) -> bool:
-    eager = references.eager_task
-    if eager.is_in_training_mode() or "gradients" in references.eager.kinds:  # a graph that trains shares its state
-        return False
-
-    def last_output(*numbers: int) -> list[torch.Tensor]:
-        eager.state.rewind()
-        for number in numbers:
-            batch = eager.copy_of(eager.unseen(number, references.sequence.is_resampled))
-            seed_everything(eager.setup.seed)
-            output = eager.forward(batch)
-        return [tensor.detach().clone() for tensor in tensors(output)]
-
-    with eager.running():
-        alone = last_output(0)
-        if not references.eager.changed_attributes and not eager.state.has_other_buffers():
-            return False
-        return largest_error(last_output(1, 0), alone) > STATE_MATTERS + largest_error(last_output(0), alone)
 
 
 def named(place: Place) -> str:

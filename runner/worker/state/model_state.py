@@ -75,12 +75,6 @@ class State:
     def changed_attributes(self) -> set[str]:
         return self._as_prepared.changed()
 
-    def has_other_buffers(self) -> bool:
-        """Whether calls have changed any since the last restore."""
-        return any(
-            not torch.equal(now, self._saved[name]) for name, now in self.buffers().items() if name in self._saved
-        )
-
     def counters(self) -> set[str]:
         return self._as_prepared.counters()
 

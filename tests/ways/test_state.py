@@ -1,0 +1,115 @@
+"""Models that keep state: a graph takes their place only if it shares that state, or has no need of it."""
+
+import runpy
+
+import pytest
+import torch
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+NET = """
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.plain = nn.Linear(16, 16), torch.zeros(16)
+        self.register_buffer("kept", torch.zeros(16))
+        self.register_buffer("cache", torch.zeros(0), persistent=False)
+        self.register_buffer("scratch", torch.zeros(16), persistent=False)
+
+    def forward(self, x):
+        {}
+        return self.layer(x)
+
+class build(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.encoder, self.head = Encoder(), nn.Linear(16, 4)
+
+    def encode(self, x):
+        return self.encoder(x)
+
+    def score(self, x):
+        return self(x).sum()
+
+    def forward(self, x):
+        return self.head(self.encoder(x))
+"""
+IN_PLACE = "x = x + self.kept; self.kept.copy_(x[0].detach())"
+FILLS_A_CACHE = "self.cache = self.cache if len(self.cache) else torch.arange(16.0); x = x + self.cache"
+
+
+def handed_over(in_process, text, *way):
+    folder = in_process.hand_over(text, *way)[2]
+    return runpy.run_path(str(folder / "best.py")), runpy.run_path(in_process.last_file)["build"]
+
+
+@pytest.mark.parametrize(
+    ("line", "way", "why"),
+    [
+        (IN_PLACE, "mode=trace", "writes to its buffer `encoder.kept`"),
+        (IN_PLACE, "mode=trace apply_to=encoder", "writes to its buffer `kept`"),
+        (IN_PLACE, "mode=trace apply_to=head", None),
+        (IN_PLACE, "mode=script task=train", None),
+        ("self.kept.copy_(x[0])", "mode=trace", "writes to its buffer"),
+        ("self.kept = 0.9 * self.kept + x.detach().mean(0)", "mode=script task=train", "writes to its buffer"),
+        ("x = x + self.scratch; self.scratch.copy_(x[0])", "mode=trace", "keeps state from call to call"),
+        ("x = x + self.plain; self.plain = x[0].detach()", "mode=script task=train", "keeps state from call to call"),
+        ("self.scratch.copy_(x[0]); x = x + self.scratch", "mode=trace", None),
+        (FILLS_A_CACHE, "mode=script", None),
+    ],
+)
+def test_a_copy_of_state_that_matters_does_not_win(in_process, line, way, why):
+    in_process.as_shipped = True
+
+    done = in_process.net(NET.format(line), *way.split())
+
+    (cell,) = done.results.cells
+    assert cell.ok and (why in cell.unfit if why else cell.unfit is None), done
+
+
+def test_a_graph_that_shares_the_weights_notices_new_ones(in_process):
+    best, build = handed_over(in_process, NET.format("x = x - self.kept"), "mode=trace")
+    x = torch.randn(8, 16)
+
+    for module, name in ("encoder", "kept"), ("head", "bias"):
+        fast = best["prepare"](model := build(), x)
+        old = getattr(owner := model.get_submodule(module), name)
+        setattr(owner, name, type(old)(old + 1))
+        with pytest.warns(match="weights or buffers have changed"):
+            torch.testing.assert_close(fast(x), model(x))
+
+
+def test_a_filled_cache_is_no_other_weight(in_process):
+    best, build = handed_over(in_process, NET.format(FILLS_A_CACHE), "mode=freeze")
+    model, x = build(), torch.randn(8, 16)
+
+    for _ in range(2):
+        torch.testing.assert_close(best["load"](model)(x), model(x))
+
+
+def test_a_frozen_part_stays_fast_until_gradients_must_pass_through_it(in_process):
+    frozen = "self.encoder.requires_grad_(False)\n    def train(self, mode=True):\n        return self\n"
+    text = NET.format("pass").replace("\n    def encode", f"        {frozen}    def encode")
+    best, build = handed_over(in_process, text, "task=train", "mode=freeze", "apply_to=encoder")
+    fast, x = best["load"](model := build()), torch.randn(8, 16)
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    with pytest.warns() as caught:
+        for _ in range(2):
+            fast(x).sum().backward()
+            optimizer.step()
+        passed_on = [one for one in caught if "goes to the model" in str(one.message)]
+        model.requires_grad_(True)
+        fast(x).sum().backward()
+
+    assert not passed_on and model.encoder.layer.weight.grad.any()
+
+
+@pytest.mark.parametrize("way", ["mode=trace", "mode=eager task=train"])
+def test_what_stands_for_a_method_is_not_taken_for_the_model(in_process, way):
+    best, build = handed_over(in_process, NET.format("pass"), "model.method=encode", *way.split())
+    fast, x = best["load"](model := build()), torch.randn(8, 16)
+
+    torch.testing.assert_close(fast.eval().encode(x), model.encode(x))
+    assert not hasattr(fast, "score")
