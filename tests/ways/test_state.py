@@ -54,7 +54,11 @@ def handed_over(in_process, text, *way):
         ("self.kept.copy_(x[0])", "mode=trace", "writes to its buffer"),
         ("self.kept = 0.9 * self.kept + x.detach().mean(0)", "mode=script task=train", "writes to its buffer"),
         ("x = x + self.scratch; self.scratch.copy_(x[0])", "mode=trace", "keeps state from call to call"),
-        ("x = x + self.plain; self.plain = x[0].detach()", "mode=script task=train", "keeps state from call to call"),
+        (
+            "x = x + self.plain / 2; self.plain = x[0].detach()",
+            "mode=script task=train",
+            "keeps state from call to call",
+        ),
         ("self.scratch.copy_(x[0]); x = x + self.scratch", "mode=trace", None),
         (FILLS_A_CACHE, "mode=script", None),
     ],
@@ -89,7 +93,7 @@ def test_a_filled_cache_is_no_other_weight(in_process):
 
 
 def test_a_frozen_part_stays_fast_until_gradients_must_pass_through_it(in_process):
-    frozen = "self.encoder.requires_grad_(False)\n    def train(self, mode=True):\n        return self\n"
+    frozen = "self.encoder.requires_grad_(False).eval()\n    def train(self, mode=True): return self\n"
     text = NET.format("pass").replace("\n    def encode", f"        {frozen}    def encode")
     best, build = handed_over(in_process, text, "task=train", "mode=freeze", "apply_to=encoder")
     fast, x = best["load"](model := build()), torch.randn(8, 16)
