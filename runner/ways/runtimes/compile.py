@@ -39,9 +39,13 @@ class Compile(Runtime):
         # A CUDA graph would write over its output in the next call.
         return lambda *args, **kwargs: converted(lambda t: t.clone() if t.is_cuda else t, compiled(*args, **kwargs))
 
+    def capture(self, model: Any, example: Example, convert: Convert, is_strict: bool) -> Program:
+        made = self.prepare(model, example.mapped(convert))
+        return Program(made, weights="copied" if self.freezing and is_strict else None)
+
     def call(self, program: Program, model: Any, convert: Convert) -> Call:
         call = super().call(program, model, convert)
-        return watching(call, model, fallback(model, convert), weights="copied") if self.freezing else call
+        return watching(call, model, fallback(model, convert), program.weights) if program.weights else call
 
 
 def unknown_option(backend: str, **_: Any) -> tuple[str, list[str]] | None:
