@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import os
 import shutil
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from runner.records.setup import Setup
 from runner.storage.archive import stays_inside
 from runner.storage.folder import SweepFolder
 from runner.storage.user_imports import own_files, references
+from runner.ways.folder import file_digest
 
 LARGEST_COPIED_MODEL = 256 * 2**20
 
@@ -44,8 +44,8 @@ def take(results: Results, folder: SweepFolder) -> Results:
     sources = dataclasses.replace(
         results.sources,
         root=str(root) if folders else "",
-        files={name: sha256(folder.source / name) for name in files},
-        data={str(file): sha256(file) for file in sorted(data - code)},
+        files={name: file_digest(folder.source / name) for name in files},
+        data={str(file): file_digest(file) for file in sorted(data - code)},
     )
     return dataclasses.replace(results, cells=cells, sources=sources)
 
@@ -105,16 +105,8 @@ def relocated(setup: Setup, move: Callable[[Path], Path]) -> Setup:
     )
 
 
-def sha256(file: Path) -> str:
-    digest = hashlib.sha256()
-    with file.open("rb") as content:
-        while block := content.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
 def _has_digest(file: Path, digest: str) -> bool:
-    return file.is_file() and sha256(file) == digest
+    return file.is_file() and file_digest(file) == digest
 
 
 def _copy(file: Path, to: Path) -> None:

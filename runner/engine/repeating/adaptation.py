@@ -12,7 +12,7 @@ from runner.records.machine import MACHINE_AXES, Machine
 from runner.records.parts import FILE_OPTIONS
 from runner.records.results import Cell, Results
 from runner.records.setup import CURRENT_PYTHON, Setup
-from runner.storage import sources
+from runner.ways.folder import file_digest
 
 FILE_KEYS = ("python", "model.checkpoint", "model.path")
 KEYS = (*MACHINE_AXES, *FILE_KEYS, "tracking", "tracking.uri", "tracking.experiment")
@@ -55,7 +55,7 @@ def changed_data(original: Results, results: Results) -> list[str]:
     """Warnings about checkpoints whose content is not the original's."""
     files = {cell.setup.model.options.get(key) for cell in results.cells for key in FILE_OPTIONS} - {None}
     known = {*original.sources.data.values(), *original.sources.files.values()}
-    unknown = (file for file in files if sources.sha256(Path(str(file))) not in known)
+    unknown = (file for file in files if file_digest(Path(str(file))) not in known)
     return [f"Warning: {file} is not the file that the original used." for file in unknown]
 
 
