@@ -35,6 +35,7 @@ class Example:
         self.size_varies = rows is not None and any(one.dim() and len(one) > 1 for one in self.tensors)  # 1 is fixed
         self.rows = rows if self.size_varies else None
         self.has_cache = has_cache  # an argument carries keys and values from one call to the next
+        self.calibration: Callable[[], Any] = list  # gives the tensors of other calls, in the order of `tensors`
 
     @property
     def inputs(self) -> tuple[Any, Any]:
