@@ -102,8 +102,9 @@ def _split(inputs: Any, settings: dict[str, Any]) -> tuple[live.Given, dict[str,
     functions = {key: value for key, value in keys.items() if key in TASK_KEYWORDS.values() and callable(value)}
     if (inputs is None) == (objects["data"] is None) and not {"model.inputs", "model.data"} & keys.keys():
         raise UserError("Give the model's inputs or data=, and not both.")
-    if keys.get("limit.metric_drop") is not None and not (objects["metric"] or keys.get("model.metric")):
-        raise UserError("limit__metric_drop needs a metric. Add metric=function.")
+    has_rows = objects["data"] is not None or {"model.data", "model.inputs"} & keys.keys() or callable(inputs)
+    if keys.get("limit.metric_drop") is not None and not (objects["metric"] or keys.get("model.metric") or has_rows):
+        raise UserError("limit__metric_drop needs rows to judge by, or a metric. Add data= or metric=function.")
     given = live.Given(inputs, **objects, task_functions={k.removeprefix("task."): v for k, v in functions.items()})
     implied = {"task": "custom"} if "task.function" in keys else {}
     return given, implied | {key: _plain(value) for key, value in keys.items()} | dict.fromkeys(functions, GIVEN)

@@ -4,11 +4,13 @@ import os
 import signal
 import subprocess
 import sys
+import uuid
 
 import psutil
 import pytest
 from hypothesis.internal.conjecture import providers
 
+from runner.records.protocol import GROUP_FOLDER
 from tests.support import forks, hydra_cache
 from tests.support.project import Project
 
@@ -39,6 +41,12 @@ def fork_servers(own_environment):
             patch = stack.enter_context(pytest.MonkeyPatch.context())
             patch.setenv(forks.SERVERS, stack.enter_context(forks.servers()))
         yield
+
+
+@pytest.fixture(autouse=True)
+def group_folder(tmp_path_factory, monkeypatch):
+    """For replicates that run in this process."""
+    monkeypatch.setenv(GROUP_FOLDER, str(tmp_path_factory.getbasetemp() / "groups" / uuid.uuid4().hex))
 
 
 @pytest.fixture

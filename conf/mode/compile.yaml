@@ -8,3 +8,4 @@ freezing: false # Inductor takes the weights as constants
 traits:
   search_order: 8
   inductor: true
+  own_guards: true

@@ -57,7 +57,9 @@ class Timings:
             for id_, cell in cells.items()
             if cell.status == "ok" and cell.replicates
         }
-        self.patterns = {id_: periodic.find_pattern(replicates) for id_, replicates in self._cells.items()}
+        self.patterns = {
+            id_: None if cells[id_].batches_differ else periodic.find_pattern(own) for id_, own in self._cells.items()
+        }
         self._turns = {
             id(one): periodic.amortized(one, self.patterns[id_]) for id_, own in self._cells.items() for one in own
         }

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from statistics import fmean, median
+from statistics import median
 
 from runner.analysis import rule
 from runner.analysis.intervals import estimate
@@ -63,7 +63,8 @@ def startup_ms(replicates: list[ReplicateSamples], cycle: int) -> float:
     def of(replicate: ReplicateSamples) -> float:
         warming = replicate.calls_ms[: max(replicate.settled_at or 0, JIT_CALLS * cycle)]
         steady_ms = median(map(median, replicate.turns_ms))
-        return replicate.prepare_ms + max(0.0, len(warming) * (fmean(warming) - steady_ms))
+        calls = warming, replicate.ran.starting_ms
+        return replicate.prepare_ms + sum(max(0.0, sum(own) - len(own) * steady_ms) for own in calls)
 
     return median(map(of, replicates))
 

@@ -19,16 +19,37 @@ def step_times(
     # If a speedup by total time exceeds that by typical time, the baseline has slow steps, which belong in its mean.
     tails = [value - log_ratio(timings.typical, cell, baseline).estimate.centre for cell, value in speedups.items()]
     mean = log_time(timings.typical, baseline).centre + max(*tails, 0 if is_noisy else _own_tail(timings, baseline))
+    if cells[baseline].batches_differ:  # a long step is then more work, and no delay
+        mean = log_time(timings.total, baseline).centre
     usual = log_time(timings.usual, baseline).centre
     found = {}
     for cell, speedup in speedups.items():
         middle = math.exp(usual - log_ratio(timings.usual, cell, baseline).estimate.centre)
         value, low, high = log_time(timings.usual, cell).exponentiated(rule.SHOWN)
-        turns = (turn for one in cells[cell].replicates for turn in timings.counted(one, one.turns_ms))
+        replicates = cells[cell].replicates
+        turns = (turn for one in replicates for turn in timings.counted(one, one.ran.steps_ms or one.turns_ms))
         ordered = sorted(step for turn in turns for step in turn)
         p90, p99 = (max(middle, ordered[math.ceil(share * len(ordered)) - 1]) for share in (0.9, 0.99))
-        found[cell] = StepTime(middle, middle * low / value, middle * high / value, p90, p99, math.exp(mean - speedup))
+        vouched = (None, None) if _has_only_means(cells[cell]) else (len(ordered), _upper_bound(ordered, 0.99))
+        found[cell] = StepTime(
+            middle, middle * low / value, middle * high / value, p90, p99, math.exp(mean - speedup), *vouched
+        )
     return found
+
+
+def _upper_bound(ordered: list[float], share: float) -> float | None:
+    """The step that this percentile lies below with 95% confidence, whatever the distribution."""
+    from scipy.special import bdtrik
+
+    if share ** len(ordered) > 1 - rule.SHOWN:
+        return None
+    return ordered[min(len(ordered) - 1, math.ceil(bdtrik(rule.SHOWN, len(ordered), share)))]
+
+
+def _has_only_means(samples: CellSamples) -> bool:
+    """As in sweeps that were stored before single steps were."""
+    facts = samples.facts
+    return bool(facts and (facts.loader or len(facts.batch_sizes) > 1) and not samples.replicates[0].ran.steps_ms)
 
 
 def left_out_ms(samples: CellSamples, step_ms: StepTime) -> float | None:

@@ -2,16 +2,17 @@
 
 import dataclasses
 import math
-from statistics import median
+from statistics import fmean, median
 
 from runner.analysis import findings, noise, rule, steady_state
 from runner.analysis.breakdowns import median_of_known, slowest_backward, typical_breakdown
+from runner.analysis.evaluation import evaluation
 from runner.analysis.exit_status import all_gate_pairs, gate_pairs
 from runner.analysis.ratios import Timings, log_ratio, log_time
 from runner.analysis.step_times import left_out_ms, step_times
 from runner.records.machine import MACHINE_AXES
 from runner.records.results import Cell, Generation, Group, Results, StepTime
-from runner.records.samples import CellSamples, GroupSamples
+from runner.records.samples import CellSamples, GroupSamples, ReplicateSamples
 
 
 def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_id: str | None = None) -> Results:
@@ -74,6 +75,9 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
         deviation=found.deviation,
         not_compared=found.not_compared,
         metric=found.metric,
+        evaluation=found.scores and evaluation(found.scores, not (found.deviation or found.not_compared)),
+        not_evaluated=found.not_evaluated,
+        checked_shapes=found.shapes,
         random_data=found.random_data,
         repeat_speedup=found.repeat_speedup,
     )
@@ -89,6 +93,8 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
     def phases(names: list[dict[str, float]], synchronized: bool) -> dict[str, float]:
         return {n: math.exp(log_time(timings.phase(n, synchronized), cell.id).centre) for n in next(iter(names), {})}
 
+    rows, tokens, elements = (_mean_ran(replicates, name) for name in ("rows", "tokens", "elements"))
+    rows, micro_batches = rows or facts.rows, cell.setup.task.options.get("accumulate", 1)
     phases_ms = phases(replicates[0].phases_ms, True) or {"forward": step_ms.median}
     return dataclasses.replace(
         cell,
@@ -99,7 +105,9 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         step_ms=step_ms,
         period=pattern.period if pattern else None,
         left_out_ms=left_out_ms(samples.cells[cell.id], step_ms),
-        samples_per_s=facts.rows * 1000 / step_ms.deciding if facts.rows and facts.batch_size_used else None,
+        samples_per_s=rows * 1000 / step_ms.deciding if rows and facts.batch_size_used else None,
+        tokens_per_s=tokens * 1000 / step_ms.deciding if tokens and not facts.new_tokens else None,
+        timed_size=elements / facts.epoch.elements / micro_batches if elements and facts.epoch else None,
         prepare_ms=median(replicate.prepare_ms for replicate in cold),
         first_calls_ms=steady_state.first_calls_ms(cold),
         startup_ms=steady_state.startup_ms(cold, cycle),
@@ -118,6 +126,11 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         operators=breakdown.operators,
         facts=facts,
     )
+
+
+def _mean_ran(replicates: list[ReplicateSamples], name: str) -> float | None:
+    counts = [getattr(one.ran, name) for one in replicates]
+    return None if None in counts else fmean(counts)
 
 
 def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:

@@ -19,6 +19,7 @@ from runner.records import codec
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine
 from runner.records.parts import split_reference
+from runner.records.protocol import GROUP_FOLDER
 from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.records.text import URI_VARIABLE
 
@@ -28,6 +29,7 @@ T = TypeVar("T")
 PRELOADABLE = {"torchvision": "torchvision", "timm": "timm", "transformers": "transformers.modeling_utils"}
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 PROBE_TIMEOUT_S = 600
+RECORDINGS = "recordings"  # the folder that the cells of a group share
 COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # a cell's replicates share these
 KERNEL_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")  # but not NVRTC's, or the second call would be warm
 
@@ -173,7 +175,8 @@ class Pool:
         folder = self.scratch / name
         folder.mkdir(parents=True, exist_ok=True)
         compilers = {variable: str(folder / variable.lower()) for variable in COMPILE_CACHES}
-        return {"TMPDIR": str(folder)} | compilers | dict.fromkeys(KERNEL_CACHES, tempfile.mkdtemp(dir=folder))
+        folders = {"TMPDIR": str(folder), GROUP_FOLDER: str(self.scratch / RECORDINGS)}
+        return folders | compilers | dict.fromkeys(KERNEL_CACHES, tempfile.mkdtemp(dir=folder))
 
 
 def _interpreter(python: str) -> str:

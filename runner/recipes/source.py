@@ -1,7 +1,7 @@
 """Which ways a cell is made of, written as code. A sweep may come from anywhere, so its text is only ever a literal."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,10 @@ from runner.recipes.assembly import assemble, files
 from runner.records.errors import UserError
 from runner.records.machine import Resolved
 from runner.records.parts import Mode
+from runner.records.samples import Size
 from runner.records.setup import AXES, Setup
 from runner.records.text import printable
+from runner.ways.sizes import EVERY_TENSOR
 
 INTERFACE = '''
 def load(model=None):
@@ -31,6 +33,13 @@ def check(model=None):
 def recipe():
     return {}
 '''
+CALIBRATE = '''
+
+def calibrate(model, calls):
+    """As `prepare`, with the ranges of its integers taken from these calls. Each is a dict of keywords, or a tuple."""
+    first = calls[0]
+    return recipe().prepare(model, *((first, {}) if isinstance(first, tuple) else ((), dict(first))), calls)
+'''
 MAIN = """
 
 if __name__ == "__main__":
@@ -49,10 +58,12 @@ class Found:
     batch_sizes: list[int]
     training: bool | None  # the model's mode; None leaves it as it is
     call_has_gradients: bool | None = None  # in the user's own step, if that was looked at
+    sizes: Sequence[Size] = ()
 
 
 def source(setup: Setup, found: Found) -> str:
-    return assemble(INTERFACE.format(expression(setup, found).replace("\n", "\n    "))) + MAIN
+    interface = INTERFACE.format(expression(setup, found).replace("\n", "\n    "))
+    return assemble(interface + CALIBRATE * setup.is_calibrated) + MAIN
 
 
 def runtime_class(mode: Mode) -> str:
@@ -62,11 +73,17 @@ def runtime_class(mode: Mode) -> str:
     return mode.code.capitalize()
 
 
-def _rows(setup: Setup, batch_sizes: list[int]) -> list[int] | None:
-    """The fewest and the most rows of a call, if that changes."""
-    if setup.task.code == "input_grad":
-        return [1, max(setup.task.options["samples"], setup.batch_size)]
-    return [min(batch_sizes), max(batch_sizes)] if len(batch_sizes) > 1 else None
+def _sizes(setup: Setup, found: Found) -> list[Any]:
+    """A part, or the model in the user's own step, has other arguments than the batch. There, only axes are known."""
+    is_named = not setup.apply_to and setup.task.code != "custom"
+    sizes = [
+        (size.least, size.most, [(path if is_named else EVERY_TENSOR, axis) for path, axis in size.places])
+        for size in found.sizes
+    ]
+    rows = [1, setup.task.options["samples"]] if setup.task.code == "input_grad" else []
+    if len(rows := [*rows, *found.batch_sizes]) > 1:
+        sizes.append((min(rows), max(rows), [(EVERY_TENSOR, 0)]))
+    return sizes
 
 
 def expression(setup: Setup, found: Found) -> str:
@@ -76,7 +93,7 @@ def expression(setup: Setup, found: Found) -> str:
             raise UserError(f"This sweep is damaged: {key}={printable(getattr(setup, key))} does not exist.")
     task, method, resolved = setup.task.code, setup.model.options.get("method"), found.resolved
     runtime, lossy = _runtime(setup, resolved), list(_lossy_settings(setup, resolved))
-    sizes = {"rows": _rows(setup, found.batch_sizes), "is_strict": None if setup.as_shipped else False}
+    sizes = {"sizes": _sizes(setup, found) or None, "is_strict": None if setup.as_shipped else False}
     is_plain = setup.apply_to or not setup.mode.traits.own_kernels
     settings = list(_exact_settings(setup, found, runs_torch=bool(is_plain)))
     if setup.apply_to:

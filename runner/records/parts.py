@@ -70,6 +70,7 @@ class Traits:
     applies: list[str] = field(default_factory=list)  # axes that its class takes, and applies by itself
     own_kernels: bool = False  # it runs none of torch's
     inductor: bool = False
+    own_guards: bool = False  # it notices another size by itself, and compiles again
     search_order: int | None = None  # None if `best` tries it only when asked
     for_short_steps: bool = False  # it saves only Python's part of a step under Inductor
 

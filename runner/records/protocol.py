@@ -9,8 +9,10 @@ from typing import Any, Protocol
 from runner.records import codec
 from runner.records.errors import CellError
 from runner.records.machine import DeviceRoom, Machine, Resolved
-from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspection
+from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
+
+GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # a variable: where a group's replicates share what they have found
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Started:
     prepare_ms: float
     calls_ms: list[float]  # the first call at each batch size
     has_phases: bool
-    has_long_turns: bool = False  # a turn takes many steps, however long they are
+    steps_per_sample: int | None = None  # of the user's data, on which turns are counted and not timed
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,11 @@ class Replicate(Protocol):
     def pin_sources(self, copies: dict[str, str]) -> None: ...
     def start(self, setup: Setup, resolved: Resolved, trace_file: str) -> Started: ...
     def calls(self, count: int, duration_ms: float) -> list[float]: ...
+    def seek(self, place: int) -> None:
+        """Meet the other kinds of batch, and go to the place in the data where the heat's other replicates start."""
+
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]: ...
+    def ran(self, lead_in: bool) -> Ran: ...
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         """The time of each phase with synchronization and, on a GPU, also without."""
 
@@ -69,8 +75,8 @@ class Replicate(Protocol):
     def environment(self) -> dict[str, Any]: ...
     def facts(self) -> Facts: ...
     def breakdown(self, profile: bool) -> Breakdown: ...
-    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool) -> Checked:
-        """`on_cpu` runs the references there, for want of room on the device."""
+    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
+        """`on_cpu` runs the references there, for want of room on the device. `evaluates` runs the metric."""
 
     def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
         """Fill a folder that has only its `best.py`, and try it."""

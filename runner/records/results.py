@@ -22,6 +22,8 @@ class StepTime:
     p90: float
     p99: float
     mean: float | None = None  # total time over steps, without the machine's own delays
+    steps: int | None = None  # the single steps that p90 and p99 rest on
+    p99_high: float | None = None  # its upper bound at 95%, if there are enough steps for one
 
     @property
     def deciding(self) -> float:
@@ -44,6 +46,24 @@ class Generation:
     first_token_ms: float
     per_token_ms: float  # after the first
     tokens_per_s: float  # after the first, over all rows
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A metric over the evaluation set. `low` to `high` is the paired 95% interval of its `drop`."""
+
+    name: str
+    rows: int
+    value: float
+    baseline: float
+    drop: float
+    low: float | None  # None with a single batch
+    high: float | None
+    doubt: str | None = None
+
+    def resolves(self, limit: float) -> bool:
+        """Whether the rows can tell a drop of this size from none, or else show that there is no such drop."""
+        return self.high is not None and self.high - max(self.drop, 0) <= limit
 
 
 @dataclass(frozen=True)
@@ -81,6 +101,8 @@ class Cell(PlannedCell):
     period: int | None = None  # the calls from one slow step to the next, if they are regular
     left_out_ms: float | None = None  # one step, left out as a delay of the machine, that would add a tenth to the mean
     samples_per_s: float | None = None
+    tokens_per_s: float | None = None  # of its inputs, without padding
+    timed_size: float | None = None  # of the batches that were timed, over that of the epoch's mean batch
     generation: Generation | None = None
     prepare_ms: float | None = None
     warm_start_ms: float | None = None
@@ -110,6 +132,9 @@ class Cell(PlannedCell):
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, unless it is the baseline
     metric: float | None = None
+    evaluation: Evaluation | None = None
+    not_evaluated: str | None = None
+    checked_shapes: list[list[int]] = field(default_factory=list)  # of its first input, at sizes that the data lacks
     repeat_speedup: float | None = None  # how much faster the model is on a repeated input, if markedly
     random_data: list[str] = field(default_factory=list)  # "weights", "inputs": random, and a figure depends on them
     findings: list[Finding] = field(default_factory=list)

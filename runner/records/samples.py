@@ -45,17 +45,34 @@ class Deviation:
 
 
 @dataclass(frozen=True)
+class Scores:
+    """A metric over the evaluation set, for a cell and its baseline. A unit is a row, or a batch of `model.metric`."""
+
+    name: str  # accuracy | agreement | cosine | metric
+    rows: int
+    units: int
+    value: float
+    baseline: float
+    squares: float  # the sum over the units of (its rows × (its drop - the mean drop))²
+    is_count: bool  # every row is right or wrong
+    doubt: str | None = None  # why the baseline's figure is no yardstick
+
+
+@dataclass(frozen=True)
 class Inspection:
     """What checking a cell has found, besides its agreement with eager."""
 
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, where there should be one
     metric: float | None = None
+    scores: Scores | None = None
+    not_evaluated: str | None = None  # why there are no scores, though they were asked for
     random_data: list[str] = field(default_factory=list)  # "weights", "inputs": random, and a figure depends on them
     repeat_speedup: float | None = None  # how much faster the model is on a repeated input, if markedly
     over_limit: str | None = None  # the reason why the cell is wrong
     unchecked: str | None = None  # why its results were not looked at
     unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
+    shapes: list[list[int]] = field(default_factory=list)  # of the first tensor, in the calls at other sizes
 
 
 @dataclass(frozen=True)
@@ -116,6 +133,37 @@ class Loader:
 
 
 @dataclass(frozen=True)
+class Size:
+    """A dimension of the inputs that may change."""
+
+    least: int
+    most: int
+    places: list[list[Any]]  # each argument that has it, with its axis there
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """What was found in `model.data` or `model.dataset`."""
+
+    batches: int  # that were looked at
+    is_whole: bool
+    kinds: int  # of batch, by shapes and by the values that are no tensors
+    elements: float  # in a mean batch
+    notes: list[str] = field(default_factory=list)  # on rows that were cut or left out
+
+
+@dataclass(frozen=True)
+class Ran:
+    """A replicate's timed steps, where its samples do not tell all. The counts are those of a mean step."""
+
+    steps_ms: list[list[float]] = field(default_factory=list)  # single steps, by round
+    starting_ms: list[float] = field(default_factory=list)  # first steps on other kinds of batch, and late compilations
+    rows: float | None = None
+    tokens: float | None = None  # without padding
+    elements: float | None = None
+
+
+@dataclass(frozen=True)
 class Facts:
     """What a cell's first replicate found out, besides times."""
 
@@ -139,6 +187,9 @@ class Facts:
     debug_switches: list[str] = field(default_factory=list)
     compiled_inside: list[str] = field(default_factory=list)  # what compiles parts of a model that is run in eager
     loader: Loader | None = None
+    epoch: Epoch | None = None
+    sizes: list[Size] = field(default_factory=list)  # that the mode was built for, besides `batch_sizes`
+    calibration_rows: int | None = None
     new_tokens: int | None = None  # that a step generates for each row
     is_function: bool = False  # the model is no module
     quantized_share: float | None = None  # of the weights' elements
@@ -180,6 +231,7 @@ class ReplicateSamples:
     lead_ins_ms: list[float] = field(default_factory=list)  # by round, the call that only warmed the caches, if any
     peak_device_reserved_mb: float | None = None
     device_nearly_full: bool = False
+    ran: Ran = field(default_factory=Ran)
 
 
 @dataclass(frozen=True)
@@ -192,6 +244,10 @@ class CellSamples:
     check: Check | None = None
     inspection: Inspection = field(default_factory=Inspection)
     first_counted_set: int = 0  # earlier sets have chosen it as a finalist, so they flatter it
+
+    @property
+    def batches_differ(self) -> bool:
+        return bool(self.facts and self.facts.epoch and self.facts.epoch.kinds > 1)
 
 
 @dataclass(frozen=True)

@@ -183,6 +183,10 @@ class Setup:
         return self.quantize != "none" and "quantize" not in self.mode.traits.applies
 
     @property
+    def is_calibrated(self) -> bool:
+        return self.quantize == "int8_static"
+
+    @property
     def is_inference(self) -> bool:
         return self.requires_grad in ("no_grad", "inference_mode")
 

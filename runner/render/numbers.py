@@ -2,7 +2,7 @@
 
 import math
 
-from runner.records.results import Speedup, StepTime
+from runner.records.results import Cell, Speedup, StepTime
 
 UNBOUNDED = 1e20  # one set gives no interval, which is stored as one this wide
 
@@ -58,6 +58,15 @@ def step_time(step: StepTime) -> str:
         return figure(step.deciding)
     # Beyond a factor of two, a percentage would suggest times below zero.
     return f"{figure(step.deciding)} " + (f"±{max(0.01, reach - 1):.0%}" if reach < 2 else f"×/÷{reach:.1f}")
+
+
+def tail(step: StepTime, name: str = "p99") -> str:
+    """A percentile. The last one has the number of single steps that they rest on."""
+    return figure(getattr(step, name)) + (f" ({step.steps:,})" if step.steps and name == "p99" else "")
+
+
+def p99_header(cells: list[Cell]) -> str:
+    return "p99 (steps)" if any(cell.step_ms and cell.step_ms.steps for cell in cells) else "p99"
 
 
 def counted(count: int, noun: str) -> str:

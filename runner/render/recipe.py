@@ -7,6 +7,7 @@ from runner.records.machine import Resolved
 from runner.records.results import Cell, Results
 from runner.records.text import printable
 from runner.render.numbers import ratio, share
+from runner.render.sweep import evaluation
 
 USAGE = '''"""How to use it:
 
@@ -37,6 +38,7 @@ def summary(cell: Cell, results: Results) -> str:
     text = f"{setup.model.title}, {setup.task.name}, batch {setup.batch_size}: {cell.way}"
     text += f", {ratio(speedup.value)}× {speedup.baseline}" if speedup else ""
     text += f", with a deviation of {share(cell.deviation.error)}" if cell.deviation and cell.differs else ""
+    text += f"; {evaluation.phrase(cell)}" if cell.evaluation and cell.differs else ""
     return f"{text}. Measured with torch {cell.environment.get('torch')}"
 
 
@@ -49,6 +51,8 @@ def duties(cell: Cell) -> Iterator[str]:
         yield f"Compute the loss under torch.autocast in {setup.precision}"
     if not setup.is_inference and setup.precision == "float16":
         yield "Train with a torch.amp.GradScaler"
+    if setup.is_calibrated:
+        yield "For other weights, use calibrate(model, calls): prepare would calibrate on its one example"
     if setup.requires_grad in ("head", "inputs", "always", "toggle", "detach"):
         yield f"requires_grad={setup.requires_grad} is up to your own loop"
 
@@ -64,4 +68,4 @@ def _found(cell: Cell) -> Found:
     training = facts.in_training_mode
     if training is None and task != "custom":  # an older sweep has not noted it
         training = task in ("train", "input_grad")
-    return Found(resolved, facts.batch_sizes, training, facts.call_has_gradients)
+    return Found(resolved, facts.batch_sizes, training, facts.call_has_gradients, facts.sizes)

@@ -1,12 +1,13 @@
 """Checking the results of each cell after it is timed. A check that finds no memory never costs the timing."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 
-from runner.records.errors import CellError
+from runner.records.errors import CellError, Status
 from runner.records.protocol import Baseline, Checked, Replicate
 from runner.records.results import PlannedCell
-from runner.records.samples import JIT_CALLS, Inspection
+from runner.records.samples import JIT_CALLS, CellSamples, Inspection
 from runner.scheduling.testbed import Testbed
 
 NO_ROOM = "the reference does not fit in memory beside it"
@@ -15,8 +16,9 @@ NO_ROOM = "the reference does not fit in memory beside it"
 class Checker:
     """The first cell that agrees with eager saves its results, and later cells are compared with those."""
 
-    def __init__(self, testbed: Testbed, is_alone: bool) -> None:
-        self._testbed, self._is_alone = testbed, is_alone
+    def __init__(self, testbed: Testbed, is_alone: bool, evaluates_all: bool = True) -> None:
+        """Unless it `evaluates_all`, the metric runs only for the baseline, and in `evaluate`."""
+        self._testbed, self._is_alone, self._evaluates = testbed, is_alone, evaluates_all
         self.baseline: PlannedCell | None = None
         self.seconds = 0.0
 
@@ -33,6 +35,13 @@ class Checker:
             return checked or self._check_on_cpu(cell, device_mb) or _unchecked(cell)
         finally:
             self.seconds += self._testbed.now_s() - started_s
+
+    def evaluate(self, cell: PlannedCell, device_mb: float) -> Checked:
+        before, self._evaluates = self._evaluates, True
+        try:
+            return self.check(cell, None, device_mb, lambda: None)
+        finally:
+            self._evaluates = before
 
     def _check_on_cpu(self, cell: PlannedCell, device_mb: float) -> Checked | None:
         casts_alike = cell.setup.precision == "float32"  # autocast casts other operators on the CPU
@@ -56,9 +65,17 @@ class Checker:
         baseline = Baseline(first.way, first.setup, self._testbed.recording_file(first))
         if cell.setup.goal == "throughput" and cell.setup.batch_size != first.setup.batch_size:
             baseline = Baseline(first.setup.mode.name, first.setup.changed(batch_size=cell.setup.batch_size), None)
-        checked = replicate.check(baseline, first is cell, self._is_alone, on_cpu)
+        checked = replicate.check(baseline, first is cell, self._is_alone, on_cpu, self._evaluates or first is cell)
         self.baseline = first
         return checked
+
+
+def with_check(samples: CellSamples, checked: Checked) -> CellSamples:
+    reason = checked.inspection.over_limit
+    status: Status = "wrong" if reason else "ok"
+    return dataclasses.replace(
+        samples, status=status, reason=reason, check=checked.check, inspection=checked.inspection
+    )
 
 
 def _unless_oom(check: Callable[[], Checked]) -> Checked | None:

@@ -1,7 +1,6 @@
 """A heat: replicates that are alive together and take turns."""
 
 import contextlib
-import dataclasses
 import itertools
 import math
 import random
@@ -12,11 +11,11 @@ from statistics import fmean, median
 from runner.analysis.allocation import HeatCost
 from runner.machine.monitor import Monitor
 from runner.processes.connection import LiveReplicate
-from runner.records.errors import CellError, Status
+from runner.records.errors import CellError
 from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, ReplicateSamples
-from runner.scheduling.checker import Checker
+from runner.scheduling.checker import Checker, with_check
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
 from runner.scheduling.warmup import LONG_STEP_MS, Warmup, may_start_cold, needs_lead_in, warm_up
@@ -52,6 +51,7 @@ class Heat(contextlib.ExitStack):
         self.failures: dict[str, CellError] = {}
         self.company: dict[str, int] = {}  # for a failure that others may have caused: how many were alive beside it
         self.start_s = self.turns_s = 0.0
+        self._place: int | None = None  # in the user's data
 
     def has_room_on_device(self) -> bool:
         rooms = [one.usage.device for one in self.alive if one.usage.device]
@@ -67,6 +67,9 @@ class Heat(contextlib.ExitStack):
             replicate, started = self._starter.start(cell, self._template, is_first=earlier is None)
             self.callback(replicate.close)
             warmup = warm_up(replicate, started.calls_ms, effort, earlier)
+            if started.steps_per_sample:
+                self._place = self._shuffler.randrange(2**31) if self._place is None else self._place
+                replicate.seek(self._place)
             usage = self._usage_unless_crowded(cell, replicate)
             self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage))
             if not compiles:  # a cold compile and a first, long warm-up are not done again
@@ -79,18 +82,24 @@ class Heat(contextlib.ExitStack):
             return
         effort, on_accelerator = self.alive[0].cell.setup.measure, self._testbed.on_accelerator
         turn_ms = effort.turn_ms * (ACCELERATOR_TURN_FACTOR if on_accelerator else 1)
-        cycles_ms = [one.warmup.cycle_ms for one in self.alive]
+        cycles_ms = [one.warmup.cycle_ms * (one.started.steps_per_sample or 1) for one in self.alive]
+        step_ms = fmean(one.warmup.cycle_ms for one in self.alive)
         cold = {one.cell.id for one in self.alive if may_start_cold(earlier[one.cell.id])}
         lead_in = needs_lead_in(bool(cold), min(cycles_ms), turn_ms, on_accelerator)
         duration_ms, block = turn_ms * lead_in, max(1, int(turn_ms / max(cycles_ms)))
+        count = max(1, round(turn_ms / math.sqrt(min(cycles_ms) * max(cycles_ms))))
         fewest = max(effort.min_rounds, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
-        if max(cycles_ms) > LONG_STEP_MS or any(one.started.has_long_turns for one in self.alive):
+        if max(cycles_ms) > LONG_STEP_MS or any((one.started.steps_per_sample or 1) > 1 for one in self.alive):
             fewest = FEWEST_ROUNDS_OF_LONG_STEPS
         phases_share = PHASE_ROUNDS_SHARE * any(one.started.has_phases for one in self.alive)
 
         def time_steps(one: TimedReplicate) -> None:
-            more = lead_in and one.cell.id in cold and self._shuffler.random() < LONGER_TURNS_SHARE
-            steps_ms = one.replicate.turn(duration_ms + more * one.warmup.cycle_ms, 1 + lead_in + more, block)
+            if self._place is None:
+                more = lead_in and one.cell.id in cold and self._shuffler.random() < LONGER_TURNS_SHARE
+                steps_ms = one.replicate.turn(duration_ms + more * one.warmup.cycle_ms, 1 + lead_in + more, block)
+            else:  # by count, so that all cells get the same batches
+                more = lead_in and random.Random(self._place + len(one.turns_ms)).random() < LONGER_TURNS_SHARE
+                steps_ms = one.replicate.turn(0, count + lead_in + more, block)
             one.lead_ins_ms += steps_ms[:lead_in]
             one.turns_ms.append(steps_ms[lead_in:])
 
@@ -102,7 +111,7 @@ class Heat(contextlib.ExitStack):
         monitor.begin()
         # The median, or a set with a long pause would get fewer rounds, and the pause too much weight.
         round_s = median(self._run_rounds(fewest, time_steps, monitor)) * (1 + phases_share)
-        cost = HeatCost(len(cycles_ms), self.start_s, round_s, fmean(cycles_ms))
+        cost = HeatCost(len(cycles_ms), self.start_s, round_s, step_ms)
         rounds = max(fewest, plan(cost)) if self.alive else 0
         self._run_rounds(rounds - fewest, time_steps, monitor)
         monitor.end()
@@ -126,11 +135,7 @@ class Heat(contextlib.ExitStack):
             with self._dropping_on_error(one.cell, may_be_crowded=False), contextlib.closing(one.replicate):
                 device_mb = samples.replicates[0].peak_device_memory_mb or 0
                 checked = checker.check(one.cell, one.replicate if one in self.alive else None, device_mb, self.close)
-                reason = checked.inspection.over_limit
-                status: Status = "wrong" if reason else "ok"
-                found[one.cell.id] = dataclasses.replace(
-                    samples, status=status, reason=reason, check=checked.check, inspection=checked.inspection
-                )
+                found[one.cell.id] = with_check(samples, checked)
         return found
 
     def close(self) -> None:
@@ -159,6 +164,7 @@ class Heat(contextlib.ExitStack):
             page_fault_share=usage.page_fault_share,
             breakdown=one.replicate.breakdown(profile) if wants_breakdown else None,
             lead_ins_ms=one.lead_ins_ms,
+            ran=one.replicate.ran(bool(one.lead_ins_ms)),
         )
         if not one.is_first:
             return CellSamples(replicates=[samples])

@@ -9,7 +9,7 @@ from runner.analysis.allocation import HeatCost
 from runner.machine.monitor import Monitor
 from runner.processes.connection import PausedError
 from runner.records import shell
-from runner.records.errors import UserError
+from runner.records.errors import CellError, UserError
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples
 from runner.scheduling.checker import Checker
@@ -87,7 +87,7 @@ class Sets:
                 for cell_id, found in heat.check(timed, self._checker).items():
                     samples[cell_id] = _merged(samples[cell_id], found)
             self._try_failures_alone(heat, cells, earlier)
-            samples |= _failures(heat, samples)
+            samples |= {id_: failed(samples[id_], error) for id_, error in heat.failures.items()}
             heats, cost_s = heats + 1, cost_s + heat.start_s + heat.turns_s
         self._fits_one_heat = heats == 1
         return samples, cost_s
@@ -122,9 +122,6 @@ def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:
     return dataclasses.replace(earlier, replicates=replicates) if earlier.replicates else found
 
 
-def _failures(heat: Heat, samples: Samples) -> Samples:
-    failed = {}
-    for cell_id, error in heat.failures.items():
-        status = "failed" if error.status in ("busy", "disk_full") else error.status
-        failed[cell_id] = dataclasses.replace(samples[cell_id], status=status, reason=error.reason)
-    return failed
+def failed(samples: CellSamples, error: CellError) -> CellSamples:
+    status = "failed" if error.status in ("busy", "disk_full") else error.status
+    return dataclasses.replace(samples, status=status, reason=error.reason)

@@ -12,7 +12,7 @@ import psutil
 
 from runner.machine import host
 from runner.processes.connection import LiveReplicate
-from runner.processes.pool import Pool
+from runner.processes.pool import RECORDINGS, Pool
 from runner.records.codec import plain
 from runner.records.errors import UserError
 from runner.records.machine import Machine, Resolved
@@ -22,7 +22,6 @@ from runner.records.samples import CellSamples, GroupSamples
 from runner.storage.folder import SweepFolder
 
 RESERVE_MB = 300
-RECORDINGS = "recordings"
 
 
 class Testbed(Protocol):

@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from runner.analysis.allocation import HeatCost
 from runner.analysis.summary import summarize
 from runner.machine.monitor import Monitor
+from runner.records.errors import CellError
 from runner.records.results import Best, Cell, Group
 from runner.records.samples import CellSamples, GroupSamples, StopReason
 from runner.records.setup import Effort
 from runner.scheduling.budget import SETS_OF_LONG_STEPS, Budget
-from runner.scheduling.checker import Checker
-from runner.scheduling.sets import Rounds, Samples, Sets
+from runner.scheduling.checker import Checker, with_check
+from runner.scheduling.sets import Rounds, Samples, Sets, failed
 from runner.scheduling.testbed import Testbed
-from runner.search.standings import FINALISTS, Standings, obstacle
+from runner.search.standings import FINALISTS, Standings, awaits_evaluation, obstacle
 
 FEWEST_SETS = 2  # in which an entrant can stay in
 MOST_ROUNDS = 12
@@ -31,7 +32,7 @@ class Race:
         seed: int | None = None,
     ) -> None:
         self._monitor, self._after_set, self._say = monitor, after_set, say
-        self.checker = Checker(testbed, is_alone=False)
+        self.checker = Checker(testbed, is_alone=False, evaluates_all=False)
         self._sets = Sets(testbed, monitor, self.checker, seed)
         self._samples: Samples = {}
         self._cells: dict[str, Cell] = {}
@@ -57,6 +58,7 @@ class Race:
         self._contenders += [cell.id for cell in entrants]
         self._first_shared_set, self._is_confirmed = first, False
         while True:
+            self._evaluate_the_leaders(1)
             self._drop_the_hopeless()
             self._after_set()
             is_settled = self.sets - first >= FEWEST_SETS and len(self._contenders) <= FINALISTS
@@ -66,7 +68,8 @@ class Race:
 
     def confirm(self, effort: Effort) -> None:
         """The sets that chose the finalists flatter them, so only those from here on count."""
-        self._contenders = self._contenders[:FINALISTS]
+        self._evaluate_the_leaders(FINALISTS)
+        self._contenders = [cell.id for cell in self.contenders if not obstacle(cell, is_final=False)][:FINALISTS]
         while finalists := self._field():
             in_the_running = [cell.id for cell in finalists if not obstacle(cell)]
             self._measure_afresh(effort)
@@ -76,6 +79,7 @@ class Race:
             self._contenders = [cell.id for cell in self.contenders if not obstacle(cell)]
             self._dropped -= {cell.id for cell in reserves}
             self.enter(reserves)
+            self._evaluate_the_leaders(FINALISTS)
 
     def samples(self) -> GroupSamples:
         conditions, seconds = self._monitor.conditions(), self._sets.seconds
@@ -86,7 +90,9 @@ class Race:
             return Best(None)
         best = Standings(field, self._samples, self._first_shared_set).decide(field, self._is_confirmed)
         others = (cell for cell in self.cells if cell.ok and cell.id not in (best.cell, *best.tied))
-        lost = {cell.id: obstacle(cell) or self._why_too_slow(cell, field) for cell in others}
+        lost = {
+            cell.id: obstacle(cell, is_evaluated=cell in field) or self._why_too_slow(cell, field) for cell in others
+        }
         return dataclasses.replace(best, finalists=[c.id for c in field], lost=lost)
 
     def _field(self) -> list[Cell]:
@@ -105,6 +111,22 @@ class Race:
     def _summarize(self, samples: Samples, cells: list[Cell]) -> None:
         cells = summarize(Group(cells[0].group), cells, GroupSamples(samples, self.stopped, 0))[1]
         self._samples, self._cells = samples, {cell.id: cell for cell in cells}
+
+    def _evaluate_the_leaders(self, count: int) -> None:
+        """The metric takes long, so it runs only for the fastest, until so many of them may win."""
+        while field := self._field():
+            able = [cell for cell in field[1:] if not obstacle(cell, is_final=False)]
+            ranked = Standings(field, self._samples, self._first_shared_set).ranked(able)
+            cell = next((cell for cell in ranked[:count] if awaits_evaluation(cell)), None)
+            if cell is None:
+                return
+            self._say(f"Evaluating {cell.name}.")
+            samples = self._samples[cell.id]
+            try:
+                samples = with_check(samples, self.checker.evaluate(cell, cell.peak_device_memory_mb or 0))
+            except CellError as error:
+                samples = failed(samples, error)
+            self._summarize(self._samples | {cell.id: samples}, self.cells)
 
     def _drop_the_hopeless(self) -> None:
         field, first = self._field(), self._first_shared_set
@@ -129,7 +151,7 @@ class Race:
     def _reserves(self) -> list[Cell]:
         """The best of those that a finalist put out, before it failed or broke a limit."""
         out = (self._cells[id_] for id_ in sorted(self._dropped))
-        able = [cell for cell in out if cell.ok and not obstacle(cell)]
+        able = [cell for cell in out if cell.ok and not obstacle(cell, is_evaluated=False)]
         return sorted(able, key=lambda cell: -cell.merit(self._field()[0]))[:FINALISTS]
 
     def _why_too_slow(self, cell: Cell, field: list[Cell]) -> str:

@@ -52,21 +52,24 @@ class Stages:
     def _vary(self, parents: list[Cell]) -> Iterator[Stage]:
         """One setting at a time, and then together those that have paid."""
         children = [
-            (parent, setting, child)
+            (parent, changes, child)
             for parent in parents
-            for setting in variations.worth_trying(parent)
-            if setting[0] not in self._typed and not _clashes(setting[0], self._candidates.changes(parent))
-            for child in self._candidates.varied(parent, dict([setting]))
+            for changes in variations.worth_trying(parent)
+            if not any(key in self._typed or _clashes(key, self._candidates.changes(parent)) for key in changes)
+            for child in self._candidates.varied(parent, changes)
         ]
         yield [child for *_, child in children]
         merits, combined = self._merits(), []
         for parent in parents:
             least = merits.get(parent.id, 0) * (1 + parent.setup.measure.margin)
-            gains = sorted((merits.get(c.id, 0), n) for n, (own, _, c) in enumerate(children) if own is parent)
-            paid = {RIVALS.get(children[n][1][0], children[n][1][0]): children[n][1] for m, n in gains if m > least}
-            combined += self._candidates.varied(parent, dict(paid.values()))
+            gains = [(merits.get(child.id, 0), changes) for own, changes, child in children if own is parent]
+            paid: Changes = {}
+            for merit, changes in sorted(gains, key=lambda gain: -gain[0]):
+                if merit > least and not any(_clashes(key, paid) for key in changes):
+                    paid |= changes
+            combined += self._candidates.varied(parent, paid)
             if not parent.setup.mode.traits.own_kernels:
-                self._paid |= dict(paid.values())
+                self._paid |= paid
         yield combined
 
     def _compile(self, seeds: list[Cell], size: Changes) -> Iterator[Stage]:

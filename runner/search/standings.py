@@ -16,7 +16,7 @@ SETS_BEFORE_CUTS = 3
 KEPT_BY_A_CUT = 2 / 3
 
 
-def obstacle(cell: Cell, is_final: bool = True) -> str | None:
+def obstacle(cell: Cell, is_final: bool = True, is_evaluated: bool = True) -> str | None:
     """Why a working cell cannot win, however fast it is. Before the final, only what more sets would not change."""
     assert cell.step_ms
     limit, check = cell.setup.limit, cell.check
@@ -29,12 +29,27 @@ def obstacle(cell: Cell, is_final: bool = True) -> str | None:
         return "its results could not be compared"
     if cell.differs and not limit.allows_loss:
         return "its results differ"
+    if _is_judged_by_metric(cell) and limit.metric_drop is not None:
+        if awaits_evaluation(cell) and is_final and is_evaluated:
+            return "not evaluated"
+        if cell.evaluation and cell.evaluation.doubt and cell.evaluation.name != "metric":
+            return "the metric cannot judge it"
+        if cell.evaluation and not cell.evaluation.resolves(limit.metric_drop):
+            return "too few rows to judge it"
     if limit.latency_ms and (cell.step_ms.p99 if is_final else cell.step_ms.median) > limit.latency_ms:
         return "over limit.latency_ms"
     is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling takes much of it
     if limit.memory_mb and is_memory_known and (cell.memory_mb or 0) > limit.memory_mb:
         return "over limit.memory_mb"
     return None
+
+
+def awaits_evaluation(cell: Cell) -> bool:
+    return _is_judged_by_metric(cell) and cell.evaluation is None
+
+
+def _is_judged_by_metric(cell: Cell) -> bool:
+    return cell.setup.limit.metric_drop is not None and (cell.differs or cell.not_compared is not None)
 
 
 class Standings:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runner.records.results import Cell
+from runner.search.candidates import Changes
 from runner.shipped import mode_traits
 
 SHORT_STEP_MS = 10  # below this, the cost of threads and of Python can count
@@ -11,17 +12,26 @@ MANY_THREADS = 4
 
 Setting = tuple[str, Any]
 
+TOGETHER: list[tuple[Setting, Setting]] = [
+    (("task.cache", "static"), ("mode.compile_mode", "reduce-overhead")),  # a CUDA graph needs fixed addresses
+    (("attention", "flash"), ("precision", "bfloat16")),  # these kernels take only half precision
+    (("attention", "cudnn"), ("precision", "bfloat16")),
+    (("quantize", "int8_weights"), ("dtype", "bfloat16")),  # torchao's fast kernel for them takes bfloat16
+]
+
 
 def all_modes() -> str:
     orders = {name: traits.search_order for name, traits in mode_traits().items() if traits.search_order is not None}
     return f"mode={','.join(sorted(orders, key=orders.__getitem__))}"
 
 
-def worth_trying(cell: Cell) -> list[Setting]:
+def worth_trying(cell: Cell) -> list[Changes]:
+    """Single settings, and the pairs that pay only together."""
     mode = cell.setup.mode
     exact = _for_inductor(cell) if mode.uses_inductor else [] if mode.traits.own_kernels else _for_torch(cell)
     threads = [] if mode.uses_inductor else _threads(cell)
-    return [*exact, *threads, *(lossy(cell) if cell.setup.limit.allows_loss else [])]
+    singles = [*exact, *threads, *(lossy(cell) if cell.setup.limit.allows_loss else [])]
+    return [*(dict([setting]) for setting in singles), *(dict(pair) for pair in TOGETHER if set(pair) <= set(singles))]
 
 
 def lossy(cell: Cell) -> list[Setting]:
@@ -31,6 +41,7 @@ def lossy(cell: Cell) -> list[Setting]:
         found += [("dtype", "bfloat16")]
         if mode.traits.own_kernels or mode.uses_inductor:  # torchao gains nothing without a compiler
             found += ("quantize", "int8"), ("quantize", "int8_weights")
+        found += [("quantize", "int8_static")] * mode.traits.own_kernels
     found = [(key, value) for key, value in found if not mode.traits.own_kernels or key in mode.traits.applies]
     return found + [("dtype", "float16")] * (on_cuda and cell.setup.is_inference)
 

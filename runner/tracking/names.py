@@ -11,10 +11,11 @@ from runner.records.results import Cell, Results
 
 LONGEST_PARAM = 6000
 PLAIN_METRICS = (
-    *("samples_per_s", "prepare_ms", "startup_ms", "warm_start_ms", "break_even_steps"),
+    *("samples_per_s", "tokens_per_s", "prepare_ms", "startup_ms", "warm_start_ms", "break_even_steps"),
     *("peak_memory_mb", "peak_device_memory_mb", "peak_device_reserved_mb", "replicates"),
 )
 DEVIATION_METRICS = ("error", "cosine", "top1", "metric")
+EVALUATION_METRICS = ("rows", "value", "baseline", "drop", "low", "high")
 WARMUP = "warmup/call_ms"
 
 
@@ -50,6 +51,7 @@ def param_name(text: str) -> str:
 def cell_metrics(cell: Cell) -> dict[str, float]:
     metrics = {f"deviation/{name}": getattr(cell.deviation, name, None) for name in DEVIATION_METRICS}
     metrics["metric"] = cell.metric
+    metrics |= {f"evaluation/{name}": getattr(cell.evaluation, name, None) for name in EVALUATION_METRICS}
     if cell.step_ms:
         metrics |= {name: getattr(cell, name) for name in PLAIN_METRICS}
         metrics |= {f"step_ms/{name}": value for name, value in plain(cell.step_ms).items()}

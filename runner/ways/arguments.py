@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from .sizes import free_sizes
 from .structures import SEQUENCES, children, is_array, is_object, is_opaque, is_tensor
 from .way import Example
 
@@ -20,10 +21,17 @@ def takes_of(model: Any, example: Example, is_strict: bool) -> dict[str, Any]:
         "positional": [one.name for one in parameters if one.kind < one.VAR_POSITIONAL],
         "keywords": [one.name for one in parameters if one.kind == one.KEYWORD_ONLY],
         "defaults": {one.name: repr(one.default) for one in defaults},
-        "rows": example.rows,
         "is_strict": is_strict,
     }
-    return takes | {"arguments": described(takes, example.args, example.kwargs, takes_arrays=False)[0]}
+    arguments, inputs = described(takes, example.args, example.kwargs, takes_arrays=False)
+    sizes = free_sizes(example.sizes, {path: arguments[path]["shape"] for path in inputs})
+    return takes | {"arguments": arguments, "sizes": sizes}
+
+
+def free_axes(takes: dict[str, Any]) -> list[dict[int, Any]]:
+    """For each tensor of a call, the free size of each axis that has one."""
+    paths = [path for path, description in takes["arguments"].items() if isinstance(description, dict)]
+    return [{axis: size for size in takes["sizes"] for own, axis in size[2] if own == path} for path in paths]
 
 
 def described(takes: dict[str, Any], args: Any, kwargs: Any, takes_arrays: bool) -> tuple[dict[str, Any], Any]:
@@ -48,24 +56,32 @@ def described(takes: dict[str, Any], args: Any, kwargs: Any, takes_arrays: bool)
 def misfit(takes: dict[str, Any], found: dict[str, Any]) -> str | None:
     for path in found | takes["arguments"]:
         given, built = found.get(path), takes["arguments"].get(path)
-        if given != built and not is_other_size(takes, given, built):
-            return f"`{path}` is {in_words(given)}, and was {in_words(built, takes['rows'])} when it was built"
+        if given != built and not is_other_size(takes, path, given):
+            return f"`{path}` is {in_words(given)}, and was {in_words(built, ranges_of(takes, path))} when it was built"
+    for _, _, places in takes["sizes"] if takes["is_strict"] else ():
+        if len({found[path]["shape"][axis] for path, axis in places}) > 1:
+            return f"{' and '.join(f'dimension {axis} of `{path}`' for path, axis in places)} must be equal"
     return None
 
 
-def is_other_size(takes: dict[str, Any], given: Any, built: Any) -> bool:
-    """Whether two tensors differ only in a size that may change."""
+def is_other_size(takes: dict[str, Any], path: str, given: Any) -> bool:
+    """Whether a tensor differs from the example's only in sizes that may change."""
+    built, ranges = takes["arguments"].get(path), ranges_of(takes, path)
     if not isinstance(given, dict) or not isinstance(built, dict) or given | {"shape": built["shape"]} != built:
         return False
-    (fewest, most), shape = takes["rows"] or (0, -1), given["shape"]
-    is_other_rows = len(shape) == len(built["shape"]) and shape[1:] == built["shape"][1:] and fewest <= shape[0] <= most
-    return is_other_rows or not takes["is_strict"]
+    allowed = [ranges.get(axis, (size, size)) for axis, size in enumerate(built["shape"])]
+    fits = [least <= size <= most for size, (least, most) in zip(given["shape"], allowed, strict=False)]
+    return (len(given["shape"]) == len(allowed) and all(fits)) or not takes["is_strict"]
 
 
-def in_words(description: Any, rows: Any = None) -> str:
+def ranges_of(takes: dict[str, Any], path: str) -> dict[int, tuple[int, int]]:
+    return {axis: (least, most) for least, most, places in takes["sizes"] for own, axis in places if own == path}
+
+
+def in_words(description: Any, ranges: Any = ()) -> str:
     if not isinstance(description, dict):
         return description or "left out"
-    sizes = ["{} to {}".format(*rows) if rows and not axis else str(n) for axis, n in enumerate(description["shape"])]
+    sizes = ["{} to {}".format(*ranges[a]) if a in ranges else str(n) for a, n in enumerate(description["shape"])]
     return f"{description['dtype']}[{', '.join(sizes)}] on {description['device']}"
 
 

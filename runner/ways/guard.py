@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .aliases import unwrapped
-from .arguments import described, misfit, takes_of
+from .arguments import described, free_axes, misfit, takes_of
 from .structures import is_array, is_tensor
 from .watching import leaving_buffers, watching
 from .way import Call, Convert, Example, Program, Runtime, converting
@@ -17,9 +17,10 @@ class Guarded(Runtime):
     takes_arrays = False
 
     def capture(self, model: Any, example: Example, convert: Convert, is_strict: bool) -> Program:
-        takes = takes_of(model, example, is_strict)
+        takes, example = takes_of(model, example, is_strict), example.copied()
+        example.free_axes = free_axes(takes)
         with leaving_buffers(model):
-            made, layout = self.make(model, example.copied(), convert)
+            made, layout = self.make(model, example, convert)
         weights = "copied" if self.copies_weights and not example.trains else "shared"
         return Program(made, takes, layout, weights if is_strict else None)
 

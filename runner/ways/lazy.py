@@ -28,7 +28,7 @@ def built_when_called(recipe: Recipe, model: Any, has_cache: bool = False) -> Ca
         if len(alike) == MOST_BUILDS:
             return alike[0][1]  # whose guard passes the call on
         try:
-            program = recipe.build(model, Example(args, kwargs, modes[1], recipe.rows, has_cache))
+            program = recipe.build(model, Example(args, kwargs, modes[1], recipe.sizes, has_cache))
         except Exception as error:
             missed(f"it cannot be built for this call ({error})", has_model=True)
             return recipe.around(converting(model, recipe.convert))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .aliases import as_function, as_module, calling, with_forward
+from .structures import tensors
 from .way import Call, Convert, Example, Program, Runtime, Setting
 
 
@@ -20,21 +21,23 @@ class Recipe:
         replaces: Sequence[str] = ("__call__", "forward"),  # the model's methods; with none, `fast` is a function
         gradients: bool = False,  # are on when the model is called
         trains: bool = False,
-        rows: Sequence[int] | None = None,
+        sizes: Sequence[Any] = (),  # that may change: the least, the most, and where
         is_strict: bool = True,
     ) -> None:
         self.runtime, self.settings, self.method, self.replaces = runtime, settings, method, replaces
-        self.gradients, self.trains, self.rows, self.is_strict = gradients, trains, rows, is_strict
+        self.gradients, self.trains, self.sizes, self.is_strict = gradients, trains, sizes, is_strict
         steps = [setting.convert for setting in settings if setting.convert]
         self.convert: Convert = functools.reduce(lambda f, g: lambda x: g(f(x)), steps) if steps else None
 
-    def prepare(self, model: Any, args: Any, kwargs: Any) -> Any:
+    def prepare(self, model: Any, args: Any, kwargs: Any, calibration: Sequence[Any] = ()) -> Any:
         import torch
 
+        example = Example(args, kwargs, self.trains, self.sizes)
+        example.calibration = lambda: [tensors(call) for call in calibration]
         self.set_up()
         self.place(model := as_module(model))
         with torch.set_grad_enabled(self.gradients):
-            return self.fast(self.build(model, Example(args, kwargs, self.trains, self.rows)), model)
+            return self.fast(self.build(model, example), model)
 
     def set_up(self, undo: contextlib.ExitStack | None = None) -> None:
         for setting in self.settings:

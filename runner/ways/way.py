@@ -27,13 +27,13 @@ class Mistake(Refusal):
 
 
 class Example:
-    """One call of the model. `rows` are the fewest and the most that later calls have, if that changes."""
+    """One call of the model. `sizes` are the dimensions in which later calls may differ from it."""
 
-    def __init__(self, args: Any, kwargs: Any, trains: bool, rows: Any = None, has_cache: bool = False) -> None:
+    def __init__(self, args: Any, kwargs: Any, trains: bool, sizes: Any = None, has_cache: bool = False) -> None:
         self.args, self.kwargs, self.targets = args, kwargs, None
         self.trains = trains  # gradients will flow back through the calls
-        self.size_varies = rows is not None and any(one.dim() and len(one) > 1 for one in self.tensors)  # 1 is fixed
-        self.rows = rows if self.size_varies else None
+        self.sizes, self.size_varies = sizes, bool(sizes)
+        self.free_axes: list[dict[int, Any]] = []  # `sizes` by tensor and axis, once they are matched with the model
         self.has_cache = has_cache  # an argument carries keys and values from one call to the next
         self.calibration: Callable[[], Any] = list  # gives the tensors of other calls, in the order of `tensors`
 

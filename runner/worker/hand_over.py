@@ -20,7 +20,7 @@ from runner.records.errors import CellError
 from runner.records.parts import split_reference
 from runner.records.samples import HandedOver
 from runner.ways.aliases import unwrapped
-from runner.ways.arguments import in_words
+from runner.ways.arguments import in_words, ranges_of
 from runner.ways.cpu import cpu_features
 from runner.ways.folder import file_digest, largest_error, weights_digest
 from runner.ways.layouts import layout_of
@@ -81,7 +81,7 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     (folder / "__init__.py").write_text("from .best import check, load, prepare\n")
     _try_saved(folder) if saved else _try_with_model(folder, exact, None if sample else task.model_call())
     takes = program.takes or {"arguments": {}}
-    accepts = [f"{path}: {in_words(kind, takes['rows'])}" for path, kind in takes["arguments"].items()]
+    accepts = [f"{path}: {in_words(kind, ranges_of(takes, path))}" for path, kind in takes["arguments"].items()]
     return HandedOver(
         saved, accepts, bool(manifest["random_weights"]), facts.get("unsaved"), bool(accepts and not sample)
     )

@@ -13,7 +13,7 @@ from runner.records.errors import CellError, UserError, suggest
 from runner.records.machine import Machine, Resolved
 from runner.records.parts import Mode
 from runner.records.protocol import Baseline, Checked, DevicePeaks, Replicate, Started, Usage
-from runner.records.samples import Breakdown, Facts, HandedOver, Inspection
+from runner.records.samples import Breakdown, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
 from runner.ways.aliases import unwrapped
 from runner.ways.settings.allocator import SteadyAllocator, glibc
@@ -21,6 +21,7 @@ from runner.worker import cuda, error_status
 from runner.worker.check.fitness import named
 from runner.worker.check.inspection import check_cell
 from runner.worker.check.references import Subject
+from runner.worker.data.user_data import FromFiles
 from runner.worker.describe import environment, facts
 from runner.worker.hand_over import hand_over
 from runner.worker.preparation import Preparation, refuse_impossible
@@ -57,6 +58,8 @@ class TorchReplicate(Replicate):
             if validate := getattr(built_in("models", setup.model.code), "validate", None):
                 validate(**setup.model.options)
             _validate_mode(setup.mode)
+            if setup.model.options.get("dataset"):
+                FromFiles(setup)
         except UserError as error:
             return str(error)
         return None
@@ -86,7 +89,7 @@ class TorchReplicate(Replicate):
         prepare_ms = self._preparation.run() / NS_PER_MS
         self._threads.reassert()
         task, clock = self._task, self._clock
-        self._timer = FedTimer(task, clock, task.feed) if task.feed else Timer(task, clock)
+        self._timer = FedTimer(task, clock, task.data) if task.data else Timer(task, clock)
         with self._preparation.first_calls():
             calls_ms = self._timer.first_calls()
         self._growth = known_growth(task)
@@ -94,8 +97,8 @@ class TorchReplicate(Replicate):
         task.settle()
         self._required_calls = self._growth.ends_after
         _end_compile_workers()
-        has_phases = task.has_phases or task.feed is not None or clock.asynchronous
-        return Started(prepare_ms, calls_ms, has_phases, self._timer.has_long_turns)
+        has_phases = task.has_phases or bool(task.data and task.feed.loader) or clock.asynchronous
+        return Started(prepare_ms, calls_ms, has_phases, self._timer.steps_per_sample)
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
         cpu_s, wall_s = time.process_time(), time.perf_counter()
@@ -103,14 +106,22 @@ class TorchReplicate(Replicate):
         calls_ms = call(self._timer, max(count, self._required_calls), duration_ms)
         self._required_calls = 0
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
-        if self._task.feed and self._task.feed.depth:
+        if self._task.data and self._task.feed.depth:
             self._cores_used += 1  # its workers must not be held to the core of its steps
         _end_compile_workers()
         return calls_ms
 
+    def seek(self, place: int) -> None:
+        with self._preparation.first_calls():
+            self._timer.seek(place)
+        _end_compile_workers()
+
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
         with self._faults:
             return self._timer.turn(duration_ms, at_least, block)
+
+    def ran(self, lead_in: bool) -> Ran:
+        return self._timer.ran(lead_in)
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         passes = (True, False) if self._clock.asynchronous else (True,)
@@ -147,14 +158,15 @@ class TorchReplicate(Replicate):
             found = Breakdown(operators=operators) if setup.layers and not supports_hooks else found
         return found
 
-    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool) -> Checked:
+    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
         setup = self._setup
-        if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not self._task.source.metric:
+        has_metric = self._task.source.metric or setup.model.options.get("dataset")
+        if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not has_metric:
             return Checked(None, Inspection())
         frozen = [(file, line) for file, line in self._task.ways.FACTS.get("frozen", ())]
         subject = Subject(self._task, torch.device("cpu") if on_cpu else self._device)
         try:
-            return check_cell(subject, self._clock, baseline, is_baseline, frozen)
+            return check_cell(subject, self._clock, baseline, is_baseline, frozen, evaluates)
         except CellError as error:
             if error.status != "wrong" or not frozen:
                 raise

@@ -11,7 +11,7 @@ from runner.records.errors import CellError
 from runner.records.machine import Conditions
 from runner.records.protocol import Checked, Started, Usage
 from runner.records.results import Group
-from runner.records.samples import Facts, Inspection
+from runner.records.samples import Facts, Inspection, Ran
 from runner.scheduling.scheduler import Scheduler
 from runner.scheduling.testbed import Testbed
 from tests.support.records import bare_cells
@@ -96,6 +96,9 @@ class ScriptedReplicate(LiveReplicate):
         self.testbed.turns.append(self.name)
         return self.run(at_least, duration_ms)
 
+    def ran(self, lead_in):
+        return Ran()
+
     def usage(self):
         self._note("usage")
         return Usage(self.MEMORY_MB, None, cores=1, page_fault_share=0)
@@ -107,7 +110,7 @@ class ScriptedReplicate(LiveReplicate):
         self._note("facts")
         return Facts(rows=1, batch_sizes=[1])
 
-    def check(self, baseline, is_baseline, is_alone, on_cpu):
+    def check(self, baseline, is_baseline, is_alone, on_cpu, evaluates):
         self._note("check")
         return Checked(None, Inspection())
 

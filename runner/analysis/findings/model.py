@@ -26,6 +26,12 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
     if found.caveats:
         remedy = "To compare the code alone, give both the same weights with model.checkpoint=FILE"
         return f"{message}, and {' and '.join(found.caveats)}.", remedy
+    if (
+        cell.evaluation
+        and setup.limit.metric_drop is not None
+        and not cell.evaluation.resolves(setup.limit.metric_drop)
+    ):
+        return f"{message}, and the rows are too few to judge that by your limit.", "Give it more rows."
     if setup.limit.allows_loss:
         return f"{message}, but within your limit.", "Its time counts as long as that limit is what you can accept."
     if not setup.is_lossy:
@@ -39,6 +45,8 @@ def batch_size_ignored(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str
         return None
     shape = f"have {cell.facts.rows:g} rows" if cell.facts.rows else "are the same"
     message = f"The inputs {shape} whatever batch_size asks for, so no throughput is given."
+    if cell.facts.epoch:
+        return message, "Set batch_size to the rows that your batches have, or make model.data use its argument."
     if cell.setup.model.options.get("inputs"):
         return message, "Make model.inputs use its argument: torch.randn(batch_size, ...)"
     return message, "Export the program with a dynamic batch dimension, or set batch_size to the one that it has."

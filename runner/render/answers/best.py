@@ -6,11 +6,23 @@ from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
 from runner.records.samples import HandedOver
 from runner.render import recipe
-from runner.render.numbers import counted, duration, figure, listed, megabytes, ratio, share, with_interval
-from runner.render.sweep import agreement, notes
+from runner.render.numbers import (
+    counted,
+    duration,
+    figure,
+    listed,
+    megabytes,
+    p99_header,
+    ratio,
+    share,
+    tail,
+    with_interval,
+)
+from runner.render.sweep import agreement, command_lines, evaluation, notes
 from runner.render.sweep.tables import Table
 
 MOST_ARGUMENTS = 8
+STEPS_FOR_P99 = 299  # 0.99 to this power is under 5%
 
 
 def winner(results: Results) -> Cell | None:
@@ -52,12 +64,19 @@ def about_the_winner(results: Results) -> list[str]:
         return []
     tied = [other for other in results.cells if other.id in best.tied]
     ties = [f"It ties with {names(tied)}."] if tied else []
-    remarks = [*agreement.caveats(cell), *notes.state(cell), *notes.labels(cell, [cell])]
+    remarks = [*agreement.caveats(cell), *notes.state(cell), *notes.labels(cell, [cell]), *notes.data(cell)]
+    remarks += [*evaluation.caveats(cell), *evaluation.caveats(results.cells[0])]
     caveats = [f"Note: {text}." for text in dict.fromkeys(remarks)]
     handed = (
         [*_about_the_folder(best.folder, cell), *(f"{duty}." for duty in recipe.duties(cell))] if best.folder else []
     )
-    return [" ".join(filter(None, [_results_of(cell), _startup_of(cell), *ties])), *caveats, *handed]
+    return [
+        " ".join(
+            filter(None, [_results_of(cell), _metric_of(cell, results), _latency_of(cell), _startup_of(cell), *ties])
+        ),
+        *caveats,
+        *handed,
+    ]
 
 
 def table(results: Results, most: int | None = None) -> Table:
@@ -69,14 +88,16 @@ def table(results: Results, most: int | None = None) -> Table:
     ranked = sorted(working, key=lambda c: (c.id != best.cell, c.id not in best.tied, -c.merit(working[0])))
     kept = [cell for place, cell in enumerate(ranked) if not most or place < most or cell.id in best.finalists]
     claimed = {best.cell: best.speedup.value} if best.speedup and best.speedup.baseline == working[0].name else {}
+    metric = next((cell.evaluation.name for cell in kept if cell.evaluation), "")
     columns = {
         "candidate": [cell.name for cell in kept],
         "step ms": [figure(cell.step_ms.deciding) for cell in kept if cell.step_ms],
-        "p99": [figure(cell.step_ms.p99) for cell in kept if cell.step_ms and limit.latency_ms],
+        p99_header(kept): [tail(cell.step_ms) for cell in kept if cell.step_ms and limit.latency_ms],
         "samples/s": [figure(cell.samples_per_s) for cell in kept if is_throughput],
         "MB": [megabytes(cell.memory_mb) for cell in kept if limit.memory_mb],
         "speedup": [f"{claimed.get(cell.id, cell.merit(working[0])):.2f}" for cell in kept],
         "deviation": [share(cell.deviation.error) if cell.deviation and cell.differs else "-" for cell in kept],
+        metric: [evaluation.value(c.evaluation) if c.evaluation else "-" for c in kept],
         "outcome": [outcomes.get(cell.id, "") for cell in kept],
     }
     shown = {header: column for header, column in columns.items() if set(column) - {"-"}}
@@ -93,13 +114,31 @@ def what_is_missing(results: Results) -> Iterator[str]:
         yield f"{names(cells)} cannot win: {reason}."
     if best.not_tried:
         yield f"Not tried: {'; '.join(best.not_tried)}."
-    if not results.cells[0].setup.limit.allows_loss:
-        yield "To let in lossy ways, such as bfloat16, add limit.error=0.05, or model.metric and limit.metric_drop."
-    elif cell and cell.differs and cell.random_data:
+    for other in (one for one in results.cells if one.ok and one.evaluation and one.differs and one is not cell):
+        if other.id in best.lost and (reasons := [text for text in evaluation.caveats(other) if "too few" in text]):
+            yield f"{other.name} cannot win: {reasons[0]} ({evaluation.phrase(other)})."
+    if cell and cell.differs and cell.random_data:
         yield f"Its deviation comes from random {' and '.join(cell.random_data)}; real ones can give another."
     if cell and not best.recipe:
         problem = str(best.recipe_problem).rstrip(".")
         yield f"There is no recipe: {problem}. `report --recipe NAME` prints an untried one."
+
+
+def with_lossy_ways(results: Results) -> tuple[str, str] | None:
+    """For a search without a limit: that there is more to gain, and the command for it."""
+    first = results.cells[0]
+    if first.setup.limit.allows_loss:
+        return None
+    options, is_inference = first.setup.model.options, first.setup.is_inference
+    has_metric = (
+        first.evaluation or options.get("dataset") or (options.get("data") and first.setup.task.code == "inference")
+    )
+    limit = "limit.metric_drop=0.01" if has_metric else "limit.error=0.05"
+    ways = "int8 and bfloat16" if is_inference else "bfloat16"
+    text = f"Lossy ways, such as {ways}, were not tried, and can be much faster. To let them in"
+    if results.arguments[:1] != ["best"]:
+        return f"{text}, add:", limit.replace("limit.", "limit__")
+    return f"{text}:", command_lines.with_more(results.arguments, limit)
 
 
 def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
@@ -111,6 +150,8 @@ def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
     if accepts := "; ".join(folder.accepts[:MOST_ARGUMENTS]):
         accepts += " and more (see manifest.json)" * (len(folder.accepts) > MOST_ARGUMENTS)
         yield f"{how} It accepts {accepts}, with other arguments at their defaults. Any other call {otherwise}."
+        if cell.checked_shapes:
+            yield f"Beyond the data's own sizes, it was checked at {listed([str(shape) for shape in cell.checked_shapes], 6)}."
     elif cell.setup.apply_to and not cell.setup.mode.is_eager and not cell.setup.mode.uses_inductor:
         yield f"{how} Each part is built when it is called, for up to four kinds of call; any more run in eager."
     else:
@@ -127,14 +168,32 @@ def _results_of(cell: Cell) -> str:
         found = cell.deviation
         metric = (
             f"; its metric is {found.metric:.4g}, against {found.baseline_metric:.4g}"
-            if found.metric is not None and found.baseline_metric is not None
+            if found.metric is not None and found.baseline_metric is not None and not cell.evaluation
             else ""
         )
-        size = f"by {share(found.error)}{on}, within your limit"
+        is_judged = cell.setup.limit.error is not None or not cell.evaluation
+        size = f"by {'up to ' * (not is_judged)}{share(found.error)}{on}{', within your limit' * is_judged}"
         return f"Its results deviate from those of {found.baseline} {size}{metric}."
     if cell.deviation:
         return f"Its results match those of {cell.deviation.baseline}{on} (deviation {share(cell.deviation.error)})."
     return ""
+
+
+def _metric_of(cell: Cell, results: Results) -> str:
+    """An exact winner is not evaluated, and has the baseline's."""
+    evaluated = next((one for one in (cell, results.cells[0]) if one.evaluation), None)
+    return f"{'It' if evaluated is cell else evaluated.name} has {evaluation.phrase(evaluated)}." if evaluated else ""
+
+
+def _latency_of(cell: Cell) -> str:
+    step, limit = cell.step_ms, cell.setup.limit.latency_ms
+    if not (limit and step and step.steps):
+        return ""
+    text = f"Its p99 is {figure(step.p99)} ms on {counted(step.steps, 'single step')}"
+    if step.p99_high is None:
+        return f"{text}, too few to vouch for limit.latency_ms: that takes {STEPS_FOR_P99}. Raise measure.budget_s."
+    verdict = "which vouches for" if step.p99_high <= limit else "which is too near to vouch for"
+    return f"{text}, and at most {figure(step.p99_high)} ms with 95% confidence, {verdict} limit.latency_ms."
 
 
 def _startup_of(cell: Cell) -> str:

@@ -40,6 +40,9 @@ def row(cell: Cell) -> dict[str, Any]:
         **{f"deviation.{name}": getattr(cell.deviation, name, None) for name in DEVIATION_FIELDS},
         "metric": cell.metric,
         "step_ms.mean": cell.step_ms and cell.step_ms.mean,
+        **({"step_ms.steps": cell.step_ms.steps} if cell.step_ms and cell.step_ms.steps else {}),
+        **({"tokens_per_s": cell.tokens_per_s} if cell.tokens_per_s else {}),
+        **{f"evaluation.{name}": value for name, value in (plain(cell.evaluation) if cell.evaluation else {}).items()},
         **{f"generation.{name}": value for name, value in (plain(cell.generation) if cell.generation else {}).items()},
         **{f"phases_ms.{name}": value for name, value in cell.phases_ms.items()},
     }

@@ -53,6 +53,10 @@ def in_turns(arguments: list[str], key: str, values: list[str]) -> str | None:
     return _command([*_without(arguments, key, "gate"), f"{key}={','.join(map(_short, values))}", "gate=true"])
 
 
+def with_more(arguments: list[str], override: str) -> str:
+    return _command([*_without(arguments), override])
+
+
 def bisect(arguments: list[str], good: str, bad: str) -> str:
     return _command(
         ["bisect", _short(good), _short(bad), *_without(arguments[1:], "revision", "gate", "hydra/launcher")]

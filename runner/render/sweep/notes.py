@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Group, Results
 from runner.render.numbers import counted, listed, step_time
-from runner.render.sweep import agreement
+from runner.render.sweep import agreement, evaluation
+
+UNLIKE_THE_EPOCH = 1.15
 
 
 def notes(group: Group, cells: list[Cell]) -> list[str]:
@@ -20,13 +22,17 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
             "instead of taking turns, which guards less well against drift."
         )
     found += agreement.paragraphs(cells)
+    found += [f"{cell.way}: {evaluation.phrase(cell)}." for cell in cells if cell.evaluation]
+    found += [f"{text[0].upper()}{text[1:]}." for text in dict.fromkeys(t for cell in cells for t in data(cell))]
     if any(cell.step_ms and "×/÷" in step_time(cell.step_ms) for cell in cells):
         found.append("×/÷3 beside a step time means that it may be up to 3 times longer or shorter.")
     if any(cell.setup.model.is_program and cell.setup.mode.is_eager for cell in cells):
         found.append("Here eager means the saved program as it loads, not the Python model that it was made from.")
     alike: dict[str, list[str]] = {}
     for cell in (cell for cell in cells if cell.ok):
-        for text in dict.fromkeys([*agreement.caveats(cell), *state(cell), *labels(cell, cells), *_jit(cell)]):
+        for text in dict.fromkeys(
+            [*agreement.caveats(cell), *evaluation.caveats(cell), *state(cell), *labels(cell, cells), *_jit(cell)]
+        ):
             alike.setdefault(text, []).append(cell.way)
     return found + [f"{listed(names)}: {text}." for text, names in alike.items()]
 
@@ -57,11 +63,25 @@ def state(cell: Cell) -> Iterator[str]:
         yield f"{listed(facts.unreached_inputs)} cannot be inspected, so any state in it was not put back"
 
 
+def data(cell: Cell) -> Iterator[str]:
+    if not (cell.facts and (epoch := cell.facts.epoch)):
+        return
+    yield from epoch.notes
+    if not epoch.is_whole:
+        yield f"the sizes and the check rest on the first {epoch.batches:,} batches of model.data, which has more"
+    if cell.facts.loader and cell.timed_size and not 1 / UNLIKE_THE_EPOCH < cell.timed_size < UNLIKE_THE_EPOCH:
+        unlike = "smaller" if cell.timed_size < 1 else "larger"
+        yield f"the timed batches, from the start of the epoch, are {unlike} than its mean one; shuffle it to time a fair sample"
+
+
 def labels(cell: Cell, cells: list[Cell]) -> Iterator[str]:
     if not (facts := cell.facts):
         return
     if facts.quantized_share:
         yield f"{facts.quantized_share:.0%} of the weights were quantized"
+    if cell.setup.is_calibrated:
+        rows = facts.calibration_rows
+        yield f"it was calibrated on {counted(rows, 'row') if rows else 'one call'}"
     if facts.overruled_threads:
         yield f"your code asks for {counted(facts.overruled_threads, 'thread')}, and threads= overrules that"
     if facts.dtypes not in ([], ["float32"]) and any(other.setup.precision != "float32" for other in cells):

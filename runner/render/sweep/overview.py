@@ -8,7 +8,7 @@ from runner.records.grouping import grouped
 from runner.records.results import Cell, Results
 from runner.render.answers import best as search
 from runner.render.answers import bisection
-from runner.render.numbers import counted, figure, listed, megabytes, ratio, step_time
+from runner.render.numbers import counted, figure, listed, megabytes, p99_header, ratio, step_time, tail
 from runner.render.sweep import batch_sizes
 from runner.render.sweep.tables import Table
 
@@ -43,10 +43,10 @@ def table(results: Results) -> Table:
             is_open = any(c.verdict == "inconclusive" and c.relative_speed > best.relative_speed for c in cells)
             remark += " (not settled)" * is_open
             remark += " (partial)" * (best.stopped == "interrupted")
-            times = step_time(best.step_ms), figure(best.step_ms.p99), figure(best.samples_per_s)
+            times = step_time(best.step_ms), tail(best.step_ms), figure(best.samples_per_s)
             gain = ratio(best.speedup.value) if best.speedup else "-"
             rows.append([names[group.id], best.way + remark, gain, *times, megabytes(best.memory_mb)])
-    headers = ["group", "best way", "speedup", "step ms", "p99", "samples/s", "MB"]
+    headers = ["group", "best way", "speedup", "step ms", p99_header(results.cells), "samples/s", "MB"]
     return Table(headers, rows, (0, 1), optional=(2,), minor=(2, 4, 6))
 
 

@@ -66,6 +66,7 @@ def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> 
         *([table] if table.rows else []),
         [*problems(results.cells), *(Line("open", text) for text in best.what_is_missing(results))],
         [Line("finding", finding.message) for finding in findings if not brief or finding.code in DOUBTS],
+        [*map(Line, ("open", "command"), best.with_lossy_ways(results) or ())],
     ]
     return [block for block in blocks if block]
 

@@ -6,7 +6,7 @@ from runner.records.codec import plain
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
 from runner.records.results import Cell
-from runner.render.numbers import duration, figure, listed, megabytes, share, step_time, with_interval
+from runner.render.numbers import duration, figure, listed, megabytes, p99_header, share, step_time, tail, with_interval
 
 MOST_LAYERS = 8
 
@@ -22,15 +22,25 @@ class Table:
 
 
 def speed(cells: list[Cell], percentiles: tuple[str, ...] = ("p99",)) -> Table:
-    rows, extras = [], tuple(range(2, 3 + len(percentiles)))
+    rates = ["samples_per_s", *["tokens_per_s"] * any(cell.tokens_per_s for cell in cells)]
+    rows, extras = [], tuple(range(2, 2 + len(percentiles) + len(rates)))
     for cell in cells:
         if cell.step_ms is None:
             rows.append([cell.way, "-", *["-"] * len(extras), "-", cell.status])
         else:
             comparison = [with_interval(cell.speedup), cell.speedup.verdict] if cell.speedup else ["baseline", ""]
-            tails = (figure(getattr(cell.step_ms, name)) for name in percentiles)
-            rows.append([cell.way, step_time(cell.step_ms), *tails, figure(cell.samples_per_s), *comparison])
-    headers = ["cell", "step ms", *percentiles, "samples/s", "speedup [95%]", "verdict"]
+            tails = (tail(cell.step_ms, name) for name in percentiles)
+            rows.append(
+                [
+                    cell.way,
+                    step_time(cell.step_ms),
+                    *tails,
+                    *(figure(getattr(cell, rate)) for rate in rates),
+                    *comparison,
+                ]
+            )
+    names = [*percentiles[:-1], p99_header(cells), *(rate.replace("_per_", "/") for rate in rates)]
+    headers = ["cell", "step ms", *names, "speedup [95%]", "verdict"]
     if any(cell.differs for cell in cells):
         headers.append("deviation")
         rows = [[*row, _deviation(cell)] for row, cell in zip(rows, cells, strict=True)]
@@ -43,14 +53,14 @@ def generation(cells: list[Cell]) -> list[Table]:
 
 
 def deviations(cells: list[Cell]) -> list[Table]:
-    """The accuracy table, if any cell's results differ or have a metric."""
-    shown = [cell for cell in cells if cell.differs or cell.metric is not None]
+    """The accuracy table, if any cell's results differ. A metric is in it only if it was stored without its rows."""
+    shown = [cell for cell in cells if cell.differs or (cell.metric is not None and not cell.evaluation)]
     found = [cell.deviation for cell in shown]
     columns = {
         "cell": [cell.way for cell in shown],
         "cosine": ["-" if not one or one.cosine is None else f"{one.cosine:.4f}" for one in found],
         "same top-1": ["-" if not one or one.top1 is None else f"{one.top1:.1%}" for one in found],
-        "metric": ["-" if cell.metric is None else f"{cell.metric:.4g}" for cell in shown],
+        "metric": ["-" if cell.metric is None or cell.evaluation else f"{cell.metric:.4g}" for cell in shown],
     }
     table = _without_empty_columns(columns)
     return [table] if len(table.headers) > 1 and shown else []

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from ..aliases import unwrapped
+from ..arguments import free_axes, takes_of
 from ..guard import fallback
-from ..structures import converted
+from ..structures import converted, tensors
 from ..watching import watching
 from ..way import Call, Convert, Example, Meaningless, Program, Refusal, Runtime
 from .inductor import freeze_weights, preload  # noqa: F401
@@ -41,11 +42,25 @@ class Compile(Runtime):
 
     def capture(self, model: Any, example: Example, convert: Convert, is_strict: bool) -> Program:
         made = self.prepare(model, example.mapped(convert))
+        if self.dynamic is None and any(axis for _, _, places in example.sizes or () for _, axis in places):
+            made = marking_lengths(made, free_axes(takes_of(model, example, is_strict=False)))
         return Program(made, weights="copied" if self.freezing and is_strict else None)
 
     def call(self, program: Program, model: Any, convert: Convert) -> Call:
         call = super().call(program, model, convert)
         return watching(call, model, fallback(model, convert), program.weights) if program.weights else call
+
+
+def marking_lengths(compiled: Call, free: list[dict[int, Any]]) -> Call:
+    """So that it compiles once for all of them. The batch is left to torch: a fixed one is common, and faster."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for tensor, axes in zip(tensors((args, kwargs)), free, strict=False) if free else ():
+            torch._dynamo.maybe_mark_dynamic(tensor, [axis for axis in axes if 0 < axis < tensor.dim()])
+        free.clear()
+        return compiled(*args, **kwargs)
+
+    return call
 
 
 def unknown_option(backend: str, **_: Any) -> tuple[str, list[str]] | None:

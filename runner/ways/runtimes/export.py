@@ -5,8 +5,11 @@ import io
 from pathlib import Path
 from typing import Any
 
-from ..way import Example
+from ..sizes import resized
+from ..way import Example, Refusal
 from .graph import Graph
+
+MOST_SIZES_TRIED = 1000
 
 
 class Export(Graph):
@@ -33,9 +36,37 @@ class Export(Graph):
 def exported(model: Any, example: Example) -> Any:
     import torch
 
-    sizes = tuple({0: torch.export.Dim.AUTO} if tensor.dim() else None for tensor in example.tensors)
-    dynamic_shapes = (sizes,) if example.size_varies else None
-    return torch.export.export(model, tuple(example.tensors), dynamic_shapes=dynamic_shapes, strict=False)
+    inputs, free = example.tensors, example.free_axes
+    for index, axis in ((index, axis) for index, axes in enumerate(free) for axis in axes):
+        if inputs[index].shape[axis] == 1:  # it would take that as fixed
+            inputs[index] = resized(inputs[index].detach(), axis, 2).requires_grad_(inputs[index].requires_grad)
+    dynamic_shapes = (tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free),)
+    program = torch.export.export(
+        model, tuple(inputs), dynamic_shapes=dynamic_shapes if any(free) else None, strict=False
+    )
+    if any(free):
+        refuse_fixed_sizes(program, inputs, free)
+    return program
+
+
+def refuse_fixed_sizes(program: Any, inputs: list[Any], free: list[dict[int, Any]]) -> None:
+    """Exporting follows the example through each `if` on a size. Other runtimes drop the condition that it notes."""
+    values = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
+    places = [
+        (size, values[n].shape[axis], inputs[n].shape[axis])
+        for n, axes in enumerate(free)
+        for axis, size in axes.items()
+    ]
+    symbols = {symbol.node._expr: (size, given) for size, symbol, given in places if not isinstance(symbol, int)}
+    conditions = [guard.expr for guard in values[0].fake_mode.shape_env.guards]
+    for size in {id(size): size for size, _ in symbols.values()}.values():
+        least, most, ((path, axis), *_) = size
+        for count in (*range(max(2, least), min(most, least + MOST_SIZES_TRIED)), most):
+            at = {symbol: count if own is size else given for symbol, (own, given) in symbols.items()}
+            if any(one.xreplace(at) == False for one in conditions):  # noqa: E712  it may be a formula still
+                raise Refusal(
+                    f"the model takes another path where dimension {axis} of `{path}` is {count}, which an exported graph would not; model.sizes can narrow the range"
+                )
 
 
 def preload() -> None:

@@ -13,6 +13,7 @@ from runner.ways.structures import tensors
 from runner.worker.check.kept_state import unshared_state
 from runner.worker.check.recording import Recording
 from runner.worker.check.references import References
+from runner.worker.data import ranges
 from runner.worker.error_kinds import TORCH_FOLDER
 
 Place = tuple[str, int]
@@ -35,6 +36,8 @@ def unfit(references: References, baseline: Recording, frozen: list[Place]) -> s
         return why
     if frozen and not references.sequence.is_unseen:
         return f"tracing froze a value at {named(frozen[0])}, and the inputs could not be varied"
+    if frozen and ranges.combinations(references.task.ranges) > len(references.sequence):
+        return f"tracing froze a value at {named(frozen[0])}, and its range has more sizes than could be checked"
     if frozen:
         eager = references.eager_task
         batch = eager.example()

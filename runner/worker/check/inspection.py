@@ -1,8 +1,11 @@
 """Checking a timed cell: against eager, against the group's baseline, and against the user's limits."""
 
 import dataclasses
+import functools
 import traceback
 from pathlib import Path
+
+import torch
 
 from runner.records.axes import name_prefix, spelled
 from runner.records.errors import CellError
@@ -11,7 +14,7 @@ from runner.records.protocol import Baseline, Checked
 from runner.records.samples import Check, Deviation, Inspection
 from runner.records.setup import Limits, Setup
 from runner.worker import error_kinds
-from runner.worker.check import memoizing
+from runner.worker.check import evaluation, memoizing
 from runner.worker.check.against_baseline import NotComparableError, deviation
 from runner.worker.check.against_eager import check_against_eager
 from runner.worker.check.fitness import Place, unfit
@@ -19,28 +22,31 @@ from runner.worker.check.recording import Recording
 from runner.worker.check.references import References, Subject, has_random_weights
 from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
 from runner.worker.tasks.build import reference_setup
+from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
 
 
-def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: bool, frozen: list[Place]) -> Checked:
+def check_cell(
+    subject: Subject, clock: Clock, baseline: Baseline, is_baseline: bool, frozen: list[Place], evaluates: bool
+) -> Checked:
     """The baseline is checked first, and saves its recording for the other cells."""
-    task = subject.task
+    task, mode = subject.task, subject.task.setup.mode
     stored = None if is_baseline or not baseline.recording else Recording.load(Path(baseline.recording))
     inputs = stored.length if stored else FEWEST_INPUTS
     # After a tracer warning, use all inputs however long they take: any of them may show a frozen branch.
-    references = References(subject, MOST_INPUTS if frozen else inputs, not stored)
+    resizes = is_baseline or not (mode.is_eager or mode.traits.own_guards)
+    references = References(subject, MOST_INPUTS if frozen else inputs, not stored, resizes)
     check = check_against_eager(references)
-    repeat_speedup = _repeat_speedup(references, clock) if task.setup.runs_own_code and not task.feed else None
-    batches = stored.length if stored else len(references.sequence)
+    repeat_speedup = _repeat_speedup(references, clock) if task.setup.runs_own_code and not task.data else None
     cell = references.cell
-    cell.metric, cell.name = references.sequence.metric(task, batches), baseline.name
+    cell.name = baseline.name
 
-    found = Inspection(metric=cell.metric, repeat_speedup=repeat_speedup)
-    expected = stored or cell
+    shapes = [list(batch.tensors[0].shape) for batch in references.sequence.resized]
+    found, expected = Inspection(repeat_speedup=repeat_speedup, shapes=shapes), stored or cell
     try:
         is_own_reference = is_baseline and not task.setup.is_lossy
         if _ignores_the_seed(references, stored, baseline.setup) if stored else not is_own_reference:
-            expected = _record_here(references, baseline, batches)
+            expected = _record_here(references, baseline)
         if expected is not cell:
             found = dataclasses.replace(found, deviation=deviation(references, check, expected, baseline.setup))
     except NotComparableError as error:
@@ -48,11 +54,64 @@ def check_cell(subject: Subject, clock: Clock, baseline: Baseline, is_baseline: 
     _refuse_global_changes(task.setup, baseline.setup, check, found.deviation)
     if is_baseline and baseline.recording:
         expected.save(Path(baseline.recording))
-    if cell.metric is not None or (found.deviation and not found.deviation.same):
-        is_random = {"weights": has_random_weights(task), "inputs": references.sequence.is_unseen}
+    differs = bool(found.deviation and not found.deviation.same)
+    if evaluates and _is_worth_evaluating(task, is_baseline or differs, differs):
+        is_stored = stored is not None and expected is stored
+        found = _evaluated(found, references, baseline, is_own_reference, is_stored, is_baseline)
+    if found.scores or differs:
+        is_random = {"weights": has_random_weights(task), "inputs": references.sequence.is_unseen and not task.data}
         found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
     over_limit = _over_limit(found, expected, task.setup.limit)
     return Checked(check, dataclasses.replace(found, over_limit=over_limit, unfit=unfit(references, expected, frozen)))
+
+
+def _is_worth_evaluating(task: Task, has_news: bool, differs: bool) -> bool:
+    if task.source.metric or task.setup.limit.metric_drop is not None:
+        return True
+    is_inference = task.setup.task.code == "inference" and task.data is not None
+    return is_inference and (has_news if task.setup.model.options.get("dataset") else differs)
+
+
+def _evaluated(
+    found: Inspection,
+    references: References,
+    baseline: Baseline,
+    is_own_reference: bool,
+    is_stored: bool,
+    is_baseline: bool,
+) -> Inspection:
+    """The baseline's answers come from its file, if it has left one that holds here. Otherwise they are made here."""
+    task, file = references.task, Path(f"{baseline.recording}.answers")
+    batches = functools.partial(evaluation.evaluation_set, task, references.sequence.is_fixed)
+    try:
+        ours = theirs = evaluation.evaluate(task, batches())
+        if is_stored and file.exists():
+            theirs = evaluation.load(torch.load(file, weights_only=True))
+        elif not is_own_reference:
+            if baseline.setup.program != task.setup.program:
+                raise evaluation.NoMetricError(f"{baseline.name} was not evaluated; add limit.metric_drop")
+            theirs = evaluation.evaluate(references.build(_exact(baseline)), batches())
+        if baseline.recording and (is_baseline or is_stored):
+            torch.save(evaluation.dump(theirs), file)
+        calibrated_on = (
+            {*task.data.survey.calibration, task.data.survey.example}
+            if task.data
+            else {0}
+            if references.sequence.is_fixed
+            else set()
+        )
+        scores = evaluation.paired(ours, theirs, calibrated_on if task.setup.is_calibrated else set())
+    except evaluation.NoMetricError as error:
+        return dataclasses.replace(found, not_evaluated=str(error))
+    if is_own_reference and scores.name in ("agreement", "cosine"):
+        return found  # with itself
+    metrics = {"metric": scores.value, "baseline_metric": scores.baseline}
+    return dataclasses.replace(
+        found,
+        scores=scores,
+        metric=scores.value,
+        deviation=found.deviation and dataclasses.replace(found.deviation, **metrics),
+    )
 
 
 def _repeat_speedup(references: References, clock: Clock) -> float | None:
@@ -74,22 +133,23 @@ def _ignores_the_seed(references: References, stored: Recording, baseline: Setup
     return is_same_program and (cell.weights != stored.weights or cell.inputs != stored.inputs)
 
 
-def _record_here(references: References, baseline: Baseline, batches: int) -> Recording:
+def _record_here(references: References, baseline: Baseline) -> Recording:
     """The baseline's settings in eager, with every lossy one off, on this process's weights and inputs."""
-    setup = baseline.setup.changed(**baseline.setup.lossy_axes)
     if references.task.setup.dtype != "auto" and not references.can_be_built_afresh():
         raise NotComparableError("its weights were cast, and model.factory does not make the same ones afresh")
     try:
-        task = references.build(setup)
-        recording = references.sequence.record(task)
+        recording = references.sequence.record(references.build(_exact(baseline)))
     except Exception as error:
         if error_kinds.is_infrastructure_error(error):
             raise
         traceback.print_exc()
         raise NotComparableError(f"in float32 and eager, the model raises {error_kinds.one_line(error)}") from error
-    recording.weights, recording.metric = references.cell.weights, references.sequence.metric(task, batches)
-    recording.name = _exact_name(baseline)
+    recording.weights, recording.name = references.cell.weights, _exact_name(baseline)
     return recording
+
+
+def _exact(baseline: Baseline) -> Setup:
+    return baseline.setup.changed(**baseline.setup.lossy_axes)
 
 
 def _exact_name(baseline: Baseline) -> str:
@@ -122,11 +182,16 @@ def _over_limit(found: Inspection, expected: Recording, limit: Limits) -> str | 
             f"{found.deviation.where}, beyond limit.error={limit.error:g}"
             + (" (rounding explains it, so that limit may be too tight)" if found.deviation.same else "")
         )
-    if limit.metric_drop is None or found.metric is None or expected.metric is None:
+    if limit.metric_drop is None:
         return None
-    if expected.metric - found.metric > limit.metric_drop + 1e-7 * abs(expected.metric):  # a float32's rounding
+    if found.not_evaluated and (found.not_compared or (found.deviation and not found.deviation.same)):
+        return f"limit.metric_drop is set, and {found.not_evaluated}"
+    scores = found.scores
+    if scores and scores.baseline - scores.value > limit.metric_drop + 1e-7 * abs(
+        scores.baseline
+    ):  # float32's rounding
         return (
-            f"its metric is {found.metric:.4g}, against {expected.metric:.4g} for {expected.name}, "
-            f"beyond limit.metric_drop={limit.metric_drop:g}"
+            f"its {scores.name} is {scores.value:.4g}, against {scores.baseline:.4g} for {expected.name}, "
+            f"beyond limit.metric_drop={limit.metric_drop:g} (on {scores.rows:,} rows)"
         )
     return None

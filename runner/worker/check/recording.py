@@ -34,7 +34,6 @@ class Recording:
     weights: list[float] = field(default_factory=list)  # a few values
     length: int = 0  # its inputs, of which the first may get two calls
     ends_with_update: bool = False  # its last call came after a change of the weights that train
-    metric: float | None = None
     name: str = ""
 
     def __post_init__(self) -> None:

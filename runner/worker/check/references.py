@@ -14,7 +14,8 @@ from runner.worker.check import tf32
 from runner.worker.check.differences import Difference, differences
 from runner.worker.check.recording import Recording
 from runner.worker.check.sequence import CallSequence
-from runner.worker.tasks.build import build_reference, build_task, reference_setup
+from runner.worker.describe.fingerprints import sample_weights
+from runner.worker.tasks.build import build_reference, load_source, reference_setup
 from runner.worker.tasks.task import Task
 
 REPEATS = 2
@@ -33,11 +34,11 @@ class Subject:
 
 
 class References:
-    def __init__(self, subject: Subject, fewest_inputs: int, open_ended: bool) -> None:
+    def __init__(self, subject: Subject, fewest_inputs: int, open_ended: bool, resizes: bool) -> None:
         task = self.task = subject.task
         self._initial_weights, self._device = task.initial_weights, subject.reference_device
         self.is_eager = task.setup.mode.is_eager and task.setup == reference_setup(task.setup)
-        self.sequence = CallSequence(task)
+        self.sequence = CallSequence(task, resizes)
         self.eager_task = task if self.is_eager else self.build(task.setup)
         if task.setup.apply_to and not self.is_eager and self.shares_one_model:
             raise CellError("unsupported", "apply_to changes the model, so model.factory must make a new one each time")
@@ -110,8 +111,8 @@ class References:
         return (self.build(self.task.setup) if self.is_eager else self.eager_task).written is self.task.written
 
     def can_be_built_afresh(self) -> bool:
-        other = build_task(reference_setup(self.task.setup), torch.device("cpu"))
-        return other.written is not self.task.written and other.initial_weights == self._initial_weights
+        other = load_source(self.task.setup, torch.device("cpu")).module
+        return other is not self.task.written and sample_weights(other) == self._initial_weights
 
     def _with_other_rounding(self, build: Callable[[], Task]) -> Recording | None:
         if self.shares_one_model:
@@ -142,7 +143,7 @@ class References:
 
 def has_random_weights(task: Task) -> bool:
     """Whether another seed gives others. A factory may set a seed of its own, so that one is moved too."""
-    setup, manual_seed = reference_setup(task.setup), torch.manual_seed
+    setup, manual_seed = task.setup, torch.manual_seed
     with mock.patch("torch.manual_seed", lambda seed: manual_seed(seed + 1)):
-        other = build_task(dataclasses.replace(setup, seed=setup.seed + 1), torch.device("cpu"))
-    return other.written is not task.written and other.initial_weights != task.initial_weights
+        other = load_source(dataclasses.replace(setup, seed=setup.seed + 1), torch.device("cpu")).module
+    return other is not task.written and sample_weights(other) != task.initial_weights

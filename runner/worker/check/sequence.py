@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
-from statistics import fmean
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from runner.ways.structures import is_tensor, map_tensors
 from runner.ways.watching import is_dense
 from runner.worker import error_kinds
 from runner.worker.check.recording import Recording
+from runner.worker.data import ranges
 from runner.worker.data.source import Batch, seed_everything
 from runner.worker.data.variations import padded
 from runner.worker.describe.fingerprints import sample_values
@@ -22,20 +22,26 @@ from runner.worker.tasks.task import Task
 
 MOST_INPUTS = 16  # each input has a 50% chance of exposing a branch that tracing froze
 FEWEST_INPUTS = PADDED_EVERY = 3
+INPUTS_BEFORE_OTHER_SIZES = 8
 BUDGET_S = 0.75
 BUDGET_BYTES = 256 * 2**20
 SEED_STRIDE = 100_000
 
 
 class CallSequence:
-    def __init__(self, task: Task) -> None:
-        """Each input is drawn once, since the user's function need not follow the seed."""
+    def __init__(self, task: Task, resizes: bool) -> None:
+        """Each input is drawn once, since the user's function need not follow the seed. `resizes` adds other sizes."""
         self._source = task
         self._batches: list[Batch] = []
         self.is_fixed = _repeats_its_inputs(task, varied=False)
         self.is_resampled = self.is_fixed and not _repeats_its_inputs(task, varied=True)
-        self._unpadded: list[Batch] = []
-        self._pads = not task.feed  # the user's own data has its own padding
+        self._pads = True
+        free = task.ranges if task.takes_any_size else []
+        self._ends = ranges.beyond_the_data(free) * resizes
+        self._other_sizes = [*self._ends, *ranges.between_the_data(free) * resizes]
+        self._required = task.data.survey.required if task.data else 0
+        # They come last, so that a cell without them pairs up with the baseline, and then after as many in every cell.
+        self._fixed_length = max(self._required, INPUTS_BEFORE_OTHER_SIZES) if free else None
         self._calls_twice: bool | None = None  # on the first input; the first recording finds out
 
     def __len__(self) -> int:
@@ -45,24 +51,38 @@ class CallSequence:
     def is_unseen(self) -> bool:
         return self.is_resampled or not self.is_fixed
 
+    @property
+    def resized(self) -> list[Batch]:
+        return self._batches[self._fixed_length or len(self) :]
+
     def begin(self, eager: Task, fewest: int, open_ended: bool) -> Recording:
         """Record eager, which fixes the sequence's length. It ends early if eager fails on an input."""
         recording, deadline, is_padded = Recording(), time.monotonic() + BUDGET_S, [False]
 
-        def batches() -> Iterator[Batch]:
-            size = 0
-            while len(self) < MOST_INPUTS:
+        def drawn() -> Iterator[Batch]:
+            size, least = 0, max(FEWEST_INPUTS, self._required)
+            while len(self) < (self._fixed_length or max(MOST_INPUTS, least)):
                 is_enough = len(self) >= fewest and (not open_ended or time.monotonic() > deadline)
-                if is_enough or (len(self) >= FEWEST_INPUTS and size + recording.bytes > BUDGET_BYTES):
+                if (
+                    not self._fixed_length
+                    and len(self) >= least
+                    and (is_enough or size + recording.bytes > BUDGET_BYTES)
+                ):
                     return
-                drawn = self._source.unseen(len(self), self.is_resampled)
-                batch = whole = map_tensors(torch.Tensor.clone, drawn)
-                batch = padded(batch) if self._pads and len(self) % PADDED_EVERY == PADDED_EVERY - 1 else batch
-                is_padded.append(batch is not whole)
+                batch = map_tensors(torch.Tensor.clone, self._source.unseen(len(self), self.is_resampled))
                 size += sum(tensor.nbytes for tensor in batch.tensors if tensor.layout == torch.strided)
                 yield batch
+            yield from map(self._at_sizes, self._other_sizes)
+
+        def batches() -> Iterator[Batch]:
+            for whole in drawn():
+                # The user's own data has its own padding, unless its batches have one row.
+                is_due = not self._source.data and len(self) % PADDED_EVERY == PADDED_EVERY - 1
+                is_due = is_due or (len(self) >= (self._fixed_length or math.inf) and self._source.rows_of(whole) > 1)
+                batch = padded(whole) if self._pads and is_due else whole
+                is_padded.append(batch is not whole)
+                yield batch
                 self._batches.append(batch)
-                self._unpadded.append(whole)
 
         try:
             self._record(eager, batches(), recording)
@@ -70,7 +90,12 @@ class CallSequence:
             if isinstance(error, CellError) or error_kinds.is_infrastructure_error(error):
                 raise
             if is_padded[-1]:  # its whole numbers are no tokens
-                self._pads, self._batches, self._unpadded = False, [], []
+                self._pads, self._batches = False, []
+            elif (number := len(self) - (self._fixed_length or math.inf)) >= 0 and number < len(self._ends):
+                sizes = " and ".join(map(str, self._ends[int(number)]))
+                raise CellError(
+                    "failed", f"at a size of {sizes}, eager raises {error_kinds.one_line(error)}; narrow model.sizes"
+                ) from error
             elif self._batches:
                 return recording
             elif recording.calls:  # the first call used its arguments up, so retry without the second
@@ -87,21 +112,12 @@ class CallSequence:
         self._record(task, iter(self._batches), recording, seed, called_attributes)
         return recording
 
-    def metric(self, task: Task, batches: int) -> float | None:
-        """The metric's mean over the user's own inputs: resampled ones would not fit their targets."""
-        if task.source.metric is None:
-            return None
-        values = []
-        with task.running():
-            task.state.rewind()
-            for index in range(1 if self.is_fixed else batches):
-                given = self._source.sample(0) if self.is_fixed else self._unpadded[index % len(self)]
-                batch = task.copy_of(given)
-                seed_everything(task.setup.seed + index)
-                values.append(_score(task.source.metric, task.forward(batch), batch.targets))
-        if not math.isfinite(mean := fmean(values)):
-            raise CellError("failed", f"model.metric returned {mean}; it must return a finite number")
-        return mean
+    def _at_sizes(self, sizes: list[int]) -> Batch:
+        example = self._source.sample(0)
+        ranks = [tensor.dim() for tensor in example.tensors]
+        alike = [batch for batch in self._batches[: self._fixed_length] if [t.dim() for t in batch.tensors] == ranks]
+        seed_everything(self._source.setup.seed)  # for its padding
+        return ranges.at_sizes([example, *alike], self._source.ranges, sizes)
 
     def _record(
         self, task: Task, batches: Iterator[Batch], into: Recording, seed: int = 0, called: Collection[str] = ()
@@ -144,16 +160,6 @@ def _is_same(before: Any, after: Any) -> bool:
     if not is_tensor(before) or not is_tensor(after):
         return type(before) is type(after) and before == after
     return not is_dense(after) or after.is_nested or torch.equal(before.nan_to_num(), after.nan_to_num())
-
-
-def _score(metric: Callable[[Any, Any], Any], output: Any, targets: Any) -> float:
-    try:
-        return float(metric(map_tensors(torch.Tensor.detach, output), targets))
-    except Exception as error:
-        if error_kinds.is_out_of_memory(error):
-            raise
-        reason = f"model.metric(output, targets) must return one number: {error_kinds.one_line(error)}"
-        raise CellError("failed", reason) from error
 
 
 def _repeats_its_inputs(task: Task, varied: bool) -> bool:

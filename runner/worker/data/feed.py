@@ -1,4 +1,4 @@
-"""The user's own batches: epoch after epoch for the timing, and the first few for the checks."""
+"""The batches of the timed steps. From the same place, all cells get the same ones."""
 
 import itertools
 import multiprocessing.util
@@ -10,68 +10,94 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
-import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from runner.records.errors import UserError
 from runner.records.samples import Loader
-from runner.ways.structures import map_tensors
-from runner.worker.data.source import seed_everything
+from runner.worker.data.source import Batch, seed_everything
 
-KEPT_BATCHES = 17  # the example, and the check's unseen inputs
 LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have 107 bytes
 UNKNOWN_DEPTH = 16  # of an iterable that works in the background and is no DataLoader
+STRATA = 8
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, however few they are
+NO_SECOND_EPOCH = "model.data gives fewer batches in its second epoch; return a new loader or generator each time"
 
 
 class Feed:
-    def __init__(self, make: Callable[[], Iterable[Any]], seed: int) -> None:
-        self._make, self._seed = make, seed
-        seed_everything(seed)
+    depth = restart_ns = 0  # the batches that can be made ahead; what the latest change of epoch took
+    length: int | None = None
+    loader: Loader | None = None  # if waiting for a batch is part of a step
+
+    def take(self) -> Batch:
+        raise NotImplementedError
+
+    def seek(self, place: int) -> None:
+        raise NotImplementedError
+
+    def restart(self) -> None:
+        """Begin an epoch."""
+
+
+class Rotation(Feed):
+    """Every eight batches hold one from each eighth by size, so that each sample stands for the whole data set."""
+
+    def __init__(self, batch: Callable[[int], Batch], by_size: list[int]) -> None:
+        self._batch, self._by_size, self._place = batch, by_size, 0
+
+    def take(self) -> Batch:
+        block, stratum = divmod(self._place, STRATA)
+        self._place += 1
+        share = (stratum * 3 % STRATA + (block + stratum) * GOLDEN_RATIO % 1) / STRATA  # long and short are mixed
+        return self._batch(self._by_size[int(share * len(self._by_size))])
+
+    def seek(self, place: int) -> None:
+        self._place = place * STRATA
+
+
+class Loading(Feed):
+    """The user's own loader, epoch after epoch."""
+
+    def __init__(
+        self,
+        make: Callable[[], Iterable[Any]],
+        to_batch: Callable[[Any], Batch],
+        length: int | None,
+        seed: int,
+        reshuffles: bool,
+    ) -> None:
+        self._make, self._to_batch, self._seed, self._reshuffles = make, to_batch, seed, reshuffles
         before = _background_workers()
         self._data = make()
-        if not isinstance(self._data, Iterable | torch.utils.data.Dataset):
-            raise UserError(f"model.data returned {type(self._data).__name__}; it must return an iterable of batches")
-        if isinstance(self._data, torch.utils.data.Dataset) and not isinstance(self._data, IterableDataset):
-            raise UserError("model.data returned a Dataset; put it in a DataLoader, which makes the batches")
-        if isinstance(self._data, DataLoader) and self._data.num_workers:
-            _shorten_socket_paths()
-        self.length = _whole_batches(self._data)
-        epoch = iter(self._data)
-        self._first = _copies(epoch, 1)
-        self.workers = self._data.num_workers if isinstance(self._data, DataLoader) else None
-        # The batches that can be made ahead, while nobody asks for one.
+        self.length = length or _whole_batches(self._data)
         if isinstance(self._data, DataLoader):
+            self.loader = Loader(self._data.num_workers, self.length)
             self.depth = self._data.num_workers * (self._data.prefetch_factor or 0)
         else:
-            self.depth = UNKNOWN_DEPTH * (_background_workers() > before)
+            next(epoch := iter(self._data), None)  # noqa: F841  kept, or its workers would end
+            self.loader, self.depth = Loader(None, self.length), UNKNOWN_DEPTH * (_background_workers() > before)
         self._epoch: Iterator[Any] = iter(())
-        self._taken, self._has_all_kept = 0, False
-        self.restart_ns = 0  # what the latest change of epoch took, without the wait for its first batch
+        self._taken = self._epochs = 0
 
-    def describe(self) -> Loader:
-        return Loader(self.workers, self.length)
-
-    def nth(self, number: int) -> Any:
-        """The same batch in every cell, if the data follows the seed. A short epoch is repeated."""
-        if number and not self._has_all_kept:
-            seed_everything(self._seed)
-            self._first += _copies(iter(self._make()), min(KEPT_BATCHES, self.length or KEPT_BATCHES))[1:]
-            self._has_all_kept = True
-        return self._first[number % len(self._first)]
-
-    def take(self) -> Any:
+    def take(self) -> Batch:
         for _ in range(2):
             for item in self._epoch:
                 self._taken += 1
-                return item
+                return self._to_batch(item)
             self.restart()
-        raise UserError("model.data gives no batches in its second epoch")
+        raise UserError(NO_SECOND_EPOCH)
+
+    def seek(self, place: int) -> None:
+        self._epochs = place
+        self.restart()
 
     def restart(self) -> None:
+        """Its time is without the wait for the first batch."""
         started = time.perf_counter_ns()
         self._epoch, self._taken = iter(()), 0  # the old workers end first
         if isinstance(self._data, Iterator):
             self._data = self._make()
+        self._epochs += 1
+        seed_everything(self._seed + self._epochs * self._reshuffles)
         self._epoch = itertools.islice(self._data, self.length)
         self.restart_ns = time.perf_counter_ns() - started
 
@@ -83,7 +109,7 @@ class Feed:
             self.take()
 
 
-def _shorten_socket_paths() -> None:
+def shorten_socket_paths() -> None:
     """Workers hand over tensors through sockets in the cell's temporary folder, and hang if its path is too long."""
     folder = tempfile.gettempdir()
     if len(os.fsencode(folder)) > LONGEST_SOCKET_FOLDER and sys.platform == "linux":
@@ -93,7 +119,7 @@ def _shorten_socket_paths() -> None:
 
 
 def _whole_batches(data: Any) -> int | None:
-    """Without a DataLoader's last, smaller batch: it would be a shorter step, and would make a compiler start again."""
+    """For an epoch that was too long to survey. A DataLoader's last, smaller batch is left out here too."""
     if not isinstance(data, DataLoader):
         return len(data) if isinstance(data, Sized) else None
     if isinstance(data.dataset, IterableDataset):
@@ -101,14 +127,6 @@ def _whole_batches(data: Any) -> int | None:
     if data.batch_size and isinstance(data.sampler, Sized):
         return max(1, len(data.sampler) // data.batch_size)
     return len(data) if isinstance(data.batch_sampler or data.sampler, Sized) else None
-
-
-def _copies(epoch: Iterator[Any], count: int) -> list[Any]:
-    """Copied at once, since a loader may fill the same tensors again."""
-    found = [map_tensors(torch.Tensor.clone, item) for item in itertools.islice(epoch, count)]
-    if not found:
-        raise UserError("model.data gives no batches; is the data set smaller than batch_size?")
-    return found
 
 
 def _background_workers() -> int:

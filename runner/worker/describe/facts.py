@@ -2,6 +2,7 @@
 
 import traceback
 from collections import Counter
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -64,7 +65,10 @@ def gather(task: Task) -> Facts:
         ],
         debug_switches=switches.debug_switches(task.device),
         compiled_inside=switches.compiled_parts() if setup.is_plain_python else [],
-        loader=task.feed.describe() if task.feed else None,
+        loader=task.feed.loader if task.data else None,
+        epoch=task.data.survey.epoch if task.data else None,
+        sizes=task.sizes,
+        calibration_rows=found.get("calibration_rows"),
         new_tokens=task.new_tokens,
         is_function=unwrapped(task.written) is not task.written,
         quantized_share=_quantized_share(task),
@@ -101,11 +105,12 @@ def _dtypes(model: torch.nn.Module) -> list[str]:
 def _rows(task: Task) -> tuple[bool, float | None]:
     """Whether the inputs follow `batch_size` at all, and the rows that a step really gets."""
     size = task.setup.batch_size
-    shapes = [tensor.shape for tensor in (task.batches[0] if task.feed else task.source.batch(size)).tensors]
+    if task.data:
+        counts = task.data.survey.rows[: task.data.survey.epoch.batches]
+        return len(set(counts)) > 1 or counts[0] == size, fmean(counts) * task.micro_batches or None
+    shapes = [tensor.shape for tensor in task.source.batch(size).tensors]
     try:
-        ignored = task.feed is not None or shapes == [
-            tensor.shape for tensor in tensors(task.source.batch(size + 1).inputs)
-        ]
+        ignored = shapes == [tensor.shape for tensor in task.source.batch(size + 1).tensors]
     except Exception:  # it rejected the other size, so it does use its argument
         ignored = False
     rows = next((shape[0] for shape in shapes if shape), None)

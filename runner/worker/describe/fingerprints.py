@@ -33,5 +33,9 @@ def sample_values(tensors: Iterable[torch.Tensor]) -> list[float]:
     return [float(abs(value) if isinstance(value, complex) else value) for value in values if math.isfinite(abs(value))]
 
 
+def sample_weights(model: torch.nn.Module) -> list[float]:
+    return sample_values(weight for weight in model.parameters() if not torch.nn.parameter.is_lazy(weight))
+
+
 def _plain(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     return [t for t in tensors if t.layout == torch.strided and t.numel() and not (t.is_quantized or t.is_meta)]

@@ -1,32 +1,40 @@
 """A cell's batches: seeded, the same in every cell, and on the device."""
 
 import dataclasses
+import functools
+import inspect
 import itertools
+import math
 import random
-from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
-from runner.records.errors import CellError
+from runner.records.errors import CellError, UserError
 from runner.records.setup import Setup
-from runner.ways.structures import floats, map_tensors
-from runner.worker.data import placement
+from runner.ways.structures import floats, leaves, map_tensors
+from runner.worker.data import counting, placement
 from runner.worker.data.feed import Feed
+from runner.worker.data.ranges import Range, ranges
 from runner.worker.data.source import Batch, Source, seed_everything
+from runner.worker.data.survey import CALIBRATION_ROWS
+from runner.worker.data.user_data import FromFiles, FromLoader, UserData
 from runner.worker.data.variations import variation
 
-FIRST_UNSEEN_INPUT = 1000
+FIRST_UNSEEN_INPUT, FIRST_CALIBRATING_INPUT = 1000, 10**9
+SERVED_ROWS, SERVED_TOKENS = 64, 512
 VARYING_FACTORS = (0.5, 0.625, 0.75, 0.875, 1, 1.125, 1.25, 1.375, 1.5)
 
 
 class Batches:
+    takes_any_size: ClassVar[bool] = False  # a step needs nothing but the inputs, so they can be resized
+
     def __init__(self, setup: Setup, source: Source, device: torch.device, dtype: torch.dtype | None) -> None:
         """`dtype` converts them, for a reference in higher precision. Otherwise that is up to the recipe."""
         self.setup, self.source, self.device, self._dtype = setup, source, device, dtype
         is_cast = setup.dtype != "auto" and not setup.apply_to
         self.output_dtype = dtype or (getattr(torch, setup.dtype) if is_cast else None)
-        self.feed = self._open_feed()
+        self.data = self._user_data()
         self.batch_sizes = batch_sizes(setup)
         self.lengths: set[int] = set()  # positions of inputs that stay on the CPU
 
@@ -37,7 +45,16 @@ class Batches:
         return _cast(self._dtype, tensor)
 
     def to_batch(self, item: Any) -> Batch:
-        return Batch.from_loader(item)
+        """Text at the end of a row, such as its file's name, is left out if the model could not take the rest."""
+        batch, most = Batch.from_loader(item), self._most_arguments
+        if len(batch.args) <= most or not isinstance(item, list | tuple):
+            return batch
+        if all(isinstance(leaf, str) for _, leaf in leaves(item[-1])):
+            return self.to_batch(item[:-1])
+        raise UserError(
+            f"a batch of model.data has {len(item)} parts. The last is taken for the targets and the others go to the "
+            f"model, which takes {most} and not {len(batch.args)}; have model.data give (inputs, targets)"
+        )
 
     def size_to_draw(self, index: int) -> int:
         return self.batch_sizes[index % len(self.batch_sizes)]
@@ -47,8 +64,7 @@ class Batches:
         return self.draw(int(is_one_of_many))
 
     def fetch(self) -> Batch:
-        assert self.feed
-        return self.copy_of(self.to_batch(self.feed.take()), copy=False)
+        return self.copy_of(self.feed.take(), copy=False)
 
     def draw(self, index: int) -> Batch:
         return self.copy_of(self.sample(index))
@@ -56,12 +72,47 @@ class Batches:
     def sample(self, index: int, varied: bool = False) -> Batch:
         """The same batch for the same seed and index, in every cell. `varied` resamples inputs that are not random."""
         seed_everything(self.setup.seed + 1 + index)
-        batch = self.to_batch(self.feed.nth(index)) if self.feed else self.source.batch(self.size_to_draw(index))
+        batch = self.data.nth(index) if self.data else self.source.batch(self.size_to_draw(index))
         return dataclasses.replace(map_tensors(variation, batch), targets=batch.targets) if varied else batch
 
     def unseen(self, number: int, varied: bool) -> Batch:
         """A batch that no mode was prepared with."""
-        return self.sample(number + (1 if self.feed else FIRST_UNSEEN_INPUT), varied)
+        return self.sample(number + (1 if self.data else FIRST_UNSEEN_INPUT), varied)
+
+    def calibration(self) -> list[Batch]:
+        """Batches that neither the check nor the metric has, if there are enough."""
+        if self.data:
+            return [self.data.batch(index) for index in self.data.survey.calibration]
+        count = -(-CALIBRATION_ROWS // self.setup.batch_size)
+        return [self.sample(FIRST_CALIBRATING_INPUT + number) for number in range(count)]
+
+    def rows_of(self, batch: Batch) -> int:
+        extents = counting.extents(batch)
+        place = self.data.survey.rows_at if self.data else counting.where_rows_are([extents], self.setup.batch_size)
+        return extents.get(place or "", 1)
+
+    def is_within_its_ranges(self, batch: Batch) -> bool:
+        shapes = [tensor.shape for tensor in batch.tensors]
+        return all(one.least <= shapes[index][axis] <= one.most for one in self.ranges for index, axis in one.places)
+
+    @functools.cached_property
+    def feed(self) -> Feed:
+        assert self.data
+        return self.data.feed()
+
+    @functools.cached_property
+    def ranges(self) -> list[Range]:
+        """What `best` hands over for `model.dataset` takes other rows and lengths, without being asked."""
+        data, asked = self.data, self.setup.model.options.get("sizes") or {}
+        if asked and not self.takes_any_size:
+            raise CellError("skipped", f"model.sizes means nothing for task={self.setup.task.name}")
+        if not (data or asked):
+            return []
+        if isinstance(data, FromFiles) and self.setup.as_shipped and self.takes_any_size:
+            lengths = {"length": [data.lengths[0], min(data.lengths[1], SERVED_TOKENS)]} if data.lengths else {}
+            asked = {"batch": [1, SERVED_ROWS], **lengths} | asked
+        shapes = data.survey.shapes if data else [[list(tensor.shape) for tensor in self.sample(0).tensors]]
+        return ranges(shapes, asked, rows_axis=int(bool(data and str(data.survey.rows_at).endswith(" 1"))))
 
     def copy_of(self, batch: Batch, copy: bool = True) -> Batch:
         """A copy on the device, with targets in the data type of the model's output."""
@@ -69,7 +120,9 @@ class Batches:
         positions = itertools.count()
         batch = map_tensors(lambda tensor: self.converted(self._moved(tensor, next(positions) in on_cpu, copy)), batch)
         if self.output_dtype:
-            batch = dataclasses.replace(batch, targets=map_tensors(partial(_cast, self.output_dtype), batch.targets))
+            batch = dataclasses.replace(
+                batch, targets=map_tensors(functools.partial(_cast, self.output_dtype), batch.targets)
+            )
         if self.inputs_need_gradients():
             if not floats(batch.inputs):
                 raise CellError("skipped", "requires_grad=inputs means nothing here: no input is floating-point")
@@ -84,14 +137,29 @@ class Batches:
             copy=copy,  # the user's function may hand out one tensor again and again
         )
 
-    def _open_feed(self) -> Feed | None:
-        if not (data := self.source.data):
+    @functools.cached_property
+    def _most_arguments(self) -> float:
+        module = self.source.module
+        call = getattr(
+            type(module), "called", getattr(module, self.setup.model.options.get("method") or "forward", None)
+        )
+        try:
+            kinds = [one.kind for one in inspect.signature(call).parameters.values()]  # type: ignore[arg-type]
+        except (TypeError, ValueError):  # compiled code has no signature
+            return math.inf
+        return (
+            math.inf
+            if inspect.Parameter.VAR_POSITIONAL in kinds
+            else sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+        )
+
+    def _user_data(self) -> UserData | None:
+        setup, make = self.setup, self.source.data
+        if not (make or setup.model.options.get("dataset")):
             return None
-        if self.setup.shapes != "fixed":
-            raise CellError(
-                "skipped", "shapes=varying means nothing for model.data, whose batches have their own sizes"
-            )
-        return Feed(lambda: data(self.setup.batch_size), self.setup.seed + 1)
+        if setup.shapes != "fixed":
+            raise CellError("skipped", "shapes=varying means nothing for your data, whose batches have their own sizes")
+        return FromLoader(setup, make, self.to_batch) if make else FromFiles(setup)
 
 
 def _cast(dtype: torch.dtype | None, tensor: torch.Tensor) -> torch.Tensor:

@@ -6,20 +6,23 @@ import torch
 
 from runner.records.parts import EAGER
 from runner.records.setup import Setup
-from runner.worker.data.source import seed_everything
+from runner.worker.data.source import Source, seed_everything
 from runner.worker.data.supplies import supplied
 from runner.worker.tasks.task import Task
 from runner.worker.user_code.references import built_in, find
 
 
 def build_task(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
-    kind = built_in("tasks", setup.task.code).TASK
+    return built_in("tasks", setup.task.code).TASK(setup, load_source(setup, device), device, dtype)
+
+
+def load_source(setup: Setup, device: torch.device) -> Source:
     load = built_in("models", setup.model.code).load
     for reference in (*setup.model.functions.values(), *setup.task.functions.values()):
         find(reference)  # before seeding: a file may seed or draw when imported, which happens only once
     where = {"device": device} if "device" in inspect.signature(load).parameters else {}
     seed_everything(setup.seed)
-    return kind(setup, supplied(load(**setup.model.own_options, **where), setup.model), device, dtype)
+    return supplied(load(**setup.model.own_options, **where), setup.model)
 
 
 def reference_setup(setup: Setup) -> Setup:

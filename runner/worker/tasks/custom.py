@@ -34,7 +34,7 @@ class Custom(Training):
         return "optimizer" in self._names if asked is None else asked
 
     def to_batch(self, item: Any) -> Batch:
-        return super().to_batch(item) if "targets" in self._names else Batch((item,))
+        return Batch.from_loader(item) if "targets" in self._names else Batch((item,))
 
     def grad_mode(self) -> contextlib.AbstractContextManager[Any]:
         modes = {"no_grad": torch.no_grad, "inference_mode": torch.inference_mode}
@@ -50,7 +50,7 @@ class Custom(Training):
             return super().model_call()
         call = self._first_call
         self.call_has_gradients = call.has_gradients
-        return Example(call.args, call.kwargs, call.has_gradients, self.recipe.rows)
+        return Example(call.args, call.kwargs, call.has_gradients, self.recipe.sizes)
 
     @contextlib.contextmanager
     def preparing(self) -> Iterator[None]:

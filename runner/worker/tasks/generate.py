@@ -16,7 +16,7 @@ class Generate(Inference):
     """A mode applies to the decode step. Prefill sees a new length with every prompt, and stays in eager."""
 
     has_phases = needs_model = True
-    has_layer_times = False
+    has_layer_times = takes_any_size = False
     bind = Task.bind
 
     def set_requires_grad(self) -> None:

@@ -12,6 +12,8 @@ from runner.worker.tasks.task import Mark, Observation, Task
 
 
 class Inference(Task):
+    takes_any_size = True
+
     def grad_mode(self) -> contextlib.AbstractContextManager[Any]:
         modes = {"no_grad": torch.no_grad, "inference_mode": torch.inference_mode}
         return modes.get(self.setup.requires_grad, torch.enable_grad)()

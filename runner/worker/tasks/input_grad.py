@@ -24,9 +24,6 @@ class InputGrad(Train):
     def rows(self) -> float:
         return self.size_to_draw(0)
 
-    def to_batch(self, item: Any) -> Batch:
-        raise CellError("skipped", "model.data means nothing for task=input_grad, which has a loader of its own")
-
     def copy_of(self, batch: Batch, copy: bool = True) -> Batch:
         if self.setup.shapes != "fixed":
             raise CellError("skipped", "shapes=varying means nothing for task=input_grad, whose step is a whole epoch")
@@ -64,6 +61,10 @@ class InputGrad(Train):
         self.optimizers.restore(as_made=True)
         self._epoch(batch, ignore_phase)
         return {"input gradients": self._input_gradients(batch), "trained weights": self.state.parameters()}
+
+    def _user_data(self) -> None:
+        if self.source.data or self.setup.model.options.get("dataset"):
+            raise CellError("skipped", "your data means nothing for task=input_grad, which has a loader of its own")
 
     def _epoch(self, data: Batch, mark: Mark) -> None:
         order = torch.Generator().manual_seed(self.setup.seed)

@@ -14,15 +14,17 @@ from torch import nn
 from runner.recipes.source import Found
 from runner.records.errors import UserError, suggest
 from runner.records.machine import Resolved
+from runner.records.samples import Size
 from runner.records.setup import Setup
 from runner.ways.aliases import with_forward
+from runner.ways.arguments import takes_of
 from runner.ways.settings.precision import Autocast
 from runner.ways.structures import floats
 from runner.ways.way import Example, converting
 from runner.worker import recipe
 from runner.worker.data import placement
 from runner.worker.data.source import Batch, Source
-from runner.worker.describe.fingerprints import sample_values
+from runner.worker.describe.fingerprints import sample_weights
 from runner.worker.state.model_state import State, named_state
 from runner.worker.state.snapshot import Snapshot
 from runner.worker.tasks.batches import Batches
@@ -59,12 +61,13 @@ class Task(Batches):
     def __init__(self, setup: Setup, source: Source, device: torch.device, dtype: torch.dtype | None = None) -> None:
         """`dtype` converts the model and its inputs, for a reference in higher precision."""
         # Before any cast, so that they tell whether another build of the model has made the same.
-        self.initial_weights = sample_values(w for w in source.module.parameters() if not nn.parameter.is_lazy(w))
+        self.initial_weights = sample_weights(source.module)
         super().__init__(setup, source, device, dtype)
         self.written = source.module  # as the user's own code knows it
         self.stepped = self.written  # or its quantized copy
         self.method = _method_of(self.written, setup.model.options.get("method"))
         self.model = with_forward(self.written, self.method)
+        self.sizes = self._named_sizes()
         self.ways = recipe.imported(self._as_timed(dtype), self._found())
         self.recipe = self.ways.recipe()
         self._place(dtype)
@@ -137,7 +140,8 @@ class Task(Batches):
     def model_call(self) -> Example:
         """What a mode gets as its example."""
         batch = self.example()
-        example = Example(batch.args, batch.kwargs, self.trains, self.recipe.rows)
+        example = Example(batch.args, batch.kwargs, self.trains, self.recipe.sizes)
+        example.calibration = self._calibrating_tensors
         example.targets = batch.targets
         return example
 
@@ -157,7 +161,7 @@ class Task(Batches):
     def next_step(self) -> tuple[Batch, Callable[[], Any]]:
         """The next batch and its step. Restores what the last step changed, so call it outside the timed region."""
         self.put_state_back()
-        if self.feed:
+        if self.data and self.feed.loader and not self.data.survey.varies:  # otherwise the example stands for all
             return (batch := self.fetch()), self.bind(batch)
         return next(self._upcoming)
 
@@ -167,9 +171,9 @@ class Task(Batches):
         if self.put_back:
             self._steady_state.restore(self.put_back)
 
-    def fed_step(self, mark: Mark) -> None:
+    def fed_step(self, fetch: Callable[[], Batch], mark: Mark) -> None:
         """A step with its wait for the user's data."""
-        batch = self.fetch()
+        batch = fetch()
         mark(DATA)
         self.step(batch, mark)
 
@@ -223,7 +227,20 @@ class Task(Batches):
     def _found(self) -> Found:
         # The allocator is set before the model is built, for the references too.
         resolved = Resolved(str(self.device), torch.get_num_threads(), "system")
-        return Found(resolved, self.batch_sizes, self.is_in_training_mode())
+        return Found(resolved, self.batch_sizes, self.is_in_training_mode(), sizes=self.sizes)
+
+    def _named_sizes(self) -> list[Size]:
+        if not self.ranges:
+            return []
+        batch = self.sample(0)
+        arguments = takes_of(self.model, Example(batch.args, batch.kwargs, self.trains), is_strict=False)["arguments"]
+        paths = [path for path, description in arguments.items() if isinstance(description, dict)]
+        return [Size(one.least, one.most, [[paths[index], axis] for index, axis in one.places]) for one in self.ranges]
+
+    def _calibrating_tensors(self) -> list[list[torch.Tensor]]:
+        batches = [self.copy_of(batch) for batch in self.calibration()]
+        self.ways.FACTS["calibration_rows"] = sum(map(self.rows_of, batches))
+        return [batch.tensors for batch in batches]
 
     def _place(self, dtype: torch.dtype | None) -> None:
         model = self.model.to(dtype) if dtype else self.model

@@ -76,13 +76,13 @@ class Train(Training):
     def step(self, batch: Batch, mark: Mark) -> None:
         self._train_on([batch] * self.micro_batches, mark)
 
-    def fed_step(self, mark: Mark) -> None:
-        def fetch() -> Batch:
-            batch = self.fetch()
+    def fed_step(self, fetch: Callable[[], Batch], mark: Mark) -> None:
+        def marked() -> Batch:
+            batch = fetch()
             mark(DATA)
             return batch
 
-        self._train_on((fetch() for _ in range(self.micro_batches)), mark)
+        self._train_on((marked() for _ in range(self.micro_batches)), mark)
 
     def observe(self, batch: Batch) -> Observation:
         for parameter in self.state.parameters().values():

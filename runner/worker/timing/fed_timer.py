@@ -1,38 +1,62 @@
-"""Timing steps that wait for the user's data.
+"""Timing steps on the user's data.
 
 A loader's workers go on while nothing is timed: during a restore, or asleep through a pause. So what they have made
-ahead is thrown away before every sample. A sample is the mean of a block of steps, since their batches come in bursts.
+ahead is thrown away before every sample. A sample is the mean of a block of steps where batches come in bursts, or
+differ in size.
 """
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable
-from statistics import median
+from statistics import fmean, median
 
-from runner.worker.data.feed import Feed
+from runner.records.samples import JIT_CALLS, Ran
+from runner.worker.data import counting
+from runner.worker.data.feed import STRATA, Loading
+from runner.worker.data.source import Batch
+from runner.worker.data.user_data import UserData
 from runner.worker.tasks.task import DATA, Mark, Task, ignore_phase
 from runner.worker.timing.clock import Clock
-from runner.worker.timing.timer import NS_PER_MS, Stopwatch, Timer
+from runner.worker.timing.timer import NS_PER_MS, Stopwatch, Timer, compilations
 
-FEWEST_IN_BLOCK = 8
 LONGEST_WHOLE_EPOCH = 32  # batches; a longer epoch is sampled
 
 
 class FedTimer(Timer):
-    def __init__(self, task: Task, clock: Clock, feed: Feed) -> None:
+    def __init__(self, task: Task, clock: Clock, data: UserData) -> None:
         super().__init__(task, clock)
-        self._feed, depth = feed, feed.depth
-        self._steps = depth * -(-FEWEST_IN_BLOCK // depth) if depth else FEWEST_IN_BLOCK if clock.asynchronous else 1
+        feed = self._feed = task.feed
+        self._survey, self._waits, depth = data.survey, feed.loader is not None, feed.depth
+        self._overlaps = clock.asynchronous and (self._waits or task.trains)  # the host does not wait for each step
+        self._steps = depth * -(-STRATA // depth) if depth else STRATA if self._overlaps or data.survey.varies else 1
         self._lead_in = -(-depth // task.micro_batches)  # a loader that keeps up fills its queue again meanwhile
-        self._batches = (self._lead_in + self._steps) * task.micro_batches
+        self._batches = (self._lead_in + self._steps + self._overlaps) * task.micro_batches
         self._is_whole_epoch = bool(
             depth and feed.length and feed.length <= max(LONGEST_WHOLE_EPOCH, depth + self._batches)
         )
         if self._is_whole_epoch and feed.length:
             self._steps = max(1, feed.length // task.micro_batches)
-        self.has_long_turns = self._steps > 1
+        self.steps_per_sample = self._steps
+        self._counts: list[tuple[int | None, int | None, int]] = []  # rows, tokens and elements of each timed batch
+
+    def seek(self, place: int) -> None:
+        task, found = self._task, self._survey
+        others = range(1, 1 + len(found.checked) if found.varies else 1)
+        with task.running():
+            for number in [*others] * (JIT_CALLS if task.setup.mode.torchscript else 1):
+                task.restore()
+                task.put_state_back()
+                self._starting_ms.append(self._timed(task.bind(task.draw(number))) / NS_PER_MS)
+        self._feed.seek(place)
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
+        self._turns.append([])
         return self._repeat(self._step_ms, duration_ms, at_least, self._steps)
+
+    def ran(self, lead_in: bool) -> Ran:
+        columns = zip(*self._counts, strict=True)
+        rows, tokens, elements = (None if None in one else fmean(one) * self._task.micro_batches for one in columns)
+        return dataclasses.replace(super().ran(lead_in), rows=rows, tokens=tokens, elements=elements)
 
     def phases(self, duration_ms: float, lead_in: bool, synchronized: bool = True) -> dict[str, float]:
         read = self._clock.read if synchronized else self._clock.unsynchronized
@@ -42,31 +66,64 @@ class FedTimer(Timer):
 
     def _step_ms(self) -> float:
         restart_ns = self._get_ready()
-        start = self._clock.read()
-        self._run_block(ignore_phase)
-        return (self._clock.read() - start + restart_ns) / self._steps / NS_PER_MS
+        if self._overlaps:
+            total_ns, singles_ns = self._steps_ns(self._steps), [self._steps_ns(1)]
+        else:
+            total_ns = sum(singles_ns := [self._steps_ns(1) for _ in range(self._steps)])
+        self._turns[-1].append([elapsed / NS_PER_MS for elapsed in singles_ns])
+        return (total_ns + restart_ns) / self._steps / NS_PER_MS
+
+    def _steps_ns(self, count: int) -> int:
+        task, compiled = self._task, compilations()
+        task.put_state_back()
+        fetch, fetched = self._fetching(count)
+
+        def run(fetch: Callable[[], Batch]) -> None:
+            for _ in range(count):
+                task.fed_step(fetch, ignore_phase)
+
+        elapsed = self._timed(lambda: run(fetch))
+        if compilations() != compiled:
+            self._starting_ms.append(elapsed / NS_PER_MS)
+            elapsed = self._timed(lambda: run(iter(fetched).__next__))
+        for batch in fetched:
+            mask = counting.token_mask(batch)
+            rows = counting.extents(batch).get(self._survey.rows_at or "")
+            self._counts.append((rows, None if mask is None else int(mask.sum()), counting.elements(batch)))
+        return elapsed
+
+    def _fetching(self, steps: int) -> tuple[Callable[[], Batch], list[Batch]]:
+        """What gives so many steps their batches, and the list that has those afterwards."""
+        fetched = [] if self._waits else [self._task.fetch() for _ in range(steps * self._task.micro_batches)]
+
+        def fetch() -> Batch:
+            fetched.append(self._task.fetch())
+            return fetched[-1]
+
+        return fetch if self._waits else iter(fetched).__next__, fetched
 
     def _phases_ns(self, read: Callable[[], int]) -> Counter[str]:
         restart_ns = self._get_ready()
+        self._task.put_state_back()
+        fetch = self._task.fetch if self._waits else self._fetching(self._steps)[0]
         self._clock.read()
         stopwatch = Stopwatch(read)
-        self._run_block(stopwatch.mark)
+        mark: Mark = stopwatch.mark
+        for _ in range(self._steps):
+            self._task.fed_step(fetch, mark)
         stopwatch.totals[DATA] += restart_ns
-        return stopwatch.totals
+        return stopwatch.totals if self._waits else Counter({k: v for k, v in stopwatch.totals.items() if k != DATA})
 
     def _get_ready(self) -> int:
         """Returns the block's share of what a change of epoch takes, if the block will not hold one."""
         feed, task = self._feed, self._task
-        task.put_state_back()
-        if self._is_whole_epoch or not feed.depth:
+        if self._is_whole_epoch:
+            feed.restart()
+            return feed.restart_ns
+        if not (feed.depth and isinstance(feed, Loading)):
             return 0
         feed.drain(self._batches)
         for _ in range(self._lead_in):
-            task.fed_step(ignore_phase)
+            task.put_state_back()
+            task.fed_step(task.fetch, ignore_phase)
         return feed.restart_ns * self._steps * task.micro_batches // feed.length if feed.length else 0
-
-    def _run_block(self, mark: Mark) -> None:
-        if self._is_whole_epoch:
-            self._feed.restart()
-        for _ in range(self._steps):
-            self._task.fed_step(mark)

@@ -1,16 +1,24 @@
 """The timing loops. Times are in milliseconds, and all restoring happens off the clock."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable
 from statistics import median
 from typing import TypeVar
 
+from runner.records.samples import Ran
 from runner.worker import error_kinds
 from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
 from runner.worker.timing.clock import Clock
 
 T = TypeVar("T")
 NS_PER_MS = 1e6
+
+
+def compilations() -> int:
+    """A number that rises whenever torch.compile goes to work."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return dynamo.counters["frames"]["total"] + dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
 
 
 class Stopwatch:
@@ -31,10 +39,15 @@ class Stopwatch:
 
 
 class Timer:
-    has_long_turns = False
+    steps_per_sample: int | None = None
 
     def __init__(self, task: Task, clock: Clock) -> None:
         self._task, self._clock = task, clock
+        self._turns: list[list[list[float]]] = []  # the single steps of each sample, if samples are means
+        self._starting_ms: list[float] = []
+
+    def seek(self, place: int) -> None:
+        """Inputs that are drawn are the same everywhere."""
 
     def first_calls(self) -> list[float]:
         """One call for each batch size, with a look at what each returns."""
@@ -59,9 +72,21 @@ class Timer:
         steps = len(self._task.batches)
         if self._clock.asynchronous and self._task.trains and not (self._task.mutates_inputs or self._task.put_back):
             block = min(block, self._cycles_between_restores())
-            totals = self._repeat(lambda: self._block(block), duration_ms, at_least, block)
-            return [total / (block * steps * NS_PER_MS) for total in totals]
-        return [sum(cycle) / (steps * NS_PER_MS) for cycle in self._repeat(self._each_step, duration_ms, at_least)]
+            samples = self._repeat(
+                lambda: self._without_compiling(lambda: [self._block(block), *self._each_step()]),
+                duration_ms,
+                at_least,
+                block + 1,
+            )
+            self._turns.append([[elapsed / NS_PER_MS for elapsed in singles] for _, *singles in samples])
+            return [total / (block * steps * NS_PER_MS) for total, *_ in samples]
+        cycles = self._repeat(lambda: self._without_compiling(self._each_step), duration_ms, at_least)
+        if steps > 1:
+            self._turns.append([[elapsed / NS_PER_MS for elapsed in cycle] for cycle in cycles])
+        return [sum(cycle) / (steps * NS_PER_MS) for cycle in cycles]
+
+    def ran(self, lead_in: bool) -> Ran:
+        return Ran([[step for sample in turn[lead_in:] for step in sample] for turn in self._turns], self._starting_ms)
 
     def phases(self, duration_ms: float, lead_in: bool, synchronized: bool = True) -> dict[str, float]:
         read = self._clock.read if synchronized else self._clock.unsynchronized
@@ -92,6 +117,19 @@ class Timer:
                 samples.append(sample())
             task.refuse_nonfinite()
         return samples
+
+    def _without_compiling(self, sample: Callable[[], list[int]]) -> list[int]:
+        """A sample in which torch compiles belongs to the start-up, and is taken again."""
+        compiled, elapsed = compilations(), sample()
+        if compilations() == compiled:
+            return elapsed
+        self._starting_ms.append(sum(elapsed) / NS_PER_MS)
+        return sample()
+
+    def _timed(self, step: Callable[[], object]) -> int:
+        start = self._clock.read()
+        step()
+        return self._clock.read() - start
 
     def _cycles_between_restores(self) -> int:
         return max(1, STEPS_BETWEEN_RESTORES // (len(self._task.batches) * self._task.updates_per_step))

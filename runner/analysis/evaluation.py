@@ -1,0 +1,24 @@
+"""The paired interval of a metric's drop."""
+
+import math
+
+from runner.analysis import rule
+from runner.analysis.intervals import student
+from runner.records.results import Evaluation
+from runner.records.samples import Scores
+
+# Where few rows change their answer, the spread that is seen is too small, and with none it is zero. As in Agresti and
+# Coull's interval, rows are added: two that are lost, and two that are gained.
+ADDED_ROWS = 4
+
+
+def evaluation(scores: Scores, is_baseline: bool = False) -> Evaluation:
+    drop, reach = scores.baseline - scores.value, None
+    if is_baseline:
+        reach = 0.0
+    elif scores.units > 1:
+        squares = scores.squares * scores.units / (scores.units - 1) + ADDED_ROWS * scores.is_count
+        reach = student(scores.units - 1, rule.SHOWN) * math.sqrt(squares) / scores.rows
+    least = 0 if scores.name in ("agreement", "cosine") else -math.inf  # nothing agrees better than the baseline
+    ends = (None, None) if reach is None else (max(least, drop - reach), drop + reach)
+    return Evaluation(scores.name, scores.rows, scores.value, scores.baseline, drop, *ends, scores.doubt)

@@ -1,0 +1,60 @@
+"""What is said about a metric: its figure, the rows that it rests on, and whether those are enough."""
+
+import math
+from collections.abc import Iterator
+
+from runner.records.results import Cell, Evaluation
+from runner.render.numbers import counted
+
+SHARES = ("accuracy", "agreement")
+
+
+def value(found: Evaluation, number: float | None = None) -> str:
+    number = found.value if number is None else number
+    return f"{number:.1%}" if found.name in SHARES else f"{number:.4f}" if found.name == "cosine" else f"{number:.4g}"
+
+
+def phrase(cell: Cell) -> str:
+    """Such as "accuracy 90.5% against 91.1% on 872 rows: 0.6 points lower [-0.2, 1.4]"."""
+    found = cell.evaluation
+    assert found
+    rows = counted(found.rows, "row")
+    if not (cell.deviation or cell.not_compared):
+        return f"{found.name} {value(found)} on {rows}"
+    baseline = cell.deviation.baseline if cell.deviation else "the baseline"
+    opening = {
+        "agreement": f"the same class as {baseline} on {value(found)} of {rows}",
+        "cosine": f"a mean cosine of {value(found)} with {baseline} on {rows}",
+    }.get(found.name, f"{found.name} {value(found)} against {value(found, found.baseline)} on {rows}")
+    return f"{opening}: {_change(found)}"
+
+
+def caveats(cell: Cell) -> Iterator[str]:
+    found, limit = cell.evaluation, cell.setup.limit.metric_drop
+    if cell.not_evaluated and limit is not None:
+        yield f"no metric, since {cell.not_evaluated}"
+    if found and found.doubt:
+        yield found.doubt
+    if not found or limit is None or not cell.ok or not (cell.differs or cell.not_compared):
+        return
+    if not found.resolves(limit):
+        yield f"{counted(found.rows, 'row')} {'is' if found.rows == 1 else 'are'} too few to resolve limit.metric_drop={limit:g}{_rows_needed(found, limit)}"
+    elif found.high is not None and found.high > limit:
+        yield "the drop is within limit.metric_drop, but its interval reaches beyond; more rows would settle that"
+
+
+def _change(found: Evaluation) -> str:
+    sign = -1 if found.drop < 0 else 1
+    ends = [] if found.low is None or found.high is None else sorted([sign * found.low, sign * found.high])
+    size, *interval = (f"{100 * one:.1f}" if found.name in SHARES else f"{one:.2g}" for one in (abs(found.drop), *ends))
+    words = f"{size}{' points' * (found.name in SHARES)} {'higher' if sign < 0 else 'lower'}"
+    return f"{words} [{', '.join(interval)}]" if interval else f"{words}, with no interval from one batch"
+
+
+def _rows_needed(found: Evaluation, limit: float) -> str:
+    """An interval narrows with the root of the rows; or with the rows themselves, for as long as none differs."""
+    if found.high is None or not limit:
+        return ""
+    factor = (found.high - max(found.drop, 0)) / limit
+    fewest, most = (float(f"{math.ceil(found.rows * factor**power):.2g}") for power in (1, 2))
+    return f"; it takes about {fewest:,.0f}" + f" to {most:,.0f}" * (most > fewest)
