@@ -20,10 +20,10 @@ WHERE_FROM = ("revision", "subfolder", "cache_dir")  # both the config and the w
 
 
 def validate(
-    name: str, pretrained: bool, sequence_length: int, kwargs: dict[str, Any] | None = None, **_: object
+    name: str, pretrained: bool, sequence_length: int, kwargs: dict[str, Any] | None = None, **shared: object
 ) -> None:
     try:
-        config, others = _config(name, kwargs or {})
+        config, others = read_config(name, kwargs or {})
         if pretrained:
             _build(name, config, pretrained, others)
     except (OSError, ValueError, TypeError, ImportError) as error:
@@ -32,20 +32,20 @@ def validate(
     if not pretrained and (unused := others.keys() - WHERE_FROM):
         raise UserError(f"model.kwargs.{min(unused)} is no setting of its config. Add model.pretrained=true.")
     longest = getattr(config, "max_position_embeddings", None)
-    if longest and sequence_length > longest > 0:
+    if longest and sequence_length > longest > 0 and not shared.get("dataset"):
         raise UserError(f"{name} takes at most model.sequence_length={longest}.")
 
 
 def load(name: str, pretrained: bool, sequence_length: int, kwargs: dict[str, Any] | None = None) -> Source:
-    hub.stay_offline()
-    config, others = _config(name, kwargs or {})
-    model = _build(name, config, pretrained, others)
+    with hub.offline():
+        config, others = read_config(name, kwargs or {})
+        model = _build(name, config, pretrained, others)
     # In float32 whatever it was saved in, unless the user says otherwise.
     model = model.to(config.dtype) if {"dtype", "torch_dtype"} & set(kwargs or {}) else model.float()
     return Source(model, lambda size: Batch.of(_inputs(model, size, sequence_length)), _loss)
 
 
-def _config(name: str, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def read_config(name: str, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Also the arguments that only the loading of weights takes."""
     if kwargs.get("trust_remote_code"):
         raise UserError("model=hf runs no code that comes with a model. Load it in your own model.factory.")
@@ -58,9 +58,13 @@ def _config(name: str, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     return config, others | {key: kwargs[key] for key in WHERE_FROM if key in kwargs}
 
 
+def class_of(config: Any) -> Any:
+    """The class that the model was published as, with its head; else `AutoModel`."""
+    return getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
+
+
 def _build(name: str, config: Any, pretrained: bool, kwargs: dict[str, Any]) -> Any:
-    """The class that the model was published as, with its head."""
-    kind = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
+    kind = class_of(config)
     if pretrained:
         return kind.from_pretrained(name, config=config, **kwargs)
     return kind.from_config(config) if kind is transformers.AutoModel else kind(config)

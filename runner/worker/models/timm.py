@@ -10,7 +10,7 @@ with hub.needing("timm", "timm"):
 
 
 def validate(name: str, pretrained: bool, **_: object) -> None:
-    name = _plain(name)
+    name = plain(name)
     if not timm.is_model(name):
         raise UserError(f"model.name={name} is not a timm model. {suggest(name, timm.list_models())}")
     if "." in name and name not in (tagged := timm.list_pretrained(f"{name.partition('.')[0]}.*")):
@@ -25,11 +25,11 @@ def validate(name: str, pretrained: bool, **_: object) -> None:
 
 
 def load(name: str, pretrained: bool, input_shape: list[int] | None) -> Source:
-    hub.stay_offline()
-    model = timm.create_model(_plain(name), pretrained=pretrained)
+    with hub.offline():
+        model = timm.create_model(plain(name), pretrained=pretrained)
     return Source(model, random_inputs(input_shape or list(model.pretrained_cfg["input_size"])))
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     """Accepts the model's name on the hub too."""
     return name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")

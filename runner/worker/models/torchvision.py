@@ -38,10 +38,10 @@ def load(name: str, weights: str | None, input_shape: list[int] | None) -> Sourc
                 module.reset_parameters()  # a new ViT's head is all zeros, so any two outputs would agree
     if ".detection." in builder.__module__:
         return Source(model, lambda size: _detection_batch(model, size, input_shape or DETECTION_IMAGE))
-    return Source(model, random_inputs(input_shape or _own_input_shape(name, builder.__module__)))
+    return Source(model, random_inputs(input_shape or own_input_shape(name, builder.__module__)))
 
 
-def _own_input_shape(name: str, family: str) -> list[int]:
+def own_input_shape(name: str, family: str) -> list[int]:
     # The first weights are those for which the builder's own default size was chosen.
     preset = next(iter(models.get_model_weights(name))).transforms()
     size = list(getattr(preset, "crop_size", None) or getattr(preset, "resize_size", None) or [224])
