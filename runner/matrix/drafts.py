@@ -27,6 +27,7 @@ FIRST_OPTIONS = {
     "mode": ("reload", "backend", "compile_mode", "dynamic", "fullgraph"),
     "task": ("optimizer", "lr", "samples"),
 }
+METRIC_KEYS = ("model.metric", "model.eval_rows")  # in no id, since a metric changes nothing that is timed
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ def _draft(point: Point, swept: list[str]) -> Draft:
     for key in swept:  # the arguments of a `_target_` have moved into kwargs
         if values[key] is None and key.startswith("model."):
             values[key] = value_of(setup, key.replace("model.", "model.kwargs.", 1))
+        if key.startswith("model.sizes."):  # as typed, since the setup has `dim0` under the name `batch`
+            values[key] = (point.config["model"].get("sizes") or {}).get(key.removeprefix("model.sizes."))
         if key not in point.choices and key.partition(".")[0] not in KEYS:  # the user's own
             values[key] = OmegaConf.select(OmegaConf.create(point.config), key)
     not_in_id = [
@@ -98,7 +101,7 @@ def _draft(point: Point, swept: list[str]) -> Draft:
         for key, default in point.defaults[part].items()
         if getattr(setup, part).built_in and key not in FIRST_OPTIONS[part] and point.config[part][key] == default
     ]
-    return Draft(setup, values, [*not_in_id, "model.metric"], skip_reason)  # a metric changes nothing that is timed
+    return Draft(setup, values, [*not_in_id, *METRIC_KEYS], skip_reason)
 
 
 def _refuse_unknown_strategies(drafts: list[Draft], points: list[Point], composer: Composer) -> None:

@@ -50,8 +50,6 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
     if GIVEN in task.options.values() and not model.is_live:
         raise UserError(f"`{GIVEN}` stands for a function that is passed to runner.sweep. Name yours as file.py:name.")
     limit = Limits(**{key: clean(f"limit.{key}", value) for key, value in config["limit"].items()})
-    if limit.metric_drop is not None and not model.options.get("metric") and not model.is_live:
-        raise UserError("limit.metric_drop needs a metric. Add model.metric=path/to/file.py:name.")
     return Setup(
         model=model,
         limit=limit,
@@ -79,6 +77,7 @@ def _model(name: str, section: dict[str, Any], in_file: dict[str, Any]) -> Model
     source = section["source"]
     section = _target_as_factory(section, in_file) if source == "custom" else section
     model = Model(name, source, section.get("fixed", {}) | _options("model", section))
+    _check_dataset(model)
     given = [f"model.{key}" for key in ("inputs", "input_shape", "data") if model.options.get(key)]
     if not given and model.definition:
         raise UserError(
@@ -92,6 +91,23 @@ def _model(name: str, section: dict[str, Any], in_file: dict[str, Any]) -> Model
         if model.options.get(arguments) and not model.options.get(function) and not model.is_live:
             raise UserError(f"model.{arguments} needs a function to go to. Add model.{function}=path/to/file.py:name.")
     return model
+
+
+def _check_dataset(model: Model) -> None:
+    options = model.options
+    if not options.get("dataset"):
+        for key in "text_column", "label_column":
+            if options.get(key):
+                raise UserError(f"model.{key} names a column of a file. Add model.dataset=path/to/file.csv.")
+        return
+    if not model.has_preprocessing:
+        raise UserError(
+            f"model.dataset needs the model's own tokenizer or transforms, and {model.title} brings none. "
+            "Use model=hf, timm or torchvision, or make the batches yourself: model.data=path/to/file.py:name."
+        )
+    for key in "inputs", "data":
+        if options.get(key):
+            raise UserError(f"model.dataset and model.{key} both describe the inputs. Leave one out.")
 
 
 def _target_as_factory(section: dict[str, Any], in_file: dict[str, Any]) -> dict[str, Any]:

@@ -14,8 +14,9 @@ QUOTES = ("'", '"')
 WORD = re.compile(r""",(\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\s*(?=,|$)|[^,]*)""")
 SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 
+COLUMN_KEYS = ("model.text_column", "model.label_column")
 # Unquoted, `HEAD~1` and `modèle.py` are lexer errors, and `12e4567` is infinity.
-SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *PATH_KEYS}
+SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *PATH_KEYS, *COLUMN_KEYS}
 SINGLE_TEXT_KEYS = {"tracking.uri", "tracking.experiment", "hydra.sweep.dir"}
 
 
@@ -53,14 +54,22 @@ def as_override(key: str, values: Any) -> str:
     if isinstance(values, str):
         return respell(f"{key}={values}")
     name = key.lstrip("+")
-    is_shape = name == "model.input_shape" and isinstance(values, list) and all(isinstance(n, int) for n in values)
-    if not isinstance(values, list) or is_shape or name == "versus":  # one value, even if it is a list
+    if not isinstance(values, list) or _is_one_value(name, values):
         values = [values]
     if name in SWEEPABLE_TEXT_KEYS:
-        values = [value if value is None else str(value) for value in values]
+        values = [value if isinstance(value, list | None) else str(value) for value in values]
     elif (CONF / key).is_dir():
         return respell(f"{key}={','.join(map(str, values))}")
     return respell(f"{key}={','.join(map(literal, values))}")
+
+
+def _is_one_value(key: str, items: list[Any]) -> bool:
+    """Whether a list is a shape, a range or a pair of columns, rather than the values of a sweep."""
+    if key == "model.input_shape":
+        return all(isinstance(item, int) for item in items)
+    if key == "model.text_column" or key.startswith("model.sizes."):
+        return not any(isinstance(item, list) for item in items)
+    return key == "versus"
 
 
 def _respell_value(key: str, value: str) -> str:
@@ -69,10 +78,12 @@ def _respell_value(key: str, value: str) -> str:
         return value
     if key in SINGLE_TEXT_KEYS:
         return literal(value)
+    if key in COLUMN_KEYS and value.startswith("["):
+        return re.sub(r"\[(.*?)\](?=,|$)", lambda pair: f"[{_respell_value(key, pair[1])}]", value)
     words = [word.strip() for word in WORD.findall(f",{value}")]
     if key in SWEEPABLE_TEXT_KEYS:
         return ",".join(word if word == "null" or word.startswith(QUOTES) else literal(word) for word in words)
-    if key == "model.input_shape":
+    if key == "model.input_shape" or key.startswith("model.sizes"):
         return value.replace("(", "[").replace(",)", "]").replace(")", "]").replace("×", "x")
     if (CONF / key).is_dir():
         return ",".join(_option(key, word) for word in words)

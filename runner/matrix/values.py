@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runner.records.axes import MODEL_PATH_KEYS
+from runner.records.axes import MODEL_PATH_KEYS, spelled
 from runner.records.errors import UserError, suggest
-from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, GIVEN, split_reference
+from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, GIVEN, NO_LABELS, split_reference
 from runner.records.setup import AXES, CURRENT_PYTHON
 
 Rule = Callable[[str, Any], Any]
@@ -36,6 +36,7 @@ ALIASES = {
     "mem_efficient": "efficient",
     "cudnn_attention": "cudnn",
 }
+DIMENSION_NAMES = {"dim0": "batch", "dim1": "length"}
 
 
 def clean(key: str, value: Any) -> Any:
@@ -118,11 +119,59 @@ def _shape(key: str, value: Any) -> list[int]:
     return [int(size) for size in sizes]
 
 
-def _file(key: str, value: Any) -> str:
+def _sizes(key: str, value: Any) -> dict[str, list[int]] | None:
+    if not isinstance(value, dict):
+        raise UserError(f"{key}={value} is not valid. Give a range for each dimension, as in '{key}.batch=[1,64]'.")
+    ranges: dict[str, list[int]] = {}
+    for typed, ends in value.items():
+        name = DIMENSION_NAMES.get(str(typed).lower(), str(typed).lower())
+        if not re.fullmatch(r"batch|length|dim[1-9]\d*", name):
+            raise UserError(f"There is no key {key}.{typed}. {suggest(typed, ['batch', 'length', 'dim2', 'dim3'])}")
+        if name in ranges:
+            raise UserError(f"{key} gives the {name} twice: dim0 is the batch, and dim1 the length. Leave one out.")
+        if ends is not None:
+            ranges[name] = _range(f"{key}.{typed}", ends)
+    return dict(sorted(ranges.items())) or None
+
+
+def _range(key: str, value: Any) -> list[int]:
+    if not isinstance(value, list) or [type(end) for end in value] != [int, int] or not 1 <= value[0] <= value[1]:
+        raise UserError(
+            f"{key}={spelled(value)} is not a range. Give the least size and then the most, from 1 up, in brackets: "
+            f"'{key}=[1,64]'."
+        )
+    return value
+
+
+def _text_column(key: str, value: Any) -> str | list[str]:
+    names = value if isinstance(value, list) else [value]
+    if len(names) not in (1, 2) or not all(map(_is_name, names)):
+        raise UserError(f"{key}={spelled(value)} is not valid: it takes a column's name, or two: '{key}=[query,text]'.")
+    return list(map(str, names)) if len(names) == 2 else str(names[0])
+
+
+def _label_column(key: str, value: Any) -> str:
+    if not _is_name(value):
+        raise UserError(f"{key}={spelled(value)} is not valid: it takes one column's name, or {NO_LABELS}.")
+    return NO_LABELS if str(value).lower() == NO_LABELS else str(value)
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str | int) and bool(str(value).strip())
+
+
+def _dataset(key: str, value: Any) -> str:
+    if not value:
+        raise UserError(f"{key} is empty. Give a file of texts or a folder of images.")
+    return _file(key, value, or_folder=True)
+
+
+def _file(key: str, value: Any, or_folder: bool = False) -> str:
     path = Path(os.path.abspath(os.path.expanduser(str(value))))  # noqa: PTH100, PTH111  without `..`; no error on `~name`
-    if not path.is_file():
+    if not (path.is_file() or (or_folder and path.is_dir())):
         beside = [file.name for file in path.parent.glob(f"*{path.suffix}")] if path.parent.is_dir() else []
-        raise UserError(f"{key}: there is no file {path}. {suggest(path.name, sorted(beside))}".strip())
+        kind = "file or folder" if or_folder else "file"
+        raise UserError(f"{key}: there is no {kind} {path}. {suggest(path.name, sorted(beside))}".strip())
     return str(path)
 
 
@@ -180,6 +229,7 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
 
 OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
 OPTIONAL |= {*BEST_LIMITS, "model.method", "task.function", "task.clip", "task.train"}
+OPTIONAL |= {"model.text_column", "model.label_column", "model.eval_rows", "model.sizes"}
 OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.function", "model.path"}
 RULES: dict[str, Rule] = {
     **dict.fromkeys(CHOICES, _choice),
@@ -205,6 +255,11 @@ RULES: dict[str, Rule] = {
     "model.image_size": _integer(2),
     "model.input_shape": _shape,
     "model.method": _method,
+    "model.dataset": _dataset,
+    "model.text_column": _text_column,
+    "model.label_column": _label_column,
+    "model.eval_rows": _integer(1),
+    "model.sizes": _sizes,
     "task.accumulate": _integer(1),
     "task.clip": _positive(),
     "task.new_tokens": _integer(2),

@@ -4,13 +4,13 @@ import json
 import re
 from typing import Any
 
-from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, TASK_FUNCTION_OPTIONS, Part
+from runner.records.parts import FUNCTION_OPTIONS, PLACE_OPTIONS, TASK_FUNCTION_OPTIONS, Part
 from runner.records.setup import AXES, Setup
 
 PARTS = ("model", "mode", "task")
 WORK_AXES = tuple(key for key, axis in AXES.items() if not axis.is_way)
 WAY_AXES = ("mode", "mode.reload", *(key for key, axis in AXES.items() if axis.is_way and key != "mode"))
-MODEL_PATH_KEYS = tuple(f"model.{option}" for option in (*FUNCTION_OPTIONS, *FILE_OPTIONS))
+MODEL_PATH_KEYS = tuple(f"model.{option}" for option in (*FUNCTION_OPTIONS, *PLACE_OPTIONS))
 PATH_KEYS = (*MODEL_PATH_KEYS, *(f"task.{option}" for option in TASK_FUNCTION_OPTIONS))
 WAY_OPTIONS = ("model.function", "task.fused", "task.cache")  # besides all those of a mode
 ARGUMENT_KEYS = ("model.kwargs", "model.input_kwargs", "model.data_kwargs", "mode.kwargs", "task.kwargs")

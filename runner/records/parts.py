@@ -1,5 +1,6 @@
 """A cell's model, mode and task. Other code tests their properties, never their names."""
 
+import glob
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
@@ -7,9 +8,18 @@ from typing import Any
 # Model options that name a function, as `file.py:name` or `module:name`, and those that name a data file.
 FUNCTION_OPTIONS = ("factory", "function", "inputs", "targets", "data", "loss", "metric")
 FILE_OPTIONS = ("checkpoint", "path")
+PLACE_OPTIONS = (*FILE_OPTIONS, "dataset")  # a dataset may be a folder, and is never copied or moved
 TASK_FUNCTION_OPTIONS = ("function", "optimizer")
 # Model options that every source takes. They are applied to what it has loaded.
-SHARED_OPTIONS = ("inputs", "targets", "input_kwargs", "data", "data_kwargs", "loss", "metric", "method")
+SHARED_OPTIONS = (
+    *("inputs", "targets", "input_kwargs", "data", "data_kwargs", "loss", "metric", "method"),
+    *("dataset", "text_column", "label_column", "eval_rows", "sizes"),
+)
+NO_LABELS = "none"  # as model.label_column
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif"),
+    *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
+)
 GIVEN = "given"  # in place of a task's function: the one that was passed to `runner.sweep`
 
 
@@ -45,6 +55,11 @@ class Model(Part):
     @property
     def is_user_code(self) -> bool:
         return self.is_live or self.code in ("custom", "function")
+
+    @property
+    def has_preprocessing(self) -> bool:
+        """True if the model's library has a tokenizer or image transforms for it, which `model.dataset` needs."""
+        return self.code in ("hf", "timm", "torchvision")
 
     @property
     def own_options(self) -> dict[str, Any]:
@@ -102,3 +117,9 @@ def split_reference(reference: str) -> tuple[str, str]:
     """`net.py:build` as (`net.py`, `build`)."""
     place, _, name = reference.rpartition(":")
     return place, name
+
+
+def image_names(folder: PurePath) -> list[str]:
+    """The images of a dataset's folder, as sorted relative paths. Hidden ones and macOS's copies are left out."""
+    names = glob.iglob("**/*", root_dir=folder, recursive=True)  # noqa: PTH207  it follows links and skips hidden names
+    return sorted(name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and "__MACOSX" not in name)

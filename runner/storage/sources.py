@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import hashlib
 import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from runner.records.errors import UserError
-from runner.records.parts import FILE_OPTIONS, split_reference
+from runner.records.parts import FILE_OPTIONS, image_names, split_reference
 from runner.records.results import Results, Sources
 from runner.records.setup import Setup
 from runner.storage.archive import stays_inside
@@ -41,13 +42,24 @@ def take(results: Results, folder: SweepFolder) -> Results:
     files = {Path(os.path.normpath(file)).relative_to(root).as_posix(): file for file in sorted(code)}
     for name, file in files.items():
         _copy(file, folder.source / name)
+    datasets = {Path(place) for cell in cells if (place := cell.setup.model.options.get("dataset"))}
     sources = dataclasses.replace(
         results.sources,
         root=str(root) if folders else "",
         files={name: file_digest(folder.source / name) for name in files},
-        data={str(file): file_digest(file) for file in sorted(data - code)},
+        data={str(place): data_digest(place) for place in sorted(data - code | datasets)},
     )
     return dataclasses.replace(results, cells=cells, sources=sources)
+
+
+def data_digest(place: Path) -> str:
+    """Hash a file's content, or the names and sizes of a folder's images, which may be too many to read."""
+    if not place.is_dir():
+        return file_digest(place)
+    images = ((name, place / name) for name in image_names(place))
+    return hashlib.sha256(
+        ascii([(name, file.stat().st_size) for name, file in images if file.exists()]).encode()
+    ).hexdigest()
 
 
 def _with_live_model_copied(setup: Setup, folder: SweepFolder) -> Setup:
@@ -69,7 +81,7 @@ def changes(sources: Sources) -> list[str]:
     """How the original files differ from when the snapshot was taken."""
     hashes = {str(Path(sources.root, name)): digest for name, digest in sources.files.items()} | sources.data
     changed = (path for path, digest in hashes.items() if not _has_digest(Path(path), digest))
-    return [f"{path} {'has changed' if Path(path).is_file() else 'is gone'}" for path in changed]
+    return [f"{path} {'has changed' if Path(path).exists() else 'is gone'}" for path in changed]
 
 
 def restore(sources: Sources, stored: SweepFolder, into: SweepFolder) -> None:
@@ -86,7 +98,7 @@ def restore(sources: Sources, stored: SweepFolder, into: SweepFolder) -> None:
 
 
 def relocated(setup: Setup, move: Callable[[Path], Path]) -> Setup:
-    """The setup with each of its paths moved."""
+    """The setup with its paths moved. The dataset stays, so that every revision and copy runs on the same data."""
 
     def reference(text: str) -> str:
         place, name = split_reference(text)
@@ -105,8 +117,8 @@ def relocated(setup: Setup, move: Callable[[Path], Path]) -> Setup:
     )
 
 
-def _has_digest(file: Path, digest: str) -> bool:
-    return file.is_file() and file_digest(file) == digest
+def _has_digest(place: Path, digest: str) -> bool:
+    return (place.is_file() or place.is_dir()) and data_digest(place) == digest
 
 
 def _copy(file: Path, to: Path) -> None:

@@ -9,12 +9,12 @@ from runner.machine import host
 from runner.matrix.values import clean
 from runner.records.errors import UserError, suggest
 from runner.records.machine import MACHINE_AXES, Machine
-from runner.records.parts import FILE_OPTIONS
+from runner.records.parts import PLACE_OPTIONS
 from runner.records.results import Cell, Results
 from runner.records.setup import CURRENT_PYTHON, Setup
-from runner.ways.folder import file_digest
+from runner.storage.sources import data_digest
 
-FILE_KEYS = ("python", "model.checkpoint", "model.path")
+FILE_KEYS = ("python", *(f"model.{option}" for option in PLACE_OPTIONS))
 KEYS = (*MACHINE_AXES, *FILE_KEYS, "tracking", "tracking.uri", "tracking.experiment")
 
 
@@ -52,11 +52,14 @@ def adapt(results: Results, overrides: dict[str, Any], keys: tuple[str, ...], ma
 
 
 def changed_data(original: Results, results: Results) -> list[str]:
-    """Warnings about checkpoints whose content is not the original's."""
-    files = {cell.setup.model.options.get(key) for cell in results.cells for key in FILE_OPTIONS} - {None}
+    """Warnings about checkpoints and datasets whose content is not the original's."""
+    files = {cell.setup.model.options.get(key) for cell in results.cells for key in PLACE_OPTIONS} - {None}
     known = {*original.sources.data.values(), *original.sources.files.values()}
-    unknown = (file for file in files if file_digest(Path(str(file))) not in known)
-    return [f"Warning: {file} is not the file that the original used." for file in unknown]
+    unknown = (place for place in map(Path, map(str, files)) if data_digest(place) not in known)
+    return [
+        f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
+        for place in unknown
+    ]
 
 
 def _obstacle(setup: Setup, key: str, machines: dict[str, Machine]) -> str | None:
@@ -73,9 +76,13 @@ def _obstacle(setup: Setup, key: str, machines: dict[str, Machine]) -> str | Non
     elif key == "python":
         if setup.python != CURRENT_PYTHON and not shutil.which(setup.python):
             return f"there is no interpreter {setup.python}. Add python=PATH, or python={CURRENT_PYTHON}"
-    elif (file := setup.model.options.get(key.removeprefix("model."))) and not Path(file).is_file():
+    elif (file := setup.model.options.get(key.removeprefix("model."))) and not _is_there(Path(file), key):
         return f"{file} is missing. Get a copy, and add {key}=PATH"
     return None
+
+
+def _is_there(place: Path, key: str) -> bool:
+    return place.is_file() or (key == "model.dataset" and place.is_dir())
 
 
 def _changed(cell: Cell, key: str, value: Any, rename: bool) -> Cell:
