@@ -1,0 +1,88 @@
+"""The tokenizer or image processor of a transformers model."""
+
+from collections.abc import Callable
+from typing import Any
+
+from runner.records.errors import UserError
+from runner.worker.datasets.preprocessing import ForImages, ForTexts
+from runner.worker.error_kinds import one_line
+from runner.worker.models import hub
+from runner.worker.models.hf import WHERE_FROM, class_of, read_config, transformers
+
+OWN_BATCHES = "make the batches yourself: model.data=path/to/file.py:name."
+CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification")
+# For a model that states no limit. Its tokenizer then has a sentinel such as 1e30.
+MOST_TOKENS_UNSTATED = 2**15
+SENTINEL_FROM = 10**9
+# RoBERTa and its kin number their positions from after the padding token's id, so 514 of them hold 512 tokens.
+ROBERTA_KIN = ("roberta", "camembert", "mpnet", "longformer", "luke", "data2vec-text", "xmod", "ibert", "esm")
+
+
+def preprocessing(name: str, kwargs: dict[str, Any] | None = None, **_: object) -> ForTexts | ForImages:
+    config, others = _fetched("config", name, lambda: read_config(name, kwargs or {}))
+    where = {key: others[key] for key in WHERE_FROM if key in others} | {"trust_remote_code": False}
+    kind = class_of(config)
+    if kind is transformers.AutoModel:
+        kind = transformers.MODEL_MAPPING.get(type(config), kind)
+    takes = None if hasattr(kind, "get_text_features") else getattr(kind, "main_input_name", "input_ids")
+    class_names = _class_names(config)
+    if takes == "pixel_values":
+        load = transformers.AutoImageProcessor.from_pretrained
+        processor = _fetched("image processor", name, lambda: load(name, **where))
+        return ForImages(lambda images: processor(images, return_tensors="pt"), class_names)
+    if takes != "input_ids":
+        raise UserError(f"model.dataset gives either texts or images, and {name} needs other inputs. So {OWN_BATCHES}")
+    tokenizer = _fetched("tokenizer", name, lambda: _tokenizer(name, where))
+    padding_problem = _give_pad_token(tokenizer, config)
+    return ForTexts(tokenizer, _most_tokens(tokenizer, config.get_text_config()), class_names, padding_problem)
+
+
+def _fetched(what: str, name: str, load: Callable[[], Any]) -> Any:
+    try:
+        return hub.cached_or_downloaded(load)
+    except (OSError, ValueError, TypeError, ImportError, AttributeError) as error:
+        raise UserError(
+            f"Cannot get the {what} of {name}, which model.dataset needs: {one_line(error)} "
+            f"Save it in the model's folder with save_pretrained, or {OWN_BATCHES}"
+        ) from error
+
+
+def _tokenizer(name: str, where: dict[str, Any]) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, **where)
+    # Without its files, transformers builds one that turns every word into the unknown token.
+    if len(tokenizer) <= len({*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}) + 1:
+        raise FileNotFoundError("it has no vocabulary.")
+    return tokenizer
+
+
+def _give_pad_token(tokenizer: Any, config: Any) -> str | None:
+    """Let the tokenizer pad. Returns why the model cannot take padded rows, if so."""
+    pad_id = getattr(config, "pad_token_id", None)
+    if tokenizer.pad_token is None:  # any token will do, since the attention mask hides it
+        is_known = pad_id is not None and 0 <= pad_id < len(tokenizer)
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(pad_id if is_known else tokenizer.eos_token_id or 0)
+    if pad_id is None and _is_classifier(config) and type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        return (
+            "This model finds the end of a text by its padding token, and its config names none. "
+            f"Add +model.kwargs.pad_token_id={tokenizer.pad_token_id}."
+        )
+    return None
+
+
+def _most_tokens(tokenizer: Any, config: Any) -> int:
+    positions = getattr(config, "max_position_embeddings", None) or 0
+    if any(kin in config.model_type for kin in ROBERTA_KIN):
+        positions -= (config.pad_token_id or 0) + 1
+    stated = [int(most) for most in (positions, tokenizer.model_max_length) if 0 < most < SENTINEL_FROM]
+    return min(stated, default=MOST_TOKENS_UNSTATED)
+
+
+def _is_classifier(config: Any) -> bool:
+    return any(head in class_of(config).__name__ for head in CLASSIFIERS)
+
+
+def _class_names(config: Any) -> list[str]:
+    has_one_class_a_row = getattr(config, "problem_type", None) in (None, "single_label_classification")
+    if not (_is_classifier(config) and has_one_class_a_row and config.num_labels > 1):
+        return []
+    return [str(config.id2label.get(number, number)) for number in range(config.num_labels)]
