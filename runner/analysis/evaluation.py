@@ -20,5 +20,5 @@ def evaluation(scores: Scores, is_baseline: bool = False) -> Evaluation:
         squares = scores.squares * scores.units / (scores.units - 1) + ADDED_ROWS * scores.is_count
         reach = student(scores.units - 1, rule.SHOWN) * math.sqrt(squares) / scores.rows
     least = 0 if scores.name in ("agreement", "cosine") else -math.inf  # nothing agrees better than the baseline
-    ends = (None, None) if reach is None else (max(least, drop - reach), drop + reach)
-    return Evaluation(scores.name, scores.rows, scores.value, scores.baseline, drop, *ends, scores.doubt)
+    low, high = (None, None) if reach is None else (max(least, drop - reach), drop + reach)
+    return Evaluation(scores.name, scores.rows, scores.value, scores.baseline, drop, low, high, scores.doubt)

@@ -81,7 +81,9 @@ class InProcess:
     def hand_over(self, model, *overrides):
         """The last cell, what `best` would say of it as its winner, and its folder. `model` is a text or a case."""
         self.as_shipped = True
-        done = (self.net if "\n" in model else self.case)(model, *overrides)
+        return self.handed_over((self.net if "\n" in model else self.case)(model, *overrides))
+
+    def handed_over(self, done):
         cell, folder = done.results.cells[-1], SweepFolder(self._project.path / uuid.uuid4().hex)
         assert cell.ok, done
         folder.path.mkdir()

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from runner.worker.data.source import Batch
 from runner.worker.tasks.build import build_reference
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.fed_timer import FedTimer
@@ -71,7 +72,7 @@ def test_its_batches_are_the_unseen_inputs_and_what_the_metric_gets(in_process):
     done = sweep(in_process, "mode=eager,trace", "model.metric=FILE:mean_target", factory="branching")
 
     assert done.statuses == {"eager": "ok", "trace": "wrong"}, done
-    assert done.cells["eager"].metric == 1.5
+    assert done.cells["eager"].metric == pytest.approx(sum(index % 4 for index in range(643)) / 643)
 
 
 def test_a_loader_that_is_made_already_is_taken_and_a_bare_dataset_is_explained(in_process):
@@ -88,7 +89,7 @@ class Prefetching:
     def take(self):
         self.now_ns = max(self.now_ns, self.ready_at.pop(0))
         self.ready_at.append(max(self.now_ns, self.ready_at[-1]) + 10**7)
-        return torch.zeros(4, 16)
+        return Batch.of(torch.zeros(4, 16))
 
 
 def test_a_pause_gives_a_loader_no_batches_for_free(in_process, monkeypatch):
@@ -97,7 +98,7 @@ def test_a_pause_gives_a_loader_no_batches_for_free(in_process, monkeypatch):
     task, loader = build_reference(setup, torch.device("cpu")), Prefetching(depth=4)
     monkeypatch.setattr(task.feed, "take", loader.take)
     task.feed.depth, task.feed.length = loader.depth, None
-    timer = FedTimer(task, Clock(lambda: loader.now_ns), task.feed)
+    timer = FedTimer(task, Clock(lambda: loader.now_ns), task.data)
 
     for _ in range(3):
         loader.now_ns += 10**9

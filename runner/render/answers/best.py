@@ -151,7 +151,8 @@ def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
         accepts += " and more (see manifest.json)" * (len(folder.accepts) > MOST_ARGUMENTS)
         yield f"{how} It accepts {accepts}, with other arguments at their defaults. Any other call {otherwise}."
         if cell.checked_shapes:
-            yield f"Beyond the data's own sizes, it was checked at {listed([str(shape) for shape in cell.checked_shapes], 6)}."
+            shapes = listed([str(shape) for shape in cell.checked_shapes], 6)
+            yield f"Besides the data's own sizes, it was checked at {shapes}."
     elif cell.setup.apply_to and not cell.setup.mode.is_eager and not cell.setup.mode.uses_inductor:
         yield f"{how} Each part is built when it is called, for up to four kinds of call; any more run in eager."
     else:

@@ -38,7 +38,8 @@ def caveats(cell: Cell) -> Iterator[str]:
     if not found or limit is None or not cell.ok or not (cell.differs or cell.not_compared):
         return
     if not found.resolves(limit):
-        yield f"{counted(found.rows, 'row')} {'is' if found.rows == 1 else 'are'} too few to resolve limit.metric_drop={limit:g}{_rows_needed(found, limit)}"
+        rows = "1 row is" if found.rows == 1 else f"{found.rows:,} rows are"
+        yield f"{rows} too few to resolve limit.metric_drop={limit:g}{_rows_needed(found, limit)}"
     elif found.high is not None and found.high > limit:
         yield "the drop is within limit.metric_drop, but its interval reaches beyond; more rows would settle that"
 

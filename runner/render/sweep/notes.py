@@ -71,7 +71,7 @@ def data(cell: Cell) -> Iterator[str]:
         yield f"the sizes and the check rest on the first {epoch.batches:,} batches of model.data, which has more"
     if cell.facts.loader and cell.timed_size and not 1 / UNLIKE_THE_EPOCH < cell.timed_size < UNLIKE_THE_EPOCH:
         unlike = "smaller" if cell.timed_size < 1 else "larger"
-        yield f"the timed batches, from the start of the epoch, are {unlike} than its mean one; shuffle it to time a fair sample"
+        yield f"the timed batches, from the epoch's start, are {unlike} than its mean one; shuffle it for a fair sample"
 
 
 def labels(cell: Cell, cells: list[Cell]) -> Iterator[str]:

@@ -64,9 +64,8 @@ def refuse_fixed_sizes(program: Any, inputs: list[Any], free: list[dict[int, Any
         for count in (*range(max(2, least), min(most, least + MOST_SIZES_TRIED)), most):
             at = {symbol: count if own is size else given for symbol, (own, given) in symbols.items()}
             if any(one.xreplace(at) == False for one in conditions):  # noqa: E712  it may be a formula still
-                raise Refusal(
-                    f"the model takes another path where dimension {axis} of `{path}` is {count}, which an exported graph would not; model.sizes can narrow the range"
-                )
+                where = f"where dimension {axis} of `{path}` is {count}"
+                raise Refusal(f"the model takes another path {where}, and an exported graph has only one")
 
 
 def preload() -> None:

@@ -1,9 +1,9 @@
 """Checking a timed cell: against eager, against the group's baseline, and against the user's limits."""
 
 import dataclasses
-import functools
 import traceback
 from pathlib import Path
+from typing import Literal
 
 import torch
 
@@ -11,10 +11,10 @@ from runner.records.axes import name_prefix, spelled
 from runner.records.errors import CellError
 from runner.records.parts import EAGER
 from runner.records.protocol import Baseline, Checked
-from runner.records.samples import Check, Deviation, Inspection
+from runner.records.samples import Check, Deviation, Inspection, Scores
 from runner.records.setup import Limits, Setup
 from runner.worker import error_kinds
-from runner.worker.check import evaluation, memoizing
+from runner.worker.check import evaluation, memoizing, scores
 from runner.worker.check.against_baseline import NotComparableError, deviation
 from runner.worker.check.against_eager import check_against_eager
 from runner.worker.check.fitness import Place, unfit
@@ -24,6 +24,9 @@ from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
 from runner.worker.tasks.build import reference_setup
 from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
+
+# A follower is compared with the baseline's files; a cell that is apart has other weights or rows than those.
+Role = Literal["exact baseline", "lossy baseline", "follower", "apart"]
 
 
 def check_cell(
@@ -56,8 +59,8 @@ def check_cell(
         expected.save(Path(baseline.recording))
     differs = bool(found.deviation and not found.deviation.same)
     if evaluates and _is_worth_evaluating(task, is_baseline or differs, differs):
-        is_stored = stored is not None and expected is stored
-        found = _evaluated(found, references, baseline, is_own_reference, is_stored, is_baseline)
+        role: Role = "exact baseline" if is_own_reference else "lossy baseline" if is_baseline else "follower"
+        found = _evaluated(found, references, baseline, role if is_baseline or expected is stored else "apart")
     if found.scores or differs:
         is_random = {"weights": has_random_weights(task), "inputs": references.sequence.is_unseen and not task.data}
         found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
@@ -72,46 +75,33 @@ def _is_worth_evaluating(task: Task, has_news: bool, differs: bool) -> bool:
     return is_inference and (has_news if task.setup.model.options.get("dataset") else differs)
 
 
-def _evaluated(
-    found: Inspection,
-    references: References,
-    baseline: Baseline,
-    is_own_reference: bool,
-    is_stored: bool,
-    is_baseline: bool,
-) -> Inspection:
-    """The baseline's answers come from its file, if it has left one that holds here. Otherwise they are made here."""
-    task, file = references.task, Path(f"{baseline.recording}.answers")
-    batches = functools.partial(evaluation.evaluation_set, task, references.sequence.is_fixed)
+def _evaluated(found: Inspection, references: References, baseline: Baseline, role: Role) -> Inspection:
     try:
-        ours = theirs = evaluation.evaluate(task, batches())
-        if is_stored and file.exists():
-            theirs = evaluation.load(torch.load(file, weights_only=True))
-        elif not is_own_reference:
-            if baseline.setup.program != task.setup.program:
-                raise evaluation.NoMetricError(f"{baseline.name} was not evaluated; add limit.metric_drop")
-            theirs = evaluation.evaluate(references.build(_exact(baseline)), batches())
-        if baseline.recording and (is_baseline or is_stored):
-            torch.save(evaluation.dump(theirs), file)
-        calibrated_on = (
-            {*task.data.survey.calibration, task.data.survey.example}
-            if task.data
-            else {0}
-            if references.sequence.is_fixed
-            else set()
-        )
-        scores = evaluation.paired(ours, theirs, calibrated_on if task.setup.is_calibrated else set())
-    except evaluation.NoMetricError as error:
+        scored = _scores(references, baseline, role)
+    except scores.NoMetricError as error:
         return dataclasses.replace(found, not_evaluated=str(error))
-    if is_own_reference and scores.name in ("agreement", "cosine"):
+    if role == "exact baseline" and scored.name in ("agreement", "cosine"):
         return found  # with itself
-    metrics = {"metric": scores.value, "baseline_metric": scores.baseline}
-    return dataclasses.replace(
-        found,
-        scores=scores,
-        metric=scores.value,
-        deviation=found.deviation and dataclasses.replace(found.deviation, **metrics),
+    compared = found.deviation and dataclasses.replace(
+        found.deviation, metric=scored.value, baseline_metric=scored.baseline
     )
+    return dataclasses.replace(found, scores=scored, metric=scored.value, deviation=compared)
+
+
+def _scores(references: References, baseline: Baseline, role: Role) -> Scores:
+    """The baseline's answers come from its file, if that holds here. Otherwise they are made here."""
+    task, file, is_fixed = references.task, Path(f"{baseline.recording}.answers"), references.sequence.is_fixed
+    ours = theirs = evaluation.evaluate(task, evaluation.evaluation_set(task, is_fixed))
+    if role == "follower" and file.exists():
+        theirs = scores.load(torch.load(file, weights_only=True))
+    elif role != "exact baseline":
+        if baseline.setup.program != task.setup.program:
+            raise scores.NoMetricError(f"{baseline.name} was not evaluated; add limit.metric_drop")
+        theirs = evaluation.evaluate(references.build(_exact(baseline)), evaluation.evaluation_set(task, is_fixed))
+    if baseline.recording and role != "apart":
+        torch.save(scores.dump(theirs), file)
+    calibrating = {*task.data.survey.calibration, task.data.survey.example} if task.data else {0} if is_fixed else set()
+    return scores.paired(ours, theirs, calibrating if task.setup.is_calibrated else set())
 
 
 def _repeat_speedup(references: References, clock: Clock) -> float | None:
@@ -186,12 +176,12 @@ def _over_limit(found: Inspection, expected: Recording, limit: Limits) -> str | 
         return None
     if found.not_evaluated and (found.not_compared or (found.deviation and not found.deviation.same)):
         return f"limit.metric_drop is set, and {found.not_evaluated}"
-    scores = found.scores
-    if scores and scores.baseline - scores.value > limit.metric_drop + 1e-7 * abs(
-        scores.baseline
+    scored = found.scores
+    if scored and scored.baseline - scored.value > limit.metric_drop + 1e-7 * abs(
+        scored.baseline
     ):  # float32's rounding
         return (
-            f"its {scores.name} is {scores.value:.4g}, against {scores.baseline:.4g} for {expected.name}, "
-            f"beyond limit.metric_drop={limit.metric_drop:g} (on {scores.rows:,} rows)"
+            f"its {scored.name} is {scored.value:.4g}, against {scored.baseline:.4g} for {expected.name}, "
+            f"beyond limit.metric_drop={limit.metric_drop:g} (on {scored.rows:,} rows)"
         )
     return None

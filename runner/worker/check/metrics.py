@@ -61,9 +61,9 @@ def answers(output: object, batch: Batch, rows: int) -> Answers | None:
 
 def labels(batch: Batch, found: Answers) -> torch.Tensor | None:
     given = batch.kwargs.get("labels") if batch.targets is None else batch.targets
-    if found.classes and is_tensor(given) and not given.is_floating_point() and given.numel() == len(found.values):
-        return given.cpu().reshape(-1, 1)
-    return None
+    if not (found.classes and isinstance(given, torch.Tensor)) or given.is_floating_point():
+        return None
+    return given.cpu().reshape(-1, 1) if given.numel() == len(found.values) else None
 
 
 def _has_unit_rows(tensor: torch.Tensor) -> bool:

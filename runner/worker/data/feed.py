@@ -89,6 +89,7 @@ class Loading(Feed):
     def seek(self, place: int) -> None:
         self._epochs = place
         self.restart()
+        self.take()  # a shuffle draws its seed only now
 
     def restart(self) -> None:
         """Its time is without the wait for the first batch."""
