@@ -13,6 +13,7 @@ from benchmarks import (
     costs,
     gate,
     layers,
+    metric_interval,
     nights,
     real_models,
     scale,
@@ -25,7 +26,7 @@ from benchmarks.rows import Row
 
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
-    *(gate, scale, nights, steps, search, best_ways),
+    *(gate, scale, nights, steps, search, best_ways, metric_interval),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

@@ -30,14 +30,14 @@ def step_times(
         turns = (turn for one in replicates for turn in timings.counted(one, one.ran.steps_ms or one.turns_ms))
         ordered = sorted(step for turn in turns for step in turn)
         p90, p99 = (max(middle, ordered[math.ceil(share * len(ordered)) - 1]) for share in (0.9, 0.99))
-        vouched = (None, None) if _has_only_means(cells[cell]) else (len(ordered), _upper_bound(ordered, 0.99))
+        vouched = (None, None) if _has_only_means(cells[cell]) else (len(ordered), upper_bound(ordered, 0.99))
         found[cell] = StepTime(
             middle, middle * low / value, middle * high / value, p90, p99, math.exp(mean - speedup), *vouched
         )
     return found
 
 
-def _upper_bound(ordered: list[float], share: float) -> float | None:
+def upper_bound(ordered: list[float], share: float) -> float | None:
     """The step that this percentile lies below with 95% confidence, whatever the distribution."""
     from scipy.special import bdtrik
 

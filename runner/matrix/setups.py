@@ -50,6 +50,8 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
     if GIVEN in task.options.values() and not model.is_live:
         raise UserError(f"`{GIVEN}` stands for a function that is passed to runner.sweep. Name yours as file.py:name.")
     limit = Limits(**{key: clean(f"limit.{key}", value) for key, value in config["limit"].items()})
+    if limit.metric_drop is not None and not model.options.get("metric") and not model.is_live:
+        _refuse_without_metric(model, task)
     return Setup(
         model=model,
         limit=limit,
@@ -59,6 +61,15 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
         measure=Effort(**{key: clean(f"measure.{key}", value) for key, value in config["measure"].items()}),
         **scalars,
     ).changed()
+
+
+def _refuse_without_metric(model: Model, task: Part) -> None:
+    """The usual metrics are of predictions, and would say nothing on inputs that we have drawn at random."""
+    own = "model.metric=path/to/file.py:name"
+    if task.code in ("train", "input_grad"):
+        raise UserError(f"limit.metric_drop needs a metric for task={task.name}. Add {own}.")
+    if not any(map(model.options.get, ("dataset", "data", "inputs"))):
+        raise UserError(f"limit.metric_drop needs a metric or your data. Add {own}, model.dataset or model.data.")
 
 
 def _options(part: str, section: dict[str, Any]) -> dict[str, Any]:

@@ -101,7 +101,10 @@ class Setup:
         "that weights and inputs are cast to", "auto", choices=("auto", "float32", "bfloat16", "float16"), is_lossy=True
     )
     quantize: str = _axis(
-        "linear layers, by torchao or ONNX Runtime", "none", choices=("none", "int8", "int8_weights"), is_lossy=True
+        "linear layers, by torchao or ONNX Runtime; int8_static is for onnx, and takes convolutions too",
+        "none",
+        choices=("none", "int8", "int8_weights", "int8_static"),
+        is_lossy=True,
     )
     attention: str = _axis(
         "its implementation, or torch's kernel",

@@ -184,7 +184,6 @@ def test_weights_are_random_even_from_the_factorys_own_seed(in_process):
 
 def test_limits_and_metrics_change_no_id():
     assert planned("limit.error=0.1", "model.metric=torch:dist").cells[0].id == planned().cells[0].id
-    assert planned("limit.metric_drop=0.1").cells[0].id == planned().cells[0].id
 
 
 def test_a_targets_own_argument_may_be_called_metric(project):
@@ -200,6 +199,7 @@ def test_a_targets_own_argument_may_be_called_metric(project):
         ("limit.error=5%", "limit.error"),
         ("limit.error=0.1,0.2", "takes one value"),
         ("limit.eror=0.1", "Did you mean limit.error"),
+        ("limit.metric_drop=0.1", "Add model.metric="),
         ("model.metric=accuracy", "does not name a function"),
     ],
 )

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from runner.analysis.step_times import upper_bound
 from runner.records.errors import CellError
 from runner.records.protocol import Checked
-from runner.records.samples import Deviation, Inspection
+from runner.records.samples import Deviation, Inspection, Scores
 from runner.search.race import Race
 from tests.support.racing import candidates, race
 from tests.support.scripted import QuietMonitor, ScriptedReplicate, ScriptedTestbed, steady
@@ -117,3 +118,39 @@ def test_an_interrupt_leaves_the_leader_unconfirmed():
         found.enter([late])
 
     assert (found.best().cell, found.best().confirmed, len(found.cells)) == ("b", False, 2)
+
+
+def lossy_race(monkeypatch, scores, **step_ms):
+    """`scores` has the rows and the lost ones of each lossy cell."""
+    evaluated = []
+
+    def check(self, baseline, is_baseline, is_alone, on_cpu, evaluates):
+        if self.name not in scores:
+            return Checked(None, Inspection())
+        found, (rows, lost) = Inspection(deviation=Deviation(0.1, same=False)), scores[self.name]
+        if evaluates:
+            evaluated.append(self.name)
+            scored = Scores("accuracy", rows, rows, 0.9 - lost / rows, 0.9, lost, is_count=True)
+            found = replace(found, scores=scored, over_limit="beyond" if lost > 0.01 * rows else None)
+        return Checked(None, found)
+
+    monkeypatch.setattr(ScriptedReplicate, "check", check)
+    return race(machine(steady(**step_ms)), candidates(step_ms, metric_drop=0.01)), evaluated
+
+
+def test_the_metric_runs_for_the_fastest_until_one_passes(monkeypatch):
+    found, evaluated = lossy_race(monkeypatch, {"b": (2000, 50), "c": (2000, 4), "d": (2000, 0)}, a=10, b=1, c=4, d=8)
+
+    assert (found.best().cell, found.best().confirmed, evaluated) == ("c", True, ["b", "c"])
+    assert (found.cells[1].status, found.best().lost["d"]) == ("wrong", "behind after 2 sets")
+
+
+def test_no_lossy_cell_wins_on_too_few_rows(monkeypatch):
+    best = lossy_race(monkeypatch, {"b": (208, 0)}, a=10, b=2, c=8)[0].best()
+
+    assert (best.cell, best.lost["b"]) == ("c", "too few rows to judge it")
+
+
+@pytest.mark.parametrize(("steps", "bound"), [(298, None), (299, 299), (1000, 996)])
+def test_a_p99_has_an_upper_bound_from_299_steps_on(steps, bound):
+    assert upper_bound(list(range(1, steps + 1)), 0.99) == bound

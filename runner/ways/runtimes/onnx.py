@@ -1,17 +1,17 @@
 """ONNX Runtime, on the graph that `torch.onnx.export` makes."""
 
 import importlib
-import math
 import os
 from pathlib import Path
 from typing import Any
 
-from ..cpu import cpu_features
-from ..way import FACTS, Call, Example, Meaningless, Refusal
+from ..way import FACTS, Call, Example, Refusal
 from .export import exported
 from .graph import Graph, on_arrays, refuse_autograd
+from .onnx_int8 import save_quantized
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+ATTENTION_OPSET = 23  # the first in which attention is one operator
 
 
 class Onnx(Graph):
@@ -27,13 +27,15 @@ class Onnx(Graph):
     def prepare(self, model: Any, example: Example) -> Any:
         refuse_autograd(model, example, "ONNX Runtime")
         self._provider()
-        return as_onnx(model, example)
+        program = exported(model, example)
+        return as_onnx(program, ATTENTION_OPSET if self.device == "cpu" and fuses_attention(program) else None), example
 
     def save(self, made: Any, file: Path) -> None:
+        graph, example = made
         if self.quantize == "none":
-            made.save(file)
+            graph.save(file)
         else:
-            FACTS["quantized_share"] = save_quantized(made.model_proto, self.quantize, file)
+            FACTS["quantized_share"] = save_quantized(graph.model_proto, self.quantize, example, file)
 
     def load(self, file: Path) -> Call:
         onnxruntime, provider = import_onnxruntime(), self._provider()
@@ -63,11 +65,37 @@ def import_onnxruntime() -> Any:
     return importlib.import_module("onnxruntime")
 
 
-def as_onnx(model: Any, example: Example) -> Any:
+def as_onnx(program: Any, opset: int | None = None) -> Any:
     import torch
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the exporter may import it
-    return torch.onnx.export(exported(model, example), dynamo=True, verbose=False)
+    return torch.onnx.export(program, dynamo=True, opset_version=opset, verbose=False)
+
+
+def fuses_attention(program: Any) -> bool:
+    """Whether the program has attention, and ONNX Runtime's kernel for it would give torch's results every time."""
+    import torch
+
+    # Older kernels give NaN for a row that is masked out.
+    if torch.__version__ < "2.11" or type(torch.__version__)(import_onnxruntime().__version__) < "1.30":
+        return False
+    graphs = (module.graph for module in program.graph_module.modules() if hasattr(module, "graph"))
+    target = torch.ops.aten.scaled_dot_product_attention.default
+    calls = [(node.args, node.kwargs) for graph in graphs for node in graph.nodes if node.target == target]
+    return bool(calls) and all(is_plain_attention(*args, **kwargs) for args, kwargs in calls)
+
+
+def is_plain_attention(q: Any, k: Any, v: Any, attn_mask: Any = None, dropout_p: float = 0, *_: Any, **__: Any) -> bool:
+    """The kernel broadcasts less than torch, and takes the lowest float in a mask for -inf."""
+
+    def ones(node: Any) -> list[bool]:
+        return [str(size) == "1" for size in node.meta["val"].shape]  # comparing a free size would constrain it
+
+    if dropout_p or not all(len(ones(one)) == 4 and ones(one)[:2] == ones(q)[:2] for one in (q, k, v)):
+        return False
+    return not attn_mask or (
+        not attn_mask.meta["val"].is_floating_point() and ones(attn_mask)[-2:] == [ones(q)[2], ones(k)[2]]
+    )
 
 
 def on_device(session: Any, device: str, index: int) -> Call:
@@ -88,30 +116,6 @@ def on_device(session: Any, device: str, index: int) -> Call:
         return list(map(torch.from_dlpack, binding.get_outputs()))
 
     return run
-
-
-def save_quantized(model: Any, kind: str, file: Path) -> float:
-    """Returns the share of the weights that was quantized."""
-    import_onnxruntime()
-    import onnx
-    from onnxruntime.quantization import matmul_nbits_quantizer, onnx_model, quantize_dynamic
-
-    graph = onnx_model.ONNXModel(model)
-    graph.replace_gemm_with_matmul()  # the quantizers pass over Gemm
-    del graph.model.graph.value_info[:]  # those of transposed weights are stale now
-    used = {name for node in graph.nodes() for name in node.input}
-    sizes = {weight.name: math.prod(weight.dims) for weight in graph.initializer() if weight.name in used}
-    if kind == "int8":
-        overflows = "avx2" in cpu_features() and not any("vnni" in name for name in cpu_features())  # its sums do
-        quantize_dynamic(graph.model, file, ["MatMul"], True, reduce_range=overflows, use_external_data_format=True)
-    else:
-        quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(graph.model, bits=8, is_symmetric=True)
-        quantizer.process()
-        quantizer.model.save_model_to_file(str(file), use_external_data_format=True)
-    kept = {weight.name for weight in onnx.load(file, load_external_data=False).graph.initializer}
-    if not (count := sum(size for name, size in sizes.items() if name not in kept)):
-        raise Meaningless(f"quantize={kind} means nothing here: no matrix product has constant weights")
-    return count / sum(sizes.values())
 
 
 def preload() -> None:

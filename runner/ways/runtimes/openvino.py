@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..way import FACTS, Call, Example, Refusal
+from .export import exported
 from .graph import Graph, on_arrays, refuse_autograd
 from .onnx import as_onnx
 
@@ -27,13 +28,13 @@ class Openvino(Graph):
         refuse_autograd(model, example, "OpenVINO")
         if self.device != "cpu":
             raise Refusal("OpenVINO runs on the CPU here; add device=cpu")
-        return as_onnx(model, example)
+        return as_onnx(exported(model, example))
 
     def save(self, made: Any, file: Path) -> None:
         openvino = import_openvino()
         with tempfile.TemporaryDirectory() as folder:
-            made.save(exported := Path(folder, "model.onnx"))
-            model = openvino.Core().read_model(exported)
+            made.save(source := Path(folder, "model.onnx"))
+            model = openvino.Core().read_model(source)
             if any(port.element_type.get_type_name() == "f64" for port in (*model.inputs, *model.outputs)):
                 raise Refusal("OpenVINO would compute this model's float64 in float32")
             openvino.save_model(model, file, compress_to_fp16=False)

@@ -15,6 +15,8 @@ class Quantize(Setting):
     def transform(self, model: Any) -> None:
         from torchao import quantization
 
+        if self.kind not in CONFIGS:
+            raise Meaningless(f"quantize={self.kind} needs mode=onnx: only ONNX Runtime is calibrated here")
         before = set(model.parameters())
         if any(type(weight).__module__.startswith("torchao") for weight in before):
             return  # it was prepared before

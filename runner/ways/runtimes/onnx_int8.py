@@ -1,0 +1,123 @@
+"""`quantize` under ONNX Runtime. Each quantizer changes an ONNX model and saves it."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from ..cpu import cpu_features
+from ..way import Example, Meaningless
+
+BETWEEN_CONVOLUTIONS = ("Add", "Relu", "Clip", "MaxPool")  # in float, each would cost two conversions
+
+
+def save_quantized(model: Any, kind: str, example: Example, file: Path) -> float:
+    """Returns the share of the weights that was quantized."""
+    import onnx
+
+    expose_linear_layers(model)
+    layers = ("MatMul", "Conv") if kind == "int8_static" else ("MatMul",)
+    sizes = {weight.name: math.prod(weight.dims) for weight in model.graph.initializer}
+    if nodes := [node.name for node in nodes_to_quantize(model.graph, layers)]:
+        if kind == "int8_static":
+            quantize_calibrated(model, nodes, example, file)
+        else:
+            (quantize_per_call if kind == "int8" else quantize_weights)(model, file)
+        kept = {weight.name for weight in onnx.load(file, load_external_data=False).graph.initializer}
+        if count := sum(size for name, size in sizes.items() if name not in kept):
+            return count / sum(sizes.values())
+    wanted = "matrix product or convolution" if "Conv" in layers else "matrix product"
+    raise Meaningless(f"quantize={kind} means nothing here: no {wanted} has constant weights")
+
+
+def quantize_per_call(model: Any, file: Path) -> None:
+    import onnx
+    from onnxruntime import quantization
+
+    quantization.quantize_dynamic(model, file, ["MatMul"], **per_channel_options())
+    # The weights are symmetric. One zero point in place of a zero for each column gets a faster kernel.
+    model = onnx.load(file, load_external_data=False)
+    zero_points = {node.input[3] for node in model.graph.node if node.op_type == "MatMulInteger"}
+    for weight in model.graph.initializer:
+        if weight.name in zero_points:
+            weight.CopyFrom(onnx.helper.make_tensor(weight.name, weight.data_type, [], [0]))
+    onnx.save(model, file)
+
+
+def quantize_weights(model: Any, file: Path) -> None:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    # At any other accuracy level, each call converts all the weights back to float.
+    quantizer = MatMulNBitsQuantizer(model, bits=8, is_symmetric=True, accuracy_level=4)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(file), use_external_data_format=True)
+
+
+def quantize_calibrated(model: Any, nodes: list[str], example: Example, file: Path) -> None:
+    """Each activation gets the range that it had in the calibration calls."""
+    from onnxruntime import quantization
+
+    names, calls = [one.name for one in model.graph.input], example.calibration() or [example.tensors]
+    feeds = ({name: one.numpy(force=True) for name, one in zip(names, call, strict=True)} for call in calls)
+    quantization.quantize_static(
+        model,
+        file,
+        SimpleNamespace(get_next=lambda: next(feeds, None)),
+        op_types_to_quantize=["MatMul", "Conv", *BETWEEN_CONVOLUTIONS],
+        nodes_to_quantize=nodes,
+        activation_type=quantization.QuantType.QUInt8,
+        extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},  # rounded scores would tie
+        **per_channel_options(),
+    )
+
+
+def per_channel_options() -> dict[str, bool]:
+    overflows = "avx2" in cpu_features() and not any("vnni" in name for name in cpu_features())  # its sums do
+    return {"per_channel": True, "reduce_range": overflows, "use_external_data_format": True}
+
+
+def nodes_to_quantize(graph: Any, layers: tuple[str, ...]) -> Iterator[Any]:
+    """The layers with constant weights, and what joins convolutions. Any other sum may add a mask of -inf."""
+    weights = {weight.name for weight in graph.initializer}
+    in_int8: set[str] = set()
+    for node in graph.node:
+        operands = node.input if node.op_type == "Add" else node.input[:1]
+        is_layer = node.op_type in layers and node.input[1] in weights
+        if is_layer or (node.op_type in BETWEEN_CONVOLUTIONS and in_int8.issuperset(operands)):
+            in_int8.update(node.output if node.op_type != "MatMul" else ())
+            yield node
+
+
+def expose_linear_layers(model: Any) -> None:
+    """Rewrite each linear layer as a MatMul by a constant, which is all that the quantizers look for.
+
+    Their own `replace_gemm_with_matmul` transposes a weight again for each use of it, up to version 1.30.
+    """
+    from onnx import helper, numpy_helper
+    from onnxruntime.quantization.onnx_model import ONNXModel
+
+    graph, nodes = model.graph, []
+    weights = {weight.name: weight for weight in graph.initializer}
+
+    def transposed(name: str, new: str) -> str:
+        if new not in weights:
+            graph.initializer.append(numpy_helper.from_array(numpy_helper.to_array(weights[name]).T, new))
+            weights[new] = graph.initializer[-1]
+        return new
+
+    for node in graph.node:
+        options = {one.name: helper.get_attribute_value(one) for one in node.attribute}
+        is_plain = options.get("alpha", 1) == options.get("beta", 1) == 1 and not options.get("transA")
+        if node.op_type == "Transpose" and node.input[0] in weights and options.get("perm") == [1, 0]:
+            transposed(node.input[0], node.output[0])  # the exporter leaves this to do if a weight has other uses
+        elif node.op_type == "Gemm" and node.input[1] in weights and is_plain:
+            x, weight, *bias = filter(None, node.input)
+            weight = transposed(weight, f"{weight}.T") if options.get("transB") else weight
+            nodes.append(helper.make_node("MatMul", [x, weight], [product := f"{node.output[0]}.product"], product))
+            nodes.append(helper.make_node("Add" if bias else "Identity", [product, *bias], node.output, node.name))
+        else:
+            nodes.append(node)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    ONNXModel(model).clean_initializers()

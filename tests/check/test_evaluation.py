@@ -1,0 +1,118 @@
+"""What a lossy way costs, over the whole evaluation set."""
+
+import pytest
+import torch
+
+from benchmarks.metric_interval import coverage
+from runner.worker.check import metrics
+from runner.worker.data.source import Batch
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+# Row n has class n % 4, and the model finds it for all rows but those of the last tenth.
+DATA = """
+from torch.utils.data import DataLoader, TensorDataset
+
+class build(nn.Module):
+    def __init__(self, output="scores"):
+        super().__init__()
+        self.output = output
+
+    def forward(self, x):
+        return x[:, :4] * 1 if self.output == "scores" else {"embedding": x[:, :4] * 1}
+
+def data(batch_size, rows=1003, labels=True, shift=0):
+    number = torch.arange(rows)
+    guess = torch.where(number < 0.9 * rows, number, number + 1) % 4
+    x = torch.cat([nn.functional.one_hot(guess, 4), number[:, None]], 1).float()
+    return DataLoader(TensorDataset(x, *[(number + shift) % 4] * labels), batch_size)
+
+def own(output, targets):
+    return (output.argmax(1) == targets).float().mean()
+"""
+# It gets the rows from 500 on wrong, so many of them.
+LOSING = """
+def losing(model, example, rows):
+    def call(x):
+        is_lost = (x[:, 4:] >= 500) & (x[:, 4:] < 500 + rows)
+        return model(torch.where(is_lost, torch.cat([x[:, :4].roll(2, 1), x[:, 4:]], 1), x))
+    return call
+"""
+
+
+def sweep(in_process, *overrides, lost=6):
+    in_process.add_modes(LOSING, "losing", settings=f"lossy: true\nrows: {lost}")
+    file = in_process.file(DATA)
+    model = "model=custom", f"model.factory={file}:build", f"model.data={file}:data", "batch_size=50"
+    return in_process.sweep(*model, "mode=eager,losing", *(one.replace("FILE", str(file)) for one in overrides))
+
+
+@pytest.mark.parametrize("metric", [(), ("model.metric=FILE:own",)])
+def test_every_row_counts_though_the_check_saw_no_difference(in_process, metric):
+    done = sweep(in_process, "limit.metric_drop=0.005", *metric)
+
+    eager, losing = done.results.cells
+    assert (eager.evaluation.rows, eager.metric) == (1003, pytest.approx(903 / 1003))
+    assert (losing.status, losing.evaluation.drop) == ("wrong", pytest.approx(6 / 1003))
+    assert losing.evaluation.low < 6 / 1003 < losing.evaluation.high
+
+
+def test_the_cost_is_said_with_its_rows_and_interval(in_process):
+    said = sweep(in_process, "limit.metric_drop=0.01").said
+
+    assert "eager: accuracy 90.0% on 1,003 rows." in said
+    assert "losing: accuracy 89.4% against 90.0% on 1,003 rows: 0.6 points lower [-0.0, 1.2]." in said
+    assert "its interval reaches beyond" in said and "random inputs" not in said
+
+
+def test_too_few_rows_are_said_to_be(in_process):
+    done = sweep(in_process, "limit.metric_drop=0.01", "model.eval_rows=120")
+
+    assert done.cells["losing"].evaluation.rows == 120
+    assert "120 rows are too few to resolve limit.metric_drop=0.01; it takes about 400 to" in done.said
+
+
+@pytest.mark.parametrize(("output", "name"), [("scores", "agreement"), ("named", "cosine")])
+def test_without_labels_it_is_held_against_the_baselines_answers(in_process, output, name):
+    asked = "+model.data_kwargs.labels=false", f"+model.kwargs.output={output}", "limit.metric_drop=0.1"
+
+    eager, losing = sweep(in_process, *asked, lost=40).results.cells
+
+    assert eager.evaluation is None
+    assert (losing.evaluation.name, losing.evaluation.drop) == (name, pytest.approx(40 / 1003))
+
+
+def test_a_baseline_near_chance_gets_a_warning(in_process):
+    done = sweep(in_process, "+model.data_kwargs.shift=1", "model.metric=FILE:own")
+
+    assert "the baseline gets 10.0% of the labels right, where guessing would get 25.0%" in done.said
+
+
+def test_a_calibrated_cell_is_judged_on_other_rows(in_process):
+    text = DATA.replace("class build", "class Unused") + "def build():\n    return nn.Linear(5, 4)"
+    file = in_process.file(text)
+    model = "model=custom", f"model.factory={file}:build", f"model.data={file}:data", "batch_size=8"
+
+    eager, cell = in_process.sweep(
+        *model, "mode=onnx", "quantize=none,int8_static", "limit.metric_drop=1"
+    ).results.cells
+
+    assert (eager.evaluation.rows, cell.facts.calibration_rows) == (1003, 64)
+    assert cell.evaluation.rows == 1003 - 64 - 8  # and the example
+
+
+def test_padding_and_nan_agree_with_nothing():
+    batch = Batch.of({"input_ids": torch.ones(2, 3).long(), "attention_mask": torch.tensor([[1, 1, 0], [1, 1, 1]])})
+    logits = torch.eye(4)[torch.tensor([[0, 1, 2], [0, 1, 2]])]
+    other = logits.clone()
+    other[0, 2], other[1, 0] = other[0, 0], torch.nan
+
+    ours, theirs = (metrics.answers({"logits": one}, batch, 2) for one in (other, logits))
+
+    assert ours.against(theirs).tolist() == pytest.approx([1, 2 / 3])
+    assert metrics.answers({"logits": torch.ones(2, 1)}, batch, 2) is None
+
+
+@pytest.mark.parametrize("kind", ["accuracy", "agreement", "metric"])
+def test_the_interval_holds_a_drop_that_often_shows_in_no_row(kind):
+    assert coverage(kind, rows=200, lost=0.008, gained=0, draws=200) >= 0.93
