@@ -26,11 +26,7 @@ WAYS = (
 
 
 def _best(folder: str, *overrides: str) -> dict[str, Any]:
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "runner", "best", *overrides, "hydra.sweep.dir=out"]
-    print(subprocess.check_output(command, cwd=folder, text=True), file=sys.stderr)
-    seconds = time.perf_counter() - started
-    results = json.loads(Path(folder, "out/results.json").read_text())
+    results, seconds = trials.best(Path(folder), *overrides)
     best, cells = results["best"], {cell["id"]: cell for cell in results["cells"]}
     winner, tied = cells[best["cell"]], [cells[id_]["name"] for id_ in best["tied"]]
     return _outcome(winner) | best["speedup"] | {"tied": tied, "seconds": seconds}

@@ -67,6 +67,14 @@ def sweep(*overrides: str, tracked: bool = False) -> Sweep:
     return Sweep(done.returncode, cells, seconds, timed_ms / 1000 / len(cells), checking_s)
 
 
+def best(folder: Path, *overrides: str) -> tuple[dict[str, Any], float]:
+    """The results of a search in `folder/out`, and its seconds."""
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "runner", "best", *overrides, "hydra.sweep.dir=out"]
+    subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
+    return json.loads((folder / "out/results.json").read_text()), time.perf_counter() - started
+
+
 def replicates(folder: Path) -> Iterator[dict[str, Any]]:
     for file in folder.glob("samples/*.json"):
         for cell in json.loads(file.read_text())["cells"].values():

@@ -37,8 +37,9 @@ CALIBRATE = '''
 
 def calibrate(model, calls):
     """As `prepare`, with the ranges of its integers taken from these calls. Each is a dict of keywords, or a tuple."""
-    first = calls[0]
-    return recipe().prepare(model, *((first, {}) if isinstance(first, tuple) else ((), dict(first))), calls)
+    calls = list(calls)
+    calls = [(call, {}) if isinstance(call, tuple) else ((), {key: call[key] for key in calls[0]}) for call in calls]
+    return recipe().prepare(model, *calls[0], calls)
 '''
 MAIN = """
 

@@ -176,6 +176,12 @@ class Cell(PlannedCell):
         """Whether its results were found to differ from the baseline's."""
         return self.deviation is not None and not self.deviation.same
 
+    @property
+    def is_judged_by_metric(self) -> bool:
+        """A lossy way may lose on rows that the check did not draw."""
+        may_lose = self.differs or self.not_compared is not None or self.setup.is_lossy
+        return may_lose and self.setup.limit.metric_drop is not None
+
 
 @dataclass(frozen=True)
 class Group:

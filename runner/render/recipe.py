@@ -38,7 +38,7 @@ def summary(cell: Cell, results: Results) -> str:
     text = f"{setup.model.title}, {setup.task.name}, batch {setup.batch_size}: {cell.way}"
     text += f", {ratio(speedup.value)}× {speedup.baseline}" if speedup else ""
     text += f", with a deviation of {share(cell.deviation.error)}" if cell.deviation and cell.differs else ""
-    text += f"; {evaluation.phrase(cell)}" if cell.evaluation and cell.differs else ""
+    text += f"; {evaluation.phrase(cell)}" if cell.evaluation and (cell.differs or setup.is_lossy) else ""
     return f"{text}. Measured with torch {cell.environment.get('torch')}"
 
 

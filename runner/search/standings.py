@@ -29,7 +29,7 @@ def obstacle(cell: Cell, is_final: bool = True, is_evaluated: bool = True) -> st
         return "its results could not be compared"
     if cell.differs and not limit.allows_loss:
         return "its results differ"
-    if _is_judged_by_metric(cell) and limit.metric_drop is not None:
+    if cell.is_judged_by_metric and limit.metric_drop is not None:
         if awaits_evaluation(cell) and is_final and is_evaluated:
             return "not evaluated"
         if cell.evaluation and cell.evaluation.doubt and cell.evaluation.name != "metric":
@@ -45,11 +45,7 @@ def obstacle(cell: Cell, is_final: bool = True, is_evaluated: bool = True) -> st
 
 
 def awaits_evaluation(cell: Cell) -> bool:
-    return _is_judged_by_metric(cell) and cell.evaluation is None
-
-
-def _is_judged_by_metric(cell: Cell) -> bool:
-    return cell.setup.limit.metric_drop is not None and (cell.differs or cell.not_compared is not None)
+    return cell.is_judged_by_metric and cell.evaluation is None
 
 
 class Standings:

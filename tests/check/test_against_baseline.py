@@ -168,7 +168,8 @@ def test_a_lossy_mode_is_timed_and_its_cost_in_accuracy_shown(in_process):
     assert (eager.metric, coarse.status, coarse.check) == (1, "ok", None)
     assert coarse.metric == coarse.deviation.metric < 0.9 < fine.metric
     assert coarse.deviation.top1 < 0.9 < fine.deviation.top1
-    assert "same top-1 metric" in done.said
+    assert "same top-1" in done.said
+    assert f"metric {coarse.metric:.4g} against 1 on 200 rows" in done.said
     assert "weights" not in fine.random_data
 
     limited = in_process.net(CLASSIFIER, *asked, "model.metric=FILE:accuracy", "limit.metric_drop=0.05")

@@ -48,7 +48,7 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
     assert (done.status, found["cell"], found["recipe"]) == (0, done.cells["trace float32"]["id"], "best.py"), done.said
     assert found["confirmed"] and found["speedup"]["value"] > 10
     assert (done.statuses["shortcut float32"], done.statuses["trace bfloat16"]) == ("wrong", "skipped")
-    assert "trace float32 is the best way" in done.said and "add limit.error=" in done.said
+    assert "trace float32 is the best way" in done.said and "To let them in: " in done.said
     assert "Speed against deviation" in (done.folder / "report.html").read_text()
     assert user.run("report", "out1", "--recipe", "trace float32").out == (done.folder / "best.py").read_text()
     assert "gets no recipe: it is wrong" in user.run("report", "out1", "--recipe", "shortcut float32").said

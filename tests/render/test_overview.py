@@ -46,9 +46,9 @@ def with_a_wrong_cell(matrix):
 
 def test_it_opens_with_the_best_way_in_each_group_and_the_best_batch_sizes(matrix):
     assert [row[:3] + row[4:] for row in overview.table(matrix).rows] == [
-        ["batch 2", "trace", "1.25", "8.00", "250", f"{ScriptedReplicate.MEMORY_MB}"],
-        ["batch 8", "trace", "1.25", "16.0", "500", f"{ScriptedReplicate.MEMORY_MB}"],
-        ["batch 32", "trace", "1.25", "32.0", "1,000", f"{ScriptedReplicate.MEMORY_MB}"],
+        ["batch 2", "trace", "1.25", "8.00 (50)", "250", f"{ScriptedReplicate.MEMORY_MB}"],
+        ["batch 8", "trace", "1.25", "16.0 (50)", "500", f"{ScriptedReplicate.MEMORY_MB}"],
+        ["batch 32", "trace", "1.25", "32.0 (43)", "1,000", f"{ScriptedReplicate.MEMORY_MB}"],
     ]
     answer = "For throughput, batch 32 is best (1,000 samples/s). For latency, batch 2 is best (8.00 ms)."
     assert overview.best_batch_sizes(matrix) == [answer]

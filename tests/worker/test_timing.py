@@ -58,10 +58,10 @@ def test_a_clock_that_forgets_to_synchronize_times_only_the_launch():
     assert timer_on(device, "inference", Clock(device.now)).calls(1, 0) == [0.001]
 
 
-def test_training_is_timed_in_blocks():
+def test_training_is_timed_in_blocks_with_a_single_step_for_the_p99():
     device = Device()
     timer_on(device, "train", Clock(device.now, device.synchronize)).turn(0, at_least=1, block=4)
-    assert (device.synchronizations, device.host_ns // 10**6) == (2, 4 * (FORWARD_MS + BACKWARD_MS))
+    assert (device.synchronizations, device.host_ns // 10**6) == (2 + 2, (4 + 1) * (FORWARD_MS + BACKWARD_MS))
 
 
 def test_phases_are_shown_beside_what_an_unsynchronized_timer_would_claim():

@@ -114,7 +114,7 @@ def what_is_missing(results: Results) -> Iterator[str]:
         yield f"{names(cells)} cannot win: {reason}."
     if best.not_tried:
         yield f"Not tried: {'; '.join(best.not_tried)}."
-    for other in (one for one in results.cells if one.ok and one.evaluation and one.differs and one is not cell):
+    for other in (one for one in results.cells if one.ok and one.evaluation and one is not cell):
         if other.id in best.lost and (reasons := [text for text in evaluation.caveats(other) if "too few" in text]):
             yield f"{other.name} cannot win: {reasons[0]} ({evaluation.phrase(other)})."
     if cell and cell.differs and cell.random_data:

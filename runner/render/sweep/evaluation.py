@@ -35,7 +35,7 @@ def caveats(cell: Cell) -> Iterator[str]:
         yield f"no metric, since {cell.not_evaluated}"
     if found and found.doubt:
         yield found.doubt
-    if not found or limit is None or not cell.ok or not (cell.differs or cell.not_compared):
+    if not found or limit is None or not cell.ok or not cell.is_judged_by_metric:
         return
     if not found.resolves(limit):
         rows = "1 row is" if found.rows == 1 else f"{found.rows:,} rows are"

@@ -76,13 +76,17 @@ def fuses_attention(program: Any) -> bool:
     """Whether the program has attention, and ONNX Runtime's kernel for it would give torch's results every time."""
     import torch
 
-    # Older kernels give NaN for a row that is masked out.
-    if torch.__version__ < "2.11" or type(torch.__version__)(import_onnxruntime().__version__) < "1.30":
-        return False
     graphs = (module.graph for module in program.graph_module.modules() if hasattr(module, "graph"))
     target = torch.ops.aten.scaled_dot_product_attention.default
     calls = [(node.args, node.kwargs) for graph in graphs for node in graph.nodes if node.target == target]
-    return bool(calls) and all(is_plain_attention(*args, **kwargs) for args, kwargs in calls)
+    return bool(calls) and has_right_attention() and all(is_plain_attention(*args, **kw) for args, kw in calls)
+
+
+def has_right_attention() -> bool:
+    """Older kernels give NaN for a row that is masked out."""
+    from torch.torch_version import TorchVersion, __version__
+
+    return __version__ >= "2.11" and TorchVersion(import_onnxruntime().__version__) >= "1.30"
 
 
 def is_plain_attention(q: Any, k: Any, v: Any, attn_mask: Any = None, dropout_p: float = 0, *_: Any, **__: Any) -> bool:

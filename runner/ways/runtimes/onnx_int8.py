@@ -1,6 +1,7 @@
 """`quantize` under ONNX Runtime. Each quantizer changes an ONNX model and saves it."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -58,7 +59,9 @@ def quantize_calibrated(model: Any, nodes: list[str], example: Example, file: Pa
     """Each activation gets the range that it had in the calibration calls."""
     from onnxruntime import quantization
 
-    names, calls = [one.name for one in model.graph.input], example.calibration() or [example.tensors]
+    if len(calls := example.calibration() or [example.tensors]) == 1:
+        warnings.warn("int8_static is calibrated on one call, and clips what is beyond its range.", stacklevel=1)
+    names = [one.name for one in model.graph.input]
     feeds = ({name: one.numpy(force=True) for name, one in zip(names, call, strict=True)} for call in calls)
     quantization.quantize_static(
         model,

@@ -12,7 +12,7 @@ from runner.records.errors import CellError
 from runner.records.parts import EAGER
 from runner.records.protocol import Baseline, Checked
 from runner.records.samples import Check, Deviation, Inspection, Scores
-from runner.records.setup import Limits, Setup
+from runner.records.setup import Setup
 from runner.worker import error_kinds
 from runner.worker.check import evaluation, memoizing, scores
 from runner.worker.check.against_baseline import NotComparableError, deviation
@@ -24,6 +24,8 @@ from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
 from runner.worker.tasks.build import reference_setup
 from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
+
+FLOAT32_ROUNDING = 1e-7
 
 # A follower is compared with the baseline's files; a cell that is apart has other weights or rows than those.
 Role = Literal["exact baseline", "lossy baseline", "follower", "apart"]
@@ -57,14 +59,14 @@ def check_cell(
     _refuse_global_changes(task.setup, baseline.setup, check, found.deviation)
     if is_baseline and baseline.recording:
         expected.save(Path(baseline.recording))
-    differs = bool(found.deviation and not found.deviation.same)
+    differs = task.setup.is_lossy or bool(found.deviation and not found.deviation.same)
     if evaluates and _is_worth_evaluating(task, is_baseline or differs, differs):
         role: Role = "exact baseline" if is_own_reference else "lossy baseline" if is_baseline else "follower"
         found = _evaluated(found, references, baseline, role if is_baseline or expected is stored else "apart")
     if found.scores or differs:
         is_random = {"weights": has_random_weights(task), "inputs": references.sequence.is_unseen and not task.data}
         found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
-    over_limit = _over_limit(found, expected, task.setup.limit)
+    over_limit = _over_limit(found, expected, task.setup)
     return Checked(check, dataclasses.replace(found, over_limit=over_limit, unfit=unfit(references, expected, frozen)))
 
 
@@ -163,7 +165,8 @@ def _refuse_global_changes(setup: Setup, baseline: Setup, check: Check | None, f
         raise CellError("wrong", f"it disagrees with eager in {where}, by changing something for its whole process")
 
 
-def _over_limit(found: Inspection, expected: Recording, limit: Limits) -> str | None:
+def _over_limit(found: Inspection, expected: Recording, setup: Setup) -> str | None:
+    limit = setup.limit
     if limit.error is not None and found.not_compared:
         return f"limit.error is set, and it cannot be compared with {expected.name}: {found.not_compared}"
     if limit.error is not None and found.deviation and found.deviation.error > limit.error:
@@ -174,12 +177,10 @@ def _over_limit(found: Inspection, expected: Recording, limit: Limits) -> str | 
         )
     if limit.metric_drop is None:
         return None
-    if found.not_evaluated and (found.not_compared or (found.deviation and not found.deviation.same)):
+    if found.not_evaluated and (setup.is_lossy or found.not_compared or (found.deviation and not found.deviation.same)):
         return f"limit.metric_drop is set, and {found.not_evaluated}"
     scored = found.scores
-    if scored and scored.baseline - scored.value > limit.metric_drop + 1e-7 * abs(
-        scored.baseline
-    ):  # float32's rounding
+    if scored and scored.baseline - scored.value > limit.metric_drop + FLOAT32_ROUNDING * abs(scored.baseline):
         return (
             f"its {scored.name} is {scored.value:.4g}, against {scored.baseline:.4g} for {expected.name}, "
             f"beyond limit.metric_drop={limit.metric_drop:g} (on {scored.rows:,} rows)"
