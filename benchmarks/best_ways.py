@@ -1,6 +1,5 @@
 """What do `best` and the ways that it tries gain on real models, and does what it hands over gain as much?"""
 
-import json
 import subprocess
 import sys
 import tempfile

@@ -32,7 +32,7 @@ class Texts(torch.nn.Module):
         self.model = AutoModelForSequenceClassification.from_pretrained(name)
         self.tokenizer = AutoTokenizer.from_pretrained(name)
 
-    def forward(self, input_ids: Any, attention_mask: Any) -> Any:
+    def forward(self, input_ids: Any, attention_mask: Any, token_type_ids: Any = None) -> Any:
         return self.model(input_ids, attention_mask).logits
 
     def read(self, file: str) -> tuple[list[Any], Any]:
@@ -42,7 +42,7 @@ class Texts(torch.nn.Module):
         )
 
     def batch(self, rows: list[Any]) -> dict[str, Any]:
-        return dict(self.tokenizer(rows, padding=True, return_tensors="pt", return_token_type_ids=False))
+        return dict(self.tokenizer(rows, padding=True, return_tensors="pt"))
 
 
 class Photos(torch.nn.Module):
@@ -168,7 +168,7 @@ def main(folder: str, name: str, data: str, held_out: str) -> dict[str, Any]:
     loaded = runpy.run_path(f"{folder}/best.py")["load"](None if manifest["saved"] else task.model)
 
     def eager(feed: dict[str, Any]) -> Any:
-        return task(*map(torch.from_numpy, feed.values()))
+        return task(**{key: torch.from_numpy(one) for key, one in feed.items()})
 
     def fast(feed: dict[str, Any]) -> Any:
         needs_tensors = "torch" in manifest["requires"]

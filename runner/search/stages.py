@@ -11,6 +11,7 @@ from runner.search.race import Race
 from runner.search.standings import obstacle
 
 LARGEST_BATCH = 4096
+INT8_LEAD = 1.5  # over the fastest way without it
 # A model is cast, or autocast, or quantized: doing two of them gains nothing more.
 RIVALS = {"dtype": "precision", "quantize": "precision"}
 
@@ -21,6 +22,7 @@ class Stages:
     def __init__(self, seeds: list[Cell], candidates: Candidates, race: Race, typed: Collection[str]) -> None:
         self._seeds, self._candidates, self._race, self._typed = seeds, candidates, race, typed
         self._paid: Changes = {}  # what has made a torch mode faster
+        self._has_paid: dict[variations.Setting, bool] = {}  # in any mode
         self.passed_over: list[str] = []
 
     def __iter__(self) -> Iterator[Stage]:
@@ -35,11 +37,27 @@ class Stages:
         yield self._on_parts([seed for seed in others if not seed.setup.mode.uses_inductor], size)
         modes = ((cell.setup.mode, cell) for cell in self._ranked() if not cell.setup.mode.uses_inductor)
         leaders = grouped((mode.traits.own_kernels and mode.code, cell) for mode, cell in modes)
-        yield from self._vary([cells[0] for cells in leaders.values()])
-        for seeds in grouped((s.setup.mode.code, s) for s in self._seeds if s.setup.mode.uses_inductor).values():
-            if not seeds[0].setup.mode.traits.for_short_steps or self._has_short_compiled_steps(seeds[0]):
-                yield from self._compile(seeds, size)
+        parents = [cells[0] for cells in leaders.values()]
+        if first.setup.limit.allows_loss and variations.emulates_bfloat16(first):
+            self.passed_over.append("bfloat16, for which this CPU has no instructions")
+        if first.setup.limit.allows_loss and first.axes["device"] == "cpu":  # their int8 may settle it
+            yield from self._vary([cell for cell in parents if cell.setup.mode.traits.own_kernels])
+        if not self._is_settled_by_int8():
+            yield from self._vary(parents)
+            for seeds in grouped((s.setup.mode.code, s) for s in self._seeds if s.setup.mode.uses_inductor).values():
+                if not seeds[0].setup.mode.traits.for_short_steps or self._has_short_compiled_steps(seeds[0]):
+                    yield from self._compile(seeds, size)
         yield from self._batch_sizes()
+
+    def _is_settled_by_int8(self) -> bool:
+        """Where int8 gains so much, matrix products are most of the step, and no compiler makes those faster."""
+        merits, able = self._merits(), [cell for cell in self._ranked() if not obstacle(cell)]
+        in_floats = [merits[cell.id] for cell in self._ranked() if cell.setup.quantize == "none"]
+        if "mode" in self._typed or not (able and in_floats) or merits[able[0].id] < INT8_LEAD * in_floats[0]:
+            return False
+        lead = f"{merits[able[0].id] / in_floats[0]:.1f}"
+        self.passed_over.append(f"compile and torch's own settings, since int8 is {lead}× ahead; name them in mode=")
+        return True
 
     def _on_parts(self, seeds: list[Cell], size: Changes) -> Stage:
         """If no mode has captured the whole model, those that failed get its largest parts, one at a time."""
@@ -56,6 +74,7 @@ class Stages:
             for parent in parents
             for changes in variations.worth_trying(parent)
             if not any(key in self._typed or _clashes(key, self._candidates.changes(parent)) for key in changes)
+            if not self._is_in_vain(parent, changes)
             for child in self._candidates.varied(parent, changes)
         ]
         yield [child for *_, child in children]
@@ -67,10 +86,17 @@ class Stages:
             for merit, changes in sorted(gains, key=lambda gain: -gain[0]):
                 if merit > least and not any(_clashes(key, paid) for key in changes):
                     paid |= changes
+            for setting in (setting for _, changes in gains for setting in changes.items()):
+                self._has_paid[setting] = self._has_paid.get(setting) or setting in paid.items()
             combined += self._candidates.varied(parent, paid)
             if not parent.setup.mode.traits.own_kernels:
                 self._paid |= paid
         yield combined
+
+    def _is_in_vain(self, parent: Cell, changes: Changes) -> bool:
+        """A compilation for the CPU is too dear for a setting that has been tried, and has paid in no other mode."""
+        is_dear = parent.setup.mode.uses_inductor and parent.axes["device"] == "cpu"
+        return is_dear and not any(self._has_paid.get(setting, True) for setting in changes.items())
 
     def _compile(self, seeds: list[Cell], size: Changes) -> Iterator[Stage]:
         """With what has paid so far. On the CPU, Inductor packs the weights for its kernels only if it may freeze."""

@@ -6,6 +6,7 @@ from typing import Any
 from runner.records.results import Cell
 from runner.search.candidates import Changes
 from runner.shipped import mode_traits
+from runner.ways.cpu import cpu_features
 
 SHORT_STEP_MS = 10  # below this, the cost of threads and of Python can count
 MANY_THREADS = 4
@@ -43,7 +44,14 @@ def lossy(cell: Cell) -> list[Setting]:
             found += ("quantize", "int8"), ("quantize", "int8_weights")
         found += [("quantize", "int8_static")] * mode.traits.own_kernels
     found = [(key, value) for key, value in found if not mode.traits.own_kernels or key in mode.traits.applies]
+    found = [(key, value) for key, value in found if value != "bfloat16" or not emulates_bfloat16(cell)]
     return found + [("dtype", "float16")] * (on_cuda and cell.setup.is_inference)
+
+
+def emulates_bfloat16(cell: Cell) -> bool:
+    """It is then several times slower than float32. Only Linux lists what a CPU can do."""
+    features = cpu_features()
+    return cell.axes["device"] == "cpu" and len(features) > 1 and not any("bf16" in name for name in features)
 
 
 def has_short_steps(cell: Cell) -> bool:

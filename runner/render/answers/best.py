@@ -89,6 +89,7 @@ def table(results: Results, most: int | None = None) -> Table:
     kept = [cell for place, cell in enumerate(ranked) if not most or place < most or cell.id in best.finalists]
     claimed = {best.cell: best.speedup.value} if best.speedup and best.speedup.baseline == working[0].name else {}
     metric = next((cell.evaluation.name for cell in kept if cell.evaluation), "")
+    shows_error = limit.error is not None or limit.metric_drop is None
     columns = {
         "candidate": [cell.name for cell in kept],
         "step ms": [figure(cell.step_ms.deciding) for cell in kept if cell.step_ms],
@@ -96,7 +97,7 @@ def table(results: Results, most: int | None = None) -> Table:
         "samples/s": [figure(cell.samples_per_s) for cell in kept if is_throughput],
         "MB": [megabytes(cell.memory_mb) for cell in kept if limit.memory_mb],
         "speedup": [f"{claimed.get(cell.id, cell.merit(working[0])):.2f}" for cell in kept],
-        "deviation": [share(cell.deviation.error) if cell.deviation and cell.differs else "-" for cell in kept],
+        "deviation": [share(c.deviation.error) if c.deviation and c.differs and shows_error else "-" for c in kept],
         metric: [evaluation.value(c.evaluation) if c.evaluation else "-" for c in kept],
         "outcome": [outcomes.get(cell.id, "") for cell in kept],
     }
