@@ -86,7 +86,8 @@ def onnx_programs(task: Texts | Photos, files: list[Path], calibration: list[Any
             quantizer.model.save_model_to_file(str(out))
             yield out
         elif kind == "int8":
-            quantization.quantize_dynamic(file, out, extra_options=floats)
+            only = ["MatMul"] if file.stem == "opset23" else None  # it would take that Attention for its own
+            quantization.quantize_dynamic(file, out, only, extra_options=floats)
             yield out
         else:
             for form in quantization.QuantFormat:
@@ -113,15 +114,27 @@ def plain_programs(task: Texts | Photos, rows: list[Any], manifest: Any, folder:
         converted = openvino.convert_model(task, example_input=example)
         for name, source in ("from ONNX", files[0]), ("convert_model", converted):
             compiled = openvino.Core().compile_model(source, "CPU", hint | {"INFERENCE_NUM_THREADS": threads})
-            yield name, lambda feed, compiled=compiled: compiled(list(feed.values()))[0]  # type: ignore[misc]
+            yield name, inferring(compiled)
     elif "onnxruntime" in manifest["requires"]:
         import onnxruntime
 
         (options := onnxruntime.SessionOptions()).intra_op_num_threads = threads
         kind = next((word for word in manifest["way"].replace("=", " ").split() if "int8" in word), "none")
         for file in onnx_programs(task, files, [arrays(task.batch([row])) for row in rows[:64]], kind):
-            session = onnxruntime.InferenceSession(file, options)
-            yield file.stem, lambda feed, session=session: session.run(None, feed)[0]  # type: ignore[misc]
+            yield (
+                file.stem,
+                running(onnxruntime.InferenceSession(file, options, disabled_optimizers=["SkipLayerNormFusion"])),
+            )
+
+
+def running(session: Any) -> Call:
+    names = [one.name for one in session.get_inputs()]
+    return lambda feed: session.run(None, {name: feed[name] for name in names})[0]
+
+
+def inferring(compiled: Any) -> Call:
+    names = [one.any_name for one in compiled.inputs]
+    return lambda feed: compiled({name: feed[name] for name in names}, share_inputs=True)[0]
 
 
 def arrays(batch: dict[str, Any]) -> dict[str, Any]:

@@ -195,6 +195,7 @@ class Facts:
     quantized_share: float | None = None  # of the weights' elements
     attention: str | None = None  # the model's implementation: `eager` or `sdpa` if it has a switch, else `own`
     has_convolutions: bool = False
+    convolution_share: float = 0  # of the weights
     is_plain_call: bool = False  # tensors go in by position, and come out bare or in a tuple
     in_training_mode: bool | None = None
     has_optimizer: bool | None = None

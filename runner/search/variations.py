@@ -10,6 +10,7 @@ from runner.ways.cpu import cpu_features
 
 SHORT_STEP_MS = 10  # below this, the cost of threads and of Python can count
 MANY_THREADS = 4
+ALL_CONVOLUTIONS = 0.9  # of the weights; quantizing only the rest costs accuracy, and gains nothing
 
 Setting = tuple[str, Any]
 
@@ -40,7 +41,8 @@ def lossy(cell: Cell) -> list[Setting]:
     found: list[Setting] = [("precision", "bfloat16")] + [("precision", "float16"), ("tf32", True)] * on_cuda
     if cell.setup.is_inference:
         found += [("dtype", "bfloat16")]
-        if mode.traits.own_kernels or mode.uses_inductor:  # torchao gains nothing without a compiler
+        has_linear_layers = not cell.facts or cell.facts.convolution_share < ALL_CONVOLUTIONS
+        if has_linear_layers and (mode.traits.own_kernels or mode.uses_inductor):  # torchao needs a compiler to gain
             found += ("quantize", "int8"), ("quantize", "int8_weights")
         found += [("quantize", "int8_static")] * mode.traits.own_kernels
     found = [(key, value) for key, value in found if not mode.traits.own_kernels or key in mode.traits.applies]

@@ -51,9 +51,10 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     sample = _sample(task, exact, folder / ("sample.pt" if needs_torch else "sample.npz"))
     saved = runtime.file if preparation.is_loaded and sample else None  # without one, it could not be tried
     if saved:
-        shutil.copytree(preparation.folder, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(NOTES))
-    elif not setup.mode.built_in and (file := split_reference(setup.mode.code)[0]).endswith(".py"):
-        shutil.copy(file, folder / "own_mode.py")
+        for file in (file for file in preparation.folder.iterdir() if file.name != NOTES):
+            shutil.copyfile(file, folder / file.name)  # not its mode: ONNX's weights are for their owner alone
+    elif not setup.mode.built_in and (own := split_reference(setup.mode.code)[0]).endswith(".py"):
+        shutil.copy(own, folder / "own_mode.py")
     to_build = ["torch", *setup.mode.traits.packages, *["torchao"] * setup.quantizes_by_torchao]
     modules = [*task.recipe.runtime.requires, *facts.get("operators_from", ())] if saved else to_build
     requires = {module: _package(module) for module in modules}

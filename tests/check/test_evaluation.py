@@ -54,6 +54,7 @@ def test_every_row_counts_though_the_check_saw_no_difference(in_process, metric)
     eager, losing = done.results.cells
     assert (eager.evaluation.rows, eager.metric) == (1003, pytest.approx(903 / 1003))
     assert (losing.status, losing.evaluation.drop) == ("wrong", pytest.approx(6 / 1003))
+    assert "on 1,003 rows: 0." in done.said and "], beyond limit.metric_drop=0.005" in done.said
     assert losing.evaluation.low < 6 / 1003 < losing.evaluation.high
 
 

@@ -67,6 +67,7 @@ def test_int8_static_takes_convolutions_and_can_be_calibrated_again(in_process):
     wide = best["calibrate"](model, [small, large])
 
     assert cell.facts.quantized_share > 0.95 and cell.facts.calibration_rows == 64
+    assert len({file.stat().st_mode for file in folder.iterdir() if file.is_file()}) == 1
     wanted = model(**large)
     errors = [float((fast(**large) - wanted).abs().max() / wanted.abs().max()) for fast in (wide, narrow)]
     assert errors[0] < 0.05 and errors[1] > 0.3

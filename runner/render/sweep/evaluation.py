@@ -29,6 +29,13 @@ def phrase(cell: Cell) -> str:
     return f"{opening}: {_change(found)}"
 
 
+def why_not_ok(cell: Cell) -> str | None:
+    """Its reason, with the interval if that is the metric."""
+    limit = cell.setup.limit.metric_drop
+    is_beyond = cell.status == "wrong" and cell.evaluation and limit is not None and cell.evaluation.drop > limit
+    return f"it has {phrase(cell)}, beyond limit.metric_drop={limit:g}" if is_beyond else cell.reason
+
+
 def caveats(cell: Cell) -> Iterator[str]:
     found, limit = cell.evaluation, cell.setup.limit.metric_drop
     if cell.not_evaluated and limit is not None:

@@ -7,7 +7,7 @@ from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Results
 from runner.render.answers import best
 from runner.render.numbers import counted, listed
-from runner.render.sweep import command_lines, notes, overview, tables, wording
+from runner.render.sweep import command_lines, evaluation, notes, overview, tables, wording
 from runner.render.sweep.tables import Table
 
 DETAILED_GROUPS = 4  # beyond this many, a brief view keeps to each group's answer
@@ -98,7 +98,7 @@ def open_questions(results: Results, brief: bool) -> list[Line]:
 
 
 def problems(cells: list[Cell]) -> list[Line]:
-    alike = grouped(((cell.status, cell.reason), cell.way) for cell in cells if not cell.ok)
+    alike = grouped(((cell.status, evaluation.why_not_ok(cell)), cell.way) for cell in cells if not cell.ok)
     return [Line("problem", f"{listed(names)}: {status}: {reason}") for (status, reason), names in alike.items()]
 
 

@@ -43,7 +43,8 @@ class Onnx(Graph):
         options.intra_op_num_threads = self.threads  # its own default pins a thread to each core
         # Its default is TF32 in matrix products too, which torch's is not.
         on_cuda = {"device_id": self.index, "use_tf32": int(self.tf32)} if self.device == "cuda" else {}
-        session = onnxruntime.InferenceSession(file, options, [(provider, on_cuda)])
+        slower = ["SkipLayerNormFusion"] * (self.device == "cpu")  # than the two kernels that it replaces
+        session = onnxruntime.InferenceSession(file, options, [(provider, on_cuda)], disabled_optimizers=slower)
         session.disable_fallback()
         if (in_use := session.get_providers()[0]) != provider:  # it falls back in silence
             raise Refusal(f"ONNX Runtime could not start {provider}, and would have used {in_use}")

@@ -104,7 +104,12 @@ class References:
     @functools.cached_property
     def reseeded(self) -> list[list[Difference]]:
         """How it differs from itself on other seeds."""
-        return [differences(self.sequence.record(self.eager_task, 1 + n), self.eager) for n in range(REPEATS)]
+        found = []
+        for seed in range(1, 1 + REPEATS):
+            found.append(differences(self.sequence.record(self.eager_task, seed), self.eager))
+            if not any(one.error for one in found[0]):  # it draws no random numbers
+                break
+        return found
 
     @functools.cached_property
     def shares_one_model(self) -> bool:

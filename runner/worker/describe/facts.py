@@ -74,6 +74,7 @@ def gather(task: Task) -> Facts:
         quantized_share=_quantized_share(task),
         attention=structure.attention_in_use(task.written),
         has_convolutions=any(weight.dim() == 4 for weight in task.model.parameters()),
+        convolution_share=_convolution_share(task),
         is_plain_call=_is_plain_call(task.batches[0], outputs[:1]),
         in_training_mode=getattr(task.written, "training", None),
         has_optimizer=isinstance(task, Training) and bool(task.optimizers.all),
@@ -86,6 +87,11 @@ def gather(task: Task) -> Facts:
 def _is_plain_call(batch: Batch, outputs: list[Any]) -> bool:
     returned = [one for output in outputs for one in (output if type(output) is tuple else [output])]
     return not batch.kwargs and all(isinstance(value, torch.Tensor) for value in (*batch.args, *returned))
+
+
+def _convolution_share(task: Task) -> float:
+    weights = list(task.model.parameters())
+    return sum(one.numel() for one in weights if one.dim() > 2) / max(1, sum(one.numel() for one in weights))
 
 
 def _quantized_share(task: Task) -> float | None:
