@@ -56,7 +56,8 @@ class Stages:
         if "mode" in self._typed or not (able and in_floats) or merits[able[0].id] < INT8_LEAD * in_floats[0]:
             return False
         lead = f"{merits[able[0].id] / in_floats[0]:.1f}"
-        self.passed_over.append(f"compile and torch's own settings, since int8 is {lead}× ahead; name them in mode=")
+        why = f"since int8 is {lead}× ahead of every other way (mode=eager,onnx,compile tries them)"
+        self.passed_over.append(f"compile and torch's own settings, {why}")
         return True
 
     def _on_parts(self, seeds: list[Cell], size: Changes) -> Stage:

@@ -67,6 +67,7 @@ def targets(dataset):
         ("a.csv", 'text,label\n"good, film",1\nbad,0\n'),
         ("a.CSV", '\ufeff\r\n Review ;Sentiment\r\n"good,\r\nfilm"; Positive \r\n;\r\n\r\nbad;negative'),
         ("a.csv", ',label,sentence\n0,1.0, "good, film"\n1,0e+00,bad,\n'),
+        ("a.csv", "sep=;\ntext;label\ngood, film;1\nbad;0\n"),
         ("a.tsv", 'text\ttarget\n"good,\nfilm"\tTRUE\nbad\tFalse\n'),
         ("a.jsonl", '{"text": "good, film", "label": true}\n\n{"label": 0, "text": "bad", "id": 3}\n'),
     ],

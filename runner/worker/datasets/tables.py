@@ -82,7 +82,8 @@ def _parquet(file: Path) -> Table:
 def _csv(file: Path) -> Table:
     text = _text(file)
     header = next((line for line in text if line.strip()), "")
-    return _delimited(file, _records(file, text, max(",;\t|", key=header.count)))
+    records = _records(file, text, max(",;\t|", key=header.count))
+    return _delimited(file, records[header.startswith("sep=") :])  # a hint for Excel
 
 
 def _tsv(file: Path) -> Table:
