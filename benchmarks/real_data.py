@@ -45,7 +45,11 @@ def _photos(number: int) -> Found:
     with tempfile.TemporaryDirectory() as folder:
         photos.cut(data := Path(folder, "photos"), 1000, seed=0)
         photos.cut(held_out := Path(folder, "held_out"), 400, seed=1)
-        return _search_and_use(Path(folder), "timm", RESNET, data, held_out)
+        (found,) = _search_and_use(Path(folder), "timm", RESNET, data, held_out)
+    for cell in (cell for cell in found["int8"] if not cell["speedup"]):  # it is beyond the limit, so it has no time
+        model = "model=timm", f"model.name={RESNET}", "model.pretrained=true"
+        cell["speedup"] = trials.sweep(*model, "mode=eager,onnx", "quantize=none,int8_static").cells[-1]["speedup"]
+    return [found]
 
 
 def _cost(cell: dict[str, Any]) -> str:

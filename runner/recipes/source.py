@@ -36,9 +36,8 @@ def recipe():
 CALIBRATE = '''
 
 def calibrate(model, calls):
-    """As `prepare`, with the ranges of its integers taken from these calls. Each is a dict of keywords, or a tuple."""
-    calls = list(calls)
-    calls = [(call, {}) if isinstance(call, tuple) else ((), {key: call[key] for key in calls[0]}) for call in calls]
+    """As `prepare`, with the ranges of its integers taken from these calls: tensors, tuples or dicts of them."""
+    calls = calibrating_calls(calls)
     return recipe().prepare(model, *calls[0], calls)
 '''
 MAIN = """

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks.metric_interval import coverage
-from runner.worker.check import metrics
+from runner.worker.check import metrics, scores
 from runner.worker.data.source import Batch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -117,3 +117,62 @@ def test_padding_and_nan_agree_with_nothing():
 @pytest.mark.parametrize("kind", ["accuracy", "agreement", "metric"])
 def test_the_interval_holds_a_drop_that_often_shows_in_no_row(kind):
     assert coverage(kind, rows=200, lost=0.008, gained=0, draws=200) >= 0.93
+
+
+def test_the_rows_come_from_all_over_the_epoch(in_process):
+    cell = sweep(in_process, "limit.metric_drop=0.01", "model.eval_rows=400", lost=400).cells["losing"]
+
+    assert (cell.status, cell.evaluation.rows) == ("wrong", 400) and 0.25 < cell.evaluation.drop < 0.55
+
+
+def scored(ours, theirs, targets=None, is_only_a_start=False):
+    batch = Batch((torch.ones(40, 1),), {}, targets)
+    found = [metrics.answers(output, batch, 40) for output in (ours, theirs)]
+    runs = ({0: scores.Scored(40, None, one, metrics.labels(batch, one))} for one in found)
+    return scores.paired(*runs, set(), is_only_a_start)
+
+
+CLASSES = torch.arange(40) % 4
+RIGHT = 3 * torch.eye(4)[CLASSES] - 1
+HALF_RIGHT = torch.cat([RIGHT[:20].roll(1, 1), RIGHT[20:]])
+
+
+def test_scores_are_judged_wherever_they_stand_and_another_output_is_named():
+    second = scored({"embedding": RIGHT, "scores": HALF_RIGHT}, {"embedding": RIGHT, "scores": RIGHT}, CLASSES)
+    boxes = scored({"logits": RIGHT, "boxes": HALF_RIGHT}, {"logits": RIGHT, "boxes": RIGHT}, CLASSES)
+
+    assert (second.name, second.value, second.doubt) == ("accuracy", 0.5, None)
+    assert "boxes" in boxes.doubt
+
+
+@pytest.mark.parametrize(
+    ("output", "targets", "is_in_doubt"),
+    [
+        (RIGHT.sigmoid(), None, True),
+        (RIGHT, (RIGHT + RIGHT.roll(1, 1) > 0).float(), True),
+        (RIGHT, RIGHT, True),
+        (RIGHT.softmax(1), (RIGHT > 0).float(), False),
+    ],
+)
+def test_several_labels_or_numbers_for_a_row_are_not_taken_for_one_class(output, targets, is_in_doubt):
+    assert bool(scored(output, output, targets).doubt) == is_in_doubt
+
+
+def test_a_common_tag_does_not_hide_the_loss_of_the_rare_ones():
+    tags = torch.zeros(40, 100).long()
+    tags[::2, 7] = 1
+
+    assert scored(torch.eye(2)[0 * tags], torch.eye(2)[tags]).value == 0.5
+
+
+def test_rows_without_a_label_do_not_count():
+    found = scored(HALF_RIGHT, RIGHT, CLASSES.masked_fill(torch.arange(40) >= 25, -100))
+
+    assert (found.rows, found.baseline, found.value) == (25, 1, 0.2)
+
+
+def test_the_start_of_a_sorted_epoch_is_no_sample():
+    labels, order = CLASSES.sort()
+
+    assert "sorted by label" in scored(RIGHT[order], RIGHT[order], labels, is_only_a_start=True).doubt
+    assert not scored(RIGHT, RIGHT, CLASSES, is_only_a_start=True).doubt

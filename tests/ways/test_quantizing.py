@@ -64,6 +64,13 @@ def test_int8_static_takes_convolutions_and_can_be_calibrated_again(in_process):
 
     with pytest.warns(UserWarning, match="calibrated on one call"):
         narrow = best["prepare"](model, **small)
+    for calls, cause in (
+        ([], "list of calls"),
+        ([[small["x"]]], "without targets"),
+        ([small, own["inputs"](3)], "shape"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            best["calibrate"](model, calls)
     wide = best["calibrate"](model, [small, large])
 
     assert cell.facts.quantized_share > 0.95 and cell.facts.calibration_rows == 64

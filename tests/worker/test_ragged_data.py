@@ -43,6 +43,22 @@ def test_a_branch_late_in_the_epoch_is_found(in_process):
     assert "another path where dimension 1 of `tokens` is" in done.cells["export"].reason
 
 
+BUDGET = """
+class build(nn.Module):
+    def forward(self, x):
+        return x + 1 if x.numel() > 1000 else x + 2
+
+def data(batch_size):
+    return [(torch.randn(batch_size, 3 + n), 0) for n in range(4)]
+"""
+
+
+def test_a_branch_on_two_sizes_together_is_found(in_process):
+    done = fed(in_process, BUDGET, "mode=export", "model.sizes.batch=[1,64]", "model.sizes.length=[2,64]")
+
+    assert "and the other sizes are at their most" in done.results.cells[0].reason
+
+
 def test_late_compilations_are_start_up(in_process):
     torch._dynamo.reset()
     cell = fed(in_process, "late_recompiles", "mode=compile", "mode.backend=eager").results.cells[0]
@@ -141,7 +157,7 @@ def test_of_many_shapes_the_extremes_are_checked_and_of_few_all():
     many, few = found(range(1, 201)), found([5] * 100 + [6, 7])
 
     assert many.checked[: many.required] == [0, 199] and sorted(few.checked[: few.required]) == [100, 101]
-    assert min(many.calibration) >= 50 and not set(many.calibration) & set(many.checked)
+    assert set(many.calibration) <= set(many.unevaluated) and not set(many.calibration) & set(many.checked)
 
 
 def test_an_epoch_that_is_only_partly_surveyed_or_unfairly_timed_is_said_to_be(in_process, monkeypatch):

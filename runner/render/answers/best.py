@@ -151,6 +151,9 @@ def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
     if accepts := "; ".join(folder.accepts[:MOST_ARGUMENTS]):
         accepts += " and more (see manifest.json)" * (len(folder.accepts) > MOST_ARGUMENTS)
         yield f"{how} It accepts {accepts}, with other arguments at their defaults. Any other call {otherwise}."
+        has_fixed_rows = cell.facts and not any(axis == 0 for size in cell.facts.sizes for _, axis in size.places)
+        if has_fixed_rows and cell.setup.task.code == "inference" and cell.setup.shapes == "fixed":
+            yield "For other numbers of rows, search with 'model.sizes.batch=[1,64]'."
         if cell.checked_shapes:
             shapes = listed([str(shape) for shape in cell.checked_shapes], 6)
             yield f"Besides the data's own sizes, it was checked at {shapes}."

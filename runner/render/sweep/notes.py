@@ -68,7 +68,7 @@ def data(cell: Cell) -> Iterator[str]:
         return
     yield from epoch.notes
     if not epoch.is_whole:
-        yield f"the sizes and the check rest on the first {epoch.batches:,} batches of model.data, which has more"
+        yield f"model.data is long: sizes and check rest on the first {epoch.batches:,} batches, a metric on its start"
     if cell.facts.loader and cell.timed_size and not 1 / UNLIKE_THE_EPOCH < cell.timed_size < UNLIKE_THE_EPOCH:
         unlike = "smaller" if cell.timed_size < 1 else "larger"
         yield f"the timed batches, from the epoch's start, are {unlike} than its mean one; shuffle it for a fair sample"

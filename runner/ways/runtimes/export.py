@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -58,13 +59,17 @@ def refuse_fixed_sizes(program: Any, inputs: list[Any], free: list[dict[int, Any
         for axis, size in axes.items()
     ]
     symbols = {symbol.node._expr: (size, given) for size, symbol, given in places if not isinstance(symbol, int)}
-    conditions = [guard.expr for guard in values[0].fake_mode.shape_env.guards]
-    for size in {id(size): size for size, _ in symbols.values()}.values():
+    conditions = {guard.expr for guard in values[0].fake_mode.shape_env.guards}
+    sizes = list({id(size): size for size, _ in symbols.values()}.values())
+    # A condition may be on a product of sizes, so each is tried beside the others' example, least and most.
+    for size, end in itertools.product(sizes, (None, 0, 1) if len(sizes) > 1 else (None,)):
         least, most, ((path, axis), *_) = size
+        others = {symbol: given if end is None else max(2, own[end]) for symbol, (own, given) in symbols.items()}
         for count in (*range(max(2, least), min(most, least + MOST_SIZES_TRIED)), most):
-            at = {symbol: count if own is size else given for symbol, (own, given) in symbols.items()}
+            at = others | {symbol: count for symbol, (own, _) in symbols.items() if own is size}
             if any(one.xreplace(at) == False for one in conditions):  # noqa: E712  it may be a formula still
-                where = f"where dimension {axis} of `{path}` is {count}"
+                beside = "" if end is None else f" and the other sizes are at their {('least', 'most')[end]}"
+                where = f"where dimension {axis} of `{path}` is {count}{beside}"
                 raise Refusal(f"the model takes another path {where}, and an exported graph has only one")
 
 

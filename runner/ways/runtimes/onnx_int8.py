@@ -2,12 +2,13 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from ..cpu import cpu_features
+from ..structures import is_tensor, tensors
 from ..way import Example, Meaningless
 
 BETWEEN_CONVOLUTIONS = ("Add", "Relu", "Clip", "MaxPool")  # in float, each would cost two conversions
@@ -62,6 +63,12 @@ def quantize_calibrated(model: Any, nodes: list[str], example: Example, file: Pa
     if len(calls := example.calibration() or [example.tensors]) == 1:
         warnings.warn("int8_static is calibrated on one call, and clips what is beyond its range.", stacklevel=1)
     names = [one.name for one in model.graph.input]
+    for given, declared in (pair for call in calls for pair in zip(call, model.graph.input, strict=True)):
+        shape = [
+            axis.dim_value or size for axis, size in zip(declared.type.tensor_type.shape.dim, given.shape, strict=False)
+        ]
+        if shape != list(given.shape):
+            raise ValueError(f"A call to calibrate on has the shape {list(given.shape)}, and it takes {shape}.")
     feeds = ({name: one.numpy(force=True) for name, one in zip(names, call, strict=True)} for call in calls)
     quantization.quantize_static(
         model,
@@ -73,6 +80,14 @@ def quantize_calibrated(model: Any, nodes: list[str], example: Example, file: Pa
         extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},  # rounded scores would tie
         **per_channel_options(),
     )
+
+
+def calibrating_calls(calls: Any) -> list[Any]:
+    """The arguments and keywords of each. Keywords get one order, since their tensors are passed by position."""
+    calls = [(call,) if is_tensor(call) else call for call in calls]
+    if not calls or not all(isinstance(call, tuple | Mapping) and tensors(call) for call in calls):
+        raise ValueError("Give calibrate a list of calls without targets: each a tensor, or a tuple or dict of them.")
+    return [(call, {}) if isinstance(call, tuple) else ((), {key: call[key] for key in calls[0]}) for call in calls]
 
 
 def per_channel_options() -> dict[str, bool]:

@@ -1,5 +1,6 @@
 """Running a model over the whole evaluation set, outside the timing."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -39,10 +40,11 @@ def evaluate(task: Task, batches: Iterator[tuple[int, Batch]]) -> Run:
 
 
 def evaluation_set(task: Task, is_fixed: bool) -> Iterator[tuple[int, Batch]]:
-    """The user's data from its start, or as many draws of `model.inputs`. Inputs that never change are one batch."""
+    """Batches from all over the user's data, or draws of `model.inputs`. Inputs that never change are one batch."""
     setup = task.setup
     if task.data:
-        return enumerate(task.data.epoch())
+        unevaluated = set(task.data.survey.unevaluated)
+        return ((index, batch) for index, batch in enumerate(task.data.epoch()) if index not in unevaluated)
     is_asked = setup.limit.metric_drop is not None or setup.model.options.get("eval_rows")
     numbers = itertools.count() if is_asked else range(DRAWS_WITHOUT_A_LIMIT)
     return enumerate([task.sample(0)] if is_fixed else (task.unseen(number, varied=False) for number in numbers))
@@ -58,6 +60,9 @@ def _scored(task: Task, batch: Batch, rows: int) -> Scored:
     own = _score(task.source.metric, output, batch.targets) if task.source.metric else None
     if own is None and found is None:
         raise NoMetricError("its output has no class scores or embeddings to compare; add model.metric")
+    problem = getattr(getattr(task.written, "config", None), "problem_type", None)  # as transformers names it
+    if found and found.classes and problem in ("multi_label_classification", "regression"):
+        found = dataclasses.replace(found, doubt=metrics.NOT_ONE_CLASS)
     return Scored(rows, own, found, metrics.labels(batch, found) if found else None)
 
 

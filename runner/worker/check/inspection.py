@@ -103,7 +103,8 @@ def _scores(references: References, baseline: Baseline, role: Role) -> Scores:
     if baseline.recording and role != "apart":
         torch.save(scores.dump(theirs), file)
     calibrating = {*task.data.survey.calibration, task.data.survey.example} if task.data else {0} if is_fixed else set()
-    return scores.paired(ours, theirs, calibrating if task.setup.is_calibrated else set())
+    is_only_a_start = bool(task.data and not task.data.survey.epoch.is_whole)
+    return scores.paired(ours, theirs, calibrating if task.setup.is_calibrated else set(), is_only_a_start)
 
 
 def _repeat_speedup(references: References, clock: Clock) -> float | None:

@@ -11,7 +11,7 @@ from runner.records.samples import Scores
 from runner.worker.check import metrics
 
 LEAST_KAPPA = 0.1  # the share of the way from chance to perfect
-ONE_CLASS = 0.99
+ONE_CLASS, MOST_TOKENS = 0.99, 0.5
 
 
 class NoMetricError(Exception):
@@ -31,7 +31,7 @@ class Scored:
 Run = dict[int, Scored]  # by the batch's index
 
 
-def paired(cell: Run, baseline: Run, left_out: set[int]) -> Scores:
+def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool = False) -> Scores:
     pairs = [
         (cell[n], baseline[n]) for n in cell if n in baseline and n not in left_out and cell[n].rows == baseline[n].rows
     ]
@@ -44,12 +44,14 @@ def paired(cell: Run, baseline: Run, left_out: set[int]) -> Scores:
         ours, theirs = torch.tensor([[one.own_metric for one in pair] for pair in pairs], dtype=torch.float64).T
     elif not all(one.answers for pair in pairs for one in pair):
         raise NoMetricError("its output is of another kind than the baseline's")
-    elif all(one.labels is not None for pair in pairs for one in pair):
+    elif _labels(references) is not None and _labels([ours for ours, _ in pairs]) is not None:
         name, (ours, theirs) = "accuracy", (_are_right([pair[side] for pair in pairs]) for side in (0, 1))
     else:
         both = [(a.answers, b.answers) for a, b in pairs if a.answers and b.answers]
         name = "cosine" if both[0][1].values.is_floating_point() else "agreement"
         ours = torch.cat([a.against(b).double() for a, b in both])
+        if name == "agreement" and _commonest_share([b for _, b in both]) > MOST_TOKENS:
+            ours = ours.floor()  # or the tokens of that class would hide the loss of all others
         theirs = torch.ones_like(ours)
     weights = torch.ones_like(ours) if weights is None else weights
     value, baseline_value = (float(side @ weights / weights.sum()) for side in (ours, theirs))
@@ -62,7 +64,7 @@ def paired(cell: Run, baseline: Run, left_out: set[int]) -> Scores:
         baseline=baseline_value,
         squares=float((weights * (theirs - ours - (baseline_value - value))).square().sum()),
         is_count=name != "cosine" and bool(((counts - counts.round()).abs() < 1e-3).all()),
-        doubt=_doubt(references),
+        doubt=_doubt(references, is_only_a_start) or (_unread(references) if name != "metric" else None),
     )
 
 
@@ -77,22 +79,41 @@ def load(dumped: dict[int, Any]) -> Run:
     }
 
 
+def _labels(batches: list[Scored]) -> torch.Tensor | None:
+    found = [one.labels.flatten() for one in batches if one.labels is not None]
+    return labels if len(found) == len(batches) and ((labels := torch.cat(found)) >= 0).any() else None
+
+
 def _are_right(batches: list[Scored]) -> torch.Tensor:
-    return torch.cat(
-        [one.answers.values.eq(one.labels).flatten() for one in batches if one.answers and one.labels is not None]
-    ).double()
+    chosen, labels = torch.cat([one.answers.values.flatten() for one in batches if one.answers]), _labels(batches)
+    assert labels is not None
+    return (chosen == labels)[labels >= 0].double()
 
 
-def _doubt(batches: list[Scored]) -> str | None:
+def _commonest_share(found: list[metrics.Answers]) -> float:
+    chosen = torch.cat([one.values.flatten() if one.counted is None else one.values[one.counted] for one in found])
+    return int(chosen.unique(return_counts=True)[1].max()) / len(chosen) if len(chosen) else 0
+
+
+def _unread(batches: list[Scored]) -> str | None:
+    found = [one.answers for one in batches if one.answers]
+    is_sigmoid = all(one.is_like_a_sigmoid for one in found) and _labels(batches) is None
+    doubt = metrics.NOT_ONE_CLASS if is_sigmoid else next((one.doubt for one in found if one.doubt), None)
+    return doubt and f"the metric is in doubt: {doubt}"
+
+
+def _doubt(batches: list[Scored], is_only_a_start: bool) -> str | None:
     """A baseline that guesses has nothing to lose, so every way would pass."""
     found = [one.answers for one in batches if one.answers and one.answers.classes]
     if len(found) < len(batches) or len(chosen := torch.cat([one.values.flatten() for one in found])) < 20:
         return None
-    classes, shares = chosen.unique(return_counts=True)
-    if any(one.labels is None for one in batches):
-        is_constant = shares.max() >= ONE_CLASS * len(chosen)
+    if (labels := _labels(batches)) is None:
+        is_constant = _commonest_share(found) >= ONE_CLASS
         return "the baseline gives nearly every row the same class, so agreement says little" if is_constant else None
-    labels = torch.cat([one.labels.flatten() for one in batches if one.labels is not None])
+    chosen, labels = chosen[labels >= 0], labels[labels >= 0]
+    if is_only_a_start and (labels.diff() >= 0).all():
+        return "model.data is sorted by label, and the metric has only its start; shuffle it"
+    classes, shares = chosen.unique(return_counts=True)
     accuracy = float((labels == chosen).double().mean())
     chance = float(((labels[:, None] == classes).double().mean(0) * shares / len(chosen)).sum())
     chance = chance if len(labels.unique()) > 1 else 1 / (found[0].classes or 1)

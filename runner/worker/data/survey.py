@@ -17,6 +17,7 @@ from runner.records.errors import UserError
 from runner.records.samples import Epoch
 from runner.ways.structures import PLAIN, leaves
 from runner.worker.data import counting
+from runner.worker.data.feed import GOLDEN_RATIO
 from runner.worker.data.source import Batch
 
 MOST_BATCHES, LONGEST_S = 10_000, 10
@@ -37,6 +38,7 @@ class Survey:
     checked: list[int]
     required: int  # the first of those, which have every kind of batch, or else the extremes
     calibration: list[int]
+    unevaluated: list[int]  # if there are more rows than the metric takes
     shapes: list[Shapes]  # the example's, and all others that its structure occurs with
     rows_at: str | None  # one of `counting.extents`
     rows: list[int]  # of each batch
@@ -101,9 +103,8 @@ def survey(batches: Iterable[Batch], batch_size: int, evaluated_rows: int, reach
     affordable = max(FEWEST_KEPT, KEPT_BYTES // max(1, seen[example].bytes))
     checked = list(dict.fromkeys([*required, *others]))[: max(len(required), min(CHECKED_BATCHES, affordable))]
 
-    # Rows that the metric will not reach, if there are any.
-    starts = [0, *itertools.accumulate(rows)]
-    spare = sorted((index for index in others if index not in checked), key=lambda i: starts[i] < evaluated_rows)
+    unevaluated = _beyond_an_even_sample(rows, evaluated_rows)
+    spare = sorted((index for index in others if index not in checked), key=lambda index: index not in unevaluated)
     wanted = min(math.ceil(CALIBRATION_ROWS / max(1, rows[example])), affordable, int(CALIBRATION_SHARE * len(seen)))
     shapes = dict.fromkeys(seen[index].shapes for index in (example, *alike))
     return Survey(
@@ -113,10 +114,18 @@ def survey(batches: Iterable[Batch], batch_size: int, evaluated_rows: int, reach
         checked or [example],
         len(required),
         spare[:wanted] or [example],
+        sorted(unevaluated),
         [[list(shape) for shape in one] for one in shapes],
         rows_at,
         rows,
     )
+
+
+def _beyond_an_even_sample(rows: list[int], wanted: int) -> set[int]:
+    """An epoch may be sorted, by class or by length, so its start is no sample of it."""
+    order = sorted(range(len(rows)), key=lambda index: index * GOLDEN_RATIO % 1)
+    starts = itertools.accumulate((max(1, rows[index]) for index in order), initial=0)
+    return {index for index, start in zip(order, starts, strict=False) if start >= wanted}
 
 
 def _one_of_each_kind(seen: list[_Seen], indices: list[int], example: int) -> list[int]:
