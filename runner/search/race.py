@@ -68,7 +68,7 @@ class Race:
 
     def confirm(self, effort: Effort) -> None:
         """The sets that chose the finalists flatter them, so only those from here on count."""
-        self._evaluate_the_leaders(FINALISTS)
+        self._evaluate_the_leaders(FINALISTS + 1)
         self._contenders = [cell.id for cell in self.contenders if not obstacle(cell, is_final=False)][:FINALISTS]
         while finalists := self._field():
             in_the_running = [cell.id for cell in finalists if not obstacle(cell)]
@@ -79,7 +79,7 @@ class Race:
             self._contenders = [cell.id for cell in self.contenders if not obstacle(cell)]
             self._dropped -= {cell.id for cell in reserves}
             self.enter(reserves)
-            self._evaluate_the_leaders(FINALISTS)
+            self._evaluate_the_leaders(FINALISTS + 1)
 
     def samples(self) -> GroupSamples:
         conditions, seconds = self._monitor.conditions(), self._sets.seconds
@@ -113,11 +113,11 @@ class Race:
         self._samples, self._cells = samples, {cell.id: cell for cell in cells}
 
     def _evaluate_the_leaders(self, count: int) -> None:
-        """The metric takes long, so it runs only for the fastest, until so many of them may win."""
+        """The metric takes long, so it runs only for the fastest, until so many may win. The baseline counts."""
         while field := self._field():
-            able = [cell for cell in field[1:] if not obstacle(cell, is_final=False)]
+            able = [cell for cell in field if not obstacle(cell, is_final=False)]
             ranked = Standings(field, self._samples, self._first_shared_set).ranked(able)
-            cell = next((cell for cell in ranked[:count] if awaits_evaluation(cell)), None)
+            cell = next((cell for cell in ranked[:count] if cell is not field[0] and awaits_evaluation(cell)), None)
             if cell is None:
                 return
             self._say(f"Evaluating {cell.name}.")

@@ -145,6 +145,10 @@ def test_the_metric_runs_for_the_fastest_until_one_passes(monkeypatch):
     assert (found.cells[1].status, found.best().lost["d"]) == ("wrong", "behind after 2 sets")
 
 
+def test_the_metric_does_not_run_for_a_cell_that_is_far_behind_the_baseline(monkeypatch):
+    assert lossy_race(monkeypatch, {"b": (2000, 0)}, a=10, b=50)[1] == []
+
+
 def test_no_lossy_cell_wins_on_too_few_rows(monkeypatch):
     best = lossy_race(monkeypatch, {"b": (208, 0)}, a=10, b=2, c=8)[0].best()
 
