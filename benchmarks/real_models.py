@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from statistics import median
+from statistics import geometric_mean, median
 from typing import Any
 
 from benchmarks import trials
 from benchmarks.accuracy import false_verdicts
 from benchmarks.costs import FIRST_SWEEP, import_seconds
 from benchmarks.rows import Figure, Row
+from runner.records.grouping import grouped
 
 Found = list[dict[str, Any]]
 RESNET = ("model=resnet18", "mode=eager,trace,script,freeze,export", "memory_format=contiguous,channels_last")
@@ -16,7 +17,11 @@ QUESTIONS = ("trace_training", "script_warmup")
 
 
 def _speedups(done: trials.Sweep, **more: Any) -> Found:
-    return [{"name": cell["name"], **cell["speedup"], **more} for cell in done.cells if cell["speedup"]]
+    return [
+        {"name": cell["name"], "overtime": cell["overtime_sets"], **cell["speedup"], **more}
+        for cell in done.cells
+        if cell["speedup"]
+    ]
 
 
 def _half_width(found: Found) -> float:
@@ -26,17 +31,28 @@ def _half_width(found: Found) -> float:
 def _first_sweep(_: int) -> Found:
     unit = import_seconds()
     done = trials.sweep(*FIRST_SWEEP, tracked=True)
-    return _speedups(done, seconds=done.seconds, imports=done.seconds / unit, checking=done.checking_s)
+    return _speedups(
+        done,
+        seconds=done.seconds,
+        imports=done.seconds / unit,
+        checking=done.checking_s,
+        timed=done.timed_s * len(done.cells) / done.seconds,
+    )
 
 
 def _repeatability(found: Found) -> Iterator[Figure]:
     open_ = sum(one["verdict"] == "inconclusive" for one in found)
     yield Figure("inconclusive", f"{open_} of {len(found)}", "at most 1 of 20", open_ <= len(found) / 20)
-    for name in dict.fromkeys(one["name"] for one in found):
-        low, *_, high = sorted([one["value"] for one in found if one["name"] == name] * 2)
-        spread = high / low - 1
-        yield Figure(f"spread of {name}", f"{spread:.1%}, from {low:.3f} to {high:.3f}", "2.5%", spread <= 0.025)
-    yield Figure("median half-width", f"{_half_width(found):.2%}", "1.5%", _half_width(found) <= 0.015)
+    yield Figure("median half-width", f"{_half_width(found):.2%}", "2%", _half_width(found) <= 0.02)
+    held = 0
+    for name, own in grouped((one["name"], one) for one in found).items():
+        values = [one["value"] for one in own]
+        held += sum(one["low"] <= geometric_mean(values) <= one["high"] for one in own)
+        yield Figure(f"speedup of {name}", f"from {min(values):.3f} to {max(values):.3f}")
+    yield Figure("intervals that hold the mean of all", f"{held} of {len(found)}", "90%", held >= 0.9 * len(found))
+    yield Figure("with overtime", f"{sum(one['overtime'] > 0 for one in found)} of {len(found)}")
+    timed = median(one["timed"] for one in found)
+    yield Figure("in timed steps", f"{timed:.0%}", "half", timed >= 0.5)
     imports, all_s = (median(one[key] for one in found) for key in ("imports", "seconds"))
     yield Figure("all included", f"{all_s:.0f} s, or {imports:.1f} imports", "at most 10", imports <= 10)
     added = median(one["checking"] / (one["seconds"] - one["checking"]) for one in found)

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.rows import Figure, Row
 
-SWEEPS = 200
+COMPARISONS = 2000
 # Standard deviations of a step, a process and a template, and the share of processes that are 30% off.
 MACHINES: dict[str, dict[str, Any]] = {
     "steps": {"jitter": 0.3},
@@ -17,13 +17,26 @@ MACHINES: dict[str, dict[str, Any]] = {
     "processes and templates": {"jitter": 0.05, "by_process": 0.04, "by_template": 0.04},
     "bursts": {"jitter": 0.05, "slowdown": lambda s: 3 if random.Random(int(s * 3)).random() < 0.4 else 1},
 }
+UNEQUAL = {"jitter": 0.1, "by_process": 0.04}
+CASES = [
+    *((name, "abcdef", noise) for name, noise in MACHINES.items()),
+    *(
+        (f"{who} 3 times as noisy, of {len(cells)}", cells, UNEQUAL | {"noisier": {cell: 3}})
+        for cells in ("abc", "abcdef")
+        for who, cell in {"the baseline": "a", "one cell": "b"}.items()
+    ),
+    ("two cells", "ab", UNEQUAL),
+]
 
 
 def _trial(number: int) -> list[dict[str, Any]]:
     scripted = importlib.import_module("tests.support.scripted")  # by name, since tests carry no types
-    name = list(MACHINES)[number]
-    sites = (scripted.ScriptedTestbed(lambda cell, call: 30, seed, **MACHINES[name]) for seed in range(SWEEPS))
-    found = [cell.speedup for site in sites for cell in scripted.measure(site, "abcdef").values() if cell.speedup]
+    name, cells, noise = CASES[number]
+    sites = (
+        scripted.ScriptedTestbed(lambda cell, call: 30, seed, **noise)
+        for seed in range(COMPARISONS // (len(cells) - 1))
+    )
+    found = [cell.speedup for site in sites for cell in scripted.measure(site, cells).values() if cell.speedup]
     false, held = sum(s.verdict in ("faster", "slower") for s in found), sum(s.low <= 1 <= s.high for s in found)
     return [{"machine": name, "comparisons": len(found), "false": false, "held": held}]
 
@@ -33,7 +46,7 @@ def _summarize(found: list[dict[str, Any]]) -> Iterator[Figure]:
         measured = (
             f"{one['false']} of {one['comparisons']} false; {one['held'] / one['comparisons']:.1%} hold the truth"
         )
-        yield Figure(one["machine"], measured, "at most 1%", one["false"] <= 0.01 * one["comparisons"])
+        yield Figure(one["machine"], measured, "at most 0.5%", one["false"] <= 0.005 * one["comparisons"])
 
 
-ROWS = {"simulation": Row(_trial, _summarize, trials=len(MACHINES), short_trials=1)}
+ROWS = {"simulation": Row(_trial, _summarize, trials=len(CASES), short_trials=1)}

@@ -74,7 +74,8 @@ def sweep(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
     `task.function` and `task.optimizer` would name.
     Other `settings` are the command line's keys. A list sweeps one, and `__` stands for a dot: `mode__backend="eager"`.
     """
-    return _run(lambda matrix: run_matrix(matrix, None, keeps_processes=True), model, inputs, settings, [])
+    measure = functools.partial(run_matrix, arguments=None, started=time.monotonic(), keeps_processes=True)
+    return _run(measure, model, inputs, settings, [])
 
 
 def best(model: Any, inputs: Any = None, **settings: Any) -> Sweep:

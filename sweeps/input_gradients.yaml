@@ -2,3 +2,4 @@
 # This is the asker's size. The cost grows with the square of the rows: task.samples=40000
 model: regression_mlp
 requires_grad: [always, toggle, detach]
+details: true

@@ -4,3 +4,5 @@ model: densenet121
 mode: [eager, trace]
 mode.reload: true
 bailout_depth: [default, 1, 0]
+details: true
+measure.side_by_side: false # so that every start-up is timed

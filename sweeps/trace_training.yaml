@@ -2,3 +2,4 @@
 # For the asker's size, on a GPU: batch_size=128
 model: convnet
 mode: [eager, trace]
+details: true

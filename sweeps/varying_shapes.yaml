@@ -6,3 +6,5 @@ shapes: varying
 mode: [eager, trace]
 mode.reload: true
 bailout_depth: [default, 1, 0]
+details: true
+measure.side_by_side: false # so that every start-up is timed

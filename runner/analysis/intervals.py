@@ -1,5 +1,6 @@
 """An estimate and its uncertainty, from one number for each set of replicates."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -11,12 +12,15 @@ from runner.records.grouping import grouped
 MOST_TRIMMED = 0.2  # at each end
 OUTLIER_DEVIATIONS = 5
 WINSORIZED_SHARE = 0.64  # of a normal distribution's standard deviation, after clipping a fifth at each end
+BORROWED_FREEDOM = 5  # what the other cells' noise is worth; more gives false verdicts for a cell that is noisier
+MOST_NOISE_BORROWED = 4  # times its own variance, so that one noisy cell does not blur the others
 
 
 @dataclass(frozen=True)
 class Estimate:
     centre: float
     errors: tuple[tuple[float, float], ...] = ()  # standard errors with their degrees of freedom; the widest counts
+    is_extra_look: bool = False  # its sets were added because an earlier look was nearly decided
 
     def half_width(self, confidence: float) -> float:
         return max((error * student(freedom, confidence) for error, freedom in self.errors), default=math.inf)
@@ -37,13 +41,39 @@ def estimate(values: Sequence[float], templates: Sequence[int] | None = None, tr
     if count < 2:
         return Estimate(fmean(values))
     cut = _outliers(values) if trims else 0
-    kept, clipped = sorted(values)[cut : count - cut], _winsorized(values, cut)
+    kept, clipped = sorted(values)[cut : count - cut], winsorized(values, cut)
     to_squared_error = (count - 1) / (len(kept) * (len(kept) - 1))
     errors = [(math.sqrt(variance(clipped) * to_squared_error), len(kept) - 1.0)]
     if templates and 1 < len(set(templates)) < count:
         between, freedom = _between_templates(clipped, templates)
         errors.append((math.sqrt(between * to_squared_error), max(1, (freedom + 1) * len(kept) / count - 1)))
     return Estimate(fmean(kept), tuple(errors))
+
+
+def moderated(own: Estimate, others: Sequence[Estimate]) -> Estimate:
+    """Shrink an estimate's variance towards that of others, which would equal it if all cells were alike in noise.
+
+    This is Smyth's moderated t, with a guard for unequal cells: a variance is never lowered, and one that is above the
+    others' gains fewer degrees of freedom.
+    """
+
+    def shrunk(kind: int, error: float, freedom: float) -> tuple[float, float]:
+        rest = [other.errors[: kind + 1][-1] for other in others]  # with fewer sets, it may have only the first kind
+        squared, prior = error**2, fmean(other**2 for other, _ in rest)
+        borrowed = min(BORROWED_FREEDOM, sum(degrees for _, degrees in rest))
+        if prior < squared:
+            return error, freedom + borrowed * prior / squared
+        total = freedom * squared + borrowed * min(prior, MOST_NOISE_BORROWED * squared)
+        return math.sqrt(total / (freedom + borrowed)), freedom + borrowed
+
+    errors = (shrunk(kind, *error) for kind, error in enumerate(own.errors))
+    return dataclasses.replace(own, errors=tuple(errors)) if others else own
+
+
+def trimmed_mean(values: Sequence[float]) -> float:
+    """Nearly as robust as the median, and more precise."""
+    cut = round(MOST_TRIMMED * len(values))
+    return fmean(sorted(values)[cut : len(values) - cut])
 
 
 @functools.lru_cache(1024)
@@ -63,11 +93,11 @@ def _outliers(values: Sequence[float]) -> int:
     """How many to trim at each end. Trimming without need would throw away two fifths of the degrees of freedom."""
     most = int(MOST_TRIMMED * len(values))
     deviations = max(OUTLIER_DEVIATIONS, student(len(values) - 2 * most - 1, 0.999))  # wider for few values
-    middle, limit = median(values), deviations * math.sqrt(variance(_winsorized(values, most))) / WINSORIZED_SHARE
+    middle, limit = median(values), deviations * math.sqrt(variance(winsorized(values, most))) / WINSORIZED_SHARE
     return min(most, max(sum(v > middle + limit for v in values), sum(v < middle - limit for v in values)))
 
 
-def _winsorized(values: Sequence[float], cut: int) -> list[float]:
+def winsorized(values: Sequence[float], cut: int) -> list[float]:
     ordered = sorted(values)
     return [min(max(value, ordered[cut]), ordered[-1 - cut]) for value in values]
 

@@ -1,8 +1,11 @@
 """The best way in a group, and the best batch size. Groups did not take turns, so only clear gaps rank them."""
 
+import dataclasses
+import math
 from collections.abc import Callable
+from statistics import fmean
 
-from runner.records.results import Cell
+from runner.records.results import Cell, Speedup
 
 Interval = tuple[float, float, float]  # low, value and high of a figure for which more is better
 
@@ -11,6 +14,19 @@ def best_way(cells: list[Cell]) -> Cell | None:
     """The fastest of those that are shown to beat the baseline, or else the baseline."""
     candidates = [cell for cell in cells if cell.step_ms and cell.verdict in (None, "faster")]
     return max(candidates, key=lambda cell: cell.relative_speed, default=None)
+
+
+def likeliest_way(cells: list[Cell]) -> Cell | None:
+    """The best way; but rather than the baseline, the fastest of those that are probably faster."""
+    best, probable = best_way(cells), [cell for cell in cells if cell.outcome == "probably faster"]
+    return max(probable, key=lambda cell: cell.relative_speed) if probable and best and not best.speedup else best
+
+
+def geometric_mean(speedups: list[Speedup]) -> Speedup:
+    """Of separate groups, with no verdict. Its interval covers their measuring, and says nothing of other models."""
+    value = math.exp(fmean(math.log(one.value) for one in speedups))
+    reach = math.exp(math.hypot(*(math.log(one.high / one.value) for one in speedups)) / len(speedups))
+    return dataclasses.replace(speedups[0], value=value, low=value / reach, high=value * reach, verdict="inconclusive")
 
 
 def leaders(cells: list[Cell], figure: Callable[[Cell], Interval]) -> list[Cell]:

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import TypeVar
 
 from runner.analysis import periodic
-from runner.analysis.intervals import Estimate, estimate
+from runner.analysis.intervals import Estimate, estimate, moderated, trimmed_mean
 from runner.records.grouping import grouped
 from runner.records.samples import CellSamples, ReplicateSamples
 
@@ -21,6 +21,7 @@ COLD_FACTOR = 1.03  # a first round or a lead-in that is this much slower than w
 MOST_WAKING_SHARE = 1 / 3
 TAIL_CONFIDENCE = 0.98
 LARGE_TAIL = 0.2
+MOST_NEIGHBOURS = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Series:
 
 
 Measure = dict[str, list[Series]]  # by cell id
+Centre = Callable[[Sequence[float]], float]
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Timings:
             for id_, cell in cells.items()
             if cell.status == "ok" and cell.replicates
         }
+        self._in_overtime = {id_ for id_, cell in cells.items() if cell.overtime_from}
+        self._typical_ratio = functools.cache(lambda cell, baseline: log_ratio(self.typical, cell, baseline))
         self.patterns = {
             id_: None if cells[id_].batches_differ else periodic.find_pattern(own) for id_, own in self._cells.items()
         }
@@ -83,12 +87,25 @@ class Timings:
     def counted(self, replicate: ReplicateSamples, by_round: list[T]) -> list[T]:
         return by_round[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(replicate.turns_ms))) :]
 
-    def speedup(self, cell: str, baseline: str, margin: float) -> LogRatio:
+    def speedup(self, cell: str, baseline: str, margin: float) -> Estimate:
+        """The log speedup, with an error that the group's other cells help to estimate."""
+        ratio = self.ratio(cell, baseline, margin)
+        found = dataclasses.replace(ratio.estimate, is_extra_look={cell, baseline} <= self._in_overtime)
+        is_typical = ratio is self._typical_ratio(
+            cell, baseline
+        )  # a cell's own slow steps are unlike the others' noise
+        return (
+            moderated(found, list(self._noise_beside(ratio, cell, baseline)))
+            if is_typical and ratio.took_turns
+            else found
+        )
+
+    def ratio(self, cell: str, baseline: str, margin: float) -> LogRatio:
         """The speedup by total time if one cell has irregular slow steps that the other lacks, else by typical time.
 
         The machine's delays hit both cells alike and only add noise to the totals, so totals are used only if needed.
         """
-        typical, total = (log_ratio(measure, cell, baseline) for measure in (self.typical, self.total))
+        typical, total = self._typical_ratio(cell, baseline), log_ratio(self.total, cell, baseline)
         tails = [total.by_set[number] - value for number, value in typical.by_set.items()]
         found = estimate(tails)
         is_consistent = abs(found.centre) > max(math.log1p(margin), found.half_width(TAIL_CONFIDENCE))
@@ -97,6 +114,16 @@ class Timings:
         if many >= max(2, 5 * few) and abs(fmean(tails)) > LARGE_TAIL / 2:
             return dataclasses.replace(total, trims=False)
         return total if is_consistent else typical
+
+    def _noise_beside(self, pair: LogRatio, cell: str, baseline: str) -> Iterator[Estimate]:
+        """Each other cell against the pair's mean: independent of the pair's ratio, and scaled to be as noisy."""
+        for other in [other for other in self.typical if other not in (cell, baseline)][:MOST_NEIGHBOURS]:
+            third = self._typical_ratio(other, baseline)
+            shared = [number for number in pair.by_set if number in third.by_set]
+            if third.took_turns and len(shared) >= max(2, len(pair.by_set) / 2):
+                scale = math.sqrt(4 / 3 * len(shared) / len(pair.by_set))
+                contrast = {number: scale * (third.by_set[number] - pair.by_set[number] / 2) for number in shared}
+                yield dataclasses.replace(pair, by_set=contrast).estimate
 
     def _measure(self, times: Callable[[ReplicateSamples], list[float]]) -> Measure:
         return {
@@ -125,15 +152,15 @@ def log_time(measure: Measure, cell: str) -> Estimate:
     return estimate(values, [own[0].template for own in sets.values()])
 
 
-def log_ratio(measure: Measure, cell: str, baseline: str) -> LogRatio:
-    """The baseline's time over the cell's."""
+def log_ratio(measure: Measure, cell: str, baseline: str, centre: Centre = trimmed_mean) -> LogRatio:
+    """The baseline's time over the cell's. `centre` makes one number of a set's rounds."""
     ours, theirs = _by_set(measure[cell]), _by_set(measure[baseline])
     shared = [number for number in ours if number in theirs]
     if not shared:  # in a search, whose first baseline has failed since
         usual = log_time(measure, baseline).centre
         by_set = {number: usual - median(own[0].rounds) for number, own in ours.items()}
         return LogRatio(by_set, {number: own[0].template for number, own in ours.items()}, took_turns=False)
-    paired = {n: ratio for n in shared if (ratio := _in_turns(ours[n], theirs[n], measure)) is not None}
+    paired = {n: ratio for n in shared if (ratio := _in_turns(ours[n], theirs[n], measure, centre)) is not None}
     took_turns = len(paired) >= min(FEWEST_PAIRED_SETS, len(shared))
     by_set = paired if took_turns else {n: median(theirs[n][0].rounds) - median(ours[n][0].rounds) for n in shared}
     return LogRatio(by_set, {number: ours[number][0].template for number in shared}, took_turns)
@@ -145,13 +172,13 @@ def paired_rounds(ours: list[Series], theirs: list[Series]) -> list[list[float]]
     return [[b - a for a, b in zip(*pair, strict=True)] for pair in pairs]
 
 
-def _in_turns(ours: list[Series], theirs: list[Series], group: Measure) -> float | None:
+def _in_turns(ours: list[Series], theirs: list[Series], group: Measure, centre: Centre) -> float | None:
     """One set's log ratio, from a heat that both were in, or else through a cell that shared a heat with each."""
     if direct := paired_rounds(ours, theirs):
-        return median(direct[0])
+        return centre(direct[0])
     for third in group.values():
         if (first := paired_rounds(ours, third)) and (second := paired_rounds(third, theirs)):
-            return median(first[0]) + median(second[0])
+            return centre(first[0]) + centre(second[0])
     return None
 
 

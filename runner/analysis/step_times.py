@@ -1,9 +1,10 @@
 """Each cell's step time: the baseline's as measured, and the others' from their speedups, so that the two agree."""
 
 import math
+from statistics import median
 
 from runner.analysis import rule
-from runner.analysis.intervals import estimate
+from runner.analysis.intervals import estimate, trimmed_mean
 from runner.analysis.ratios import Timings, log_ratio, log_time
 from runner.records.results import StepTime
 from runner.records.samples import CellSamples
@@ -15,7 +16,7 @@ MAX_QUIET_MACHINE_TAIL = 0.15  # what an idle machine's delays can add to the to
 def step_times(
     cells: dict[str, CellSamples], timings: Timings, baseline: str, margin: float, is_noisy: bool
 ) -> dict[str, StepTime]:
-    speedups = {cell: timings.speedup(cell, baseline, margin).estimate.centre for cell in timings.typical}
+    speedups = {cell: timings.ratio(cell, baseline, margin).estimate.centre for cell in timings.typical}
     # If a speedup by total time exceeds that by typical time, the baseline has slow steps, which belong in its mean.
     tails = [value - log_ratio(timings.typical, cell, baseline).estimate.centre for cell, value in speedups.items()]
     mean = log_time(timings.typical, baseline).centre + max(*tails, 0 if is_noisy else _own_tail(timings, baseline))
@@ -24,7 +25,8 @@ def step_times(
     usual = log_time(timings.usual, baseline).centre
     found = {}
     for cell, speedup in speedups.items():
-        middle = math.exp(usual - log_ratio(timings.usual, cell, baseline).estimate.centre)
+        centre = median if timings.patterns[cell] or timings.patterns[baseline] else trimmed_mean
+        middle = math.exp(usual - log_ratio(timings.usual, cell, baseline, centre).estimate.centre)
         value, low, high = log_time(timings.usual, cell).exponentiated(rule.SHOWN)
         replicates = cells[cell].replicates
         turns = (turn for one in replicates for turn in timings.counted(one, one.ran.steps_ms or one.turns_ms))

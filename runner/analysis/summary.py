@@ -4,7 +4,7 @@ import dataclasses
 import math
 from statistics import fmean, median
 
-from runner.analysis import findings, noise, rule, steady_state
+from runner.analysis import findings, load, noise, rule, steady_state
 from runner.analysis.breakdowns import median_of_known, slowest_backward, typical_breakdown
 from runner.analysis.evaluation import evaluation
 from runner.analysis.exit_status import all_gate_pairs, gate_pairs
@@ -43,6 +43,8 @@ def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple
         times = step_times(samples.cells, timings, baseline.id, baseline.setup.measure.margin, is_noisy)
         timed = {cell.id: _timed(cell, samples, timings, times[cell.id]) for cell in working}
         timed |= {id_: _against(cell, timed[baseline.id], timings) for id_, cell in timed.items() if id_ != baseline.id}
+        if samples.conditions.crowded:  # a start-up is timed once, and may have met more load or less
+            timed = {id_: dataclasses.replace(cell, break_even_steps=None) for id_, cell in timed.items()}
         cells = [_with_generation(timed.get(cell.id, cell)) for cell in cells]
     baseline_id = baseline.id if baseline else None
     group = dataclasses.replace(group, baseline=baseline_id, seconds=samples.seconds, conditions=samples.conditions)
@@ -87,7 +89,9 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
     replicates, facts = samples.cells[cell.id].replicates, samples.cells[cell.id].facts
     assert facts
     breakdown, cycle = typical_breakdown(replicates), max(1, len(facts.batch_sizes))
-    cold, warm = (replicates[:1], replicates[1:]) if cell.setup.mode.compiles else (replicates, [])
+    alone = [one for one in replicates if one.started_alone]
+    cold, warm = (alone[:1], alone[1:]) if cell.setup.mode.compiles else (alone, [])
+    overtime_from = samples.cells[cell.id].overtime_from
     pattern, drift = timings.patterns[cell.id], steady_state.agreed_drift(timings.typical[cell.id])
 
     def phases(names: list[dict[str, float]], synchronized: bool) -> dict[str, float]:
@@ -100,6 +104,8 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         cell,
         replicates=len(replicates),
         stopped=samples.stopped,
+        overtime_sets=0 if overtime_from is None else 1 + replicates[-1].set - overtime_from,
+        startups=len(cold),
         steady=steady_state.is_steady(replicates, drift),
         drift=drift,
         step_ms=step_ms,
@@ -136,8 +142,7 @@ def _mean_ran(replicates: list[ReplicateSamples], name: str) -> float | None:
 def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
     assert cell.startup_ms is not None and baseline.startup_ms is not None and cell.step_ms and baseline.step_ms
     margin = cell.setup.measure.margin
-    ratio = timings.speedup(cell.id, baseline.id, margin)
-    speedup = rule.speedup(ratio.estimate, baseline.name, margin)
+    speedup = rule.speedup(timings.speedup(cell.id, baseline.id, margin), baseline.name, margin)
     phases_ms, phase_speedups = dict(cell.phases_ms), {}
     for name in (name for name in cell.phases_ms if name in baseline.phases_ms):
         measure = timings.phase(name)
@@ -151,7 +156,8 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
     return dataclasses.replace(
         cell,
         speedup=speedup,
-        took_turns=ratio.took_turns,
+        took_turns=timings.ratio(cell.id, baseline.id, margin).took_turns,
+        under_load=load.effect(timings.typical, cell.id, baseline.id, margin),
         phases_ms=phases_ms,
         phases_remainder_ms=cell.step_ms.median - sum(phases_ms.values()),
         phase_speedups=phase_speedups,
@@ -169,6 +175,6 @@ def _with_generation(cell: Cell) -> Cell:
 
 def _gated(new: Cell, old: Cell, timings: Timings, confidence: float) -> Cell:
     margin = new.setup.measure.margin
-    found = timings.speedup(new.id, old.id, margin).estimate
-    gate = rule.speedup(found, old.name, margin, confidence)
+    found = timings.speedup(new.id, old.id, margin)
+    gate = rule.speedup(found, old.name, margin, max(confidence, rule.bounding(found)))
     return dataclasses.replace(new, gate=gate, slowdown_ruled_out=rule.rules_out_slowdown(found, margin))

@@ -4,6 +4,7 @@ A command's file defines `add_arguments(parser)` and `run(arguments)`, which ret
 """
 
 import argparse
+import time
 
 COMMANDS = {
     "best": "find the fastest correct way to run a model, and write its code",
@@ -18,6 +19,11 @@ COMMANDS = {
     "doctor": "what this machine offers, and how small a difference it resolves",
 }
 SWEEP_HELP = "a sweep's folder, its results.json or sweep.zip, its MLflow run id, or `latest`"
+
+
+def process_start() -> float:
+    """When this command began, on the monotonic clock: our own imports count against a time limit too."""
+    return time.monotonic() - time.process_time()
 
 
 def add_uri_argument(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,8 @@
 """`torch-matrix best KEY=VALUE ...`"""
 
 import argparse
-import time
 
-import psutil
-
+from runner.commands import process_start
 from runner.matrix import app
 from runner.records.text import scrubbed
 from runner.render.formats import terminal
@@ -23,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    started = time.monotonic() - sum(psutil.Process().cpu_times()[:2])  # our own imports count too
+    started = process_start()
     settings = [*(["--config-dir", arguments.config_dir] if arguments.config_dir else []), *arguments.overrides]
     matrix = app.load_matrix(settings, defaults=[variations.all_modes()])
     assert matrix

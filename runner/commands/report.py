@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.format not in ("json", "csv"):
         results = so_far(results, stored.folder)
     if arguments.format == "table":
-        terminal.show(sections.sweep_blocks(results, brief=False))
+        terminal.show(sections.sweep_blocks(results))
     else:
         output.write(FORMATS[arguments.format](results), as_utf8=True)
     return 0

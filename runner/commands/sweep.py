@@ -1,10 +1,11 @@
 """`torch-matrix KEY=VALUE ...`"""
 
-from runner.commands import COMMANDS
+from runner.commands import COMMANDS, process_start
 from runner.matrix import app
 
 
 def run(arguments: list[str]) -> int:
+    started = process_start()
     matrix = app.load_matrix(arguments, COMMANDS)
     if matrix is None:
         return 0
@@ -12,6 +13,6 @@ def run(arguments: list[str]) -> int:
     from runner.engine.new_sweep import run_matrix
     from runner.render.formats import terminal
 
-    outcome = run_matrix(matrix, arguments)
+    outcome = run_matrix(matrix, arguments, started)
     terminal.show(outcome.blocks())
     return outcome.exit_status

@@ -73,7 +73,7 @@ class Comparisons:
     def _measure(self, draft: Draft, old: str, new: str, effort: float) -> Speedup | None:
         usual = draft.setup.measure
         sets = max(usual.max_sets, math.ceil(effort * usual.max_sets))
-        measure = dataclasses.replace(usual, budget_s=effort * usual.budget_s, max_sets=sets)
+        measure = dataclasses.replace(usual, budget_s=effort * usual.budget_s, max_sets=sets, overtime=False)
         draft = dataclasses.replace(draft, setup=dataclasses.replace(draft.setup, measure=measure), swept={})
         pair = [at_revision(draft, commit) for commit in (old, new)]
         if not all(self._revisions.has_model(one.setup) for one in pair):

@@ -8,6 +8,7 @@ from runner.engine import outputs
 from runner.engine.jobs.group import measure_group
 from runner.engine.jobs.remote import launch_and_watch
 from runner.matrix.launcher import Launcher
+from runner.processes.connection import OutOfTimeError
 from runner.processes.pool import Pool
 from runner.records import codec
 from runner.records.grouping import grouped
@@ -18,6 +19,7 @@ from runner.storage.folder import SweepFolder, write_atomically
 
 # A group's samples are written as it ends. Rewriting the whole results file may take at most 1/50 of the time.
 REWRITE_SPACING = 50
+OUT_OF_TIME = "limit.time_s passed before it was measured"
 
 
 class Measurement:
@@ -36,7 +38,10 @@ class Measurement:
         for group_id, waiting in self._jobs.items():
             write_atomically(self._folder.job(group_id), codec.dumps(dataclasses.replace(waiting, needs_gpu=needs_gpu)))
         if pool:
-            self._run_here(pool, launcher)
+            try:
+                self._run_here(pool, launcher)
+            except OutOfTimeError:
+                self._give_reasons(dict.fromkeys(self._jobs, OUT_OF_TIME))
         elif launcher and self._jobs:
             self._run_elsewhere(launcher)
 
@@ -56,8 +61,9 @@ class Measurement:
                 doing = f"{where}{job.cells[0].setup.model.title}, set {sets + 1}"
                 self._progress.update((done + share * len(job.cells)) / total, doing)
 
-            def measure(config: object = None, job: Job = job) -> None:
-                measure_group(job, pool, show, self._progress.say)
+            def measure(config: object = None, done: int = done, job: Job = job) -> None:
+                now, share = time.monotonic(), len(job.cells) / (total - done)
+                measure_group(job, pool, show, self._progress.say, now + share * (pool.deadline - now))
 
             if launcher and launcher.has_callbacks:  # they expect each group to be a Hydra job
                 launcher.launch(measure, self._folder.path, [self._folder.job(job.group)], index)
@@ -76,7 +82,10 @@ class Measurement:
             self._progress.update(1 - len(self._jobs) / total, f"{total - len(self._jobs)} of {total} jobs are back")
             return set(self._jobs)
 
-        lost = launch_and_watch(launcher, self._folder, list(self._jobs), missing)
+        self._give_reasons(launch_and_watch(launcher, self._folder, list(self._jobs), missing))
+
+    def _give_reasons(self, lost: dict[str, str]) -> None:
+        """`lost` says, by group, why its cells stay pending."""
         reasons = {c.id: lost[c.group] for c in self._results.cells if c.group in lost and c.status == "pending"}
         cells = [dataclasses.replace(cell, reason=reasons.get(cell.id, cell.reason)) for cell in self._results.cells]
         self._results = dataclasses.replace(self._results, cells=cells)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import getpass
+import math
 import platform
 import secrets
 import tempfile
@@ -12,7 +13,7 @@ from typing import Any
 
 from runner.analysis.exit_status import all_gate_pairs
 from runner.engine.outcome import Outcome
-from runner.engine.session import STARTING, Session, check_here
+from runner.engine.session import STARTING, Session, check_here, deadline_of
 from runner.machine import host
 from runner.matrix.cells import plan
 from runner.matrix.drafts import Draft, Matrix
@@ -21,7 +22,7 @@ from runner.processes.pool import Pool
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results, Sources, Tracking
-from runner.records.setup import Setup
+from runner.records.setup import Effort, Setup
 from runner.records.text import scrubbed, without_secrets
 from runner.render.progress import Progress
 from runner.storage import sources, trust
@@ -29,12 +30,16 @@ from runner.storage.claim import claimed
 from runner.storage.revisions import Revisions
 from runner.tracking import uri as tracking_uri
 
+SECONDS_FOR_A_TEMPLATE = 15  # of limit.time_s
 
-def run_matrix(matrix: Matrix, arguments: list[str] | None, keeps_processes: bool = False) -> Outcome:
-    """`arguments` is the command line, if there is one that would repeat the sweep."""
+
+def run_matrix(matrix: Matrix, arguments: list[str] | None, started: float, keeps_processes: bool = False) -> Outcome:
+    """`arguments` is the command line, if there is one that would repeat the sweep. `started` is when it was asked."""
     if key := next((key for key in ("goal", *BEST_LIMITS) if key in matrix.typed), None):
         raise UserError(f"{key} is for a search, and a sweep measures every cell. Type `best` before the settings.")
     launcher, store = matrix.launcher, store_of(matrix)
+    if matrix.drafts[0].setup.limit.time_s:
+        matrix = _for_its_time_limit(matrix)
     with contextlib.ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) if matrix.dry_run else matrix.folder
         folder = stack.enter_context(claimed(path))
@@ -42,7 +47,7 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None, keeps_processes: boo
         drafts, setups = in_their_revisions(matrix.drafts, revisions)
         if not matrix.dry_run:
             session = stack.enter_context(Session(store, launcher, keeps_processes=keeps_processes))
-            machines = session.start(setups)
+            machines = session.start(setups, deadline=deadline_of(drafts[0].setup, started))
         else:
             machines = _machines_for_dry_run(setups) if launcher.is_local else {}
         groups, cells = plan(drafts, matrix.versus, machines)
@@ -61,6 +66,24 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None, keeps_processes: boo
         return Outcome(results) if matrix.dry_run else session.measure(sources.take(results, folder), folder)
 
 
+def affordable_effort(matrix: Matrix, setup: Setup, most_templates: int, seconds_for_each: float) -> Effort:
+    """The setup's effort, with no more templates than a time limit leaves room to start, unless the user chose them."""
+    if {"measure", "measure.templates"} & matrix.typed:
+        return setup.measure
+    affordable = math.ceil(setup.limit.time_s / seconds_for_each) if setup.limit.time_s else most_templates
+    return dataclasses.replace(setup.measure, templates=min(most_templates, affordable))
+
+
+def _for_its_time_limit(matrix: Matrix) -> Matrix:
+    if not matrix.launcher.is_local:
+        raise UserError("limit.time_s cannot bound jobs that wait in a queue. Use the launcher's own time limit.")
+
+    def adapted(setup: Setup) -> Setup:
+        return setup.changed(measure=affordable_effort(matrix, setup, setup.measure.templates, SECONDS_FOR_A_TEMPLATE))
+
+    return dataclasses.replace(matrix, drafts=[dataclasses.replace(d, setup=adapted(d.setup)) for d in matrix.drafts])
+
+
 def store_of(matrix: Matrix) -> str | None:
     return tracking_uri.resolve(matrix.tracking["uri"]) if matrix.tracking["enabled"] else None
 
@@ -71,6 +94,7 @@ def new_results(matrix: Matrix, arguments: list[str], **plan: Any) -> Results:
         **new_header(host.git_state()),
         arguments=arguments,
         gate=matrix.gate,
+        details=matrix.details,
         launched_elsewhere=not matrix.launcher.is_local,
         tracking=Tracking(without_secrets(store), matrix.tracking["experiment"]) if store else None,
         **plan,

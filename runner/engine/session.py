@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import shutil
 from collections.abc import Callable
 
@@ -11,10 +12,13 @@ from runner.engine.jobs.group import measure_group
 from runner.engine.measurement import Measurement
 from runner.engine.outcome import Outcome
 from runner.engine.stored import lookup
-from runner.machine import gpu, lock
+from runner.machine import gpu, host, lock
+from runner.machine.monitor import Monitor
 from runner.matrix.launcher import Launcher
+from runner.processes.connection import OutOfTimeError
 from runner.processes.pool import Pool
 from runner.records import shell
+from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Job, Results
 from runner.records.samples import GroupSamples
@@ -26,6 +30,8 @@ from runner.tracking.tracker import Tracker, TrackingError
 from runner.tracking.uri import local_file
 
 STARTING = "Starting: importing torch, and checking the settings."
+NO_TIME = "limit.time_s passed before one step was timed: importing torch counts too. Raise it."
+OUTPUTS_S = 3
 
 
 class Session(contextlib.ExitStack):
@@ -45,20 +51,28 @@ class Session(contextlib.ExitStack):
         self._tracker: Tracker | None = None
         self.callback(self.progress.clear)
 
-    def start(self, setups: list[Setup], check_devices: bool = True) -> dict[str, Machine]:
+    def start(self, setups: list[Setup], check_devices: bool = True, deadline: float = math.inf) -> dict[str, Machine]:
         """Start the templates and MLflow in parallel. Returns each interpreter's `Machine`, if the cells run here."""
         if self._launcher and not self._launcher.is_local:
             if self._launcher.hides_gpus and gpu.driver():
                 self.progress.say("Warning: this launcher hides the GPUs unless hydra.launcher.gpus_per_node is set.")
             return {}
-        self.progress.say(STARTING)
+        self.progress.announce(STARTING)
+        try:
+            return self._start_here(setups, check_devices, deadline)
+        except OutOfTimeError:
+            raise UserError(NO_TIME) from None
+
+    def _start_here(self, setups: list[Setup], check_devices: bool, deadline: float) -> dict[str, Machine]:
         starting = functools.partial(lock.holding_all, "a sweep that is starting", self.progress.say)
         with starting():
             self._pool = self._open_pool(setups)
+            self._pool.deadline = deadline
             if self._store:
                 self._tracker = self._open_tracker(self._store)
                 self._tracker.tell("prepare")
-            self._pool.machines()
+            with Monitor(None, _expected_threads(setups), self.progress.say).looking_meanwhile():
+                self._pool.machines()
         machines = check_here(self._pool, setups, self.progress.say, check_devices)  # unlocked, since it may download
         with starting():
             self._pool.wait_until_idle()
@@ -121,6 +135,18 @@ class Session(contextlib.ExitStack):
             command = shell.command("sync", folder.path)
             self.progress.say(f"Warning: {error}. Nothing is lost; to log it later: {command}")
             return None
+
+
+def deadline_of(setup: Setup, started: float) -> float:
+    """When measuring must end, for a command that began at `started` on the monotonic clock."""
+    return started + (setup.limit.time_s or math.inf) - OUTPUTS_S
+
+
+def _expected_threads(setups: list[Setup]) -> int:
+    """The most that a step will run on, as far as that is known before torch has been imported."""
+    on_cpu = ("cpu",) if gpu.driver() else ("cpu", "auto")
+    asked = (setup.threads for setup in setups if setup.device in on_cpu)
+    return max((host.default_threads() if count == "auto" else int(count) for count in asked), default=1)
 
 
 def check_here(

@@ -49,6 +49,12 @@ def usable_cores(cgroup: Path = CGROUP) -> int:
     return min([allowed, *limits])
 
 
+def default_threads() -> int:
+    """The count that torch will choose."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(usable_cores(), int(asked) if asked.isdigit() else psutil.cpu_count(logical=False) or 1)
+
+
 def available_memory_mb(cgroup: Path = CGROUP) -> float:
     room = [psutil.virtual_memory().available]
     places = [(folder, "memory.max", "anon") for folder in _own_cgroups(cgroup)]

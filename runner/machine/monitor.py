@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import psutil
 
@@ -14,11 +15,25 @@ from runner.records.machine import Conditions
 SHORTEST_WINDOW_S = 0.5  # the kernel counts in ticks of 10 ms
 MIN_THROTTLED_READINGS, MIN_THROTTLED_SHARE = 3, 0.1
 THROTTLED_CLOCK = 0.9  # of the highest seen
+CROWDING_CORES = 0.5  # of those that a step's threads need; a process that shares a core with us gets half of it
+FIRST_LOOK_S = 1.5
+CROWDED = (
+    "Warning: other processes hold the cores. Threads then spin while they wait for each other, which can make steps "
+    "many times longer. Add threads=1, or wait until the machine is free."
+)
 
 
 class Monitor:
-    def __init__(self, gpu_uuid: str | None = None, now_s: Callable[[], float] = time.monotonic) -> None:
-        self._gpu_uuid, self._now_s = gpu_uuid, now_s
+    def __init__(
+        self,
+        gpu_uuid: str | None = None,
+        threads: int = 1,
+        say: Callable[[str], None] = lambda message: None,
+        now_s: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`threads` are those that a step runs on."""
+        self._gpu_uuid, self._threads, self._say, self._now_s = gpu_uuid, threads, say, now_s
+        self._was_crowded = False
         self._totals = dict.fromkeys(("wall", "others", "steal", "all"), 0.0)
         self._readings: list[gpu.Reading] = []
         self._other_processes: list[int] = []
@@ -43,6 +58,28 @@ class Monitor:
             self._totals[name] += value - self._start[name]
         if self._gpu_uuid and self._strangers:
             self._busy_strangers |= self._strangers & gpu.busy_processes(self._gpu_uuid, self._time_of_day_s)
+        if self.is_crowded() and not self._was_crowded:
+            self._was_crowded = True
+            self._say(CROWDED)
+
+    def is_crowded(self) -> bool:
+        """Whether, over the turns so far, other processes have held cores that a step's threads needed."""
+        if self._threads == 1 or self._totals["wall"] < SHORTEST_WINDOW_S:
+            return False
+        spare = max(0, len(_cores()) - self._threads)
+        return self._totals["others"] / self._totals["wall"] - spare >= CROWDING_CORES
+
+    @contextlib.contextmanager
+    def looking_meanwhile(self) -> Iterator[None]:
+        """Take one reading while the caller waits for something else, unless that ends first."""
+        self.begin()
+        reading = threading.Timer(FIRST_LOOK_S, self.end)
+        reading.start()
+        try:
+            yield
+        finally:
+            reading.cancel()
+            reading.join()
 
     def conditions(self) -> Conditions:
         totals = self._totals
@@ -57,6 +94,7 @@ class Monitor:
             gpu_throttling=_throttling(self._readings, max(clocks, default=0)),
             gpu_other_processes=max(self._other_processes, default=None),
             gpu_busy_processes=len(self._busy_strangers) if self._other_processes else None,
+            crowded=self._was_crowded,
         )
 
 

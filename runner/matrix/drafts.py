@@ -47,6 +47,7 @@ class Matrix:
     versus: list[str]
     dry_run: bool
     gate: bool
+    details: bool
     tracking: dict[str, Any]
     folder: Path
     launcher: Launcher
@@ -70,6 +71,7 @@ def to_matrix(context: HydraContext, config: DictConfig, overrides: list[str], d
         versus=_versus(first["versus"], swept),
         dry_run=first["dry_run"],
         gate=first["gate"],
+        details=first["details"],
         tracking=first["tracking"],
         folder=Path(hydra.sweep.dir).expanduser().absolute(),
         launcher=Launcher(context, config, overrides),

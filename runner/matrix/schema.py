@@ -7,7 +7,7 @@ from typing import Any
 from runner.records.axes import PARTS
 from runner.records.setup import AXES, Effort, Limits, Setup
 
-SWEEP_WIDE_KEYS = ("versus", "dry_run", "gate", "goal", "limit", "tracking")
+SWEEP_WIDE_KEYS = ("versus", "details", "dry_run", "gate", "goal", "limit", "tracking")
 
 
 @dataclass
@@ -49,6 +49,7 @@ Config = dataclasses.make_dataclass(
         ("versus", Any, field(default_factory=list)),
         ("gate", bool, False),
         ("dry_run", bool, False),
+        ("details", bool, False),
         *(_section(name, record) for name, record in _SECTIONS.items()),
     ],
 )

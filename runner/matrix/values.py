@@ -16,7 +16,7 @@ from runner.records.setup import AXES, CURRENT_PYTHON
 
 Rule = Callable[[str, Any], Any]
 
-BEST_LIMITS = ("limit.latency_ms", "limit.memory_mb", "limit.time_s")
+BEST_LIMITS = ("limit.latency_ms", "limit.memory_mb")
 CHOICES = {
     **{key: axis.choices for key, axis in AXES.items() if axis.choices},
     "task.optimizer": ("sgd", "momentum", "adam", "adamw", "rmsprop"),
@@ -228,7 +228,7 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
 
 
 OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
-OPTIONAL |= {*BEST_LIMITS, "model.method", "task.function", "task.clip", "task.train"}
+OPTIONAL |= {*BEST_LIMITS, "limit.time_s", "model.method", "task.function", "task.clip", "task.train"}
 OPTIONAL |= {"model.text_column", "model.label_column", "model.eval_rows", "model.sizes"}
 OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.function", "model.path"}
 RULES: dict[str, Rule] = {
@@ -243,7 +243,7 @@ RULES: dict[str, Rule] = {
     **{f"model.{option}": _file for option in FILE_OPTIONS},
     **{key: _integer(axis.least, axis.default) for key, axis in AXES.items() if axis.least is not None},
     **{key: _switch for key, axis in AXES.items() if axis.is_switch},
-    **dict.fromkeys(BEST_LIMITS, _positive()),
+    **dict.fromkeys([*BEST_LIMITS, "limit.time_s"], _positive()),
     "mode.freezing": _flag,
     "apply_to": _submodules,
     "seed": _integer(0),

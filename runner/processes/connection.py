@@ -14,6 +14,8 @@ from typing import Any, Protocol, cast
 from runner.processes.process import Process
 from runner.records import protocol, shell
 from runner.records.errors import CellError, UserError
+from runner.records.machine import Resolved
+from runner.records.setup import Setup
 
 SLICE_S = 0.5
 PAUSE_S = 1.0  # a wait that overruns by this much means that this process or the machine was suspended
@@ -32,6 +34,11 @@ class LiveReplicate(protocol.Replicate, Protocol):
     """A running replicate, which the controller must close."""
 
     pid: int
+
+    def begin_start(
+        self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool
+    ) -> Callable[[], protocol.Started]:
+        """Ask it to `start`, and return at once with a function that waits for the answer."""
 
     def close(self) -> object: ...
 
@@ -53,9 +60,18 @@ class Connection:
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return functools.partial(self._ask, method)
 
+    def begin_start(self, *args: Any) -> Callable[[], Any]:
+        return self._send("start", *args)
+
     def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self._send(method, *args, **kwargs)()
+
+    def _send(self, method: str, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         self._process.resume()
         self._process.send(protocol.encode_request(method, *args, **kwargs))
+        return functools.partial(self._receive, method)
+
+    def _receive(self, method: str) -> Any:
         line = self._wait_for_answer(method)
         if not line.endswith(b"\n"):
             raise self._cause_of_death()

@@ -7,12 +7,13 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from runner.machine import gpu, host
-from runner.processes.connection import LiveReplicate, PausedError, connect
+from runner.processes.connection import LiveReplicate, OutOfTimeError, PausedError, connect
 from runner.processes.janitor import Janitor
 from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
 from runner.records import codec
@@ -107,8 +108,7 @@ class Pool:
 
     def wait_until_idle(self) -> None:
         for template in [self._template(*key) for key in self._wanted if key[0] not in self._unforkable]:
-            with contextlib.suppress(CellError):
-                template.ask("ready")
+            self._wait_for(template)
 
     def start(self, setup: Setup, template: int, log: Path, name: str) -> LiveReplicate:
         """Replicates started under one `name` share their caches, until `forget`."""
@@ -120,7 +120,7 @@ class Pool:
     def _describe_machine(self, setup: Setup) -> Machine:
         interpreter = _interpreter(setup.python)
         try:
-            if (setup.python, 0) in self._wanted and self._template(setup.python, 0).ask("has_started_cuda"):
+            if (setup.python, 0) in self._wanted and self._has_started_cuda(setup.python):
                 self._unforkable.add(setup.python)
                 self._say(
                     f"A library starts CUDA when {interpreter} imports it, and CUDA does not survive a fork. "
@@ -131,6 +131,15 @@ class Pool:
             raise UserError(f"{interpreter} cannot run torch: {error.reason}") from error
         threads = min(machine.threads, host.usable_cores())
         return dataclasses.replace(machine, threads=threads, gpu_problem=machine.gpu_problem or gpu.why_unseen(machine))
+
+    def _has_started_cuda(self, python: str) -> bool:
+        self._wait_for(template := self._template(python, 0))
+        return template.ask("has_started_cuda")
+
+    def _wait_for(self, template: Template) -> None:
+        template.wait_until_ready(self.deadline - time.monotonic())
+        if time.monotonic() >= self.deadline:
+            raise OutOfTimeError
 
     def _forks(self, setup: Setup) -> bool:
         # macOS can fork, but its frameworks, Metal among them, do not work in the child.
@@ -149,7 +158,7 @@ class Pool:
     def _ask_once(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
         log = self.scratch / "probe.log"
         while True:
-            replicate = connect(self._process(setup, 0, log, "probe"), log, timeout_s)
+            replicate = connect(self._process(setup, 0, log, "probe"), log, timeout_s, self.deadline)
             with contextlib.closing(replicate), contextlib.suppress(PausedError):
                 return ask(replicate)
 
@@ -183,6 +192,12 @@ def _interpreter(python: str) -> str:
     return sys.executable if python == CURRENT_PYTHON else python
 
 
+def _runs_without_dynamo(setup: Setup) -> bool:
+    """Many parts of torch import it when first used, which would cost each replicate seconds, some on the clock."""
+    is_plain = setup.mode.is_eager or setup.mode.torchscript
+    return is_plain and not (setup.runs_own_code or setup.model.is_program or setup.profile or setup.layers)
+
+
 def _modules_to_preload(setups: list[Setup]) -> set[str]:
     """What the templates import, so that no replicate spends time on imports."""
     modules = {"numpy.random"} | {
@@ -197,6 +212,8 @@ def _modules_to_preload(setups: list[Setup]) -> set[str]:
     }
     if any(setup.quantizes_by_torchao for setup in setups):
         modules.add("runner.ways.settings.quantize")
+    if not all(map(_runs_without_dynamo, setups)):
+        modules.add("torch._dynamo")
     references = {text for setup in setups for part in (setup.model, setup.task) for text in part.functions.values()}
     for place in {split_reference(reference)[0] for reference in references}:
         text = Path(place).read_text(errors="replace") if Path(place).is_file() else place

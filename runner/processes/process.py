@@ -63,6 +63,12 @@ class Template:
         self._asking = False
         return json.loads(reply)
 
+    def wait_until_ready(self, most_s: float) -> None:
+        self._control.settimeout(min(max(most_s, 1e-3), TEMPLATE_TIMEOUT_S))
+        with contextlib.suppress(CellError):
+            self.ask("ready")
+        self._control.settimeout(TEMPLATE_TIMEOUT_S)
+
     def release(self) -> None:
         self._control.close()
 

@@ -85,3 +85,4 @@ class Conditions:
     gpu_throttling: list[str] = field(default_factory=list)
     gpu_other_processes: int | None = None
     gpu_busy_processes: int | None = None  # those among them that ran kernels
+    crowded: bool = False  # for a while, other processes held cores that a step's threads needed

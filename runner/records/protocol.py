@@ -21,6 +21,7 @@ class Started:
     calls_ms: list[float]  # the first call at each batch size
     has_phases: bool
     steps_per_sample: int | None = None  # of the user's data, on which turns are counted and not timed
+    can_start_beside_others: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Replicate(Protocol):
         """Check the setup's names and download what it needs. Returns an error message, or None."""
 
     def pin_sources(self, copies: dict[str, str]) -> None: ...
-    def start(self, setup: Setup, resolved: Resolved, trace_file: str) -> Started: ...
+    def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started: ...
     def calls(self, count: int, duration_ms: float) -> list[float]: ...
     def seek(self, place: int) -> None:
         """Meet the other kinds of batch, and go to the place in the data where the heat's other replicates start."""

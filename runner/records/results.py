@@ -40,6 +40,23 @@ class Speedup:
     verdict: Verdict
     confidence: float = 0.95  # of the interval from low to high
 
+    @property
+    def outcome(self) -> str:
+        """The verdict in words that agree with the interval, which can exclude 1 before the strict test is met."""
+        if self.verdict != "inconclusive" or self.low <= 1 <= self.high:
+            return self.verdict
+        return "probably faster" if self.low > 1 else "probably slower"
+
+
+@dataclass(frozen=True)
+class UnderLoad:
+    """A speedup in the third of the rounds in which the machine was fastest, and in which it was slowest."""
+
+    calm: float
+    loaded: float
+    slowdown: float  # of a step, from the one to the other
+    rounds: int  # in each
+
 
 @dataclass(frozen=True)
 class Generation:
@@ -95,6 +112,7 @@ class Cell(PlannedCell):
     environment: dict[str, Any] = field(default_factory=dict)
     replicates: int = 0
     stopped: StopReason | None = None
+    overtime_sets: int = 0  # beyond the budget, to settle a comparison
     steady: bool | None = None
     drift: float | None = None  # relative change from the first turns to the last, if all replicates show it
     step_ms: StepTime | None = None
@@ -104,6 +122,7 @@ class Cell(PlannedCell):
     tokens_per_s: float | None = None  # of its inputs, without padding
     timed_size: float | None = None  # of the batches that were timed, over that of the epoch's mean batch
     generation: Generation | None = None
+    startups: int | None = None  # the processes that the start-up figures rest on
     prepare_ms: float | None = None
     warm_start_ms: float | None = None
     first_calls_ms: list[float] = field(default_factory=list)
@@ -118,6 +137,7 @@ class Cell(PlannedCell):
     gate: Speedup | None = None  # with an interval that allows for the number of comparisons
     slowdown_ruled_out: bool | None = None  # under a gate
     took_turns: bool | None = None
+    under_load: UnderLoad | None = None  # only if the speedup is shown to move with the machine's load
     phases_ms: dict[str, float] = field(default_factory=dict)
     phases_remainder_ms: float | None = None
     phase_speedups: dict[str, Speedup] = field(default_factory=dict)
@@ -152,6 +172,10 @@ class Cell(PlannedCell):
     @property
     def verdict(self) -> Verdict | None:
         return self.speedup.verdict if self.speedup else None
+
+    @property
+    def outcome(self) -> str | None:
+        return self.speedup.outcome if self.speedup else None
 
     @property
     def relative_speed(self) -> float:
@@ -241,6 +265,7 @@ class Results:
     swept: list[str]  # the axes that were given several values
     node: str = ""
     gate: bool = False
+    details: bool = False  # the terminal shows all that the report does
     launched_elsewhere: bool = False
     reproduces: str | None = None  # a sweep id
     sources: Sources = field(default_factory=Sources)

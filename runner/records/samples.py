@@ -6,7 +6,7 @@ from typing import Any, Literal
 from runner.records.errors import Status
 from runner.records.machine import Conditions
 
-StopReason = Literal["precise", "time", "max_sets", "long_steps", "no_cells", "interrupted"]
+StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
 CheckMethod = Literal["close", "rounding", "distribution"]
 
 JIT_CALLS = 3  # the JIT profiles on one call and optimizes on the next, so these first calls may not be steady
@@ -233,6 +233,8 @@ class ReplicateSamples:
     peak_device_reserved_mb: float | None = None
     device_nearly_full: bool = False
     ran: Ran = field(default_factory=Ran)
+    calls_needed: int | None = None  # before it was steady, leaving out those that only grew the heap
+    started_alone: bool = True  # otherwise its preparation and first calls were slowed by the others'
 
 
 @dataclass(frozen=True)
@@ -245,6 +247,7 @@ class CellSamples:
     check: Check | None = None
     inspection: Inspection = field(default_factory=Inspection)
     first_counted_set: int = 0  # earlier sets have chosen it as a finalist, so they flatter it
+    overtime_from: int | None = None  # the first set beyond the budget
 
     @property
     def batches_differ(self) -> bool:

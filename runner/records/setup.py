@@ -48,7 +48,7 @@ class Effort:
     timeout_s: float = 600
     templates: int = 6
     min_sets: int = 6
-    max_sets: int = 24
+    max_sets: int = 48
     budget_s: float = 7
     set_ms: float = 150
     turn_ms: float = 25
@@ -57,6 +57,8 @@ class Effort:
     warmup_calls: int = 3
     start: str = "auto"
     allow_nonfinite: bool = False
+    overtime: bool = True
+    side_by_side: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Limits:
     metric_drop: float | None = None
     latency_ms: float | None = None  # on p99
     memory_mb: float | None = None
-    time_s: float | None = None  # for the whole search
+    time_s: float | None = None  # for the whole command
 
     @property
     def allows_loss(self) -> bool:

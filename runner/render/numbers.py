@@ -48,7 +48,8 @@ def share(value: float) -> str:
 def with_interval(speedup: Speedup) -> str:
     if speedup.high > UNBOUNDED * speedup.value:
         return f"{ratio(speedup.value)} [none yet]"
-    decimals = 3 if speedup.high - speedup.low < 0.03 or speedup.value < 0.1 else 2
+    hides_its_side = any(0 < abs(end - 1) < 0.005 for end in (speedup.low, speedup.high))  # it would read 1.00
+    decimals = 3 if speedup.high - speedup.low < 0.03 or speedup.value < 0.1 or hides_its_side else 2
     return f"{speedup.value:.{decimals}f} [{speedup.low:.{decimals}f}, {speedup.high:.{decimals}f}]"
 
 
@@ -57,7 +58,7 @@ def step_time(step: StepTime) -> str:
     if reach > UNBOUNDED:
         return figure(step.deciding)
     # Beyond a factor of two, a percentage would suggest times below zero.
-    return f"{figure(step.deciding)} " + (f"±{max(0.01, reach - 1):.0%}" if reach < 2 else f"×/÷{reach:.1f}")
+    return f"{figure(step.deciding)} " + (f"±{max(0.01, reach - 1):.0%}" if reach < 2 else "(noisy)")
 
 
 def tail(step: StepTime, name: str = "p99") -> str:

@@ -21,11 +21,23 @@ class Progress:
         self._started: float | None = None
         self._printed = -float("inf")
         self._has_estimated = False
+        self._warnings: set[str] = set()
 
     def say(self, message: str) -> None:
-        """A line that stays."""
+        """A line that stays. A warning is given once."""
+        if message in self._warnings:
+            return
+        if message.startswith("Warning"):
+            self._warnings.add(message)
         self.clear()
         self._write(f"{printable(message)}\n")
+
+    def announce(self, doing: str) -> None:
+        """A line that a terminal shows until the next one."""
+        if self._redraws:
+            self.update(None, doing)
+        else:
+            self.say(doing)
 
     def update(self, share: float | None, doing: str) -> None:
         """`share` is None where the end is not known."""

@@ -12,11 +12,13 @@ SETS_OF_LONG_STEPS = 3
 CHECK_SPACING = 1.25  # each precision check takes time, and may stop on an interval that is narrow by chance
 # Steps longer than a turn give fewer rounds in the same time, so they get more of it, though not in proportion.
 STEP_EXPONENT, LARGEST_FACTOR = 0.75, 8
+CHARGED_SHARE = 0.7  # of the time that a limit leaves; the rest is for checks and first warm-ups
 
 
 class Budget:
-    def __init__(self, effort: Effort, cells: int) -> None:
-        self._effort, self._cells = effort, cells
+    def __init__(self, effort: Effort, cells: int, most_s: float = math.inf) -> None:
+        self._effort, self._cells, self._most_s = effort, cells, most_s
+        self._is_crowded = False
         self._working: dict[str, CellSamples] = {}
         self._step_ms = self.spent_s = 0.0
         self._share: float | None = None
@@ -24,7 +26,7 @@ class Budget:
         self.sets = 0
 
     def rounds(self, cost: HeatCost) -> int:
-        self._step_ms = cost.step_ms
+        self._step_ms, self._is_crowded = cost.step_ms, cost.is_crowded
         return best_rounds(cost, cost.cells * self._cell_s, self._share, self._effort)
 
     def charge(self, seconds: float) -> None:
@@ -42,8 +44,9 @@ class Budget:
             return "no_cells"
         out_of_time = self.sets > 0 and self.sets + 0.5 > self._affordable_sets()
         if self.sets < min(effort.min_sets, effort.max_sets):
-            is_enough = self.sets >= SETS_OF_LONG_STEPS and out_of_time and self._step_ms > LONG_STEP_MS
-            return "long_steps" if is_enough else None
+            is_long = self._step_ms > LONG_STEP_MS
+            is_enough = self.sets >= SETS_OF_LONG_STEPS and out_of_time
+            return None if not is_enough else "time" if self._is_crowded else "long_steps" if is_long else None
         if self.sets >= self._next_check or out_of_time or self.sets >= effort.max_sets:
             self._next_check = math.ceil(self.sets * CHECK_SPACING)
             is_precise, self._share = assess(working, effort.margin)
@@ -60,9 +63,11 @@ class Budget:
 
     @property
     def _cell_s(self) -> float:
-        """Seconds per cell. A lone cell gets no extra: its time drifts with the machine however long it runs."""
-        factor = (self._step_ms / self._effort.turn_ms) ** STEP_EXPONENT if self._cells > 1 else 1
-        return self._effort.budget_s * min(LARGEST_FACTOR, max(1, factor))
+        """Seconds per cell. Extra time helps neither a lone cell, which drifts, nor steps that other load slows."""
+        earns_extra = self._cells > 1 and not self._is_crowded
+        factor = (self._step_ms / self._effort.turn_ms) ** STEP_EXPONENT if earns_extra else 1
+        wanted_s = self._effort.budget_s * min(LARGEST_FACTOR, max(1, factor))
+        return min(wanted_s, CHARGED_SHARE * self._most_s / self._cells)
 
     def _affordable_sets(self) -> float:
         return self._cell_s * len(self._working) * self.sets / max(self.spent_s, 1e-9)

@@ -38,6 +38,7 @@ class TimedReplicate:
     started: Started
     warmup: Warmup
     usage: Usage
+    started_alone: bool
     turns_ms: list[list[float]] = field(default_factory=list)
     lead_ins_ms: list[float] = field(default_factory=list)
     phases: list[list[dict[str, float]]] = field(default_factory=list)
@@ -52,6 +53,7 @@ class Heat(contextlib.ExitStack):
         self.company: dict[str, int] = {}  # for a failure that others may have caused: how many were alive beside it
         self.start_s = self.turns_s = 0.0
         self._place: int | None = None  # in the user's data
+        self._ahead: dict[str, tuple[LiveReplicate, Started]] = {}
 
     def has_room_on_device(self) -> bool:
         rooms = [one.usage.device for one in self.alive if one.usage.device]
@@ -60,18 +62,27 @@ class Heat(contextlib.ExitStack):
     def has_room_on_host(self) -> bool:
         return len(self.alive) < 2 or self._testbed.has_room(max(one.usage.host_mb or 0 for one in self.alive))
 
+    def start_side_by_side(self, cells: list[PlannedCell]) -> None:
+        """Start those that can share the cores, ahead of `admit`."""
+        started_s = self._testbed.now_s()
+        self._ahead = self._starter.start_side_by_side(cells, self._template)
+        for replicate, _ in self._ahead.values():
+            self.callback(replicate.close)
+        self.start_s += self._testbed.now_s() - started_s
+
     def admit(self, cell: PlannedCell, earlier: ReplicateSamples | None) -> None:
         started_s, effort = self._testbed.now_s(), cell.setup.measure
         compiles = self._starter.must_compile(cell)
         with self._dropping_on_error(cell):
-            replicate, started = self._starter.start(cell, self._template, is_first=earlier is None)
+            ahead = self._ahead.pop(cell.id, None)
+            replicate, started = ahead or self._starter.start(cell, self._template, is_first=earlier is None)
             self.callback(replicate.close)
             warmup = warm_up(replicate, started.calls_ms, effort, earlier)
             if started.steps_per_sample:
                 self._place = self._shuffler.randrange(2**31) if self._place is None else self._place
                 replicate.seek(self._place)
             usage = self._usage_unless_crowded(cell, replicate)
-            self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage))
+            self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage, not ahead))
             if not compiles:  # a cold compile and a first, long warm-up are not done again
                 once_ms = 0 if earlier else sum(warmup.calls_ms[max(warmup.settled_at or 0, effort.warmup_calls) :])
                 self.start_s += self._testbed.now_s() - started_s - once_ms / 1000
@@ -108,13 +119,11 @@ class Heat(contextlib.ExitStack):
                 one.phases.append(one.replicate.phases(duration_ms, lead_in))
 
         started_s = self._testbed.now_s()
-        monitor.begin()
         # The median, or a set with a long pause would get fewer rounds, and the pause too much weight.
         round_s = median(self._run_rounds(fewest, time_steps, monitor)) * (1 + phases_share)
-        cost = HeatCost(len(cycles_ms), self.start_s, round_s, step_ms)
+        cost = HeatCost(len(cycles_ms), self.start_s, round_s, step_ms, monitor.is_crowded())
         rounds = max(fewest, plan(cost)) if self.alive else 0
         self._run_rounds(rounds - fewest, time_steps, monitor)
-        monitor.end()
         # A pass of its own, because reading the clock inside a step slows the step.
         self._run_rounds(math.ceil(rounds * phases_share), time_phases, Monitor())
         self.turns_s = self._testbed.now_s() - started_s
@@ -154,6 +163,7 @@ class Heat(contextlib.ExitStack):
             prepare_ms=one.started.prepare_ms,
             calls_ms=one.warmup.calls_ms,
             settled_at=one.warmup.settled_at,
+            calls_needed=one.warmup.calls_needed,
             turns_ms=one.turns_ms,
             phases_ms=[passes[0] for passes in one.phases],
             unsynchronized_ms=[passes[1] for passes in one.phases if len(passes) > 1],
@@ -165,6 +175,7 @@ class Heat(contextlib.ExitStack):
             breakdown=one.replicate.breakdown(profile) if wants_breakdown else None,
             lead_ins_ms=one.lead_ins_ms,
             ran=one.replicate.ran(bool(one.lead_ins_ms)),
+            started_alone=one.started_alone,
         )
         if not one.is_first:
             return CellSamples(replicates=[samples])
@@ -180,6 +191,9 @@ class Heat(contextlib.ExitStack):
 
     def _run_rounds(self, count: int, take_turn: Callable[[TimedReplicate], None], monitor: Monitor) -> list[float]:
         """Run rounds, each in a new random order. Returns the seconds that each took."""
+        if count <= 0:
+            return []
+        monitor.begin()
         marks_s = [self._testbed.now_s()]
         for _ in range(count):
             if all(one.usage.cores < ONE_CORE for one in self.alive):  # a model may start threads of its own
@@ -189,6 +203,7 @@ class Heat(contextlib.ExitStack):
                     take_turn(one)
             monitor.after_round()
             marks_s.append(self._testbed.now_s())
+        monitor.end()
         return [end - start for start, end in itertools.pairwise(marks_s)]
 
     @contextlib.contextmanager

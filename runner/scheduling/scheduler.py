@@ -1,8 +1,12 @@
 """Measuring one group: set after set of fresh replicates, until the answer is precise or the time is spent."""
 
+import dataclasses
+import math
 from collections.abc import Callable, Sequence
 
+from runner.analysis import overtime
 from runner.machine.monitor import Monitor
+from runner.processes.connection import OutOfTimeError
 from runner.records.machine import Conditions
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, GroupSamples, StopReason
@@ -11,15 +15,24 @@ from runner.scheduling.checker import Checker
 from runner.scheduling.sets import Samples, Sets
 from runner.scheduling.testbed import Testbed
 
+SETS_FOR_AN_INTERVAL = 2
+
 
 class Scheduler:
     def __init__(
-        self, cells: Sequence[PlannedCell], testbed: Testbed, monitor: Monitor, seed: int | None = None
+        self,
+        cells: Sequence[PlannedCell],
+        testbed: Testbed,
+        monitor: Monitor,
+        seed: int | None = None,
+        end_s: float = math.inf,
     ) -> None:
-        """The first of `cells` that works is the baseline."""
-        self._cells, self._monitor = cells, monitor
+        """The first of `cells` that works is the baseline. `end_s` is when the group's share of a time limit ends."""
+        self._cells, self._monitor, self._effort = cells, monitor, cells[0].setup.measure
+        self._left_s = lambda: end_s - testbed.now_s()
         self._samples: Samples = {cell.id: CellSamples() for cell in cells}
-        self._checker, self._budget = Checker(testbed, len(cells) == 1), Budget(cells[0].setup.measure, len(cells))
+        self._checker = Checker(testbed, len(cells) == 1)
+        self._budget = Budget(self._effort, len(cells), max(0, self._left_s()))
         self._sets = Sets(testbed, monitor, self._checker, seed)
         self._earlier_conditions: list[Conditions] = []
 
@@ -39,14 +52,36 @@ class Scheduler:
     ) -> GroupSamples:
         """`keep` gets the samples so far after each set."""
         budget = self._budget
-        while not (stopped := budget.why_stop({id_: one for id_, one in self._samples.items() if one.status == "ok"})):
+        while isinstance(cells := self._next_set(), list):
             on_progress(budget.sets, budget.share_done())
-            self._samples, cost_s = self._sets.measure(self._cells, self._samples, budget.sets, budget.rounds, say)
+            try:
+                self._samples, cost_s = self._sets.measure(cells, self._samples, budget.sets, budget.rounds, say)
+            except OutOfTimeError:
+                if not budget.sets:
+                    raise
+                return self._so_far("limit")
             budget.charge(cost_s)
             keep(self._so_far("interrupted"), budget.sets - 1)
-        return self._so_far(stopped)
+        return self._so_far(cells)
+
+    def _next_set(self) -> list[PlannedCell] | StopReason:
+        """The cells to measure, or why there are none."""
+        budget, working = self._budget, {id_: one for id_, one in self._samples.items() if one.status == "ok"}
+        stopped = "time" if overtime.has_begun(working) else budget.why_stop(working)
+        may_go_on = stopped in ("time", "long_steps") and not self._monitor.is_crowded()
+        open_cells = overtime.going_on(working, budget.sets, self._effort) if may_go_on else []
+        if stopped and not open_cells:
+            return stopped
+        if budget.sets >= SETS_FOR_AN_INTERVAL and budget.spent_s / budget.sets > self._left_s():
+            return "limit"
+        if not stopped:
+            return list(self._cells)
+        chosen, first = (next(iter(working)), *open_cells), working[open_cells[0]].overtime_from or budget.sets
+        self._samples |= {id_: dataclasses.replace(working[id_], overtime_from=first) for id_ in chosen}
+        return [cell for cell in self._cells if cell.id in chosen]
 
     def _so_far(self, stopped: StopReason) -> GroupSamples:
-        conditions = max([self._monitor.conditions(), *self._earlier_conditions], key=lambda one: one.other_cores or 0)
+        seen = self._monitor.conditions(), *self._earlier_conditions
+        conditions = max(seen, key=lambda one: (one.crowded, one.other_cores or 0))
         costs = {"checking_s": self._checker.seconds, "charged_s": self._budget.spent_s}
         return GroupSamples(self._samples, stopped, self._sets.seconds, conditions, {}, **costs)

@@ -68,7 +68,8 @@ class Sets:
         self, cells: Sequence[PlannedCell], earlier: Samples, number: int, rounds: Rounds
     ) -> tuple[Samples, float]:
         samples, waiting = dict(earlier), working(cells, earlier)
-        if self._fits_one_heat and all(earlier[cell.id].replicates for cell in waiting):
+        is_routine = self._fits_one_heat and all(earlier[cell.id].replicates for cell in waiting)
+        if is_routine:
             self._shuffler.shuffle(waiting)  # so that no cell is always built first
         if not number:
             self._checker.baseline = None  # it may be from a set that was given up
@@ -79,9 +80,11 @@ class Sets:
                 baseline = working(cells, samples)[0]
                 if heats and self._capacity > 1 and baseline not in waiting:
                     waiting.insert(0, baseline)
+                if is_routine and not heats and self._testbed.has_room(_memory_mb(waiting, earlier)):
+                    heat.start_side_by_side(waiting)
                 while waiting and self._has_room(heat):
                     cell = waiting.pop(0)
-                    heat.admit(cell, next(iter(samples[cell.id].replicates), None))
+                    heat.admit(cell, next(reversed(samples[cell.id].replicates), None))
                 heat.take_turns(self._monitor, rounds, earlier)
                 timed = heat.collect(number, next(self._heat_numbers))
                 for cell_id, found in heat.check(timed, self._checker).items():
@@ -101,7 +104,7 @@ class Sets:
         """A failure counts only if it happens again without the others."""
         for cell in (cell for cell in cells if cell.id in crowded.company):
             with self._new_heat(0) as heat:
-                heat.admit(cell, next(iter(earlier[cell.id].replicates), None))
+                heat.admit(cell, next(reversed(earlier[cell.id].replicates), None))
                 heat.take_turns(Monitor(), lambda cost: 0, earlier)
                 heat.collect(0, 0)
             if not heat.failures:
@@ -115,6 +118,10 @@ class Sets:
 
 def working(cells: Sequence[PlannedCell], samples: Samples) -> list[PlannedCell]:
     return [cell for cell in cells if samples[cell.id].status == "ok"]
+
+
+def _memory_mb(cells: Sequence[PlannedCell], samples: Samples) -> float:
+    return sum(samples[cell.id].replicates[0].peak_memory_mb or 0 for cell in cells)
 
 
 def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:

@@ -10,13 +10,25 @@ class Starter:
     def __init__(self, testbed: Testbed) -> None:
         self._testbed = testbed
         self._started: set[str] = set()
+        self._can_share: set[str] = set()
         self._cold_starts: dict[str, Started] = {}
 
     def start(self, cell: PlannedCell, template: int, is_first: bool) -> tuple[LiveReplicate, Started]:
         """A first replicate reports the cold start's times, even if that start was in a set that was given up."""
         replicate, started = self._testbed.start(cell, template, cold=is_first and cell.id not in self._cold_starts)
         self._started.add(cell.id)
+        if started.can_start_beside_others and cell.setup.measure.side_by_side:
+            self._can_share.add(cell.id)
         return replicate, self._cold_starts.setdefault(cell.id, started) if is_first else started
+
+    def start_side_by_side(self, cells: list[PlannedCell], template: int) -> dict[str, tuple[LiveReplicate, Started]]:
+        """By id, those that have started. One that failed is started alone from now on, where a failure counts."""
+        able = [cell for cell in cells if cell.id in self._can_share]
+        if len(able) < 2:
+            return {}
+        started = self._testbed.start_side_by_side(able, template)
+        self._can_share -= {cell.id for cell in able} - started.keys()
+        return started
 
     def must_compile(self, cell: PlannedCell) -> bool:
         """Also in a resumed sweep, whose caches are gone."""

@@ -5,16 +5,17 @@ import dataclasses
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import psutil
 
 from runner.machine import host
+from runner.machine.monitor import Monitor
 from runner.processes.connection import LiveReplicate
 from runner.processes.pool import RECORDINGS, Pool
 from runner.records.codec import plain
-from runner.records.errors import UserError
+from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine, Resolved
 from runner.records.protocol import Started
 from runner.records.results import PlannedCell
@@ -32,6 +33,9 @@ class Testbed(Protocol):
     def start(self, cell: PlannedCell, template: int, cold: bool) -> tuple[LiveReplicate, Started]:
         """A replicate that has built its model. `cold` empties the cell's caches first."""
 
+    def start_side_by_side(self, cells: list[PlannedCell], template: int) -> dict[str, tuple[LiveReplicate, Started]]:
+        """By id, those that have not failed."""
+
     def recording_file(self, cell: PlannedCell) -> str: ...
     def has_room(self, for_mb: float) -> bool: ...
     def share_a_core(self, replicates: list[LiveReplicate]) -> None: ...
@@ -47,7 +51,7 @@ class LocalTestbed(Testbed):
         self.add(cells)
         self._devices = {self._machines[id_].devices[resolved.device] for id_, resolved in self._resolved.items()}
         self.on_accelerator = self._devices != {"cpu"}
-        self.gpu_uuid = min(self._devices - {"cpu", "mps"}, default=None)
+        self._gpu_uuid = min(self._devices - {"cpu", "mps"}, default=None)
 
     def add(self, cells: Sequence[PlannedCell]) -> None:
         """More cells on the same devices."""
@@ -60,6 +64,10 @@ class LocalTestbed(Testbed):
         if "cpu" in self._devices:
             return [device for machine in self._machines.values() for device in machine.devices.values()]
         return list(self._devices)
+
+    def monitor(self, say: Callable[[str], None]) -> Monitor:
+        threads = (resolved.threads for resolved in self._resolved.values() if resolved.device == "cpu")
+        return Monitor(self._gpu_uuid, max(threads, default=1), say)
 
     def close(self) -> None:
         for name in (RECORDINGS, *(cell.id for cell in self._cells)):
@@ -74,20 +82,23 @@ class LocalTestbed(Testbed):
     def start(self, cell: PlannedCell, template: int, cold: bool) -> tuple[LiveReplicate, Started]:
         if cold:
             self._pool.forget(cell.id)
-        log = self._folder.log(cell.id)
-        try:
-            log.parent.mkdir(exist_ok=True)
-            log.touch()
-            replicate = self._pool.start(cell.setup, template, log, cell.id)
-        except OSError as error:
-            raise UserError(f"Cannot start a replicate: {error}. The files written so far are whole.") from error
         with contextlib.ExitStack() as on_error:
-            on_error.callback(replicate.close)
-            if self._copies:
-                replicate.pin_sources(self._copies)
-            started = replicate.start(cell.setup, self._resolved[cell.id], str(self._folder.trace(cell.id)))
+            replicate, answer = self._begin(cell, template, on_error, is_alone=True)
+            started = answer()
             on_error.pop_all()
         return replicate, started
+
+    def start_side_by_side(self, cells: list[PlannedCell], template: int) -> dict[str, tuple[LiveReplicate, Started]]:
+        begun, started = {}, {}
+        with contextlib.ExitStack() as on_error:
+            for cell in cells:
+                with contextlib.suppress(CellError):
+                    begun[cell.id] = self._begin(cell, template, on_error, is_alone=False)
+            for cell_id, (replicate, answer) in begun.items():
+                with contextlib.suppress(CellError):  # it has been closed
+                    started[cell_id] = replicate, answer()
+            on_error.pop_all()
+        return started
 
     def recording_file(self, cell: PlannedCell) -> str:
         return str(self._pool.scratch / RECORDINGS / f"{cell.id}.pt")
@@ -105,6 +116,22 @@ class LocalTestbed(Testbed):
 
     def now_s(self) -> float:
         return time.monotonic()
+
+    def _begin(
+        self, cell: PlannedCell, template: int, on_error: contextlib.ExitStack, is_alone: bool
+    ) -> tuple[LiveReplicate, Callable[[], Started]]:
+        log = self._folder.log(cell.id)
+        try:
+            log.parent.mkdir(exist_ok=True)
+            log.touch()
+            replicate = self._pool.start(cell.setup, template, log, cell.id)
+        except OSError as error:
+            raise UserError(f"Cannot start a replicate: {error}. The files written so far are whole.") from error
+        on_error.callback(replicate.close)
+        if self._copies:
+            replicate.pin_sources(self._copies)
+        trace_file = str(self._folder.trace(cell.id))
+        return replicate, replicate.begin_start(cell.setup, self._resolved[cell.id], trace_file, is_alone)
 
     def _with_environment(self, cell: PlannedCell, samples: CellSamples) -> CellSamples:
         machine = self._machines[cell.id]

@@ -6,7 +6,7 @@ from statistics import median
 from runner.analysis.ratios import COLD_FACTOR
 from runner.analysis.steady_state import settled_at
 from runner.records.protocol import Replicate
-from runner.records.samples import CellSamples, ReplicateSamples
+from runner.records.samples import JIT_CALLS, CellSamples, ReplicateSamples
 from runner.records.setup import Effort
 
 LONG_STEP_MS = 500
@@ -20,24 +20,34 @@ FIRST_OBSERVED_TURNS = 4  # a cell's first replicate is watched at least this lo
 class Warmup:
     calls_ms: list[float]
     settled_at: int | None
+    calls_needed: int | None
     cycle_ms: float  # the steady time of one call for each batch size
 
 
 def warm_up(replicate: Replicate, first_ms: list[float], effort: Effort, earlier: ReplicateSamples | None) -> Warmup:
-    """`earlier` is the cell's first replicate. If that has settled, it shows how many calls the others need."""
+    """`earlier` is the cell's last replicate. If that has settled, it shows how many calls this one needs."""
     cycle, calls = len(first_ms), list(first_ms)
 
     def cycles() -> list[float]:
         return [sum(calls[start : start + cycle]) for start in range(0, len(calls), cycle)]
 
-    known = earlier.settled_at if earlier else None
+    known = earlier.calls_needed if earlier else None
     # Twice what `earlier` needed after its first call, since processes differ, and `settled_at` lets a slow trend pass.
     count = max(cycle, (effort.warmup_calls - 1) * cycle, 2 * ((known or 0) - cycle))
     calls += replicate.calls(count, duration_ms=0)
+    # A replicate goes on by itself while its heap grows, so the next one need not be told to.
+    grown_at = len(calls) if len(calls) > cycle + count else 0
+
+    def needed(settled: int) -> int:
+        return cycle * (min(settled, JIT_CALLS - 1) if settled * cycle <= grown_at else settled)
+
     if known is not None:
         if OBSERVED_CYCLES * cycles()[-1] <= effort.turn_ms:  # more calls cost next to nothing
             calls += replicate.calls(OBSERVED_CYCLES * cycle, duration_ms=effort.turn_ms / 2)
-        return Warmup(calls, known, min(cycles()[-2:]))
+        if (settled := settled_at(cycles())) is None:
+            return Warmup(calls, max(known, grown_at), known, min(cycles()[-2:]))
+        # One noisy warm-up must not lengthen all the later ones.
+        return Warmup(calls, settled * cycle, min(known, needed(settled)), min(cycles()[-2:]))
 
     started, is_long = len(calls), min(cycles()) > LONG_STEP_MS
     patience = 1 / FIRST_OBSERVED_TURNS if earlier else 1  # less, if `earlier` never settled
@@ -45,7 +55,9 @@ def warm_up(replicate: Replicate, first_ms: list[float], effort: Effort, earlier
     calls += replicate.calls(count=(3 if is_long else OBSERVED_CYCLES) * cycle, duration_ms=observed_ms)
     while (settled := settled_at(cycles())) is None and (left_ms := limit_ms - sum(calls[started:])) > 0:
         calls += replicate.calls(count=cycle, duration_ms=min(left_ms, sum(calls[started:]) / 2))
-    return Warmup(calls, None if settled is None else settled * cycle, median(cycles()[-3:]))
+    if settled is None:
+        return Warmup(calls, None, None, median(cycles()[-3:]))
+    return Warmup(calls, settled * cycle, needed(settled), median(cycles()[-3:]))
 
 
 def may_start_cold(cell: CellSamples) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -10,11 +9,10 @@ from typing import Any
 from runner.analysis.summary import with_group
 from runner.engine import interrupts, outputs
 from runner.engine.jobs.group import testbed_for
-from runner.engine.new_sweep import in_their_revisions, new_results, store_of
+from runner.engine.new_sweep import affordable_effort, in_their_revisions, new_results, store_of
 from runner.engine.outcome import Outcome
-from runner.engine.session import Session
+from runner.engine.session import NO_TIME, Session, deadline_of
 from runner.engine.stored import lookup
-from runner.machine.monitor import Monitor
 from runner.matrix.drafts import Draft, Matrix
 from runner.processes.connection import OutOfTimeError
 from runner.processes.pool import Pool
@@ -36,7 +34,6 @@ from runner.storage.revisions import Revisions
 
 # Of the time that is left once the imports are done: when the race must end, and when the confirmation must.
 RACE_SHARE, CONFIRMATION_SHARE = 0.5, 0.8
-OUTPUTS_S = 3
 TEMPLATES = 4  # each imports every mode's libraries, which takes several seconds
 SECONDS_FOR_A_TEMPLATE = 40  # of limit.time_s
 NEEDS_A_LIMIT = "it is lossy, and enters only under limit.error or limit.metric_drop"
@@ -65,7 +62,7 @@ def find_best(matrix: Matrix, arguments: list[str] | None, started: float, keeps
         job = Job(str(folder.path), results.groups[0].id, results.cells, copies=sources.copies(results.sources, folder))
         with testbed_for(job, session.pool, session.progress.say) as testbed:
             search = Search(results, folder, candidates, matrix, session.pool, testbed, session.progress)
-            interrupted = search.run(started + (first.limit.time_s or math.inf) - OUTPUTS_S)
+            interrupted = search.run(deadline_of(first, started))
         with interrupts.ignored():
             return dataclasses.replace(session.measure(search.results(), folder), interrupted=interrupted)
 
@@ -83,7 +80,7 @@ class Search:
     ) -> None:
         self._planned, self._folder, self._progress = planned, folder, progress
         self._pool, self._testbed = pool, testbed
-        self._race = Race(testbed, Monitor(testbed.gpu_uuid), self._after_set, progress.say)
+        self._race = Race(testbed, testbed.monitor(progress.say), self._after_set, progress.say)
         self._stages = Stages([c for c in planned.cells if c.status == "pending"], candidates, self._race, matrix.typed)
         self._not_tried: list[str] = []
         self._handed: dict[str, Any] = {"recipe_problem": "the search did not end"}
@@ -103,7 +100,7 @@ class Search:
                 raise
             return True
         if not self._race.cells:
-            raise UserError("limit.time_s passed before one step was timed: importing torch counts too. Raise it.")
+            raise UserError(NO_TIME)
         return False
 
     def results(self) -> Results:
@@ -181,10 +178,7 @@ def _drafts(matrix: Matrix) -> list[Draft]:
     if first.is_lossy and not first.limit.allows_loss:
         lossy = next(iter(first.lossy_axes), "mode")
         raise UserError(f"{lossy} changes the results. Say by how much it may, as with limit.error=0.01.")
-    effort = first.measure
-    if not {"measure", "measure.templates"} & matrix.typed:
-        affordable = math.ceil(first.limit.time_s / SECONDS_FOR_A_TEMPLATE) if first.limit.time_s else TEMPLATES
-        effort = dataclasses.replace(effort, templates=min(TEMPLATES, affordable))
+    effort = affordable_effort(matrix, first, TEMPLATES, SECONDS_FOR_A_TEMPLATE)
     return [_entered(draft, effort) for draft in matrix.drafts]
 
 

@@ -108,11 +108,11 @@ class Standings:
         return min(by_set) > math.log(GROSS if len(by_set) > 1 else HOPELESS) or not self._is_tied(cell, leader)
 
     def _by_set(self, cell: Cell, other: Cell) -> list[float]:
-        ratios = self._timings.speedup(cell.id, other.id, self._margin).by_set.values()
+        ratios = self._timings.ratio(cell.id, other.id, self._margin).by_set.values()
         return [ratio + math.log(cell.counted_rows / other.counted_rows) for ratio in ratios]
 
     def _lead(self, cell: Cell, other: Cell) -> Estimate:
-        found = self._timings.speedup(cell.id, other.id, self._margin).estimate
+        found = self._timings.speedup(cell.id, other.id, self._margin)
         return dataclasses.replace(found, centre=found.centre + math.log(cell.counted_rows / other.counted_rows))
 
 

@@ -17,6 +17,8 @@ from runner.storage.user_imports import references
 # What the first release hashed, in its order, so that its marks still hold.
 FIRST_FIELDS = """model mode task measure batch_size requires_grad bailout_depth shapes device precision memory_format
 threads label python revision seed layers profile import_paths""".split()  # noqa: SIM905
+FIRST_EFFORT = """margin timeout_s templates min_sets max_sets budget_s set_ms turn_ms warmup_s min_rounds warmup_calls
+start allow_nonfinite""".split()  # noqa: SIM905
 
 
 def code_in(results: Results) -> list[str]:
@@ -74,4 +76,6 @@ def _mark(results: Results) -> Path:
 
 def _as_marked(setup: Setup) -> dict[str, Any]:
     mode = {name: value for name, value in codec.plain(setup.mode).items() if name not in ("lossy", "traits")}
-    return {key: getattr(setup, key) for key in (*FIRST_FIELDS, *setup.non_default_axes)} | {"mode": mode}
+    effort = {name: value for name, value in codec.plain(setup.measure).items() if name in FIRST_EFFORT}
+    fields = {key: getattr(setup, key) for key in (*FIRST_FIELDS, *setup.non_default_axes)}
+    return fields | {"mode": mode, "measure": effort}

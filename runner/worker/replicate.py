@@ -1,5 +1,6 @@
 """One cell in one process: the side of `protocol.Replicate` that has torch."""
 
+import contextlib
 import dataclasses
 import sys
 import time
@@ -17,7 +18,7 @@ from runner.records.samples import Breakdown, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
 from runner.ways.aliases import unwrapped
 from runner.ways.settings.allocator import SteadyAllocator, glibc
-from runner.worker import cuda, error_status
+from runner.worker import cuda, error_status, side_by_side
 from runner.worker.check.fitness import named
 from runner.worker.check.inspection import check_cell
 from runner.worker.check.references import Subject
@@ -67,8 +68,14 @@ class TorchReplicate(Replicate):
     def pin_sources(self, copies: dict[str, str]) -> None:
         pinned_sources.pin(copies)
 
-    def start(self, setup: Setup, resolved: Resolved, trace_file: str) -> Started:
+    def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started:
         """Build and prepare the model, and make its first calls: one for each batch size."""
+        self._threads = Threads(resolved.threads, is_named=setup.threads != "auto")
+        with contextlib.nullcontext() if is_alone else side_by_side.on_one_thread():
+            started = self._start(setup, resolved, trace_file, is_alone)
+        return dataclasses.replace(started, can_start_beside_others=side_by_side.is_harmless(setup, resolved))
+
+    def _start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool) -> Started:
         self._setup, self._device = setup, torch.device(resolved.device)
         self._trace, self._keeps_memory = trace_file, resolved.allocator == "steady" and self._device.type == "cpu"
         if resolved.allocator == "steady":
@@ -76,7 +83,6 @@ class TorchReplicate(Replicate):
                 raise CellError("skipped", "allocator=steady means nothing here: malloc is not glibc's")
             SteadyAllocator().in_process()  # before the model is built
         sys.path[:0] = self._setup.import_paths
-        self._threads = Threads(resolved.threads, is_named=self._setup.threads != "auto")
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
             torch.cuda.init()
@@ -87,7 +93,8 @@ class TorchReplicate(Replicate):
         self._suspect = None if setup.mode.is_eager and not setup.approximates else setup.mode
         self._preparation = Preparation(self._task, self._clock)
         prepare_ms = self._preparation.run() / NS_PER_MS
-        self._threads.reassert()
+        if is_alone:
+            self._threads.reassert()
         task, clock = self._task, self._clock
         self._timer = FedTimer(task, clock, task.data) if task.data else Timer(task, clock)
         with self._preparation.first_calls():

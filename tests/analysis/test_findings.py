@@ -5,7 +5,7 @@ import pytest
 from runner.analysis import findings
 from runner.records.machine import Conditions
 from runner.records.parts import Mode
-from runner.records.results import Group, StepTime
+from runner.records.results import Group, StepTime, UnderLoad
 from runner.records.samples import AllocatorCost, Deviation, Facts, Layer, Loader
 from tests.support.records import bare_cells
 
@@ -41,6 +41,11 @@ CASES = {
         {"setup": {"mode": TRACE}, "first_calls_ms": [30, 90, 10]},
         {"setup": {"mode": TRACE}, "first_calls_ms": [300, 14, 10]},
     ),
+    "busy_machine": (
+        {"conditions": {"crowded": True}, "axes": {"device": "cpu", "threads": 2}},
+        {"conditions": {"crowded": False}, "axes": {"device": "cpu", "threads": 2}},
+    ),
+    "moves_with_load": ({"under_load": UnderLoad(1.04, 1.12, 1.4, 48)}, {}),
     "gpu_not_used": ({"environment": {"unused_gpu": "its driver is old"}}, {"environment": {}}),
     "device_nearly_full": ({"device_nearly_full": True}, {"peak_device_memory_mb": 70_000}),
     "cuda_graphs_skipped": ({"facts": {"mode": {"cuda_graph_skips": 2}}}, {"facts": {"mode": {"cuda_graph_skips": 0}}}),

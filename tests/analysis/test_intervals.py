@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from runner.analysis import rule
-from runner.analysis.intervals import Estimate, estimate
+from runner.analysis.intervals import Estimate, estimate, moderated
 from runner.analysis.steady_state import settled_at
 
 
@@ -36,6 +36,21 @@ def test_swapping_the_cells_mirrors_the_interval(values):
         (-backward.centre, backward.half_width(0.95)), abs=1e-9
     )
     assert math.isfinite(forward.half_width(0.95))
+
+
+@pytest.mark.parametrize(
+    ("others", "error", "freedom"),
+    [(1, 1, 10), (0.5, 1, 6.25), (1.5, math.sqrt((1 + 2.25) / 2), 10), (100, math.sqrt((1 + 4) / 2), 10)],
+)
+def test_other_cells_lend_freedom_but_never_lower_the_noise_and_raise_it_only_so_far(others, error, freedom):
+    found = moderated(Estimate(0, ((1, 5),)), [Estimate(0, ((others, 5),))] * 3)
+    assert found.errors[0] == pytest.approx((error, freedom))
+
+
+@pytest.mark.parametrize(("centre", "error", "at_the_budget"), [(0.034, 0.01, "faster"), (0, 0.009, "same")])
+def test_an_extra_look_is_stricter(centre, error, at_the_budget):
+    looks = (Estimate(centre, ((error, 1000),), is_extra) for is_extra in (False, True))
+    assert [rule.verdict(look, 0.02) for look in looks] == [at_the_budget, "inconclusive"]
 
 
 def drawn(sets, by_template, trials):

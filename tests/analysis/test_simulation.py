@@ -4,6 +4,7 @@ import math
 import random
 
 import pytest
+from scipy import stats
 
 from tests.support.scripted import ScriptedTestbed, measure, steady
 
@@ -45,6 +46,35 @@ def test_noise_far_above_the_margin_invents_no_verdict_though_no_monitor_sees_it
         cell.speedup for testbed in sites for cell in measure(testbed, "abcdef", budget_s=3).values() if cell.speedup
     ]
     assert sum(speedup.verdict in ("faster", "slower") for speedup in speedups) <= 0.01 * len(speedups)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("noisy", "ab")
+def test_a_cell_that_is_noisier_than_the_others_gets_no_false_verdict_from_their_calm(noisy):
+    sites = (ScriptedTestbed(lambda *_: 100, seed, by_process=0.04, noisier={noisy: 3}) for seed in range(300))
+    speedups = [measure(testbed, "abc", budget_s=1, min_rounds=2)["b"].speedup for testbed in sites]
+    assert sum(speedup.verdict != "inconclusive" for speedup in speedups) <= stats.binom.ppf(0.999, 300, 0.005)
+    assert sum(speedup.low <= 1 <= speedup.high for speedup in speedups) >= 0.91 * len(speedups)
+
+
+def swinging(seconds):
+    return 1.3 + 0.3 * math.sin(seconds)
+
+
+@pytest.mark.parametrize("moves", [True, False])
+def test_a_speedup_that_moves_with_the_load_is_said_to(moves):
+    def step_ms(name, call):
+        return 10 * swinging(testbed.now_s()) ** (0.3 * moves) if name == "a" else 8
+
+    testbed = ScriptedTestbed(step_ms, jitter=0.03, by_process=0.005, slowdown=swinging, noisier={"a": 2})
+    cell = measure(testbed)["b"]
+    assert [finding.code for finding in cell.findings] == ["moves_with_load"] * moves
+    assert not moves or cell.under_load.loaded / cell.under_load.calm == pytest.approx(1.13, abs=0.04)
+
+
+def test_an_unlucky_process_is_not_load():
+    sites = (ScriptedTestbed(steady(a=20, b=20), seed, jitter=0.05, outliers=0.15) for seed in range(20))
+    assert not any(measure(testbed, budget_s=3)["b"].under_load for testbed in sites)
 
 
 def test_step_times_agree_with_the_speedup_beside_them():

@@ -21,7 +21,6 @@ def done(shared_project):
 def test_the_terminal_gets_the_answer_first_in_80_columns_without_noise(done):
     assert done.status == 0
     assert done.out.startswith("pointwise_mlp · inference · batch 1 · float32 · cpu, 1 thread · torch")
-    assert "steady allocator" in done.said
     assert all(len(line) <= 80 for line in done.out.splitlines() if "-m runner" not in line)
     assert all("%" in line for line in done.err.splitlines()[1:])
     assert "left" in done.err
@@ -157,7 +156,8 @@ def test_the_allocator_is_held_steady_unless_the_user_has_chosen(project):
     faults = {name: median(map(int, log.split())) for name, log in logs.items()}
     assert list(faults) == ["allocator=system", "allocator=steady"]
     assert faults["allocator=steady"] < 10 < faults["allocator=system"]
-    assert "system allocator" in project.sweep(*model, env={"MALLOC_TOP_PAD_": "4096"}).said
+    (tuned,) = project.sweep(*model, env={"MALLOC_TOP_PAD_": "4096"}).cells.values()
+    assert tuned["axes"]["allocator"] == "system"
 
 
 @pytest.mark.extended
@@ -197,3 +197,30 @@ def test_doctor(project):
     assert all(
         words in doctor.said for words in ("NVIDIA driver", "C++ compiler", "TorchScript", "resolve differences")
     )
+
+
+def test_a_time_limit_ends_a_sweep_that_resume_can_finish(project):
+    project.write(
+        "net.py",
+        """
+        import os, time, torch
+
+        def build(waits):
+            while waits and not os.path.exists("go"):
+                time.sleep(0.1)
+            return torch.nn.ReLU()
+        """,
+    )
+    model = "model=custom", "model.factory=net.py:build", "model.input_shape=[1]", "+model.kwargs.waits=0,1"
+    project.sweep(*model[:3], "+model.kwargs.waits=0")  # so that no import is on the limit's clock
+    done = project.sweep(*model, "limit.time_s=10")
+    assert (done.status, list(done.statuses.values())) == (3, ["ok", "pending"])
+    assert "limit.time_s passed before it was measured" in done.said
+    project.write("go", "")
+    assert project.run("resume", done.folder).status == 0
+
+
+def test_a_time_limit_that_the_imports_use_up_is_an_error(project):
+    refused = project.sweep("limit.time_s=1")
+    assert (refused.status, project.processes()) == (1, [])
+    assert "importing torch counts too" in refused.said

@@ -1,7 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
 from runner.machine import monitor
+from tests.support.project import wait_until
 
 BURN = "import time\nwhile time.process_time() < 0.3: pass"
 
@@ -28,3 +31,26 @@ def test_only_the_cores_that_we_may_run_on_are_watched(monkeypatch):
     watcher.begin()
     watcher.end()
     assert (watcher.conditions().other_cores, watcher.conditions().watched_cores) == (0.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("cores", "threads", "others", "is_crowded"),
+    [(2, 2, 0.7, True), (2, 2, 0.2, False), (2, 1, 1.5, False), (16, 8, 3, False), (16, 8, 9, True)],
+)
+def test_it_warns_once_if_others_hold_the_cores_that_the_threads_need(monkeypatch, cores, threads, others, is_crowded):
+    seconds, said = [], []
+
+    def counters(now_s):
+        seconds.append(len(seconds))
+        return {"wall": seconds[-1], "others": others * seconds[-1], "steal": 0, "all": cores * seconds[-1]}
+
+    monkeypatch.setattr(monitor, "_counters", counters)
+    monkeypatch.setattr(monitor, "_cores", lambda: list(range(cores)))
+    monkeypatch.setattr(monitor, "FIRST_LOOK_S", 0)
+    watcher = monitor.Monitor(threads=threads, say=said.append)
+    with watcher.looking_meanwhile():
+        wait_until(lambda: len(seconds) == 2)
+    assert ["threads=1" in warning for warning in said] == [True] * is_crowded
+    watcher.begin()
+    watcher.end()
+    assert (len(said), watcher.conditions().crowded) == (is_crowded, is_crowded)

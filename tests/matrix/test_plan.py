@@ -65,7 +65,7 @@ def test_ids_do_not_depend_on_the_sweep_the_effort_or_the_release():
     assert alone != planned("mode=trace", "seed=1").cells[0].id
 
 
-@pytest.mark.parametrize(("typed", "most"), [("measure.max_sets=3", 3), ("measure.min_sets=40", 40)])
+@pytest.mark.parametrize(("typed", "most"), [("measure.max_sets=3", 3), ("measure.min_sets=60", 60)])
 def test_the_limit_on_sets_that_is_typed_holds(typed, most):
     assert setup_of(typed).measure.max_sets == most
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from runner.records.results import Speedup
 from runner.records.samples import Layer
 from runner.render.formats import csv, html, markdown, terminal
 from runner.render.progress import Progress
@@ -113,13 +112,6 @@ def test_a_precise_result_near_the_margin_is_settled_by_a_smaller_one():
     cell = results.cells[1]
     assert (cell.stopped, cell.speedup.verdict) == ("precise", "inconclusive")
     assert "measure.margin=0.01" in command_lines.settle(results, *results.by_group()[0])
-
-
-@pytest.mark.parametrize(("low", "is_explained"), [(1.01, True), (0.99, False)])
-def test_an_inconclusive_interval_that_excludes_1_is_explained(low, is_explained):
-    results = measured(planned("mode=eager,trace"), ScriptedTestbed(steady(eager=10, trace=9)))
-    results.cells[1] = replace(results.cells[1], speedup=Speedup("eager", 1.1, low, 1.2, "inconclusive"))
-    assert ("99.8% interval" in markdown.render(results)) == is_explained
 
 
 def test_progress_estimates_the_time_left_in_plain_lines():

@@ -9,7 +9,7 @@ from runner.records.errors import CellError, UserError
 from runner.records.parts import Mode
 from runner.records.results import Group
 from tests.support.records import bare_cells
-from tests.support.scripted import ScriptedTestbed, measure, schedule, scheduler, steady
+from tests.support.scripted import ScriptedReplicate, ScriptedTestbed, measure, schedule, scheduler, steady
 
 
 def failing(testbed, who, when, error):
@@ -48,6 +48,22 @@ def test_the_first_replicate_shows_how_long_the_others_warm_up(slow_calls, later
     assert {(one.settled_at, len(one.calls_ms)) for one in later} == {(slow_calls, later_calls)}
 
 
+def test_one_noisy_warm_up_does_not_lengthen_all_the_later_ones():
+    testbed = ScriptedTestbed(lambda name, call: 30 * (2 if call < 4 and not testbed.turns else 1))
+    _, *later = schedule(bare_cells("a"), testbed).cells["a"].replicates
+    assert [len(one.calls_ms) for one in later[:3]] == [7, 3, 3]
+
+
+def test_calls_that_only_grow_the_heap_are_not_made_twice(monkeypatch):
+    def until_grown(replicate, count, duration_ms):
+        return replicate.run(max(count, 10 - replicate.calls_made), duration_ms)
+
+    monkeypatch.setattr(ScriptedReplicate, "calls", until_grown)
+    testbed = ScriptedTestbed(lambda name, call: 45 if call < 8 else 30)
+    first, *later = schedule(bare_cells("a"), testbed).cells["a"].replicates
+    assert (first.settled_at, {len(one.calls_ms) for one in later}) == (8, {10})
+
+
 def test_if_it_never_settles_the_others_find_out_for_themselves():
     testbed = ScriptedTestbed(lambda name, call: 10 * (1 if testbed.turns else 1.2**call))
     first, *later = schedule(bare_cells("a"), testbed).cells["a"].replicates
@@ -73,7 +89,7 @@ def test_every_round_has_each_cell_once_in_a_new_order():
     ("step_ms", "noise", "effort", "stopped", "replicates"),
     [
         (10, 0, {}, "precise", 6),
-        (10, 0.1, {"budget_s": 30}, "max_sets", 24),
+        (10, 0.1, {"budget_s": 30, "max_sets": 6}, "max_sets", 6),
         (10, 0.1, {"max_sets": 3}, "max_sets", 3),
         (8000, 0, {}, "long_steps", 3),
     ],
@@ -166,7 +182,8 @@ def test_rounds_are_traded_against_sets_by_their_cost_and_noise():
 @pytest.mark.slow
 def test_a_large_group_is_as_precise_as_a_small_one():
     def half_width(names, seed):
-        cells = measure(ScriptedTestbed(lambda name, call: 20, seed, jitter=0.08, by_process=0.01), names).values()
+        testbed = ScriptedTestbed(lambda name, call: 20, seed, jitter=0.08, by_process=0.01)
+        cells = measure(testbed, names, overtime=False).values()
         return median(cell.speedup.high / cell.speedup.value - 1 for cell in cells if cell.speedup)
 
     large, small = (

@@ -101,6 +101,9 @@ class InProcess:
         replicate = connect(process, self._project.path / "log", 600)
         return replicate, replicate.start(cell.setup, Resolved("cuda:0" if self.card else "cpu", 1, "system"), "")
 
+    def start_side_by_side(self, cells, template):
+        return {}
+
     def recording_file(self, cell):
         return str(self._project.path / "scratch" / f"{cell.id}.pt")
 

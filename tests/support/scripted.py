@@ -34,12 +34,21 @@ class ScriptedTestbed(Testbed):
     on_accelerator = False
 
     def __init__(
-        self, step_ms, seed=0, jitter=0.0, by_process=0.0, by_template=0.0, outliers=0.0, slowdown=None, room=99
+        self,
+        step_ms,
+        seed=0,
+        jitter=0.0,
+        by_process=0.0,
+        by_template=0.0,
+        outliers=0.0,
+        slowdown=None,
+        room=99,
+        noisier=None,
     ):
         self.step_ms, self.random = step_ms, random.Random(seed)
         self.jitter, self.by_process, self.by_template, self.outliers = jitter, by_process, by_template, outliers
         self.slowdown, self.room = slowdown or (lambda seconds: 1), room
-        self.free_mb = math.inf
+        self.noisier, self.free_mb = noisier or {}, math.inf
         self.prepare_ms = lambda name: 0.0
         self.on_request = lambda name, method: None
         self.clock_ms = 0.0
@@ -51,12 +60,15 @@ class ScriptedTestbed(Testbed):
             raise CellError("oom", "no room")
         self.on_request(cell.name, "start")
         shift = self._template_shift.setdefault((cell.name, template), self.random.gauss(0, self.by_template))
-        shift += self.random.gauss(0, self.by_process) + (0.3 if self.random.random() < self.outliers else 0)
+        shift += self.noise(cell.name, self.by_process) + (0.3 if self.random.random() < self.outliers else 0)
         replicate = ScriptedReplicate(self, cell.name, math.exp(shift))
         self.alive.add(replicate)
         self.most_alive = max(self.most_alive, len(self.alive))
         self.clock_ms += 50
         return replicate, Started(self.prepare_ms(cell.name), replicate.run(1, 0), has_phases=False)
+
+    def noise(self, name, deviation):
+        return self.random.gauss(0, deviation * self.noisier.get(name, 1))
 
     def recording_file(self, cell):
         return cell.id
@@ -81,7 +93,7 @@ class ScriptedReplicate(LiveReplicate):
         testbed, times = self.testbed, []
         deadline = testbed.clock_ms + duration_ms
         while len(times) < count or testbed.clock_ms < deadline:
-            noise = self.factor * testbed.slowdown(testbed.now_s()) * math.exp(testbed.random.gauss(0, testbed.jitter))
+            noise = self.factor * testbed.slowdown(testbed.now_s()) * math.exp(testbed.noise(self.name, testbed.jitter))
             times.append(testbed.step_ms(self.name, self.calls_made) * noise)
             testbed.clock_ms += times[-1]
             self.calls_made += 1
@@ -126,8 +138,9 @@ class ScriptedReplicate(LiveReplicate):
             raise
 
 
-def scheduler(cells, testbed):
-    return Scheduler(cells, testbed, QuietMonitor(), seed=getattr(testbed, "random", random).random())
+def scheduler(cells, testbed, monitor=None, **options):
+    seed = getattr(testbed, "random", random).random()
+    return Scheduler(cells, testbed, monitor or QuietMonitor(), seed, **options)
 
 
 def schedule(cells, testbed):

@@ -28,7 +28,9 @@ template: |
   gate           true: exit with 4 if a cell is slower than the one that it is
                  held against, and with 3 if it is broken. For CI, with revision=
   limit.error    a cell whose results are further from the baseline's is wrong
+  limit.time_s   the most seconds for the whole command
   measure        how hard to measure; measure.margin is the least that counts
+  details        true: also show start-up, phases and every note
   layers         true: time each module, forward and backward
   profile        true: save a profiler trace of each cell
   dry_run        true: list the cells, and measure nothing

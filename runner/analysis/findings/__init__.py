@@ -8,9 +8,15 @@ from runner.records.results import Cell, Finding, Group
 # The lower the rank, the sooner a finding is shown.
 BY_RANK: dict[int, list[Callable[[Cell, Group, list[Cell]], tuple[str, str] | None]]] = {
     -1: [model.results_differ],
-    0: [model.batch_size_ignored, model.debug_switch, machine.gpu_not_used, model.remembers_inputs],
+    0: [
+        machine.busy_machine,
+        model.batch_size_ignored,
+        model.debug_switch,
+        machine.gpu_not_used,
+        model.remembers_inputs,
+    ],
     1: [model.compiled_inside, timing.no_steady_state, timing.periodic_cost, timing.rare_pause, compilers.recompiles],
-    2: [autograd.dataset_requires_grad],
+    2: [autograd.dataset_requires_grad, machine.moves_with_load],
     3: [
         compilers.cuda_graphs_skipped,
         compilers.graph_break,
@@ -25,6 +31,12 @@ BY_RANK: dict[int, list[Callable[[Cell, Group, list[Cell]], tuple[str, str] | No
     9: [compilers.no_fusion],
     10: [compilers.torchscript_deprecated],
 }
+# These compare times that were not taken in turns, which other load can stretch many times over.
+NEED_A_FREE_MACHINE = (
+    *(machine.page_faults, compilers.second_call_spike, model.loader_bound),
+    *(timing.no_steady_state, timing.rare_pause, timing.unsynchronized_timing),
+    *(autograd.slow_backward_layer, autograd.dataset_requires_grad),
+)
 CODES = [find.__name__ for finders in BY_RANK.values() for find in finders]
 
 
@@ -32,5 +44,7 @@ def of(cell: Cell, group: Group, cells: list[Cell]) -> list[Finding]:
     """`cells` are all of the group's."""
     if not cell.ok:
         return []
-    found = ((find.__name__, find(cell, group, cells), rank) for rank, finders in BY_RANK.items() for find in finders)
+    unfounded = NEED_A_FREE_MACHINE if group.conditions and group.conditions.crowded else ()
+    ranked = ((find, rank) for rank, finders in BY_RANK.items() for find in finders if find not in unfounded)
+    found = ((find.__name__, find(cell, group, cells), rank) for find, rank in ranked)
     return [Finding(code, *words, rank) for code, words, rank in found if words]

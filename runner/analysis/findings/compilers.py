@@ -76,7 +76,7 @@ def no_fusion(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | 
     modes = (other.setup.mode for other in cells)
     fusing = next((mode.name for mode in modes if mode.uses_inductor), None)
     return (
-        f"TorchScript fused nothing: {why}. What is left to gain is mostly Python's overhead.",
+        f"TorchScript fused nothing: {why}. It saves mostly Python's overhead.",
         f"For fusion, see the {fusing} cell."
         if fusing
         else "torch.compile has a fuser of its own. Try mode=eager,compile",

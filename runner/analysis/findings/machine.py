@@ -31,9 +31,9 @@ def page_faults(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] 
     cost = cell.facts and cell.facts.allocator_cost
     if cost and cost.share >= FAULTS_SHARE and cost.page_faults >= FEWEST_FAULTS:
         return (
-            f"Your program may get the system's allocator, which can give memory back after every step. Here such a "
-            f"step took {cost.share:.0%} longer, for {cost.page_faults:,} page faults.",
-            f"To get the times shown here, let malloc keep its memory:\n{STEADY_SETTINGS}",
+            f"A step took {cost.share:.0%} longer ({cost.page_faults:,} page faults) when malloc gave memory back, "
+            "as it may in your program.",
+            f"To prevent that:\n{STEADY_SETTINGS}",
         )
     is_tuned = cell.environment.get("variables", {}).keys() & {"MALLOC_TRIM_THRESHOLD_", "LD_PRELOAD"}
     if cell.axes.get("allocator") == "steady" or is_tuned or "glibc" not in cell.environment.get("os", ""):
@@ -61,8 +61,29 @@ def throttled(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | 
     )
 
 
+def busy_machine(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if not (group.conditions and group.conditions.crowded) or cell.axes.get("threads") == 1:
+        return None
+    return (
+        "Other processes held the cores, and threads that spin for each other can then make steps many times longer.",
+        "Add threads=1, or wait until the machine is free.",
+    )
+
+
+def moves_with_load(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if not (found := cell.under_load):
+        return None
+    return (
+        f"The speedup moves with the machine's load: {found.calm:.2f}× in its {found.rounds:,} fastest stretches, "
+        f"{found.loaded:.2f}× in as many that were {found.slowdown - 1:.0%} slower.",
+        "Measure under the load that you will run under.",
+    )
+
+
 def noisy_machine(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
-    if group.conditions is None or not (causes := noise.causes(cell, group.conditions)):
+    if group.conditions is None or busy_machine(cell, group, cells):
+        return None
+    if not (causes := noise.causes(cell, group.conditions)):
         return None
     return (
         f"The machine was noisy: {' and '.join(causes)}. That widens intervals, and inflates absolute times.",

@@ -1,6 +1,7 @@
 """Measuring one group, here or wherever a launcher has put it."""
 
 import contextlib
+import math
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,7 +9,6 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from runner.machine import lock
-from runner.machine.monitor import Monitor
 from runner.processes.pool import Pool
 from runner.records import codec
 from runner.records.errors import UserError
@@ -21,13 +21,13 @@ from runner.storage.folder import SweepFolder, read_job, write_atomically
 
 
 def measure_group(
-    job: Job, pool: Pool, on_progress: Callable[[int, float], None], say: Callable[[str], None]
+    job: Job, pool: Pool, on_progress: Callable[[int, float], None], say: Callable[[str], None], end_s: float = math.inf
 ) -> GroupSamples:
     """Measure a group, or the rest of it, under its devices' locks, and write the samples to the sweep's folder."""
     folder = SweepFolder(Path(job.folder))
     finished_sets = folder.finished_sets(job.group)
     with testbed_for(job, pool, say) as testbed:
-        scheduler = Scheduler(job.cells, testbed, Monitor(testbed.gpu_uuid))
+        scheduler = Scheduler(job.cells, testbed, testbed.monitor(say), end_s=end_s)
         if earlier := set_log.read(finished_sets):
             scheduler.add_to(earlier)
 

@@ -33,6 +33,7 @@ def reproduce(
         arguments=["reproduce", *map(scrubbed, typed)],
         swept=then.swept,
         gate=then.gate,
+        details=then.details,
         reproduces=then.sweep_id,
         sources=Sources(revisions=then.sources.revisions),
         tracking=Tracking(without_secrets(store), experiment) if store else None,

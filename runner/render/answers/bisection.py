@@ -46,5 +46,5 @@ def answer(found: Boundary, last: Speedup | None, whole: Speedup, subject: str, 
 
 def _found(old: Cell, new: Cell) -> list[str]:
     if new.speedup:
-        return [with_interval(new.speedup), new.speedup.verdict]
+        return [with_interval(new.speedup), new.speedup.outcome]
     return ["", new.status if old.ok else f"{old.setup.revision} is {old.status}"]

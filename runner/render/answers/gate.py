@@ -3,19 +3,19 @@
 from runner.records.results import Results
 from runner.render.formats import markdown
 from runner.render.numbers import counted, listed, with_interval
-from runner.render.sweep import agreement, wording
-from runner.render.sweep.sections import Block, Line, sweep_blocks
+from runner.render.sweep import agreement, brief, wording
+from runner.render.sweep.sections import Block, Line
 from runner.render.sweep.tables import Table
 
 
 def render(results: Results, status: int, culprits: list[str]) -> str:
     machine = [Line("note", wording.machine(results.environment))]
-    return markdown.as_text([*blocks(results, status, culprits), *sweep_blocks(results, brief=True), machine])
+    return markdown.as_text([*blocks(results, status, culprits), *brief.blocks(results), machine])
 
 
 def blocks(results: Results, status: int, culprits: list[str]) -> list[Block]:
     gated = [(cell.name, cell.gate) for cell in results.cells if cell.gate]
-    rows = [[name, gate.baseline, with_interval(gate), gate.verdict] for name, gate in gated]
+    rows = [[name, gate.baseline, with_interval(gate), gate.outcome] for name, gate in gated]
     caption = f"Intervals that hold for all {counted(len(rows), 'comparison')} at once:"
     table = [Table(["cell", "against", "speedup", "verdict"], rows, (0, 1, 2, 3), caption)] if len(rows) > 1 else []
     return [[Line("answer", _headline(results, status, culprits))], *table]

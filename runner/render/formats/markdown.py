@@ -16,7 +16,7 @@ FORMS = {"title": "### {}", "answer": "**{}**", "problem": "- {}", "finding": "-
 def render(results: Results) -> str:
     machine = Line("note", f"{wording.machine(results.environment)} To repeat it:")
     closing = [machine, Line("command", command_lines.repeat(results))]
-    return as_text([*sweep_blocks(results, brief=False), closing])
+    return as_text([*sweep_blocks(results), closing])
 
 
 def as_text(blocks: list[Block]) -> str:

@@ -12,19 +12,21 @@ from rich.text import Text
 from runner.records.results import FAULTS, Results
 from runner.records.text import printable
 from runner.render import output
+from runner.render.sweep.brief import blocks as brief_blocks
 from runner.render.sweep.sections import Block, Line, sweep_blocks
 from runner.render.sweep.tables import Table
 
 MARKS = {"problem": "x ", "finding": "! ", "advice": "  ", "open": "? ", "command": "  "}
 LINE_STYLES = {"title": "dim", "answer": "bold", "problem": "red", "finding": "yellow", "command": "cyan"}
-WORD_STYLES = {"faster": "green", "slower": "red", "inconclusive": "yellow", **dict.fromkeys(FAULTS, "red")}
+WORD_STYLES = {"faster": "green", "slower": "red", **dict.fromkeys(FAULTS, "red")}
+WORD_STYLES |= dict.fromkeys(("inconclusive", "probably faster", "probably slower"), "yellow")
 WIDEST_PROSE = 100
-NARROWEST_WORDS = 20
+NARROWEST_WORDS = 16
 GAP = "  "
 
 
 def render(results: Results, brief: bool = False) -> str:
-    return as_text(sweep_blocks(results, brief))
+    return as_text(brief_blocks(results) if brief else sweep_blocks(results))
 
 
 def as_text(blocks: list[Block]) -> str:

@@ -74,7 +74,8 @@ def _match_eager(working: list[Cell], cells: list[Cell]) -> Iterator[str]:
 
 def _match_baseline(working: list[Cell]) -> Iterator[str]:
     same = (cell for cell in working if cell.deviation and cell.deviation.same)
-    news = (cell for cell in same if not _passed_strictly(cell) or _vary_beyond_mode([working[0], cell]))
+    firsts = {cell.group: cell for cell in reversed(working)}
+    news = (cell for cell in same if not _passed_strictly(cell) or _vary_beyond_mode([firsts[cell.group], cell]))
     for baseline, matching in _by_baseline(news).items():
         found = [cell.deviation for cell in matching if cell.deviation]
         error = max(deviation.error for deviation in found)

@@ -36,6 +36,8 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
         limits = ("templates", "min_sets", "max_sets", "budget_s", "set_ms")
         overrides |= {"measure": "careful"} | {f"measure.{limit}": "" for limit in limits}
 
+    overrides["limit.time_s"] = ""
+
     def stays(argument: str) -> bool:
         key = argument.partition("=")[0].lstrip("+")
         is_unused = key.startswith(("model.", "mode.", "task.")) and not any(applies(cell.setup, key) for cell in kept)

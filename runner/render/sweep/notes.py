@@ -1,16 +1,26 @@
 """The notes under a group's table: what was checked, what was restored, and other caveats."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Group, Results
-from runner.render.numbers import counted, listed, step_time
+from runner.render.numbers import counted, listed
 from runner.render.sweep import agreement, evaluation
 
 UNLIKE_THE_EPOCH = 1.15
 
 
 def notes(group: Group, cells: list[Cell]) -> list[str]:
+    return [*agreement.paragraphs(cells), *on_results(cells), *on_measuring(group, cells), *_by_cell(cells, _jit)]
+
+
+def on_results(cells: list[Cell]) -> list[str]:
+    """The metrics, and the limits of what was checked."""
+    metrics = [f"{cell.way}: {evaluation.phrase(cell)}." for cell in cells if cell.evaluation]
+    return metrics + _by_cell(cells, lambda cell: [*agreement.caveats(cell), *evaluation.caveats(cell)])
+
+
+def on_measuring(group: Group, cells: list[Cell]) -> list[str]:
     by_id = {cell.id: cell for cell in cells}
     found = []
     if group.baseline and group.asked_baseline and group.baseline != group.asked_baseline:
@@ -21,20 +31,17 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
             f"{listed(alone)} did not fit on the device beside the baseline, so their replicates alternated "
             "instead of taking turns, which guards less well against drift."
         )
-    found += agreement.paragraphs(cells)
-    found += [f"{cell.way}: {evaluation.phrase(cell)}." for cell in cells if cell.evaluation]
     found += [f"{text[0].upper()}{text[1:]}." for text in dict.fromkeys(t for cell in cells for t in data(cell))]
-    if any(cell.step_ms and "×/÷" in step_time(cell.step_ms) for cell in cells):
-        found.append("×/÷3 beside a step time means that it may be up to 3 times longer or shorter.")
+    found += _by_cell(cells, lambda cell: [*state(cell), *labels(cell, cells)])
     if any(cell.setup.model.is_program and cell.setup.mode.is_eager for cell in cells):
         found.append("Here eager means the saved program as it loads, not the Python model that it was made from.")
-    alike: dict[str, list[str]] = {}
-    for cell in (cell for cell in cells if cell.ok):
-        for text in dict.fromkeys(
-            [*agreement.caveats(cell), *evaluation.caveats(cell), *state(cell), *labels(cell, cells), *_jit(cell)]
-        ):
-            alike.setdefault(text, []).append(cell.way)
-    return found + [f"{listed(names)}: {text}." for text, names in alike.items()]
+    return found
+
+
+def _by_cell(cells: list[Cell], texts: Callable[[Cell], Iterable[str]]) -> list[str]:
+    """Each text once, after the working cells that have it."""
+    alike = grouped((text, cell.way) for cell in cells if cell.ok for text in dict.fromkeys(texts(cell)))
+    return [f"{listed(names)}: {text}." for text, names in alike.items()]
 
 
 def shared(results: Results, group_names: dict[str, str]) -> dict[str, str]:

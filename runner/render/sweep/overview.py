@@ -8,11 +8,12 @@ from runner.records.grouping import grouped
 from runner.records.results import Cell, Results
 from runner.render.answers import best as search
 from runner.render.answers import bisection
-from runner.render.numbers import counted, figure, listed, megabytes, p99_header, ratio, step_time, tail
-from runner.render.sweep import batch_sizes
+from runner.render.numbers import counted, figure, listed, megabytes, p99_header, ratio, step_time, tail, with_interval
+from runner.render.sweep import batch_sizes, wording
 from runner.render.sweep.tables import Table
 
-MAX_BATCH_SIZE_ANSWERS = 8
+MAX_BATCH_SIZE_ANSWERS, MAX_MEANS = 8, 4
+MODEL_KEYS = ("model", "model.name", "model.factory", "model.path", "model.function")
 
 
 def headline(results: Results) -> str:
@@ -25,10 +26,17 @@ def headline(results: Results) -> str:
     text += ", ".join(f"{count:,} {status}" for status, count in statuses.items()) + "."
     if differing := sum(cell.ok and cell.differs for cell in results.cells):
         text += f" The results differ from the baseline's in {counted(differing, 'cell')}."
+    if any(group.conditions and group.conditions.crowded for group in results.groups):
+        text += f" {wording.CROWDED}"
     winners = Counter(cell.way for cell in _best_ways(results) if cell.speedup)
+    likeliest = (ranking.likeliest_way(cells) for _, cells in results.by_group())
+    probable = sum(cell.outcome == "probably faster" for cell in likeliest if cell)
     if winners:
         leads = listed([f"{way} in {count}" for way, count in winners.most_common()], most=4)
-        return f"{text} The baseline is beaten in {winners.total()} of them. Highest speedup: {leads}."
+        more = f", and probably in {probable} more" * bool(probable)
+        return f"{text} The baseline is beaten in {winners.total()} of them{more}. Highest speedup: {leads}."
+    if probable:
+        return f"{text} The baseline is probably beaten in {probable} of them."
     return f"{text} No baseline is shown to be beaten." if any(cell.speedup for cell in results.cells) else text
 
 
@@ -37,7 +45,7 @@ def table(results: Results) -> Table:
         return bisection.table(results)
     names, rows = group_names(results), []
     for group, cells in results.by_group():
-        if (best := ranking.best_way(cells)) and best.step_ms:
+        if (best := ranking.likeliest_way(cells)) and best.step_ms:
             remark = " (results differ)" if best.differs else " (not checked)" if best.unchecked else ""
             remark += " (see its note)" * bool(best.unfit)
             is_open = any(c.verdict == "inconclusive" and c.relative_speed > best.relative_speed for c in cells)
@@ -45,7 +53,15 @@ def table(results: Results) -> Table:
             remark += " (partial)" * (best.stopped == "interrupted")
             times = step_time(best.step_ms), tail(best.step_ms), figure(best.samples_per_s)
             gain = ratio(best.speedup.value) if best.speedup else "-"
-            rows.append([names[group.id], best.way + remark, gain, *times, megabytes(best.memory_mb)])
+            rows.append(
+                [
+                    names[group.id],
+                    "probably " * (best.outcome == "probably faster") + best.way + remark,
+                    gain,
+                    *times,
+                    megabytes(best.memory_mb),
+                ]
+            )
     headers = ["group", "best way", "speedup", "step ms", p99_header(results.cells), "samples/s", "MB"]
     return Table(headers, rows, (0, 1), optional=(2,), minor=(2, 4, 6))
 
@@ -54,7 +70,7 @@ def best_batch_sizes(results: Results) -> list[str]:
     """A sentence for each kind of work that was measured at several."""
     if "batch_size" not in results.swept:
         return []
-    names = group_names(results, without="batch_size")
+    names = group_names(results, without=("batch_size",))
     by_work = grouped((names[cell.group], cell) for cell in _best_ways(results))
     answers = ((work, batch_sizes.answer(cells)) for work, cells in by_work.items())
     return [f"{work}: {answer}" if len(by_work) > 1 else answer for work, answer in answers if answer][
@@ -62,9 +78,28 @@ def best_batch_sizes(results: Results) -> list[str]:
     ]
 
 
-def group_names(results: Results, without: str = "") -> dict[str, str]:
+def means_across_models(results: Results) -> list[str]:
+    """A sentence for each kind of work that several models did, with each way's mean speedup."""
+    works, sentences = group_names(results, without=MODEL_KEYS), []
+    for work, groups in grouped((works[group.id], cells) for group, cells in results.by_group()).items():
+        baselines = {cell.way for cells in groups for cell in cells if cell.ok and not cell.speedup}
+        by_way = grouped((cell.way, cell.speedup) for cells in groups for cell in cells if cell.speedup)
+        means = [
+            f"{way} {with_interval(ranking.geometric_mean(speedups))}"
+            + f" on the {len(speedups)} that it ran" * (len(speedups) < len(groups))
+            for way, speedups in by_way.items()
+            if len(speedups) > 1
+        ]
+        if means and len(baselines) == 1:
+            where = f" at {work}" if work else ""
+            opening = f"Geometric mean over {len(groups)} models{where}, against {baselines.pop()}"
+            sentences.append(f"{opening}: {listed(means, most=6)}.")
+    return sentences[:MAX_MEANS]
+
+
+def group_names(results: Results, without: tuple[str, ...] = ()) -> dict[str, str]:
     """By id: the swept values that a group's cells share, and other groups do not."""
-    keys = [key for key in results.swept if not is_way(key) and key != without]
+    keys = [key for key in results.swept if not is_way(key) and key not in without]
     shared = {
         group.id: {key: value for key in keys if (value := _common(cells, key)) is not None}
         for group, cells in results.by_group()

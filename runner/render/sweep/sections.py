@@ -2,26 +2,21 @@
 
 from dataclasses import dataclass
 
-from runner.analysis.rule import DECIDING
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Results
 from runner.render.answers import best
-from runner.render.numbers import counted, listed
+from runner.render.numbers import listed
 from runner.render.sweep import command_lines, evaluation, notes, overview, tables, wording
 from runner.render.sweep.tables import Table
 
-DETAILED_GROUPS = 4  # beyond this many, a brief view keeps to each group's answer
-BRIEF_FINDINGS = 3
-BRIEF_TABLES = 4
+DETAILED_GROUPS = 4  # beyond this many, the report folds each group away
 BRIEF_CANDIDATES = 10
 # Findings that put the winner of a search in doubt.
-DOUBTS = ("gpu_not_used", "remembers_inputs", "debug_switch", "noisy_machine", "loader_bound", "recompiles")
-BRIEF_SETTLE_COMMANDS = 2
-WHY_STOPPED = {
-    "time": "ran out of time",
-    "max_sets": "ran out of sets",
-    "long_steps": "had few sets, as steps are long",
-}
+DOUBTS = (
+    *("gpu_not_used", "remembers_inputs", "debug_switch", "loader_bound", "recompiles"),
+    *("busy_machine", "noisy_machine", "moves_with_load"),
+)
+WHY_OPEN = {"precise": "too close to the margin to decide", "limit": "not settled within limit.time_s"}
 
 
 @dataclass(frozen=True)
@@ -33,13 +28,12 @@ class Line:
 Block = Table | list[Line]
 
 
-def sweep_blocks(results: Results, brief: bool) -> list[Block]:
+def sweep_blocks(results: Results) -> list[Block]:
+    """All that there is to say. `brief.blocks` has what fits a screen."""
     if results.best:
-        return search_blocks(results, brief)
+        return search_blocks(results, brief=False)
     groups = results.by_group()
     blocks = opening(results) if len(groups) > 1 or results.bisection else []
-    if brief and results.bisection:
-        return blocks
     shared = notes.shared(results, overview.group_names(results)) if not results.bisection else {}
     unmeasured: list[Cell] = []
     for group, cells in groups:
@@ -47,12 +41,13 @@ def sweep_blocks(results: Results, brief: bool) -> list[Block]:
             unmeasured += cells
             continue
         blocks += [Line("title", wording.title(cells, results.swept))], [Line("answer", wording.answer(group, cells))]
-        blocks += _tables(cells, len(groups), brief) if group.baseline else []
+        blocks += _tables(cells) if group.baseline else []
         own_notes = (Line("note", note) for note in notes.notes(group, cells) if note not in shared)
         blocks.append([*problems(cells), *own_notes])
     blocks.append([Line("problem", ": ".join(row)) for row in tables.problems(unmeasured).rows])
     blocks.append([Line("note", note) for note in shared.values()])
-    return [block for block in [*blocks, *_finding_blocks(results, brief), open_questions(results, brief)] if block]
+    findings = [line for shared in wording.shared_findings(results) for line in _finding(shared)]
+    return [block for block in [*blocks, findings, open_questions(results)] if block]
 
 
 def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> list[Block]:
@@ -73,9 +68,13 @@ def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> 
 
 def opening(results: Results) -> list[Block]:
     """The answer across groups."""
-    table, sizes = overview.table(results), [Line("note", text) for text in overview.best_batch_sizes(results)]
-    blocks: list[Block] = [[Line("answer", overview.headline(results)), *wrong_cells(results)], table, sizes]
-    return [block for block in blocks if (block.rows if isinstance(block, Table) else block)]
+    table = overview.table(results)
+    return [[*answer_across_groups(results), *wrong_cells(results)], *([table] if table.rows else [])]
+
+
+def answer_across_groups(results: Results) -> list[Line]:
+    more = [] if results.bisection else [*overview.means_across_models(results), *overview.best_batch_sizes(results)]
+    return [Line("answer", overview.headline(results)), *(Line("note", text) for text in more)]
 
 
 def wrong_cells(results: Results) -> list[Line]:
@@ -83,18 +82,16 @@ def wrong_cells(results: Results) -> list[Line]:
     return [Line("problem", ": ".join(row)) for row in rows]
 
 
-def open_questions(results: Results, brief: bool) -> list[Line]:
-    questions = []
+def open_questions(results: Results) -> list[Line]:
+    """Two lines for each group with an inconclusive cell: why, and the command that would settle it."""
+    lines: list[Line] = []
     for group, cells in results.by_group():
         if command := command_lines.settle(results, group, cells):
             open_cells = [cell for cell in cells if cell.verdict == "inconclusive"]
-            why = WHY_STOPPED.get(open_cells[0].stopped or "", "is close to the margin")
-            why += _near_verdict(open_cells)
+            why = WHY_OPEN.get(open_cells[0].stopped or "", "not settled in the time that it had")
             names = listed([cell.name for cell in open_cells], 2)
-            questions.append([Line("open", f"{names}: {why}. To settle it:"), Line("command", command)])
-    shown = questions[:BRIEF_SETTLE_COMMANDS] if brief else questions
-    more = [Line("open", f"{counted(len(questions) - len(shown), 'more group')} like this: see the report.")]
-    return [line for question in shown for line in question] + (more if shown != questions else [])
+            lines += Line("open", f"{names}: {why}. To settle it:"), Line("command", command)
+    return lines
 
 
 def problems(cells: list[Cell]) -> list[Line]:
@@ -107,30 +104,10 @@ def advice(finding: Finding) -> list[Line]:
     return [Line("advice", words), *(Line("command", line) for line in code)]
 
 
-def _near_verdict(open_cells: list[Cell]) -> str:
-    """Says why a cell is inconclusive although its interval, as shown, looks decided."""
-    limit = 1 + open_cells[0].setup.measure.margin
-    speedups = [cell.speedup for cell in open_cells if cell.speedup]
-    looks_decided = any((s.low > 1 and s.value > limit) or (s.high < 1 and s.value < 1 / limit) for s in speedups)
-    return f" (a verdict needs the {DECIDING:.1%} interval to exclude 1, not only the 95% one)" * looks_decided
+def _tables(cells: list[Cell]) -> list[Table]:
+    speeds = [tables.speed(cells), *tables.generation(cells), *tables.deviations(cells)]
+    return [*speeds, tables.startup(cells), *(table for _, table in tables.phases(cells)), *tables.breakdowns(cells)]
 
 
-def _tables(cells: list[Cell], groups: int, brief: bool) -> list[Table]:
-    found = [tables.speed(cells), *tables.generation(cells), *tables.deviations(cells)]
-    phases, breakdowns = [table for _, table in tables.phases(cells)], tables.breakdowns(cells)
-    if not brief:
-        return [*found, tables.startup(cells), *phases, *breakdowns]
-    if groups == 1:
-        return [*found, tables.startup(cells), *[*phases, *breakdowns][:BRIEF_TABLES]]
-    return found + breakdowns[:BRIEF_TABLES] * (groups <= DETAILED_GROUPS)
-
-
-def _finding_blocks(results: Results, brief: bool) -> list[Block]:
-    found = wording.shared_findings(results)
-    shown = found[:BRIEF_FINDINGS] if brief else found
-    lines: list[Line] = []
-    for shared in shown:
-        lines += Line("finding", f"{shared.who}: {shared.finding.message}"), *advice(shared.finding)
-    if hidden := found[len(shown) :]:
-        lines.append(Line("finding", f"Also in the report: {', '.join(shared.finding.code for shared in hidden)}."))
-    return [lines]
+def _finding(shared: wording.SharedFinding) -> list[Line]:
+    return [Line("finding", f"{shared.who}: {shared.finding.message}"), *advice(shared.finding)]

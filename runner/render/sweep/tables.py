@@ -28,7 +28,7 @@ def speed(cells: list[Cell], percentiles: tuple[str, ...] = ("p99",)) -> Table:
         if cell.step_ms is None:
             rows.append([cell.way, "-", *["-"] * len(extras), "-", cell.status])
         else:
-            comparison = [with_interval(cell.speedup), cell.speedup.verdict] if cell.speedup else ["baseline", ""]
+            comparison = [with_interval(cell.speedup), cell.speedup.outcome] if cell.speedup else ["baseline", ""]
             tails = (tail(cell.step_ms, name) for name in percentiles)
             rows.append(
                 [
@@ -45,6 +45,16 @@ def speed(cells: list[Cell], percentiles: tuple[str, ...] = ("p99",)) -> Table:
         headers.append("deviation")
         rows = [[*row, _deviation(cell)] for row, cell in zip(rows, cells, strict=True)]
     return Table(headers, rows, left=(0, extras[-1] + 1, extras[-1] + 2), optional=extras[::-1], minor=(1, *extras))
+
+
+def speed_by_group(cells: list[Cell], group_names: dict[str, str]) -> Table:
+    """The speed table of several groups, each named in its first row."""
+    table = speed(cells)
+    firsts = {cell.group: cell.id for cell in reversed(cells)}
+    names = (group_names[cell.group] if cell.id == firsts[cell.group] else "" for cell in cells)
+    rows = [[name, *row] for name, row in zip(names, table.rows, strict=True)]
+    left, optional = (tuple(index + 1 for index in columns) for columns in (table.left, table.optional))
+    return Table(["group", *table.headers], rows, (0, *left), optional=optional)
 
 
 def generation(cells: list[Cell]) -> list[Table]:
@@ -83,6 +93,7 @@ def startup(cells: list[Cell]) -> Table:
         "calls 1, 2, 3 ms": [", ".join(f"{figure(ms):>4}" for ms in cell.first_calls_ms[:3]) for cell in working],
         "warm start": [duration(cell.warm_start_ms) for cell in working],
         "pays off": ["-" if cell.break_even_steps is None else f"{cell.break_even_steps:,}" for cell in working],
+        "starts": [str(cell.startups or "-") for cell in working],
         "peak MB": [megabytes(cell.peak_memory_mb) for cell in working],
         "GPU MB": [megabytes(cell.peak_device_memory_mb) for cell in working],
         "reserved": [megabytes(cell.peak_device_reserved_mb) for cell in working],
@@ -109,7 +120,7 @@ def _phase_table(cells: list[Cell]) -> Table:
     left = (0, len(columns), len(columns) + 1)
     if speedups:
         columns.append(("speedup [95%]", [*(with_interval(speedups[n]) if n in speedups else "-" for n in names), ""]))
-        columns.append(("verdict", [*(speedups[name].verdict if name in speedups else "" for name in names), ""]))
+        columns.append(("verdict", [*(speedups[name].outcome if name in speedups else "" for name in names), ""]))
     rows = [list(row) for row in zip(*(column for _, column in columns), strict=True)]
     return Table([header for header, _ in columns], rows, left)
 

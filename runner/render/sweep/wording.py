@@ -11,6 +11,8 @@ from runner.render.numbers import counted, figure, listed, ratio
 from runner.render.sweep import agreement, batch_sizes
 
 MOST_NAMED = 4
+OUTCOMES = ("faster", "probably faster", "slower", "probably slower", "same", "inconclusive")
+CROWDED = "On a busy machine, which distorts this:"
 TITLED_AXES = (*WORK_AXES, "model.name", "model.factory", "model.path")
 
 
@@ -53,7 +55,9 @@ def title(cells: list[Cell], swept: list[str]) -> str:
         *(
             axis.in_title.format(key=key, value=spelled(axes[key]))
             for key, axis in AXES.items()
-            if axis.in_title and axes.get(key) not in (None, axis.default)
+            if axis.in_title
+            and axes.get(key) is not None
+            and axis.default not in (axes[key], getattr(cells[0].setup, key))
         ),
     ]
     return " · ".join(str(word) for word in words if word)
@@ -71,11 +75,12 @@ def sweep_title(results: Results) -> str:
 
 
 def answer(group: Group, cells: list[Cell]) -> str:
-    faster = [cell for cell in cells if cell.verdict == "faster"]
+    faster = [cell for cell in cells if cell.outcome in ("faster", "probably faster")]
     remembering = [cell.way for cell in cells if cell.ok and cell.repeat_speedup]
     repeated_only = [f"The time of {listed(remembering)} holds only for repeated inputs."] if remembering else []
     sets = max((cell.replicates for cell in cells if cell.stopped == "interrupted"), default=0)
     partial = [f"Partial, from the {counted(sets, 'set')} before an interrupt:"] if sets else []
+    partial += [CROWDED] * bool(group.conditions and group.conditions.crowded)
     return " ".join([*partial, _speed(group, cells), *agreement.warnings(cells, uncompared=faster), *repeated_only])
 
 
@@ -84,31 +89,43 @@ def _speed(group: Group, cells: list[Cell]) -> str:
     if baseline is None or baseline.step_ms is None:
         return "Not measured yet." if any(cell.status == "pending" for cell in cells) else "No cell could be measured."
     compared = sorted((cell for cell in cells if cell.speedup), key=lambda cell: -cell.relative_speed)
-    by_verdict = {v: [c for c in compared if c.verdict == v] for v in ("faster", "slower", "same", "inconclusive")}
+    by_outcome = {outcome: [cell for cell in compared if cell.outcome == outcome] for outcome in OUTCOMES}
     if not compared:
         return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step.{_slowest_layer(baseline)}"
     if by_size := batch_sizes.answer(cells):  # a shorter step on fewer rows is no win
         return f"{by_size} The speedups compare step times."
-    sentences = []
-    if faster := by_verdict["faster"]:
-        best = faster.pop(0)
-        payoff = f"after {counted(best.break_even_steps, 'step')}" if best.break_even_steps else "from the start"
-        gain = ratio(best.relative_speed)
-        sentences.append(f"{best.way} is {gain}× faster than {baseline.way} and pays off {payoff}.")
-    elif len(by_verdict["slower"]) == len(compared):
-        sentences.append(f"{baseline.way} wins.")
+    if leaders := by_outcome["faster"] or by_outcome["probably faster"]:
+        best = leaders.pop(0)
+        sentences = [f"{best.way} is {_how_much(best)} than {baseline.way}{_payoff(best)}."]
+    elif len(by_outcome["slower"]) == len(compared):
+        sentences = [f"{baseline.way} wins."]
     else:
-        sentences.append(f"Nothing {'is shown to beat' if by_verdict['inconclusive'] else 'beats'} {baseline.way}.")
-    for verdict, found in by_verdict.items():
-        if found and verdict in ("faster", "slower") and len(compared) <= MOST_NAMED:
-            factors = ((cell.way, max(cell.relative_speed, 1 / cell.relative_speed)) for cell in found)
-            sentences += [f"{way} is {ratio(factor)}× {verdict}." for way, factor in factors]
+        claim = "is shown to beat" if by_outcome["inconclusive"] else "beats"
+        sentences = [f"Nothing {claim} {baseline.way}."]
+    for outcome, found in by_outcome.items():
+        if outcome.endswith(("faster", "slower")) and len(compared) <= MOST_NAMED:
+            sentences += [f"{cell.way} is {_how_much(cell)}." for cell in found]
         elif found:
-            noun = "more cell" if verdict == "faster" else "cell"
+            noun = "more cell" if outcome.endswith("faster") else "cell"
             who = listed([cell.way for cell in found]) if len(found) <= 2 else counted(len(found), noun)
             same = f"the same, within {100 * baseline.setup.measure.margin:g}%"
-            sentences.append(f"{who} {'is' if len(found) == 1 else 'are'} {same if verdict == 'same' else verdict}.")
+            sentences.append(f"{who} {'is' if len(found) == 1 else 'are'} {same if outcome == 'same' else outcome}.")
     return " ".join(sentences)
+
+
+def _how_much(cell: Cell) -> str:
+    doubt, _, direction = (cell.outcome or "").rpartition(" ")
+    return f"{doubt} {ratio(max(cell.relative_speed, 1 / cell.relative_speed))}× {direction}".strip()
+
+
+def _payoff(cell: Cell) -> str:
+    if cell.verdict != "faster" or (steps := cell.break_even_steps) is None:
+        return ""
+    return (
+        f" and pays off after about {counted(round(float(f'{steps:.2g}')), 'step')}"
+        if steps
+        else " and pays off from the start"
+    )
 
 
 def _slowest_layer(cell: Cell) -> str:

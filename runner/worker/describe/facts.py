@@ -16,7 +16,6 @@ from runner.worker.describe import structure, switches
 from runner.worker.describe.fingerprints import fingerprint
 from runner.worker.recipe import hook
 from runner.worker.tasks.task import Task
-from runner.worker.tasks.train import Training
 
 SMALLEST_DTYPE_SHARE = 0.1
 
@@ -77,7 +76,7 @@ def gather(task: Task) -> Facts:
         convolution_share=_convolution_share(task),
         is_plain_call=_is_plain_call(task.batches[0], outputs[:1]),
         in_training_mode=getattr(task.written, "training", None),
-        has_optimizer=isinstance(task, Training) and bool(task.optimizers.all),
+        has_optimizer=task.has_optimizer(),
         call_has_gradients=task.call_has_gradients,
         largest_parts=parts,
         deprecations=sorted(set(found.get("deprecations", ()))),

@@ -5,10 +5,13 @@ from typing import Any
 
 import torch
 from torch import nn
-from torchvision import models
 
 from runner.records.errors import UserError, suggest
 from runner.worker.data.source import Batch, Source, random_inputs
+from runner.worker.models.light_imports import without_dynamo
+
+with without_dynamo():
+    from torchvision import models
 
 DETECTION_IMAGE = [3, 320, 320]
 

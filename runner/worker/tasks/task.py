@@ -85,6 +85,9 @@ class Task(Batches):
         self.set_requires_grad()
         self.state = State(self.model, self.trains)
 
+    def has_optimizer(self) -> bool:
+        return False
+
     def is_in_training_mode(self) -> bool:
         return self.trains
 

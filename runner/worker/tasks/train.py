@@ -26,6 +26,9 @@ class Training(Task):
     def own_bytes(self) -> int:
         return super().own_bytes + self.optimizers.bytes
 
+    def has_optimizer(self) -> bool:
+        return bool(self.optimizers.all)
+
     def inputs_need_gradients(self) -> bool:
         """Without parameters, backward has only the inputs to go to."""
         return super().inputs_need_gradients() or (not self._has_parameters and self.is_in_training_mode())

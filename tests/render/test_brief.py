@@ -1,0 +1,132 @@
+"""What the terminal shows when a sweep ends."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from runner.analysis import findings
+from runner.engine.outcome import Outcome
+from runner.records.machine import Conditions
+from runner.records.results import Speedup, UnderLoad
+from runner.records.samples import AllocatorCost, Check
+from runner.render.formats import html, markdown, terminal
+from runner.render.numbers import with_interval
+from runner.render.sweep import overview
+from runner.storage.folder import SweepFolder
+from tests.support.records import planned_once
+from tests.support.scripted import ScriptedTestbed, measured
+
+MODES = "mode=eager,trace,script"
+JIT = {"fused_groups": 0, "differentiated_graphs": 0, "cpu_fuser": False}
+
+
+def sweep(*arguments):
+    def step_ms(name, call):
+        return 40 / (1 if "eager" in name else 4 if "resnet18" in name else 1.1)
+
+    return measured(planned_once(*arguments, "measure=quick"), ScriptedTestbed(step_ms, jitter=0.002))
+
+
+def changed(results, change):
+    cells = [replace(cell, **change(cell)) for cell in results.cells]
+    groups = {group.id: group for group in results.groups}
+    return replace(results, cells=[replace(c, findings=findings.of(c, groups[c.group], cells)) for c in cells])
+
+
+def shown(results):
+    return terminal.as_text(Outcome(results, SweepFolder(Path("out")), run_id="0" * 32).blocks())
+
+
+def as_on_a_real_machine(cell):
+    jit = {"mode": JIT, "deprecations": ["torch.jit.script is deprecated"]} if cell.speedup else {}
+    return {
+        "facts": replace(cell.facts, allocator_cost=AllocatorCost(0.48, 3366), **jit),
+        "check": cell.speedup and Check(12, ["outputs"], 0, "close"),
+    }
+
+
+def probably(value, low, high):
+    return lambda cell: {"speedup": cell.speedup and Speedup("eager", value, low, high, "inconclusive")}
+
+
+@pytest.fixture(scope="module")
+def first():
+    return changed(sweep(MODES), as_on_a_real_machine)
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        lambda cell: {},
+        probably(1.11, 1.05, 1.18),
+        lambda cell: {"first_calls_ms": [250, 121 + len(cell.name), 40]},
+        lambda cell: {"under_load": cell.speedup and UnderLoad(1.04, 1.1 + len(cell.name) / 100, 1.4, 48)},
+    ],
+)
+def test_the_first_sweep_takes_20_lines_with_one_table_and_two_notes(first, trouble):
+    lines = shown(changed(first, trouble)).splitlines()
+    assert len(lines) <= 20
+    assert sum(line.startswith("cell ") for line in lines) == 1
+    assert sum(line.startswith(("! ", "? ")) for line in lines) == 2
+    assert "Outputs of trace and script match eager on 12 unseen inputs (exactly)." in lines
+
+
+def test_what_is_left_out_is_counted_and_shown_on_request(first):
+    assert "1 more note: in the report, or with details=true" in shown(first)
+    for words in "deprecated", "calls 1, 2, 3":
+        assert words not in shown(first)
+        assert words in shown(replace(first, details=True))
+        assert words in html.render(first)
+
+
+@pytest.mark.parametrize("render", [shown, markdown.render, html.render])
+@pytest.mark.parametrize(
+    ("speedup", "sentence", "word"),
+    [
+        ((1.11, 1.05, 1.18), "trace is probably 1.11× faster than eager.", "probably faster"),
+        ((0.8, 0.7, 0.9), "trace is probably 1.25× slower.", "probably slower"),
+        ((1.05, 0.998, 1.1), "Nothing is shown to beat eager.", "inconclusive"),
+    ],
+)
+def test_the_words_agree_with_the_interval(first, render, speedup, sentence, word):
+    text = " ".join(render(changed(first, probably(*speedup))).split())
+    assert sentence in text
+    assert text.count(word) >= 2
+    assert ("Nothing is shown" in text) == (word == "inconclusive")
+
+
+def test_an_end_near_1_shows_its_side():
+    assert with_interval(Speedup("eager", 1.05, 0.998, 1.1, "inconclusive")) == "1.050 [0.998, 1.100]"
+
+
+def test_several_groups_say_probably_too():
+    results = changed(sweep(MODES, "batch_size=1,2"), probably(1.11, 1.05, 1.18))
+    assert "The baseline is probably beaten in 2 of them." in overview.headline(results)
+    assert overview.table(results).rows[0][1] == "probably trace"
+
+
+def test_a_busy_machine_is_in_the_headline_and_the_first_note(first):
+    busy = replace(first, groups=[replace(first.groups[0], conditions=Conditions(other_cores=1.5, crowded=True))])
+    lines = shown(changed(busy, lambda cell: {})).splitlines()
+    assert lines[1].startswith("On a busy machine")
+    assert next(line for line in lines if line.startswith("! ")).startswith("! all cells: Other processes held")
+
+
+def test_several_models_get_a_geometric_mean_that_names_what_it_lacks():
+    results = sweep("model=squeezenet1_0,resnet18,densenet121", MODES)
+    failed = {"status": "failed", "reason": "scripted", "step_ms": None, "speedup": None}
+    (mean,) = overview.means_across_models(
+        changed(results, lambda cell: failed if cell.name == "resnet18 script" else {})
+    )
+    assert mean.startswith(f"Geometric mean over 3 models, against eager: trace {(1.1 * 4 * 1.1) ** (1 / 3):.2f}")
+    assert "script 1.10" in mean
+    assert mean.endswith("on the 2 that it ran.")
+    assert overview.means_across_models(sweep(MODES, "batch_size=1,2")) == []
+
+
+@pytest.mark.parametrize("details", [False, True])
+def test_the_answer_is_on_the_screen_when_a_long_sweep_ends(details):
+    lines = shown(replace(sweep(MODES, "batch_size=range(1,8)"), details=details)).splitlines()
+    assert len(lines) > 24
+    assert any(line.startswith("21 cells in 7 groups") for line in lines[-12:])

@@ -1,0 +1,99 @@
+"""When a group gets more time than its budget, and when less."""
+
+from dataclasses import replace
+
+import pytest
+
+from runner.analysis.summary import summarize
+from runner.processes.connection import OutOfTimeError
+from runner.records.machine import Conditions
+from runner.records.results import Group
+from runner.records.samples import AllocatorCost
+from tests.support.records import bare_cells
+from tests.support.scripted import QuietMonitor, ScriptedTestbed, measure, scheduler, steady
+
+
+class CrowdedMonitor(QuietMonitor):
+    def is_crowded(self):
+        return True
+
+    def conditions(self):
+        return Conditions(other_cores=1.5, watched_cores=2, crowded=True)
+
+
+def nearly_decided(seed):
+    return ScriptedTestbed(steady(a=25, b=23.5), seed, by_process=0.02)
+
+
+def test_overtime_settles_what_the_budget_left_open_and_at_most_doubles_the_sets():
+    def run(**effort):
+        return [measure(nearly_decided(seed), budget_s=1, **effort)["b"] for seed in range(40)]
+
+    without, with_overtime = run(overtime=False), run()
+    assert sum(cell.verdict == "faster" for cell in without) < 16
+    assert sum(cell.verdict == "faster" for cell in with_overtime) > 26
+    for before, after in zip(without, with_overtime, strict=True):
+        assert after.replicates - after.overtime_sets == before.replicates == 6
+        assert after.overtime_sets in ((0,) if before.verdict == "faster" else (0, 3, 6))
+
+
+def test_a_comparison_that_it_would_not_settle_gets_none():
+    cells = [measure(ScriptedTestbed(steady(a=25, b=25), seed, by_process=0.1), budget_s=1)["b"] for seed in range(40)]
+    assert {cell.verdict for cell in cells} == {"inconclusive"}
+    assert sum(cell.overtime_sets > 0 for cell in cells) <= 4  # one in twenty leans by chance
+
+
+def test_only_the_open_cells_and_the_baseline_get_it():
+    sites = (ScriptedTestbed(steady(a=25, b=23.7, c=12), seed, by_process=0.02) for seed in range(10))
+    extra = [[cell.overtime_sets for cell in measure(testbed, "abc", budget_s=1).values()] for testbed in sites]
+    assert all(a == b and not c for a, b, c in extra)
+    assert any(b for _, b, _ in extra)
+
+
+def test_it_keeps_to_max_sets():
+    assert max(measure(nearly_decided(seed), budget_s=1, max_sets=8)["b"].replicates for seed in range(20)) == 8
+
+
+def test_resuming_in_overtime_buys_no_further_looks():
+    cells, kept = bare_cells("ab", budget_s=1), []
+    for seed in range(20):
+        scheduler(cells, nearly_decided(seed)).run(keep=lambda samples, number: kept.append(samples))
+    late = [samples for samples in kept if len(samples.cells["b"].replicates) == 10]
+    resumed = [scheduler(cells, nearly_decided(0)).add_to(samples).run().cells["b"] for samples in late]
+    assert {(cell.overtime_from, len(cell.replicates)) for cell in resumed} == {(6, 12)}
+
+
+def test_a_busy_machine_gets_no_more_time_for_its_long_steps_and_no_finding_that_rests_on_them():
+    def run(monitor):
+        testbed = ScriptedTestbed(steady(a=400, b=200), jitter=0.3)
+        cells = [replace(cell, axes=cell.axes | {"threads": 2}) for cell in bare_cells("ab")]
+        samples = scheduler(cells, testbed, monitor).run()
+        slow = samples.cells["b"]
+        samples.cells["b"] = replace(slow, facts=replace(slow.facts, allocator_cost=AllocatorCost(1.39, 3000)))
+        return testbed.now_s(), summarize(Group("g"), cells, samples)[1][1]
+
+    (free_s, free), (busy_s, busy) = run(QuietMonitor()), run(CrowdedMonitor())
+    assert busy_s < free_s / 2
+    assert [finding.code for finding in free.findings] == ["page_faults"]
+    assert ([finding.code for finding in busy.findings], busy.break_even_steps) == (["busy_machine"], None)
+
+
+@pytest.mark.parametrize(("step_ms", "sets", "stopped"), [(10, 6, "time"), (150, 2, "limit")])
+def test_a_time_limit_shortens_the_sets_and_then_drops_some(step_ms, sets, stopped):
+    testbed = ScriptedTestbed(steady(a=step_ms, b=step_ms), by_process=0.1)
+    samples = scheduler(bare_cells("ab"), testbed, end_s=11).run()
+    assert testbed.now_s() <= 11
+    assert len(samples.cells["b"].replicates) >= sets
+    assert samples.stopped == stopped
+
+
+def test_at_the_deadline_the_finished_sets_are_the_answer():
+    testbed = ScriptedTestbed(steady(a=10, b=5))
+
+    def on_request(name, do):
+        if testbed.requests["a", "usage"] > 6:
+            raise OutOfTimeError
+
+    testbed.on_request = on_request
+    samples = scheduler(bare_cells("ab"), testbed).run()
+    assert (samples.stopped, len(samples.cells["b"].replicates), testbed.alive) == ("limit", 3, set())
