@@ -17,6 +17,7 @@ CLIPPED_SHARE = 0.05  # at each end
 @dataclass(frozen=True, order=True)
 class Round:
     load: float  # the log step time in the rounds around it: its own times would bring their noise into both
+    log_time: float  # its own
     log_ratio: float
     set: int
 
@@ -51,14 +52,14 @@ def _is_rising_or_falling(rounds: list[Round], sets: set[int]) -> bool:
 def _rounds(ours: Series, theirs: Series) -> list[Round]:
     times = list(zip(ours.rounds, theirs.rounds, strict=True))
     around = zip(times, times[1:], times[2:], strict=False)
-    return [Round(fmean([*before, *after]), own[1] - own[0], ours.set) for before, own, after in around]
+    return [Round(fmean([*before, *after]), fmean(own), own[1] - own[0], ours.set) for before, own, after in around]
 
 
 def _compare_thirds(ordered: list[Round]) -> UnderLoad:
     count = math.ceil(len(ordered) / 3)
     calm, loaded = ordered[:count], ordered[-count:]
     when_calm, when_loaded = (math.exp(trimmed_mean([one.log_ratio for one in third])) for third in (calm, loaded))
-    slowdown = math.exp(trimmed_mean([one.load for one in loaded]) - trimmed_mean([one.load for one in calm]))
+    slowdown = math.exp(fmean(one.log_time for one in loaded) - fmean(one.log_time for one in calm))
     return UnderLoad(when_calm, when_loaded, slowdown, count)
 
 

@@ -21,7 +21,7 @@ LINE_STYLES = {"title": "dim", "answer": "bold", "problem": "red", "finding": "y
 WORD_STYLES = {"faster": "green", "slower": "red", **dict.fromkeys(FAULTS, "red")}
 WORD_STYLES |= dict.fromkeys(("inconclusive", "probably faster", "probably slower"), "yellow")
 WIDEST_PROSE = 100
-NARROWEST_WORDS = 16
+NARROWEST_WORDS = 20
 GAP = "  "
 
 
