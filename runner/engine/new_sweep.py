@@ -30,7 +30,7 @@ from runner.storage.claim import claimed
 from runner.storage.revisions import Revisions
 from runner.tracking import uri as tracking_uri
 
-SECONDS_FOR_A_TEMPLATE = 15  # of limit.time_s
+SECONDS_FOR_A_TEMPLATE = 30  # of limit.time_s; on a busy machine, its imports can take half of that
 
 
 def run_matrix(matrix: Matrix, arguments: list[str] | None, started: float, keeps_processes: bool = False) -> Outcome:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from runner.analysis.exit_status import INTERRUPTED, OK, judge
 from runner.engine.stored.partial import so_far
@@ -9,7 +10,6 @@ from runner.records import shell
 from runner.records.results import FAULTS, Results
 from runner.render.answers import dry_run, gate
 from runner.render.formats import terminal
-from runner.render.numbers import counted
 from runner.render.sweep import brief
 from runner.render.sweep.sections import Block, Line
 from runner.storage.folder import SweepFolder
@@ -50,19 +50,22 @@ class Outcome:
             brief.blocks(shown),
             [*(gate.blocks(results, *judge(results)) if results.gate else []), *closing],
         )
-        if not closing and terminal.as_text([*body, paths]).count("\n") > SCREEN_LINES:
-            closing = [_answer_in(body)]  # it has scrolled away
-        return [*body, *closing, paths]
+        blocks = [*body, *closing]
+        answer = next(filter(_has_answer, [*closing, *body]))
+        if (
+            terminal.as_text([*blocks[blocks.index(answer) :], paths]).count("\n") > SCREEN_LINES
+        ):  # it has scrolled away
+            blocks.append([line for line in answer if line.kind in ("answer", "note")])
+        return [*blocks, paths]
 
 
 def _what_is_left_out(results: Results) -> str | None:
     if results.best or results.bisection or not brief.is_wanted(results) or not any(cell.ok for cell in results.cells):
         return None
-    phases = ", phases" * any(len(cell.phases_ms) > 1 for cell in results.cells)
-    notes = f", {counted(count, 'more note')}" if (count := brief.notes_left_out(results)) else ""
-    return f"start-up, memory{phases}{notes}: in the report, or with details=true"
+    phases = ["phases"] * any(len(cell.phases_ms) > 1 for cell in results.cells)
+    left_out = ", ".join(["start-up", "memory", *phases, *brief.notes_left_out(results)])
+    return f"{left_out}: in the report, or with details=true"
 
 
-def _answer_in(blocks: list[Block]) -> list[Line]:
-    answers = (block for block in blocks if isinstance(block, list) and any(line.kind == "answer" for line in block))
-    return [line for line in next(answers) if line.kind in ("answer", "note")]
+def _has_answer(block: Block) -> TypeGuard[list[Line]]:
+    return isinstance(block, list) and any(line.kind == "answer" for line in block)

@@ -67,7 +67,7 @@ class Session(contextlib.ExitStack):
         starting = functools.partial(lock.holding_all, "a sweep that is starting", self.progress.say)
         with starting():
             self._pool = self._open_pool(setups)
-            self._pool.deadline = deadline
+            self._pool.deadline = self.progress.deadline = deadline
             if self._store:
                 self._tracker = self._open_tracker(self._store)
                 self._tracker.tell("prepare")

@@ -5,6 +5,7 @@ import math
 from runner.records.results import Cell, Speedup, StepTime
 
 UNBOUNDED = 1e20  # one set gives no interval, which is stored as one this wide
+MEANINGLESS = 100  # the digits of an interval that reaches this many times its value say nothing
 
 
 def figure(value: float | None) -> str:
@@ -46,8 +47,8 @@ def share(value: float) -> str:
 
 
 def with_interval(speedup: Speedup) -> str:
-    if speedup.high > UNBOUNDED * speedup.value:
-        return f"{ratio(speedup.value)} [none yet]"
+    if speedup.high > MEANINGLESS * speedup.value:
+        return f"{ratio(speedup.value)} [{'none yet' if speedup.high > UNBOUNDED * speedup.value else 'very wide'}]"
     hides_its_side = any(0 < abs(end - 1) < 0.005 for end in (speedup.low, speedup.high))  # it would read 1.00
     decimals = 3 if speedup.high - speedup.low < 0.03 or speedup.value < 0.1 or hides_its_side else 2
     return f"{speedup.value:.{decimals}f} [{speedup.low:.{decimals}f}, {speedup.high:.{decimals}f}]"

@@ -1,5 +1,6 @@
 """Progress on standard error. It is drawn only between sets, and has no thread that could run during a turn."""
 
+import math
 import shutil
 import sys
 import time
@@ -22,6 +23,7 @@ class Progress:
         self._printed = -float("inf")
         self._has_estimated = False
         self._warnings: set[str] = set()
+        self.deadline = math.inf
 
     def say(self, message: str) -> None:
         """A line that stays. A warning is given once."""
@@ -46,7 +48,8 @@ class Progress:
             return
         now = self._now()
         self._started = now if self._started is None else self._started
-        left = f", about {clock_time((now - self._started) * (1 - share) / share)} left" if share else ""
+        left_s = min((now - self._started) * (1 - share) / share, max(0, self.deadline - now)) if share else 0
+        left = f", about {clock_time(left_s)} left" if share else ""
         status = printable(f"{share:.0%}{left}: {doing}")
         if self._redraws:
             filled = round(share * BAR_WIDTH)

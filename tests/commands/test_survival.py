@@ -76,7 +76,7 @@ def test_one_cells_trouble_is_its_own(project, at):
         assert cell["status"] == status, (trouble, cell["reason"])
         assert reason in cell["reason"] if reason else cell["reason"] is None
     assert done.cells["trouble=none"]["speedup"]["baseline"] == "trouble=children"
-    assert "trouble=children is the baseline, because trouble=segfault is failed" in done.said
+    assert "trouble=children is the baseline, because trouble=segfault failed" in done.said
     logs = {trouble: done.folder / "logs" / f"{done.cells[f'trouble={trouble}']['id']}.log" for trouble in EXPECTED}
     assert "second line" in logs["raise"].read_text()
     assert "unruly.py" in logs["hang"].read_text()

@@ -1,5 +1,6 @@
 """What the terminal shows when a sweep ends."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,6 +49,11 @@ def as_on_a_real_machine(cell):
 
 def probably(value, low, high):
     return lambda cell: {"speedup": cell.speedup and Speedup("eager", value, low, high, "inconclusive")}
+
+
+@pytest.fixture(scope="module")
+def three_models():
+    return sweep("model=squeezenet1_0,resnet18,densenet121", MODES)
 
 
 @pytest.fixture(scope="module")
@@ -102,26 +108,25 @@ def test_an_end_near_1_shows_its_side():
 
 def test_several_groups_say_probably_too():
     results = changed(sweep(MODES, "batch_size=1,2"), probably(1.11, 1.05, 1.18))
-    assert "The baseline is probably beaten in 2 of them." in overview.headline(results)
+    assert "The baseline is probably beaten in 2 groups." in overview.headline(results)
     assert overview.table(results).rows[0][1] == "probably trace"
 
 
 def test_a_busy_machine_is_in_the_headline_and_the_first_note(first):
     busy = replace(first, groups=[replace(first.groups[0], conditions=Conditions(other_cores=1.5, crowded=True))])
     lines = shown(changed(busy, lambda cell: {})).splitlines()
-    assert lines[1].startswith("On a busy machine")
+    assert lines[1].startswith("The machine was busy")
     assert next(line for line in lines if line.startswith("! ")).startswith("! all cells: Other processes held")
 
 
-def test_several_models_get_a_geometric_mean_that_names_what_it_lacks():
-    results = sweep("model=squeezenet1_0,resnet18,densenet121", MODES)
+def test_several_models_get_a_geometric_mean_that_names_what_it_lacks(three_models):
     failed = {"status": "failed", "reason": "scripted", "step_ms": None, "speedup": None}
     (mean,) = overview.means_across_models(
-        changed(results, lambda cell: failed if cell.name == "resnet18 script" else {})
+        changed(three_models, lambda cell: failed if cell.name == "resnet18 script" else {})
     )
     assert mean.startswith(f"Geometric mean over 3 models, against eager: trace {(1.1 * 4 * 1.1) ** (1 / 3):.2f}")
     assert "script 1.10" in mean
-    assert mean.endswith("on the 2 that it ran.")
+    assert mean.endswith("(on 2 of them).")
     assert overview.means_across_models(sweep(MODES, "batch_size=1,2")) == []
 
 
@@ -130,3 +135,49 @@ def test_the_answer_is_on_the_screen_when_a_long_sweep_ends(details):
     lines = shown(replace(sweep(MODES, "batch_size=range(1,8)"), details=details)).splitlines()
     assert len(lines) > 24
     assert any(line.startswith("21 cells in 7 groups") for line in lines[-12:])
+
+
+@pytest.mark.parametrize(
+    ("doubt", "sentence"),
+    [
+        ({"repeat_speedup": 4.0}, "The time of resnet18 script holds only for repeated inputs."),
+        ({"unfit": "it returns a tuple"}, "resnet18 script cannot take the model's place."),
+    ],
+)
+def test_a_doubtful_cell_is_named_in_the_headline_and_left_out_of_the_mean(three_models, doubt, sentence):
+    results = changed(three_models, lambda cell: doubt if cell.name == "resnet18 script" else {})
+    assert overview.headline(results).endswith(sentence)
+    assert re.search(r"script 1\.10\d* \[.*\] \(on 2 of them\)", overview.means_across_models(results)[0])
+
+
+def test_a_model_with_another_baseline_is_named_and_left_out_of_the_mean(three_models):
+    group, (eager, trace, _) = three_models.by_group()[1]
+    changes = {eager.id: {"status": "failed", "step_ms": None}, trace.id: {"speedup": None}}
+    results = changed(three_models, lambda cell: changes.get(cell.id, {}))
+    results = replace(results, groups=[replace(g, baseline=trace.id) if g == group else g for g in results.groups])
+    (mean,) = overview.means_across_models(results)
+    assert mean.startswith("Geometric mean over 2 models, against eager: trace 1.10")
+    assert "resnet18 trace is the baseline, because resnet18 eager failed." in shown(results)
+
+
+def test_warnings_that_do_not_fit_are_counted_as_warnings(first):
+    def troubles(cell):
+        load = cell.speedup and UnderLoad(1.04, 1.1, 1.4, 48)
+        return probably(1.11, 1.05, 1.18)(cell) | {"repeat_speedup": 4.0, "under_load": load}
+
+    assert "1 more warning, " in shown(changed(first, troubles))
+
+
+def test_a_long_gate_ends_with_its_answer():
+    lines = shown(sweep(MODES, "batch_size=range(1,13)", "gate=true")).splitlines()
+    assert any(line.startswith("Gate passed") for line in lines[-12:])
+
+
+def test_a_narrow_overview_keeps_the_speedup(three_models):
+    table = overview.table(three_models)
+    long_names = [["a" * 30, "b" * 30, *row[2:]] for row in table.rows]
+    assert "speedup" in terminal.as_text([replace(table, rows=long_names)])
+
+
+def test_an_interval_of_many_digits_is_called_wide():
+    assert with_interval(Speedup("eager", 1.05, 1e-15, 1e15, "inconclusive")) == "1.05 [very wide]"

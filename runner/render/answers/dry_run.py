@@ -21,6 +21,8 @@ def blocks(results: Results) -> list[Block]:
     counts = f"{counted(len(results.cells), 'cell')} in {counted(len(results.groups), 'group')}"
     span = dict.fromkeys([clock_time(least), clock_time(most)])
     estimate = f"About {' to '.join(span)} if steps take under 25 ms; longer steps and larger models add to that."
+    if limit_s := results.cells[0].setup.limit.time_s:
+        estimate += f" limit.time_s ends it after {clock_time(limit_s)}."
     answer = Line("answer", f"{counts}, {len(results.cells) - len(pending):,} skipped.")
     return [*shown, [answer, Line("note", estimate)]]
 

@@ -16,14 +16,21 @@ def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
         error = max(cell.deviation.error for cell in differing if cell.deviation)
         verb, up_to = ("deviate", "up to ") if len(differing) > 1 else ("deviates", "")
         found.append(f"The results differ: {_ways(differing)} {verb} from {baseline} by {up_to}{share(error)}.")
+    found += doubts(cells, uncompared)
+    if wrong := [cell for cell in cells if cell.status == "wrong"]:
+        found.append(f"{_ways(wrong)} {'is' if len(wrong) == 1 else 'are'} wrong.")
+    return found
+
+
+def doubts(cells: list[Cell], uncompared: Iterable[Cell]) -> list[str]:
+    """Warnings about working cells that are not shown to do the baseline's work."""
+    found = []
     if uncompared := [cell for cell in uncompared if cell.ok and cell.not_compared]:
         found.append(f"The results of {_ways(uncompared)} could not be compared.")
     if unchecked := [cell for cell in cells if cell.ok and cell.unchecked]:
         found.append(f"The results of {_ways(unchecked)} were not checked.")
     if unfit := [cell for cell in cells if cell.ok and cell.unfit]:
         found.append(f"{_ways(unfit)} cannot take the model's place.")
-    if wrong := [cell for cell in cells if cell.status == "wrong"]:
-        found.append(f"{_ways(wrong)} {'is' if len(wrong) == 1 else 'are'} wrong.")
     return found
 
 

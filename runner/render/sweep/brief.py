@@ -1,13 +1,15 @@
 """What a sweep shows when it ends: the answer, one table, how the results agree, and at most two notes."""
 
-import dataclasses
+from collections import Counter
 
 from runner.records.results import Cell, Results
+from runner.render.numbers import counted
 from runner.render.sweep import agreement, notes, overview, sections, tables, wording
 from runner.render.sweep.sections import Block, Line
 from runner.render.sweep.tables import Table
 
 MOST_NOTES = 2
+MOST_ANSWERS = 6  # the headline, means across models, and best batch sizes
 MOST_ROWS = 24  # with more cells, the table has only each group's best way
 LAST_DOUBT, LAST_CAUSE = 2, 5  # the ranks of findings that put a figure in doubt, and that explain one
 
@@ -24,24 +26,30 @@ def blocks(results: Results) -> list[Block]:
         return sections.search_blocks(results, brief=True)
     if results.bisection:
         return sections.opening(results)
-    cells = _named_apart(results).cells
-    on_results = [Line("note", text) for text in (*agreement.paragraphs(cells), *notes.on_results(cells))]
+    named = wording.named_apart(results)
+    cells, baselines = named.cells, [text for one in named.by_group() for text in notes.on_baseline(*one)]
+    on_results = [Line("note", text) for text in (*baselines, *agreement.paragraphs(cells), *notes.on_results(cells))]
     closing = [
         *sections.problems(cells),
         *on_results,
-        *(line for note in _notes(results)[:MOST_NOTES] for line in note),
+        *(line for _, note in _notes(results)[:MOST_NOTES] for line in note),
     ]
     return [_answer(results), *_tables(results), *([closing] if closing else [])]
 
 
-def notes_left_out(results: Results) -> int:
-    return max(0, len(_notes(results)) - MOST_NOTES)
+def notes_left_out(results: Results) -> list[str]:
+    """Their counts, as in "1 more warning". A warning is a note that puts a figure in doubt."""
+    kinds = Counter("warning" if rank <= LAST_DOUBT else "note" for rank, _ in _notes(results)[MOST_NOTES:])
+    return [counted(count, f"more {kind}") for kind, count in kinds.items()]
 
 
 def _answer(results: Results) -> list[Line]:
     title = Line("title", wording.title(results.cells, results.swept))
     if len(results.groups) > 1:
-        return [title, *sections.answer_across_groups(results)]
+        lines = sections.answer_across_groups(results)
+        if (more := len(lines) - MOST_ANSWERS) > 1:
+            lines[MOST_ANSWERS:] = [Line("note", f"The report has {more} more such lines.")]
+        return [title, *lines]
     return [title, Line("answer", wording.answer(*results.by_group()[0]))]
 
 
@@ -56,23 +64,17 @@ def _tables(results: Results) -> list[Table]:
     return [tables.speed_by_group(cells, overview.group_names(results))]
 
 
-def _notes(results: Results) -> list[list[Line]]:
-    """The lines of each note, the one that matters most first."""
+def _notes(results: Results) -> list[tuple[int, list[Line]]]:
+    """The rank and lines of each note, the one that matters most first."""
     ranked = [(shared.finding.rank, _finding(shared)) for shared in wording.shared_findings(results)]
     questions = sections.open_questions(results)
-    ranked += [(LAST_DOUBT, questions[:2])] * bool(questions)
-    groups = _named_apart(results).by_group()
-    on_measuring = dict.fromkeys(text for group, cells in groups for text in notes.on_measuring(group, cells))
+    ranked += [(LAST_DOUBT, question) for question in questions[:1]] + [(LAST_CAUSE, one) for one in questions[1:]]
+    groups = wording.named_apart(results).by_group()
+    on_measuring = dict.fromkeys(text for _, cells in groups for text in notes.on_measuring(cells))
     ranked += [(LAST_CAUSE, [Line("note", text)]) for text in on_measuring]
-    return [lines for _, lines in sorted(ranked, key=lambda note: note[0])]
+    return sorted(ranked, key=lambda note: note[0])
 
 
 def _finding(shared: wording.SharedFinding) -> list[Line]:
     advice, *code = sections.advice(shared.finding)
     return [Line("finding", f"{shared.who}: {shared.finding.message} {advice.text}"), *code]
-
-
-def _named_apart(results: Results) -> Results:
-    """With several groups, a sentence must call a cell by its whole name."""
-    cells = [dataclasses.replace(cell, way=cell.name) for cell in results.cells]
-    return dataclasses.replace(results, cells=cells) if len(results.groups) > 1 else results

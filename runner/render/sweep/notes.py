@@ -11,7 +11,8 @@ UNLIKE_THE_EPOCH = 1.15
 
 
 def notes(group: Group, cells: list[Cell]) -> list[str]:
-    return [*agreement.paragraphs(cells), *on_results(cells), *on_measuring(group, cells), *_by_cell(cells, _jit)]
+    on_method = *on_baseline(group, cells), *on_measuring(cells), *_by_cell(cells, _jit)
+    return [*agreement.paragraphs(cells), *on_results(cells), *on_method]
 
 
 def on_results(cells: list[Cell]) -> list[str]:
@@ -20,12 +21,18 @@ def on_results(cells: list[Cell]) -> list[str]:
     return metrics + _by_cell(cells, lambda cell: [*agreement.caveats(cell), *evaluation.caveats(cell)])
 
 
-def on_measuring(group: Group, cells: list[Cell]) -> list[str]:
+def on_baseline(group: Group, cells: list[Cell]) -> list[str]:
+    """Why the baseline is not the cell that was asked for."""
+    if not group.baseline or not group.asked_baseline or group.baseline == group.asked_baseline:
+        return []
     by_id = {cell.id: cell for cell in cells}
+    asked = by_id[group.asked_baseline]
+    state = "failed" if asked.status == "failed" else f"is {asked.status}"
+    return [f"{by_id[group.baseline].way} is the baseline, because {asked.way} {state}."]
+
+
+def on_measuring(cells: list[Cell]) -> list[str]:
     found = []
-    if group.baseline and group.asked_baseline and group.baseline != group.asked_baseline:
-        asked = by_id[group.asked_baseline]
-        found.append(f"{by_id[group.baseline].way} is the baseline, because {asked.way} is {asked.status}.")
     if alone := [cell.way for cell in cells if cell.took_turns is False]:
         found.append(
             f"{listed(alone)} did not fit on the device beside the baseline, so their replicates alternated "

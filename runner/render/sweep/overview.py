@@ -9,10 +9,9 @@ from runner.records.results import Cell, Results
 from runner.render.answers import best as search
 from runner.render.answers import bisection
 from runner.render.numbers import counted, figure, listed, megabytes, p99_header, ratio, step_time, tail, with_interval
-from runner.render.sweep import batch_sizes, wording
+from runner.render.sweep import agreement, batch_sizes, wording
 from runner.render.sweep.tables import Table
 
-MAX_BATCH_SIZE_ANSWERS, MAX_MEANS = 8, 4
 MODEL_KEYS = ("model", "model.name", "model.factory", "model.path", "model.function")
 
 
@@ -26,18 +25,23 @@ def headline(results: Results) -> str:
     text += ", ".join(f"{count:,} {status}" for status, count in statuses.items()) + "."
     if differing := sum(cell.ok and cell.differs for cell in results.cells):
         text += f" The results differ from the baseline's in {counted(differing, 'cell')}."
-    if any(group.conditions and group.conditions.crowded for group in results.groups):
-        text += f" {wording.CROWDED}"
+    crowded = [wording.CROWDED] * any(group.conditions and group.conditions.crowded for group in results.groups)
+    cells = wording.named_apart(results).cells
+    cautions = *agreement.doubts(cells, wording.faster_cells(cells)), *wording.repeated_inputs_only(cells)
+    return " ".join([text, *crowded, *_wins(results), *cautions])
+
+
+def _wins(results: Results) -> list[str]:
     winners = Counter(cell.way for cell in _best_ways(results) if cell.speedup)
     likeliest = (ranking.likeliest_way(cells) for _, cells in results.by_group())
     probable = sum(cell.outcome == "probably faster" for cell in likeliest if cell)
     if winners:
         leads = listed([f"{way} in {count}" for way, count in winners.most_common()], most=4)
         more = f", and probably in {probable} more" * bool(probable)
-        return f"{text} The baseline is beaten in {winners.total()} of them{more}. Highest speedup: {leads}."
+        return [f"The baseline is beaten in {counted(winners.total(), 'group')}{more}. Highest speedup: {leads}."]
     if probable:
-        return f"{text} The baseline is probably beaten in {probable} of them."
-    return f"{text} No baseline is shown to be beaten." if any(cell.speedup for cell in results.cells) else text
+        return [f"The baseline is probably beaten in {counted(probable, 'group')}."]
+    return ["No baseline is shown to be beaten."] * any(cell.speedup for cell in results.cells)
 
 
 def table(results: Results) -> Table:
@@ -63,7 +67,7 @@ def table(results: Results) -> Table:
                 ]
             )
     headers = ["group", "best way", "speedup", "step ms", p99_header(results.cells), "samples/s", "MB"]
-    return Table(headers, rows, (0, 1), optional=(2,), minor=(2, 4, 6))
+    return Table(headers, rows, (0, 1), optional=(6, 4), minor=(2, 4, 6))
 
 
 def best_batch_sizes(results: Results) -> list[str]:
@@ -73,28 +77,30 @@ def best_batch_sizes(results: Results) -> list[str]:
     names = group_names(results, without=("batch_size",))
     by_work = grouped((names[cell.group], cell) for cell in _best_ways(results))
     answers = ((work, batch_sizes.answer(cells)) for work, cells in by_work.items())
-    return [f"{work}: {answer}" if len(by_work) > 1 else answer for work, answer in answers if answer][
-        :MAX_BATCH_SIZE_ANSWERS
-    ]
+    caution = " Not every size was measured." * any(cell.status == "pending" for cell in results.cells)
+    is_named = len(set(names.values())) > 1
+    return [f"{work}: " * is_named + answer + caution for work, answer in answers if answer]
 
 
 def means_across_models(results: Results) -> list[str]:
-    """A sentence for each kind of work that several models did, with each way's mean speedup."""
+    """A sentence for each kind of work that several models did against one baseline, with each way's mean speedup."""
     works, sentences = group_names(results, without=MODEL_KEYS), []
-    for work, groups in grouped((works[group.id], cells) for group, cells in results.by_group()).items():
-        baselines = {cell.way for cells in groups for cell in cells if cell.ok and not cell.speedup}
-        by_way = grouped((cell.way, cell.speedup) for cells in groups for cell in cells if cell.speedup)
+    ways = {cell.id: cell.way for cell in results.cells}
+    alike = grouped(((works[one.id], ways[one.baseline]), cells) for one, cells in results.by_group() if one.baseline)
+    for (work, baseline), groups in alike.items():
+        sound = (cell for cells in groups for cell in cells if not cell.unfit and not cell.repeat_speedup)
         means = [
             f"{way} {with_interval(ranking.geometric_mean(speedups))}"
-            + f" on the {len(speedups)} that it ran" * (len(speedups) < len(groups))
-            for way, speedups in by_way.items()
+            + f" (on {len(speedups)} of them)" * (len(speedups) < len(groups))
+            for way, speedups in grouped((cell.way, cell.speedup) for cell in sound if cell.speedup).items()
             if len(speedups) > 1
         ]
-        if means and len(baselines) == 1:
+        if means:
             where = f" at {work}" if work else ""
-            opening = f"Geometric mean over {len(groups)} models{where}, against {baselines.pop()}"
-            sentences.append(f"{opening}: {listed(means, most=6)}.")
-    return sentences[:MAX_MEANS]
+            sentences.append(
+                f"Geometric mean over {len(groups)} models{where}, against {baseline}: {listed(means, 6)}."
+            )
+    return sentences
 
 
 def group_names(results: Results, without: tuple[str, ...] = ()) -> dict[str, str]:

@@ -47,7 +47,7 @@ def sweep_blocks(results: Results) -> list[Block]:
     blocks.append([Line("problem", ": ".join(row)) for row in tables.problems(unmeasured).rows])
     blocks.append([Line("note", note) for note in shared.values()])
     findings = [line for shared in wording.shared_findings(results) for line in _finding(shared)]
-    return [block for block in [*blocks, findings, open_questions(results)] if block]
+    return [block for block in [*blocks, findings, *open_questions(results)] if block]
 
 
 def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> list[Block]:
@@ -82,16 +82,16 @@ def wrong_cells(results: Results) -> list[Line]:
     return [Line("problem", ": ".join(row)) for row in rows]
 
 
-def open_questions(results: Results) -> list[Line]:
+def open_questions(results: Results) -> list[list[Line]]:
     """Two lines for each group with an inconclusive cell: why, and the command that would settle it."""
-    lines: list[Line] = []
+    questions = []
     for group, cells in results.by_group():
         if command := command_lines.settle(results, group, cells):
             open_cells = [cell for cell in cells if cell.verdict == "inconclusive"]
             why = WHY_OPEN.get(open_cells[0].stopped or "", "not settled in the time that it had")
             names = listed([cell.name for cell in open_cells], 2)
-            lines += Line("open", f"{names}: {why}. To settle it:"), Line("command", command)
-    return lines
+            questions.append([Line("open", f"{names}: {why}. To settle it:"), Line("command", command)])
+    return questions
 
 
 def problems(cells: list[Cell]) -> list[Line]:

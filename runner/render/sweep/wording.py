@@ -1,6 +1,6 @@
 """The sentences that every format shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from runner.records.axes import WORK_AXES, is_way, spelled
@@ -12,7 +12,7 @@ from runner.render.sweep import agreement, batch_sizes
 
 MOST_NAMED = 4
 OUTCOMES = ("faster", "probably faster", "slower", "probably slower", "same", "inconclusive")
-CROWDED = "On a busy machine, which distorts this:"
+CROWDED = "The machine was busy, so these figures may mislead."
 TITLED_AXES = (*WORK_AXES, "model.name", "model.factory", "model.path")
 
 
@@ -75,13 +75,26 @@ def sweep_title(results: Results) -> str:
 
 
 def answer(group: Group, cells: list[Cell]) -> str:
-    faster = [cell for cell in cells if cell.outcome in ("faster", "probably faster")]
-    remembering = [cell.way for cell in cells if cell.ok and cell.repeat_speedup]
-    repeated_only = [f"The time of {listed(remembering)} holds only for repeated inputs."] if remembering else []
     sets = max((cell.replicates for cell in cells if cell.stopped == "interrupted"), default=0)
     partial = [f"Partial, from the {counted(sets, 'set')} before an interrupt:"] if sets else []
-    partial += [CROWDED] * bool(group.conditions and group.conditions.crowded)
-    return " ".join([*partial, _speed(group, cells), *agreement.warnings(cells, uncompared=faster), *repeated_only])
+    crowded = [CROWDED] * bool(group.conditions and group.conditions.crowded)
+    cautions = *agreement.warnings(cells, uncompared=faster_cells(cells)), *repeated_inputs_only(cells)
+    return " ".join([*crowded, *partial, _speed(group, cells), *cautions])
+
+
+def faster_cells(cells: list[Cell]) -> list[Cell]:
+    return [cell for cell in cells if cell.outcome in ("faster", "probably faster")]
+
+
+def repeated_inputs_only(cells: list[Cell]) -> list[str]:
+    remembering = [cell.way for cell in cells if cell.ok and cell.repeat_speedup]
+    return [f"The time of {listed(remembering)} holds only for repeated inputs."] if remembering else []
+
+
+def named_apart(results: Results) -> Results:
+    """With several groups, a sentence must call a cell by its whole name."""
+    cells = [replace(cell, way=cell.name) for cell in results.cells]
+    return replace(results, cells=cells) if len(results.groups) > 1 else results
 
 
 def _speed(group: Group, cells: list[Cell]) -> str:
