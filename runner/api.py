@@ -115,7 +115,7 @@ def _matrix(model: Any, given: live.Given, keys: dict[str, Any], defaults: list[
     named = model if isinstance(model, dict) else {getattr(model, "__name__", type(model).__name__): model}
     if not named:
         raise UserError("The dict of models is empty.")
-    files = {}
+    files, origins = {}, {str(name): live.origin(one, given) for name, one in named.items()}
     for number, (name, one) in enumerate(named.items()):
         files[str(name)] = file = scratch / f"model{number or ''}.pickle"
         live.save(file, one, given)
@@ -128,16 +128,17 @@ def _matrix(model: Any, given: live.Given, keys: dict[str, Any], defaults: list[
     overrides = [as_override(key, value) for key, value in (ours | keys).items()]
     matrix = app.load_matrix(overrides, defaults=[f"batch_size={given.batch_size() or 1}", *defaults])
     assert matrix
-    return dataclasses.replace(matrix, drafts=[_with_own_file(draft, files) for draft in matrix.drafts])
+    return dataclasses.replace(matrix, drafts=[_with_own_file(draft, files, origins) for draft in matrix.drafts])
 
 
-def _with_own_file(draft: Draft, files: dict[str, Path]) -> Draft:
+def _with_own_file(draft: Draft, files: dict[str, Path], origins: dict[str, str]) -> Draft:
     """Each model has a file of its own, so that no replicate holds another's weights."""
     model = draft.setup.model
     if model.options["name"] not in files:  # the caller has renamed it
         return draft
     model = dataclasses.replace(model, options=model.options | {"path": str(files[model.options["name"]])})
-    return dataclasses.replace(draft, setup=dataclasses.replace(draft.setup, model=model))
+    setup = dataclasses.replace(draft.setup, model=model, origin=origins[model.options["name"]])
+    return dataclasses.replace(draft, setup=setup)
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,10 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
-from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, EnvironmentDifference, Match, Side
+from runner.analysis.pairing import pair
+from runner.analysis.ranking import by_goal
+from runner.records import settings
+from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Difference, Match, Side
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Results, Speedup, Verdict
@@ -26,30 +29,51 @@ PACKAGES_THAT_MATTER = re.compile(
     r"nvidia.(cu|nv|nccl)|triton|xformers|flash.attn|transformers$|timm$|torchao", re.IGNORECASE
 )
 ROUNDING = 1e-4
+DRIFT = 1.1  # a speedup moves this far by itself on a shared machine
 # They say that a cell was not measured there, and not that its mode fails.
 UNMEASURED = ("pending", "oom", "timeout")
 
 
 def compare(a: Results, b: Results) -> Comparison:
-    in_a, in_b = ({cell.id: cell for cell in results.cells} for results in (a, b))
-    baselines_a, baselines_b = ({group.id: group.baseline for group in results.groups} for results in (a, b))
-    pairs = [(cell, in_b[cell.id]) for cell in a.cells if cell.id in in_b]
+    a, b = by_goal(a), by_goal(b)
+    pairing = pair(a, b)
+    partners = {ours.id: theirs.id for ours, theirs in pairing.pairs}
+    baselines_a, baselines_b = ({group.id: group.baseline or "" for group in results.groups} for results in (a, b))
     environments = ([cell.environment for cell in results.cells] for results in (a, b))
     sides, changed_files = [_side(a), _side(b)], _changed_files(a, b)
+    taken = set(partners.values())
     return Comparison(
         a=a.sweep_id,
         b=b.sweep_id,
+        settings=_differences(*([settings.of_cell(cell.setup) for cell in results.cells] for results in (a, b))),
         environment=environment_differences(*environments) + package_differences(a.packages, b.packages),
-        cells=[_match(x, y, baselines_a[x.group] == baselines_b[y.group]) for x, y in pairs],
-        only_in_a=[cell.name for cell in a.cells if cell.id not in in_b],
-        only_in_b=[cell.name for cell in b.cells if cell.id not in in_a],
+        cells=[_match(x, y, partners.get(baselines_a[x.group]) == baselines_b[y.group]) for x, y in pairing.pairs],
+        only_in_a=[cell.name for cell in a.cells if cell.id not in partners],
+        only_in_b=[cell.name for cell in b.cells if cell.id not in taken],
+        choice=pairing.choice,
         sides=sides,
         changed_files=changed_files,
         revisions=_revisions(*sides) if changed_files and "revision" not in (*a.swept, *b.swept) else [],
     )
 
 
-def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, Any]]) -> list[EnvironmentDifference]:
+def _differences(a: list[dict[str, str]], b: list[dict[str, str]]) -> list[Difference]:
+    """The settings that differ, but not the options of a model, mode or task that itself differs."""
+    ours, theirs = settings.values_by_key(a), settings.values_by_key(b)
+    keys = [key for key in ours | theirs if set(ours.get(key, ())) != set(theirs.get(key, ()))]
+
+    def is_own(key: str) -> bool:
+        part, _, option = key.partition(".")
+        is_in_both = key in ours and key in theirs
+        return is_in_both or (part not in keys if option else "mode" not in keys)
+
+    def shown(side: dict[str, list[str]], key: str) -> str:
+        return ",".join(side.get(key, ["unset"]))
+
+    return [Difference(k, shown(ours, k), shown(theirs, k), not k.startswith("measure.")) for k in keys if is_own(k)]
+
+
+def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, Any]]) -> list[Difference]:
     ours, theirs = environment_values(a), environment_values(b)
     if not ours or not theirs:
         return []
@@ -62,12 +86,12 @@ def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, A
         return " | ".join(side.get(key, ["unset"]))
 
     differing = (key for key in sorted(ours | theirs, key=rank) if set(ours.get(key, ())) != set(theirs.get(key, ())))
-    return [EnvironmentDifference(k, shown(ours, k), shown(theirs, k), rank(k) < len(CAN_MATTER)) for k in differing]
+    return [Difference(k, shown(ours, k), shown(theirs, k), rank(k) < len(CAN_MATTER)) for k in differing]
 
 
-def package_differences(a: dict[str, str], b: dict[str, str]) -> list[EnvironmentDifference]:
+def package_differences(a: dict[str, str], b: dict[str, str]) -> list[Difference]:
     changed = (name for name in sorted(a.keys() & b.keys(), key=str.lower) if a[name] != b[name])
-    return [EnvironmentDifference(f"packages.{name}", a[name], b[name], _can_matter(name)) for name in changed]
+    return [Difference(f"packages.{name}", a[name], b[name], _can_matter(name)) for name in changed]
 
 
 def _can_matter(package: str) -> bool:
@@ -77,9 +101,14 @@ def _can_matter(package: str) -> bool:
 
 def conclusion(a: Speedup, b: Speedup, margin: float) -> tuple[str, str | None]:
     a, b = _within(a, margin), _within(b, margin)
-    apart = a.high < b.low or b.high < a.low
+    gap = max(b.low / a.high, a.low / b.high)
+    apart = gap > 1
     if a.verdict == b.verdict != "inconclusive":
         by = "more" if abs(math.log(b.value)) > abs(math.log(a.value)) else "less"
+        if gap > DRIFT:
+            return DOES_NOT_HOLD, f"{a.verdict} in both, but by much {by} in B"
+        if not apart and max(a.value / b.value, b.value / a.value) > DRIFT:
+            return HOLDS, f"{a.verdict} in both, but too noisy to say whether by as much"
         return HOLDS, f"{a.verdict} in both, by {by} in B" if apart and a.verdict != "same" else None
     if apart and (_rules_out(a, b.verdict, margin) or _rules_out(b, a.verdict, margin)):
         return DOES_NOT_HOLD, f"{a.verdict} in A, {b.verdict} in B"
@@ -125,7 +154,8 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
         outcome = conclusion(a.speedup, b.speedup, min(a.setup.measure.margin, b.setup.measure.margin))
     elif a.speedup or b.speedup:
         outcome = INCONCLUSIVE, "the two sweeps compare it with different baselines"
-    prints = [cell.facts.fingerprints if cell.facts else {} for cell in (a, b)]
+    differences = _differences([settings.what_runs(a.setup)], [settings.what_runs(b.setup)]) if a.id != b.id else []
+    prints = [cell.facts.fingerprints if cell.facts and a.id == b.id else {} for cell in (a, b)]
     same = {kind: sameness(prints[0][kind], prints[1][kind]) for kind in prints[0].keys() & prints[1].keys()}
     steps = [cell.step_ms.deciding if cell.step_ms else None for cell in (a, b)]
     return Match(
@@ -140,6 +170,8 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
         *outcome,
         same.get("weights"),
         same.get("inputs"),
+        b.id,
+        differences,
     )
 
 

@@ -1,11 +1,14 @@
 """Logged cells as a series for each cell and kind of machine, with the changes of level in it."""
 
+import itertools
 import math
 
+from runner.analysis import series
 from runner.analysis.comparison import CAN_MATTER
 from runner.analysis.levels import MIN_CHANGE, MIN_POINTS, OUTLIER_DEVIATIONS, Levels, find_levels
 from runner.records.grouping import grouped
-from runner.records.history import Change, History, LoggedCell, Point, Series
+from runner.records.history import Change, Failure, History, LoggedCell, Point, Series
+from runner.records.results import FAULTS
 
 SHORT_COMMIT = 10
 MAX_UNCLEAR_POINTS = 2  # on each side of a change
@@ -16,13 +19,34 @@ REDUNDANT = ("env.torch_build", "env.cuda_libraries")
 def history(cells: list[LoggedCell]) -> History:
     unique = {(cell.sweep_id, cell.cell_id): cell for cell in cells}  # a sweep may be in two experiments
     ordered = sorted(unique.values(), key=lambda cell: cell.started)
-    latest_status = {cell.cell_id: cell.status for cell in ordered}
-    timed = grouped(((cell.cell_id, _machine(cell)), cell) for cell in ordered if cell.median_ms)
-    series = [_series(own, latest_status[cell_id]) for (cell_id, _), own in timed.items()]
-    return History(sorted(series, key=lambda one: (not one.changes, one.work, one.name)))
+    by_id = grouped((cell.cell_id, cell) for cell in ordered).values()
+    lines = [line for own in by_id for model in series.by_model(own) for line in _by_machine(model)]
+    works = series.works([next((cell for cell in reversed(line) if cell.median_ms), line[-1]) for line in lines])
+    found, failures = [], []
+    for line, work in zip(lines, works, strict=True):
+        if timed := [cell for cell in line if cell.median_ms]:
+            found.append(_series(timed, work, line[-1].status))
+        # A cell that never ran matters only while it is still being tried.
+        is_current = line[-1].status in FAULTS and line[-1].sweep_id == ordered[-1].sweep_id
+        if not line[-1].median_ms and (timed or is_current):
+            failures.append(_failure(line, work))
+    found.sort(key=lambda one: (one.latest_status == "ok", not one.unusual_sweeps, not one.changes, one.work, one.name))
+    return History(found, sorted(failures, key=lambda failure: failure.started, reverse=True))
 
 
-def _series(cells: list[LoggedCell], latest_status: str) -> Series:
+def _by_machine(cells: list[LoggedCell]) -> list[list[LoggedCell]]:
+    """A cell that failed before it could describe its machine counts for that of the sweep before it."""
+    latest = next(filter(None, map(series.machine, cells)), None)
+    return list(grouped((latest := series.machine(cell) or latest, cell) for cell in cells).values())
+
+
+def _failure(cells: list[LoggedCell], work: str) -> Failure:
+    count = len(list(itertools.takewhile(lambda cell: not cell.median_ms, reversed(cells))))
+    first, last, good = cells[-count], cells[-1], cells[-count - 1].commit if count < len(cells) else None
+    return Failure(last.cell_id, last.name, work, last.status, last.reason, count, first.started, first.commit, good)
+
+
+def _series(cells: list[LoggedCell], work: str, latest_status: str) -> Series:
     has_means = all(cell.mean_ms for cell in cells)  # mixing the two would make a step
     times_ms = [(cell.mean_ms if has_means else cell.median_ms) or 0 for cell in cells]
     logs = [math.log(time) for time in times_ms]
@@ -32,9 +56,16 @@ def _series(cells: list[LoggedCell], latest_status: str) -> Series:
         for cell, time, level in zip(cells, times_ms, levels.by_point, strict=True)
     ]
     changes = [_change(cells, logs, levels, start) for start in levels.starts]
-    is_far = abs(logs[-1] - levels.by_point[-1]) > max(MIN_CHANGE, OUTLIER_DEVIATIONS * levels.noise)
-    is_unusual = is_far and len(cells) >= MIN_POINTS
-    return Series(last.cell_id, last.name, _work(last), _machine(last), points, changes, is_unusual, latest_status)
+    unusual = _unusual_sweeps(logs, levels) if len(cells) >= MIN_POINTS else 0
+    machine = series.machine(last) or "an unknown machine"
+    return Series(last.cell_id, last.name, work, machine, points, changes, bool(unusual), latest_status, unusual)
+
+
+def _unusual_sweeps(logs: list[float], levels: Levels) -> int:
+    """How many of the latest sweeps lie far from the level, all on one side of it."""
+    offsets = [value - level for value, level in zip(logs, levels.by_point, strict=True)]
+    far, side = max(MIN_CHANGE, OUTLIER_DEVIATIONS * levels.noise), math.copysign(1, offsets[-1])
+    return len(list(itertools.takewhile(lambda offset: side * offset > far, reversed(offsets))))
 
 
 def _change(cells: list[LoggedCell], logs: list[float], levels: Levels, start: int) -> Change:
@@ -74,15 +105,3 @@ def _causes(cell: LoggedCell) -> dict[str, str]:
         if key == "runner_version" or (words[0] == "env" and words[1] in CAN_MATTER and key not in REDUNDANT):
             found[key.removeprefix("env.")] = value
     return found
-
-
-def _machine(cell: LoggedCell) -> str:
-    """Its kind, and not its name, which in a cluster or in CI changes every night."""
-    gpu, cpu, cores = (cell.params.get(f"env.{key}", "null") for key in ("gpu", "cpu", "usable_cores"))
-    return f"{gpu} with {cpu}" if gpu != "null" else f"{cpu}, {cores} core{'s' * (cores != '1')}"
-
-
-def _work(cell: LoggedCell) -> str:
-    get = cell.params.get
-    model = get("model.name") or get("model.factory") or get("model.path") or get("model", "")
-    return f"{model.rpartition('/')[2]} · {get('task')} · batch {get('batch_size')}"

@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
-from runner.records.results import Cell, Speedup
+from runner.analysis import rule
+from runner.analysis.intervals import Estimate, student
+from runner.records.results import Cell, Results, Speedup
 
 Interval = tuple[float, float, float]  # low, value and high of a figure for which more is better
 
@@ -20,6 +22,25 @@ def likeliest_way(cells: list[Cell]) -> Cell | None:
     """The best way; but rather than the baseline, the fastest of those that are probably faster."""
     best, probable = best_way(cells), [cell for cell in cells if cell.outcome == "probably faster"]
     return max(probable, key=lambda cell: cell.relative_speed) if probable and best and not best.speedup else best
+
+
+def by_goal(results: Results) -> Results:
+    """For showing a search: each speedup is of the goal that was asked for, and the winner's is the one claimed."""
+    if not (best := results.best) or not (working := [cell for cell in results.cells if cell.ok]):
+        return results
+
+    def speedup(cell: Cell) -> Speedup | None:
+        own, rows = cell.speedup, cell.counted_rows / working[0].counted_rows
+        if own and cell.id == best.cell and best.speedup and best.speedup.baseline == working[0].name:
+            return best.speedup
+        if own is None or rows == 1:
+            return own
+        freedom = max(1, cell.replicates - 1)  # the fewest that it can have, so the verdict errs towards doubt
+        error = math.log(own.high / own.value) / student(freedom, own.confidence)
+        gain = Estimate(math.log(own.value * rows), ((error, freedom),))
+        return rule.speedup(gain, own.baseline, cell.setup.measure.margin, own.confidence)
+
+    return dataclasses.replace(results, cells=[dataclasses.replace(c, speedup=speedup(c)) for c in results.cells])
 
 
 def geometric_mean(speedups: list[Speedup]) -> Speedup:

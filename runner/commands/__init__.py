@@ -9,7 +9,7 @@ import time
 COMMANDS = {
     "best": "find the fastest correct way to run a model, and write its code",
     "report": "print a finished sweep again, in any format",
-    "compare": "what differs between two sweeps, and which conclusions hold",
+    "compare": "what differs between two sweeps, and what that did to each speedup",
     "history": "each cell over the sweeps in MLflow, and when its speed changed",
     "bisect": "find the commit at which your model got slower",
     "reproduce": "measure a sweep's cells here, then compare",
@@ -18,7 +18,7 @@ COMMANDS = {
     "ui": "serve the MLflow UI and print the link to one sweep, or to two",
     "doctor": "what this machine offers, and how small a difference it resolves",
 }
-SWEEP_HELP = "a sweep's folder, its results.json or sweep.zip, its MLflow run id, or `latest`"
+SWEEP_HELP = "a sweep's folder, its results.json or sweep.zip, its id or MLflow run id, or `latest`"
 
 
 def process_start() -> float:

@@ -5,7 +5,7 @@ import argparse
 from runner.commands import SWEEP_HELP, add_uri_argument
 from runner.engine.repeating import adaptation
 from runner.engine.repeating.reproduction import reproduce
-from runner.engine.stored import baselines, lookup
+from runner.engine.stored import lookup, two_sweeps
 from runner.render.answers import comparison
 from runner.render.formats import terminal
 from runner.storage import trust
@@ -26,6 +26,6 @@ def run(arguments: argparse.Namespace) -> int:
     typed = [arguments.sweep, *arguments.overrides, *(["--trust"] if arguments.trust else [])]
     outcome = reproduce(original, overrides, typed, arguments.uri, arguments.out)
     assert outcome.folder
-    found = baselines.compare_sweeps(original.results, lookup.Stored(outcome.folder, outcome.results))
+    found = two_sweeps.compare_sweeps(original.results, lookup.Stored(outcome.folder, outcome.results), [])
     terminal.show(outcome.blocks(comparison.blocks(found)))
     return outcome.exit_status

@@ -1,14 +1,15 @@
-"""`torch-matrix ui [SWEEP [SWEEP]]`"""
+"""`torch-matrix ui [SWEEP [SWEEP [KEY=VALUE ...]]]`"""
 
 import argparse
 import contextlib
 
 from runner.commands import SWEEP_HELP, add_uri_argument
-from runner.engine.stored import baselines, lookup
+from runner.engine.stored import lookup, two_sweeps
 from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.text import without_secrets
 from runner.render.answers import comparison
+from runner.storage.claim import occupying
 from runner.tracking import saved_views, ui_server
 from runner.tracking.tracker import Tracker
 from runner.tracking.uri import is_server
@@ -21,18 +22,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if len(arguments.sweeps) > 2:
+    names, filters = arguments.sweeps[:2], arguments.sweeps[2:]
+    if not all("=" in text for text in filters):
         raise UserError("ui shows one sweep, or two side by side. Name at most two.")
-    sweeps = [lookup.locate(name, arguments.uri) for name in arguments.sweeps or ["latest"]]
+    sweeps = [lookup.locate(name, arguments.uri) for name in names or ["latest"]]
     store = lookup.store_of(sweeps[0].results, arguments.uri)
     with Tracker(store) as tracker:
         runs = [_find(tracker, sweep) for sweep in sweeps]
-        page = _add_comparison(tracker, sweeps, runs[-1]) if len(sweeps) == 2 else None
+        page = _add_comparison(tracker, sweeps, runs[-1], filters) if len(sweeps) == 2 else None
     if is_server(store):
-        _print_links(without_secrets(store).rstrip("/"), sweeps[-1], runs[-1], page)
+        _print_links(without_secrets(store).rstrip("/"), sweeps[-1], runs, page)
         return 0
     with ui_server.serving(store, arguments.port) as (address, process), contextlib.suppress(KeyboardInterrupt):
-        _print_links(address, sweeps[-1], runs[-1], page)
+        _print_links(address, sweeps[-1], runs, page)
         print("Ctrl-C stops the server.", flush=True)
         process.wait()
     return 0
@@ -41,24 +43,29 @@ def run(arguments: argparse.Namespace) -> int:
 def _find(tracker: Tracker, sweep: lookup.Stored) -> dict[str, str]:
     if found := tracker.ask("find", sweep_id=sweep.results.sweep_id):
         return found
+    if (sweep.folder.path / ".lock").exists():
+        with occupying(sweep.folder.path):  # it refuses a running sweep, which is logged only when it ends
+            pass
     store = without_secrets(tracker.uri)
     command = shell.command("sync", sweep.folder.path, "--uri", store)
     raise UserError(f"{store} does not hold that sweep. First:\n  {command}")
 
 
-def _add_comparison(tracker: Tracker, sweeps: list[lookup.Stored], run: dict[str, str]) -> str:
-    """Put our comparison into B's artifacts. MLflow's own has no intervals, so it shows noise as change."""
+def _add_comparison(tracker: Tracker, sweeps: list[lookup.Stored], run: dict[str, str], filters: list[str]) -> str:
+    """Put our comparison into B's artifacts. MLflow's own does not tell noise from change."""
     a, b = sweeps
     name = f"compared-with-{a.results.sweep_id}.html"
-    text = comparison.render(baselines.compare_sweeps(a.results, b), "html")
+    text = comparison.render(two_sweeps.compare_sweeps(a.results, b, filters), "html")
     tracker.ask("add_page", run_id=run["run"], name=name, text=text)
     return name
 
 
-def _print_links(address: str, sweep: lookup.Stored, run: dict[str, str], comparison_page: str | None) -> None:
+def _print_links(address: str, sweep: lookup.Stored, runs: list[dict[str, str]], comparison_page: str | None) -> None:
+    run = runs[-1]
     place, sweep_id = (address, run["experiment"]), sweep.results.sweep_id
     if comparison_page:
         print("Both   ", saved_views.page_link(*place, run["run"], comparison_page))
+        print("MLflow ", saved_views.compare_link(address, runs))
     else:
         print("Cells  ", saved_views.view_link(*place, sweep_id))
         print("Charts ", saved_views.charts_link(*place, sweep_id))

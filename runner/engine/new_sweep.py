@@ -119,7 +119,7 @@ def in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[D
         for one in line:
             is_end = one is line[0] or one is line[-1]
             if is_end or revisions.has_model(one.setup):
-                setup = revisions.apply(one.setup)
+                setup = revisions.apply(revisions.with_origin(one.setup))
                 drafts.append(dataclasses.replace(one, to_run=setup))
                 setups += [setup] * is_end
             else:

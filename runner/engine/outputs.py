@@ -5,7 +5,7 @@ from runner.engine.stored.partial import so_far
 from runner.records.results import Results
 from runner.render.answers import gate
 from runner.render.formats import csv, html, json, requirements, terminal
-from runner.render.sweep import command_lines, overview, wording
+from runner.render.sweep import command_lines, overview, run_names, wording
 from runner.storage.folder import SweepFolder, write_atomically
 from runner.tracking.tracker import Tracker
 
@@ -27,7 +27,8 @@ def log(tracker: Tracker, results: Results, folder: SweepFolder, experiment: str
     """Returns the ids of the sweep's run and experiment."""
     is_one_group = len(results.groups) == 1 and not results.bisection and not results.best
     words = {
-        "title": wording.sweep_title(results),
+        "name": run_names.of_sweep(results),
+        "cells": run_names.of_cells(results),
         "command": command_lines.repeat(results),
         "headline": wording.answer(*results.by_group()[0]) if is_one_group else overview.headline(results),
         "answer": terminal.render(so_far(results, folder), brief=True),

@@ -8,7 +8,9 @@ HOLDS, DOES_NOT_HOLD, INCONCLUSIVE = "holds", "does not hold", "cannot be told" 
 
 
 @dataclass(frozen=True)
-class EnvironmentDifference:
+class Difference:
+    """In a setting, or in the environment."""
+
     key: str
     a: str
     b: str
@@ -17,7 +19,7 @@ class EnvironmentDifference:
 
 @dataclass(frozen=True)
 class Match:
-    """A cell that both sweeps have."""
+    """A cell of A, and the cell of B that runs the same way."""
 
     id: str
     name: str
@@ -31,6 +33,8 @@ class Match:
     why: str | None
     weights: str | None  # same | rounding | different
     inputs: str | None
+    b_id: str
+    differences: list[Difference]  # between their settings
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,12 @@ class Side:
 class Comparison:
     a: str
     b: str
-    environment: list[EnvironmentDifference]
+    settings: list[Difference]
+    environment: list[Difference]
     cells: list[Match]
     only_in_a: list[str]
     only_in_b: list[str]
+    choice: list[str]  # if cells have several counterparts, the KEY=VALUE that pick one
     sides: list[Side]
     changed_files: list[str]  # of the user's code and checkpoints
     revisions: list[str]  # that would measure the two versions in turns, if git has both

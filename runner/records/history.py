@@ -19,6 +19,9 @@ class LoggedCell:
     commit: str | None
     dirty: bool
     arguments: list[str]
+    reason: str = ""
+    origin: str = ""  # of the user's model; earlier releases logged none
+    in_search: bool = False  # of `best` or `bisect`
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,25 @@ class Series:
     changes: list[Change]
     latest_is_unusual: bool  # too few sweeps lie away from the level to tell a change from chance
     latest_status: str
+    unusual_sweeps: int = 0  # how many of the latest do
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A cell that was not ok in its latest sweeps."""
+
+    cell_id: str
+    name: str
+    work: str
+    status: str
+    reason: str
+    sweeps: int  # in a row
+    started: str  # the first of them
+    commit: str | None  # of the first
+    last_good_commit: str | None
 
 
 @dataclass(frozen=True)
 class History:
     series: list[Series]
+    failures: list[Failure] = field(default_factory=list)

@@ -147,6 +147,7 @@ class Setup:
     measure: Effort
     limit: Limits = field(default_factory=Limits)
     import_paths: list[str] = field(default_factory=list)  # where the user's own modules are
+    origin: str = ""  # tells the user's model from another of the same name, wherever it is checked out
 
     def changed(self, **values: Any) -> "Setup":
         """A copy with these values. Axes that then do not apply are reset."""

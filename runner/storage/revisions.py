@@ -1,10 +1,11 @@
 """`revision=`: the user's model as a git commit has it, unpacked beside the working tree."""
 
+import contextlib
 import dataclasses
 import os
 import subprocess
 import tempfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from runner.records.errors import UserError, suggest
 from runner.records.parts import split_reference
@@ -20,6 +21,7 @@ class Revisions:
         self._folder = folder
         self._repositories: dict[str, tuple[Path, Path]] = {}
         self._trees: dict[tuple[Path, str], Path] = {}
+        self._origins: dict[str, str] = {}
         self.commits: dict[str, str] = {}
 
     def apply(self, setup: Setup) -> Setup:
@@ -55,6 +57,19 @@ class Revisions:
 
     def subject(self, setup: Setup, commit: str) -> str:
         return _git(self._repository_of(setup)[0], "show", "--no-patch", "--format=%s", commit) or ""
+
+    def with_origin(self, setup: Setup) -> Setup:
+        """The setup with its model's repository and the file's place in it, if it has one."""
+        if not (definition := setup.model.definition):
+            return setup
+        if definition not in self._origins:
+            self._origins[definition] = ""
+            with contextlib.suppress(UserError, OSError, ValueError):  # a bad file is reported when it is validated
+                repository, file = self._repository_of(setup)
+                remote = PurePosixPath(_git(repository, "remote", "get-url", "origin") or "").name.removesuffix(".git")
+                inside = file.resolve().relative_to(repository).as_posix()
+                self._origins[definition] = f"{remote or repository}/{inside}:{split_reference(definition)[1]}"
+        return dataclasses.replace(setup, origin=self._origins[definition])
 
     def _repository_of(self, setup: Setup) -> tuple[Path, Path]:
         factory = setup.model.definition or next(iter((setup.task.functions | setup.model.functions).values()), None)

@@ -31,7 +31,7 @@ def _cell(run: Run, sweep: Run) -> LoggedCell:
         sweep_id=tags["sweep_id"],
         started=datetime.fromtimestamp(sweep.info.start_time / 1000, timezone.utc).isoformat(timespec="milliseconds"),
         cell_id=tags["cell_id"],
-        name=run.info.run_name,
+        name=run.data.params.get("cell", run.info.run_name),  # the first release logged no such param
         status=tags["status"],
         params=run.data.params | {"runner_version": about.get("runner_version", "")},
         median_ms=metrics.get("step_ms/median"),
@@ -40,6 +40,9 @@ def _cell(run: Run, sweep: Run) -> LoggedCell:
         commit=tags.get("revision_commit") or about.get("git.commit"),
         dirty="revision_commit" not in tags and about.get("git.dirty") == "true",
         arguments=_arguments(about.get("command", "")),
+        reason=tags.get("reason", ""),
+        origin=tags.get("model_origin", ""),
+        in_search="search" in sweep.data.tags or "best" in tags,
     )
 
 

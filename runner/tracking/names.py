@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from runner.records import settings
 from runner.records.axes import name_prefix, spelled
 from runner.records.codec import plain
 from runner.records.grouping import grouped
@@ -28,7 +29,12 @@ def sweep_params(results: Results, command: str) -> dict[str, str]:
     environments = [_params({"env": cell.environment}) for cell in results.cells if cell.environment]
     values = grouped(item for environment in environments for item in environment.items())
     shared = {key: " | ".join(dict.fromkeys(found))[:LONGEST_PARAM] for key, found in values.items()}
-    return _params({"command": command, "runner_version": results.runner_version} | git) | shared
+    asked = settings.values_by_key(settings.of_cell(cell.setup) for cell in results.cells)
+    config = {f"config.{key}": ",".join(found) for key, found in asked.items()}
+    # MLflow's page for two runs cannot tell noise from change, and shows this param near its top.
+    compare = f"torch-matrix ui {results.sweep_id} OTHER_ID"
+    own = {"command": command, "compare": compare, "runner_version": results.runner_version}
+    return _params(own | config | git) | shared
 
 
 def numeric_axes(results: Results) -> list[str]:
@@ -70,6 +76,9 @@ def sweep_metrics(results: Results) -> dict[str, float]:
         if cell.step_ms:
             metrics[f"step_ms/{cell_key(cell)}"] = rounded(cell.step_ms.deciding)
             metrics[f"speedup/{cell_key(cell)}"] = rounded(cell.relative_speed)
+        if cell.speedup:  # its name has only what was swept, so the rows line up when the work differs
+            key = f"by_way/{param_name(cell.name)[:200]}"
+            metrics |= {f"{key}/{name}": rounded(getattr(cell.speedup, name)) for name in ("value", "low", "high")}
         if cell.deviation and cell.differs:
             metrics[f"deviation/{cell_key(cell)}"] = rounded(cell.deviation.error)
     return metrics
@@ -92,11 +101,6 @@ def rounded(value: float) -> float:
     return float(value) if isinstance(value, int) else float(f"{value:.6g}")
 
 
-def _params(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    params: dict[str, str] = {}
-    for key, value in values.items():
-        if isinstance(value, dict):
-            params |= _params(value, f"{prefix}{key}.")
-        else:
-            params[param_name(prefix + key)] = (value if isinstance(value, str) else json.dumps(value))[:LONGEST_PARAM]
-    return params
+def _params(values: dict[str, Any]) -> dict[str, str]:
+    flat = settings.flattened(values).items()
+    return {param_name(key): (one if isinstance(one, str) else json.dumps(one))[:LONGEST_PARAM] for key, one in flat}

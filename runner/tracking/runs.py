@@ -7,10 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from runner.analysis.ranking import by_goal
 from runner.records.results import FAULTS, Cell, Results
 from runner.records.text import encodable
 from runner.storage.archive import pack
@@ -19,20 +21,22 @@ from runner.tracking import names, saved_views, store, tags
 
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
+LONGEST_NAME = 250
 
 
 @dataclass(frozen=True)
 class Words:
     """A sweep as the terminal words it."""
 
-    title: str
+    name: str
+    cells: dict[str, dict[str, str]]  # by id, each one's `name` and `answer`
     command: str
     headline: str
     answer: str
 
 
 def log_sweep(
-    uri: str, experiment: str, folder: str, words: dict[str, str], show_progress: Callable[[], None]
+    uri: str, experiment: str, folder: str, words: dict[str, Any], show_progress: Callable[[], None]
 ) -> dict[str, str]:
     store.prepare(uri)
     client = MlflowClient(uri)
@@ -46,24 +50,24 @@ class SweepLog:
         self, client: MlflowClient, experiment: str, folder: SweepFolder, show_progress: Callable[[], None]
     ) -> None:
         self._client, self._experiment, self._folder, self._show_progress = client, experiment, folder, show_progress
-        self._results: Results = read_results(folder.results)
+        self._results: Results = by_goal(read_results(folder.results))
         self._started = datetime.fromisoformat(self._results.started)
         self._numeric_axes = names.numeric_axes(self._results)
 
     def write(self, words: Words) -> str:
         """Returns the id of the sweep's run."""
-        results, name = self._results, f"{self._started:%m-%d %H:%M:%S} {words.title}"
+        results = self._results
         self._show_progress()
         # A request that timed out may still have made its run, so look before making one.
         parent = next(iter(self._runs(results.sweep_id, "sweep")), None)
-        parent = parent or self._create(name, {"kind": "sweep"} | self._link_to_original())
-        self._log_cells(parent.info.run_id)
+        parent = parent or self._create(words.name, tags.of_sweep(results) | self._link_to_original())
+        self._log_cells(parent.info.run_id, words)
         digest = hashlib.sha256(self._folder.results.read_bytes()).hexdigest()
         if parent.info.status == "RUNNING" or parent.data.tags.get("results_sha256") != digest:
             self._close_sweep(parent, words, digest)
         return parent.info.run_id
 
-    def _log_cells(self, parent: str) -> None:
+    def _log_cells(self, parent: str, words: Words) -> None:
         results = self._results
         logged = {run.data.tags["cell_id"]: run for run in self._runs(results.sweep_id, "cell")}
         shares_s = {group.id: (group.seconds or 0) / len(cells) for group, cells in results.by_group()}
@@ -73,7 +77,9 @@ class SweepLog:
             if run and run.data.tags[PARENT] != parent:  # the sweep's run was deleted, and has been made again
                 self._client.log_batch(run.info.run_id, tags=[RunTag(*item) for item in family.items()])
             if cell.status != "pending" and (run is None or run.info.status == "RUNNING"):
-                run = run or self._create(cell.name, tags.of_cell(cell, position, results) | family)
+                said = words.cells[cell.id]
+                own_tags = tags.of_cell(cell, position, results) | {"answer": said["answer"][: tags.LONGEST_TAG]}
+                run = run or self._create(said["name"], own_tags | family)
                 self._log_cell(run, cell, shares_s[cell.group])
             self._show_progress()
 
@@ -89,12 +95,13 @@ class SweepLog:
         results, run_id = self._results, run.info.run_id
         self._add(run, names.sweep_params(results, words.command), names.sweep_metrics(results))
         self._upload(run_id)
-        for view in saved_views.cells_view(results, words.title, run_id), saved_views.sweeps_view():
+        for view in saved_views.cells_view(results, words.name), saved_views.sweeps_view():
             self._client.set_experiment_tag(self._experiment, *view)
         closing = {
-            DESCRIPTION: tags.description(self._links(run_id), words.answer),
+            DESCRIPTION: tags.description(self._links(run_id), f"$ {words.command}\n{words.answer}"),
             "answer": words.headline[: tags.LONGEST_TAG],
             "results_sha256": digest,
+            "mlflow.runName": words.name[:LONGEST_NAME],  # a resumed sweep has another result
         }
         self._client.log_batch(run_id, tags=[RunTag(key, encodable(value)) for key, value in closing.items()])
         statuses = {cell.status for cell in results.cells}
@@ -117,7 +124,7 @@ class SweepLog:
     def _create(self, name: str, own_tags: dict[str, str]) -> Run:
         started_ms = int(self._started.timestamp() * 1000)
         all_tags = {key: encodable(value) for key, value in (own_tags | tags.shared(self._results)).items()}
-        return self._client.create_run(self._experiment, started_ms, all_tags, encodable(name)[:250])
+        return self._client.create_run(self._experiment, started_ms, all_tags, encodable(name)[:LONGEST_NAME])
 
     def _end(self, run: Run, status: str, seconds: float) -> None:
         """Its duration is the time that measuring took, whenever it is logged."""

@@ -21,6 +21,11 @@ def shared(results: Results) -> dict[str, str]:
     return {"sweep_id": results.sweep_id, "mlflow.source.name": "torch-matrix"} | who | commit
 
 
+def of_sweep(results: Results) -> dict[str, str]:
+    search = "best" if results.best else "bisect" if results.bisection else None
+    return {"kind": "sweep"} | ({"search": search} if search else {})
+
+
 def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
     verdict, speedup = cell.verdict or ("baseline" if cell.ok else "none"), cell.speedup
     places = {results.best.cell: "winner"} | dict.fromkeys(results.best.tied, "tied") if results.best else {}
@@ -29,7 +34,7 @@ def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
         "cell_id": cell.id,
         "status": cell.status,
         "verdict": verdict,
-        "outcome": verdict if cell.ok else cell.status.upper(),
+        "outcome": (cell.outcome or verdict) if cell.ok else cell.status.upper(),
         "best": places.get(cell.id),
         "interval": speedup and f"{speedup.low:.3f} to {speedup.high:.3f}",
         "baseline": speedup and speedup.baseline,
@@ -38,6 +43,7 @@ def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
         "results": cell.deviation and ("differ" if cell.differs else "same"),
         "reason": cell.reason,
         "findings": ", ".join(finding.code for finding in cell.findings),
+        "model_origin": cell.setup.origin,
         "revision_commit": results.sources.revisions.get(cell.setup.revision),
     }
     return {key: value for key, value in found.items() if value}

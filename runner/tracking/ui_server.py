@@ -10,14 +10,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from importlib.metadata import entry_points
 from pathlib import Path
 
 from runner.records.errors import UserError
 from runner.records.text import scrubbed
 from runner.tracking.tracker import QUIET_MLFLOW
 
-APP = "torch-matrix"
 HOST = "127.0.0.1"
 USUAL_PORT = 5000
 START_TIMEOUT_S = 180
@@ -34,7 +32,6 @@ def serving(uri: str, port: int | None = None) -> Iterator[tuple[str, subprocess
     """The server's address and process, once it answers."""
     port = _free_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    command += ["--app-name", APP] if entry_points(group="mlflow.app", name=APP) else []  # unless run uninstalled
     environment = os.environ | QUIET_MLFLOW | LIGHT_SERVER | {"MLFLOW_BACKEND_STORE_URI": uri}  # `ps` shows arguments
     command += ["--artifacts-destination", str(Path("mlartifacts").absolute())]
     # In an empty folder, since MLflow's server imports from the current one.

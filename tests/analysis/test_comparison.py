@@ -4,9 +4,13 @@ from dataclasses import replace
 import pytest
 
 from runner.analysis.comparison import compare, conclusion, sameness
+from runner.engine.stored.lookup import Stored
+from runner.engine.stored.two_sweeps import compare_sweeps
+from runner.records.errors import UserError
 from runner.records.results import Sources, Speedup
 from runner.records.samples import Fingerprint
 from runner.render.answers import comparison
+from runner.storage.folder import SweepFolder
 from tests.support.records import planned, planned_once
 from tests.support.scripted import ScriptedTestbed, measured, steady
 
@@ -19,7 +23,9 @@ def speedup(low, high):
 @pytest.mark.parametrize(
     ("a", "b", "expected"),
     [
-        ((1.1, 1.2), (1.9, 2.0), "holds"),
+        ((1.1, 1.2), (1.25, 1.3), "holds"),
+        ((1.1, 1.2), (1.9, 2.0), "does not hold"),
+        ((65, 75), (300, 350), "does not hold"),
         ((0.99, 1.01), (0.995, 1.015), "holds"),
         ((1.9, 2.1), (0.99, 1.01), "does not hold"),
         ((1.9, 2.1), (0.9, 1.01), "does not hold"),
@@ -52,7 +58,8 @@ def test_the_narrower_margin_judges_both():
 
 
 def test_a_speedup_that_rose_is_said_to_have():
-    assert conclusion(speedup(1.1, 1.2), speedup(1.9, 2), 0.02) == ("holds", "faster in both, by more in B")
+    assert conclusion(speedup(1.1, 1.2), speedup(1.25, 1.3), 0.02) == ("holds", "faster in both, by more in B")
+    assert conclusion(speedup(1.1, 2), speedup(1.5, 4), 0.02)[1].endswith("too noisy to say whether by as much")
 
 
 def test_too_little_memory_refutes_nothing():
@@ -76,3 +83,61 @@ def test_two_commits_are_named_with_the_command_that_measures_them_in_turns(dirt
     assert "takes 3.00 times as long in B as in A" in said and "The code differs in layers.py." in said
     (command,) = (line for line in text.splitlines() if "python -m runner" in line)
     assert shlex.split(command)[-3:] == ["mode=eager,trace", f"revision={revisions}", "gate=true"]
+
+
+def sweep(*arguments, script_ms=6.25):
+    testbed = ScriptedTestbed(lambda cell, call: script_ms if "script" in cell else 10, jitter=0.001)
+    return measured(planned_once("mode=eager,script", *arguments, "measure=quick"), testbed)
+
+
+def said(found):
+    return " ".join(comparison.render(found, "table").split())
+
+
+@pytest.mark.parametrize(
+    ("setting", "differs", "places"),
+    [
+        ("batch_size=64", "batch_size (1 in A, 64 in B).", ("at batch 1", "at batch 64")),
+        ("seed=1", "seed (0 in A, 1 in B).", ("with seed=0", "with seed=1")),
+        (
+            "bailout_depth=0",
+            "bailout_depth (default in A, 0 in B).",
+            ("with bailout_depth=default", "with bailout_depth=0"),
+        ),
+        ("model=simple_net", "model (squeezenet1_0 in A, simple_net in B)", ("in A", "in B")),
+    ],
+)
+def test_one_changed_setting_is_named_first_and_the_ways_are_paired(setting, differs, places):
+    found = compare(sweep(), sweep(setting, script_ms=9))
+    assert said(found).startswith(f"What differs: {differs}")
+    assert f"script gains 1.60× {places[0]} and 1.11× {places[1]}. Of 1 conclusion, 1 does not hold." in said(found)
+    assert (found.only_in_a, found.only_in_b) == ([], [])
+    assert "may be the machine" not in said(found)
+
+
+def test_groups_pair_by_what_both_sweeps_swept():
+    found = compare(sweep("batch_size=1,2"), sweep("batch_size=2,1", "seed=1"))
+    assert [(match.name, [one.key for one in match.differences]) for match in found.cells if match.conclusion] == [
+        ("script batch_size=1", ["seed"]),
+        ("script batch_size=2", ["seed"]),
+    ]
+
+
+def test_different_ways_are_never_paired():
+    found = compare(sweep("precision=float32,bfloat16"), sweep("precision=float32,float16", "seed=1"))
+    assert [match.name for match in found.cells] == ["eager float32", "script float32"]
+
+
+def test_several_counterparts_get_what_to_type_and_that_pairs_them(tmp_path):
+    a, b = sweep(), Stored(SweepFolder(tmp_path), sweep("batch_size=8,64"))
+    undecided = compare_sweeps(a, b, [])
+    assert (undecided.cells, undecided.choice) == ([], ["batch_size=1,8"])
+    assert "add for example: batch_size=1,8" in said(undecided)
+    assert "1.60× at batch 1 and 1.60× at batch 8." in said(compare_sweeps(a, b, undecided.choice))
+    assert "at batch 64." in said(compare_sweeps(a, b, ["batch_size=64"]))
+    for mistake, words in (
+        ("batchsize=8", "Did you mean batch_size"),
+        ("batch_size=9", "Neither sweep has batch_size=9"),
+    ):
+        with pytest.raises(UserError, match=words):
+            compare_sweeps(a, b, [mistake])

@@ -109,7 +109,7 @@ def test_an_end_near_1_shows_its_side():
 def test_several_groups_say_probably_too():
     results = changed(sweep(MODES, "batch_size=1,2"), probably(1.11, 1.05, 1.18))
     assert "The baseline is probably beaten in 2 groups." in overview.headline(results)
-    assert overview.table(results).rows[0][1] == "probably trace"
+    assert overview.table(results).rows[0][1] == "probably trace (not settled)"
 
 
 def test_a_busy_machine_is_in_the_headline_and_the_first_note(first):

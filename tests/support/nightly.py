@@ -24,13 +24,13 @@ class Nightly:
         self.client = MlflowClient(uri)
         self._experiment = store.experiment_id(self.client, uri, experiment)
 
-    def log(self, night, factors, sweep_params=None, cell_params=None):
+    def log(self, night, factors, sweep_params=None, cell_params=None, sweep_tags=None, **cell_tags):
         """A cell for each factor, whose step takes that many times its stored time."""
-        self._run(night, SWEEP, sweep_params or {}, {}, 1)
+        self._run(night, SWEEP, sweep_params or {}, sweep_tags or {}, 1)
         for index, factor in enumerate(factors):
             cell = CELLS[index % len(CELLS)]
             own_id = {"cell_id": f"{cell['tags']['cell_id']}-{index}"} if index >= len(CELLS) else {}
-            self._run(night, cell, cell_params or {}, own_id, factor)
+            self._run(night, cell, cell_params or {}, own_id | cell_tags, factor)
 
     def _run(self, night, stored, params, tags, factor):
         started = FIRST_NIGHT_MS + night * DAY_MS

@@ -71,3 +71,18 @@ def test_the_page_has_a_chart_with_the_change_marked(history, page):
 def test_a_filter_that_matches_nothing_says_what_there_is(history):
     with pytest.raises(UserError, match=r"No logged cell has mode=trce\. Did you mean trace"):
         history("mode=trce")
+
+
+def test_searches_and_the_gates_that_it_advises_stay_out(project, capfd, monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", forks.Popen)
+    nightly = Nightly(project.path / "mlflow.db")
+    nightly.log(0, [1])
+    nightly.log(1, [9], sweep_tags={"search": "best"})
+    for revision in "aaa", "bbb":
+        nightly.log(2, [9], {"command": "python -m runner -m gate=true"}, {"revision": revision}, cell_id=revision)
+
+    def sweeps(*filters):
+        dispatch(["history", "--uri", f"sqlite:///{project.path / 'mlflow.db'}", "--format", "json", *filters])
+        return {point["sweep_id"] for one in json.loads(capfd.readouterr().out)["series"] for point in one["points"]}
+
+    assert (sweeps(), sweeps("revision=bbb")) == ({"night-0"}, {"night-2"})

@@ -21,7 +21,7 @@ def two_sweeps(shared_project):
 
 def logged(project, sweep, kind):
     found = [run for run in runs(project, kind=kind) if run.data.tags["sweep_id"] == sweep.results["sweep_id"]]
-    return {run.info.run_name: run for run in found}
+    return {run.data.params.get("cell"): run for run in found}
 
 
 def test_runs_have_the_promised_names(two_sweeps, shared_project):
@@ -39,13 +39,16 @@ def test_runs_have_the_promised_names(two_sweeps, shared_project):
     assert {"results.json", "report.html"} <= {file.path for file in store.list_artifacts(parent.info.run_id)}
     assert "speedup [95%]" in parent.data.tags["mlflow.note.content"]
     (other,) = logged(shared_project, second, "sweep").values()
-    assert len(parent.data.metrics) == 4
-    assert parent.data.metrics.keys() < other.data.metrics.keys()
+    by_cell = {key for key in parent.data.metrics if not key.startswith("by_way/")}
+    assert len(by_cell) == 4
+    assert by_cell < other.data.metrics.keys()
+    assert parent.data.metrics["by_way/trace/low"] == trace.metrics["speedup/low"]
+    assert (parent.data.params["config.batch_size"], other.data.params["config.batch_size"]) == ("1", "1,2")
 
 
 def test_a_sweeps_run_has_its_own_name_and_duration_and_every_value_of_its_environment(two_sweeps, shared_project):
     (first,), (second,) = (logged(shared_project, sweep, "sweep").values() for sweep in two_sweeps)
-    assert first.info.run_name[:14] != second.info.run_name[:14]
+    assert ["batch 1,2" in run.info.run_name for run in (first, second)] == [False, True]
     measured_s = sum(group["seconds"] for group in two_sweeps[1].results["groups"])
     assert (second.info.end_time - second.info.start_time) / 1000 == pytest.approx(measured_s, abs=0.01)
     results = read_results(two_sweeps[0].folder / "results.json")

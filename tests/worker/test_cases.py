@@ -115,7 +115,7 @@ def test_layers_operators_and_traces_reach_the_results(cases):
 def test_a_cells_label_is_true(cases, shared_project):
     shared_project.write("conf/model/half_by_shape.yaml", "factory: half_model.py:build\ninput_shape: [16]")
     models = "model=threads_at_import,anomaly_at_import,compiled_inside,half_by_shape"
-    done = cases(models, "threads=2,auto,1", "batch_size=8", env={"OMP_NUM_THREADS": "2"})
+    done = cases(models, "threads=2,auto,1", "batch_size=8", "details=true", env={"OMP_NUM_THREADS": "2"})
     for name, threads in {"threads=2": 2, "threads=auto": 1, "threads=1": 1}.items():
         cell = done.cells[f"threads_at_import {name}"]
         log = (done.folder / "logs" / f"{cell['id']}.log").read_text()

@@ -1,22 +1,10 @@
 """Recomputing a stored sweep's speedups from its samples, against another baseline."""
 
-from runner.analysis.comparison import compare
 from runner.analysis.summary import with_group
 from runner.engine.stored import lookup
 from runner.engine.stored.lookup import Stored
-from runner.records.comparison import Comparison
 from runner.records.errors import UserError
 from runner.records.results import Results
-
-
-def compare_sweeps(a: Results, b: Stored) -> Comparison:
-    """Compare two sweeps. If B has A's baseline cell but used another, B's speedups are first recomputed."""
-    results, wanted = b.results, {group.baseline for group in a.groups}
-    for group, cells in [] if results.best else results.by_group():
-        baseline = next((cell.id for cell in cells if cell.ok and cell.id in wanted), None)
-        if baseline and group.baseline not in wanted and (samples := b.folder.read_samples(group.id)):
-            results = with_group(results, group.id, samples, baseline)
-    return compare(a, results)
 
 
 def with_baseline(stored: Stored, name: str) -> Results:

@@ -3,10 +3,12 @@
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
+from runner.analysis.exit_status import VERSION_AXES
 from runner.analysis.history import history
 from runner.records import codec
 from runner.records.axes import MODEL_PATH_KEYS
 from runner.records.errors import UserError, suggest
+from runner.records.grouping import grouped
 from runner.records.history import History, LoggedCell
 from runner.records.text import without_secrets
 from runner.tracking import uri as tracking_uri
@@ -18,13 +20,23 @@ def load_history(filters: list[str], uri: str | None) -> History:
     experiment, store = wanted.pop("tracking.experiment", None), wanted.pop("tracking.uri", uri)
     with Tracker(tracking_uri.resolve(store)) as tracker:
         cells = codec.decode(list[LoggedCell], tracker.ask("logged_cells", experiment=experiment))
-    # bisect measures old commits, and best makes brief trials.
-    cells = [cell for cell in cells if cell.arguments[:1] not in (["bisect"], ["best"])]
     if not cells:
         raise UserError(f"{without_secrets(tracker.uri)} holds no sweep. Name the store with --uri.")
+    if not (cells := _of_plain_sweeps(cells, with_versions=bool(wanted.keys() & VERSION_AXES))):
+        raise UserError("There are only searches, and gates between versions. For the gates, add 'revision=*'.")
     for key, values in wanted.items():
         cells = _matching(cells, key, values)
     return history(cells)
+
+
+def _of_plain_sweeps(cells: list[LoggedCell], with_versions: bool) -> list[LoggedCell]:
+    """Without searches, which make brief trials, and gates between versions, which is how a change is confirmed."""
+    left_out = {cell.sweep_id for cell in cells if cell.in_search or cell.arguments[:1] in (["bisect"], ["best"])}
+    gated = ((cell.sweep_id, cell) for cell in cells if "gate=true" in cell.arguments and not with_versions)
+    for sweep_id, own in grouped(gated).items():
+        if len({tuple(map(cell.params.get, VERSION_AXES)) for cell in own}) > 1:
+            left_out.add(sweep_id)
+    return [cell for cell in cells if cell.sweep_id not in left_out]
 
 
 def _parse(text: str) -> tuple[str, str]:

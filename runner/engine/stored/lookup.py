@@ -1,4 +1,4 @@
-"""Finding the sweep that SWEEP names: a folder, a results.json, an archive, an MLflow run id, or `latest`."""
+"""Finding the sweep that SWEEP names: a folder, a results.json, an archive, its id, an MLflow run id, or `latest`."""
 
 import atexit
 import contextlib
@@ -23,6 +23,7 @@ from runner.tracking import uri as tracking_uri
 from runner.tracking.tracker import Tracker
 
 LATEST = Path("multirun/latest.txt")
+SWEEP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,12 @@ def remember_as_latest(folder: SweepFolder) -> None:
 
 
 def locate(name: str, uri: str | None = None) -> Stored:
-    name = _latest() if name == "latest" else name
+    name = _folder_for(name)
     path = Path(name).expanduser().absolute()
-    if not path.exists() and re.fullmatch(r"[0-9a-f]{32}", name):
+    if not path.exists() and (re.fullmatch(r"[0-9a-f]{32}", name) or SWEEP_ID.fullmatch(name)):
         return _download(name, tracking_uri.resolve(uri))
     if not path.exists():
-        raise UserError(f"There is no {name}. Give a sweep's folder, its results.json, its MLflow run id, or `latest`.")
+        raise UserError(f"There is no {name}. Give a sweep's folder, its id, its MLflow run id, or `latest`.")
     if path.is_file() and zipfile.is_zipfile(path):
         path = unpack(path, _scratch() / "sweep").path
     file = SweepFolder(path).results if path.is_dir() else path
@@ -61,8 +62,8 @@ def locate(name: str, uri: str | None = None) -> Stored:
 
 def locate_folder(name: str) -> Stored:
     """Like `locate`, but only for a sweep's own folder, since the command will write to it."""
-    if name != "latest" and not Path(name).expanduser().exists():
-        raise UserError(f"There is no {name}. Give a sweep's folder, or `latest`.")
+    if not Path(name := _folder_for(name)).expanduser().exists():
+        raise UserError(f"There is no {name} here. Give a sweep's folder, or `latest`.")
     stored, path = locate(name), Path(name).expanduser()
     is_whole = stored.folder.jobs.is_dir() or stored.folder.all_samples.is_dir()
     if not is_whole or (path.is_file() and path.name != stored.folder.results.name):
@@ -106,11 +107,23 @@ def store_of(results: Results, typed: str | None) -> str:
     return own
 
 
+def _folder_for(name: str) -> str:
+    """The folder that `latest` or a sweep's id stands for, if it is known here. Otherwise the name itself."""
+    if name == "latest":
+        if not (latest := _latest()):
+            raise UserError("No sweep has been run from this folder. Name one by its folder or MLflow run id.")
+        return latest
+    if SWEEP_ID.fullmatch(name) and not Path(name).exists():
+        for folder in Path(_latest()), *Path().glob("*"), *LATEST.parent.glob("*/*"):
+            with contextlib.suppress(OSError), SweepFolder(folder).results.open("rb") as file:
+                if f'"{name}"'.encode() in file.read(200):  # the id is its second field
+                    return str(folder)
+    return name
+
+
 def _latest() -> str:
     notes = [file for file in (LATEST, _latest_elsewhere()) if os.path.isfile(file)]  # noqa: PTH113  it never raises
-    if not notes:
-        raise UserError("No sweep has been run from this folder. Name one by its folder or MLflow run id.")
-    return max(notes, key=lambda file: file.stat().st_mtime_ns).read_text(encoding="utf-8").strip()
+    return max(notes, key=lambda file: file.stat().st_mtime_ns).read_text(encoding="utf-8").strip() if notes else ""
 
 
 def _latest_elsewhere() -> Path:
@@ -124,8 +137,15 @@ def _scratch() -> Path:
 
 
 def _download(run_id: str, uri: str) -> Stored:
+    """`run_id` may be a sweep's id."""
     scratch = _scratch()
     with Tracker(uri) as tracker:
+        if SWEEP_ID.fullmatch(run_id):
+            if not (run := tracker.ask("find", sweep_id=run_id)):
+                raise UserError(
+                    f"{without_secrets(uri)} has no sweep {run_id}. Give its folder, or the store with --uri."
+                )
+            run_id = run["run"]
         found = tracker.ask("download", run_id=run_id, into=str(scratch))
     folder = unpack(Path(found["archive"]), scratch / "sweep")
     tracking = Tracking(without_secrets(uri), found["experiment"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from runner.analysis.ranking import by_goal
 from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
 from runner.records.samples import HandedOver
@@ -79,15 +80,23 @@ def about_the_winner(results: Results) -> list[str]:
     ]
 
 
+def ranked(results: Results) -> list[Cell]:
+    """The working candidates, the winner first, with their speedups by the goal."""
+    best = results.best
+    assert best
+    working = (cell for cell in by_goal(results).cells if cell.ok)
+    return sorted(working, key=lambda cell: (cell.id != best.cell, cell.id not in best.tied, -cell.relative_speed))
+
+
 def table(results: Results, most: int | None = None) -> Table:
     best = results.best
     assert best
-    working = [cell for cell in results.cells if cell.ok]
-    outcomes = best.lost | dict.fromkeys(best.tied, "tied") | {str(best.cell): "winner"}
+    working = ranked(results)
+    # A bare "slower" would read as slower than the baseline, which the speedup beside it is against.
+    lost = {id_: "behind the winner" if why == "slower" else why for id_, why in best.lost.items()}
+    outcomes = lost | dict.fromkeys(best.tied, "tied") | {str(best.cell): "winner"}
     limit, is_throughput = results.cells[0].setup.limit, results.cells[0].setup.goal == "throughput"
-    ranked = sorted(working, key=lambda c: (c.id != best.cell, c.id not in best.tied, -c.merit(working[0])))
-    kept = [cell for place, cell in enumerate(ranked) if not most or place < most or cell.id in best.finalists]
-    claimed = {best.cell: best.speedup.value} if best.speedup and best.speedup.baseline == working[0].name else {}
+    kept = [cell for place, cell in enumerate(working) if not most or place < most or cell.id in best.finalists]
     metric = next((cell.evaluation.name for cell in kept if cell.evaluation), "")
     shows_error = limit.error is not None or limit.metric_drop is None
     columns = {
@@ -96,7 +105,7 @@ def table(results: Results, most: int | None = None) -> Table:
         p99_header(kept): [tail(cell.step_ms) for cell in kept if cell.step_ms and limit.latency_ms],
         "samples/s": [figure(cell.samples_per_s) for cell in kept if is_throughput],
         "MB": [megabytes(cell.memory_mb) for cell in kept if limit.memory_mb],
-        "speedup": [f"{claimed.get(cell.id, cell.merit(working[0])):.2f}" for cell in kept],
+        "speedup": [with_interval(cell.speedup) if cell.speedup else "baseline" for cell in kept],
         "deviation": [share(c.deviation.error) if c.deviation and c.differs and shows_error else "-" for c in kept],
         metric: [evaluation.value(c.evaluation) if c.evaluation else "-" for c in kept],
         "outcome": [outcomes.get(cell.id, "") for cell in kept],
@@ -105,7 +114,7 @@ def table(results: Results, most: int | None = None) -> Table:
     rows = [list(row) for row in zip(*shown.values(), strict=True)]
     if left_out := len(working) - len(kept):
         rows.append([f"{left_out} more", *[""] * (len(shown) - 2), "see the report"])
-    return Table(list(shown), rows, left=(0, len(shown) - 1))
+    return Table(list(shown), rows, left=(0, list(shown).index("speedup"), len(shown) - 1)) if rows else Table([], [])
 
 
 def what_is_missing(results: Results) -> Iterator[str]:

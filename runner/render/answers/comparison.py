@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 
-from runner.records import codec
-from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Match
+from runner.records import codec, shell
+from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Difference, Match
 from runner.records.results import Speedup
 from runner.render.formats import html, markdown, terminal
 from runner.render.numbers import counted, figure, listed, ratio, with_interval
@@ -14,6 +14,7 @@ from runner.render.sweep.tables import Table
 
 FORMATS = ("table", "markdown", "json", "html")
 NOTABLE_FACTOR = 1.25  # one machine drifts by less than this
+MOST_SENTENCES, LONGEST_VALUES = 3, 40
 LABELS: dict[str | None, str] = {HOLDS: HOLDS, DOES_NOT_HOLD: DOES_NOT_HOLD, INCONCLUSIVE: "inconclusive"}
 
 
@@ -36,7 +37,8 @@ def blocks(comparison: Comparison) -> list[Block]:
     ]
     times = [[m.name, figure(m.a_step_ms), figure(m.b_step_ms)] for m in comparison.cells if m.a_step_ms or m.b_step_ms]
     found: list[Block] = [
-        [Line("answer", _answer(comparison))],
+        [Line("title", _what_differs(comparison)), Line("answer", _answer(comparison))],
+        _how_to_choose(comparison),
         Table(["cell", "speedup in A", "speedup in B", "conclusion"], rows, (0, 1, 2, 3)),
         [Line("note", f"{match.name}: {match.why}.") for match in concluded if match.why],
         _step_time_change(comparison),
@@ -44,7 +46,7 @@ def blocks(comparison: Comparison) -> list[Block]:
         [*_other_differences(comparison), *_sameness(comparison.cells)],
         Table(["cell", "step ms in A", "step ms in B"], times, caption="These times were not measured in turns."),
         [
-            Line("note", f"Only in {s}: {listed(names, 12)}.")
+            Line("note", f"Only in {s}: {listed(names, 6)}.")
             for s, names in (("A", comparison.only_in_a), ("B", comparison.only_in_b))
             if names
         ],
@@ -60,9 +62,62 @@ def _side(speedup: Speedup | None, status: str) -> str:
     return with_interval(speedup) if speedup else "baseline" if status == "ok" else status
 
 
+def _what_differs(comparison: Comparison) -> str:
+    def named(difference: Difference) -> str:
+        is_short = len(difference.a + difference.b) <= LONGEST_VALUES
+        return difference.key + f" ({difference.a} in A, {difference.b} in B)" * is_short
+
+    found = [named(difference) for difference in _differences(comparison) if difference.matters]
+    found += ["the code"] * bool(comparison.changed_files)
+    found += ["the effort of measuring"] * any(not difference.matters for difference in comparison.settings)
+    nothing = "nothing in the settings or the model's files, and nothing in the environment that is known to matter"
+    return f"What differs: {listed(found or [nothing], 5)}."
+
+
+def _differences(comparison: Comparison) -> list[Difference]:
+    """The settings, and then the environment. Where both have a key, the environment has what `auto` came to."""
+    used = {difference.key: difference for difference in comparison.environment if difference.matters}
+    return list(({difference.key: difference for difference in comparison.settings} | used).values())
+
+
+def _how_to_choose(comparison: Comparison) -> list[Line]:
+    if not comparison.choice:
+        return []
+    keys = listed([text.partition("=")[0] for text in comparison.choice])
+    text = f"Some cells have several counterparts, which differ in {keys}. To pick one in each sweep, add for example:"
+    return [Line("open", text), Line("command", " ".join(map(shell.quoted, comparison.choice)))]
+
+
+def _in_each(match: Match) -> str:
+    """As in "script gains 1.60× at batch 1 and 1.10× at batch 64"."""
+    assert match.a_speedup and match.b_speedup
+    places = ["in A", "in B"]
+    if len(match.differences) == 1 and len((only := match.differences[0]).a + only.b) <= LONGEST_VALUES:
+        places = [f"at batch {v}" if only.key == "batch_size" else f"with {only.key}={v}" for v in (only.a, only.b)]
+    (verb, first), (other_verb, second) = map(_gain, (match.a_speedup, match.b_speedup))
+    second = second if verb == other_verb else f"{other_verb} {second}"
+    return " ".join(f"{match.name} {verb} {first} {places[0]} and {second} {places[1]}.".split())
+
+
+def _gain(speedup: Speedup) -> tuple[str, str]:
+    doubt, _, direction = speedup.outcome.rpartition(" ")
+    if direction not in ("faster", "slower"):
+        return "is level" if direction == "same" else "is inconclusive", ""
+    verb = f"{doubt} {'gains' if direction == 'faster' else 'loses'}"
+    return verb, f"{ratio(max(speedup.value, 1 / speedup.value))}×"
+
+
 def _answer(comparison: Comparison) -> str:
     if not comparison.cells:
-        return "The sweeps have no cell in common: cells match only if they were asked for with the same settings."
+        return "The cells cannot be paired yet." if comparison.choice else "The sweeps have no way in common."
+    timed = [match for match in _concluded(comparison) if match.a_speedup and match.b_speedup]
+    changed = [match for match in timed if match.conclusion == DOES_NOT_HOLD]
+    others = [match for match in timed if match not in changed]
+    told = [*changed, *others] if len(timed) <= MOST_SENTENCES else changed[:1]
+    return " ".join([*map(_in_each, told), _count(comparison)])
+
+
+def _count(comparison: Comparison) -> str:
     counts = Counter(match.conclusion for match in _concluded(comparison))
     forms = {
         HOLDS: ("holds", "hold"),
@@ -83,22 +138,20 @@ def _sides(comparison: Comparison) -> Table:
         ["model", *(listed(side.models) for side in sides)],
         ["baseline", *(listed(side.baselines or ["none"]) for side in sides)],
         *([["commit", *commits]] if any(side.commit for side in sides) else []),
-        *([difference.key, difference.a, difference.b] for difference in comparison.environment if difference.matters),
+        *([one.key, one.a, one.b] for one in _differences(comparison) if one.key != "model"),
     ]
     return Table(["", "A", "B"], rows, (0, 1, 2))
 
 
 def _other_differences(comparison: Comparison) -> list[Line]:
     others = [difference.key for difference in comparison.environment if not difference.matters]
-    lines = [Line("note", f"Also different: {listed(others, 6)}.")] if others else []
-    if len(others) < len(comparison.environment):
-        return lines
-    return [Line("note", "Nothing differs in the environments that is known to change speed."), *lines]
+    return [Line("note", f"Also different, but not known to change speed: {listed(others, 6)}.")] if others else []
 
 
 def _step_time_change(comparison: Comparison) -> list[Line]:
     """Speedups can all hold while every cell has become slower."""
-    ratios = [(m.b_step_ms / m.a_step_ms, m.name) for m in comparison.cells if m.a_step_ms and m.b_step_ms]
+    alike = (match for match in comparison.cells if not match.differences)
+    ratios = [(m.b_step_ms / m.a_step_ms, m.name) for m in alike if m.a_step_ms and m.b_step_ms]
     factor, name = max(ratios, key=lambda pair: abs(math.log(pair[0])), default=(1, ""))
     lines = []
     if max(factor, 1 / factor) > NOTABLE_FACTOR:

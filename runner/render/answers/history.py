@@ -1,11 +1,13 @@
 """A history, in each format."""
 
+import dataclasses
 import math
 from statistics import median
 
-from runner.analysis.levels import MIN_POINTS
+from runner.analysis.levels import MIN_POINTS, MIN_STRETCH
 from runner.records import codec
-from runner.records.history import Change, History, Series
+from runner.records.grouping import grouped
+from runner.records.history import Change, Failure, History, Series
 from runner.render.formats import html
 from runner.render.formats.geometry import Curve, LineChart
 from runner.render.numbers import counted, figure, listed
@@ -14,27 +16,42 @@ from runner.render.sweep.sections import Block, Line
 from runner.render.sweep.tables import Table
 
 BARS = "▁▂▃▄▅▆▇█"
-SPARK_WIDTH = 72
+SPARK_WIDTH, AXIS_LABELS = 72, 4
 MIN_SPARK_RANGE = 0.2  # so that a little noise does not look like a cliff
 
 
 def blocks(history: History) -> list[Block]:
-    found: list[Block] = [[Line("answer", answer(history))], table(history)]
-    changed = [series for series in history.series if remarks(series)]
-    for series in changed or history.series[:1]:
+    found: list[Block] = [[Line("answer", answer(history)), *attention(history)], table(history)]
+    notable = [series for series in history.series if series.changes or series.unusual_sweeps]
+    for series in notable or history.series[:1]:
         found.append([Line("title", title(series)), *_sparkline(series), *remarks(series)])
-    return found
+    return found if history.series else found[:1]
+
+
+def attention(history: History) -> list[Line]:
+    """What is wrong now: cells that have stopped working, and the latest sweeps where they look slower."""
+    alike = grouped((_how_it_fails(failure), f"{failure.work} · {failure.name}") for failure in history.failures)
+    lines = [Line("problem", f"{listed(names)}: {how}") for how, names in alike.items()]
+    for series in filter(_looks_slower, history.series):
+        lines.append(Line("finding", f"{_name(series, history)}: {_unusual(series)}"))
+    return lines
 
 
 def answer(history: History) -> str:
     changed = [series for series in history.series if series.changes]
     short = sum(len(series.points) < MIN_POINTS for series in history.series)
     sentences = []
+    if count := len(history.failures):
+        sentences.append(f"{counted(count, 'cell')} did not work in {'its' if count == 1 else 'their'} latest sweep.")
+    if count := sum(map(_looks_slower, history.series)):
+        sentences.append(f"The latest sweeps look slower in {count} series, but are too few to confirm it.")
     if changed:
         sentences.append(f"The level changed in {len(changed)} of {len(history.series)} series.")
         sentences.append("Sweeps do not take turns, so each change is a suspect until it is confirmed.")
     elif short < len(history.series):
-        sentences.append(f"No change of level in {len(history.series) - short} series.")
+        sentences.append(
+            f"{'Before that, no' if sentences else 'No'} change of level in {len(history.series) - short} series."
+        )
     if short:
         sentences.append(
             f"{short} series {'has' if short == 1 else 'have'} under {MIN_POINTS} sweeps: too few to judge."
@@ -43,13 +60,12 @@ def answer(history: History) -> str:
 
 
 def table(history: History) -> Table:
-    several = len({series.machine for series in history.series}) > 1
     rows = [
         [
-            f"{series.work} · {series.name}" + f" · {series.machine}" * several,
+            _name(series, history),
             str(len(series.points)),
             figure(series.points[0].level_ms),
-            figure(series.points[-1].level_ms),
+            _now(series),
             listed([f"{_size(change)} on {change.started[:10]}" for change in series.changes] or [""]),
         ]
         for series in history.series
@@ -63,25 +79,61 @@ def title(series: Series) -> str:
 
 def remarks(series: Series) -> list[Line]:
     lines = [line for change in series.changes for line in _change(change)]
-    last = series.points[-1]
-    if series.latest_is_unusual:
-        took = f"The latest sweep took {figure(last.step_ms)} ms, against a level of {figure(last.level_ms)}"
-        lines.append(Line("open", f"{took}. It takes three sweeps to tell a change from chance."))
-    if series.latest_status != "ok":
-        lines.append(Line("problem", f"In the latest sweep this cell is {series.latest_status}."))
+    if series.unusual_sweeps and not _looks_slower(series):
+        lines.append(Line("open", f"{series.name}: {_unusual(series)}"))
     return lines
 
 
 def chart(series: Series) -> LineChart:
     points = list(enumerate(series.points, 1))
     curves = [
-        Curve("each sweep", [(number, point.step_ms) for number, point in points], 0),
-        Curve("level", [(number, point.level_ms) for number, point in points], 1),
+        Curve("each sweep", [(number, point.step_ms) for number, point in points], 0, marked=len(points)),
+        Curve("level", [(number, point.level_ms) for number, point in points], 1, marked=0),
     ]
     places = {point.sweep_id: (number, point.level_ms) for number, point in points}
     marks = [(places[change.sweep_id], f"{_size(change)} on {change.started[:10]}") for change in series.changes]
-    note = f"{_span(series)}{' Rings mark the changes.' * bool(marks)}"
-    return LineChart.of((title(series), "sweep", "step ms"), curves, (False, True), marks, note)
+    note = f"{_span(series)} Sweeps are evenly spaced, and dates are in UTC.{' Rings mark the changes.' * bool(marks)}"
+    drawn = LineChart.of((title(series), "", "step ms, log scale"), curves, (False, True), marks, note)
+    labelled = (points[round(step * (len(points) - 1) / (AXIS_LABELS - 1))] for step in range(AXIS_LABELS))
+    labels = {drawn.x.at(number): [point.started[:10], (point.commit or "")[:7]] for number, point in labelled}
+    return dataclasses.replace(drawn, x_labels=list(labels.items()))
+
+
+def _name(series: Series, history: History) -> str:
+    several = len({one.machine for one in history.series}) > 1
+    return title(series) if several else f"{series.work} · {series.name}"
+
+
+def _now(series: Series) -> str:
+    last = series.points[-1]
+    if series.latest_status != "ok":
+        return series.latest_status
+    return f"{figure(last.step_ms)}?" if series.unusual_sweeps else figure(last.level_ms)
+
+
+def _looks_slower(series: Series) -> bool:
+    return bool(series.unusual_sweeps) and series.points[-1].step_ms > series.points[-1].level_ms
+
+
+def _unusual(series: Series) -> str:
+    recent = series.points[-series.unusual_sweeps :]
+    sweeps = f"the last {len(recent)} sweeps" if len(recent) > 1 else "the last sweep"
+    took = (
+        f"took {listed([figure(point.step_ms) for point in recent])} ms against a usual {figure(recent[-1].level_ms)}"
+    )
+    since = _since(recent[0].started, recent[0].commit)
+    return f"{sweeps} {took}, {since}. It takes {MIN_STRETCH} at one level to tell a change from chance."
+
+
+def _how_it_fails(failure: Failure) -> str:
+    good = failure.last_good_commit
+    last_good = f"; it last worked at {good[:10]}" if good and good != failure.commit else ""
+    since = _since(failure.started, failure.commit)
+    return f"{failure.status} in {counted(failure.sweeps, 'sweep')}, {since}{last_good}: {failure.reason}"
+
+
+def _since(started: str, commit: str | None) -> str:
+    return f"since {started[:10]}" + (f" at commit {commit[:10]}" if commit else "")
 
 
 def _change(change: Change) -> list[Line]:
@@ -130,7 +182,9 @@ def _json(history: History) -> str:
 
 def _html(history: History) -> str:
     series = [(chart(one), remarks(one)) for one in history.series]
-    return html.page("history.html", answer=answer(history), summary=table(history), series=series)
+    return html.page(
+        "history.html", answer=answer(history), attention=attention(history), summary=table(history), series=series
+    )
 
 
 FORMATS = {"json": _json, "html": _html}

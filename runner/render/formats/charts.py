@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from runner.records.axes import is_way
 from runner.records.results import Cell, Results, Speedup
+from runner.render.answers import best
 from runner.render.formats.geometry import Curve, LineChart, Scale
 
 MOST_SERIES = 7
@@ -63,8 +64,7 @@ def throughput_charts(results: Results) -> list[LineChart]:
 def trade_offs(results: Results) -> list[LineChart]:
     """The candidates of a search as points: their speed against their deviation, and against their memory."""
     assert results.best
-    working = [cell for cell in results.cells if cell.ok]
-    ranked = sorted(working, key=lambda cell: -cell.merit(working[0]))
+    ranked = best.ranked(results)
     leading = {results.best.cell: " (winner)"} | dict.fromkeys(results.best.tied, " (tied)")
     figures: dict[tuple[str, str], list[float | None]] = {
         ("deviation", "largest relative error, log scale"): [
@@ -76,12 +76,14 @@ def trade_offs(results: Results) -> list[LineChart]:
     charts = []
     for (name, unit), values in figures.items():
         points = [
-            Curve(cell.name + leading.get(cell.id, ""), [(value, cell.merit(working[0]))], int(cell.id in leading))
+            Curve(cell.name + leading.get(cell.id, ""), [(value, cell.relative_speed)], int(cell.id in leading))
             for cell, value in zip(ranked, values, strict=True)
             if value is not None
         ]
         is_error = name == "deviation"
-        note = f"Equal results are drawn at {SMALLEST_ERROR:g}." * is_error
+        note = (
+            f"Equal results are drawn at {SMALLEST_ERROR:g}. " * is_error + "A line leads from a number to its point."
+        )
         if points:
             charts.append(LineChart.of((f"Speed against {name}", unit, "speedup"), points, (is_error, True), note=note))
     return charts

@@ -6,11 +6,12 @@ No plotting library: a large sweep has hundreds of charts, and its report must s
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 WIDTH, HEIGHT = 460, 250
 LEFT, RIGHT, TOP, BOTTOM = 58, 14, 10, 42
 MOST_TICKS = 7
+RADIUS = 8  # of a numbered point
 
 Point = tuple[float, float]
 
@@ -60,6 +61,7 @@ class Curve:
     name: str
     points: list[Point]
     style: int
+    marked: int = 10  # the first so many points get a shape
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class LineChart:
     y: Scale
     marks: list[tuple[Point, str]]
     note: str = ""
+    x_labels: list[tuple[float, list[str]]] = field(default_factory=list)  # places and lines of text, in place of ticks
 
     @classmethod
     def of(
@@ -85,6 +88,18 @@ class LineChart:
         xs, ys = zip(*(point for one in series for point in one.points), strict=True)
         x, y = Scale.over(xs, LEFT, WIDTH - RIGHT, logarithmic[0]), Scale.over(ys, HEIGHT - BOTTOM, TOP, logarithmic[1])
         return cls(*titles, series, x, y, list(marks), note)
+
+    def places_apart(self) -> list[tuple[Point, Point]]:
+        """For curves of one point each: its place, and the nearest one where its number hides no other."""
+        step, found = 2 * RADIUS + 1, []
+        shifts = sorted(itertools.product(range(-12, 13), repeat=2), key=lambda shift: math.hypot(*shift))
+        taken: list[Point] = []
+        for x, y in ((self.x.at(curve.points[0][0]), self.y.at(curve.points[0][1])) for curve in self.series):
+            near = ((round(x + step * across, 1), round(y + step * down, 1)) for across, down in shifts)
+            inside = (one for one in near if LEFT <= one[0] <= WIDTH - RIGHT and TOP <= one[1] <= HEIGHT - BOTTOM)
+            taken.append(next((one for one in inside if all(math.dist(one, t) >= step - 1 for t in taken)), (x, y)))
+            found.append(((x, y), taken[-1]))
+        return found
 
 
 def _label(value: float) -> str:

@@ -1,20 +1,24 @@
 """Pages that need no other file, no network and no script."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
+from runner.analysis.exit_status import judge
 from runner.records.results import Results
 from runner.render import numbers, recipe
-from runner.render.answers import best
+from runner.render.answers import best, gate
 from runner.render.formats import charts, geometry
 from runner.render.sweep import command_lines, notes, overview, sections, tables, wording
 
 
 def render(results: Results) -> str:
-    return page("report.html", results=results)
+    gate_blocks = gate.blocks(results, *judge(results)) if results.gate else []
+    return page("report.html", results=results, gate_blocks=gate_blocks)
 
 
 def page(template: str, **values: Any) -> str:
@@ -32,4 +36,10 @@ def _environment() -> jinja2.Environment:
     )
     modules = best, charts, command_lines, geometry, notes, numbers, overview, recipe, sections, tables, wording
     environment.globals.update({module.__name__.rpartition(".")[2]: module for module in modules})
+    environment.filters["prose"] = _prose
     return environment
+
+
+def _prose(text: str) -> Markup:
+    """Escaped text, with what stands between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

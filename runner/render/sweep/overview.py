@@ -52,7 +52,8 @@ def table(results: Results) -> Table:
         if (best := ranking.likeliest_way(cells)) and best.step_ms:
             remark = " (results differ)" if best.differs else " (not checked)" if best.unchecked else ""
             remark += " (see its note)" * bool(best.unfit)
-            is_open = any(c.verdict == "inconclusive" and c.relative_speed > best.relative_speed for c in cells)
+            undecided = (c.speedup for c in cells if c.speedup and c.verdict == "inconclusive" and c is not best)
+            is_open = any(speedup.high > best.relative_speed for speedup in undecided)
             remark += " (not settled)" * is_open
             remark += " (partial)" * (best.stopped == "interrupted")
             times = step_time(best.step_ms), tail(best.step_ms), figure(best.samples_per_s)
@@ -67,7 +68,7 @@ def table(results: Results) -> Table:
                 ]
             )
     headers = ["group", "best way", "speedup", "step ms", p99_header(results.cells), "samples/s", "MB"]
-    return Table(headers, rows, (0, 1), optional=(6, 4), minor=(2, 4, 6))
+    return Table(headers, rows, (0, 1), optional=(6, 4), minor=(4, 5, 6))
 
 
 def best_batch_sizes(results: Results) -> list[str]:

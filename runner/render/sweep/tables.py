@@ -44,7 +44,7 @@ def speed(cells: list[Cell], percentiles: tuple[str, ...] = ("p99",)) -> Table:
     if any(cell.differs for cell in cells):
         headers.append("deviation")
         rows = [[*row, _deviation(cell)] for row, cell in zip(rows, cells, strict=True)]
-    return Table(headers, rows, left=(0, extras[-1] + 1, extras[-1] + 2), optional=extras[::-1], minor=(1, *extras))
+    return Table(headers, rows, left=(0, extras[-1] + 1, extras[-1] + 2), optional=extras[::-1], minor=extras)
 
 
 def speed_by_group(cells: list[Cell], group_names: dict[str, str]) -> Table:

@@ -1,10 +1,12 @@
 """A module or function of the calling program, handed over by `runner.sweep`."""
 
 import contextlib
+import hashlib
 import io
 import linecache
 import marshal
 import pickle
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -73,6 +75,16 @@ def save(path: Path, model: Any, given: Given) -> None:
     except (TypeError, RuntimeError, NotImplementedError, pickle.PicklingError) as error:
         raise UserError(f"The model cannot be sent to another process: {error}. Use model=custom instead.") from error
     path.write_bytes(pickle.dumps((sys.path, cells, content.getvalue(), data.getvalue())))
+
+
+def origin(model: Any, given: Given) -> str:
+    """Tells it from another model of its name: a hash of its layers, its code and its inputs' shapes."""
+    is_module = isinstance(model, torch.nn.Module)
+    code = getattr(model.forward if is_module else model, "__code__", None)
+    constants = [value for value in code.co_consts if isinstance(value, int | float | str)] if code else []
+    layers = re.sub(r"0x[0-9a-f]+", "", repr(model)) if is_module else ""
+    shapes = [] if callable(given.inputs) else [tensor.shape for tensor in tensors(given.inputs)]
+    return hashlib.sha256(ascii([layers, code and code.co_names, constants, shapes]).encode()).hexdigest()[:12]
 
 
 def load(path: str, name: str, device: torch.device) -> Source:

@@ -1,0 +1,38 @@
+"""Which cell of one sweep stands for which cell of another."""
+
+from dataclasses import dataclass
+
+from runner.records import settings
+from runner.records.axes import is_way
+from runner.records.grouping import grouped
+from runner.records.results import Cell, Results
+
+
+@dataclass(frozen=True)
+class Pairing:
+    pairs: list[tuple[Cell, Cell]]
+    choice: list[str]  # where a cell has several counterparts: the KEY=VALUE that would pick one in each sweep
+
+
+def pair(a: Results, b: Results) -> Pairing:
+    """By id; and then the other cells by their way, ignoring the settings in which they share no value."""
+    in_a, in_b = ({cell.id: cell for cell in results.cells} for results in (a, b))
+    runs = [{cell.id: settings.what_runs(cell.setup) for cell in results.cells} for results in (a, b)]
+    partners = {id_: id_ for id_ in in_a.keys() & in_b.keys()}
+    left = [{id_: own for id_, own in side.items() if id_ not in partners} for side in runs]
+    ours, theirs = (settings.values_by_key(side.values()) for side in left)
+    swept = dict.fromkeys([*a.swept, *b.swept])
+    ways = {"mode", *filter(is_way, swept)}
+    shared = [key for key in ours | theirs if key in ways or set(ours.get(key, ())) & set(theirs.get(key, ()))]
+    alike_a, alike_b = (grouped((tuple(map(own.get, shared)), id_) for id_, own in side.items()) for side in left)
+    choice: list[str] = []
+    for way, ids in alike_a.items():
+        if len(ids) == len(others := alike_b.get(way, [])) == 1:
+            partners[ids[0]] = others[0]
+        elif others and not choice:
+            firsts = left[0][ids[0]], left[1][others[0]]
+            values = {
+                key: dict.fromkeys(own[key] for own in firsts if key in own) for key in swept if key not in shared
+            }
+            choice = [f"{key}={','.join(found)}" for key, found in values.items() if found]
+    return Pairing([(cell, in_b[partners[cell.id]]) for cell in a.cells if cell.id in partners], choice)

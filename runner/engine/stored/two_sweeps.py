@@ -1,0 +1,49 @@
+"""Comparing two stored sweeps, or the parts of them that the user picks."""
+
+import dataclasses
+
+from runner.analysis.comparison import compare
+from runner.analysis.pairing import pair
+from runner.analysis.summary import with_group
+from runner.engine.stored.lookup import Stored
+from runner.records import settings
+from runner.records.comparison import Comparison
+from runner.records.errors import UserError, suggest
+from runner.records.results import Results
+
+
+def compare_sweeps(a: Results, b: Stored, filters: list[str]) -> Comparison:
+    """If B has A's baseline cell but used another, B's speedups are first recomputed. `filters` are KEY=VALUE."""
+    both = [a, b.results]
+    for text in filters:
+        both = _narrowed(both, text)
+    (a, results), baselines = both, {group.baseline for group in a.groups}
+    wanted = {theirs.id for ours, theirs in pair(a, results).pairs if ours.id in baselines}
+    whole = b.results
+    for group, cells in [] if results.best else results.by_group():
+        baseline = next((cell.id for cell in cells if cell.ok and cell.id in wanted), None)
+        if baseline and group.baseline not in wanted and (samples := b.folder.read_samples(group.id)):
+            whole = with_group(whole, group.id, samples, baseline)
+    return compare(a, _only(whole, {cell.group for cell in results.cells}))
+
+
+def _narrowed(sweeps: list[Results], text: str) -> list[Results]:
+    """Each sweep's groups that have one of the values. A sweep that has none of them stays whole."""
+    key, _, values = text.lstrip("+").partition("=")
+    runs = [[(cell.group, settings.what_runs(cell.setup)) for cell in results.cells] for results in sweeps]
+    present = settings.values_by_key(own for side in runs for _, own in side)
+    if key not in present:
+        raise UserError(f"Neither sweep has the key {key}. {suggest(key, present)}")
+    wanted = {value for value in present[key] if f",{value}," in f",{values},"}  # a list has commas of its own
+    if not wanted:
+        raise UserError(f"Neither sweep has {key}={values}. {suggest(values, present[key])}")
+    groups = [{group for group, own in side if own.get(key) in wanted} for side in runs]
+    return [_only(results, kept) if kept else results for results, kept in zip(sweeps, groups, strict=True)]
+
+
+def _only(results: Results, groups: set[str]) -> Results:
+    return dataclasses.replace(
+        results,
+        groups=[group for group in results.groups if group.id in groups],
+        cells=[cell for cell in results.cells if cell.group in groups],
+    )

@@ -1,0 +1,82 @@
+"""What MLflow's table says of a sweep and of each cell. A name starts with the result, since its end is cut off."""
+
+import re
+
+from runner.analysis import ranking
+from runner.analysis.exit_status import OK, UNDECIDED, judge
+from runner.records import settings
+from runner.records.results import FAULTS, Cell, Results, Speedup
+from runner.records.setup import AXES
+from runner.render.numbers import figure, listed, ratio, with_interval
+from runner.render.sweep import overview
+
+LATE_KEYS = ("mode", "measure")  # they seldom tell two sweeps apart
+LEFT_OUT = ("hydra", "tracking", "details", "gate")
+
+
+def of_sweep(results: Results) -> str:
+    """The result, the settings that were chosen, and the model."""
+    values = settings.values_by_key(settings.of_cell(cell.setup) for cell in results.cells)
+    typed = {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in results.arguments) if value}
+    changed = (key for cell in results.cells for key in cell.setup.non_default_axes if AXES[key].default is not None)
+    chosen = [*typed, *results.swept, *["seed"] * (values["seed"] != ["0"])]
+    words = {key: f"{key}={','.join(values.get(key) or [typed.get(key, '')])}" for key in (*chosen, *changed, "mode")}
+    shown = [key for key in words if key not in overview.MODEL_KEYS and not key.startswith(LEFT_OUT)]
+    early = [key for key in shown if key in chosen and not key.startswith(LATE_KEYS)]
+    models = listed(list(dict.fromkeys(cell.setup.model.title for cell in results.cells)))
+    what = [*map(words.get, early), models, *(words[key] for key in shown if key not in early)]
+    return f"{_result(results)} · {' '.join(filter(None, what))}".replace("batch_size=", "batch ")
+
+
+def of_cells(results: Results) -> dict[str, dict[str, str]]:
+    """By id, each cell's `name` and `answer`."""
+    results, places = ranking.by_goal(results), overview.group_names(results)
+    found = {}
+    for group, cells in results.by_group():
+        best = results.best.cell if results.best else getattr(ranking.best_way(cells), "id", None)
+        for cell in cells:
+            is_best = cell.id == best and len(cells) > 1
+            result = _gain(cell.speedup) if cell.speedup else "baseline" if cell.ok else cell.status.upper()
+            name = " · ".join(filter(None, [f"{result} {_way(cell)}{' ★' * is_best}", places[group.id]]))
+            found[cell.id] = {"name": name, "answer": _answer(cell, is_best)}
+    return found
+
+
+def _result(results: Results) -> str:
+    if results.bisection:
+        return f"bisect: {(results.bisection.culprit or 'no commit')[:10]}"
+    if results.gate:
+        return f"gate {({OK: 'passed', UNDECIDED: 'undecided'}).get(judge(results)[0], 'FAILED')}"
+    if not (working := [cell for cell in ranking.by_goal(results).cells if cell.ok]):
+        return "no result"
+    if results.best:
+        leaders = [cell for cell in working if cell.id == results.best.cell]
+    else:
+        leaders = [cell for _, cells in results.by_group() if (cell := ranking.likeliest_way(cells))]
+    faults = sum(cell.status in FAULTS for cell in results.cells) * (not results.best)
+    return _leader(leaders, working) + f", {faults} not ok" * bool(faults)
+
+
+def _leader(leaders: list[Cell], working: list[Cell]) -> str:
+    best = max(leaders, key=lambda cell: cell.relative_speed, default=None)
+    if best is None or best.step_ms is None:
+        return "no winner"
+    if best.speedup:
+        return f"{'up to ' * (len(leaders) > 1)}{_gain(best.speedup)} {_way(best)}"
+    return f"{figure(best.step_ms.deciding)} ms" if len(working) == 1 else "no gain shown"
+
+
+def _gain(speedup: Speedup) -> str:
+    return f"{ratio(speedup.value)}×{'?' * (speedup.verdict == 'inconclusive')}"
+
+
+def _way(cell: Cell) -> str:
+    return cell.way + " (differs)" * (cell.ok and cell.differs)
+
+
+def _answer(cell: Cell, is_best: bool) -> str:
+    if not cell.ok:  # the place first, since a long reason runs off the screen
+        places = re.findall(r"[\w-]+\.py:\d+", cell.reason or "")
+        return f"{cell.status}{f' at {places[-1]}' if places else ''}: {cell.reason}"
+    speed = f"{with_interval(cell.speedup)} {cell.outcome}" if cell.speedup else "baseline"
+    return speed + ", the best here" * is_best + ", results differ" * cell.differs
