@@ -32,10 +32,9 @@ CASES = [
 def _trial(number: int) -> list[dict[str, Any]]:
     scripted = importlib.import_module("tests.support.scripted")  # by name, since tests carry no types
     name, cells, noise = CASES[number]
-    sites = (
-        scripted.ScriptedTestbed(lambda cell, call: 30, seed, **noise)
-        for seed in range(COMPARISONS // (len(cells) - 1))
-    )
+    # Comparisons with one noisy baseline err together, so there each sweep counts as one.
+    sweeps = COMPARISONS if "a" in noise.get("noisier", ()) else COMPARISONS // (len(cells) - 1)
+    sites = (scripted.ScriptedTestbed(lambda cell, call: 30, seed, **noise) for seed in range(sweeps))
     found = [cell.speedup for site in sites for cell in scripted.measure(site, cells).values() if cell.speedup]
     false, held = sum(s.verdict in ("faster", "slower") for s in found), sum(s.low <= 1 <= s.high for s in found)
     return [{"machine": name, "comparisons": len(found), "false": false, "held": held}]

@@ -12,7 +12,7 @@ from runner.records.grouping import grouped
 MOST_TRIMMED = 0.2  # at each end
 OUTLIER_DEVIATIONS = 5
 WINSORIZED_SHARE = 0.64  # of a normal distribution's standard deviation, after clipping a fifth at each end
-BORROWED_FREEDOM = 5  # what the other cells' noise is worth; more gives false verdicts for a cell that is noisier
+BORROWED_FREEDOM = 2  # what the other cells' noise is worth; more gives false verdicts when the baseline is noisier
 MOST_NOISE_BORROWED = 4  # times its own variance, so that one noisy cell does not blur the others
 
 

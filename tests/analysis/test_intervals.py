@@ -40,7 +40,7 @@ def test_swapping_the_cells_mirrors_the_interval(values):
 
 @pytest.mark.parametrize(
     ("others", "error", "freedom"),
-    [(1, 1, 10), (0.5, 1, 6.25), (1.5, math.sqrt((1 + 2.25) / 2), 10), (100, math.sqrt((1 + 4) / 2), 10)],
+    [(1, 1, 7), (0.5, 1, 5.5), (1.5, math.sqrt((5 + 2 * 2.25) / 7), 7), (100, math.sqrt((5 + 2 * 4) / 7), 7)],
 )
 def test_other_cells_lend_freedom_but_never_lower_the_noise_and_raise_it_only_so_far(others, error, freedom):
     found = moderated(Estimate(0, ((1, 5),)), [Estimate(0, ((others, 5),))] * 3)
