@@ -38,23 +38,48 @@ def compare(a: Results, b: Results) -> Comparison:
     a, b = by_goal(a), by_goal(b)
     pairing = pair(a, b)
     partners = {ours.id: theirs.id for ours, theirs in pairing.pairs}
-    baselines_a, baselines_b = ({group.id: group.baseline or "" for group in results.groups} for results in (a, b))
+    (baselines_a, rows_a), (baselines_b, rows_b) = _baselines(a), _baselines(b)
+
+    def is_alike(x: Cell, y: Cell) -> bool:
+        """Whether both speedups are against one baseline and of one quantity, step time or throughput."""
+        is_one_quantity = x.counted_rows / rows_a[x.group] == y.counted_rows / rows_b[y.group]
+        return is_one_quantity and partners.get(baselines_a[x.group]) == baselines_b[y.group]
+
     environments = ([cell.environment for cell in results.cells] for results in (a, b))
     sides, changed_files = [_side(a), _side(b)], _changed_files(a, b)
-    taken = set(partners.values())
+    taken, moved = set(partners.values()), _moved_code(a, b)
     return Comparison(
         a=a.sweep_id,
         b=b.sweep_id,
-        settings=_differences(*([settings.of_cell(cell.setup) for cell in results.cells] for results in (a, b))),
+        settings=_differences(*([settings.of_cell(cell.setup) for cell in results.cells] for results in (a, b)))
+        + moved,
         environment=environment_differences(*environments) + package_differences(a.packages, b.packages),
-        cells=[_match(x, y, partners.get(baselines_a[x.group]) == baselines_b[y.group]) for x, y in pairing.pairs],
+        cells=[_match(x, y, is_alike(x, y)) for x, y in pairing.pairs],
         only_in_a=[cell.name for cell in a.cells if cell.id not in partners],
         only_in_b=[cell.name for cell in b.cells if cell.id not in taken],
         choice=pairing.choice,
         sides=sides,
         changed_files=changed_files,
-        revisions=_revisions(*sides) if changed_files and "revision" not in (*a.swept, *b.swept) else [],
+        revisions=_revisions(*sides) if changed_files and not moved and "revision" not in (*a.swept, *b.swept) else [],
     )
+
+
+def _baselines(results: Results) -> tuple[dict[str, str], dict[str, float]]:
+    """By group: its baseline's id, and the rows that count in that cell's step."""
+    rows = {cell.id: cell.counted_rows for cell in results.cells}
+    ids = {group.id: group.baseline or "" for group in results.groups}
+    return ids, {group: rows.get(baseline, 1) for group, baseline in ids.items()}
+
+
+def _moved_code(a: Results, b: Results) -> list[Difference]:
+    """Where one name stands for other code: a model of another repository, or a revision that has moved on."""
+    ours, theirs = a.sources.revisions, b.sources.revisions
+    moved = (name for name in ours if theirs.get(name, ours[name]) != ours[name])
+    found = [Difference(f"the commit of {name}", ours[name][:10], theirs[name][:10], True) for name in moved]
+    here, there = ({cell.setup.origin for cell in results.cells} - {""} for results in (a, b))
+    if here and there and not here & there:
+        found.append(Difference("the model's origin", min(here), min(there), True))
+    return found
 
 
 def _differences(a: list[dict[str, str]], b: list[dict[str, str]]) -> list[Difference]:
@@ -153,14 +178,14 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
     elif a.speedup and b.speedup and same_baseline:
         outcome = conclusion(a.speedup, b.speedup, min(a.setup.measure.margin, b.setup.measure.margin))
     elif a.speedup or b.speedup:
-        outcome = INCONCLUSIVE, "the two sweeps compare it with different baselines"
+        outcome = INCONCLUSIVE, "the two sweeps compare it with different baselines, or by different goals"
     differences = _differences([settings.what_runs(a.setup)], [settings.what_runs(b.setup)]) if a.id != b.id else []
     prints = [cell.facts.fingerprints if cell.facts and a.id == b.id else {} for cell in (a, b)]
     same = {kind: sameness(prints[0][kind], prints[1][kind]) for kind in prints[0].keys() & prints[1].keys()}
     steps = [cell.step_ms.deciding if cell.step_ms else None for cell in (a, b)]
     return Match(
         a.id,
-        a.name,
+        a.name if a.id == b.id else " ".join(word for word in a.name.split() if word in b.name.split()) or a.way,
         a.status,
         b.status,
         steps[0],
@@ -197,7 +222,7 @@ def _changed_files(a: Results, b: Results) -> list[str]:
         return grouped((PurePath(path).name, digest) for path, digest in files.items())
 
     ours, theirs = digests(a), digests(b)
-    return sorted(name for name in ours | theirs if set(ours.get(name, ())) != set(theirs.get(name, ())))
+    return sorted(name for name in ours.keys() & theirs.keys() if set(ours[name]) != set(theirs[name]))
 
 
 def _revisions(a: Side, b: Side) -> list[str]:

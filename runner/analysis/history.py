@@ -20,10 +20,11 @@ def history(cells: list[LoggedCell]) -> History:
     unique = {(cell.sweep_id, cell.cell_id): cell for cell in cells}  # a sweep may be in two experiments
     ordered = sorted(unique.values(), key=lambda cell: cell.started)
     by_id = grouped((cell.cell_id, cell) for cell in ordered).values()
-    lines = [line for own in by_id for model in series.by_model(own) for line in _by_machine(model)]
-    works = series.works([next((cell for cell in reversed(line) if cell.median_ms), line[-1]) for line in lines])
+    models = (model for own in by_id for model in series.by_model(own).items())
+    lines = [(model, line) for model, own in models for line in _by_machine(own)]
+    works = series.works([(model, next((c for c in reversed(line) if c.median_ms), line[-1])) for model, line in lines])
     found, failures = [], []
-    for line, work in zip(lines, works, strict=True):
+    for (_, line), work in zip(lines, works, strict=True):
         if timed := [cell for cell in line if cell.median_ms]:
             found.append(_series(timed, work, line[-1].status))
         # A cell that never ran matters only while it is still being tried.

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from runner.records import settings
-from runner.records.axes import is_way
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Results
 
@@ -22,7 +21,7 @@ def pair(a: Results, b: Results) -> Pairing:
     left = [{id_: own for id_, own in side.items() if id_ not in partners} for side in runs]
     ours, theirs = (settings.values_by_key(side.values()) for side in left)
     swept = dict.fromkeys([*a.swept, *b.swept])
-    ways = {"mode", *filter(is_way, swept)}
+    ways = {"mode", *_compared_keys(a, runs[0]), *_compared_keys(b, runs[1])}
     shared = [key for key in ours | theirs if key in ways or set(ours.get(key, ())) & set(theirs.get(key, ()))]
     alike_a, alike_b = (grouped((tuple(map(own.get, shared)), id_) for id_, own in side.items()) for side in left)
     choice: list[str] = []
@@ -36,3 +35,9 @@ def pair(a: Results, b: Results) -> Pairing:
             }
             choice = [f"{key}={','.join(found)}" for key, found in values.items() if found]
     return Pairing([(cell, in_b[partners[cell.id]]) for cell in a.cells if cell.id in partners], choice)
+
+
+def _compared_keys(results: Results, runs: dict[str, dict[str, str]]) -> set[str]:
+    """The settings that vary within a group. Their values say which way a cell is, so they are never ignored."""
+    groups = (settings.values_by_key(runs[cell.id] for cell in cells) for _, cells in results.by_group())
+    return {key for group in groups for key, values in group.items() if len(values) > 1}

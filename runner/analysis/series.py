@@ -1,16 +1,17 @@
 """Which logged cells belong to one series, and what it is called. A cell's id leaves out the folder of its model."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import PurePath
 
 from runner.records.grouping import grouped
 from runner.records.history import LoggedCell
 
 PLACE_KEYS = ("model.factory", "model.function", "model.path")
-HOW = ("hydra", "tracking", "measure")  # keys that do not say what was measured
+NO_AXES = ("env.", "runner_version")
 
 
-def by_model(cells: list[LoggedCell]) -> list[list[LoggedCell]]:
+def by_model(cells: list[LoggedCell]) -> dict[str, list[LoggedCell]]:
     """Split the cells of one id into those of each model.
 
     A model is known by its origin. Without one, as outside git, a path that recurs names it. A path that is new in
@@ -27,7 +28,7 @@ def by_model(cells: list[LoggedCell]) -> list[list[LoggedCell]]:
         typed = "" if PurePath(typed := _place(_typed(cell))).is_absolute() else typed
         return only_origin if only_origin.endswith(typed) else typed
 
-    return list(grouped((model(cell), cell) for cell in cells).values())
+    return grouped((model(cell), cell) for cell in cells)
 
 
 def machine(cell: LoggedCell) -> str | None:
@@ -38,25 +39,34 @@ def machine(cell: LoggedCell) -> str | None:
     return f"{gpu} with {cpu}" if gpu != "null" else f"{cpu}, {cores} core{'s' * (cores != '1')}"
 
 
-def works(latest: list[LoggedCell]) -> list[str]:
-    """What each of these cells measures, with more words where two would read alike."""
-    found = [_work(cell) for cell in latest]
-    alike = grouped(((found[index], cell.name, machine(cell)), index) for index, cell in enumerate(latest))
-    for indices in (indices for indices in alike.values() if len(indices) > 1):
-        for index, words in zip(indices, _told_apart([latest[index] for index in indices]), strict=True):
-            found[index] += f" · {words}" * bool(words)
+def works(latest: list[tuple[str, LoggedCell]]) -> list[str]:
+    """What each series measures, given its model and its latest cell. Where two would read alike, it says more."""
+    found = [_work(cell) for _, cell in latest]
+
+    def tell_apart(alike_in: Callable[[int], object], words_for: Callable[[list[int]], list[str]]) -> None:
+        for indices in grouped((alike_in(index), index) for index in range(len(latest))).values():
+            if len(set(words := words_for(indices))) > 1:
+                for index, own in zip(indices, words, strict=True):
+                    found[index] += f" · {own}" * bool(own)
+
+    def whole(index: int) -> object:
+        return found[index], latest[index][1].name, machine(latest[index][1])
+
+    tell_apart(found.__getitem__, lambda indices: [latest[index][0] for index in indices])
+    tell_apart(whole, lambda indices: _typed_differences([latest[index][1] for index in indices]))
+    tell_apart(whole, lambda indices: [f"cell {latest[index][1].cell_id[:6]}" for index in indices])
     return found
 
 
-def _told_apart(cells: list[LoggedCell]) -> list[str]:
-    typed = [_typed(cell) for cell in cells]
+def _typed_differences(cells: list[LoggedCell]) -> list[str]:
+    """For each cell, the axes and typed options of the model in which it differs from the others."""
+    typed = [
+        {key: value for key, value in _typed(cell).items() if key.startswith("model.") and key not in PLACE_KEYS}
+        | {key: value for key, value in cell.params.items() if key not in PLACE_KEYS and not key.startswith(NO_AXES)}
+        for cell in cells
+    ]
     differing = {key for one in typed for key in one if any(other.get(key) != one[key] for other in typed)}
-    own = [" ".join(f"{k}={v}" for k, v in one.items() if k in differing and not k.startswith(HOW)) for one in typed]
-    folders = [str(PurePath(_place(cell.params)).parent) if "model.name" not in cell.params else "" for cell in cells]
-    for words in own, folders:
-        if len(set(words)) == len(cells):
-            return words
-    return [f"last in {cell.sweep_id}" for cell in cells]
+    return [" ".join(f"{key}={value}" for key, value in one.items() if key in differing) for one in typed]
 
 
 def _work(cell: LoggedCell) -> str:

@@ -62,3 +62,4 @@ class Comparison:
     sides: list[Side]
     changed_files: list[str]  # of the user's code and checkpoints
     revisions: list[str]  # that would measure the two versions in turns, if git has both
+    rebased: bool = False  # B's speedups were worked out again, against A's baseline

@@ -52,7 +52,7 @@ def with_interval(speedup: Speedup) -> str:
     hides_its_side = any(0 < abs(end - 1) < 0.005 for end in (speedup.low, speedup.high))  # it would read 1.00
     decimals = 3 if speedup.high - speedup.low < 0.03 or speedup.value < 0.1 or hides_its_side else 2
     decimals = decimals if speedup.low < 10 else 1 if speedup.low < 100 else 0
-    return f"{speedup.value:.{decimals}f} [{speedup.low:.{decimals}f}, {speedup.high:.{decimals}f}]"
+    return f"{speedup.value:,.{decimals}f} [{speedup.low:,.{decimals}f}, {speedup.high:,.{decimals}f}]"
 
 
 def step_time(step: StepTime) -> str:

@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import os
+import re
 import subprocess
 import tempfile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from runner.records.errors import UserError, suggest
 from runner.records.parts import split_reference
@@ -66,9 +67,11 @@ class Revisions:
             self._origins[definition] = ""
             with contextlib.suppress(UserError, OSError, ValueError):  # a bad file is reported when it is validated
                 repository, file = self._repository_of(setup)
-                remote = PurePosixPath(_git(repository, "remote", "get-url", "origin") or "").name.removesuffix(".git")
+                # Its owner and name, which are the same over SSH and HTTPS, and hold no token.
+                address = _git(repository, "remote", "get-url", "origin") or str(repository)
+                name = "/".join(re.split(r"[/:@]", address.rstrip("/").removesuffix(".git").rstrip("/"))[-2:])
                 inside = file.resolve().relative_to(repository).as_posix()
-                self._origins[definition] = f"{remote or repository}/{inside}:{split_reference(definition)[1]}"
+                self._origins[definition] = f"{name}/{inside}:{split_reference(definition)[1]}"
         return dataclasses.replace(setup, origin=self._origins[definition])
 
     def _repository_of(self, setup: Setup) -> tuple[Path, Path]:

@@ -141,3 +141,22 @@ def test_several_counterparts_get_what_to_type_and_that_pairs_them(tmp_path):
     ):
         with pytest.raises(UserError, match=words):
             compare_sweeps(a, b, [mistake])
+
+
+def test_a_setting_that_is_compared_within_a_group_is_a_way_until_one_value_is_picked(tmp_path):
+    assert compare(sweep("batch_size=1,2", "versus=[batch_size]"), sweep("batch_size=4")).cells == []
+    a, b = sweep("bailout_depth=2,5"), Stored(SweepFolder(tmp_path), sweep())
+    assert [match.name for match in compare_sweeps(a, b, []).cells] == ["eager"]
+    assert "script gains 1.60× with bailout_depth=5 and" in said(compare_sweeps(a, b, ["bailout_depth=5"]))
+
+
+def test_other_code_under_one_name_is_said_and_gets_no_command_that_cannot_work():
+    def at(owner, commit):
+        results = sweep()
+        cells = [replace(c, setup=replace(c.setup, origin=f"{owner}/model/net.py:build")) for c in results.cells]
+        sources = Sources(files={"net.py": commit, f"only-{commit}.py": commit}, revisions={"HEAD": commit * 40})
+        return replace(results, cells=cells, sources=sources, git={"commit": commit * 40, "dirty": False})
+
+    text = said(compare(at("me", "a"), at("you", "b")))
+    assert "the commit of HEAD (aaaaaaaaaa in A, bbbbbbbbbb in B), the model's origin and the code." in text
+    assert "The code differs in net.py." in text and "revision=" not in text

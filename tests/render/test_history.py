@@ -78,7 +78,8 @@ def two_models(first, second):
 def test_two_models_of_one_name_have_two_series_with_different_names(place):
     found = history(two_models(place("a"), place("b"))).series
     assert [(len(one.points), one.changes) for one in found] == [(6, []), (6, [])]
-    assert found[0].work != found[1].work
+    assert ["a/net.py" in one.work for one in found] == [True, False]
+    assert "b/net.py" in found[1].work
 
 
 @pytest.mark.parametrize("folder", ["/work", "/ci/{}"])
@@ -109,3 +110,7 @@ def test_a_long_chart_has_dates_commits_and_every_point(page, width):
     assert "UTC" in page.locator("figure").inner_text()
     assert page.get_by_text("bad shape").bounding_box()["y"] < 200
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_short_series_shows_times_that_sweeps_had():
+    assert " 2 9.92 50.0 " in said([night(0), night(1, 50)])

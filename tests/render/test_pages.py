@@ -56,7 +56,10 @@ def test_a_winner_by_throughput_has_one_interval_and_is_nowhere_slower(search, p
     winner, twin = by_goal(search).cells[2:]
     assert twin.speedup.value == pytest.approx(512 / 2.5, rel=0.01)
     assert (tags.of_cell(twin, 0, search)["verdict"], names.cell_metrics(winner)["speedup/low"]) == ("faster", 201)
-    assert run_names.of_sweep(search).startswith("206× batch 512 eager")
+    assert run_names.of_sweep(search).startswith("206× batch 512 eager, by throughput")
+    unconfirmed = replace(search, best=replace(search.best, confirmed=False))
+    assert run_names.of_sweep(unconfirmed).startswith("unconfirmed: ")
+    assert ["★" in str(run_names.of_cells(results)) for results in (search, unconfirmed)] == [True, False]
 
 
 def test_equal_candidates_hide_no_point(search, page):

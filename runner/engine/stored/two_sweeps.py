@@ -24,26 +24,29 @@ def compare_sweeps(a: Results, b: Stored, filters: list[str]) -> Comparison:
         baseline = next((cell.id for cell in cells if cell.ok and cell.id in wanted), None)
         if baseline and group.baseline not in wanted and (samples := b.folder.read_samples(group.id)):
             whole = with_group(whole, group.id, samples, baseline)
-    return compare(a, _only(whole, {cell.group for cell in results.cells}))
+    found = compare(a, _only(whole, {cell.id for cell in results.cells}))
+    return dataclasses.replace(found, rebased=whole is not b.results)
 
 
 def _narrowed(sweeps: list[Results], text: str) -> list[Results]:
-    """Each sweep's groups that have one of the values. A sweep that has none of them stays whole."""
+    """Each sweep's groups that have one of the values, less their cells with another. One that has none stays whole."""
     key, _, values = text.lstrip("+").partition("=")
-    runs = [[(cell.group, settings.what_runs(cell.setup)) for cell in results.cells] for results in sweeps]
+    runs = [[(cell, settings.what_runs(cell.setup)) for cell in results.cells] for results in sweeps]
     present = settings.values_by_key(own for side in runs for _, own in side)
     if key not in present:
         raise UserError(f"Neither sweep has the key {key}. {suggest(key, present)}")
     wanted = {value for value in present[key] if f",{value}," in f",{values},"}  # a list has commas of its own
     if not wanted:
         raise UserError(f"Neither sweep has {key}={values}. {suggest(values, present[key])}")
-    groups = [{group for group, own in side if own.get(key) in wanted} for side in runs]
-    return [_only(results, kept) if kept else results for results, kept in zip(sweeps, groups, strict=True)]
+    narrowed = []
+    for results, side in zip(sweeps, runs, strict=True):
+        groups = {cell.group for cell, own in side if own.get(key) in wanted}
+        kept = {cell.id for cell, own in side if cell.group in groups and (key not in own or own[key] in wanted)}
+        narrowed.append(_only(results, kept) if kept else results)
+    return narrowed
 
 
-def _only(results: Results, groups: set[str]) -> Results:
-    return dataclasses.replace(
-        results,
-        groups=[group for group in results.groups if group.id in groups],
-        cells=[cell for cell in results.cells if cell.group in groups],
-    )
+def _only(results: Results, ids: set[str]) -> Results:
+    cells = [cell for cell in results.cells if cell.id in ids]
+    groups = {cell.group for cell in cells}
+    return dataclasses.replace(results, cells=cells, groups=[group for group in results.groups if group.id in groups])

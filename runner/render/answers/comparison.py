@@ -41,6 +41,8 @@ def blocks(comparison: Comparison) -> list[Block]:
         _how_to_choose(comparison),
         Table(["cell", "speedup in A", "speedup in B", "conclusion"], rows, (0, 1, 2, 3)),
         [Line("note", f"{match.name}: {match.why}.") for match in concluded if match.why],
+        [Line("note", "B had another baseline, so its speedups were worked out again against A's.")]
+        * comparison.rebased,
         _step_time_change(comparison),
         _sides(comparison),
         [*_other_differences(comparison), *_sameness(comparison.cells)],
@@ -138,7 +140,11 @@ def _sides(comparison: Comparison) -> Table:
         ["model", *(listed(side.models) for side in sides)],
         ["baseline", *(listed(side.baselines or ["none"]) for side in sides)],
         *([["commit", *commits]] if any(side.commit for side in sides) else []),
-        *([one.key, one.a, one.b] for one in _differences(comparison) if one.key != "model"),
+        *(
+            [one.key, *(text.replace(",", ", ") for text in (one.a, one.b))]
+            for one in _differences(comparison)
+            if one.key != "model"
+        ),
     ]
     return Table(["", "A", "B"], rows, (0, 1, 2))
 
@@ -163,7 +169,9 @@ def _step_time_change(comparison: Comparison) -> list[Line]:
         text = f"The code differs in {listed(comparison.changed_files, 8)}."
         if command and comparison.revisions:
             return [*lines, Line("open", f"{text} To measure both versions in turns:"), Line("command", command)]
-        lines.append(Line("open", f"{text} Once git has both versions, revision=OLD,NEW measures them in turns."))
+        is_committed = all(side.commit and not side.dirty for side in comparison.sides)
+        advice = " Once git has both versions, revision=OLD,NEW measures them in turns." * (not is_committed)
+        lines.append(Line("open", text + advice))
     return lines
 
 

@@ -7,7 +7,7 @@ from statistics import median
 from runner.analysis.levels import MIN_POINTS, MIN_STRETCH
 from runner.records import codec
 from runner.records.grouping import grouped
-from runner.records.history import Change, Failure, History, Series
+from runner.records.history import Change, Failure, History, Point, Series
 from runner.render.formats import html
 from runner.render.formats.geometry import Curve, LineChart
 from runner.render.numbers import counted, figure, listed
@@ -64,7 +64,7 @@ def table(history: History) -> Table:
         [
             _name(series, history),
             str(len(series.points)),
-            figure(series.points[0].level_ms),
+            figure(_shown_ms(series, series.points[0])),
             _now(series),
             listed([f"{_size(change)} on {change.started[:10]}" for change in series.changes] or [""]),
         ]
@@ -108,7 +108,12 @@ def _now(series: Series) -> str:
     last = series.points[-1]
     if series.latest_status != "ok":
         return series.latest_status
-    return f"{figure(last.step_ms)}?" if series.unusual_sweeps else figure(last.level_ms)
+    return f"{figure(last.step_ms)}?" if series.unusual_sweeps else figure(_shown_ms(series, last))
+
+
+def _shown_ms(series: Series, point: Point) -> float:
+    """A short series has no levels, only one median."""
+    return point.step_ms if len(series.points) < MIN_POINTS else point.level_ms
 
 
 def _looks_slower(series: Series) -> bool:
@@ -118,6 +123,7 @@ def _looks_slower(series: Series) -> bool:
 def _unusual(series: Series) -> str:
     recent = series.points[-series.unusual_sweeps :]
     sweeps = f"the last {len(recent)} sweeps" if len(recent) > 1 else "the last sweep"
+    sweeps += " that worked" * (series.latest_status != "ok")
     took = (
         f"took {listed([figure(point.step_ms) for point in recent])} ms against a usual {figure(recent[-1].level_ms)}"
     )

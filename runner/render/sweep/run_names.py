@@ -35,7 +35,7 @@ def of_cells(results: Results) -> dict[str, dict[str, str]]:
     for group, cells in results.by_group():
         best = results.best.cell if results.best else getattr(ranking.best_way(cells), "id", None)
         for cell in cells:
-            is_best = cell.id == best and len(cells) > 1
+            is_best = cell.id == best and len(cells) > 1 and not (results.best and not results.best.confirmed)
             result = _gain(cell.speedup) if cell.speedup else "baseline" if cell.ok else cell.status.upper()
             name = " · ".join(filter(None, [f"{result} {_way(cell)}{' ★' * is_best}", places[group.id]]))
             found[cell.id] = {"name": name, "answer": _answer(cell, is_best)}
@@ -50,10 +50,11 @@ def _result(results: Results) -> str:
     if not (working := [cell for cell in ranking.by_goal(results).cells if cell.ok]):
         return "no result"
     if results.best:
-        leaders = [cell for cell in working if cell.id == results.best.cell]
-    else:
-        leaders = [cell for _, cells in results.by_group() if (cell := ranking.likeliest_way(cells))]
-    faults = sum(cell.status in FAULTS for cell in results.cells) * (not results.best)
+        winner = _leader([cell for cell in working if cell.id == results.best.cell], working)
+        goal = ", by throughput" * (working[0].setup.goal == "throughput")
+        return "unconfirmed: " * (not results.best.confirmed) + winner + goal
+    leaders = [cell for _, cells in results.by_group() if (cell := ranking.likeliest_way(cells))]
+    faults = sum(cell.status in FAULTS for cell in results.cells)
     return _leader(leaders, working) + f", {faults} not ok" * bool(faults)
 
 

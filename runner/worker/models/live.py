@@ -78,10 +78,11 @@ def save(path: Path, model: Any, given: Given) -> None:
 
 
 def origin(model: Any, given: Given) -> str:
-    """Tells it from another model of its name: a hash of its layers, its code and its inputs' shapes."""
+    """Hash the layers, code, plain attributes and input shapes, which tell it from another model of its name."""
     is_module = isinstance(model, torch.nn.Module)
     code = getattr(model.forward if is_module else model, "__code__", None)
-    constants = [value for value in code.co_consts if isinstance(value, int | float | str)] if code else []
+    values = [*(code.co_consts if code else ()), *(vars(model).values() if is_module else ())]
+    constants = [value for value in values if isinstance(value, int | float | str)]
     layers = re.sub(r"0x[0-9a-f]+", "", repr(model)) if is_module else ""
     shapes = [] if callable(given.inputs) else [tensor.shape for tensor in tensors(given.inputs)]
     return hashlib.sha256(ascii([layers, code and code.co_names, constants, shapes]).encode()).hexdigest()[:12]
