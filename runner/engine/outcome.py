@@ -55,7 +55,7 @@ class Outcome:
         if (
             terminal.as_text([*blocks[blocks.index(answer) :], paths]).count("\n") > SCREEN_LINES
         ):  # it has scrolled away
-            blocks.append([line for line in answer if line.kind in ("answer", "note")])
+            blocks.append([line for line in answer if line.kind in ("answer", *["note"] * (not results.best))])
         return [*blocks, paths]
 
 
