@@ -63,8 +63,9 @@ def _what_is_left_out(results: Results) -> str | None:
     if results.best or results.bisection or not brief.is_wanted(results) or not any(cell.ok for cell in results.cells):
         return None
     phases = ["phases"] * any(len(cell.phases_ms) > 1 for cell in results.cells)
-    left_out = ", ".join(["start-up", "memory", *phases, *brief.notes_left_out(results)])
-    return f"{left_out}: in the report, or with details=true"
+    counts = brief.notes_left_out(results)
+    topics = ["start-up", *phases, "memory"][: 3 - len(counts)]  # so that the line fits 80 columns
+    return f"{', '.join([*topics, *counts])}: details=true shows them"
 
 
 def _has_answer(block: Block) -> TypeGuard[list[Line]]:

@@ -79,7 +79,7 @@ def test_the_first_sweep_takes_20_lines_with_one_table_and_two_notes(first, trou
 
 
 def test_what_is_left_out_is_counted_and_shown_on_request(first):
-    assert "1 more note: in the report, or with details=true" in shown(first)
+    assert "1 more note: details=true shows them" in shown(first)
     for words in "deprecated", "calls 1, 2, 3":
         assert words not in shown(first)
         assert words in shown(replace(first, details=True))
@@ -165,7 +165,8 @@ def test_warnings_that_do_not_fit_are_counted_as_warnings(first):
         load = cell.speedup and UnderLoad(1.04, 1.1, 1.4, 48)
         return probably(1.11, 1.05, 1.18)(cell) | {"repeat_speedup": 4.0, "under_load": load}
 
-    assert "1 more warning, " in shown(changed(first, troubles))
+    (more,) = (line for line in shown(changed(first, troubles)).splitlines() if line.startswith("More"))
+    assert "1 more warning, " in more and len(more) <= 80
 
 
 def test_a_long_gate_ends_with_its_answer():
