@@ -96,7 +96,7 @@ def test_the_cells_show_their_results_also_after_a_reload(view, page):
     for name in "1.25× script", "WRONG trace", "baseline eager":
         assert_starts_on_screen(page, name)
     page.get_by_role("link", name="baseline eager").first.click()
-    page.get_by_role("link", name="Report", exact=True).click()
+    page.goto(page.get_by_role("link", name="Report", exact=True).evaluate("link => link.href"))  # it opens a new tab
     expect(page.frame_locator("iframe").get_by_text(LONG_REASON).first).to_be_attached()
 
 

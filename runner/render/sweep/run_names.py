@@ -19,7 +19,7 @@ def of_sweep(results: Results) -> str:
     values = settings.values_by_key(settings.of_cell(cell.setup) for cell in results.cells)
     typed = {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in results.arguments) if value}
     changed = (key for cell in results.cells for key in cell.setup.non_default_axes if AXES[key].default is not None)
-    chosen = [*typed, *results.swept, *["seed"] * (values["seed"] != ["0"])]
+    chosen = [*typed, *([] if results.best else results.swept), *["seed"] * (values["seed"] != ["0"])]
     words = {key: f"{key}={','.join(values.get(key) or [typed.get(key, '')])}" for key in (*chosen, *changed, "mode")}
     shown = [key for key in words if key not in overview.MODEL_KEYS and not key.startswith(LEFT_OUT)]
     early = [key for key in shown if key in chosen and not key.startswith(LATE_KEYS)]
