@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import PurePath
 
+from runner.records import settings
 from runner.records.grouping import grouped
 from runner.records.history import LoggedCell
 
@@ -25,7 +26,8 @@ def by_model(cells: list[LoggedCell]) -> dict[str, list[LoggedCell]]:
         place = _place(cell.params)
         if known := cell.origin or origins.get(place) or (place if uses[place] > 1 else ""):
             return known
-        typed = "" if PurePath(typed := _place(_typed(cell))).is_absolute() else typed
+        typed = _place(settings.typed(cell.arguments))
+        typed = "" if PurePath(typed).is_absolute() else typed
         return only_origin if only_origin.endswith(typed) else typed
 
     return grouped((model(cell), cell) for cell in cells)
@@ -61,7 +63,7 @@ def works(latest: list[tuple[str, LoggedCell]]) -> list[str]:
 def _typed_differences(cells: list[LoggedCell]) -> list[str]:
     """For each cell, the axes and typed options of the model in which it differs from the others."""
     typed = [
-        {key: value for key, value in _typed(cell).items() if key.startswith("model.") and key not in PLACE_KEYS}
+        {k: v for k, v in settings.typed(cell.arguments).items() if k.startswith("model.") and k not in PLACE_KEYS}
         | {key: value for key, value in cell.params.items() if key not in PLACE_KEYS and not key.startswith(NO_AXES)}
         for cell in cells
     ]
@@ -77,7 +79,3 @@ def _work(cell: LoggedCell) -> str:
 
 def _place(values: dict[str, str]) -> str:
     return next((values[key] for key in PLACE_KEYS if key in values), "")
-
-
-def _typed(cell: LoggedCell) -> dict[str, str]:
-    return {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in cell.arguments) if value}

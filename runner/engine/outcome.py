@@ -46,16 +46,14 @@ class Outcome:
             "Go on": "pending" in statuses and shell.command("resume", folder.path),
         }
         paths = [Line("path", f"{name:8}{place}") for name, place in places.items() if place]
-        body, closing = (
-            brief.blocks(shown),
-            [*(gate.blocks(results, *judge(results)) if results.gate else []), *closing],
-        )
+        body = brief.blocks(shown)
+        closing = [*(gate.blocks(results, *judge(results)) if results.gate else []), *closing]
         blocks = [*body, *closing]
         answer = next(filter(_has_answer, [*closing, *body]))
-        if (
-            terminal.as_text([*blocks[blocks.index(answer) :], paths]).count("\n") > SCREEN_LINES
-        ):  # it has scrolled away
-            blocks.append([line for line in answer if line.kind in ("answer", *["note"] * (not results.best))])
+        lines_from_answer = terminal.as_text([*blocks[blocks.index(answer) :], paths]).count("\n")
+        if lines_from_answer > SCREEN_LINES:  # it has scrolled away
+            repeated = ("answer",) if results.best else ("answer", "note")
+            blocks.append([line for line in answer if line.kind in repeated])
         return [*blocks, paths]
 
 

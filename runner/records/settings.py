@@ -25,6 +25,11 @@ def of_cell(setup: Setup) -> dict[str, str]:
     return what_runs(setup) | {key: spelled(value) for key, value in method.items() if value is not None}
 
 
+def typed(arguments: list[str]) -> dict[str, str]:
+    """The settings on a command line."""
+    return {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in arguments) if value}
+
+
 def values_by_key(cells: Iterable[dict[str, str]]) -> dict[str, list[str]]:
     """Each value that a setting has in any of the cells."""
     return grouped(dict.fromkeys(item for settings in cells for item in settings.items()))

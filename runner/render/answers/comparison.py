@@ -114,7 +114,7 @@ def _answer(comparison: Comparison) -> str:
         return "The cells cannot be paired yet." if comparison.choice else "The sweeps have no way in common."
     timed = [match for match in _concluded(comparison) if match.a_speedup and match.b_speedup]
     changed = [match for match in timed if match.conclusion == DOES_NOT_HOLD]
-    others = [match for match in timed if match not in changed]
+    others = [match for match in timed if match.conclusion != DOES_NOT_HOLD]
     told = [*changed, *others] if len(timed) <= MOST_SENTENCES else changed[:1]
     return " ".join([*map(_in_each, told), _count(comparison)])
 

@@ -17,7 +17,7 @@ LEFT_OUT = ("hydra", "tracking", "details", "gate")
 def of_sweep(results: Results) -> str:
     """The result, the settings that were chosen, and the model."""
     values = settings.values_by_key(settings.of_cell(cell.setup) for cell in results.cells)
-    typed = {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in results.arguments) if value}
+    typed = settings.typed(results.arguments)
     changed = (key for cell in results.cells for key in cell.setup.non_default_axes if AXES[key].default is not None)
     chosen = [*typed, *([] if results.best else results.swept), *["seed"] * (values["seed"] != ["0"])]
     words = {key: f"{key}={','.join(values.get(key) or [typed.get(key, '')])}" for key in (*chosen, *changed, "mode")}
