@@ -90,8 +90,7 @@ def _run(
     with tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch, own_hydra():
         outcome = run(_matrix(model, *_split(inputs, settings), defaults, Path(scratch)))
     if outcome.interrupted and outcome.folder:
-        doing, command = ("see the best so far", "report") if outcome.results.best else ("go on", "resume")
-        raise KeyboardInterrupt(f"Finished sets are kept. To {doing}: {shell.command(command, outcome.folder.path)}")
+        raise KeyboardInterrupt(f"Finished sets are kept. To go on: {shell.command('resume', outcome.folder.path)}")
     return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)
 
 

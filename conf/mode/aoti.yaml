@@ -5,3 +5,4 @@ traits:
   search_order: 9
   inductor: true
   for_short_steps: true
+  cannot: [train, generate]

@@ -5,3 +5,4 @@ traits:
   own_kernels: true
   packages: [onnxruntime, onnx, onnxscript]
   applies: [device, threads, quantize, tf32]
+  cannot: [train, generate]

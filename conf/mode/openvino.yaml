@@ -5,3 +5,4 @@ traits:
   own_kernels: true
   packages: [openvino, onnx, onnxscript]
   applies: [device, threads, precision]
+  cannot: [train, generate]

@@ -4,3 +4,4 @@ own_random_numbers: false
 reload: false
 traits:
   search_order: 2
+  cannot: [generate]

@@ -12,7 +12,9 @@ def judge(results: Results) -> tuple[int, list[str]]:
     if results.bisection:
         return OK if results.bisection.culprit else UNDECIDED, []
     if results.best:
-        return OK if results.best.cell else BAD_CELLS, []
+        if not results.best.cell:
+            return UNDECIDED if results.best.stopped else BAD_CELLS, []
+        return OK if results.best.confirmed else UNDECIDED, []
     nothing_works = not any(cell.ok for cell in results.cells)
     if not results.gate:
         return BAD_CELLS if nothing_works or any(cell.status in BROKEN for cell in results.cells) else OK, []

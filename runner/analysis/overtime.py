@@ -27,10 +27,10 @@ def going_on(cells: dict[str, CellSamples], sets: int, effort: Effort) -> list[s
     if sets not in (in_budget, math.ceil(MIDWAY * in_budget)):
         return still_in
     timings, margin = Timings(cells), effort.margin
-    return [cell for cell in still_in if _would_settle(timings.speedup(cell, baseline, margin), last / sets, margin)]
+    return [cell for cell in still_in if would_settle(timings.speedup(cell, baseline, margin), last / sets, margin)]
 
 
-def _would_settle(found: Estimate, growth: float, margin: float) -> bool:
+def would_settle(found: Estimate, growth: float, margin: float) -> bool:
     """Whether it is open, and either leans one way or would be settled if that many times the sets showed the same."""
     errors = tuple((error / math.sqrt(growth), (freedom + 1) * growth - 1) for error, freedom in found.errors)
     leans = abs(found.centre) > max(math.log1p(margin), found.half_width(rule.SHOWN))

@@ -3,6 +3,7 @@
 import argparse
 
 from runner.engine.bisection import bisect
+from runner.engine.outcome import Outcome
 from runner.matrix import app
 from runner.records.errors import UserError
 from runner.records.text import scrubbed
@@ -24,7 +25,11 @@ def run(arguments: argparse.Namespace) -> int:
     matrix = app.load_matrix(settings)
     assert matrix
     typed = ["bisect", arguments.good, arguments.bad, *map(scrubbed, settings)]
-    outcome = bisect(matrix, arguments.good, arguments.bad, typed)
+    return show(bisect(matrix, arguments.good, arguments.bad, typed))
+
+
+def show(outcome: Outcome) -> int:
+    """A culprit's hash comes last, for scripts. Returns the exit status."""
     terminal.show(outcome.blocks())
     if outcome.results.bisection and outcome.results.bisection.culprit:
         output.write(f"{outcome.results.bisection.culprit}\n")

@@ -3,9 +3,12 @@
 import argparse
 
 from runner.commands import add_uri_argument
+from runner.commands.bisect import show
+from runner.engine import bisection
+from runner.engine.repeating import plans
 from runner.engine.repeating.resumption import resume
 from runner.engine.stored import lookup
-from runner.render.formats import terminal
+from runner.search import search
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    outcome = resume(lookup.locate_folder(arguments.sweep), arguments.uri, arguments.trust)
-    terminal.show(outcome.blocks())
-    return outcome.exit_status
+    stored = lookup.locate_folder(arguments.sweep)
+    if not stored.folder.plan.exists():
+        return show(resume(stored, arguments.uri, arguments.trust))
+    plan = plans.load(stored.folder, arguments.trust)
+    return show((bisection.go_on if plan.commits else search.go_on)(plan, stored, arguments.uri))

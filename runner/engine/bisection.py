@@ -1,29 +1,34 @@
-"""`bisect`: each comparison of two commits is a group of one sweep, and the last one confirms the answer."""
+"""`bisect`: each comparison of two commits is a group of one sweep. Run again, it reads the groups that it has."""
 
 import dataclasses
+import functools
 import math
+import shutil
 from collections.abc import Callable
 
-from runner.analysis import bisection
+from runner.analysis.bisection import Bisector, confirm
 from runner.analysis.summary import with_group
+from runner.engine import outputs
 from runner.engine.new_sweep import at_revision, new_results, store_of
 from runner.engine.outcome import Outcome
+from runner.engine.repeating import plans
+from runner.engine.repeating.plans import Plan
+from runner.engine.repeating.resumption import unchanged_session
 from runner.engine.session import Session
-from runner.matrix.cells import plan
+from runner.engine.stored.lookup import Stored
+from runner.matrix import cells as planning
 from runner.matrix.drafts import Draft, Matrix
 from runner.records import codec
 from runner.records.errors import UserError
-from runner.records.machine import Machine
-from runner.records.results import Bisection, Cell, Job, Results, Speedup
-from runner.records.setup import WORKING_TREE
+from runner.records.results import Bisection, Cause, Cell, Job, Results, Sources, Speedup
+from runner.records.setup import WORKING_TREE, Setup
 from runner.render.answers import bisection as wording
 from runner.storage import sources
 from runner.storage.claim import claimed
 from runner.storage.folder import SweepFolder
 from runner.storage.revisions import Revisions
 
-# Multiples of the sweep's budget: each is tried only if the one before has not decided.
-SEARCHING, CONFIRMING = (0.5, 2), (1, 4)
+STOPPED = Bisection(None, "It was stopped before it had found a commit.")
 
 
 def bisect(matrix: Matrix, good: str, bad: str, arguments: list[str]) -> Outcome:
@@ -31,34 +36,40 @@ def bisect(matrix: Matrix, good: str, bad: str, arguments: list[str]) -> Outcome
     with claimed(matrix.folder) as folder, Session(store_of(matrix)) as session:
         revisions = Revisions(folder.revisions)
         commits = revisions.line(drafts[0].setup, good, bad)
-        ends = [revisions.apply(at_revision(draft, end).setup) for draft in drafts for end in (commits[0], commits[-1])]
-        results = new_results(matrix, arguments, swept=["revision"], groups=[], cells=[])
-        comparisons = Comparisons(session, folder, revisions, session.start(ends), results)
-        try:
-            found, interrupted = _find(comparisons, revisions, drafts, commits), False
-        except KeyboardInterrupt:
-            if not comparisons.results.cells:
-                raise
-            found, interrupted = Bisection(None, "Interrupted before a commit was found."), True
-        results = dataclasses.replace(comparisons.results, bisection=found)
-        results = dataclasses.replace(
-            results, sources=dataclasses.replace(results.sources, revisions=revisions.commits)
-        )
-        outcome = session.measure(sources.take(results, folder), folder)
-        return dataclasses.replace(outcome, interrupted=interrupted)
+        session.start(ends := _ends(drafts, commits, revisions))
+        data = Sources(data=sources.digests_outside(ends, folder))
+        results = new_results(matrix, arguments, swept=["revision"], sources=data, groups=[], cells=[])
+        plans.keep(plan := Plan(results, drafts, commits=commits), folder)
+        return _follow(plan, folder, session, revisions)
+
+
+def go_on(plan: Plan, stored: Stored, uri: str | None) -> Outcome:
+    revisions = Revisions(stored.folder.revisions)
+    with unchanged_session(stored, plan.results, _ends(plan.drafts, plan.commits, revisions), uri) as session:
+        return _follow(plan, stored.folder, session, revisions)
+
+
+def _follow(plan: Plan, folder: SweepFolder, session: Session, revisions: Revisions) -> Outcome:
+    comparisons = Comparisons(session, folder, revisions, dataclasses.replace(plan.results, bisection=STOPPED))
+    try:
+        found = _find(comparisons, revisions, plan.drafts, plan.commits)
+    except KeyboardInterrupt:
+        if not comparisons.has_measured:
+            raise
+        found = STOPPED
+    shutil.rmtree(folder.source, ignore_errors=True)  # of an earlier, interrupted try
+    results = dataclasses.replace(comparisons.results, bisection=found, sources=Sources(revisions=revisions.commits))
+    outcome = session.finish(sources.take(results, folder), folder, interrupted=found is STOPPED)
+    if found is not STOPPED:
+        plans.discard(folder)
+    return outcome
 
 
 class Comparisons:
-    def __init__(
-        self,
-        session: Session,
-        folder: SweepFolder,
-        revisions: Revisions,
-        machines: dict[str, Machine],
-        results: Results,
-    ) -> None:
-        self._session, self._folder, self._revisions, self._machines = session, folder, revisions, machines
-        self.results = results
+    def __init__(self, session: Session, folder: SweepFolder, revisions: Revisions, results: Results) -> None:
+        self._session, self._folder, self._revisions = session, folder, revisions
+        self.results, self.has_measured = results, False
+        session.pool.builds = folder.builds
 
     def until(
         self, draft: Draft, old: str, new: str, efforts: tuple[float, ...], is_decided: Callable[[Speedup], bool]
@@ -79,13 +90,18 @@ class Comparisons:
         if not all(self._revisions.has_model(one.setup) for one in pair):
             return None
         pair = [dataclasses.replace(one, to_run=self._revisions.apply(one.setup)) for one in pair]
-        (group,), planned = plan(pair, [], self._machines)
-        number = len(self.results.groups) + 1
-        cells = [_numbered(cell, number) for cell in planned]
+        (group,), planned = planning.plan(pair, [], self._session.pool.machines())
+        cells = [_numbered(cell, len(self.results.groups) + 1) for cell in planned]
         group = dataclasses.replace(group, id=cells[0].group, asked_baseline=cells[0].id)
-        samples = self._session.measure_group(Job(str(self._folder.path), group.id, cells), f"{new} against {old}")
-        groups, cells = [*self.results.groups, group], self.results.cells + cells
-        self.results = with_group(dataclasses.replace(self.results, groups=groups, cells=cells), group.id, samples)
+        self.results = dataclasses.replace(
+            self.results, groups=[*self.results.groups, group], cells=self.results.cells + cells
+        )
+        if not (samples := self._folder.read_samples(group.id)):
+            self.has_measured = True
+            outputs.write_data(self.results, self._folder)
+            samples = self._session.measure_group(Job(str(self._folder.path), group.id, cells), f"{new} against {old}")
+            shutil.rmtree(self._folder.builds, ignore_errors=True)
+        self.results = with_group(self.results, group.id, samples)
         self._session.progress.say(wording.comparison(self.results.cells[-2:]))
         return self.results.cells[-1].speedup
 
@@ -93,30 +109,26 @@ class Comparisons:
 def _find(comparisons: Comparisons, revisions: Revisions, drafts: list[Draft], commits: list[str]) -> Bisection:
     """Of several cells, the one that has slowed down most is followed."""
     good, bad = commits[0], commits[-1]
-
-    def has_verdict(speedup: Speedup) -> bool:
-        return speedup.verdict != "inconclusive"
-
-    ends = [(comparisons.until(draft, good, bad, CONFIRMING, has_verdict), draft) for draft in drafts]
+    ends = [(confirm(functools.partial(comparisons.until, draft), good, bad), draft) for draft in drafts]
     slower = [(speedup, draft) for speedup, draft in ends if speedup and speedup.verdict == "slower"]
     if not slower:
         return Bisection(None, wording.no_slowdown(good, bad, comparisons.results.cells))
     whole, draft = min(slower, key=lambda pair: pair[0].value)
+    compare, branches = functools.partial(comparisons.until, draft), functools.partial(revisions.merged, draft.setup)
+    suspects = Bisector(compare, branches, whole, draft.setup.measure.margin).suspects(commits, whole)
+    causes = [one for one in suspects if one.is_cause]
+    named = [
+        Cause(revisions.commits[one.boundary.first_bad], one.speedup, one.share)
+        for one in causes
+        if one.speedup and not one.boundary.skipped
+    ]
+    describe = functools.partial(revisions.describe, draft.setup)
+    culprit = named[0].commit if causes and not causes[0].boundary.skipped else None
+    return Bisection(culprit, wording.answer(suspects, whole, describe, draft.swept), named)
 
-    def judge(speedup: Speedup) -> bool | None:
-        return bisection.judge(speedup, whole, draft.setup.measure.margin)
 
-    def is_slower(commit: str) -> bool | None:
-        speedup = comparisons.until(draft, good, commit, SEARCHING, lambda found: judge(found) is not None)
-        if speedup is None:
-            return None
-        return bisection.guess(speedup, whole) if judge(speedup) is None else judge(speedup)
-
-    found = bisection.search(commits, is_slower)
-    last = comparisons.until(draft, found.last_good, found.first_bad, CONFIRMING, has_verdict)
-    is_shown = last is not None and last.verdict == "slower" and not found.skipped
-    answer = wording.answer(found, last, whole, revisions.subject(draft.setup, found.first_bad), draft.swept)
-    return Bisection(revisions.commits[found.first_bad] if is_shown else None, answer)
+def _ends(drafts: list[Draft], commits: list[str], revisions: Revisions) -> list[Setup]:
+    return [revisions.apply(at_revision(draft, end).setup) for draft in drafts for end in (commits[0], commits[-1])]
 
 
 def _drafts(matrix: Matrix) -> list[Draft]:

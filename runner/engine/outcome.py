@@ -43,7 +43,7 @@ class Outcome:
             "Logs": statuses & {*FAULTS, *["unsupported"] * (not results.best)} and shell.quoted(folder.logs),
             "Traces": folder.traces.exists() and shell.quoted(folder.traces),
             "MLflow": self.run_id and f"{shell.command('ui')}   # run {self.run_id}",
-            "Go on": "pending" in statuses and shell.command("resume", folder.path),
+            "Go on": self._can_go_on() and shell.command("resume", folder.path),
         }
         paths = [Line("path", f"{name:8}{place}") for name, place in places.items() if place]
         body = brief.blocks(shown)
@@ -55,6 +55,11 @@ class Outcome:
             repeated = ("answer",) if results.best else ("answer", "note")
             blocks.append([line for line in answer if line.kind in repeated])
         return [*blocks, paths]
+
+    def _can_go_on(self) -> bool:
+        if self.results.best or self.results.bisection:
+            return self.interrupted
+        return any(cell.status == "pending" for cell in self.results.cells)
 
 
 def _what_is_left_out(results: Results) -> str | None:

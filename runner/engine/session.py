@@ -95,23 +95,31 @@ class Session(contextlib.ExitStack):
         measurement, interrupted = Measurement(results, folder, self.progress), False
         try:
             lookup.remember_as_latest(folder)
-            if trust.code_in(results) or results.launched_elsewhere or (self._store and not local_file(self._store)):
-                trust.remember_as_own(results)
+            self._remember_as_own(results)
             measurement.run(self._pool, self._launcher)
         except KeyboardInterrupt:
             interrupted = True
         with interrupts.ignored():
-            results = measurement.collect()
+            return self.finish(measurement.collect(), folder, interrupted)
+
+    def finish(self, results: Results, folder: SweepFolder, interrupted: bool) -> Outcome:
+        """Write the results to their files and to MLflow."""
+        with interrupts.ignored():
             self.progress.clear()
             for change in sources.changes(dataclasses.replace(results.sources, data={})):
                 self.progress.say(f"Warning: {change} since the sweep began. The cells ran the copy in source/.")
+            self._remember_as_own(results)  # a search has more cells by now
             outputs.write_all(results, folder)
-            if all(cell.status != "pending" for cell in results.cells):
+            if not interrupted and all(cell.status != "pending" for cell in results.cells):
                 shutil.rmtree(folder.revisions, ignore_errors=True)  # the files that were used are in source/
             run_id = self._log(results, folder)
         if self._launcher:
             self._launcher.end_sweep()
         return Outcome(results, folder, interrupted, run_id)
+
+    def _remember_as_own(self, results: Results) -> None:
+        if trust.code_in(results) or results.launched_elsewhere or (self._store and not local_file(self._store)):
+            trust.remember_as_own(results)
 
     def _open_pool(self, setups: list[Setup]) -> Pool:
         say, folder = self.progress.say, trust.import_folder(setups, self._is_stored)

@@ -43,15 +43,17 @@ class LiveReplicate(protocol.Replicate, Protocol):
     def close(self) -> object: ...
 
 
-def connect(process: Process, log: Path, timeout_s: float, deadline: float = math.inf) -> LiveReplicate:
-    """`deadline` is on the monotonic clock."""
+def connect(
+    process: Process, log: Path, timeout_s: float, deadline: Callable[[], float] = lambda: math.inf
+) -> LiveReplicate:
+    """`deadline` tells when time is up, on the monotonic clock."""
     return cast(LiveReplicate, Connection(process, log, timeout_s, deadline))
 
 
 class Connection:
     """Sends each method of `protocol.Replicate` to the process, where `TorchReplicate` runs it."""
 
-    def __init__(self, process: Process, log: Path, timeout_s: float, deadline: float) -> None:
+    def __init__(self, process: Process, log: Path, timeout_s: float, deadline: Callable[[], float]) -> None:
         self._process, self._log, self._timeout_s, self._deadline = process, log, timeout_s, deadline
         self._oom_kills = _oom_kills()
         self._ended = False
@@ -98,7 +100,7 @@ class Connection:
     def _wait_for_answer(self, request: str) -> bytes:
         # Wait in short slices, so that a suspension is noticed and does not count towards the timeout.
         for _ in range(max(1, round(self._timeout_s / SLICE_S))):
-            if time.monotonic() > self._deadline:
+            if time.monotonic() > self._deadline():
                 raise OutOfTimeError
             started = time.time()  # unlike the monotonic clock, it runs on while the machine sleeps
             line = self._process.receive(SLICE_S)

@@ -20,7 +20,7 @@ from runner.records import codec
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine
 from runner.records.parts import split_reference
-from runner.records.protocol import GROUP_FOLDER
+from runner.records.protocol import BUILT, GROUP_FOLDER
 from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.records.text import URI_VARIABLE
 
@@ -60,6 +60,7 @@ class Pool:
             return False
         self._say = say
         self.deadline = math.inf  # after it, replicates raise OutOfTimeError
+        self.builds: Path | None = None  # where what cells have built outlives the pool
         if more := _modules_to_preload(setups) - self._preload:
             self._preload |= more
             self._machines = {}  # those imports may start CUDA
@@ -112,10 +113,17 @@ class Pool:
 
     def start(self, setup: Setup, template: int, log: Path, name: str) -> LiveReplicate:
         """Replicates started under one `name` share their caches, until `forget`."""
-        return connect(self._process(setup, template, log, name), log, setup.measure.timeout_s, self.deadline)
+        link = self.scratch / name / BUILT  # since compilers stumble over a space in the user's path
+        if self.builds and not link.exists():
+            for folder in self.builds / name, link.parent:
+                folder.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(self.builds / name)
+        return connect(self._process(setup, template, log, name), log, setup.measure.timeout_s, lambda: self.deadline)
 
-    def forget(self, name: str) -> None:
+    def forget(self, name: str, builds_too: bool = True) -> None:
         shutil.rmtree(self.scratch / name, ignore_errors=True)
+        if self.builds and builds_too:
+            shutil.rmtree(self.builds / name, ignore_errors=True)
 
     def _describe_machine(self, setup: Setup) -> Machine:
         interpreter = _interpreter(setup.python)
@@ -158,7 +166,7 @@ class Pool:
     def _ask_once(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
         log = self.scratch / "probe.log"
         while True:
-            replicate = connect(self._process(setup, 0, log, "probe"), log, timeout_s, self.deadline)
+            replicate = connect(self._process(setup, 0, log, "probe"), log, timeout_s, lambda: self.deadline)
             with contextlib.closing(replicate), contextlib.suppress(PausedError):
                 return ask(replicate)
 
@@ -183,7 +191,7 @@ class Pool:
         """Variables that redirect the compile caches, so that the user's own are neither used nor changed."""
         folder = self.scratch / name
         folder.mkdir(parents=True, exist_ok=True)
-        compilers = {variable: str(folder / variable.lower()) for variable in COMPILE_CACHES}
+        compilers = {variable: str(folder / BUILT / variable.lower()) for variable in COMPILE_CACHES}
         folders = {"TMPDIR": str(folder), GROUP_FOLDER: str(self.scratch / RECORDINGS)}
         return folders | compilers | dict.fromkeys(KERNEL_CACHES, tempfile.mkdtemp(dir=folder))
 

@@ -86,3 +86,7 @@ class Conditions:
     gpu_other_processes: int | None = None
     gpu_busy_processes: int | None = None  # those among them that ran kernels
     crowded: bool = False  # for a while, other processes held cores that a step's threads needed
+
+    @staticmethod
+    def worst(seen: list["Conditions"]) -> "Conditions":
+        return max(seen, key=lambda one: (one.crowded, one.other_cores or 0), default=Conditions())

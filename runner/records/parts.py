@@ -87,6 +87,7 @@ class Traits:
     inductor: bool = False
     own_guards: bool = False  # it notices another size by itself, and compiles again
     search_order: int | None = None  # None if `best` tries it only when asked
+    cannot: list[str] = field(default_factory=list)  # `train`, `generate`: there `best` does not try it
     for_short_steps: bool = False  # it saves only Python's part of a step under Inductor
 
 

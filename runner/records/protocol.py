@@ -13,6 +13,7 @@ from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspecti
 from runner.records.setup import Setup
 
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # a variable: where a group's replicates share what they have found
+BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
 
 
 @dataclass(frozen=True)

@@ -233,17 +233,25 @@ class Sources:
 
 
 @dataclass(frozen=True)
+class Cause:
+    commit: str
+    speedup: Speedup  # over the commit before it
+    share: float  # of the whole slowdown
+
+
+@dataclass(frozen=True)
 class Bisection:
-    culprit: str | None  # a commit's hash
+    culprit: str | None  # the hash of the commit that explains the most
     answer: str
+    causes: list[Cause] = field(default_factory=list)  # the largest first
 
 
 @dataclass(frozen=True)
 class Best:
     """What `best` found. Cells are named by their ids."""
 
-    cell: str | None  # None if no candidate meets the limits
-    tied: list[str] = field(default_factory=list)
+    cell: str | None  # None if no candidate meets the limits, or time ran out before one beat the baseline
+    tied: list[str] = field(default_factory=list)  # shown to be within the margin of it
     speedup: Speedup | None = None  # over the baseline; under goal=throughput, of samples per second
     recipe: str | None = None  # a file in the sweep's folder, which has been run and checked
     confirmed: bool = False  # on fresh sets
@@ -252,6 +260,13 @@ class Best:
     not_tried: list[str] = field(default_factory=list)
     recipe_problem: str | None = None  # why there is no recipe
     folder: HandedOver | None = None
+    stopped: StopReason | None = None  # `limit` or `interrupted`, if it ended with work left
+
+    @property
+    def places(self) -> dict[str, str]:
+        """A word for the winner and for those that tie with it, by id."""
+        first = {self.cell: "winner" if self.confirmed else "unconfirmed"} if self.cell else {}
+        return dict.fromkeys(self.tied, "tied") | first
 
 
 @dataclass(frozen=True, kw_only=True)

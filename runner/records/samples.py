@@ -9,6 +9,7 @@ from runner.records.machine import Conditions
 StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
 CheckMethod = Literal["close", "rounding", "distribution"]
 
+RANDOM_VARIATION = "its results vary from run to run about as much as they differ from the baseline's"
 JIT_CALLS = 3  # the JIT profiles on one call and optimizes on the next, so these first calls may not be steady
 
 

@@ -12,7 +12,6 @@ SETS_OF_LONG_STEPS = 3
 CHECK_SPACING = 1.25  # each precision check takes time, and may stop on an interval that is narrow by chance
 # Steps longer than a turn give fewer rounds in the same time, so they get more of it, though not in proportion.
 STEP_EXPONENT, LARGEST_FACTOR = 0.75, 8
-CHARGED_SHARE = 0.7  # of the time that a limit leaves; the rest is for checks and first warm-ups
 
 
 class Budget:
@@ -67,7 +66,7 @@ class Budget:
         earns_extra = self._cells > 1 and not self._is_crowded
         factor = (self._step_ms / self._effort.turn_ms) ** STEP_EXPONENT if earns_extra else 1
         wanted_s = self._effort.budget_s * min(LARGEST_FACTOR, max(1, factor))
-        return min(wanted_s, CHARGED_SHARE * self._most_s / self._cells)
+        return min(wanted_s, self._most_s / self._cells)
 
     def _affordable_sets(self) -> float:
         return self._cell_s * len(self._working) * self.sets / max(self.spent_s, 1e-9)

@@ -43,6 +43,11 @@ class Checker:
         finally:
             self._evaluates = before
 
+    def record_again(self, baseline: PlannedCell) -> None:
+        """For a resumed search, whose recordings are gone. If the baseline fails here, it fails in its next set too."""
+        with contextlib.suppress(CellError):
+            self.check(baseline, None, 0, lambda: None)
+
     def _check_on_cpu(self, cell: PlannedCell, device_mb: float) -> Checked | None:
         casts_alike = cell.setup.precision == "float32"  # autocast casts other operators on the CPU
         if not (self._testbed.on_accelerator and casts_alike and self._testbed.has_room(device_mb)):

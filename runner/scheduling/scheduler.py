@@ -16,6 +16,7 @@ from runner.scheduling.sets import Samples, Sets
 from runner.scheduling.testbed import Testbed
 
 SETS_FOR_AN_INTERVAL = 2
+CHARGED_SHARE = 0.7  # of the time that a limit leaves; the rest is for checks and first warm-ups
 
 
 class Scheduler:
@@ -32,7 +33,7 @@ class Scheduler:
         self._left_s = lambda: end_s - testbed.now_s()
         self._samples: Samples = {cell.id: CellSamples() for cell in cells}
         self._checker = Checker(testbed, len(cells) == 1)
-        self._budget = Budget(self._effort, len(cells), max(0, self._left_s()))
+        self._budget = Budget(self._effort, len(cells), CHARGED_SHARE * max(0, self._left_s()))
         self._sets = Sets(testbed, monitor, self._checker, seed)
         self._earlier_conditions: list[Conditions] = []
 
@@ -81,7 +82,6 @@ class Scheduler:
         return [cell for cell in self._cells if cell.id in chosen]
 
     def _so_far(self, stopped: StopReason) -> GroupSamples:
-        seen = self._monitor.conditions(), *self._earlier_conditions
-        conditions = max(seen, key=lambda one: (one.crowded, one.other_cores or 0))
+        conditions = Conditions.worst([self._monitor.conditions(), *self._earlier_conditions])
         costs = {"checking_s": self._checker.seconds, "charged_s": self._budget.spent_s}
         return GroupSamples(self._samples, stopped, self._sets.seconds, conditions, {}, **costs)

@@ -1,9 +1,11 @@
 """Measuring one set: a fresh replicate of every cell, in as few heats as fit."""
 
+import contextlib
 import dataclasses
 import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from runner.analysis.allocation import HeatCost
 from runner.machine.monitor import Monitor
@@ -18,8 +20,9 @@ from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
 
 MAX_HEAT_SIZE = 16  # in a longer round, the machine drifts between a cell's turn and its baseline's
-MAX_PAUSES = 5  # in one set
+MAX_PAUSES = 5
 
+T = TypeVar("T")
 Samples = dict[str, CellSamples]
 Rounds = Callable[[HeatCost], int]
 
@@ -43,26 +46,29 @@ class Sets:
         self.seconds = seconds
 
     def measure(
-        self, cells: Sequence[PlannedCell], samples: Samples, number: int, rounds: Rounds, say: Callable[[str], None]
+        self,
+        cells: Sequence[PlannedCell],
+        samples: Samples,
+        number: int,
+        rounds: Rounds,
+        say: Callable[[str], None],
+        latest_s: Mapping[str, float] | None = None,
     ) -> tuple[Samples, float]:
-        """The samples with one more set, and its seconds less one-off costs. The first that works is the baseline."""
-        pauses = 0
-        while True:
+        """The samples with one more set, and its seconds less one-off costs. The first that works is the baseline.
+
+        A cell that has not been built by its time in `latest_s` is left `pending`, and the others go on without it.
+        """
+        self._starter.latest_s = latest_s or {}
+
+        def attempt() -> tuple[Samples, float]:
             started_s = self._testbed.now_s()
-            try:
-                found = self._try(cells, samples, number, rounds)
-            except CrowdedError:
-                continue
-            except PausedError:
-                if (pauses := pauses + 1) == MAX_PAUSES:
-                    raise UserError(
-                        f"This machine paused {pauses} times during one set, as when it swaps. Finished sets "
-                        f"are kept. When it is less busy:\n  {shell.command('resume', 'latest')}"
-                    ) from None
-                say(f"The machine paused during set {number + 1}, so that set is measured again.")
-            else:
-                self.seconds += self._testbed.now_s() - started_s
-                return found
+            found = self._try(cells, samples, number, rounds)
+            self.seconds += self._testbed.now_s() - started_s
+            return found
+
+        while True:
+            with contextlib.suppress(CrowdedError):
+                return despite_pauses(attempt, say, f"set {number + 1}, so that set is measured again")
 
     def _try(
         self, cells: Sequence[PlannedCell], earlier: Samples, number: int, rounds: Rounds
@@ -114,6 +120,21 @@ class Sets:
 
     def _new_heat(self, template: int) -> Heat:
         return Heat(self._testbed, self._starter, template, self._shuffler)
+
+
+def despite_pauses(
+    attempt: Callable[[], T], say: Callable[[str], None], during: str = "a check, so it is done again"
+) -> T:
+    """Try again after Ctrl-Z or a suspended machine."""
+    for _ in range(MAX_PAUSES):
+        try:
+            return attempt()
+        except PausedError:
+            say(f"The machine paused during {during}.")
+    raise UserError(
+        f"This machine paused {MAX_PAUSES} times in a row, as when it swaps. Finished sets are kept. "
+        f"When it is less busy:\n  {shell.command('resume', 'latest')}"
+    )
 
 
 def working(cells: Sequence[PlannedCell], samples: Samples) -> list[PlannedCell]:

@@ -1,6 +1,10 @@
 """Starting replicates, so that each cell's caches are cold once however often its first set is tried."""
 
-from runner.processes.connection import LiveReplicate
+import math
+from collections.abc import Mapping
+
+from runner.processes.connection import LiveReplicate, OutOfTimeError
+from runner.records.errors import CellError
 from runner.records.protocol import Started
 from runner.records.results import PlannedCell
 from runner.scheduling.testbed import Testbed
@@ -12,10 +16,17 @@ class Starter:
         self._started: set[str] = set()
         self._can_share: set[str] = set()
         self._cold_starts: dict[str, Started] = {}
+        self.latest_s: Mapping[str, float] = {}  # by id, when a cell must have been built
 
     def start(self, cell: PlannedCell, template: int, is_first: bool) -> tuple[LiveReplicate, Started]:
         """A first replicate reports the cold start's times, even if that start was in a set that was given up."""
-        replicate, started = self._testbed.start(cell, template, cold=is_first and cell.id not in self._cold_starts)
+        try:
+            with self._testbed.until(self.latest_s.get(cell.id, math.inf)):
+                replicate, started = self._testbed.start(cell, template, is_first and cell.id not in self._cold_starts)
+        except OutOfTimeError:
+            if cell.id not in self.latest_s:
+                raise
+            raise CellError("pending", "there was no time to build it") from None
         self._started.add(cell.id)
         if started.can_start_beside_others and cell.setup.measure.side_by_side:
             self._can_share.add(cell.id)

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import psutil
@@ -35,6 +35,9 @@ class Testbed(Protocol):
 
     def start_side_by_side(self, cells: list[PlannedCell], template: int) -> dict[str, tuple[LiveReplicate, Started]]:
         """By id, those that have not failed."""
+
+    def until(self, deadline_s: float) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile, replicates raise OutOfTimeError from that time on, unless an earlier deadline holds."""
 
     def recording_file(self, cell: PlannedCell) -> str: ...
     def has_room(self, for_mb: float) -> bool: ...
@@ -71,7 +74,7 @@ class LocalTestbed(Testbed):
 
     def close(self) -> None:
         for name in (RECORDINGS, *(cell.id for cell in self._cells)):
-            self._pool.forget(name)
+            self._pool.forget(name, builds_too=False)
 
     def completed(self, samples: GroupSamples) -> GroupSamples:
         """The samples, with the host's part of the environment added."""
@@ -99,6 +102,14 @@ class LocalTestbed(Testbed):
                     started[cell_id] = replicate, answer()
             on_error.pop_all()
         return started
+
+    @contextlib.contextmanager
+    def until(self, deadline_s: float) -> Iterator[None]:
+        before, self._pool.deadline = self._pool.deadline, min(self._pool.deadline, deadline_s)
+        try:
+            yield
+        finally:
+            self._pool.deadline = before
 
     def recording_file(self, cell: PlannedCell) -> str:
         return str(self._pool.scratch / RECORDINGS / f"{cell.id}.pt")

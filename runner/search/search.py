@@ -1,9 +1,10 @@
 """`best`: a search that is stored as a sweep of one group, and ends with a folder that has been tried."""
 
-import contextlib
 import dataclasses
+import functools
+import math
+import shutil
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from runner.analysis.summary import with_group
@@ -11,31 +12,32 @@ from runner.engine import interrupts, outputs
 from runner.engine.jobs.group import testbed_for
 from runner.engine.new_sweep import affordable_effort, in_their_revisions, new_results, store_of
 from runner.engine.outcome import Outcome
-from runner.engine.session import NO_TIME, Session, deadline_of
-from runner.engine.stored import lookup
+from runner.engine.repeating import plans
+from runner.engine.repeating.plans import Plan
+from runner.engine.repeating.resumption import unchanged_session
+from runner.engine.session import Session, deadline_of
+from runner.engine.stored.lookup import Stored
 from runner.matrix.drafts import Draft, Matrix
 from runner.processes.connection import OutOfTimeError
-from runner.processes.pool import Pool
 from runner.records import codec
 from runner.records.errors import UserError
-from runner.records.results import Group, Job, Results, Sources
-from runner.records.setup import Effort
+from runner.records.results import Cell, Group, Job, Results, Sources
+from runner.records.setup import Effort, Setup
 from runner.render.answers import best as wording
 from runner.render.progress import Progress
 from runner.scheduling.testbed import LocalTestbed
 from runner.search.candidates import Candidates
 from runner.search.handing_over import hand_over
+from runner.search.journal import Entry, Journal
 from runner.search.race import Race
 from runner.search.stages import Stages
-from runner.storage import sources
+from runner.storage import set_log, sources
 from runner.storage.claim import claimed
 from runner.storage.folder import SweepFolder, write_atomically
 from runner.storage.revisions import Revisions
 
-# Of the time that is left once the imports are done: when the race must end, and when the confirmation must.
-RACE_SHARE, CONFIRMATION_SHARE = 0.5, 0.8
 TEMPLATES = 4  # each imports every mode's libraries, which takes several seconds
-SECONDS_FOR_A_TEMPLATE = 40  # of limit.time_s
+SECONDS_FOR_A_TEMPLATE = 60  # of limit.time_s
 NEEDS_A_LIMIT = "it is lossy, and enters only under limit.error or limit.metric_drop"
 
 
@@ -48,120 +50,128 @@ def find_best(matrix: Matrix, arguments: list[str] | None, started: float, keeps
     with claimed(matrix.folder) as folder, Session(store_of(matrix), keeps_processes=keeps_processes) as session:
         revisions = Revisions(folder.revisions)
         drafts, setups = in_their_revisions(asked, revisions)
-        machines = session.start(setups + [setups[0].changed(quantize="int8")] * first.limit.allows_loss)
-        candidates = Candidates(drafts, [*matrix.versus, *["batch_size"] * (first.goal == "throughput")], machines)
+        machines = session.start(_to_prepare_for(setups), deadline=deadline_of(first, started))
+        versus = [*matrix.versus, *["batch_size"] * (first.goal == "throughput")]
+        seeds = Candidates(drafts, versus, machines).seeds
         results = new_results(
             matrix,
             ["reproduce", str(folder.path), "--trust"] if arguments is None else arguments,
             swept=list(drafts[0].swept),
             sources=Sources(revisions=revisions.commits),
-            groups=[Group(candidates.seeds[0].group, asked_baseline=candidates.seeds[0].id)],
-            cells=candidates.seeds,
+            groups=[Group(seeds[0].group, asked_baseline=seeds[0].id)],
+            cells=seeds,
         )
-        results = sources.take(results, folder)
-        job = Job(str(folder.path), results.groups[0].id, results.cells, copies=sources.copies(results.sources, folder))
-        with testbed_for(job, session.pool, session.progress.say) as testbed:
-            search = Search(results, folder, candidates, matrix, session.pool, testbed, session.progress)
-            interrupted = search.run(deadline_of(first, started))
-        with interrupts.ignored():
-            return dataclasses.replace(session.measure(search.results(), folder), interrupted=interrupted)
+        plans.keep(plan := Plan(sources.take(results, folder), drafts, versus, sorted(matrix.typed)), folder)
+        return _follow(plan, folder, session, started)
+
+
+def go_on(plan: Plan, stored: Stored, uri: str | None) -> Outcome:
+    setups = [cell.setup for cell in plan.results.cells if cell.status == "pending"]
+    with unchanged_session(stored, plan.results, _to_prepare_for(setups), uri) as session:
+        return _follow(plan, stored.folder, session, time.monotonic())
+
+
+def _to_prepare_for(setups: list[Setup]) -> list[Setup]:
+    """With one that makes the templates import what a lossy candidate needs."""
+    return setups + [setups[0].changed(quantize="int8")] * setups[0].limit.allows_loss
+
+
+def _follow(plan: Plan, folder: SweepFolder, session: Session, started: float) -> Outcome:
+    """Search, or go on from what the folder's journal has."""
+    planned, pool = plan.results, session.pool
+    pool.deadline, pool.builds = math.inf, folder.builds
+    job = Job(str(folder.path), planned.groups[0].id, planned.cells, copies=sources.copies(planned.sources, folder))
+    with testbed_for(job, pool, session.progress.say) as testbed:
+        candidates = Candidates(plan.drafts, plan.versus, pool.machines())
+        limit_s = deadline_of(planned.cells[0].setup, started) - time.monotonic()
+        search = Search(plan, folder, candidates, testbed, session.progress, limit_s)
+        interrupted = search.run()
+    with interrupts.ignored():
+        results = search.results()
+        outcome = session.finish(results, folder, interrupted)
+        if not interrupted:
+            plans.discard(folder)
+        for build in folder.builds.glob("*"):  # they are large, and `resume` needs only these
+            if results.best and build.name not in results.best.finalists:
+                shutil.rmtree(build, ignore_errors=True)
+        return outcome
 
 
 class Search:
     def __init__(
         self,
-        planned: Results,
+        plan: Plan,
         folder: SweepFolder,
         candidates: Candidates,
-        matrix: Matrix,
-        pool: Pool,
         testbed: LocalTestbed,
         progress: Progress,
+        limit_s: float,
     ) -> None:
-        self._planned, self._folder, self._progress = planned, folder, progress
-        self._pool, self._testbed = pool, testbed
-        self._race = Race(testbed, testbed.monitor(progress.say), self._after_set, progress.say)
-        self._stages = Stages([c for c in planned.cells if c.status == "pending"], candidates, self._race, matrix.typed)
-        self._not_tried: list[str] = []
-        self._handed: dict[str, Any] = {"recipe_problem": "the search did not end"}
+        self._planned, self._folder, self._testbed, self._progress = plan.results, folder, testbed, progress
+        earlier = list(set_log.records(folder.journal, Entry))
+        keep = functools.partial(set_log.append_record, folder.journal)
+        self._journal = Journal(testbed, testbed.monitor(progress.say), limit_s, earlier, keep, progress.say)
+        self._race = Race(self._journal, self._write, self._announce)
+        self._seeds = [cell for cell in plan.results.cells if cell.status == "pending"]
+        self._stages = Stages(self._seeds, candidates, self._race, plan.typed)
+        self._handed: dict[str, Any] = {"recipe_problem": "the search was stopped before it was written and tried"}
+        if earlier:
+            progress.say(f"Going on after {wording.sets(sum(entry.heat is not None for entry in earlier))}.")
 
-    def run(self, deadline: float) -> bool:
+    def run(self) -> bool:
         """Returns whether the user has interrupted it."""
-        now = time.monotonic()
-        race_end, confirmation_end = (now + share * (deadline - now) for share in (RACE_SHARE, CONFIRMATION_SHARE))
         try:
-            self._race_until(race_end, confirmation_end)
-            self._announce(f"Confirming {wording.names(self._race.contenders or self._race.cells[:1])}")
-            with self._until(confirmation_end):
-                self._race.confirm(self._effort_within(confirmation_end - time.monotonic()))
-            self._hand_over(deadline)
+            self._write()
+            self._race.run(self._stages)
+            self._write()
+            self._hand_over()
+            self._write()
+            self._race.use_what_is_left()
         except KeyboardInterrupt:
-            if not self._race.cells:
+            if self._journal.is_replaying:  # the folder has more than is known here yet
                 raise
             return True
-        if not self._race.cells:
-            raise UserError(NO_TIME)
         return False
 
     def results(self) -> Results:
         race, planned = self._race, self._planned
-        cells = [*race.cells, *(cell for cell in planned.cells if cell.status == "skipped")]
+        cells = [*(race.cells or self._seeds[:1]), *(cell for cell in planned.cells if cell.status == "skipped")]
         varying = (
             key for key in cells[0].axes if len({str(c.axes[key]) for c in cells if c.axes[key] is not None}) > 1
         )
         swept = list(dict.fromkeys(["mode", *planned.swept, *varying]))
         groups = [dataclasses.replace(planned.groups[0], asked_baseline=cells[0].id)]
-        best = dataclasses.replace(
-            race.best(),
-            not_tried=[*self._stages.passed_over, *self._not_tried],
-            **self._handed,
-        )
+        waiting = [f"{wording.names(race.left_waiting, 8)}, for want of time"] if race.left_waiting else []
+        best = dataclasses.replace(race.best(), not_tried=[*waiting, *self._stages.passed_over], **self._handed)
+        results = dataclasses.replace(planned, swept=swept, groups=groups, cells=cells, best=best)
+        if not race.cells:
+            return results
         samples = self._testbed.completed(race.samples())
         write_atomically(self._folder.samples(groups[0].id), codec.dumps(samples))
-        results = dataclasses.replace(planned, swept=swept, groups=groups, cells=cells, best=best)
         return with_group(results, groups[0].id, samples)
 
-    def _race_until(self, end: float, latest: float) -> None:
-        """The baseline may take until `latest`, since there is no answer without it."""
-        for stage in filter(None, self._stages):
-            self._testbed.add(stage)
-            self._announce(f"Trying {wording.names(stage)}")
-            with self._until(end if self._race.cells else latest):
-                self._race.enter(stage)
-                continue
-            self._not_tried.append(f"{wording.names(stage)} and any later candidates, for want of time")
-            return
-
-    def _hand_over(self, deadline: float) -> None:
+    def _hand_over(self) -> None:
         results = self.results()
-        if winner := wording.winner(results):
-            self._announce("Writing the folder, and trying it")
-            self._handed = {"recipe_problem": "limit.time_s left no time to run it"}
-            with self._until(deadline):
-                self._handed = hand_over(winner, results, self._folder, self._testbed)
-
-    def _effort_within(self, seconds: float) -> Effort:
-        effort = self._planned.cells[0].setup.measure
-        return dataclasses.replace(
-            effort, budget_s=min(effort.budget_s, seconds / 2 / (1 + len(self._race.contenders)))
-        )
-
-    @contextlib.contextmanager
-    def _until(self, deadline: float) -> Iterator[None]:
-        self._pool.deadline = deadline
+        if not (winner := wording.winner(results)):
+            self._handed = {"recipe_problem": "there is no winner"}
+            return
+        self._progress.say(f"Writing the folder, and trying it.{self._leader()}")
         try:
-            yield
+            with self._testbed.until(math.inf if self._journal.is_replaying else self._journal.end_s):
+                self._handed = hand_over(winner, results, self._folder, self._testbed, self._progress.say)
         except OutOfTimeError:
-            self._race.stopped = "time"
+            self._handed = {"recipe_problem": "limit.time_s left no time to try it"}
 
-    def _announce(self, doing: str) -> None:
-        self._progress.say(f"{doing}.{self._leader()}")
+    def _announce(self, doing: str, cells: list[Cell]) -> None:
+        self._testbed.add(cells)
+        if not self._journal.is_replaying:
+            self._progress.say(f"{doing} {wording.names(cells)}.{self._leader()}")
 
-    def _after_set(self) -> None:
-        """Written at once, so that even a kill leaves the best so far."""
-        outputs.write_data(self.results(), self._folder)
-        lookup.remember_as_latest(self._folder)
-        self._progress.update(None, f"set {self._race.sets + 1}.{self._leader()}")
+    def _write(self) -> None:
+        """After every set, so that even a kill leaves the best so far."""
+        if not self._journal.is_replaying:
+            outputs.write_data(self.results(), self._folder)
+            self._progress.update(None, f"set {self._race.sets + 1}.{self._leader()}")
 
     def _leader(self) -> str:
         return wording.leader(self._race.best(), self._race.cells)

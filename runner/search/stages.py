@@ -1,14 +1,16 @@
 """The order in which `best` tries candidates. It does not cross everything: each stage builds on the leaders so far."""
 
+import itertools
 from collections.abc import Collection, Iterator
 
 from runner.records.grouping import grouped
 from runner.records.results import Cell
 from runner.records.setup import AXES
+from runner.render.numbers import listed
 from runner.search import variations
 from runner.search.candidates import Candidates, Changes
 from runner.search.race import Race
-from runner.search.standings import obstacle
+from runner.search.standings import doubt_about_results, obstacle
 
 LARGEST_BATCH = 4096
 INT8_LEAD = 1.5  # over the fastest way without it
@@ -21,52 +23,102 @@ Stage = list[Cell]
 class Stages:
     def __init__(self, seeds: list[Cell], candidates: Candidates, race: Race, typed: Collection[str]) -> None:
         self._seeds, self._candidates, self._race, self._typed = seeds, candidates, race, typed
+        self._size: Changes = {}  # the batch size at which the modes are tried
         self._paid: Changes = {}  # what has made a torch mode faster
         self._has_paid: dict[variations.Setting, bool] = {}  # in any mode
+        self._offered: set[str] = set()
         self.passed_over: list[str] = []
 
     def __iter__(self) -> Iterator[Stage]:
-        """The cheap ones come first, so that a time limit or an interrupt costs the least."""
-        first, *others = self._seeds
+        for stage in self._in_order():
+            yield [cell for cell in stage if cell.id not in self._offered]
+            self._offered |= {cell.id for cell in stage}
+
+    def _in_order(self) -> Iterator[Stage]:
+        """The likeliest winners come first, so that a time limit or an interrupt costs the least."""
+        first = self._seeds[0]
         yield [first]
+        self._leave_out_what_cannot_apply()
+        yield from itertools.islice(self._batch_sizes(), 1 if first.setup.limit.time_s else None)
+        leading = self._candidates.changes(self._able()[0]) if self._able() else {}
+        self._size = {key: value for key, value in leading.items() if key == "batch_size"}
+        yield self._at([seed for seed in self._seeds[1:] if seed.setup.mode.is_eager])
+        if first.axes["device"] == "cpu" and self._work() == "predict":
+            yield from self._own_kernels()
+            yield from self._captures()
+            if not self._is_settled_by_int8():
+                yield from self._settings()
+                yield from self._compilers()
+        else:
+            for phase in self._settings, self._compilers, self._own_kernels, self._captures, self._settings:
+                yield from phase()
         yield from self._batch_sizes()
-        size = self._batch_size()
-        yield self._at([seed for seed in others if not seed.setup.mode.compiles], size)
-        compiling = [seed for seed in others if seed.setup.mode.compiles]
-        yield self._at([seed for seed in compiling if not seed.setup.mode.uses_inductor], size)
-        yield self._on_parts([seed for seed in others if not seed.setup.mode.uses_inductor], size)
-        modes = ((cell.setup.mode, cell) for cell in self._ranked() if not cell.setup.mode.uses_inductor)
-        leaders = grouped((mode.traits.own_kernels and mode.code, cell) for mode, cell in modes)
-        parents = [cells[0] for cells in leaders.values()]
+
+    def _work(self) -> str:
+        facts = next((cell.facts for cell in self._race.cells if cell.ok), None)
+        task = self._seeds[0].setup.task.code
+        trains = task in ("train", "input_grad") or (facts and facts.has_optimizer)
+        return "train" if trains else "generate" if task == "generate" else "predict"
+
+    def _leave_out_what_cannot_apply(self) -> None:
+        first, work = self._seeds[0], self._work()
+        unable = [seed for seed in self._seeds if work in seed.setup.mode.traits.cannot and "mode" not in self._typed]
+        if names := list(dict.fromkeys(seed.setup.mode.name for seed in unable)):
+            self.passed_over.append(f"{listed(names, len(names))}, which cannot {work}")
+            self._seeds = [seed for seed in self._seeds if seed not in unable]
         if first.setup.limit.allows_loss and variations.emulates_bfloat16(first):
             self.passed_over.append("bfloat16, for which this CPU has no instructions")
-        if first.setup.limit.allows_loss and first.axes["device"] == "cpu":  # their int8 may settle it
-            yield from self._vary([cell for cell in parents if cell.setup.mode.traits.own_kernels])
-        if not self._is_settled_by_int8():
-            yield from self._vary(parents)
-            for seeds in grouped((s.setup.mode.code, s) for s in self._seeds if s.setup.mode.uses_inductor).values():
-                if not seeds[0].setup.mode.traits.for_short_steps or self._has_short_compiled_steps(seeds[0]):
-                    yield from self._compile(seeds, size)
-        yield from self._batch_sizes()
 
-    def _is_settled_by_int8(self) -> bool:
-        """Where int8 gains so much, matrix products are most of the step, and no compiler makes those faster."""
-        merits, able = self._merits(), [cell for cell in self._ranked() if not obstacle(cell)]
-        in_floats = [merits[cell.id] for cell in self._ranked() if cell.setup.quantize == "none"]
-        if "mode" in self._typed or not (able and in_floats) or merits[able[0].id] < INT8_LEAD * in_floats[0]:
-            return False
-        lead = f"{merits[able[0].id] / in_floats[0]:.1f}"
-        why = f"since int8 is {lead}× ahead of every other way (mode=eager,onnx,compile tries them)"
-        self.passed_over.append(f"compile and torch's own settings, {why}")
-        return True
+    def _own_kernels(self) -> Iterator[Stage]:
+        """Each runtime with its settings, before the next runtime."""
+        for seeds in _by_mode([seed for seed in self._seeds if seed.setup.mode.traits.own_kernels]):
+            yield self._at(seeds)
+            yield from self._vary(
+                [cell for cell in self._parents() if cell.setup.mode.code == seeds[0].setup.mode.code]
+            )
 
-    def _on_parts(self, seeds: list[Cell], size: Changes) -> Stage:
-        """If no mode has captured the whole model, those that failed get its largest parts, one at a time."""
+    def _captures(self) -> Iterator[Stage]:
+        """TorchScript and the user's own modes. If no mode takes the whole model, they get its largest parts."""
+        seeds = [seed for seed in self._seeds if not seed.setup.mode.uses_inductor and not seed.setup.mode.is_eager]
+        yield self._at([seed for seed in seeds if not seed.setup.mode.compiles])
+        yield self._at([seed for seed in seeds if seed.setup.mode.compiles])
         facts = next((cell.facts for cell in self._race.cells if cell.ok), None)
-        if "apply_to" in self._typed or not facts or any(not cell.setup.mode.is_eager for cell in self._ranked()):
-            return []
-        capturing = [seed for seed in seeds if not seed.setup.mode.is_eager]
-        return [cell for part in facts.largest_parts for cell in self._at(capturing, size | {"apply_to": part})]
+        modes = [cell.setup.mode for cell in self._sound()]
+        has_failed = not self._race.left_waiting and all(mode.is_eager or mode.uses_inductor for mode in modes)
+        if has_failed and facts and "apply_to" not in self._typed:
+            yield [cell for part in facts.largest_parts for cell in self._at(seeds, {"apply_to": part})]
+
+    def _settings(self) -> Iterator[Stage]:
+        return self._vary(self._parents())
+
+    def _compilers(self) -> Iterator[Stage]:
+        """With what has paid so far. On the CPU, Inductor packs the weights for its kernels only if it may freeze."""
+        for seeds in _by_mode([seed for seed in self._seeds if seed.setup.mode.uses_inductor]):
+            if seeds[0].setup.mode.traits.for_short_steps and not self._has_short_compiled_steps(seeds[0]):
+                continue
+            paid = {key: value for key, value in self._paid.items() if key != "requires_grad"}
+            exact = {key: value for key, value in paid.items() if key not in AXES or not AXES[key].is_lossy}
+            is_on_cpu = seeds[0].axes["device"] == "cpu"
+            freezes = is_on_cpu and seeds[0].setup.is_inference and "mode.freezing" not in self._typed
+            for freezing in [{"mode.freezing": True}] * freezes + [{}]:
+                yield (tried := self._at(seeds, exact | freezing))
+                parents = [cell for cell in self._sound() if cell.id in {one.id for one in tried}][:1]
+                yield from self._vary(parents)
+                if parents or any(cell in self._race.left_waiting for cell in tried):
+                    break
+
+    def _parents(self) -> list[Cell]:
+        """The fastest torch mode, and each other runtime; and the fastest of each that keeps to the hard limits.
+
+        One that breaks such a limit is varied too, since a setting may bring it within.
+        """
+        parents: dict[str, Cell] = {}
+        for ranked in self._sound(), self._able():
+            plain = [c for c in ranked if not self._candidates.changes(c).keys() - {"batch_size", "apply_to"}]
+            modes = ((cell.setup.mode, cell) for cell in plain if not cell.setup.mode.uses_inductor)
+            families = grouped((mode.traits.own_kernels and mode.code, cell) for mode, cell in modes)
+            parents |= {cells[0].id: cells[0] for cells in families.values()}
+        return list(parents.values())
 
     def _vary(self, parents: list[Cell]) -> Iterator[Stage]:
         """One setting at a time, and then together those that have paid."""
@@ -96,68 +148,66 @@ class Stages:
 
     def _is_in_vain(self, parent: Cell, changes: Changes) -> bool:
         """A compilation for the CPU is too dear for a setting that has been tried, and has paid in no other mode."""
-        is_dear = parent.setup.mode.uses_inductor and parent.axes["device"] == "cpu"
+        is_dear = parent.setup.mode.uses_inductor and parent.axes["device"] == "cpu" and not obstacle(parent, False)
         return is_dear and not any(self._has_paid.get(setting, True) for setting in changes.items())
 
-    def _compile(self, seeds: list[Cell], size: Changes) -> Iterator[Stage]:
-        """With what has paid so far. On the CPU, Inductor packs the weights for its kernels only if it may freeze."""
-        paid = {key: value for key, value in self._paid.items() if key != "requires_grad"} | size
-        exact = {key: value for key, value in paid.items() if key not in AXES or not AXES[key].is_lossy}
-        is_on_cpu = seeds[0].axes["device"] == "cpu"
-        freezes = is_on_cpu and seeds[0].setup.is_inference and "mode.freezing" not in self._typed
-        for freezing in [{"mode.freezing": True}] * freezes + [{}]:
-            yield (tried := self._at(seeds, exact | freezing))
-            if parent := next((cell for cell in self._ranked() if cell.id in {one.id for one in tried}), None):
-                yield from self._vary([parent])
-                return
+    def _is_settled_by_int8(self) -> bool:
+        """Where int8 gains so much, matrix products are most of the step, and no compiler makes those faster."""
+        merits, able = self._merits(), [cell for cell in self._sound() if not obstacle(cell)]
+        in_floats = [merits[cell.id] for cell in self._sound() if cell.setup.quantize == "none"]
+        if "mode" in self._typed or not (able and in_floats) or merits[able[0].id] < INT8_LEAD * in_floats[0]:
+            return False
+        lead = f"{merits[able[0].id] / in_floats[0]:.1f}"
+        why = f"since int8 is {lead}× ahead of every other way (mode=eager,onnx,compile tries them)"
+        self.passed_over.append(f"compile and torch's own settings, {why}")
+        return True
 
     def _batch_sizes(self) -> Iterator[Stage]:
         """Double the leader's batch for as long as that pays. If nothing is within the limits, halve it."""
         if self._seeds[0].setup.goal != "throughput" or "batch_size" in self._typed:
             return
-        while working := self._ranked() or [cell for cell in self._race.cells if cell.ok][-1:]:
-            leader = working[0]
-            size = leader.setup.batch_size
-            sizes = [2 * size, 4 * size] if self._ranked() else [size // 2]
-            possible = [
-                one for one in sizes if 1 <= one <= LARGEST_BATCH and leader.facts and leader.facts.batch_size_used
-            ]
-            if not (
-                stage := [cell for one in possible for cell in self._candidates.varied(leader, {"batch_size": one})]
-            ):
+        while working := self._able() or sorted(self._sound(), key=lambda cell: cell.setup.batch_size):
+            leader, was_able = working[0], bool(self._able())
+            size, before = leader.setup.batch_size, self._merits()[leader.id]
+            sizes = [2 * size, 4 * size] if was_able else [size // 2]
+            possible = [n for n in sizes if 1 <= n <= LARGEST_BATCH and leader.facts and leader.facts.batch_size_used]
+            if not (stage := [cell for n in possible for cell in self._candidates.varied(leader, {"batch_size": n})]):
                 return
-            before = self._merits().get(leader.id, 0)
             yield stage
-            if max(self._merits().values(), default=1) < before * (1 + leader.setup.measure.margin):
+            after = max((self._merits()[cell.id] for cell in self._able()), default=0)
+            if was_able and after < before * (1 + leader.setup.measure.margin):
                 return
-
-    def _batch_size(self) -> Changes:
-        changes = self._candidates.changes(self._ranked()[0]) if self._ranked() else {}
-        return {key: value for key, value in changes.items() if key == "batch_size"}
 
     def _has_short_compiled_steps(self, seed: Cell) -> bool:
         if "mode" in self._typed:
             return True
-        if not self._seeds[0].setup.is_inference or self._seeds[0].setup.task.code == "generate":
+        if not self._seeds[0].setup.is_inference:
             return False
         if any(cell.setup.mode.uses_inductor and variations.has_short_steps(cell) for cell in self._race.cells):
             return True
         self.passed_over.append(f"{seed.setup.mode.name}, which runs compile's kernels and gains only on short steps")
         return False
 
-    def _at(self, seeds: list[Cell], changes: Changes) -> Stage:
-        if changes:
+    def _at(self, seeds: list[Cell], changes: Changes | None = None) -> Stage:
+        if changes := self._size | (changes or {}):
             return [cell for seed in seeds for cell in self._candidates.varied(seed, changes)]
-        return [seed for seed in seeds if seed.id not in {cell.id for cell in self._race.cells}]
+        return seeds
 
     def _merits(self) -> dict[str, float]:
-        """Of the cells that may still win."""
+        """Of the cells whose results are good enough, whether or not they keep to the hard limits."""
         working = [cell for cell in self._race.cells if cell.ok]
-        return {cell.id: cell.merit(working[0]) for cell in working if not obstacle(cell, is_final=False)}
+        return {cell.id: cell.merit(working[0]) for cell in working if not doubt_about_results(cell)}
 
-    def _ranked(self) -> list[Cell]:
+    def _sound(self) -> list[Cell]:
         merits = self._merits()
         return sorted((cell for cell in self._race.cells if cell.id in merits), key=lambda cell: -merits[cell.id])
+
+    def _able(self) -> list[Cell]:
+        return [cell for cell in self._sound() if not obstacle(cell, is_final=False)]
+
+
+def _by_mode(seeds: list[Cell]) -> list[list[Cell]]:
+    return list(grouped((seed.setup.mode.code, seed) for seed in seeds).values())
 
 
 def _clashes(key: str, changes: Changes) -> bool:

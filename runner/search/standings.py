@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import math
 
-from runner.analysis import rule
+from runner.analysis import overtime, rule
 from runner.analysis.intervals import Estimate
 from runner.analysis.ratios import Timings
-from runner.records.results import Best, Cell, Speedup
-from runner.records.samples import CellSamples
+from runner.records.results import Best, Cell, Speedup, Verdict
+from runner.records.samples import RANDOM_VARIATION, CellSamples
 
 FINALISTS = 3  # besides the baseline
 HOPELESS, GROSS = 3, 1.15  # times slower than the leader: in one set, and in each of two or more
@@ -18,24 +18,33 @@ KEPT_BY_A_CUT = 2 / 3
 
 def obstacle(cell: Cell, is_final: bool = True, is_evaluated: bool = True) -> str | None:
     """Why a working cell cannot win, however fast it is. Before the final, only what more sets would not change."""
-    assert cell.step_ms
+    return doubt_about_results(cell, is_final and is_evaluated) or _broken_limit(cell, is_final)
+
+
+def doubt_about_results(cell: Cell, needs_metric: bool = False) -> str | None:
     limit, check = cell.setup.limit, cell.check
     if cell.unchecked or (check and not check.compared):
         return "its results could not be checked"
     if cell.unfit:
         return "it cannot take the model's place"
-    is_random = check is not None and check.method == "distribution" and not cell.setup.is_lossy
-    if cell.not_compared and not is_random and limit.metric_drop is None:
+    is_random = cell.not_compared == RANDOM_VARIATION or (check is not None and check.method == "distribution")
+    if cell.not_compared and (cell.setup.is_lossy or not is_random) and limit.metric_drop is None:
         return "its results could not be compared"
     if cell.differs and not limit.allows_loss:
         return "its results differ"
     if cell.is_judged_by_metric and limit.metric_drop is not None:
-        if awaits_evaluation(cell) and is_final and is_evaluated:
+        if awaits_evaluation(cell) and needs_metric:
             return "not evaluated"
         if cell.evaluation and cell.evaluation.doubt and cell.evaluation.name != "metric":
             return "the metric cannot judge it"
         if cell.evaluation and not cell.evaluation.resolves(limit.metric_drop):
             return "too few rows to judge it"
+    return None
+
+
+def _broken_limit(cell: Cell, is_final: bool) -> str | None:
+    assert cell.step_ms
+    limit = cell.setup.limit
     if limit.latency_ms and (cell.step_ms.p99 if is_final else cell.step_ms.median) > limit.latency_ms:
         return "over limit.latency_ms"
     is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling takes much of it
@@ -60,7 +69,7 @@ class Standings:
         return sorted(cells, key=lambda cell: -self._lead(cell, self._baseline).centre)
 
     def survivors(self, field: list[Cell], sets: int) -> list[Cell]:
-        """Those besides the baseline that are not shown to be behind the leader, best first. Of many, the better."""
+        """Return the candidates that stay in the race, fastest first."""
         ranked = self.ranked([cell for cell in field if not obstacle(cell, is_final=False)])
         # One that may yet break a limit must not put the others out.
         leader = next((cell for cell in ranked if not obstacle(cell)), None)
@@ -72,26 +81,49 @@ class Standings:
         best = others[: max(FINALISTS, math.floor(KEPT_BY_A_CUT * len(others)))]
         return best if simplest in best else [*best[:-1], simplest]
 
-    def decide(self, finalists: list[Cell], is_confirmed: bool) -> Best:
-        eligible = self.ranked([cell for cell in finalists if not obstacle(cell)])
-        if not eligible:
-            return Best(None, confirmed=is_confirmed)
-        baseline, winner = self._baseline, self._simplest_of_the_level(eligible)
-        gain = self._lead(winner, baseline)
-        if is_confirmed and baseline in eligible and self._is_tied(baseline, winner):
-            winner = baseline
-        # The best of several looks better than it is, so its interval allows for their number.
-        confidence = rule.gate_confidence(sum(cell is not baseline for cell in eligible))
-        speedup = rule.speedup(gain, baseline.name, self._margin, confidence)
-        return Best(
-            winner.id,
-            tied=[cell.id for cell in eligible if cell is not winner and self._is_tied(cell, winner)],
-            speedup=Speedup(baseline.name, 1, 1, 1, "same") if winner is baseline else speedup,
-            confirmed=is_confirmed,
+    def has_a_promising_leader(self, field: list[Cell]) -> bool:
+        """Whether a candidate would win if its figures so far held."""
+        able = [cell for cell in field if not obstacle(cell, is_final=False)]
+        least = math.log1p(self._margin) if self._baseline in able else -math.inf
+        return any(self._lead(cell, self._baseline).centre > least for cell in able if cell is not self._baseline)
+
+    def may_yet_be_beaten(self, field: list[Cell], growth: float) -> bool:
+        """Whether no finalist has beaten the baseline, and one might with `growth` times the sets."""
+        leads = [self._lead(cell, self._baseline) for cell in field[1:] if not obstacle(cell)]
+        return not any(rule.verdict(lead, self._margin) == "faster" for lead in leads) and any(
+            overtime.would_settle(lead, growth, self._margin)
+            for lead in leads
+            if lead.centre > math.log1p(self._margin)
         )
 
+    def decide(self, finalists: list[Cell], is_final: bool) -> Best:
+        """A winner needs the verdict `faster` over the baseline, unless a limit bars that.
+
+        If none has it, one that was far ahead in every set is named, but not as confirmed.
+        """
+        baseline, eligible = self._baseline, self.ranked([cell for cell in finalists if not obstacle(cell)])
+        if not eligible:
+            return Best(None, confirmed=is_final)
+        shown = [cell for cell in eligible if baseline not in eligible or self._verdict(cell, baseline) == "faster"]
+        far_ahead = [cell for cell in eligible if self._is_far_ahead(cell, baseline)]
+        winner = self._simplest_of_the_level(shown or far_ahead or [baseline])
+        # The best of several looks better than it is, so its interval allows for their number.
+        confidence = rule.gate_confidence(sum(cell is not baseline for cell in eligible))
+        speedup = rule.speedup(self._lead(winner, baseline), baseline.name, self._margin, confidence)
+        return Best(
+            winner.id,
+            tied=[cell.id for cell in eligible if cell is not winner and self._verdict(cell, winner) == "same"],
+            speedup=Speedup(baseline.name, 1, 1, 1, "same") if winner is baseline else speedup,
+            confirmed=is_final and bool(shown or not far_ahead),
+        )
+
+    def against(self, finalist: Cell, winner: Cell) -> str:
+        """How a finalist that has not won compares with the winner. Empty for the winner itself."""
+        outcome = rule.speedup(self._lead(finalist, winner), winner.name, self._margin).outcome
+        return "" if finalist is winner else outcome if outcome in ("slower", "probably slower") else "undecided"
+
     def _simplest_of_the_level(self, ranked: list[Cell]) -> Cell:
-        """An estimate just inside the margin is often truly outside it, so it takes a verdict, or half the margin."""
+        """Return the simplest cell that is as fast as the first: `same`, or behind by under half the margin."""
 
         def is_level(lead: Estimate) -> bool:
             return lead.centre <= math.log1p(self._margin / 2) or rule.verdict(lead, self._margin) == "same"
@@ -99,13 +131,17 @@ class Standings:
         level = (cell for cell in ranked if is_level(self._lead(ranked[0], cell)))
         return min(level, key=functools.partial(_burden, self._baseline))
 
-    def _is_tied(self, cell: Cell, winner: Cell) -> bool:
-        lead = self._lead(winner, cell)
-        return lead.centre <= max(math.log1p(self._margin), lead.half_width(rule.SHOWN))
+    def _verdict(self, cell: Cell, other: Cell) -> Verdict:
+        return rule.verdict(self._lead(cell, other), self._margin)
+
+    def _is_far_ahead(self, cell: Cell, other: Cell) -> bool:
+        by_set = self._by_set(cell, other)
+        return min(by_set) > math.log(GROSS if len(by_set) > 1 else HOPELESS)
 
     def _is_behind(self, cell: Cell, leader: Cell) -> bool:
-        by_set = self._by_set(leader, cell)
-        return min(by_set) > math.log(GROSS if len(by_set) > 1 else HOPELESS) or not self._is_tied(cell, leader)
+        lead = self._lead(leader, cell)
+        is_probable = lead.centre > max(math.log1p(self._margin), lead.half_width(rule.SHOWN))
+        return is_probable or self._is_far_ahead(leader, cell)
 
     def _by_set(self, cell: Cell, other: Cell) -> list[float]:
         ratios = self._timings.ratio(cell.id, other.id, self._margin).by_set.values()
@@ -117,6 +153,7 @@ class Standings:
 
 
 def _burden(baseline: Cell, cell: Cell) -> tuple[object, ...]:
-    """Exact before lossy, then the simpler, then the shorter start-up."""
+    """Exact before lossy, then the simpler, the smaller batch and the shorter start-up."""
     changes = sum(value != baseline.axes.get(key) for key, value in cell.axes.items() if value is not None)
-    return cell.setup.is_lossy, not cell.setup.mode.is_eager, cell.setup.mode.compiles, changes, cell.startup_ms
+    setup = cell.setup
+    return setup.is_lossy, not setup.mode.is_eager, setup.mode.compiles, changes, setup.batch_size, cell.startup_ms

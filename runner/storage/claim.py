@@ -58,7 +58,7 @@ def _clear_if_abandoned(folder: SweepFolder) -> None:
     """A sweep that was killed before it had written its plan has left nothing to resume."""
     if (folder.path / ".lock").exists() and folder.jobs.is_dir() and not folder.results.exists():
         with occupying(folder.path):
-            if not any(folder.jobs.iterdir()) and not folder.all_samples.exists():
+            if not set(folder.jobs.iterdir()) - {folder.plan} and not folder.all_samples.exists():
                 _remove_beginnings(folder)
 
 

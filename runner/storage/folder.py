@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.parts import Traits
-from runner.records.results import Job, Results
+from runner.records.results import Results
 from runner.records.samples import GroupSamples
 from runner.records.setup import Setup
 from runner.records.version import FORMAT
@@ -45,6 +45,10 @@ class SweepFolder:
     traces = _Entry("traces")
     source = _Entry("source")
     revisions = _Entry("revisions")
+    # Of `best` and `bisect`, until they have ended.
+    plan = _Entry("jobs/plan.json")
+    journal = _Entry("jobs/journal.jsonl")
+    builds = _Entry("jobs/builds")
 
     def own_paths(self) -> list[Path]:
         """Everything that a sweep may write here."""
@@ -70,6 +74,7 @@ class SweepFolder:
             *self.own_paths(),
             self.path / ".lock",
             *self.logs.glob("*"),
+            *self.builds.glob("*"),
             *self.all_samples.glob("*"),
             *self.traces.glob("*"),
         ]
@@ -83,7 +88,7 @@ class SweepFolder:
 
     def read_samples(self, group_id: str) -> GroupSamples | None:
         path = self.samples(group_id)
-        return _decode(GroupSamples, _parse(path), path) if path.exists() else None
+        return read_record(GroupSamples, path) if path.exists() else None
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -105,8 +110,8 @@ def write_atomically(path: Path, text: str) -> None:
             partial.unlink()
 
 
-def read_job(path: Path) -> Job:
-    return _decode(Job, _parse(path), path)
+def read_record(kind: type[T], path: Path) -> T:
+    return _decode(kind, _parse(path), path)
 
 
 def read_results(path: Path) -> Results:

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from runner.records import shell
 from runner.records.errors import UserError, suggest
 from runner.records.parts import split_reference
 from runner.records.setup import WORKING_TREE, Setup
@@ -15,6 +16,7 @@ from runner.storage.sources import relocated
 from runner.storage.user_imports import own_files, search_path
 
 SHORT_HASH = 10
+GITLINK = "160000"  # the mode of a submodule in a tree
 
 
 class Revisions:
@@ -44,20 +46,41 @@ class Revisions:
         return relocated(dataclasses.replace(setup, import_paths=inside), move)
 
     def line(self, setup: Setup, first: str, last: str) -> list[str]:
-        """`first`, and the first-parent commits after it up to `last`, as short hashes."""
+        """Short hashes from `first` to `last`, each a parent of the next: its first parent, where that leads there."""
         repository = self._repository_of(setup)[0]
         start, end = (_commit(repository, revision) for revision in (first, last))
-        if start == end or _git(repository, "merge-base", "--is-ancestor", start, end) is None:
+        rows = (_git(repository, "rev-list", "--ancestry-path", "--parents", f"{start}..{end}") or "").splitlines()
+        parents = {commit: own for commit, *own in map(str.split, rows)}
+        if not parents:
             raise UserError(f"{first} does not come before {last}. Name the older revision first.")
-        later = _git(repository, "rev-list", "--first-parent", "--reverse", f"{start}..{end}") or ""
-        return [commit[:SHORT_HASH] for commit in (start, *later.split())]
+        line = [end]
+        while line[-1] != start:
+            line.append(next(one for one in parents[line[-1]] if one in parents or one == start))
+        return [commit[:SHORT_HASH] for commit in reversed(line)]
+
+    def merged(self, setup: Setup, parent: str, commit: str) -> list[list[str]]:
+        """For each other parent of the commit, the line to it from where it left `parent`'s history."""
+        repository = self._repository_of(setup)[0]
+        others = [
+            one for one in (_git(repository, "rev-parse", f"{commit}^@") or "").split() if not one.startswith(parent)
+        ]
+        forks = ((_git(repository, "merge-base", parent, other), other) for other in others)
+        return [self.line(setup, fork, other) for fork, other in forks if fork and fork != other]
 
     def has_model(self, setup: Setup) -> bool:
         repository, factory_file = self._repository_of(setup)
         return (self._tree(repository, setup.revision) / factory_file.resolve().relative_to(repository)).exists()
 
-    def subject(self, setup: Setup, commit: str) -> str:
-        return _git(self._repository_of(setup)[0], "show", "--no-patch", "--format=%s", commit) or ""
+    def describe(self, setup: Setup, parent: str, commit: str) -> str:
+        """The commit with its subject, and the submodules that it moves."""
+        repository = self._repository_of(setup)[0]
+        before, after = (_submodules(repository, one) for one in (parent, commit))
+        moved = [
+            f"; it moves the submodule {path} from {before[path][:SHORT_HASH]} to {now[:SHORT_HASH]}"
+            for path, now in after.items()
+            if before.get(path, now) != now
+        ]
+        return f'{commit} ("{_git(repository, "show", "--no-patch", "--format=%s", commit)}"{"".join(moved)})'
 
     def with_origin(self, setup: Setup) -> Setup:
         """The setup with its model's repository and the file's place in it, if it has one."""
@@ -109,7 +132,22 @@ def _unpack(repository: Path, commit: str, tree: Path) -> Path:
         for command in ("read-tree", commit), ("checkout-index", "--all", "--force", f"--prefix={tree}/"):
             if _git(repository, *command, environment=index) is None:
                 raise UserError(f"git cannot unpack {commit} into {tree}. Is there room on the disk?")
+    for path, pinned in _submodules(repository, commit).items():
+        if not (repository / path / ".git").exists():
+            continue  # the working tree does without it too
+        if _git(repository / path, "cat-file", "-e", pinned) is None:
+            raise UserError(
+                f"{commit[:SHORT_HASH]} has the submodule {path} at {pinned[:SHORT_HASH]}, which is not here. Get it:\n"
+                f"  git -C {shell.quoted(repository / path)} fetch origin {pinned}"
+            )
+        _unpack(repository / path, pinned, tree / path)
     return tree
+
+
+def _submodules(repository: Path, commit: str) -> dict[str, str]:
+    """The commit that each is pinned to, by path."""
+    rows = (row.partition("\t") for row in (_git(repository, "ls-tree", "-r", "-d", "-z", commit) or "").split("\0"))
+    return {path: entry.split()[2] for entry, _, path in rows if entry.startswith(GITLINK)}
 
 
 def _git(folder: Path, *arguments: str, environment: dict[str, str] | None = None) -> str | None:

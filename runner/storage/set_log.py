@@ -1,13 +1,18 @@
 """A group's finished sets, a line for each, so that an interrupt costs one set. The group's samples replace it."""
 
+import contextlib
 import dataclasses
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.samples import GroupSamples
+
+T = TypeVar("T")
 
 
 def append(path: Path, samples: GroupSamples, set_number: int) -> None:
@@ -16,24 +21,30 @@ def append(path: Path, samples: GroupSamples, set_number: int) -> None:
         cell_id: dataclasses.replace(cell, replicates=[one for one in cell.replicates if one.set == set_number])
         for cell_id, cell in samples.cells.items()
     }
+    append_record(path, dataclasses.replace(samples, cells=cells))
+
+
+def read(path: Path) -> GroupSamples | None:
+    found: GroupSamples | None = None
+    for later in records(path, GroupSamples):
+        for cell_id, cell in found.cells.items() if found else ():
+            later.cells[cell_id].replicates[:0] = cell.replicates
+        found = later
+    return found
+
+
+def append_record(path: Path, record: object) -> None:
     try:
         path.parent.mkdir(exist_ok=True)
         with path.open("a", encoding="utf-8") as file:
-            file.write("\n" + codec.dumps(dataclasses.replace(samples, cells=cells)))  # a cut line ends here
+            file.write("\n" + codec.dumps(record))  # a cut line ends here
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Finished sets are kept. Free some space.") from error
 
 
-def read(path: Path) -> GroupSamples | None:
-    found: GroupSamples | None = None
+def records(path: Path, kind: type[T]) -> Iterator[T]:
     for line in path.read_bytes().splitlines() if path.exists() else ():
-        try:
-            later = codec.decode(GroupSamples, json.loads(line))
-        except (ValueError, TypeError):  # cut short by a kill or a full disk; that set was measured again
-            continue
-        for cell_id, cell in found.cells.items() if found else ():
-            later.cells[cell_id].replicates[:0] = cell.replicates
-        found = later
-    return found
+        with contextlib.suppress(ValueError, TypeError):  # cut short by a kill or a full disk, and measured again
+            yield codec.decode(kind, json.loads(line))

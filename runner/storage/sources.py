@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.records.errors import UserError
-from runner.records.parts import FILE_OPTIONS, image_names, split_reference
+from runner.records.parts import FILE_OPTIONS, PLACE_OPTIONS, image_names, split_reference
 from runner.records.results import Results, Sources
 from runner.records.setup import Setup
 from runner.storage.archive import stays_inside
@@ -50,6 +50,12 @@ def take(results: Results, folder: SweepFolder) -> Results:
         data={str(place): data_digest(place) for place in sorted(data - code | datasets)},
     )
     return dataclasses.replace(results, cells=cells, sources=sources)
+
+
+def digests_outside(setups: list[Setup], folder: SweepFolder) -> dict[str, str]:
+    """Of the checkpoints and datasets that no commit holds."""
+    places = {Path(place) for setup in setups for key in PLACE_OPTIONS if (place := setup.model.options.get(key))}
+    return {str(place): data_digest(place) for place in sorted(places) if not place.is_relative_to(folder.path)}
 
 
 def data_digest(place: Path) -> str:

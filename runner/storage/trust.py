@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,9 @@ FIRST_EFFORT = """margin timeout_s templates min_sets max_sets budget_s set_ms t
 start allow_nonfinite""".split()  # noqa: SIM905
 
 
-def code_in(results: Results) -> list[str]:
+def code_in(results: Results, more: Sequence[Setup] = ()) -> list[str]:
     """The code that a sweep would run, found from its references and files rather than from its labels."""
-    found = dict.fromkeys(item for cell in results.cells for item in _code_of(cell.setup))
+    found = dict.fromkeys(item for setup in (*(c.setup for c in results.cells), *more) for item in _code_of(setup))
     return [*found, *(f"file source/{name}" for name in results.sources.files)]
 
 
@@ -43,15 +44,15 @@ def require(code: list[str], trusted: bool) -> None:
         raise UserError(f"This sweep would run code that came with it:\n{listing}\nRead it, then add --trust.")
 
 
-def remember_as_own(results: Results) -> None:
+def remember_as_own(results: Results, plan: str = "") -> None:
     """Record that this user made the sweep. The mark is outside its folder, where anything can be forged."""
     with contextlib.suppress(OSError, RuntimeError):  # there may be no home to write to
-        _mark(results).parent.mkdir(parents=True, exist_ok=True)
-        _mark(results).touch()
+        _mark(results, plan).parent.mkdir(parents=True, exist_ok=True)
+        _mark(results, plan).touch()
 
 
-def is_own(results: Results) -> bool:
-    return os.path.exists(_mark(results))  # noqa: PTH110  it does not raise where the home cannot be read
+def is_own(results: Results, plan: str = "") -> bool:
+    return os.path.exists(_mark(results, plan))  # noqa: PTH110  it does not raise where the home cannot be read
 
 
 def state_file(key: str) -> Path:
@@ -69,9 +70,9 @@ def _code_of(setup: Setup) -> list[str]:
     return items + [f"modules under {path}" for path in setup.import_paths]
 
 
-def _mark(results: Results) -> Path:
+def _mark(results: Results, plan: str) -> Path:
     asked = [results.sweep_id, results.arguments, results.tracking, [_as_marked(cell.setup) for cell in results.cells]]
-    return state_file(codec.dumps(asked))
+    return state_file(codec.dumps(asked) + plan)
 
 
 def _as_marked(setup: Setup) -> dict[str, Any]:

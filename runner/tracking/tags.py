@@ -28,7 +28,7 @@ def of_sweep(results: Results) -> dict[str, str]:
 
 def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
     verdict, speedup = cell.verdict or ("baseline" if cell.ok else "none"), cell.speedup
-    places = {results.best.cell: "winner"} | dict.fromkeys(results.best.tied, "tied") if results.best else {}
+    places = results.best.places if results.best else {}
     found = {
         "kind": "cell",
         "cell_id": cell.id,

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from runner.records.errors import CellError
+from runner.records.protocol import BUILT
 from runner.records.setup import Setup
 from runner.ways.folder import weights_digest
 from runner.ways.settings import attention, quantize
@@ -43,7 +44,7 @@ def refuse_impossible(setup: Setup, device: torch.device) -> None:
 class Preparation:
     def __init__(self, task: Task, clock: Clock) -> None:
         self._task, self._clock, self._facts = task, clock, task.ways.FACTS
-        self.folder = Path(tempfile.gettempdir(), "saved")  # in the cell's own folder
+        self.folder = Path(tempfile.gettempdir(), BUILT, "saved")
         self.is_loaded = False
 
     def run(self) -> int:
@@ -99,7 +100,7 @@ class Preparation:
         task, recipe = self._task, self._task.recipe
         if not (self.folder / NOTES).exists():
             shutil.rmtree(self.folder, ignore_errors=True)
-            self.folder.mkdir()
+            self.folder.mkdir(parents=True)
             weights = weights_digest(model) if task.setup.as_shipped else None
             program = self._captured(model, example)
             try:

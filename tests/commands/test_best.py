@@ -27,6 +27,7 @@ def only_in_the_runner(model, example):
     return lambda x: torch.nn.Linear.forward(model, x) + ("runner" not in type(example).__module__)
 """
 MODEL = "model=custom", "model.factory=net.py:Net", "model.input_shape=[16]"
+SETS = "measure.min_sets=4", "measure.max_sets=5"  # no verdict comes from fewer
 
 
 @pytest.fixture
@@ -38,7 +39,9 @@ def user(project):
 
 
 def best(project, *overrides):
-    return project.run("best", "--config-dir", "conf", *project.sweep_arguments(*MODEL, *overrides), folder="out1")
+    return project.run(
+        "best", "--config-dir", "conf", *project.sweep_arguments(*MODEL, *SETS, *overrides), folder="out1"
+    )
 
 
 def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
@@ -95,21 +98,96 @@ def test_a_time_limit_ends_a_candidate_that_would_take_longer(user):
     done = best(user, "mode=eager,trace,shortcut", "limit.time_s=60")
 
     assert done.results["best"]["cell"] == done.cells["trace"]["id"], done.said
-    assert "Not tried: shortcut and any later candidates, for want of time" in done.said
+    assert "Not tried: shortcut" in done.said and "for want of time" in done.said and done.status == 0
 
 
-def test_ctrl_c_gives_the_best_so_far(user):
-    process = user.start(
-        "best", *user.sweep_arguments(*MODEL, "mode=eager,trace", "measure.min_sets=999", "measure.max_sets=999")
-    )
-    results = user.path / "out1/results.json"
-    wait_until(lambda: results.exists() and '"name": "trace"' in results.read_text())
-    process.send_signal(signal.SIGINT)
+def test_with_no_time_for_a_candidate_eager_is_not_called_the_best(user):
+    user.write("net.py", NET.replace("    return lambda x: x[:, :4]", "    time.sleep(3600)"))
 
-    done = user.finish(process, "out1")
+    done = best(user, "mode=eager,shortcut", "requires_grad=no_grad", "limit.time_s=16")
 
-    assert done.status == 130 and "Unconfirmed: trace is the best so far" in done.said
-    assert not user.processes()
+    assert (done.status, done.results["best"]["cell"]) == (5, None) and "best way" not in done.said
+    assert "Time ran out before" in done.said or "limit.time_s passed" in done.said
+    assert "with a larger limit.time_s" in user.run("resume", "out1").said
+
+
+STOPPING = """
+import os, pathlib, traceback
+
+def stop_here():
+    '''Where the test has asked for it, say so and wait for the signal.'''
+    place, journal = pathlib.Path("stop"), pathlib.Path("out1/jobs/journal.jsonl")
+    wanted = place.read_text() if place.exists() else None
+    sets = journal.read_text().count("\\n") if journal.exists() else 0
+    if wanted == str(sets) or any(frame.name == wanted for frame in traceback.extract_stack()):
+        place.unlink()
+        time.sleep(3600)
+
+def build():
+    stop_here()
+    return Net()
+"""
+
+
+def stopped(user, where, signal_, *command):
+    user.write("stop", where)
+    process = user.start(*command)
+    wait_until(lambda: not (user.path / "stop").exists() or process.poll() is not None)
+    process.send_signal(signal_)
+    return user.finish(process, "out1")
+
+
+def test_stopped_in_every_stage_and_resumed_it_keeps_its_sets_and_its_saved_build(user):
+    user.write("net.py", NET + STOPPING)
+    model = "model=custom", "model.factory=net.py:build", "model.input_shape=[16]"
+    arguments = user.sweep_arguments(*model, *SETS, "mode=eager,trace", "requires_grad=no_grad")
+    journal = user.path / "out1/jobs/journal.jsonl"
+
+    assert stopped(user, "0", signal.SIGKILL, "best", *arguments).results["best"]["cell"] is None
+    stopped(user, "1", signal.SIGKILL, "resume", "out1")  # while trace is built
+    confirming = stopped(user, "4", signal.SIGINT, "resume", "out1")
+    assert confirming.status == 130 and "Unconfirmed: trace is the best so far" in confirming.said
+    assert "resume out1" in confirming.said.replace(str(user.path) + "/", "")
+    (saved,) = user.path.glob("out1/jobs/builds/*/saved/model.pt")
+    built, early = saved.stat().st_mtime_ns, journal.read_text()
+
+    trying = stopped(user, "hand_over", signal.SIGINT, "resume", "out1")
+    assert "stopped before it was written and tried" in trying.said and "limit.time_s" not in trying.said
+    stopped(user, "hand_over", signal.SIGKILL, "resume", "out1")
+    assert not list(user.path.glob("out1/best*")) and saved.stat().st_mtime_ns == built
+    assert journal.read_text().startswith(early)
+    assert "--trust" in user.run("resume", "out1", env={"XDG_STATE_HOME": str(user.path / "stranger")}).said
+
+    done = user.run("resume", "out1", folder="out1")
+
+    found, trace = done.results["best"], done.cells["trace"]
+    assert (done.status, found["cell"], found["confirmed"], found["recipe"]) == (0, trace["id"], True, "best.py")
+    assert trace["replicates"] == trying.cells["trace"]["replicates"] and trace["deviation"]["same"]
+    assert not list(user.path.glob("out1/jobs/*")) and not user.processes()
+
+
+def test_a_wrong_candidate_loses_though_it_is_the_fastest_and_an_exact_one_may_draw_its_own_dropout(user):
+    dropping = """
+class Dropping(Net):
+    def forward(self, x):
+        return torch.nn.functional.dropout(super().forward(x), 0.5, self.training)
+
+def other_masks(model, example):
+    return lambda x: torch.nn.functional.dropout(torch.nn.Linear.forward(model, x).flip(1), 0.5).flip(1)
+
+def scaled(model, example):
+    return lambda x: 30 * torch.nn.Linear.forward(model, x)
+"""
+    user.write("net.py", NET + dropping)
+    for mode in "other_masks", "scaled":
+        user.write(f"conf/mode/{mode}.yaml", f"prepare: net.py:{mode}")
+    model = "model=custom", "model.factory=net.py:Dropping", "model.input_shape=[16]", "batch_size=64"
+    arguments = user.sweep_arguments(*model, *SETS, "task=train", "mode=eager,scaled,other_masks", "limit.error=0.01")
+
+    done = user.run("best", "-cd", "conf", *arguments, "precision=float32", "task.fused=false", folder="out1")
+
+    assert done.statuses["scaled"] == "wrong" and done.results["best"]["cell"] == done.cells["other_masks"]["id"]
+    assert "within eager's own spread" in done.said
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """A real repository, whose model sleeps for longer from one commit on."""
 
+import json
+import signal
 import subprocess
 
 import pytest
 
+from tests.support.project import wait_until
 from tests.support.store import runs
 
 pytestmark = pytest.mark.extended
@@ -21,12 +24,17 @@ MODEL = "model=custom", "model.factory=net.py:Net", "model.input_shape=[2]"
 EFFORT = "measure.min_sets=6", "measure.max_sets=6", "measure.margin=0.3", "measure.warmup_s=0.05"
 
 
+def git_in(folder):
+    def git(*arguments):
+        settings = "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "protocol.file.allow=always"
+        return subprocess.check_output(["git", *settings, *arguments], cwd=folder, text=True).strip()
+
+    return git
+
+
 @pytest.fixture(scope="module")
 def commits(shared_project):
-    def git(*arguments):
-        identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
-        return subprocess.check_output(["git", *identity, *arguments], cwd=shared_project.path, text=True).strip()
-
+    git = git_in(shared_project.path)
     git("init", "--quiet")
     found = []
     for number, state in enumerate(HISTORY):
@@ -48,6 +56,62 @@ def test_bisect_skips_what_does_not_run_and_ends_with_the_culprit(shared_project
     assert (shared_project.path / "net.py").read_text() == "unfinished work"
     assert len(runs(shared_project, kind="cell")) == len(done.results["cells"])
     assert "Version 5" in shared_project.run("report", done.folder, "--format", "html").out
+
+
+def test_killed_in_each_comparison_it_goes_on_to_the_same_commit(shared_project, commits):
+    command = shared_project.sweep_arguments("bisect", commits[4], commits[6], *MODEL, *EFFORT)
+    folder = shared_project.path / command[-1].partition("=")[2]
+    kept = []
+    for number, signal_ in (1, signal.SIGKILL), (2, signal.SIGINT), (3, signal.SIGKILL):
+        process = shared_project.start(*command)
+        wait_until(lambda number=number: any(f.stat().st_size for f in folder.glob(f"samples/*-{number}.jsonl")))
+        process.send_signal(signal_)
+        said = shared_project.finish(process).said
+        assert signal_ == signal.SIGKILL or "stopped before it had found a commit" in said
+        kept += [line for file in folder.glob("samples/*.jsonl") for line in file.read_text().splitlines() if line]
+        command = "resume", folder
+
+    done = shared_project.run(*command, folder=folder)
+
+    assert (done.status, done.out.splitlines()[-1], len(done.results["groups"])) == (0, commits[5], 3), done.said
+    everything = "".join(file.read_text() for file in folder.glob("samples/*.json"))
+    replicates = (one for line in kept for cell in json.loads(line)["cells"].values() for one in cell["replicates"])
+    assert all(json.dumps(one["turns_ms"]) in everything for one in replicates)
+    assert {cell["replicates"] for cell in done.results["cells"]} == {6}
+
+
+def test_after_a_pull_it_finds_the_submodules_bump_on_the_merged_branch(project, tmp_path_factory):
+    library = tmp_path_factory.mktemp("library")
+    git, in_library = git_in(project.path), git_in(library)
+    in_library("init", "--quiet")
+    for ms in 2, 8:
+        (library / "cost.py").write_text(f"MS = {ms}")
+        in_library("add", "--all")
+        in_library("commit", "--quiet", "--message", f"{ms} ms")
+    fast, slow = in_library("rev-parse", "HEAD~1", "HEAD").split()
+
+    def commit(message, pinned=None):
+        if pinned:
+            git("-C", "lib", "checkout", "--quiet", pinned)
+        git("add", "--all")
+        git("commit", "--quiet", "--allow-empty", "--message", message)
+        return git("rev-parse", "HEAD")
+
+    git("init", "--quiet", "--initial-branch=local")
+    project.write("net.py", "from lib import cost" + NET.format(ms="cost.MS"))
+    git("submodule", "--quiet", "add", str(library), "lib")
+    commit("Start", fast)
+    git("checkout", "--quiet", "-b", "upstream")
+    good = commit("Upstream")
+    git("checkout", "--quiet", "local")
+    commit("Innocent")
+    bump = commit("Bump", slow)
+    git("merge", "--quiet", "--no-edit", "upstream")
+
+    done = project.sweep("bisect", good, "HEAD", *MODEL, *EFFORT)
+
+    assert (done.status, done.results["bisection"]["culprit"]) == (0, bump), done.said
+    assert f"moves the submodule lib from {fast[:10]} to {slow[:10]}" in done.said and "merged by" in done.said
 
 
 def test_without_a_slowdown_no_commit_is_named(shared_project, commits):

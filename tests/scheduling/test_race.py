@@ -3,9 +3,12 @@ from dataclasses import replace
 import pytest
 
 from runner.analysis.step_times import upper_bound
+from runner.processes.connection import PausedError
 from runner.records.errors import CellError
 from runner.records.protocol import Checked
 from runner.records.samples import Deviation, Inspection, Scores
+from runner.scheduling.checker import Checker
+from runner.search.journal import Journal
 from runner.search.race import Race
 from tests.support.racing import candidates, race
 from tests.support.scripted import QuietMonitor, ScriptedReplicate, ScriptedTestbed, steady
@@ -54,7 +57,7 @@ def test_of_equals_the_exact_one_wins_and_the_baseline_unless_it_is_beaten():
     assert (no_gain.cell, sorted(no_gain.tied), no_gain.speedup.value) == ("a", ["b", "c"], 1)
 
 
-def test_a_wrong_candidate_never_wins():
+def test_a_candidate_that_its_check_refuses_is_out():
     found = race(failing(machine(steady(a=10, b=1, c=8)), "b", "check", "wrong"), candidates("abc"))
 
     assert (found.best().cell, found.cells[1].status) == ("c", "wrong")
@@ -95,29 +98,75 @@ def test_if_a_finalist_fails_those_that_it_put_out_come_back():
     assert (found.best().cell, found.best().confirmed, found.cells[1].status) == ("c", True, "failed")
 
 
-@pytest.mark.parametrize("after", [0, 5, 9])
-def test_a_baseline_that_fails_is_replaced(after):
+@pytest.mark.parametrize("after", range(0, 20, 2))
+@pytest.mark.parametrize("second", [9, 50])
+def test_a_baseline_that_fails_at_any_time_is_replaced_even_by_one_that_was_dropped(after, second):
     first, *others = candidates("abcd")
-    testbed = failing(machine(steady(a=10, b=9, c=20, d=5)), "a", "usage", "failed", after)
+    testbed = failing(machine(steady(a=10, b=second, c=60, d=5)), "a", "usage", "failed", after)
 
     best = race(testbed, [first], others[:2], others[2:]).best()
 
-    assert (best.cell, best.speedup.baseline) == ("d", "b")
+    assert (best.cell, best.speedup.baseline, best.confirmed) == ("d", "b", True)
+    assert best.speedup.value == pytest.approx(second / 5, rel=0.02)
 
 
 def test_an_interrupt_leaves_the_leader_unconfirmed():
-    testbed = machine(steady(a=10, b=5, c=1))
-    found, (*early, late) = Race(testbed, QuietMonitor()), candidates("abc")
-    found.enter(early)
+    testbed, (*early, late) = machine(steady(a=10, b=5, c=1)), candidates("abc")
 
     def interrupt(name, method):
-        raise KeyboardInterrupt
+        if name == "c":
+            raise KeyboardInterrupt
 
-    testbed.on_request = interrupt
+    testbed.on_request, found = interrupt, Race(Journal(testbed, QuietMonitor()))
     with pytest.raises(KeyboardInterrupt):
-        found.enter([late])
+        found.run([early, [late]])
 
-    assert (found.best().cell, found.best().confirmed, len(found.cells)) == ("b", False, 2)
+    best = found.best()
+    assert (best.cell, best.confirmed, best.stopped, best.places) == ("b", False, "interrupted", {"b": "unconfirmed"})
+
+
+def noisy(seed, by_process=0.03, **step_ms):
+    testbed = ScriptedTestbed(steady(**step_ms), seed, by_process=by_process)
+    return race(testbed, candidates(step_ms, budget_s=0.5)).best()
+
+
+def test_of_identical_cells_none_beats_the_baseline():
+    """At an uncorrected 95%, one in fifteen did. `make bench ARGS=search` has the rate."""
+    found = [noisy(seed, a=30, b=30, c=30, d=30) for seed in range(40)]
+
+    assert {best.cell for best in found} == {"a"}
+
+
+def test_a_small_true_gain_gets_extra_sets_and_only_a_verdict_wins():
+    found = [noisy(seed, 0.02, a=30, b=28) for seed in range(20)]
+
+    assert sum(best.cell == "b" for best in found) >= 15
+    assert all(best.speedup.verdict == "faster" for best in found if best.cell == "b")
+
+
+def test_a_finalist_that_is_only_undecided_is_not_tied():
+    found = [noisy(seed, 0.2, a=30, b=33, c=27) for seed in range(20)]
+
+    assert not any(best.tied for best in found) and any("undecided" in best.lost.values() for best in found)
+
+
+def test_far_ahead_on_too_few_sets_is_not_confirmed():
+    best = race(machine(steady(a=10, b=5)), candidates("ab", min_sets=2, max_sets=2)).best()
+
+    assert (best.cell, best.confirmed, best.speedup.verdict) == ("b", False, "inconclusive")
+
+
+def test_a_pause_during_the_metric_costs_only_that_try(monkeypatch):
+    evaluate, pauses = Checker.evaluate, [PausedError]
+
+    def pausing(*arguments):
+        if pauses:
+            raise pauses.pop()
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(Checker, "evaluate", pausing)
+
+    assert lossy_race(monkeypatch, {"b": (2000, 0)}, a=10, b=5)[0].best().cell == "b" and not pauses
 
 
 def lossy_race(monkeypatch, scores, **step_ms):

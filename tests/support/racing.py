@@ -3,18 +3,19 @@
 from dataclasses import replace
 
 from runner.records.setup import Limits
+from runner.search.journal import Journal
 from runner.search.race import Race
 from tests.support.records import bare_cells
 from tests.support.scripted import QuietMonitor
 
 
-def candidates(names, **limits):
-    return [replace(cell, setup=replace(cell.setup, limit=Limits(**limits))) for cell in bare_cells(names)]
+def candidates(names, **settings):
+    """The settings are limits, or fields of `measure`."""
+    limits = {key: settings.pop(key) for key in vars(Limits()) if key in settings}
+    return [replace(cell, setup=replace(cell.setup, limit=Limits(**limits))) for cell in bare_cells(names, **settings)]
 
 
-def race(testbed, *stages, after_set=lambda: None):
-    found = Race(testbed, QuietMonitor(), after_set, seed=testbed.random.random())
-    for stage in stages:
-        found.enter(stage)
-    found.confirm(stages[0][0].setup.measure)
+def race(testbed, *stages, **journal):
+    found = Race(Journal(testbed, QuietMonitor(), seed=testbed.random.random(), **journal))
+    found.run(stages)
     return found

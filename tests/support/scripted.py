@@ -1,12 +1,13 @@
 """Replicates and a machine whose time is scripted, so that the real scheduler runs in milliseconds."""
 
+import contextlib
 import math
 import random
 from collections import Counter
 
 from runner.analysis.summary import summarize, with_group
 from runner.machine.monitor import Monitor
-from runner.processes.connection import LiveReplicate
+from runner.processes.connection import LiveReplicate, OutOfTimeError
 from runner.records.errors import CellError
 from runner.records.machine import Conditions
 from runner.records.protocol import Checked, Started, Usage
@@ -51,7 +52,8 @@ class ScriptedTestbed(Testbed):
         self.noisier, self.free_mb = noisier or {}, math.inf
         self.prepare_ms = lambda name: 0.0
         self.on_request = lambda name, method: None
-        self.clock_ms = 0.0
+        self.build_ms = lambda name: 0.0  # of a cell's first replicate
+        self.start_ms, self.clock_ms, self.deadline_s = 50, 0.0, math.inf
         self.alive, self.most_alive, self.turns, self.requests = set(), 0, [], Counter()
         self._template_shift = {}
 
@@ -59,13 +61,28 @@ class ScriptedTestbed(Testbed):
         if len(self.alive) >= self.room:
             raise CellError("oom", "no room")
         self.on_request(cell.name, "start")
+        self.spend(self.start_ms + cold * self.build_ms(cell.name))
         shift = self._template_shift.setdefault((cell.name, template), self.random.gauss(0, self.by_template))
         shift += self.noise(cell.name, self.by_process) + (0.3 if self.random.random() < self.outliers else 0)
-        replicate = ScriptedReplicate(self, cell.name, math.exp(shift))
+        replicate = ScriptedReplicate(self, cell, math.exp(shift))
         self.alive.add(replicate)
         self.most_alive = max(self.most_alive, len(self.alive))
-        self.clock_ms += 50
         return replicate, Started(self.prepare_ms(cell.name), replicate.run(1, 0), has_phases=False)
+
+    def spend(self, ms):
+        """Waiting for a replicate ends at the deadline."""
+        if self.clock_ms + ms > 1000 * self.deadline_s:
+            self.clock_ms = max(self.clock_ms, 1000 * self.deadline_s + 1)
+            raise OutOfTimeError
+        self.clock_ms += ms
+
+    @contextlib.contextmanager
+    def until(self, deadline_s):
+        before, self.deadline_s = self.deadline_s, min(self.deadline_s, deadline_s)
+        try:
+            yield
+        finally:
+            self.deadline_s = before
 
     def noise(self, name, deviation):
         return self.random.gauss(0, deviation * self.noisier.get(name, 1))
@@ -86,8 +103,8 @@ class ScriptedTestbed(Testbed):
 class ScriptedReplicate(LiveReplicate):
     MEMORY_MB = 10
 
-    def __init__(self, testbed, name, factor):
-        self.testbed, self.name, self.factor, self.calls_made = testbed, name, factor, 0
+    def __init__(self, testbed, cell, factor):
+        self.testbed, self.name, self.setup, self.factor, self.calls_made = testbed, cell.name, cell.setup, factor, 0
 
     def run(self, count, duration_ms):
         testbed, times = self.testbed, []
@@ -95,7 +112,7 @@ class ScriptedReplicate(LiveReplicate):
         while len(times) < count or testbed.clock_ms < deadline:
             noise = self.factor * testbed.slowdown(testbed.now_s()) * math.exp(testbed.noise(self.name, testbed.jitter))
             times.append(testbed.step_ms(self.name, self.calls_made) * noise)
-            testbed.clock_ms += times[-1]
+            testbed.spend(times[-1])
             self.calls_made += 1
         return times
 

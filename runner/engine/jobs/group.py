@@ -17,7 +17,7 @@ from runner.records.samples import GroupSamples
 from runner.scheduling.scheduler import Scheduler
 from runner.scheduling.testbed import LocalTestbed
 from runner.storage import set_log, trust
-from runner.storage.folder import SweepFolder, read_job, write_atomically
+from runner.storage.folder import SweepFolder, read_record, write_atomically
 
 
 def measure_group(
@@ -51,7 +51,7 @@ def testbed_for(job: Job, pool: Pool, say: Callable[[str], None]) -> Iterator[Lo
 
 def run_launched(config: DictConfig) -> None:
     """The function that a Hydra launcher runs for each job, on another machine or in another process."""
-    job = read_job(Path(config.job))
+    job = read_record(Job, Path(config.job))
     with contextlib.suppress(ValueError):  # not in the main thread
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, so a cancelled job would linger
     setups = [cell.setup for cell in job.cells]

@@ -1,6 +1,8 @@
 """Measuring what an interrupted sweep left, if nothing that can change speed has changed."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from runner.analysis.comparison import environment_differences, package_differences
@@ -10,10 +12,12 @@ from runner.engine.stored import lookup
 from runner.engine.stored.partial import so_far
 from runner.machine import host
 from runner.matrix import app
+from runner.matrix.launcher import Launcher
 from runner.records.codec import plain
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results
+from runner.records.setup import Setup
 from runner.storage import claim, sources, trust
 
 # A model's own code may set flags and load libraries, so only a measured cell knows them.
@@ -22,21 +26,32 @@ UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "libraries")
 
 def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:
     results, launcher = stored.results, None
+    if results.best and not (results.best.confirmed or results.best.recipe):
+        more = ", with a larger limit.time_s" * (results.best.stopped == "limit")
+        raise UserError(f"This search has ended without an answer, and cannot go on. Run its command again{more}.")
     if setups := [cell.setup for cell in results.cells if cell.status == "pending"]:
         command = [f"the Hydra command line {' '.join(results.arguments)}"] if results.launched_elsewhere else []
         trust.require(trust.code_in(results) + command, trusted or trust.is_own(results))
-        _refuse(sources.changes(results.sources), "its model's files are not what they were")
         if results.launched_elsewhere:
             sys.path.append(str(Path.cwd()))  # trusted now, and the launcher may be the user's own plugin
             launcher = app.load_launcher(results.arguments)
-    store = lookup.store_of(results, uri) if results.tracking else None
+    with unchanged_session(stored, results, setups, uri, launcher) as session:
+        return session.measure(results, stored.folder)
+
+
+@contextlib.contextmanager
+def unchanged_session(
+    stored: lookup.Stored, begun: Results, setups: list[Setup], uri: str | None, launcher: Launcher | None = None
+) -> Iterator[Session]:
+    """A session for the setups, once the files and the environment are found to be as they were."""
+    if setups:
+        _refuse(sources.changes(begun.sources), "its model's files are not what they were")
+    store = lookup.store_of(begun, uri) if begun.tracking else None
     with claim.occupying(stored.folder.path), Session(store, launcher, is_stored=True) as session:
         if setups:
-            _refuse(
-                _environment_changes(so_far(results, stored.folder), session.start(setups)),
-                "the environment has changed",
-            )
-        return session.measure(results, stored.folder)
+            changes = _environment_changes(so_far(stored.results, stored.folder), session.start(setups))
+            _refuse(changes, "the environment has changed")
+        yield session
 
 
 def _environment_changes(results: Results, machines: dict[str, Machine]) -> list[str]:

@@ -23,6 +23,8 @@ from runner.render.sweep import agreement, command_lines, evaluation, notes
 from runner.render.sweep.tables import Table
 
 MOST_ARGUMENTS = 8
+# A bare "slower" would read as slower than the baseline, which the speedup beside it is against.
+FINAL_OUTCOMES = {"slower": "behind the winner", "probably slower": "probably behind"}
 STEPS_FOR_P99 = 299  # 0.99 to this power is under 5%
 
 
@@ -30,30 +32,35 @@ def winner(results: Results) -> Cell | None:
     return next((cell for cell in results.cells if results.best and cell.id == results.best.cell), None)
 
 
-def names(cells: list[Cell]) -> str:
-    return listed([cell.name for cell in cells] or ["nothing"])
+def names(cells: list[Cell], most: int = 3) -> str:
+    return listed([cell.name for cell in cells], most)
+
+
+def sets(count: int) -> str:
+    return counted(count, "finished set")
 
 
 def leader(best: Best, cells: list[Cell]) -> str:
     """For the progress line."""
     leading = next((cell for cell in cells if cell.id == best.cell), None)
-    if not (leading and best.speedup):
+    if not (leading and leading.speedup and best.speedup):
         return ""
-    return f" In the lead: {leading.name}{f', at {ratio(best.speedup.value)}×' if leading.speedup else ''}."
+    return f" In the lead: {leading.name}, at {ratio(best.speedup.value)}×."
 
 
 def answer(results: Results) -> str:
     best, cell = results.best, winner(results)
     assert best
     if cell is None or best.speedup is None or cell.step_ms is None:
-        works = any(cell.ok for cell in results.cells)
-        return "No candidate meets the limits." if works else "No candidate could be measured."
+        return _why_no_winner(best, results.cells)
     speedup, is_throughput = best.speedup, cell.setup.goal == "throughput"
     time = f"{figure(cell.samples_per_s)} samples/s" if is_throughput else f"{figure(cell.step_ms.deciding)} ms a step"
     time = f"{figure(cell.generation.tokens_per_s)} tokens/s" if cell.generation and not is_throughput else time
     opening = f"{cell.name} is the best way" if best.confirmed else f"Unconfirmed: {cell.name} is the best so far"
-    if cell.speedup is None:
+    if cell.speedup is None and best.confirmed and not _undecided(results):
         return f"{opening}, at {time}: nothing within the limits is shown to beat it."
+    if cell.speedup is None:
+        return f"Nothing is shown to beat {cell.name}{'' if best.confirmed else ' so far'}, at {time}."
     value, interval = with_interval(speedup).split(" ", 1)
     measure = "throughput" if is_throughput else "speed"
     return f"{opening}: {value}× {interval} the {measure} of {speedup.baseline}, at {time}."
@@ -65,6 +72,8 @@ def about_the_winner(results: Results) -> list[str]:
         return []
     tied = [other for other in results.cells if other.id in best.tied]
     ties = [f"It ties with {names(tied)}."] if tied else []
+    if undecided := _undecided(results):
+        ties.append(f"{names(undecided)} could not be told from it.")
     remarks = [*agreement.caveats(cell), *notes.state(cell), *notes.labels(cell, [cell]), *notes.data(cell)]
     remarks += [*evaluation.caveats(cell), *evaluation.caveats(results.cells[0])]
     caveats = [f"Note: {text}." for text in dict.fromkeys(remarks)]
@@ -92,9 +101,7 @@ def table(results: Results, most: int | None = None) -> Table:
     best = results.best
     assert best
     working = ranked(results)
-    # A bare "slower" would read as slower than the baseline, which the speedup beside it is against.
-    lost = {id_: "behind the winner" if why == "slower" else why for id_, why in best.lost.items()}
-    outcomes = lost | dict.fromkeys(best.tied, "tied") | {str(best.cell): "winner"}
+    outcomes = {id_: FINAL_OUTCOMES.get(why, why) if best.cell else why for id_, why in best.lost.items()} | best.places
     limit, is_throughput = results.cells[0].setup.limit, results.cells[0].setup.goal == "throughput"
     kept = [cell for place, cell in enumerate(working) if not most or place < most or cell.id in best.finalists]
     metric = next((cell.evaluation.name for cell in kept if cell.evaluation), "")
@@ -122,6 +129,12 @@ def what_is_missing(results: Results) -> Iterator[str]:
     assert best
     for reason, cells in grouped((one.unfit, one) for one in results.cells if one.ok and one.unfit).items():
         yield f"{names(cells)} cannot win: {reason}."
+    if best.stopped != "interrupted" and (advice := _with_more_time(results)):
+        yield advice
+    late = [one for one in ranked(results) if best.lost.get(one.id) == "no time to confirm it"]
+    lead = best.speedup.value if best.speedup else 1
+    if ahead := [one for one in late if one.relative_speed > lead * (1 + one.setup.measure.margin)]:
+        yield f"{names(ahead)} may be faster still, by one set. To find out, raise limit.time_s."
     if best.not_tried:
         yield f"Not tried: {'; '.join(best.not_tried)}."
     for other in (one for one in results.cells if one.ok and one.evaluation and one is not cell):
@@ -149,6 +162,35 @@ def with_lossy_ways(results: Results) -> tuple[str, str] | None:
     if results.arguments[:1] != ["best"]:
         return f"{text}, add:", limit.replace("limit.", "limit__")
     return f"{text}:", command_lines.with_more(results.arguments, limit)
+
+
+def _why_no_winner(best: Best, cells: list[Cell]) -> str:
+    working = [cell for cell in cells if cell.ok]
+    if not best.stopped:
+        return "No candidate meets the limits." if working else "No candidate could be measured."
+    ending, others = "Time ran out" if best.stopped == "limit" else "It was stopped", counted(len(working) - 1, "other")
+    if not working:
+        return f"{ending} before the baseline was measured."
+    if working[0].id in best.lost:
+        return f"{ending} before any candidate met the limits: it measured {len(working)}."
+    if len(working) == 1:
+        return f"{ending} before any candidate besides {working[0].name} was measured."
+    return f"{ending} before any candidate was shown to beat {working[0].name}, of {others} measured."
+
+
+def _undecided(results: Results) -> list[Cell]:
+    """The finalists that are neither level with the winner nor likely to be behind it."""
+    return [cell for cell in results.cells if results.best and results.best.lost.get(cell.id) == "undecided"]
+
+
+def _with_more_time(results: Results) -> str | None:
+    best, cell = results.best, winner(results)
+    assert best
+    if best.confirmed and not (cell and cell.speedup is None and _undecided(results)):
+        return None
+    if best.stopped:
+        return "For an answer, raise limit.time_s or leave it out."
+    return "The sets that there were are too few to be sure. For more, add measure=careful."
 
 
 def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:

@@ -1,11 +1,14 @@
 """What `bisect` says."""
 
+from collections.abc import Callable
 from typing import Any
 
-from runner.analysis.bisection import Boundary
+from runner.analysis.bisection import MUCH, Suspect
 from runner.records.results import Cell, Results, Speedup
 from runner.render.numbers import listed, with_interval
 from runner.render.sweep.tables import Table
+
+ALL_OF_IT = 0.95
 
 
 def comparison(pair: list[Cell]) -> str:
@@ -28,20 +31,42 @@ def no_slowdown(good: str, bad: str, cells: list[Cell]) -> str:
     return f"{bad} is not slower than {good}, so there is no commit to find."
 
 
-def answer(found: Boundary, last: Speedup | None, whole: Speedup, subject: str, swept: dict[str, Any]) -> str:
+def answer(suspects: list[Suspect], whole: Speedup, describe: Callable[[str, str], str], swept: dict[str, Any]) -> str:
+    """`describe` words a commit, given the one before it."""
     settings = " ".join(f"{key}={value}" for key, value in swept.items() if value is not None)
-    where = f" with {settings}" if settings else ""
-    overall = f"The whole range is {1 / whole.value:.2f}× slower{where}."
-    if last is None or last.verdict != "slower":
-        return (
-            f"No one commit is shown to be the cause: the search ended at {found.first_bad}, which is not shown to be "
-            f"slower than {found.last_good}. {overall} It may have crept in, in steps below measure.margin."
-        )
-    if found.skipped:
-        suspects = listed([*found.skipped, found.first_bad], 8)
-        return f"The cause is one of {suspects}: only the last of them runs. {overall}"
-    size = f"{1 / last.value:.2f}× slower [{1 / last.high:.2f}, {1 / last.low:.2f}]"
-    return f'{found.first_bad} ("{subject}") is {size} than the commit before it. {overall}'
+    overall = f"The whole range is {_slower(whole)}{f' with {settings}' if settings else ''}."
+    if not (causes := [one for one in suspects if one.is_cause]):
+        return f"No one commit is shown to be the cause. {overall} {_why_none(suspects[0], whole)}"
+    rest = 1 - sum(one.share for one in causes)
+    unexplained = [f"No commit was found for the other {rest:.0%}."] * (rest >= MUCH)
+    return " ".join([*(_cause(one, describe) for one in causes), overall, *unexplained])
+
+
+def _cause(cause: Suspect, describe: Callable[[str, str], str]) -> str:
+    at = cause.boundary
+    assert cause.speedup
+    share = "all" if cause.share >= ALL_OF_IT else f"about {cause.share:.0%}"
+    if at.skipped:
+        return f"One of {listed([*at.skipped, at.first_bad], 8)} explains {share} of it: only the last of them runs."
+    merged = f", merged by {cause.merge}," if cause.merge else ""
+    return (
+        f"{describe(at.last_good, at.first_bad)}{merged} is {_slower(cause.speedup)} than the commit before it, "
+        f"which explains {share} of the slowdown."
+    )
+
+
+def _why_none(suspect: Suspect, whole: Speedup) -> str:
+    at, step = suspect.boundary, suspect.speedup
+    if step is None:
+        return f"The search ended at {at.first_bad}, which did not run again."
+    found = f"The largest step that was found is at {at.first_bad}, with a speedup of {with_interval(step)}"
+    if step.low < whole.value**MUCH:
+        return f"{found}: too noisy to say more. Add measure=careful, or try when the machine is quieter."
+    return f"{found}, so it may have crept in over many commits."
+
+
+def _slower(speedup: Speedup) -> str:
+    return f"{1 / speedup.value:.2f}× slower [{1 / speedup.high:.2f}, {1 / speedup.low:.2f}]"
 
 
 def _found(old: Cell, new: Cell) -> list[str]:

@@ -65,7 +65,7 @@ def trade_offs(results: Results) -> list[LineChart]:
     """The candidates of a search as points: their speed against their deviation, and against their memory."""
     assert results.best
     ranked = best.ranked(results)
-    leading = {results.best.cell: " (winner)"} | dict.fromkeys(results.best.tied, " (tied)")
+    leading = {id_: f" ({place})" for id_, place in results.best.places.items()}
     figures: dict[tuple[str, str], list[float | None]] = {
         ("deviation", "largest relative error, log scale"): [
             None if cell.not_compared else max(SMALLEST_ERROR, cell.deviation.error if cell.deviation else 0)

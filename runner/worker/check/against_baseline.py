@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from runner.records.samples import Check, Deviation
+from runner.records.samples import RANDOM_VARIATION, Check, Deviation
 from runner.records.setup import Setup
 from runner.worker.check.against_eager import RANDOMNESS_ALLOWANCE, mean_square
 from runner.worker.check.caveats import caveats
@@ -28,7 +28,9 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
     if setup.task.code != its_setup.task.code:
         raise NotComparableError("it does another task")
     narrow = _CommonPart(references.cell, baseline, setup.requires_grad != its_setup.requires_grad)
-    cell, baseline = narrow(references.cell), narrow.baseline
+    # What a lossy setting costs would drown in other dropout masks. The cell's own eager has the baseline's.
+    by_its_eager = bool(setup.is_lossy and check and check.method == "distribution" and check.random)
+    cell, baseline = narrow(references.eager if by_its_eager else references.cell), narrow.baseline
     found = differences(cell, baseline)
     if not found:
         raise NotComparableError("their outputs hold no tensor that can be reached")
@@ -48,9 +50,7 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         judged = narrow(references.eager) if check and check.method != "distribution" else cell
         same = not setup.is_lossy and _is_rounding(references, narrow, judged, tolerance)
         if not same and _is_random_variation(references, found):
-            raise NotComparableError(
-                "its results vary from run to run about as much as they differ from the baseline's"
-            )
+            raise NotComparableError(RANDOM_VARIATION)
     other_weights = [] if same or _alike(cell.weights, baseline.weights) else ["their weights differ"]
     return Deviation(
         error=min(worst.error, LARGEST_ERROR),
@@ -58,7 +58,9 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         cosine=_cosine(cell, baseline),
         top1=_top1(cell, baseline),
         baseline=baseline.name,
-        where=worst.where + (", which is missing" if worst.problem else ""),
+        where=worst.where
+        + (", which is missing" if worst.problem else "")
+        + " of eager in its settings" * by_its_eager,
         compared=baseline.kinds,
         caveats=caveats(references, baseline) if same else other_weights,
         tf32_tolerance=tf32_tolerance if same else None,

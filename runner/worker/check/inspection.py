@@ -11,7 +11,7 @@ from runner.records.axes import name_prefix, spelled
 from runner.records.errors import CellError
 from runner.records.parts import EAGER
 from runner.records.protocol import Baseline, Checked
-from runner.records.samples import Check, Deviation, Inspection, Scores
+from runner.records.samples import RANDOM_VARIATION, Check, Deviation, Inspection, Scores
 from runner.records.setup import Setup
 from runner.worker import error_kinds
 from runner.worker.check import evaluation, memoizing, scores
@@ -168,7 +168,8 @@ def _refuse_global_changes(setup: Setup, baseline: Setup, check: Check | None, f
 
 def _over_limit(found: Inspection, expected: Recording, setup: Setup) -> str | None:
     limit = setup.limit
-    if limit.error is not None and found.not_compared:
+    is_exact = found.not_compared == RANDOM_VARIATION and not setup.is_lossy  # but for its random numbers
+    if limit.error is not None and found.not_compared and not is_exact:
         return f"limit.error is set, and it cannot be compared with {expected.name}: {found.not_compared}"
     if limit.error is not None and found.deviation and found.deviation.error > limit.error:
         return (

@@ -1,0 +1,41 @@
+"""What `best` and `bisect` choose their cells from. It stays in the folder until they end, so that they can go on."""
+
+import shutil
+from dataclasses import dataclass, field
+
+from runner.engine.stored import lookup
+from runner.matrix.drafts import Draft
+from runner.records import codec
+from runner.records.results import Results
+from runner.storage import trust
+from runner.storage.folder import SweepFolder, read_record, write_atomically
+
+
+@dataclass(frozen=True)
+class Plan:
+    results: Results  # before anything was measured
+    drafts: list[Draft]
+    versus: list[str] = field(default_factory=list)
+    typed: list[str] = field(default_factory=list)
+    commits: list[str] = field(default_factory=list)  # of `bisect`, from GOOD to BAD
+
+
+def keep(plan: Plan, folder: SweepFolder) -> None:
+    write_atomically(folder.plan, codec.dumps(plan))
+    for text in codec.dumps(plan), "":  # the second for the store that it names
+        trust.remember_as_own(plan.results, text)
+    lookup.remember_as_latest(folder)
+
+
+def load(folder: SweepFolder, trusted: bool) -> Plan:
+    plan = read_record(Plan, folder.plan)
+    setups = [setup for draft in plan.drafts for setup in (draft.setup, draft.to_run) if setup]
+    code = [*trust.code_in(plan.results, setups), *["the saved models in jobs/builds/"] * folder.builds.exists()]
+    trust.require(code, trusted or trust.is_own(plan.results, codec.dumps(plan)))
+    return plan
+
+
+def discard(folder: SweepFolder) -> None:
+    folder.plan.unlink()
+    folder.journal.unlink(missing_ok=True)
+    shutil.rmtree(folder.builds, ignore_errors=True)

@@ -1,0 +1,62 @@
+"""What a search can still afford under `limit.time_s`, by what its sets have cost so far."""
+
+from runner.records.results import Cell
+from runner.records.setup import Effort
+from runner.search.journal import Journal
+
+# Handing over builds the model a few more times, and tries the folder in a new interpreter.
+HANDING_OVER_S, HANDING_OVER_REPLICATES = 5, 2
+SHORTEST_COMPILATION_S = 20  # Inductor's, with empty caches
+
+
+class Timetable:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._replicate_s = 0.0
+        self._entering_s: dict[str, float] = {}  # by mode
+        self._compiling_s = 0.0
+        self.is_handed_over = False
+
+    @property
+    def handing_over_s(self) -> float:
+        is_owed = self._replicate_s and not self.is_handed_over
+        return HANDING_OVER_S + HANDING_OVER_REPLICATES * self._replicate_s if is_owed else 0
+
+    @property
+    def left_s(self) -> float:
+        """For measuring."""
+        return self._journal.left_s - self.handing_over_s
+
+    def set_s(self, cells: int) -> float:
+        return cells * self._replicate_s
+
+    def confirming_s(self, effort: Effort, finalists: int) -> float:
+        return min(effort.min_sets, effort.max_sets) * self.set_s(1 + finalists)
+
+    def note_set(self, field: list[Cell], entrants: list[Cell]) -> None:
+        entry = self._journal.entries[-1]
+        if not entrants:
+            self._replicate_s = entry.seconds / len(field)
+        self._replicate_s = self._replicate_s or entry.cost_s
+        for mode in (cell.setup.mode for cell in entrants):
+            self._entering_s[mode.code] = (entry.seconds - self.set_s(len(field))) / len(entrants)
+            self._compiling_s = self._entering_s[mode.code] if mode.compiles else self._compiling_s
+
+    def admit(self, entrants: list[Cell], field: list[Cell], must_confirm: bool) -> dict[str, float]:
+        """Choose the entrants that are likely to fit. Returns, by id, the seconds that must be left once each is built.
+
+        While nothing is ahead of the baseline, the first may use the confirmation's time, which would serve nobody.
+        """
+        admitted: dict[str, float] = {}
+        spent_s = self.set_s(len(field))
+        for cell in entrants:
+            keep_s = self.confirming_s(cell.setup.measure, 1) if must_confirm or admitted else 0
+            if spent_s + self._expected_s(cell) + keep_s <= self.left_s:
+                spent_s += self._expected_s(cell)
+                admitted[cell.id] = self.handing_over_s + keep_s + self.set_s(len(field) + len(admitted) + 1)
+        return admitted
+
+    def _expected_s(self, cell: Cell) -> float:
+        mode = cell.setup.mode
+        unseen_s = max(self._compiling_s * mode.compiles, SHORTEST_COMPILATION_S * mode.uses_inductor)
+        return max(self.set_s(1), self._entering_s.get(mode.code, unseen_s))
