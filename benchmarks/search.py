@@ -8,7 +8,6 @@ from statistics import fmean, median
 from typing import Any
 
 from benchmarks.rows import Figure, Row
-from runner.records.errors import CellError
 
 Found = list[dict[str, Any]]
 
@@ -21,8 +20,8 @@ FIELDS: dict[str, Callable[[random.Random], float]] = {
     "spread from 0.5 to 2": lambda draw: 2 ** draw.uniform(-1, 1),
     "crowded from 1 to 1.2": lambda draw: draw.uniform(1, 1.2),
     "19 equal, at 1.3": lambda draw: 1.3,
-    "all 20 equal": lambda draw: 1,
 }
+IDENTICAL = [(4, 400, math.inf), (20, 200, math.inf), (20, 200, 30)]  # cells, searches and seconds
 
 
 def _search(field: str, seed: int) -> dict[str, Any]:
@@ -30,20 +29,12 @@ def _search(field: str, seed: int) -> dict[str, Any]:
     scripted, racing = (importlib.import_module(f"tests.support.{name}") for name in ("scripted", "racing"))
     draw = random.Random(f"{field} {seed}")
     truth = {name: FIELDS[field](draw) for name in NAMES} | {NAMES[0]: 1}
-    speeds = truth | {"wrong": 5}
-
-    def refuse_the_wrong(name: str, request: str) -> None:
-        if (name, request) == ("wrong", "check"):
-            raise CellError("wrong", "planted")
-
-    racing_on, sweeping_on = (scripted.ScriptedTestbed(lambda n, _: 30 / speeds[n], seed, **NOISE) for _ in range(2))
-    racing_on.on_request = refuse_the_wrong
-    best = racing.race(racing_on, racing.candidates(list(speeds))).best()
+    racing_on, sweeping_on = (scripted.ScriptedTestbed(lambda n, _: 30 / truth[n], seed, **NOISE) for _ in range(2))
+    best = racing.race(racing_on, racing.candidates(NAMES)).best()
     found = {
         "field": field,
-        "is_wrong": best.cell == "wrong",
-        "is_right": speeds[best.cell] * (1 + MARGIN) >= max(truth.values()),
-        "holds": best.speedup.low <= speeds[best.cell] <= best.speedup.high,
+        "is_right": truth[best.cell] * (1 + MARGIN) >= max(truth.values()),
+        "holds": best.speedup.low <= truth[best.cell] <= best.speedup.high,
         "half_width": None if best.cell == NAMES[0] else math.sqrt(best.speedup.high / best.speedup.low) - 1,
     }
     if seed % 10:  # a full sweep is slow, and its time varies little
@@ -64,12 +55,33 @@ def _summarize(found: Found) -> Iterator[Figure]:
         yield Figure(f"{field}: time over a full sweep's", f"{time:.2f}", "at most 0.5", time <= 0.5)
         if widths:
             yield Figure(f"{field}: half-width; the full sweep's", f"{median(widths):.2%}; {sweep:.2%}")
-    wins = sum(one["is_wrong"] for one in found)
-    yield Figure("wins of a wrong candidate that is fastest", f"{wins} of {len(found)}", "never", not wins)
 
 
 def _trial(number: int) -> Found:
     return [_search(list(FIELDS)[number], seed) for seed in range(SEARCHES)]
 
 
-ROWS = {"search": Row(_trial, _summarize, trials=len(FIELDS), short_trials=1)}
+def _false_winners(number: int) -> Found:
+    scripted, racing = (importlib.import_module(f"tests.support.{name}") for name in ("scripted", "racing"))
+    cells, searches, limit_s = IDENTICAL[number]
+    winners = 0
+    for seed in range(searches):
+        testbed = scripted.ScriptedTestbed(lambda name, call: 30, seed, jitter=0.05, by_process=0.03)
+        best = racing.race(testbed, racing.candidates(NAMES[:cells]), limit_s=limit_s).best()
+        winners += best.cell not in (NAMES[0], None)
+    return [
+        {"cells": cells, "searches": searches, "limit_s": limit_s if limit_s < math.inf else None, "winners": winners}
+    ]
+
+
+def _summarize_false_winners(found: Found) -> Iterator[Figure]:
+    for one in found:
+        limit = f", with {one['limit_s']} s" if one["limit_s"] else ""
+        what, count = f"{one['cells']} identical cells{limit}: another wins", f"{one['winners']} of {one['searches']}"
+        yield Figure(what, count, "at most 1 in 100", one["winners"] <= one["searches"] / 100)
+
+
+ROWS = {
+    "search": Row(_trial, _summarize, trials=len(FIELDS), short_trials=1),
+    "false_winners": Row(_false_winners, _summarize_false_winners, trials=len(IDENTICAL), short_trials=1),
+}

@@ -11,8 +11,7 @@ from pathlib import Path
 from qualification.bench import Bench, NotApplicableError, StepError
 from qualification.steps import STEPS, Step
 
-TIME_LIMIT_S = 470
-LEAST_STEP_S = 15  # kept for each step that is still to come, so that a hang in one does not cost the others
+TIME_LIMIT_S = 570
 LONGEST_OUTPUT = 4000
 
 
@@ -29,19 +28,26 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="make test-gpu ARGS=")
     parser.add_argument("steps", nargs="*", metavar="STEP", help=f"default: all of {', '.join(STEPS)}")
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N, or cpu to try the command itself")
+    parser.add_argument("--seconds", type=float, default=TIME_LIMIT_S, help="for all steps together; %(default)s")
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"))
     arguments = parser.parse_args()
     if unknown := set(arguments.steps) - STEPS.keys():
         parser.error(f"no step {unknown.pop()}; there are {', '.join(STEPS)}")
-    names, deadline = arguments.steps or list(STEPS), time.monotonic() + TIME_LIMIT_S
+    names, deadline = arguments.steps or list(STEPS), time.monotonic() + arguments.seconds
     results: list[Result] = []
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.device, Path(scratch))
-        for index, name in enumerate(names):
-            bench.begin(deadline - LEAST_STEP_S * (len(names) - index - 1))
-            results.append(result := _run(name, STEPS[name], bench))
+        for name in names:
+            step, seconds = STEPS[name]
+            if results and time.monotonic() + seconds > deadline:
+                continue  # with less than its whole time, a slow compiler would look like a fault
+            bench.begin(time.monotonic() + seconds)
+            results.append(result := _run(name, step, bench))
             print(f"{result.status:8}{name}: {result.finding} ({result.seconds:.0f} s)", flush=True)
             arguments.report.write_text(bench.without_paths(_report(results, len(names), bench)), encoding="utf-8")
+    if left := [name for name in names if name not in {result.name for result in results}]:
+        rest = ["--device", arguments.device, "--report", f"{arguments.report.stem}-more.md", *left]
+        print(f"No time was left for {len(left)} of the steps. To run them:\n  make test-gpu ARGS='{' '.join(rest)}'")
     print(f"Report  {arguments.report}")
     return int(any(result.status == "FAILED" for result in results))
 

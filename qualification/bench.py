@@ -1,5 +1,6 @@
 """Running the real command line for a step, within the step's time, and keeping what it printed."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from runner.records.results import Cell
+from runner.records.results import Cell, Results
 from runner.storage.folder import SweepFolder, read_results
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -48,20 +49,28 @@ class Bench:
                 timeout=limit_s,
             )
         except subprocess.TimeoutExpired:
-            raise StepError(f"it did not end in the {limit_s:.0f} s that were left for it") from None
+            raise StepError(f"it did not end in the {limit_s:.0f} s that it has") from None
         self.output += done.stderr + done.stdout
         if done.returncode not in statuses:
             raise StepError(f"exit status {done.returncode}: {done.stderr.strip()[-200:]}")
         return done.stdout
 
-    def sweep(self, *overrides: str, effort: tuple[str, ...] = BRIEF) -> dict[str, Cell]:
-        """The cells by name. All of them must be ok, and checked."""
+    def require(self, *modules: str) -> None:
+        if missing := [module for module in modules if not importlib.util.find_spec(module)]:
+            raise NotApplicableError(f"it needs {' and '.join(missing)}")
+
+    def run(self, *arguments: str) -> tuple[SweepFolder, Results]:
         self._sweeps += 1
         folder = SweepFolder(self._scratch / f"sweep{self._sweeps}")
         settings = f"device={self.device}", "tracking=none", f"hydra.sweep.dir={folder.path.name}"
-        self.python("-m", "runner", *overrides, *effort, *settings, statuses=(0, 3))
+        self.python("-m", "runner", *arguments, *settings, statuses=(0, 3, 5))
         results = read_results(folder.results)
         self.environment = self.environment or {key: results.environment.get(key) for key in ENVIRONMENT_KEYS}
+        return folder, results
+
+    def sweep(self, *overrides: str, effort: tuple[str, ...] = BRIEF) -> dict[str, Cell]:
+        """The cells by name. All of them must be ok, and checked."""
+        folder, results = self.run(*overrides, *effort)
         bad = [cell for cell in results.cells if not cell.ok or cell.unchecked]
         for log in (log for cell in bad if (log := folder.log(cell.id)).exists()):
             self.output += log.read_text(errors="replace")[-LOG_ENDING:]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from qualification.bench import Bench, NotApplicableError, StepError
 from runner.records.results import Cell
+from runner.render.answers import best
 from runner.render.numbers import figure, with_interval
 
 Step = Callable[[Bench], str]
@@ -15,6 +16,8 @@ CLOCK_TOLERANCE = 0.05
 FILLED_SHARE = 0.6
 ROW_MB = 4  # of the workload `Wide`
 CPU_STAND_IN_MB = 400
+RESNET18_MB = 44  # of weights
+UPDATES = "weight updates"
 
 
 def clock(bench: Bench) -> str:
@@ -36,6 +39,53 @@ def known_ratios(bench: Bench) -> str:
     return _passed_if(identical in ("same", "inconclusive") and set(longer) == {"slower"} and is_near, _speedups(cells))
 
 
+def training_step(bench: Bench) -> str:
+    """With a fused optimizer and under autocast, it must leave the weights that it should."""
+    precisions = "precision=float32,bfloat16" + ",float16" * bench.on_gpu
+    model = "model=convnet", "model.image_size=16", "batch_size=32", "task.fused=false,true"
+    _, *cells = bench.sweep(*model, precisions, *["tf32=false"] * bench.on_gpu).values()
+    fused = next(cell.deviation for cell in cells if not cell.setup.is_lossy)
+    errors = [cell.deviation.error for cell in cells if cell.deviation]
+    found = f"{_speedups(cells)}; deviations up to {max(errors, default=0):.2g}"
+    return _passed_if(len(errors) == len(cells) and bool(fused and fused.same and UPDATES in fused.compared), found)
+
+
+def best_folder(bench: Bench) -> str:
+    """The search must find the trace, and its folder must run in another program."""
+    model = "model=custom", f"model.factory={WORKLOADS}:Waiting", "model.input_shape=[64]", "batch_size=8"
+    folder, results = bench.run("best", *model, "mode=eager,trace", "measure=quick", "limit.memory_mb=4000")
+    if not (results.best and results.best.confirmed and results.best.folder and results.best.folder.saved):
+        raise StepError(" ".join([best.answer(results), *best.what_is_missing(results)]))
+    error = float(bench.python("-m", "qualification.folder", str(folder.handed_over), bench.device))
+    return _passed_if(error < 1e-4, f"{best.answer(results)} In another program its largest error is {error:.1g}.")
+
+
+def generation(bench: Bench) -> str:
+    bench.require("transformers")
+    model = "model=custom", f"model.factory={WORKLOADS}:language_model", f"model.inputs={WORKLOADS}:prompts"
+    task = "task=generate", "task.new_tokens=8", "task.cache=static"
+    cells = bench.sweep(*model, *task, "mode=eager,compile", "mode.compile_mode=reduce-overhead").values()
+    rates = ", ".join(figure(cell.generation.tokens_per_s) for cell in cells if cell.generation)
+    return _passed_if(not any(cell.differs for cell in cells), f"{_speedups(cells)}; tokens/s {rates}")
+
+
+def onnx(bench: Bench) -> str:
+    """Its weights are outside torch's allocator, and must count all the same."""
+    bench.require("onnxruntime", "onnxscript")
+    _, cell = bench.sweep("model=resnet18", "mode=eager,onnx").values()
+    found = f"{_speedups([cell])}; {cell.memory_mb or 0:,.0f} MB"
+    return _passed_if(not cell.differs and (not bench.on_gpu or (cell.memory_mb or 0) > RESNET18_MB), found)
+
+
+def quantizing(bench: Bench) -> str:
+    bench.require("torchao")
+    model = "model=custom", f"model.factory={WORKLOADS}:Repeated", "+model.kwargs.blocks=2", "model.input_shape=[1024]"
+    _, cell = bench.sweep(*model, "batch_size=64", "mode=compile", "quantize=none,int8", "limit.error=0.1").values()
+    return _passed_if(
+        cell.differs, f"{_speedups([cell])}; deviation {cell.deviation.error if cell.deviation else 0:.2g}"
+    )
+
+
 def training_layers(bench: Bench) -> str:
     size = 32 if bench.on_gpu else 1
     (cell,) = bench.sweep("model=resnet18", "task=train", "layers=true", f"batch_size={size}").values()
@@ -49,9 +99,8 @@ def training_layers(bench: Bench) -> str:
 
 def full_card(bench: Bench) -> str:
     """Two replicates do not fit together, and neither may be called `oom`."""
-    card_mb = bench.environment.get("gpu_memory_mb") if bench.on_gpu else CPU_STAND_IN_MB
-    if not card_mb:
-        raise StepError("no earlier step has learnt the size of the GPU's memory")
+    asking = f"import torch; print(torch.cuda.mem_get_info({bench.device!r})[1] / 2**20)"
+    card_mb = float(bench.python("-c", asking)) if bench.on_gpu else CPU_STAND_IN_MB
     rows = int(FILLED_SHARE * card_mb / ROW_MB)
     model = "model=custom", f"model.factory={WORKLOADS}:Wide", "model.input_shape=[16]"
     eager, trace = bench.sweep(*model, f"batch_size={rows}", "mode=eager,trace").values()
@@ -91,11 +140,13 @@ def _passed_if(condition: bool, found: str) -> str:
     return found
 
 
-# Those that compile come last, since they are the likeliest to run out of time.
-STEPS: dict[str, Step] = {
-    **{step.__name__: step for step in (clock, training_layers, known_ratios, full_card)},
-    "trace_training": _ready_sweep("trace_training", "batch_size=128"),
-    "script_warmup": _ready_sweep("script_warmup"),
-    "second_call_spike": _ready_sweep("second_call_spike", "batch_size=64"),
-    **{step.__name__: step for step in (reduce_overhead, every_mode)},
+# Each with the seconds that it may take. The cheapest and most telling come first.
+STEPS: dict[str, tuple[Step, int]] = {
+    "clock": (clock, 45),
+    **{step.__name__: (step, 120) for step in (training_step, best_folder, known_ratios, training_layers, full_card)},
+    **{step.__name__: (step, 180) for step in (reduce_overhead, generation, onnx, quantizing)},
+    "trace_training": (_ready_sweep("trace_training", "batch_size=128"), 90),
+    "script_warmup": (_ready_sweep("script_warmup"), 90),
+    "second_call_spike": (_ready_sweep("second_call_spike", "batch_size=64"), 120),
+    "every_mode": (every_mode, 300),
 }

@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import html as html_text
+import re
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +32,7 @@ from runner.search.search import find_best
 from runner.worker.models import live
 
 TASK_KEYWORDS = {"step": "task.function", "optimizer": "task.optimizer"}
+_one_at_a_time = threading.RLock()  # Hydra's state is the whole process's, and sweeps would disturb each other
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +90,7 @@ def best(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
 def _run(
     run: Callable[[Matrix], Outcome], model: Any, inputs: Any, settings: dict[str, Any], defaults: list[str]
 ) -> Sweep:
-    with tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch, own_hydra():
+    with _one_at_a_time, tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch, own_hydra():
         outcome = run(_matrix(model, *_split(inputs, settings), defaults, Path(scratch)))
     if outcome.interrupted and outcome.folder:
         raise KeyboardInterrupt(f"Finished sets are kept. To go on: {shell.command('resume', outcome.folder.path)}")
@@ -118,7 +121,7 @@ def _matrix(model: Any, given: live.Given, keys: dict[str, Any], defaults: list[
     for number, (name, one) in enumerate(named.items()):
         files[str(name)] = file = scratch / f"model{number or ''}.pickle"
         live.save(file, one, given)
-    ours = {"model": "live", "model.path": [str(scratch / "model.pickle")], "model.name": list(files)}
+    ours = {"model": "live", "model.path": [str(scratch / "model.pickle")], "model.name": [*map(_escaped, files)]}
     if len(files) > 1:
         versus = keys.get("versus", [])
         keys = keys | {"versus": ["model.name", *([versus] if isinstance(versus, str) else versus)]}
@@ -138,6 +141,11 @@ def _with_own_file(draft: Draft, files: dict[str, Path], origins: dict[str, str]
     model = dataclasses.replace(model, options=model.options | {"path": str(files[model.options["name"]])})
     setup = dataclasses.replace(draft.setup, model=model, origin=origins[model.options["name"]])
     return dataclasses.replace(draft, setup=setup)
+
+
+def _escaped(text: str) -> str:
+    """So that OmegaConf does not expand `${...}` in it."""
+    return re.sub(r"(\\*)\$\{", lambda found: 2 * found[1] + "\\${", text)
 
 
 def _plain(value: Any) -> Any:

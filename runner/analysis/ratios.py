@@ -84,6 +84,11 @@ class Timings:
 
         return self._measure(times)
 
+    def is_rare(self, phase: str) -> bool:
+        """Whether some cell has the phase in only some of its rounds."""
+        cells = ([phase in each for one in own for each in one.phases_ms] for own in self._cells.values())
+        return any(any(rounds) and not all(rounds) for rounds in cells)
+
     def counted(self, replicate: ReplicateSamples, by_round: list[T]) -> list[T]:
         return by_round[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(replicate.turns_ms))) :]
 

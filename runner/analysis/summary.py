@@ -94,12 +94,19 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
     overtime_from = samples.cells[cell.id].overtime_from
     pattern, drift = timings.patterns[cell.id], steady_state.agreed_drift(timings.typical[cell.id])
 
-    def phases(names: list[dict[str, float]], synchronized: bool) -> dict[str, float]:
-        return {n: math.exp(log_time(timings.phase(n, synchronized), cell.id).centre) for n in next(iter(names), {})}
+    def phases(synchronized: bool) -> dict[str, float]:
+        """A phase that some rounds lack gets its mean over all of them."""
+        rounds = [each for one in replicates for each in (one.phases_ms if synchronized else one.unsynchronized_ms)]
+        return {
+            name: math.exp(log_time(timings.phase(name, synchronized), cell.id).centre)
+            if all(name in each for each in rounds)
+            else fmean(each.get(name, 0) for each in rounds)
+            for name in dict.fromkeys(name for each in sorted(rounds, key=len, reverse=True) for name in each)
+        }
 
     rows, tokens, elements = (_mean_ran(replicates, name) for name in ("rows", "tokens", "elements"))
     rows, micro_batches = rows or facts.rows, cell.setup.task.options.get("accumulate", 1)
-    phases_ms = phases(replicates[0].phases_ms, True) or {"forward": step_ms.median}
+    phases_ms = phases(True) or {"forward": step_ms.median}
     return dataclasses.replace(
         cell,
         replicates=len(replicates),
@@ -121,11 +128,12 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         peak_memory_mb=median_of_known([replicate.peak_memory_mb for replicate in replicates]),
         peak_device_memory_mb=median_of_known([replicate.peak_device_memory_mb for replicate in replicates]),
         peak_device_reserved_mb=median_of_known([replicate.peak_device_reserved_mb for replicate in replicates]),
+        peak_device_total_mb=median_of_known([replicate.peak_device_total_mb for replicate in replicates]),
         device_nearly_full=any(replicate.device_nearly_full for replicate in replicates),
         page_fault_share=median_of_known([replicate.page_fault_share for replicate in replicates]),
         phases_ms=phases_ms,
         phases_remainder_ms=step_ms.median - sum(phases_ms.values()),
-        unsynchronized_phases_ms=phases(replicates[0].unsynchronized_ms, False),
+        unsynchronized_phases_ms=phases(False),
         layers=breakdown.layers,
         slowest_backward=slowest_backward(replicates),
         layers_unattributed=breakdown.unattributed,
@@ -144,7 +152,7 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
     margin = cell.setup.measure.margin
     speedup = rule.speedup(timings.speedup(cell.id, baseline.id, margin), baseline.name, margin)
     phases_ms, phase_speedups = dict(cell.phases_ms), {}
-    for name in (name for name in cell.phases_ms if name in baseline.phases_ms):
+    for name in (name for name in cell.phases_ms if name in baseline.phases_ms and not timings.is_rare(name)):
         measure = timings.phase(name)
         if measure[cell.id][0].rounds and measure[baseline.id][0].rounds:
             found = log_ratio(measure, cell.id, baseline.id).estimate

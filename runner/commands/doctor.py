@@ -15,6 +15,7 @@ from runner.matrix import app
 from runner.matrix.cells import plan
 from runner.processes.pool import Pool
 from runner.records.machine import Machine
+from runner.records.misfits import misfits
 from runner.records.results import Cell, Job
 from runner.render.formats import terminal
 from runner.render.progress import Progress
@@ -38,7 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     assert matrix
     setups, progress = [draft.setup for draft in matrix.drafts], Progress()
     with Pool(setups, progress.say, trust.import_folder(setups)) as pool, tempfile.TemporaryDirectory() as scratch:
-        terminal.show([_machine_table(pool.machines()[setups[0].python]), []])
+        machine = pool.machines()[setups[0].python]
+        terminal.show([_machine_table(machine), [Line("problem", text) for text in misfits(machine.packages)], []])
         groups, cells = plan(matrix.drafts, matrix.versus, pool.machines())
         cells = [cell for cell in cells if cell.group == groups[0].id]
 

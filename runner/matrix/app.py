@@ -94,8 +94,10 @@ def _explaining_errors() -> Iterator[None]:
 def _explain(error: Exception) -> str:
     """Reword an error from Hydra, OmegaConf or YAML for the user."""
     text, missing = str(error), str(getattr(error, "missing_cfg_file", ""))
-    if isinstance(error, yaml.YAMLError | UnicodeDecodeError):
-        return f"A config file is not valid YAML in UTF-8 (indent with spaces, not tabs): {' '.join(text.split())}"
+    if isinstance(error, UnicodeDecodeError):
+        return f"A config file is not valid YAML in UTF-8: {text}"
+    if isinstance(error, yaml.YAMLError):
+        return hints.invalid_yaml("A config file", error)
     if "submitit" in missing and not find_spec("submitit"):
         return 'This launcher needs `pip install hydra-submitit-launcher`, or `pip install ".[slurm]"` in the checkout.'
     if isinstance(error, MissingConfigException) and (error.options or missing.startswith("model/")):
@@ -112,7 +114,7 @@ def _explain(error: Exception) -> str:
         key = unknown[1]
     if unknown or re.match(r"Key '.*' (is )?not in", problem):
         return f"There is no key {key}. {suggest(key, KEYS)}"
-    return f"{key} is not valid: {problem}." if key else text.strip()
+    return hints.bare_number(key, problem) or f"{key} is not valid: {problem}." if key else text.strip()
 
 
 def _for_hydra(arguments: list[str]) -> list[str]:

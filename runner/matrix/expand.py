@@ -102,6 +102,8 @@ class Composer:
         values: list[Any] = [*override.sweep_iterator(convert)] if override.is_sweep_override() else [override.value()]
         if not values:
             raise UserError(f"`{override.input_line}` gives {key} no values.")
+        if hint := hints.decimal_comma(key, override.input_line or ""):
+            raise UserError(hint)
         if len(values) > 1 and key.partition(".")[0] in SWEEP_WIDE_KEYS:
             example = "[a,b]" if key == "versus" else values[0]
             raise UserError(f"{key} holds for the whole sweep and takes one value: '{key}={example}'.")

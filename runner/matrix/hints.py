@@ -1,8 +1,24 @@
 """What to type instead, for the usual mistakes."""
 
+import re
+
 from runner.matrix.schema import KEYS
 from runner.records.errors import suggest
 from runner.records.shell import quoted
+
+TAB = r"'\t'"  # as PyYAML names it
+NUMBERS = {
+    "limit.error": "limit.error=0.05 means 5%",
+    "limit.metric_drop": "limit.metric_drop=0.01 means one point of accuracy",
+    "limit.latency_ms": "limit.latency_ms=200 means 200 ms",
+    "limit.memory_mb": "limit.memory_mb=2048 means 2 GB",
+    "limit.time_s": "limit.time_s=300 means 5 minutes",
+    "measure.margin": "measure.margin=0.02 means 2%",
+    "measure.budget_s": "measure.budget_s=30 means 30 seconds",
+    "measure.timeout_s": "measure.timeout_s=600 means 10 minutes",
+    "task.lr": "task.lr=0.01",
+    "task.clip": "task.clip=0.5",
+}
 
 
 def no_such_option(group: str, option: str, options: list[str]) -> str:
@@ -16,6 +32,30 @@ def flag_for_key(flag: str, value: str) -> str | None:
         return None
     setting = f"{key}={value if value and not value.startswith('-') else 'true'}"
     return f"There is no flag {flag}. Settings are written key=value: {quoted(setting)}"
+
+
+def decimal_comma(key: str, typed: str) -> str | None:
+    """For a key that takes a fraction, and a value that was hardly meant as a sweep over two."""
+    value = typed.partition("=")[2]
+    pattern = r"\d+,\d+" if key.startswith("limit.") else r"0,\d+"
+    if key in NUMBERS and re.fullmatch(pattern, value):
+        return f"A comma would sweep over two values. Write one number, with a point for a fraction: {NUMBERS[key]}."
+    return None
+
+
+def bare_number(key: str, problem: str) -> str | None:
+    if key in NUMBERS and "could not be converted" in problem:
+        return f"{key} takes a number without a unit: {NUMBERS[key]}."
+    return None
+
+
+def invalid_yaml(what: str, error: Exception) -> str:
+    problem = " ".join(str(error).replace('in "<byte string>",', "at").split())
+    if twice := re.search(r"found duplicate key (\S+) .*?line (\d+)", problem):
+        return (
+            f"{what} sets {twice[1]} twice, the second time in line {twice[2]}. For several values, list them: [a, b]."
+        )
+    return f"{what} is not valid YAML{' (indent with spaces, not tabs)' * (TAB in problem)}: {problem}"
 
 
 def _model_by_name(name: str) -> str:

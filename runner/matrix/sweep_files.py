@@ -10,6 +10,7 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf._utils import get_yaml_loader
 
+from runner.matrix import hints
 from runner.matrix.schema import KEYS
 from runner.matrix.spelling import SINGLE_TEXT_KEYS, SWEEPABLE_TEXT_KEYS, as_override, literal, respell
 from runner.matrix.yaml_limits import read_within_limits
@@ -92,8 +93,7 @@ def _read(path: Path) -> dict[str, Any]:
     except yaml.reader.ReaderError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (OSError, ValueError, yaml.YAMLError) as error:
-        problem = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise UserError(f"{path} is not valid YAML (indent with spaces, not tabs): {problem}") from error
+        raise UserError(hints.invalid_yaml(str(path), error)) from error
     if not content or not isinstance(content, dict):
         raise UserError(f"{path} holds no settings. A sweep file has lines such as `mode: [eager, trace]`.")
     return content

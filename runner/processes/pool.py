@@ -19,6 +19,7 @@ from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
 from runner.records import codec
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine
+from runner.records.misfits import misfits
 from runner.records.parts import split_reference
 from runner.records.protocol import BUILT, GROUP_FOLDER
 from runner.records.setup import CURRENT_PYTHON, Setup
@@ -105,7 +106,8 @@ class Pool:
                 # Code that crashes or hangs on import is reported later by its cells, which keep the log.
                 with contextlib.suppress(CellError):
                     if mistake := self._validation_error(setup):
-                        raise UserError(mistake)
+                        suspects = misfits(self.machines()[setup.python].packages, setup) * ("Error" in mistake)
+                        raise UserError("\n".join([mistake, *suspects]))
 
     def wait_until_idle(self) -> None:
         for template in [self._template(*key) for key in self._wanted if key[0] not in self._unforkable]:

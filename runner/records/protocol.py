@@ -37,6 +37,7 @@ class Usage:
 class DevicePeaks:
     allocated_mb: float | None = None
     reserved_mb: float | None = None
+    total_mb: float | None = None  # with what it holds outside torch's allocator
 
 
 @dataclass(frozen=True)

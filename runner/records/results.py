@@ -131,6 +131,7 @@ class Cell(PlannedCell):
     peak_memory_mb: float | None = None
     peak_device_memory_mb: float | None = None
     peak_device_reserved_mb: float | None = None
+    peak_device_total_mb: float | None = None  # reserved, and what other libraries hold; without the CUDA context
     device_nearly_full: bool = False  # with no other replicate on it
     page_fault_share: float | None = None
     speedup: Speedup | None = None
@@ -193,7 +194,7 @@ class Cell(PlannedCell):
     @property
     def memory_mb(self) -> float | None:
         """The peak on its device."""
-        return self.peak_device_memory_mb or self.peak_memory_mb
+        return self.peak_device_total_mb or self.peak_device_memory_mb or self.peak_memory_mb
 
     @property
     def differs(self) -> bool:

@@ -232,6 +232,7 @@ class ReplicateSamples:
     breakdown: Breakdown | None = None
     lead_ins_ms: list[float] = field(default_factory=list)  # by round, the call that only warmed the caches, if any
     peak_device_reserved_mb: float | None = None
+    peak_device_total_mb: float | None = None
     device_nearly_full: bool = False
     ran: Ran = field(default_factory=Ran)
     calls_needed: int | None = None  # before it was steady, leaving out those that only grew the heap

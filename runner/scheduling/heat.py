@@ -170,6 +170,7 @@ class Heat(contextlib.ExitStack):
             peak_memory_mb=usage.host_mb,
             peak_device_memory_mb=peaks.allocated_mb,
             peak_device_reserved_mb=peaks.reserved_mb,
+            peak_device_total_mb=peaks.total_mb,
             device_nearly_full=usage.device is not None and usage.device.is_nearly_full,
             page_fault_share=usage.page_fault_share,
             breakdown=one.replicate.breakdown(profile) if wants_breakdown else None,

@@ -17,6 +17,7 @@ from runner.processes.pool import RECORDINGS, Pool
 from runner.records.codec import plain
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine, Resolved
+from runner.records.misfits import misfits
 from runner.records.protocol import Started
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, GroupSamples
@@ -77,7 +78,7 @@ class LocalTestbed(Testbed):
             self._pool.forget(name, builds_too=False)
 
     def completed(self, samples: GroupSamples) -> GroupSamples:
-        """The samples, with the host's part of the environment added."""
+        """The samples, with the host's part of the environment, and with any library that may explain a failure."""
         measured = (cell for cell in self._cells if cell.id in samples.cells)
         cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in measured}
         return dataclasses.replace(samples, cells=cells, packages=self._machines[self._cells[0].id].packages)
@@ -148,4 +149,8 @@ class LocalTestbed(Testbed):
         machine = self._machines[cell.id]
         seen: dict[str, Any] = machine.environment | plain(self._resolved[cell.id]) | samples.environment
         seen |= {"unused_gpu": reason} if (reason := machine.unused_gpu(cell.setup)) else {}
-        return dataclasses.replace(samples, environment=seen | host.describe(seen["gpu_uuid"], machine.packages))
+        seen |= host.describe(seen["gpu_uuid"], machine.packages)
+        suspects = misfits(machine.packages, cell.setup) if samples.status in ("failed", "unsupported") else []
+        notes = [text for text in suspects if text not in str(samples.reason)]  # a resumed group has them already
+        reason = "; ".join([str(samples.reason), *notes]) if notes else samples.reason
+        return dataclasses.replace(samples, environment=seen, reason=reason)

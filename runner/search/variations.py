@@ -46,6 +46,8 @@ def lossy(cell: Cell) -> list[Setting]:
             found += ("quantize", "int8"), ("quantize", "int8_weights")
         found += [("quantize", "int8_static")] * mode.traits.own_kernels
     found = [(key, value) for key, value in found if not mode.traits.own_kernels or key in mode.traits.applies]
+    if on_cuda and mode.traits.own_kernels:  # of these, only weights in int8 have a kernel there
+        found = [setting for setting in found if setting[1] not in ("int8", "int8_static")]
     found = [(key, value) for key, value in found if value != "bfloat16" or not emulates_bfloat16(cell)]
     return found + [("dtype", "float16")] * (on_cuda and cell.setup.is_inference)
 

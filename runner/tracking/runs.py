@@ -1,5 +1,6 @@
 """Logging a sweep's folder as runs. Doing it again adds only what is missing."""
 
+import contextlib
 import hashlib
 import tempfile
 import time
@@ -11,6 +12,7 @@ from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
 
 from runner.analysis.ranking import by_goal
 from runner.records.results import FAULTS, Cell, Results
@@ -71,7 +73,7 @@ class SweepLog:
         results = self._results
         logged = {run.data.tags["cell_id"]: run for run in self._runs(results.sweep_id, "cell")}
         shares_s = {group.id: (group.seconds or 0) / len(cells) for group, cells in results.by_group()}
-        family = {PARENT: parent, DESCRIPTION: self._links(parent)}
+        family = {PARENT: parent, DESCRIPTION: self._links(parent, has_view=False)}
         for position, cell in enumerate(results.cells):
             run = logged.get(cell.id)
             if run and run.data.tags[PARENT] != parent:  # the sweep's run was deleted, and has been made again
@@ -97,6 +99,7 @@ class SweepLog:
         self._upload(run_id)
         for view in saved_views.cells_view(results, words.name), saved_views.sweeps_view():
             self._client.set_experiment_tag(self._experiment, *view)
+        self._remove_old_views()
         closing = {
             DESCRIPTION: tags.description(self._links(run_id), f"$ {words.command}\n{words.answer}"),
             "answer": words.headline[: tags.LONGEST_TAG],
@@ -108,9 +111,20 @@ class SweepLog:
         status = "KILLED" if "pending" in statuses else "FINISHED" if "ok" in statuses else "FAILED"
         self._end(run, status, sum(group.seconds or 0 for group in results.groups))
 
-    def _links(self, sweep_run: str) -> str:
+    def _remove_old_views(self) -> None:
+        client = self._client
+        for sweep_id in saved_views.expired(client.get_experiment(self._experiment).tags):
+            old, new = (saved_views.cells_link(".", self._experiment, sweep_id, has) for has in (True, False))
+            with contextlib.suppress(MlflowException):  # an older server cannot delete it, or another sweep has
+                client.delete_experiment_tag(self._experiment, saved_views.PREFIX + sweep_id)
+                for run in self._runs(sweep_id, "sweep"):
+                    text = run.data.tags.get(DESCRIPTION, "").replace(old, new)
+                    client.set_tag(run.info.run_id, DESCRIPTION, text[: tags.LONGEST_TAG])
+
+    def _links(self, sweep_run: str, has_view: bool = True) -> str:
+        cells = saved_views.cells_link(".", self._experiment, self._results.sweep_id, has_view)
         report = saved_views.page_link(".", self._experiment, sweep_run, self._folder.report.name)
-        return f"[Report]({report}) · [Cells]({saved_views.view_link('.', self._experiment, self._results.sweep_id)})"
+        return f"[Report]({report}) · [Cells]({cells})"
 
     def _runs(self, sweep_id: str, kind: str) -> list[Run]:
         return list(store.runs_of(self._client, [self._experiment], sweep_id, kind))

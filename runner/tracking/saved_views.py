@@ -14,6 +14,8 @@ from runner.records.results import Results
 
 # Without it, the UI opens in its GenAI view, which shows no runs.
 WORKFLOW = "workflowType=machine_learning"
+PREFIX, EXPIRES = "mlflow.sharedViewState.", "torchMatrixExpires"
+MOST_VIEWS = 100  # each is a tag of the experiment, and the UI loads all of them with every page
 ALL_SWEEPS = "sweeps"  # the view's key
 NAME, CREATED, DURATION = "attributes.`Run Name`", "runDateAndNestInfo", "duration"
 WIDTHS = {
@@ -32,8 +34,12 @@ def view_link(server: str, experiment: str, key: str) -> str:
     return f"{server}/#/experiments/{experiment}/runs?{WORKFLOW}&viewStateShareKey={key}"
 
 
-def charts_link(server: str, experiment: str, sweep_id: str) -> str:
-    return f"{view_link(server, experiment, sweep_id)}&compareRunsMode=CHART"
+def cells_link(server: str, experiment: str, sweep_id: str, has_view: bool = True) -> str:
+    """Without its view, a sweep's cells show under the user's own columns."""
+    if has_view:
+        return view_link(server, experiment, sweep_id)
+    search = urlencode(_cells_search(sweep_id) | {"orderByAsc": "true"}, quote_via=quote)
+    return f"{server}/#/experiments/{experiment}/runs?{WORKFLOW}&{search}"
 
 
 def page_link(server: str, experiment: str, run_id: str, artifact: str) -> str:
@@ -55,15 +61,24 @@ def sweeps_view() -> tuple[str, str]:
 
 def cells_view(results: Results, title: str) -> tuple[str, str]:
     """The same for this sweep's cells."""
-    search = {
-        "searchFilter": f"tags.sweep_id = '{results.sweep_id}' and tags.kind = 'cell'",
+    return _tag(results.sweep_id, f"{title[:100]} ({results.sweep_id})", _cells_search(results.sweep_id), expires=True)
+
+
+def expired(tags: dict[str, str]) -> list[str]:
+    """The sweeps whose views are not among the newest. Views of earlier releases stay, as their links need them."""
+    views = {key.removeprefix(PREFIX): text for key, text in tags.items() if key.startswith(PREFIX) and EXPIRES in text}
+    return sorted(views, key=lambda key: -json.loads(views[key])["createdAt"])[MOST_VIEWS:]
+
+
+def _cells_search(sweep_id: str) -> dict[str, Any]:
+    return {
+        "searchFilter": f"tags.sweep_id = '{sweep_id}' and tags.kind = 'cell'",
         "orderByKey": "tags.`position`",  # under the default order, cells are folded into their sweep
         "orderByAsc": True,
     }
-    return _tag(results.sweep_id, f"{title[:100]} ({results.sweep_id})", search)
 
 
-def _tag(key: str, name: str, search: dict[str, Any]) -> tuple[str, str]:
+def _tag(key: str, name: str, search: dict[str, Any], expires: bool = False) -> tuple[str, str]:
     layout = {
         "selectedColumns": [column for column in WIDTHS if column not in (NAME, CREATED, DURATION)],
         "columnOrder": list(WIDTHS),
@@ -76,7 +91,7 @@ def _tag(key: str, name: str, search: dict[str, Any]) -> tuple[str, str]:
         "compareRunCharts": [_bars("speedup/value"), _bars("step_ms/mean")],
     }
     view = {"name": name, "createdAt": int(time.time() * 1000), "state": json.dumps(search | layout)}
-    return f"mlflow.sharedViewState.{key}", json.dumps(view)
+    return PREFIX + key, json.dumps(view | {EXPIRES: True} if expires else view)
 
 
 def _bars(metric: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Opening an MLflow store, and finding things in it."""
 
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from runner.records.errors import UserError
+from runner.tracking import saved_views
 from runner.tracking.uri import SQLITE, local_file
 
 ARCHIVE = "sweep.zip"
+MOST_EXPERIMENTS = 100  # in one search; Databricks refuses more
 
 
 def prepare(uri: str) -> None:
@@ -63,11 +66,12 @@ def experiments(client: MlflowClient) -> dict[str, str]:
 def search(
     client: MlflowClient, experiment_ids: list[str], query: str, show_progress: Callable[[], None] = lambda: None
 ) -> Iterator[Run]:
-    def page(token: str | None) -> Any:
+    def page(ids: list[str], token: str | None) -> Any:
         show_progress()
-        return client.search_runs(experiment_ids, query, page_token=token)
+        return client.search_runs(ids, query, page_token=token)
 
-    return _pages(page)
+    for start in range(0, len(experiment_ids), MOST_EXPERIMENTS):
+        yield from _pages(functools.partial(page, experiment_ids[start : start + MOST_EXPERIMENTS]))
 
 
 def runs_of(client: MlflowClient, experiment_ids: list[str], sweep_id: str, kind: str) -> Iterator[Run]:
@@ -75,10 +79,13 @@ def runs_of(client: MlflowClient, experiment_ids: list[str], sweep_id: str, kind
 
 
 def find_sweep(uri: str, sweep_id: str) -> dict[str, str] | None:
-    """The ids of a sweep's run and of its experiment, whichever that is."""
+    """The ids of a sweep's run and of its experiment, whichever that is, and the key of its view, if it has one."""
     client = existing(uri)
     run = next(runs_of(client, list(experiments(client).values()), sweep_id, "sweep"), None)
-    return {"run": run.info.run_id, "experiment": run.info.experiment_id} if run else None
+    if run is None:
+        return None
+    has_view = saved_views.PREFIX + sweep_id in client.get_experiment(run.info.experiment_id).tags
+    return {"run": run.info.run_id, "experiment": run.info.experiment_id, "view": sweep_id * has_view}
 
 
 def add_page(uri: str, run_id: str, name: str, text: str) -> None:

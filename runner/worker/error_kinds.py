@@ -22,7 +22,8 @@ DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too la
 OUT_OF_BOUNDS = re.compile(r"out of (bounds|range)|must match the (existing )?size|exceeds dimension size")
 LONGEST_REASON = 300
 OUT_OF_MEMORY = re.compile(
-    r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC(ATION)?_FAILED", re.IGNORECASE
+    r"out of memory|can't allocate memory|not enough memory|failed to allocate memory|bad_alloc|ALLOC(ATION)?_FAILED",
+    re.IGNORECASE,
 )
 # What cuDNN, cuBLAS and AOTInductor say on a full device, and also for other reasons.
 MAYBE_OUT_OF_MEMORY = re.compile(
@@ -50,6 +51,11 @@ def is_disk_full(error: BaseException | None) -> bool:
 def is_infrastructure_error(error: BaseException) -> bool:
     """Whether the error comes from the machine or from our code, and so says nothing about the model."""
     return is_out_of_memory(error) or is_disk_full(error) or bool(place_of_our_bug(error))
+
+
+def is_from_loader(error: BaseException) -> bool:
+    """A worker's death is raised by a signal handler, wherever the process happens to be."""
+    return bool(re.match(r"DataLoader worker \(pid|Caught \w+ in DataLoader worker", str(error).strip("'\"")))
 
 
 def is_refusal(error: BaseException) -> bool:
@@ -88,6 +94,12 @@ def one_line(error: BaseException) -> str:
         return f"the model's code called sys.exit({error.code!r})"
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     text = lines[0] if lines else ""
+    if is_from_loader(error):
+        places = re.findall(r'File "([^"]+)", line (\d+)', str(error))
+        where = next((f" ({Path(file).name}:{line})" for file, line in reversed(places) if is_user_file(file)), "")
+        return _shortened(
+            f"a worker of your loader raised {lines[-1]}{where}" if places else f"your loader broke: {text}"
+        )
     if "failed in the TorchScript interpreter" in text:
         return _shortened(next((line for line in reversed(lines) if "Error" in line), lines[-1]))
     if place := re.search(r'^\s*File "([^"]+)", line (\d+)', str(error), re.MULTILINE):

@@ -24,6 +24,12 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
         return CellError("disk_full", reason)
     if "busy or unavailable" in str(error):  # another process holds a GPU that is in exclusive mode
         return CellError("busy", reason)
+    if error_kinds.is_from_loader(error):
+        return CellError("failed", reason)
+    if "CUDA error: out of memory" in str(error):  # no context fits on the device, so it looks dead as well
+        return CellError("oom", reason)
+    if "size(0) needs to be greater than 16" in str(error):
+        return CellError("unsupported", "on CUDA, compiled int8 needs more than 16 rows; try quantize=int8_weights")
     if cuda.is_dead():  # nothing else can be tried here, and the line that raised need not be the cause
         under = f" under mode={suspect.name}" if suspect else ""
         return CellError("failed", f"a kernel faulted{under}: {reason}; CUDA_LAUNCH_BLOCKING=1 shows where")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 from collections.abc import Callable, Iterator
 
@@ -12,12 +13,18 @@ import torch
 def counting_gpus_in_a_fork() -> Iterator[None]:
     """Inductor asks `torch.cuda.is_available()` when imported, in torch 2.7, 2.11 and 2.12, and so do other libraries.
 
-    They must get the true answer, since Inductor chooses its benchmarker by it.
+    Some ask `has_triton()`, which starts CUDA too. They must get the true answer, since Inductor chooses its
+    benchmarker by it.
     """
     with contextlib.ExitStack() as undo:
         if count := getattr(torch._C, "_cuda_getDeviceCount", None):
             undo.callback(setattr, torch._C, "_cuda_getDeviceCount", count)
             torch._C._cuda_getDeviceCount = functools.cache(lambda: _ask_a_fork(count))
+        triton = importlib.import_module("torch.utils._triton")
+        undo.callback(setattr, triton, "has_triton", has_triton := triton.has_triton)
+        template, in_a_fork = os.getpid(), functools.cache(lambda: bool(_ask_a_fork(has_triton)))
+        # A module that imports it by name keeps this one, also in the replicates.
+        triton.has_triton = lambda: in_a_fork() if os.getpid() == template else has_triton()  # type: ignore[attr-defined]
         yield
 
 

@@ -135,6 +135,7 @@ class TorchReplicate(Replicate):
         return [self._timer.phases(duration_ms, lead_in, synchronized) for synchronized in passes]
 
     def usage(self) -> Usage:
+        self._memory.note_warmed_up()
         room = cuda.room() if self._device.type == "cuda" else None
         return Usage(self._memory.host_peak_mb(self._task.own_bytes), room, self._cores_used, self._faults.share())
 

@@ -119,7 +119,7 @@ assert all(cell.ok and cell.facts.rows == 8 and "data" in cell.phases_ms for cel
 assert children() == idle
 
 found = runner.best(unfused, torch.randn(8, 16), mode=["eager", "script"], requires_grad="no_grad", **brief)
-assert found.winner.ok and (found.folder / "best.py").exists() and "is the best way" in repr(found), found
+assert found.winner.ok and (found.folder / "best.py").exists() and found.winner.name in repr(found), found
 
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 standby.IDLE_S = 0
@@ -136,3 +136,66 @@ def test_functions_steps_and_loaders_are_measured_by_templates_that_stay_while_n
     ran = subprocess.run([sys.executable, script], cwd=project.path, capture_output=True, text=True, timeout=200)
 
     assert ran.returncode == 0, ran.stderr
+
+
+HELPER = """
+import threading, time, torch
+
+MS, LOCK = 1, threading.Lock()
+
+def wait():
+    with LOCK:
+        time.sleep(MS / 1000)
+
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return torch.full((4,), float(MS))
+"""
+IN_MEMORY = """
+import concurrent.futures, os, sys, torch, runner
+import helper, late
+from helper import wait
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        import late
+        assert late.SET and helper.MS == 30 and x.max() > 0
+        wait()
+        return x + 1
+
+class Checked(helper.Rows):
+    def __getitem__(self, index):
+        assert helper.MS == 30
+        return super().__getitem__(index)
+
+helper.MS, late.SET = 30, True
+brief = {"measure": "quick", "measure__max_sets": 1, "measure__warmup_s": 0.01, "tracking": "none"}
+with concurrent.futures.ThreadPoolExecutor() as threads:
+    sweep = lambda name: runner.sweep({name: Net()}, torch.ones(2, 4), **brief, hydra__sweep__dir=str(len(name)))
+    first, second = threads.map(sweep, ["net", "${oc.env:HOME}"])
+assert 30 <= first.cells[0].step_ms.median < 60, first
+assert second.cells[0].ok and second.cells[0].setup.model.title == "${oc.env:HOME}", second
+if "spawn" in sys.argv:
+    spawning = {"multiprocessing_context": "spawn", "persistent_workers": True}
+    loader = torch.utils.data.DataLoader(Checked(), 4, num_workers=1, **spawning)
+    assert (third := runner.sweep(Net(), data=loader, **brief)).cells[0].ok, third
+"""
+
+
+@pytest.mark.parametrize("loader", ["none", pytest.param("spawn", marks=pytest.mark.extended)])
+def test_the_callers_modules_are_measured_as_they_are_in_memory_from_any_thread(project, loader):
+    project.write("helper.py", HELPER)
+    late = project.write("late.py", "SET = False")
+    script = project.write("app.py", "from tests.support import forks\nforks.take_over_popen()" + IN_MEMORY)
+
+    ran = subprocess.run(
+        [sys.executable, script, loader], cwd=project.path, capture_output=True, text=True, timeout=250
+    )
+
+    assert ran.returncode == 0, ran.stderr
+    late.unlink()
+    again = project.run("reproduce", "3", "--trust", "tracking=none", "--out", "again", folder="again")
+    assert again.cells["eager"]["step_ms"]["median"] >= 30, again.said

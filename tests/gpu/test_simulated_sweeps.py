@@ -1,9 +1,19 @@
 """Whole sweeps on the simulated GPU: the real scheduler, replicates, checks and output."""
 
+import subprocess
+import sys
+from types import SimpleNamespace
+
 import pytest
 import torch
 
+from runner.ways.runtimes import onnx
+from runner.ways.runtimes.onnx import Onnx
+from runner.ways.way import Example
+from runner.worker import cuda
 from runner.worker.check import tf32
+from runner.worker.error_status import classify_error
+from tests.support import forks
 from tests.support.simulated_gpu import OUT_OF_MEMORY, Card
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -256,3 +266,77 @@ def test_tf32_is_read_from_the_new_flags_too(monkeypatch, precision, operators):
         assert len(tf32._enabled_operators(torch.device("cuda"))) == operators
     finally:
         torch.backends.cuda.matmul.fp32_precision = "none"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "torch.backends.fp32_precision = 'tf32'",
+        "torch.backends.cudnn.conv.fp32_precision = 'ieee'",
+        "torch.set_float32_matmul_precision('high')",
+    ],
+)
+def test_tf32_can_be_switched_and_a_model_exported_however_the_user_has_set_it(setting):
+    script = f"""
+import contextlib, torch
+from runner.ways.runtimes.export import exported
+from runner.ways.settings.process import CudaFlag
+from runner.ways.way import Example
+{setting}
+exported(torch.nn.Linear(2, 2), Example((torch.ones(1, 2),), {{}}, False))
+for is_on in False, True:
+    with contextlib.ExitStack() as undo:
+        CudaFlag("tf32", is_on).set_flags(undo)
+        print(torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32)
+"""
+    process = forks.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
+    assert process.communicate()[0].split() == ["highest", "False", "high", "True"]
+
+
+def test_memory_outside_torchs_allocator_counts_against_a_limit(in_process, card):
+    card(ns_per_byte=SLOW)
+    taking = """
+    from tests.support.simulated_gpu import Card
+    def taking(model, example):
+        Card.current.outside = 3000 * 2**20
+        return model
+    """
+    in_process.add_modes(taking, "taking")
+    found = in_process.net("build = lambda: nn.Linear(16, 16)", "mode=taking,eager", "label=a,b")
+    assert sorted(round(cell.memory_mb) for cell in found.cells.values()) == [0, 0, 3000, 3000]
+
+
+@pytest.mark.parametrize(
+    ("message", "status", "reason"),
+    [
+        ("CUDA error: out of memory", "oom", "out of memory"),
+        ("[ONNXRuntimeError] : 6 : Failed to allocate memory for requested buffer of size 8", "oom", "Failed to"),
+        ("self.size(0) needs to be greater than 16, but got 1", "unsupported", "more than 16 rows"),
+    ],
+)
+def test_the_libraries_errors_get_their_status(monkeypatch, message, status, reason):
+    monkeypatch.setattr(cuda, "is_dead", lambda: message.startswith("CUDA"))
+    found = classify_error(RuntimeError(message), None, None)
+    assert found.status == status and reason in found.reason
+
+
+def test_onnx_runtime_on_cuda_has_tf32_where_eager_has_and_refuses_int8(monkeypatch, tmp_path):
+    monkeypatch.setattr(Onnx, "_provider", lambda self: "CUDAExecutionProvider")
+    monkeypatch.setattr(onnx, "as_onnx", lambda *_: SimpleNamespace(save=lambda file: None))
+    asked = []
+
+    def session(file, options, providers, **_):
+        asked.append(providers[0][1]["use_tf32"])
+        raise InterruptedError
+
+    monkeypatch.setattr(onnx.import_onnxruntime(), "InferenceSession", session)
+    example = Example((torch.ones(1, 4, 4),), {}, False)
+    convolving, linear = torch.nn.Conv1d(4, 4, 3), torch.nn.Linear(4, 4)
+    for number, (model, setting) in enumerate([(convolving, "auto"), (convolving, False), (linear, "auto")]):
+        runtime, file = Onnx("cuda:0", 1, "none", setting), tmp_path / f"{number}.onnx"
+        runtime.save(runtime.prepare(model.requires_grad_(False), example), file)
+        with pytest.raises(InterruptedError):
+            runtime.load(file)
+    assert asked == [1, 0, 0]
+    with pytest.raises(NotImplementedError, match="on the CPU"):
+        Onnx("cuda:0", 1, "int8", "auto").prepare(linear, example)

@@ -27,7 +27,12 @@ def test_every_mode_runs_in_forks_of_an_older_torch_beside_a_gpu(project, stand_
 
 
 @pytest.mark.parametrize(
-    ("call", "spawns"), [("assert torch.cuda.is_available()", False), ("torch.cuda.current_device()", True)]
+    ("call", "spawns"),
+    [
+        ("assert torch.cuda.is_available()", False),
+        ("from torch.utils._triton import has_triton; has_triton()", False),
+        ("torch.cuda.current_device()", True),
+    ],
 )
 def test_a_preload_may_count_gpus_and_one_that_starts_cuda_gets_replicates_spawned(project, stand_in, call, spawns):
     project.write("timm.py", f"import contextlib, torch\nwith contextlib.suppress(RuntimeError):\n    {call}\n")

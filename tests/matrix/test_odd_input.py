@@ -118,3 +118,19 @@ def test_a_target_refers_to_keys_and_groups_of_the_users_own(project, setting):
     cells = planned("--config-dir", project.path / "conf", "model=own", setting).cells
     assert [cell.setup.model.options["kwargs"]["out_features"] for cell in cells] == [3, 10]
     assert len({cell.name for cell in cells}) == len({cell.group for cell in cells}) == 2
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("limit.error=0,05", "with a point for a fraction: limit.error=0.05 means 5%"),
+        ("measure.margin=0,02", "with a point"),
+        ("limit.error=5%", "limit.error=0.05 means 5%"),
+        ("limit.latency_ms=200ms", "without a unit: limit.latency_ms=200 means 200 ms"),
+        ("limit.memory_mb=2GB", "limit.memory_mb=2048 means 2 GB"),
+    ],
+)
+def test_a_number_with_a_comma_or_a_unit_gets_an_example(typed, advice):
+    with pytest.raises(UserError) as refused:
+        matrix(typed)
+    assert advice in str(refused.value)

@@ -71,7 +71,13 @@ def test_text_and_arguments_stay_what_they_are(project):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("mode:\n\t- eager", "not tabs"), ("", "no settings"), ("mdoe: eager", "Did you mean mode")]
+    ("text", "message"),
+    [
+        ("mode:\n\t- eager", "not tabs"),
+        ("seed: 1\nseed: 2", "sets seed twice, the second time in line 2"),
+        ("", "no settings"),
+        ("mdoe: eager", "Did you mean mode"),
+    ],
 )
 def test_a_bad_file_names_its_fault(project, text, message):
     with pytest.raises(UserError, match=message):

@@ -131,7 +131,7 @@ def noisy(seed, by_process=0.03, **step_ms):
 
 
 def test_of_identical_cells_none_beats_the_baseline():
-    """At an uncorrected 95%, one in fifteen did. `make bench ARGS=search` has the rate."""
+    """At an uncorrected 95%, one in fifteen did. `make bench ARGS=false_winners` has the rate."""
     found = [noisy(seed, a=30, b=30, c=30, d=30) for seed in range(40)]
 
     assert {best.cell for best in found} == {"a"}

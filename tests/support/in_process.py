@@ -87,7 +87,7 @@ class InProcess:
         cell, folder = done.results.cells[-1], SweepFolder(self._project.path / uuid.uuid4().hex)
         assert cell.ok, done
         folder.path.mkdir()
-        found = hand_over(cell, done.results, folder, self)
+        found = hand_over(cell, done.results, folder, self, print)
         assert "folder" in found, found
         return cell, found["folder"], folder.handed_over
 
@@ -103,6 +103,9 @@ class InProcess:
 
     def start_side_by_side(self, cells, template):
         return {}
+
+    def until(self, deadline_s):
+        return contextlib.nullcontext()
 
     def recording_file(self, cell):
         return str(self._project.path / "scratch" / f"{cell.id}.pt")
@@ -127,6 +130,7 @@ class ThisProcess(Process):
 
     def send(self, line):
         self._monkeypatch.setattr(tempfile, "tempdir", str(self._scratch))
+        self._monkeypatch.setenv("TMPDIR", os.environ.get("TMPDIR", "/tmp"))  # so that a change is undone
         with self._context.answering(json.loads(line)[0]) if self._context else contextlib.nullcontext():
             self._reply = answer(self._replicate, line)
 

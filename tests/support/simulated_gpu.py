@@ -59,7 +59,7 @@ class Card:
 
     @property
     def free(self):
-        return self.total - sum(CONTEXT_BYTES + context.reserved for context in self.contexts)
+        return self.total - sum(CONTEXT_BYTES + context.reserved + context.outside for context in self.contexts)
 
     def new_context(self):
         self.contexts.append(Context(self))
@@ -81,6 +81,7 @@ class Context(TorchDispatchMode):
         super().__init__()
         self.card, self.is_dead, self.is_timed = card, False, False
         self.allocated = self.reserved = self.peak_allocated = self.peak_reserved = self.failures = 0
+        self.outside = 0  # bytes that another library than torch holds
         self._storages, self._slow_shapes = set(), set()
 
     @contextlib.contextmanager

@@ -2,10 +2,12 @@ import socket
 from dataclasses import replace
 
 import pytest
+from mlflow import MlflowClient
 
 from runner.records.text import scrubbed, without_secrets
 from runner.storage.folder import read_results
-from runner.tracking import names
+from runner.tracking import names, saved_views, store
+from runner.tracking.runs import log_sweep
 from runner.tracking.uri import resolve
 from tests.support.store import client, runs
 
@@ -138,3 +140,22 @@ def test_a_file_store_works_where_mlflow_allows_it_and_any_text_is_logged(projec
     assert "MLFLOW_ALLOW_FILE_STORE=true" in project.run("sync", "out1", "--uri", "./mlruns").said
     assert project.run("sync", "out1", "--uri", "./mlruns", env={"MLFLOW_ALLOW_FILE_STORE": "true"}).status == 0
     assert len(list(project.path.glob("mlruns/*/*/tags/sweep_id"))) == 2
+
+
+def test_only_the_newest_views_stay_and_the_others_links_still_lead_to_their_cells(two_sweeps, tmp_path, monkeypatch):
+    monkeypatch.setattr(saved_views, "MOST_VIEWS", 1)
+    monkeypatch.setattr(store, "MOST_EXPERIMENTS", 1)  # and a search goes through the experiments in parts
+    uri, ids = f"sqlite:///{tmp_path / 'mlflow.db'}", [sweep.results["sweep_id"] for sweep in two_sweeps]
+    for sweep in two_sweeps:
+        cells = {cell["id"]: {"name": "", "answer": ""} for cell in sweep.results["cells"]}
+        words = {"name": "name", "cells": cells, "command": "", "headline": "", "answer": ""}
+        logged_as = log_sweep(uri, "views", str(sweep.folder), words, lambda: None)
+        MlflowClient(uri).set_experiment_tag(logged_as["experiment"], f"{saved_views.PREFIX}released", "{}")
+
+    old, new = (store.find_sweep(uri, sweep_id) for sweep_id in ids)
+
+    tags = MlflowClient(uri).get_experiment(old["experiment"]).tags
+    assert {key.removeprefix(saved_views.PREFIX) for key in tags} == {ids[1], "sweeps", "released"}
+    link = saved_views.cells_link(".", old["experiment"], ids[0], has_view=False)
+    assert (old["view"], new["view"]) == ("", ids[1])
+    assert link in MlflowClient(uri).get_run(old["run"]).data.tags["mlflow.note.content"]

@@ -16,6 +16,7 @@ from playwright.sync_api import expect
 from runner.engine import outputs
 from runner.records.results import Sources
 from runner.storage.folder import SweepFolder
+from runner.tracking.saved_views import cells_link
 from runner.tracking.tracker import QUIET_MLFLOW, Tracker
 from runner.tracking.ui_server import LIGHT_SERVER
 from tests.support.project import wait_until
@@ -98,6 +99,14 @@ def test_the_cells_show_their_results_also_after_a_reload(view, page):
     page.get_by_role("link", name="baseline eager").first.click()
     page.goto(page.get_by_role("link", name="Report", exact=True).evaluate("link => link.href"))  # it opens a new tab
     expect(page.frame_locator("iframe").get_by_text(LONG_REASON).first).to_be_attached()
+
+
+def test_a_link_without_a_view_shows_that_sweeps_cells(view, page):
+    view("sweeps")
+    server, experiment = re.fullmatch(r"(.*)/#/experiments/(\d+)/.*", page.url).groups()
+    page.goto("about:blank")
+    page.goto(cells_link(server, experiment, IDS["first"], has_view=False))
+    expect(page.get_by_text("3 matching runs")).to_be_visible()
 
 
 def test_a_second_link_and_back_show_each_views_rows_under_the_same_columns(view, page):

@@ -1,8 +1,13 @@
 """`model.data`: the user's own batches."""
 
+import os
+import sys
+import tempfile
+
 import pytest
 import torch
 
+from runner.worker.data.feed import shorten_socket_paths
 from runner.worker.data.source import Batch
 from runner.worker.tasks.build import build_reference
 from runner.worker.timing.clock import Clock
@@ -103,3 +108,35 @@ def test_a_pause_gives_a_loader_no_batches_for_free(in_process, monkeypatch):
     for _ in range(3):
         loader.now_ns += 10**9
         assert timer.turn(0, at_least=1, block=1) == [10]
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("raise KeyError('no such row')", "a worker of your loader raised KeyError: 'no such row' (user_"),
+        ("os.kill(os.getpid(), 9)", "your loader broke: DataLoader worker (pid"),
+    ],
+)
+def test_a_loaders_worker_that_raises_or_dies_is_named(in_process, fault, said):
+    text = DATA.replace("time.sleep(self.seconds)", f"if torch.utils.data.get_worker_info() and index > 99: {fault}")
+    file = in_process.file("import os" + text)
+
+    done = in_process.sweep(
+        "model=custom",
+        f"model.factory={file}:build",
+        f"model.data={file}:data",
+        "+model.data_kwargs.num_workers=1",
+        "mode=trace",
+    )
+
+    assert done.statuses["trace"] == "failed" and said in done.cells["trace"].reason, done
+
+
+def test_a_long_temporary_folder_leaves_room_for_sockets_on_macos_too(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(tempfile, "tempdir", long := str(tmp_path / ("x" * 60)))
+    monkeypatch.setenv("TMPDIR", long)
+
+    shorten_socket_paths()
+
+    assert (os.environ["TMPDIR"], tempfile.gettempdir()) == ("/tmp", long)

@@ -56,7 +56,8 @@ def requires_grad_leak(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str
 
 
 def needless_graph(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
-    if "backward" in cell.phases_ms or cell.setup.requires_grad not in ("params", "inputs"):
+    may_use_it = "backward" in cell.phases_ms or cell.setup.task.code == "custom"
+    if may_use_it or cell.setup.requires_grad not in ("params", "inputs"):
         return None
     if not cell.facts or not cell.facts.output_requires_grad or not cell.step_ms:
         return None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..sizes import resized
+from ..tf32 import has_tf32, set_cudnn_tf32
 from ..way import Example, Refusal
 from .graph import Graph
 
@@ -37,6 +38,7 @@ class Export(Graph):
 def exported(model: Any, example: Example) -> Any:
     import torch
 
+    set_cudnn_tf32(has_tf32("conv"))  # exporting reads the old flag
     inputs, free = example.tensors, example.free_axes
     for index, axis in ((index, axis) for index, axes in enumerate(free) for axis in axes):
         if inputs[index].shape[axis] == 1:  # it would take that as fixed

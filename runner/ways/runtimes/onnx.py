@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ..tf32 import has_tf32
 from ..way import FACTS, Call, Example, Refusal
 from .export import exported
 from .graph import Graph, on_arrays, refuse_autograd
@@ -20,18 +21,23 @@ class Onnx(Graph):
 
     def __init__(self, device: str, threads: int, quantize: str, tf32: bool | str) -> None:
         self.device, self.index = device.partition(":")[0], int(device.partition(":")[2] or 0)
-        self.threads, self.quantize, self.tf32 = threads, quantize, tf32 is True
+        self.threads, self.quantize, self.tf32 = threads, quantize, tf32
         self.takes_arrays = self.device == "cpu"
         self.requires = ("onnxruntime",) if self.takes_arrays else ("onnxruntime", "torch")
 
     def prepare(self, model: Any, example: Example) -> Any:
         refuse_autograd(model, example, "ONNX Runtime")
         self._provider()
+        if self.device == "cuda" and self.quantize in ("int8", "int8_static"):
+            raise Refusal(f"ONNX Runtime would run quantize={self.quantize} on the CPU or in floats; add device=cpu")
+        self._convolves_in_tf32 = self.device == "cuda" and has_tf32("conv") and is_convolutional(model)
         program = exported(model, example)
         return as_onnx(program, ATTENTION_OPSET if self.device == "cpu" and fuses_attention(program) else None), example
 
     def save(self, made: Any, file: Path) -> None:
         graph, example = made
+        if self._convolves_in_tf32:
+            file.with_suffix(".tf32").touch()
         if self.quantize == "none":
             graph.save(file)
         else:
@@ -41,8 +47,9 @@ class Onnx(Graph):
         onnxruntime, provider = import_onnxruntime(), self._provider()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads  # its own default pins a thread to each core
-        # Its default is TF32 in matrix products too, which torch's is not.
-        on_cuda = {"device_id": self.index, "use_tf32": int(self.tf32)} if self.device == "cuda" else {}
+        # It has one switch for convolutions and matrix products, where torch's default is TF32 in the former alone.
+        tf32 = file.with_suffix(".tf32").exists() if self.tf32 == "auto" else self.tf32
+        on_cuda = {"device_id": self.index, "use_tf32": int(tf32)} if self.device == "cuda" else {}
         slower = ["SkipLayerNormFusion"] * (self.device == "cpu")  # than the two kernels that it replaces
         session = onnxruntime.InferenceSession(file, options, [(provider, on_cuda)], disabled_optimizers=slower)
         session.disable_fallback()
@@ -61,6 +68,11 @@ class Onnx(Graph):
         return provider
 
 
+def is_convolutional(model: Any) -> bool:
+    sizes = [(weight.dim(), weight.numel()) for weight in model.parameters()]
+    return 2 * sum(size for rank, size in sizes if rank > 2) > sum(size for _, size in sizes)
+
+
 def import_onnxruntime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at the import; the function of that name comes too late
     return importlib.import_module("onnxruntime")
@@ -70,7 +82,7 @@ def as_onnx(program: Any, opset: int | None = None) -> Any:
     import torch
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the exporter may import it
-    return torch.onnx.export(program, dynamo=True, opset_version=opset, verbose=False)
+    return torch.onnx.export(program, dynamo=True, optimize=True, opset_version=opset, verbose=False)
 
 
 def fuses_attention(program: Any) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import torch
 
 from ..runtimes.torchscript import jit
+from ..tf32 import has_tf32, set_cudnn_tf32, set_matmul_tf32
 from ..way import Setting
 
 
@@ -30,8 +31,11 @@ class CudaFlag(Setting):
         self.name, self.is_on = name, is_on
 
     def set_flags(self, undo: contextlib.ExitStack) -> None:
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        flag, owners = ("allow_tf32", [matmul, cudnn]) if self.name == "tf32" else ("benchmark", [cudnn])
-        for owner in owners:
-            undo.callback(setattr, owner, flag, getattr(owner, flag))
-            setattr(owner, flag, self.is_on)
+        cudnn = torch.backends.cudnn
+        if self.name != "tf32":
+            undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            cudnn.benchmark = self.is_on
+            return
+        for operator, switch in ("matmul", set_matmul_tf32), ("conv", set_cudnn_tf32):
+            undo.callback(switch, has_tf32(operator))
+            switch(self.is_on)

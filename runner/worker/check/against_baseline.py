@@ -7,6 +7,7 @@ import torch
 
 from runner.records.samples import RANDOM_VARIATION, Check, Deviation
 from runner.records.setup import Setup
+from runner.worker.check import updates
 from runner.worker.check.against_eager import RANDOMNESS_ALLOWANCE, mean_square
 from runner.worker.check.caveats import caveats
 from runner.worker.check.differences import MISSING, Difference, differences, largest, pairs
@@ -27,7 +28,8 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
     setup = references.task.setup
     if setup.task.code != its_setup.task.code:
         raise NotComparableError("it does another task")
-    narrow = _CommonPart(references.cell, baseline, setup.requires_grad != its_setup.requires_grad)
+    other_strategy = setup.requires_grad != its_setup.requires_grad
+    narrow = _CommonPart(references.cell, baseline, other_strategy)
     # What a lossy setting costs would drown in other dropout masks. The cell's own eager has the baseline's.
     by_its_eager = bool(setup.is_lossy and check and check.method == "distribution" and check.random)
     cell, baseline = narrow(references.eager if by_its_eager else references.cell), narrow.baseline
@@ -51,9 +53,11 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         same = not setup.is_lossy and _is_rounding(references, narrow, judged, tolerance)
         if not same and _is_random_variation(references, found):
             raise NotComparableError(RANDOM_VARIATION)
+    left = updates.compare(references, [] if other_strategy else references.cell.updates, baseline.updates, same)
+    worst, same = largest([worst, *left.faults]), same and not left.faults
     other_weights = [] if same or _alike(cell.weights, baseline.weights) else ["their weights differ"]
     return Deviation(
-        error=min(worst.error, LARGEST_ERROR),
+        error=min(worst.error or left.error or 0, LARGEST_ERROR),
         same=same,
         cosine=_cosine(cell, baseline),
         top1=_top1(cell, baseline),
@@ -61,7 +65,7 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         where=worst.where
         + (", which is missing" if worst.problem else "")
         + " of eager in its settings" * by_its_eager,
-        compared=baseline.kinds,
+        compared=baseline.kinds + left.kinds,
         caveats=caveats(references, baseline) if same else other_weights,
         tf32_tolerance=tf32_tolerance if same else None,
         inputs=min(cell.length, baseline.length) if references.sequence.is_unseen else 1,
@@ -77,6 +81,9 @@ class _CommonPart:
         were_renamed = set(ours) != set(theirs) and shapes[0] == shapes[1] and not other_strategy
         self._renamed = dict(zip(ours, theirs, strict=True)) if were_renamed else {}
         self._left_out = set(ours) ^ set(theirs) if other_strategy else set()
+        # A buffer that no step writes to shows in the outputs, if it matters.
+        buffers = {key for side in (cell, baseline) for key in side.keys if key[0] == "buffers"}
+        self._left_out |= {key for key in buffers if not _is_written(key, cell, baseline)}
         self.baseline = self(baseline, rename=False)
 
     def __call__(self, recording: Recording, rename: bool = True) -> Recording:
@@ -89,11 +96,18 @@ class _CommonPart:
                     if (kind, path) not in self._left_out
                 }
                 for kind, found in call.items()
-                if kind != "buffers"
             }
             for call in recording.before_update().calls
         ]
         return dataclasses.replace(recording, calls=calls, ends_with_update=False)
+
+
+def _is_written(buffer: Key, cell: Recording, baseline: Recording) -> bool:
+    """Whether both have it in one shape, and one of them changes it."""
+    sides = cell.series(buffer), baseline.series(buffer)
+    if not all(sides) or len({tensor.shape for series in sides for tensor in series}) > 1:
+        return False
+    return any(not torch.equal(series[0], series[-1]) for series in sides)
 
 
 def _is_rounding(references: References, narrow: _CommonPart, judged: Recording, tolerance: float) -> bool:

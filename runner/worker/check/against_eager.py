@@ -7,6 +7,7 @@ import torch
 
 from runner.records.errors import CellError
 from runner.records.samples import Check, CheckMethod
+from runner.worker.check import updates
 from runner.worker.check.caveats import caveats, frozen_counters
 from runner.worker.check.differences import MISSING, Difference, differences, largest
 from runner.worker.check.references import References
@@ -37,13 +38,19 @@ def check_against_eager(references: References) -> Check | None:
         method = "rounding"
         if unexplained := _beyond_rounding(references, tolerance):
             method, is_random = "distribution", _within_spread(references, found, unexplained)
-    error = largest(found).error
+    left = updates.compare(references, cell.updates, eager.updates, by_value=method != "distribution")
+    if left.faults:
+        worst = largest(left.faults)
+        raise CellError(
+            "wrong", f"it leaves other weights than eager: {worst.where} (relative error {worst.error:.2g})"
+        )
+    error = largest(found).error or left.error or 0
     is_coarse = method == "rounding" and error > COARSE_ROUNDING
     coarse = [f"rounding alone moves its results by up to {error:.0%}, so agreement is weak evidence"] * is_coarse
     elsewhere = ["eager ran on the CPU for this check, as it does not fit on the device"] * references.ran_elsewhere
     return Check(
         inputs=len(references.sequence),
-        compared=eager.kinds,
+        compared=eager.kinds + left.kinds,
         largest_error=error if math.isfinite(error) else None,
         method=method,
         unseen=references.sequence.is_unseen,

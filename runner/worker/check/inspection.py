@@ -131,7 +131,8 @@ def _record_here(references: References, baseline: Baseline) -> Recording:
     if references.task.setup.dtype != "auto" and not references.can_be_built_afresh():
         raise NotComparableError("its weights were cast, and model.factory does not make the same ones afresh")
     try:
-        recording = references.sequence.record(references.build(_exact(baseline)))
+        recording = references.sequence.record(exact := references.build(_exact(baseline)))
+        recording.updates = references.sequence.updates(exact)
     except Exception as error:
         if error_kinds.is_infrastructure_error(error):
             raise

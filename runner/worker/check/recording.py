@@ -11,7 +11,7 @@ import torch
 from runner.ways.arguments import nodes
 from runner.ways.structures import is_array, is_opaque, leaves
 from runner.worker.check.error import is_inexact, ordinary_size
-from runner.worker.tasks.task import Observation
+from runner.worker.tasks.task import Observation, Updates
 
 Key = tuple[str, str]  # a kind, such as `gradients`, and a path within it
 OUTPUTS = "outputs"
@@ -34,6 +34,7 @@ class Recording:
     weights: list[float] = field(default_factory=list)  # a few values
     length: int = 0  # its inputs, of which the first may get two calls
     ends_with_update: bool = False  # its last call came after a change of the weights that train
+    updates: list[Updates] = field(default_factory=list)  # by a step on each of the first inputs, if it was asked for
     name: str = ""
 
     def __post_init__(self) -> None:

@@ -45,6 +45,8 @@ class References:
         self.eager = self.sequence.begin(self.eager_task, fewest_inputs, open_ended)
         self.cell = self.eager if self.is_eager else self.sequence.record(task, 0, self.eager.changed_attributes)
         self.eager.weights = self.cell.weights = self._initial_weights
+        self.eager.updates = self.sequence.updates(self.eager_task)
+        self.cell.updates = self.eager.updates if self.is_eager else self.sequence.updates(task)
 
     @property
     def dtypes(self) -> set[torch.dtype]:
@@ -72,6 +74,8 @@ class References:
         task = self.task
         with task.running():
             task.state.rewind()  # the factory may hand out this very model again
+        if task.device.type == "cuda":
+            torch.cuda.empty_cache()  # or the new weights would split a large cached block that a step needs whole
         device = torch.device("cpu") if dtype == torch.float64 and task.device.type == "mps" else self._device
         reference = build_reference(setup, device, dtype)
         if reference.initial_weights != self._initial_weights:  # the factory ignores the seed
@@ -89,7 +93,7 @@ class References:
     @functools.cached_property
     def jittered(self) -> Recording | None:
         """Eager with its weights changed slightly, which changes every rounding after them."""
-        return self._with_other_rounding(self._build_jittered)
+        return self._with_other_rounding(self.build_jittered)
 
     def gradient_sensitivity(self) -> float:
         """The largest error that the jitter causes in a gradient."""
@@ -135,7 +139,7 @@ class References:
             recording.calls[call] = self.eager.calls[call]
         return recording if 2 * len(far) < len(recording.calls) else None
 
-    def _build_jittered(self) -> Task:
+    def build_jittered(self) -> Task:
         task = self.build(self.task.setup)
         least = tf32.EPSILON if self.tf32_tolerance else JITTER
         unit = max(least, *(torch.finfo(dtype).eps for dtype in self.dtypes if dtype.is_floating_point))

@@ -18,11 +18,12 @@ from runner.worker.data.source import Batch, seed_everything
 from runner.worker.data.variations import padded
 from runner.worker.describe.fingerprints import sample_values
 from runner.worker.state.snapshot import Snapshot
-from runner.worker.tasks.task import Task
+from runner.worker.tasks.task import Task, Updates
 
 MOST_INPUTS = 16  # each input has a 50% chance of exposing a branch that tracing froze
 FEWEST_INPUTS = PADDED_EVERY = 3
 INPUTS_BEFORE_OTHER_SIZES = 8
+STEPS_WITH_UPDATES = 2
 BUDGET_S = 0.75
 BUDGET_BYTES = 256 * 2**20
 SEED_STRIDE = 100_000
@@ -111,6 +112,15 @@ class CallSequence:
         recording = Recording()
         self._record(task, iter(self._batches), recording, seed, called_attributes)
         return recording
+
+    def updates(self, task: Task) -> list[Updates]:
+        """What whole steps do to the weights. It leaves the task with its initial ones."""
+        found = []
+        with task.running():
+            for batch in self._batches[:STEPS_WITH_UPDATES]:
+                seed_everything(task.setup.seed)
+                found.append(task.updates(task.copy_of(batch)))
+        return [one for one in found if one is not None]
 
     def _at_sizes(self, sizes: list[int]) -> Batch:
         example = self._source.sample(0)

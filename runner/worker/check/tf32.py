@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from runner.ways.structures import floats
+from runner.ways.tf32 import has_tf32
 from runner.worker import error_kinds
 from runner.worker.tasks.task import Task
 
@@ -15,6 +16,7 @@ EPSILON = 2**-10
 # One kernel may round its operands where another truncates them, which adds up to 1.3% over squeezenet1_0.
 TOLERANCE = 0.02
 FIRST_CAPABILITY = (8, 0)
+OPERATORS = {"conv": "conv", "rnn": "rnn|lstm|gru", "matmul": "mm$|matmul|linear|einsum|attention|transformer"}
 
 
 def is_used(eager: Task, device: torch.device) -> bool:
@@ -40,18 +42,7 @@ def _enabled_operators(device: torch.device) -> list[str]:
         return []
     if torch.cuda.get_device_capability(device) < FIRST_CAPABILITY:
         return []
-    cudnn = torch.backends.cudnn
-    flags = {
-        "conv": getattr(cudnn, "conv", cudnn),
-        "rnn|lstm|gru": getattr(cudnn, "rnn", cudnn),
-        "mm$|matmul|linear|einsum|attention|transformer": torch.backends.cuda.matmul,
-    }
-    return [pattern for pattern, backend in flags.items() if _allows_tf32(backend)]
-
-
-def _allows_tf32(backend: Any) -> bool:
-    """Since torch 2.9 the old flag raises once the new one has been set."""
-    return backend.fp32_precision == "tf32" if hasattr(backend, "fp32_precision") else backend.allow_tf32
+    return [pattern for operator, pattern in OPERATORS.items() if has_tf32(operator)]
 
 
 class _Float32Operators(TorchDispatchMode):

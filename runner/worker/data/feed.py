@@ -16,7 +16,7 @@ from runner.records.errors import UserError
 from runner.records.samples import Loader
 from runner.worker.data.source import Batch, seed_everything
 
-LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have 107 bytes
+LONGEST_SOCKET_FOLDER = 60  # a socket's whole path may have 103 bytes on macOS
 UNKNOWN_DEPTH = 16  # of an iterable that works in the background and is no DataLoader
 STRATA = 8
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, however few they are
@@ -113,8 +113,9 @@ class Loading(Feed):
 def shorten_socket_paths() -> None:
     """Workers hand over tensors through sockets in the cell's temporary folder, and hang if its path is too long."""
     folder = tempfile.gettempdir()
-    if len(os.fsencode(folder)) > LONGEST_SOCKET_FOLDER and sys.platform == "linux":
-        tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
+    if len(os.fsencode(folder)) > LONGEST_SOCKET_FOLDER:
+        short = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}" if sys.platform == "linux" else "/tmp"
+        tempfile.tempdir = os.environ["TMPDIR"] = short  # the variable is for torch's manager of shared memory
         multiprocessing.util.get_temp_dir()  # it keeps the first that it has made
         tempfile.tempdir = folder
 

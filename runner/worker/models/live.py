@@ -1,10 +1,9 @@
 """A module or function of the calling program, handed over by `runner.sweep`."""
 
-import contextlib
 import hashlib
 import io
 import linecache
-import marshal
+import os
 import pickle
 import re
 import sys
@@ -21,6 +20,7 @@ from runner.ways.aliases import as_module
 from runner.ways.structures import map_tensors, tensors
 from runner.worker.data.source import Batch, Source
 from runner.worker.data.supplies import as_data, as_loss
+from runner.worker.models import by_value
 
 
 @dataclass(frozen=True)
@@ -43,37 +43,21 @@ class Given:
 
 def save(path: Path, model: Any, given: Given) -> None:
     """Runs in the caller's process."""
-    import cloudpickle  # classes of a notebook have no module to be imported from
-
     if isinstance(model, type) or not callable(model):
         found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
         raise UserError(f"The model must be a torch.nn.Module, a function or a dict of those, not {found}.")
     # TorchScript reads source text, and a notebook's is only in this cache.
     cells = {name: entry[2] for name, entry in linecache.cache.items() if len(entry) == 4 and not Path(name).is_file()}
-
-    parts = model.modules() if isinstance(model, torch.nn.Module) else [model]
-    own_modules = _own_modules([*parts, given.data, *given.task_functions.values()])
-    cells |= {file: linecache.getlines(file) for file in own_modules.values()}
-
-    class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, types.CodeType):  # cloudpickle would drop the file name, which leads to the source
-                return marshal.loads, (marshal.dumps(value),)
-            return super().reducer_override(value)
-
     content, data = io.BytesIO(), io.BytesIO()
-    pickling: Any = types.SimpleNamespace(Pickler=Pickler, __name__="pickle")
+    pickling: Any = types.SimpleNamespace(Pickler=by_value.Pickler, __name__="pickle")
     try:
-        with contextlib.ExitStack() as undo:
-            for module in own_modules:  # by value, so that the sweep holds their code
-                cloudpickle.register_pickle_by_value(module)
-                undo.callback(cloudpickle.unregister_pickle_by_value, module)
-            torch.save((model, None, None, given.loss, given.metric, given.task_functions), content, pickling)
-            torch.save(
-                (given.inputs, given.targets, given.data), data, pickling
-            )  # apart, since they are loaded onto the CPU
+        torch.save((model, None, None, given.loss, given.metric, given.task_functions), content, pickling)
+        torch.save((given.inputs, given.targets, given.data), data, pickling)  # apart: they are loaded onto the CPU
     except (TypeError, RuntimeError, NotImplementedError, pickle.PicklingError) as error:
         raise UserError(f"The model cannot be sent to another process: {error}. Use model=custom instead.") from error
+    files = (str(module.__file__) for module in by_value.own_modules().values())
+    pickled = content.getvalue() + data.getvalue()
+    cells |= {file: linecache.getlines(file) for file in files if os.fsencode(file) in pickled}
     path.write_bytes(pickle.dumps((sys.path, cells, content.getvalue(), data.getvalue())))
 
 
@@ -98,19 +82,12 @@ def load(path: str, name: str, device: torch.device) -> Source:
     loader: list[Any] = []
     if data:
         inputs, targets, *loader = torch.load(io.BytesIO(data[0]), map_location="cpu", weights_only=False)
+    by_value.send_to_spawned_workers()
 
     def batch(size: int) -> Batch:
         return Batch.of(_draw(inputs, size), None if targets is None else _draw(targets, size))
 
     return Source(as_module(model), batch, as_loss(loss), metric, as_data(*loader), task_functions or {})
-
-
-def _own_modules(parts: list[Any]) -> dict[types.ModuleType, str]:
-    """The modules that define these functions and objects and are not installed, each with its file."""
-    names = {getattr(part, "__module__", None) or "" for part in parts} - sys.stdlib_module_names
-    modules = (sys.modules.get(name) for name in names if name.partition(".")[0] not in ("torch", "torchvision"))
-    files = {module: getattr(module, "__file__", None) for module in modules if module}
-    return {module: file for module, file in files.items() if file and "-packages" not in file}
 
 
 def _rows(value: Any) -> int:

@@ -16,7 +16,7 @@ def named_state(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 class State:
-    def __init__(self, model: nn.Module, trains: bool) -> None:
+    def __init__(self, model: nn.Module, trains: bool, keeps_frozen: bool = False) -> None:
         self._model = model
         self._originals = dict(named_state(model))
         self._flags = {name: tensor.requires_grad for name, tensor in self._originals.items()}
@@ -30,6 +30,10 @@ class State:
                 self._saved[name] = copies[tensor]
         self._counters = {name for name in self._buffers & self._saved.keys() if is_counter(name, self._saved[name])}
         self._weight_bytes = sum(copy.nbytes for copy in copies.values())
+        # On the host, since they can be most of a large model.
+        frozen = [(name, one) for name, one in model.named_parameters() if keeps_frozen and name not in self._saved]
+        self._frozen = {name: one.detach().to("cpu", copy=True) for name, one in frozen if _is_plain(one)}
+        self._weight_bytes += sum(one.nbytes for name, one in frozen if name in self._frozen and one.is_cpu)
         self._modules = [model]
         self._as_built = self._as_prepared = self.snapshot()
         self._settle(self._find(model))
@@ -71,6 +75,21 @@ class State:
         self._as_prepared.restore()
         self._as_built.restore(called_attributes)
         self.restore(counters=True)
+        self.restore_frozen()
+
+    def restore_frozen(self) -> None:
+        for name, saved in self._frozen.items():
+            self._originals[name].data.copy_(saved)
+
+    def weight_changes(self) -> dict[str, torch.Tensor | None]:
+        """What has been added to each saved weight, on the host. None where nothing has."""
+        trained = {name: (place[2], saved) for name, place, saved in self._restored if name not in self._buffers}
+        pairs = trained | {name: (self._originals[name], saved) for name, saved in self._frozen.items()}
+        changes = ((name, now.detach().to(saved.device) - saved) for name, (now, saved) in pairs.items())
+        return {
+            name: change.cpu().to(torch.promote_types(change.dtype, torch.float32)) if change.any() else None
+            for name, change in changes
+        }
 
     def changed_attributes(self) -> set[str]:
         return self._as_prepared.changed()
@@ -112,6 +131,10 @@ class State:
         for name, (_, _, tensor) in places.items():
             if tensor.is_leaf:
                 tensor.requires_grad_(self._flags[name])
+
+
+def _is_plain(weight: torch.Tensor) -> bool:
+    return type(weight) is nn.Parameter and weight.layout == torch.strided and weight.is_floating_point()
 
 
 def _is_like(tensor: torch.Tensor, original: torch.Tensor) -> bool:

@@ -26,7 +26,7 @@ class Custom(Training):
     """Its weights are restored whether it takes an optimizer or not, since it may have one of its own."""
 
     has_layer_times = False
-    needs_model = True
+    needs_model = writes_frozen = True
     _has_had_gradients = False
 
     def is_in_training_mode(self) -> bool:
@@ -115,6 +115,7 @@ class Custom(Training):
             output = map_tensors(lambda tensor: tensor.detach().clone(), self.forward(batch))
         for tensor, before in weights.items():
             tensor.data.copy_(before)
+        self.state.restore_frozen()
         self._has_had_gradients = bool(gradients)
         in_order = {name: gradients[name] for name in tensors if name in gradients}
         return {"outputs": output, "gradients": in_order, "buffers": self.state.buffers()}

@@ -32,6 +32,7 @@ from runner.worker.user_code.references import find
 
 Mark = Callable[[str], None]  # told the name of each phase as it ends
 Observation = dict[str, Any]  # what is compared with eager, by kind: outputs, gradients, ...
+Updates = dict[str, torch.Tensor | None]  # what a step adds to each weight, on the host; None if nothing
 
 DATA = "data"  # the phase of waiting for a batch
 STEPS_BETWEEN_RESTORES = 8
@@ -53,6 +54,7 @@ class Task(Batches):
     has_phases: ClassVar[bool] = False
     has_layer_times: ClassVar[bool] = True  # its phases are those that `LayerTimer` knows
     needs_model: ClassVar[bool] = False  # a step uses more of the model than its call
+    writes_frozen: ClassVar[bool] = False  # a step may change weights that need no gradient
     updates_per_step = 1
     micro_batches = 1  # in a step
     new_tokens: int | None = None
@@ -83,7 +85,7 @@ class Task(Batches):
         self.overflowing: list[str] = []  # the counters among them, which indexed out of bounds
         self.result: Any = None  # the latest loss or output that has not been looked at
         self.set_requires_grad()
-        self.state = State(self.model, self.trains)
+        self.state = State(self.model, self.trains, self.writes_frozen)
 
     def has_optimizer(self) -> bool:
         return False
@@ -104,6 +106,10 @@ class Task(Batches):
 
     def observe(self, batch: Batch) -> Observation:
         raise NotImplementedError
+
+    def updates(self, batch: Batch) -> Updates | None:
+        """Take one whole step. None for a task whose step changes no weight."""
+        return None
 
     def settle(self) -> None:
         """Called once, after the first step and before any is timed."""
@@ -206,7 +212,7 @@ class Task(Batches):
 
     def take_weights_of(self, other: "Task") -> None:
         self.model.load_state_dict(other.model.state_dict())
-        self.state = State(self.model, self.trains)
+        self.state = State(self.model, self.trains, self.writes_frozen)
 
     def bind(self, batch: Batch) -> Callable[[], Any]:
         return functools.partial(self.step, batch, ignore_phase)

@@ -1,6 +1,7 @@
 """zero_grad, forward, loss, backward, optimizer step."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,8 +11,8 @@ import torch._dynamo  # the first optimizer would import it, on the clock
 from runner.records.errors import UserError
 from runner.ways.structures import floats
 from runner.worker.data.source import Batch, default_loss
-from runner.worker.tasks.optimizers import Optimizers, refuse_copied_weights
-from runner.worker.tasks.task import DATA, Mark, Observation, Task, ignore_phase
+from runner.worker.tasks.optimizers import MOST_OVERFLOWS, Optimizers, refuse_copied_weights
+from runner.worker.tasks.task import DATA, Mark, Observation, Task, Updates, ignore_phase
 
 WEIGHT_CHANGE = 0.9
 
@@ -41,6 +42,22 @@ class Training(Task):
         super().restore()
         self.optimizers.restore()
 
+    def updates(self, batch: Batch) -> Updates:
+        """From the initial weights and the optimizer's initial state, with a scale at which no gradient overflows."""
+        scaler = self.optimizers.scaler
+        for _ in range(MOST_OVERFLOWS):
+            self.state.rewind()
+            self.optimizers.restore(as_made=True)
+            for tensor in self.differentiated(batch).values():
+                tensor.grad = None
+            scale = scaler.get_scale()
+            self.step(batch, ignore_phase)
+            if scaler.get_scale() >= scale:
+                break
+        self.result, changes = None, self.state.weight_changes()
+        self.state.rewind()
+        return changes
+
     @torch.no_grad()
     def update_weights(self) -> bool:
         """Scales the weights directly. The optimizer would amplify the rounding in the gradients."""
@@ -69,6 +86,11 @@ class Train(Training):
         options = self.setup.task.options
         self.micro_batches, self._clip = options.get("accumulate", 1), options.get("clip")
         self.optimizers = Optimizers(self, is_wanted=self._has_parameters)
+        if needy := next(filter(_needs_a_closure, self.optimizers.all), None):
+            raise UserError(
+                f"{type(needy).__name__} steps with a closure, which task=train does not make; "
+                "write the step yourself, with task=custom task.function=path/to/file.py:name"
+            )
         if self.optimizers.is_users or self.setup.as_shipped:
             refuse_copied_weights(self)
         # For a bare function, a loss of ours would take as long as the function does.
@@ -143,6 +165,11 @@ class Train(Training):
             values = torch.randn(output.shape, generator=torch.Generator().manual_seed(self.setup.seed))
             self._upstream[key] = torch.empty_like(output).copy_(values)
         return self._upstream[key]
+
+
+def _needs_a_closure(optimizer: Any) -> bool:
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
 
 
 TASK = Train

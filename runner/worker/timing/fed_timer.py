@@ -8,7 +8,7 @@ differ in size.
 import dataclasses
 from collections import Counter
 from collections.abc import Callable
-from statistics import fmean, median
+from statistics import fmean
 
 from runner.records.samples import JIT_CALLS, Ran
 from runner.worker.data import counting
@@ -17,7 +17,7 @@ from runner.worker.data.source import Batch
 from runner.worker.data.user_data import UserData
 from runner.worker.tasks.task import DATA, Mark, Task, ignore_phase
 from runner.worker.timing.clock import Clock
-from runner.worker.timing.timer import NS_PER_MS, Stopwatch, Timer, compilations
+from runner.worker.timing.timer import NS_PER_MS, Stopwatch, Timer, compilations, typical_phases
 
 LONGEST_WHOLE_EPOCH = 32  # batches; a longer epoch is sampled
 
@@ -62,7 +62,7 @@ class FedTimer(Timer):
         read = self._clock.read if synchronized else self._clock.unsynchronized
         blocks = self._repeat(lambda: self._phases_ns(read), duration_ms, 1 + lead_in, self._steps)[lead_in:]
         self._clock.read()
-        return {phase: median(block[phase] for block in blocks) / self._steps / NS_PER_MS for phase in blocks[0]}
+        return {phase: ns / self._steps / NS_PER_MS for phase, ns in typical_phases(blocks).items()}
 
     def _step_ms(self) -> float:
         restart_ns = self._get_ready()

@@ -21,6 +21,13 @@ class MemoryMeter:
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # the peak is inherited from the template
         self._start = _status().get("RssAnon") or _peak_elsewhere()
+        self._unreserved = _unreserved() if device.type == "cuda" else 0
+        self._outside: int | None = None
+
+    def note_warmed_up(self) -> None:
+        """Note what has been taken outside torch's allocator, before the next replicate starts and takes its own."""
+        if self._device.type == "cuda" and self._outside is None:
+            self._outside = max(0, self._unreserved - _unreserved())
 
     def host_peak_mb(self, own_bytes: int) -> float | None:
         """`own_bytes` are our copies of the model's state, which the user's program would not hold."""
@@ -40,7 +47,8 @@ class MemoryMeter:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
         step()
-        peaks = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+        reserved = torch.cuda.max_memory_reserved()
+        peaks = torch.cuda.max_memory_allocated(), reserved, reserved + (self._outside or 0)
         return DevicePeaks(*(_megabytes(peak - own_bytes) for peak in peaks))
 
 
@@ -67,6 +75,11 @@ class PageFaultMeter:
 def page_faults() -> int:
     """This process's minor page faults so far."""
     return usage.ru_minflt if (usage := _usage()) else 0
+
+
+def _unreserved() -> int:
+    """The device's free memory, if torch's allocator held none."""
+    return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
 
 
 def _megabytes(size: int) -> float:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import TypeVar
 
@@ -19,6 +19,13 @@ def compilations() -> int:
     """A number that rises whenever torch.compile goes to work."""
     dynamo = sys.modules.get("torch._dynamo.utils")
     return dynamo.counters["frames"]["total"] + dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
+
+
+def typical_phases(samples: Sequence[Mapping[str, int]]) -> dict[str, float]:
+    """The median of each phase. One that only some samples have is spread over all of them."""
+    names = dict.fromkeys(name for sample in sorted(samples, key=len, reverse=True) for name in sample)
+    found = {name: [sample[name] for sample in samples if name in sample] for name in names}
+    return {name: median(times) * len(times) / len(samples) for name, times in found.items()}
 
 
 class Stopwatch:
@@ -93,7 +100,7 @@ class Timer:
         cycles = self._repeat(lambda: self._each_phase(read), duration_ms, 1 + lead_in)[lead_in:]
         self._clock.read()  # leave no work queued for the next turn
         scale = len(self._task.batches) * NS_PER_MS
-        return {phase: median(cycle[phase] for cycle in cycles) / scale for phase in cycles[0]}
+        return {phase: ns / scale for phase, ns in typical_phases(cycles).items()}
 
     def _repeat(self, sample: Callable[[], T], duration_ms: float, at_least: int, cycles_each: int = 1) -> list[T]:
         try:
