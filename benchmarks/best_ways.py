@@ -14,6 +14,12 @@ from benchmarks.rows import Figure, Row
 Found = list[dict[str, Any]]
 
 MINILM = "model=hf", "model.name=sentence-transformers/all-MiniLM-L6-v2", "model.pretrained=true"
+DISTILBERT = (
+    "model=hf",
+    "model.name=distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "model.pretrained=true",
+)
+TIME_S = 120
 PLAIN = trials.HERE / "plain_recipe.py"
 TINY = "model=custom", f"model.factory={PLAIN}:Tiny", f"model.inputs={PLAIN}:tiny_inputs", "batch_size=1"
 LIMITS = (), ("limit.error=0.25",)
@@ -59,6 +65,20 @@ def _minilm(number: int) -> Found:
         return [_best(folder, *MINILM, *LIMITS[number])]
 
 
+def _in_time(_: int) -> Found:
+    with tempfile.TemporaryDirectory() as folder:
+        results, seconds = trials.best(Path(folder), *DISTILBERT, f"limit.time_s={TIME_S}")
+    best, cells = results["best"], {cell["id"]: cell for cell in results["cells"]}
+    is_earned = best["confirmed"] and best["speedup"]["verdict"] == "faster" and bool(best["folder"])
+    return [_outcome(cells[best["cell"]]) | best["speedup"] | {"seconds": seconds, "is_earned": is_earned}]
+
+
+def _earned_in_time(found: Found) -> Iterator[Figure]:
+    yield from _each(found)
+    count = sum(one["is_earned"] and one["seconds"] <= TIME_S for one in found)
+    yield Figure("a confirmed winner and its folder, in time", f"{count} of {len(found)}", "all", count == len(found))
+
+
 def _ways(number: int) -> Found:
     return [_outcome(cell) for cell in trials.sweep(*WAYS[number]).cells if cell["speedup"]]
 
@@ -98,6 +118,7 @@ def _repeatability(found: Found) -> Iterator[Figure]:
 ROWS = {
     "best_resnet": Row(lambda _: _against_a_plain_program("resnet18", "model=resnet18"), _repeatability, 5, 1),
     "best_tiny": Row(lambda _: _against_a_plain_program("tiny", *TINY), _as_claimed, 5, 1),
+    "best_in_time": Row(_in_time, _earned_in_time, trials=3, short_trials=1),
     "best_minilm": Row(_minilm, _each, trials=len(LIMITS), short_trials=1),
     "ways": Row(_ways, _each, trials=len(WAYS), short_trials=1),
 }

@@ -11,14 +11,21 @@ from pathlib import Path
 from typing import BinaryIO
 
 from runner.records import protocol
+from runner.worker import error_kinds
 from runner.worker.replicate import TorchReplicate
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     _prepare_process()
     replicate = TorchReplicate()
-    for line in requests:
-        replies.write(answer(replicate, line))
+    try:
+        for line in requests:
+            replies.write(answer(replicate, line))
+            replies.flush()
+    except RuntimeError as error:
+        if not error_kinds.is_from_loader(error):
+            raise
+        replies.write(protocol.encode_reply(replicate.classify_error(error)))  # the answer to this or the next request
         replies.flush()
 
 

@@ -55,7 +55,12 @@ def is_infrastructure_error(error: BaseException) -> bool:
 
 def is_from_loader(error: BaseException) -> bool:
     """A worker's death is raised by a signal handler, wherever the process happens to be."""
-    return bool(re.match(r"DataLoader worker \(pid|Caught \w+ in DataLoader worker", str(error).strip("'\"")))
+    is_cut_off = isinstance(error, ConnectionError | EOFError) and any(
+        frame.name == "_try_get_data" for frame in traceback.extract_tb(error.__traceback__)
+    )
+    return is_cut_off or bool(
+        re.match(r"DataLoader worker \(pid|Caught \w+ in DataLoader worker", str(error).strip("'\""))
+    )
 
 
 def is_refusal(error: BaseException) -> bool:
@@ -98,7 +103,7 @@ def one_line(error: BaseException) -> str:
         places = re.findall(r'File "([^"]+)", line (\d+)', str(error))
         where = next((f" ({Path(file).name}:{line})" for file, line in reversed(places) if is_user_file(file)), "")
         return _shortened(
-            f"a worker of your loader raised {lines[-1]}{where}" if places else f"your loader broke: {text}"
+            f"a worker of your loader raised {lines[-1]}{where}" if places else f"a worker of your loader died: {text}"
         )
     if "failed in the TorchScript interpreter" in text:
         return _shortened(next((line for line in reversed(lines) if "Error" in line), lines[-1]))

@@ -64,7 +64,7 @@ def test_training_is_timed_by_the_device_and_the_illusion_is_shown(in_process, c
     assert sum(eager.phases_ms.values()) == pytest.approx(eager.step_ms.median, rel=0.02)
     assert eager.unsynchronized_phases_ms["backward"] < 0.1 * eager.phases_ms["backward"]
     assert "unsynchronized_timing" in codes(eager)
-    assert found.cells["trace"].check.compared == ["outputs", "gradients", "buffers"]
+    assert found.cells["trace"].check.compared == ["outputs", "gradients", "buffers", "weight updates"]
 
 
 def test_right_results_pass_under_tf32_and_the_output_names_it(in_process, card):

@@ -153,7 +153,7 @@ def test_both_networks_of_a_gan_go_under_the_mode_and_the_precision(in_process):
 
     assert list(done.statuses.values()) == ["ok"] * 4, done
     assert [cell.differs for cell in done.results.cells] == [False, True, False, True]
-    assert done.cells["trace float32"].check.compared == ["outputs", "gradients"]
+    assert done.cells["trace float32"].check.compared == ["outputs", "gradients", "weight updates"]
 
 
 def test_a_part_is_captured_where_the_whole_cannot_be(in_process):

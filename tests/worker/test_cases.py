@@ -77,7 +77,11 @@ def test_unsupported_cells_do_not_fail_a_sweep(training):
 
 def test_training_is_checked_strictly_in_spite_of_dropout(training):
     check = training.cells["dropout script"]["check"]
-    assert (check["method"], check["inputs"], check["compared"]) == ("close", 16, ["outputs", "gradients"])
+    assert (check["method"], check["inputs"], check["compared"]) == (
+        "close",
+        16,
+        ["outputs", "gradients", "weight updates"],
+    )
     assert training.cells["batch_norm trace"]["check"]["compared"] == ["outputs", "gradients", "buffers"]
 
 

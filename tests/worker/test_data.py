@@ -114,14 +114,14 @@ def test_a_pause_gives_a_loader_no_batches_for_free(in_process, monkeypatch):
     ("fault", "said"),
     [
         ("raise KeyError('no such row')", "a worker of your loader raised KeyError: 'no such row' (user_"),
-        ("os.kill(os.getpid(), 9)", "your loader broke: DataLoader worker (pid"),
+        ("os.kill(os.getpid(), 9)", "a worker of your loader died"),
     ],
 )
-def test_a_loaders_worker_that_raises_or_dies_is_named(in_process, fault, said):
+def test_a_loaders_worker_that_raises_or_dies_is_named(in_process, project, fault, said):
     text = DATA.replace("time.sleep(self.seconds)", f"if torch.utils.data.get_worker_info() and index > 99: {fault}")
     file = in_process.file("import os" + text)
 
-    done = in_process.sweep(
+    done = project.sweep(
         "model=custom",
         f"model.factory={file}:build",
         f"model.data={file}:data",
@@ -129,7 +129,7 @@ def test_a_loaders_worker_that_raises_or_dies_is_named(in_process, fault, said):
         "mode=trace",
     )
 
-    assert done.statuses["trace"] == "failed" and said in done.cells["trace"].reason, done
+    assert done.statuses["trace"] == "failed" and said in done.cells["trace"]["reason"], done.said
 
 
 def test_a_long_temporary_folder_leaves_room_for_sockets_on_macos_too(monkeypatch, tmp_path):

@@ -66,7 +66,7 @@ def check_cell(
     if found.scores or differs:
         is_random = {"weights": has_random_weights(task), "inputs": references.sequence.is_unseen and not task.data}
         found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
-    over_limit = _over_limit(found, expected, task.setup)
+    over_limit = _over_limit(found, expected, task.setup, baseline.setup)
     return Checked(check, dataclasses.replace(found, over_limit=over_limit, unfit=unfit(references, expected, frozen)))
 
 
@@ -167,9 +167,10 @@ def _refuse_global_changes(setup: Setup, baseline: Setup, check: Check | None, f
         raise CellError("wrong", f"it disagrees with eager in {where}, by changing something for its whole process")
 
 
-def _over_limit(found: Inspection, expected: Recording, setup: Setup) -> str | None:
+def _over_limit(found: Inspection, expected: Recording, setup: Setup, baseline: Setup) -> str | None:
     limit = setup.limit
-    is_exact = found.not_compared == RANDOM_VARIATION and not setup.is_lossy  # but for its random numbers
+    is_same_code = setup.as_shipped or setup.program == baseline.program
+    is_exact = found.not_compared == RANDOM_VARIATION and is_same_code and not setup.is_lossy
     if limit.error is not None and found.not_compared and not is_exact:
         return f"limit.error is set, and it cannot be compared with {expected.name}: {found.not_compared}"
     if limit.error is not None and found.deviation and found.deviation.error > limit.error:

@@ -23,7 +23,7 @@ TOLERANCE = 1e-3
 @dataclass(frozen=True)
 class Compared:
     faults: list[Difference]
-    error: float | None  # that of a usual tensor; None if the values were not compared
+    error: float | None  # that of a usual tensor; None unless most were compared and agree
 
     @property
     def kinds(self) -> list[str]:
@@ -37,10 +37,10 @@ def compare(references: References, actual: list[Updates], expected: list[Update
     one_sided = [name for name, sides in steps.items() if any(map(all, sides)) and not all(map(any, sides))]
     errors = _errors(actual, expected)
     is_coarse = bool(references.dtypes & HALF) or references.task.setup.is_lossy
-    if not (by_value and errors) or is_coarse or (max(errors.values()) > TOLERANCE and references.tf32_tolerance):
-        suspects, usual = {}, None
-    else:
-        suspects, usual = {name: error for name, error in errors.items() if error > TOLERANCE}, median(errors.values())
+    if not by_value or is_coarse or (max(errors.values(), default=0) > TOLERANCE and references.tf32_tolerance):
+        errors = {}
+    suspects = {name: error for name, error in errors.items() if error > TOLERANCE}
+    usual = median(errors.values()) if 2 * len(suspects) < len(errors) else None
     suspects = _beyond_noise(references, suspects) | dict.fromkeys(_not_by_rounding(references, one_sided), 1.0)
     return Compared([Difference(error, (KIND, f"[{name!r}]")) for name, error in suspects.items()], usual)
 

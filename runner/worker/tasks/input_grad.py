@@ -56,6 +56,9 @@ class InputGrad(Train):
     def update_weights(self) -> bool:
         return False  # every epoch does
 
+    def updates(self, batch: Batch) -> None:
+        """It observes the trained weights themselves."""
+
     def observe(self, batch: Batch) -> Observation:
         self.restore()  # over several epochs, rounding would add up
         self.optimizers.restore(as_made=True)

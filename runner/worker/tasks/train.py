@@ -42,7 +42,7 @@ class Training(Task):
         super().restore()
         self.optimizers.restore()
 
-    def updates(self, batch: Batch) -> Updates:
+    def updates(self, batch: Batch) -> Updates | None:
         """From the initial weights and the optimizer's initial state, with a scale at which no gradient overflows."""
         scaler = self.optimizers.scaler
         for _ in range(MOST_OVERFLOWS):
