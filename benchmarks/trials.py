@@ -71,7 +71,8 @@ def best(folder: Path, *overrides: str) -> tuple[dict[str, Any], float]:
     """The results of a search in `folder/out`, and its seconds."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "runner", "best", *overrides, "hydra.sweep.dir=out"]
-    subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
+    if (status := subprocess.run(command, cwd=folder, stdout=sys.stderr).returncode) not in (0, 5):
+        raise RuntimeError(f"best exited with {status}")
     return json.loads((folder / "out/results.json").read_text()), time.perf_counter() - started
 
 

@@ -10,6 +10,7 @@ import textwrap
 from typing import NoReturn
 
 from runner.commands import COMMANDS
+from runner.records import scripts
 from runner.records.errors import UserError, suggest
 from runner.records.text import printable, scrubbed
 from runner.records.version import VERSION
@@ -52,7 +53,8 @@ def dispatch(arguments: list[str]) -> int:
         command = importlib.import_module(f"runner.commands.{first}")
         parser = argparse.ArgumentParser(prog=f"torch-matrix {first}", description=COMMANDS[first])
         command.add_arguments(parser)
-        return command.run(parser.parse_intermixed_args(arguments[1:]))
+        own, script = scripts.split(arguments[1:]) if first in ("best", "bisect") else (arguments[1:], [])
+        return command.run(parser.parse_intermixed_args(own, argparse.Namespace(script=script)))
     if first.isalpha():
         raise UserError(f"`{first}` is not a command. {suggest(first, COMMANDS)} A sweep takes key=value; see --help.")
     from runner.commands import sweep  # it imports Hydra, which most commands do not need

@@ -76,6 +76,7 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
         unfit=found.unfit,
         deviation=found.deviation,
         not_compared=found.not_compared,
+        losses=found.losses,
         metric=found.metric,
         evaluation=found.scores and evaluation(found.scores, not (found.deviation or found.not_compared)),
         not_evaluated=found.not_evaluated,

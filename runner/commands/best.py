@@ -23,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     started = process_start()
     settings = [*(["--config-dir", arguments.config_dir] if arguments.config_dir else []), *arguments.overrides]
-    matrix = app.load_matrix(settings, defaults=[variations.all_modes()])
+    settings += arguments.script
+    matrix = app.load_matrix(settings, defaults=["mode=eager,compile" if arguments.script else variations.all_modes()])
     assert matrix
     outcome = find_best(matrix, ["best", *map(scrubbed, settings)], started)
     terminal.show(outcome.blocks())

@@ -22,6 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     if "=" in arguments.good + arguments.bad:
         raise UserError("bisect takes two revisions first: torch-matrix bisect GOOD BAD model=custom ...")
     settings = [*(["--config-dir", arguments.config_dir] if arguments.config_dir else []), *arguments.overrides]
+    settings += arguments.script
     matrix = app.load_matrix(settings)
     assert matrix
     typed = ["bisect", arguments.good, arguments.bad, *map(scrubbed, settings)]

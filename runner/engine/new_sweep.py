@@ -19,6 +19,7 @@ from runner.matrix.cells import plan
 from runner.matrix.drafts import Draft, Matrix
 from runner.matrix.values import BEST_LIMITS
 from runner.processes.pool import Pool
+from runner.records import scripts
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results, Sources, Tracking
@@ -51,7 +52,8 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None, started: float, keep
         else:
             machines = _machines_for_dry_run(setups) if launcher.is_local else {}
         groups, cells = plan(drafts, matrix.versus, machines)
-        typed = [scrubbed(argument) for argument in arguments or [] if argument not in ("-m", "--multirun")]
+        own, script = scripts.split(arguments or [])
+        typed = [*(scrubbed(argument) for argument in own if argument not in ("-m", "--multirun")), *script]
         results = new_results(
             matrix,
             ["-m", *typed] if arguments is not None else ["reproduce", str(path), "--trust"],

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import shutil
+import textwrap
 from collections.abc import Callable
 
 from runner.engine import interrupts, outputs, standby
@@ -31,6 +32,12 @@ from runner.tracking.uri import local_file
 
 STARTING = "Starting: importing torch, and checking the settings."
 NO_TIME = "limit.time_s passed before one step was timed: importing torch counts too. Raise it."
+WHAT_IS_PROTECTED = (
+    "Your script runs many times, in a copy of its folder that is thrown away. What it writes by relative paths stays "
+    "there, and Weights & Biases, MLflow and TensorBoard record nothing. Not protected: absolute paths outside the "
+    "project, the network, and data folders or files over 1 MB that it changes through another program or a library's "
+    "own C code (torch.save and safetensors are safe). Ctrl-C stops it now."
+)
 OUTPUTS_S = 3
 
 
@@ -53,6 +60,9 @@ class Session(contextlib.ExitStack):
 
     def start(self, setups: list[Setup], check_devices: bool = True, deadline: float = math.inf) -> dict[str, Machine]:
         """Start the templates and MLflow in parallel. Returns each interpreter's `Machine`, if the cells run here."""
+        if any(setup.model.is_script for setup in setups):
+            for line in textwrap.wrap(WHAT_IS_PROTECTED, 80):
+                self.progress.say(line)
         if self._launcher and not self._launcher.is_local:
             if self._launcher.hides_gpus and gpu.driver():
                 self.progress.say("Warning: this launcher hides the GPUs unless hydra.launcher.gpus_per_node is set.")

@@ -21,11 +21,12 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.matrix import help, hints, sweep_files
+from runner.matrix import help, hints, program, sweep_files
 from runner.matrix.drafts import Matrix, to_matrix
 from runner.matrix.launcher import Launcher
 from runner.matrix.schema import KEYS, Config, SweeperConfig
 from runner.matrix.spelling import as_override, key_of, respell
+from runner.records import scripts
 from runner.records.errors import UserError, suggest
 from runner.records.text import URI_VARIABLE, without_secrets
 from runner.shipped import CONF, PACKAGE
@@ -45,15 +46,22 @@ def load_matrix(
 
     `defaults` are overrides that hold unless the user has set their keys.
     """
+    arguments, script = _without_script(arguments)
+    defaults = [*defaults, *(program.defaults(script[1:]) if script else ())]
     with _explaining_errors():
         composed = _compose(arguments, commands or {})
-        return to_matrix(*composed, defaults) if composed else None
+        return to_matrix(*composed, defaults, program.options(script[1:]) if script else {}) if composed else None
 
 
 def load_launcher(arguments: list[str]) -> Launcher | None:
     with _explaining_errors():
-        composed = _compose(arguments, {})
+        composed = _compose(_without_script(arguments)[0], {})
     return Launcher(*composed) if composed else None
+
+
+def _without_script(arguments: list[str]) -> tuple[list[str], list[str]]:
+    own, script = scripts.split(arguments)
+    return [*map(program.respelled, own)] if script else own, script
 
 
 def _compose(arguments: list[str], commands: dict[str, str]) -> tuple[HydraContext, DictConfig, list[str]] | None:

@@ -8,6 +8,7 @@ from typing import Any
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from runner.matrix import program
 from runner.matrix.expand import Composer, Point
 from runner.matrix.launcher import Launcher
 from runner.matrix.schema import KEYS
@@ -54,7 +55,10 @@ class Matrix:
     typed: frozenset[str]  # the keys that the user has set
 
 
-def to_matrix(context: HydraContext, config: DictConfig, overrides: list[str], defaults: Sequence[str]) -> Matrix:
+def to_matrix(
+    context: HydraContext, config: DictConfig, overrides: list[str], defaults: Sequence[str], script: dict[str, Any]
+) -> Matrix:
+    """`script` has the options of `model=script`, if there is one."""
     hydra, typed = config.hydra, frozenset(filter(None, map(key_of, overrides)))
     overrides = [*(default for default in defaults if key_of(default) not in typed), *overrides]
     composer = Composer(context.config_loader, hydra.job.config_name, overrides, [*hydra.overrides.hydra])
@@ -63,7 +67,12 @@ def to_matrix(context: HydraContext, config: DictConfig, overrides: list[str], d
         for effort in (point.config["measure"] for point in points):
             effort["max_sets"] = max(effort["max_sets"], effort["min_sets"])
     swept = [axis.key for axis in composer.axes if len(axis.values) > 1]
+    for point in (point for point in points if point.choices["model"] == "script"):
+        point.config["model"] |= script
     drafts = [_draft(point, swept) for point in points]
+    for setup in (draft.setup for draft in drafts):
+        if script or setup.model.is_script or (setup.task.code == "script" and "task" not in swept):
+            program.refuse_mistakes(setup, typed)
     _refuse_unknown_strategies(drafts, points, composer)
     first = points[0].config
     return Matrix(
@@ -89,6 +98,8 @@ def _draft(point: Point, swept: list[str]) -> Draft:
         skip_reason = f"task={setup.task.name} needs your step: add task.function=path/to/file.py:name"
         if "task" not in swept:
             raise UserError(f"{skip_reason}.")
+    elif setup.task.code == "script":
+        skip_reason = program.skip_reason(setup) if setup.model.is_script else "task=script needs a script after `--`"
     values = {key: point.choices[key] if key in point.choices else value_of(setup, key) for key in swept}
     for key in swept:  # the arguments of a `_target_` have moved into kwargs
         if values[key] is None and key.startswith("model."):
@@ -103,7 +114,7 @@ def _draft(point: Point, swept: list[str]) -> Draft:
         for key, default in point.defaults[part].items()
         if getattr(setup, part).built_in and key not in FIRST_OPTIONS[part] and point.config[part][key] == default
     ]
-    return Draft(setup, values, [*not_in_id, *METRIC_KEYS], skip_reason)
+    return Draft(setup, values, [*not_in_id, *METRIC_KEYS, "model.folder"], skip_reason)
 
 
 def _refuse_unknown_strategies(drafts: list[Draft], points: list[Point], composer: Composer) -> None:

@@ -66,6 +66,8 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
 def _refuse_without_metric(model: Model, task: Part) -> None:
     """The usual metrics are of predictions, and would say nothing on inputs that we have drawn at random."""
     own = "model.metric=path/to/file.py:name"
+    if model.is_script:
+        raise UserError("A script has no metric here. limit.error=0.01 lets its loss differ by 1%.")
     if task.code in ("train", "input_grad"):
         raise UserError(f"limit.metric_drop needs a metric for task={task.name}. Add {own}.")
     if not any(map(model.options.get, ("dataset", "data", "inputs"))):
@@ -90,7 +92,7 @@ def _model(name: str, section: dict[str, Any], in_file: dict[str, Any]) -> Model
     model = Model(name, source, section.get("fixed", {}) | _options("model", section))
     _check_dataset(model)
     given = [f"model.{key}" for key in ("inputs", "input_shape", "data") if model.options.get(key)]
-    if not given and model.definition:
+    if not given and model.definition and not model.is_script:
         raise UserError(
             "This model has no inputs. Add 'model.input_shape=[3,224,224]' or model.inputs=path/to/file.py:name."
         )

@@ -81,7 +81,7 @@ def _respell_value(key: str, value: str) -> str:
     if key in COLUMN_KEYS and value.startswith("["):
         return re.sub(r"\[(.*?)\](?=,|$)", lambda pair: f"[{_respell_value(key, pair[1])}]", value)
     words = [word.strip() for word in WORD.findall(f",{value}")]
-    if key in SWEEPABLE_TEXT_KEYS:
+    if key in SWEEPABLE_TEXT_KEYS or key.startswith("task.args."):
         return ",".join(word if word == "null" or word.startswith(QUOTES) else literal(word) for word in words)
     if key == "model.input_shape" or key.startswith("model.sizes"):
         return value.replace("(", "[").replace(",)", "]").replace(")", "]").replace("×", "x")

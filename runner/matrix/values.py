@@ -196,6 +196,10 @@ def _task_function(key: str, value: Any) -> str:
     return value if value == GIVEN else _choice(key, value) if is_choice else _function(key, value)
 
 
+def _which_optimizer(key: str, value: Any) -> int | str:
+    return "none" if str(value).lower() == "none" else _integer(1, "auto")(key, value)
+
+
 def _method(key: str, value: Any) -> str:
     if not str(value).isidentifier():
         raise UserError(f"{key}={value} is not valid: it takes the name of a method of the model, such as encode.")
@@ -228,7 +232,7 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
 
 
 OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
-OPTIONAL |= {*BEST_LIMITS, "limit.time_s", "model.method", "task.function", "task.clip", "task.train"}
+OPTIONAL |= {*BEST_LIMITS, "limit.time_s", "model.method", "task.function", "task.clip", "task.train", "task.workers"}
 OPTIONAL |= {"model.text_column", "model.label_column", "model.eval_rows", "model.sizes"}
 OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.function", "model.path"}
 RULES: dict[str, Rule] = {
@@ -262,6 +266,8 @@ RULES: dict[str, Rule] = {
     "model.sizes": _sizes,
     "task.accumulate": _integer(1),
     "task.clip": _positive(),
+    "task.workers": _integer(0),
+    "task.which_optimizer": _which_optimizer,
     "task.new_tokens": _integer(2),
     **dict.fromkeys(["task.fused", "task.train"], _flag),
     **dict.fromkeys(["task.function", "task.optimizer"], _task_function),

@@ -21,7 +21,7 @@ from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine
 from runner.records.misfits import misfits
 from runner.records.parts import split_reference
-from runner.records.protocol import BUILT, GROUP_FOLDER
+from runner.records.protocol import BUILT, GROUP_FOLDER, LOG
 from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.records.text import URI_VARIABLE
 
@@ -158,9 +158,9 @@ class Pool:
 
     def _process(self, setup: Setup, template: int, log: Path, name: str) -> Process:
         if self._forks(setup):
-            return Forked(self._template(setup.python, template), log, self._caches(name))
+            return Forked(self._template(setup.python, template), log, self._caches(name) | {LOG: str(log)})
         command = self._command(setup.python, "spawn", _modules_to_preload([setup]))
-        return Spawned(command, self._environment(name), log, self._janitor.note)
+        return Spawned(command, self._environment(name) | {LOG: str(log)}, log, self._janitor.note)
 
     def _validation_error(self, setup: Setup) -> str | None:
         return self._ask_once(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup))
@@ -224,10 +224,13 @@ def _modules_to_preload(setups: list[Setup]) -> set[str]:
         modules.add("runner.ways.settings.quantize")
     if not all(map(_runs_without_dynamo, setups)):
         modules.add("torch._dynamo")
+    if has_script := any(setup.model.is_script for setup in setups):
+        modules.add("runner.worker.script.replicate")
     references = {text for setup in setups for part in (setup.model, setup.task) for text in part.functions.values()}
     for place in {split_reference(reference)[0] for reference in references}:
         text = Path(place).read_text(errors="replace") if Path(place).is_file() else place
-        modules |= {module for library, module in PRELOADABLE.items() if library in text}
+        if not (has_script and "environ" in text):  # it may set variables that a library reads when it is imported
+            modules |= {module for library, module in PRELOADABLE.items() if library in text}
     if any(setup.model.is_live for setup in setups):
         modules |= {module for library, module in PRELOADABLE.items() if library in sys.modules}
     return modules

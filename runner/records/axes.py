@@ -12,7 +12,7 @@ WORK_AXES = tuple(key for key, axis in AXES.items() if not axis.is_way)
 WAY_AXES = ("mode", "mode.reload", *(key for key, axis in AXES.items() if axis.is_way and key != "mode"))
 MODEL_PATH_KEYS = tuple(f"model.{option}" for option in (*FUNCTION_OPTIONS, *PLACE_OPTIONS))
 PATH_KEYS = (*MODEL_PATH_KEYS, *(f"task.{option}" for option in TASK_FUNCTION_OPTIONS))
-WAY_OPTIONS = ("model.function", "task.fused", "task.cache")  # besides all those of a mode
+WAY_OPTIONS = ("model.function", "task.fused", "task.cache", "task.workers")  # besides all those of a mode
 ARGUMENT_KEYS = ("model.kwargs", "model.input_kwargs", "model.data_kwargs", "mode.kwargs", "task.kwargs")
 
 
@@ -27,7 +27,7 @@ def value_of(setup: Setup, key: str) -> Any:
 
 
 def is_way(key: str) -> bool:
-    return key in WAY_AXES or key in WAY_OPTIONS or key.startswith("mode.")
+    return key in WAY_AXES or key in WAY_OPTIONS or key.startswith(("mode.", "task.args."))
 
 
 def applies(setup: Setup, key: str) -> bool:
@@ -48,4 +48,4 @@ def name_prefix(key: str) -> str:
     """The text before the key's value in a cell's name, such as `batch_size=`."""
     if key in ("model.name", "model.function") or (key in AXES and AXES[key].is_bare):
         return ""
-    return re.sub(r"^((model|mode|task)\.)?((input_|data_)?kwargs\.)?", "", key) + "="
+    return re.sub(r"^((model|mode|task)\.)?((input_|data_)?kwargs\.|(?<=task\.)args\.)?", "", key) + "="

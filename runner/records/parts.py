@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 # Model options that name a function, as `file.py:name` or `module:name`, and those that name a data file.
-FUNCTION_OPTIONS = ("factory", "function", "inputs", "targets", "data", "loss", "metric")
+FUNCTION_OPTIONS = ("factory", "function", "script", "inputs", "targets", "data", "loss", "metric")
 FILE_OPTIONS = ("checkpoint", "path")
 PLACE_OPTIONS = (*FILE_OPTIONS, "dataset")  # a dataset may be a folder, and is never copied or moved
 TASK_FUNCTION_OPTIONS = ("function", "optimizer")
@@ -53,8 +53,13 @@ class Model(Part):
         return self.code == "live"
 
     @property
+    def is_script(self) -> bool:
+        """True for the program that follows `--`."""
+        return self.code == "script"
+
+    @property
     def is_user_code(self) -> bool:
-        return self.is_live or self.code in ("custom", "function")
+        return self.is_live or self.code in ("custom", "function", "script")
 
     @property
     def has_preprocessing(self) -> bool:
@@ -68,10 +73,12 @@ class Model(Part):
     @property
     def definition(self) -> str | None:
         """The user's function that builds the model, or is it."""
-        return self.options.get("factory") or self.options.get("function")
+        return self.options.get("factory") or self.options.get("function") or self.options.get("script")
 
     @property
     def title(self) -> str:
+        if self.is_script:
+            return str(self.options["place"])
         if self.name in ("custom", "function", "saved"):
             return PurePath(self.definition or self.options["path"]).name
         return str(self.options.get("name") or self.name)

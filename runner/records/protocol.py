@@ -13,6 +13,7 @@ from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspecti
 from runner.records.setup import Setup
 
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # a variable: where a group's replicates share what they have found
+LOG = "TORCH_MATRIX_LOG"  # a variable: the file that a replicate's output goes to
 BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
 
 
@@ -23,6 +24,7 @@ class Started:
     has_phases: bool
     steps_per_sample: int | None = None  # of the user's data, on which turns are counted and not timed
     can_start_beside_others: bool = False
+    cannot_rewind: bool = False  # so that a place in its data is a number of steps
 
 
 @dataclass(frozen=True)

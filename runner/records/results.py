@@ -152,6 +152,7 @@ class Cell(PlannedCell):
     unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, unless it is the baseline
+    losses: list[float | None] = field(default_factory=list)  # of a script's first steps
     metric: float | None = None
     evaluation: Evaluation | None = None
     not_evaluated: str | None = None

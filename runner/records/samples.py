@@ -10,7 +10,13 @@ StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_c
 CheckMethod = Literal["close", "rounding", "distribution"]
 
 RANDOM_VARIATION = "its results vary from run to run about as much as they differ from the baseline's"
+OTHER_RANDOM_NUMBERS = "it draws other random numbers, as for dropout or shuffling"
 JIT_CALLS = 3  # the JIT profiles on one call and optimizes on the next, so these first calls may not be steady
+
+
+def is_only_random(not_compared: str | None) -> bool:
+    """Whether results were not compared only because other random numbers explain their difference."""
+    return not_compared is not None and not_compared.startswith((RANDOM_VARIATION, OTHER_RANDOM_NUMBERS))
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class Inspection:
     unchecked: str | None = None  # why its results were not looked at
     unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
     shapes: list[list[int]] = field(default_factory=list)  # of the first tensor, in the calls at other sizes
+    losses: list[float | None] = field(default_factory=list)  # of a script's first steps; None if not finite
 
 
 @dataclass(frozen=True)
@@ -165,6 +172,19 @@ class Ran:
 
 
 @dataclass(frozen=True)
+class FoundInScript:
+    """By the names of their classes."""
+
+    models: list[str]
+    optimizer: str | None  # that ends a step; None if a call of the first model does
+    optimizers: list[str]  # in the order of their first steps
+    backward_calls: int  # in a step
+    steps: int  # that the first replicate took
+    left_out: dict[str, int]  # of those, by what they held
+    own_ways: list[str]  # that the script sets by itself
+
+
+@dataclass(frozen=True)
 class Facts:
     """What a cell's first replicate found out, besides times."""
 
@@ -202,6 +222,7 @@ class Facts:
     has_optimizer: bool | None = None
     call_has_gradients: bool | None = None  # in the user's own step
     largest_parts: list[str] = field(default_factory=list)  # submodules that take and return only tensors
+    script: FoundInScript | None = None
 
 
 @dataclass(frozen=True)
@@ -213,6 +234,10 @@ class HandedOver:
     random_weights: bool
     unsaved: str | None = None  # why, if its mode can usually be saved
     needs_example: bool = False  # its inputs cannot be stored, so only `prepare` works
+    # For a script: what to add at its top, what then follows `python`, and for how many steps that was tried.
+    lines: list[str] = field(default_factory=list)
+    command: list[str] = field(default_factory=list)
+    steps: int = 0
 
 
 @dataclass(frozen=True)

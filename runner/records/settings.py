@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
+from runner.records import scripts
 from runner.records.axes import PARTS, PATH_KEYS, spelled, value_of
 from runner.records.codec import plain
 from runner.records.grouping import grouped
@@ -15,7 +16,7 @@ def what_runs(setup: Setup) -> dict[str, str]:
     found = {key: value_of(setup, key) for key, axis in AXES.items() if axis.applies(setup)} | {"seed": setup.seed}
     for part in PARTS:
         found |= flattened(getattr(setup, part).options, f"{part}.")
-    given = ((key, spelled(value)) for key, value in found.items() if value is not None)
+    given = ((key, spelled(value)) for key, value in found.items() if value is not None and key != "model.folder")
     return {key: PurePath(text).name if key in PATH_KEYS else text for key, text in given}
 
 
@@ -27,7 +28,11 @@ def of_cell(setup: Setup) -> dict[str, str]:
 
 def typed(arguments: list[str]) -> dict[str, str]:
     """The settings on a command line."""
-    return {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in arguments) if value}
+    return {
+        key.lstrip("+"): value
+        for key, _, value in (text.partition("=") for text in scripts.split(arguments)[0])
+        if value
+    }
 
 
 def values_by_key(cells: Iterable[dict[str, str]]) -> dict[str, list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from runner.recipes import script
 from runner.recipes.source import Found, expression, source
 from runner.records.machine import Resolved
 from runner.records.results import Cell, Results
@@ -19,23 +20,37 @@ USAGE = '''"""How to use it:
 """
 
 '''
+SCRIPT_USAGE = '''"""Put this file beside your script, and add to the top of that:
+
+    import best
+    best.apply()
+
+`ways()` says what it does. All that follows it is the code of those ways, and needs no change.
+"""
+
+'''
 CALLS = {"generate": "tokens = fast.generate(**prompt, max_new_tokens=32)", "custom": "your_step(fast, batch)"}
 
 
 def render(cell: Cell, results: Results) -> str:
+    if cell.setup.model.is_script:
+        return f"{SCRIPT_USAGE}{_comments(cell, results)}\n{script.source(cell.setup)}"
     usage = USAGE.format(CALLS.get(cell.setup.task.code, "output = fast(*args, **kwargs)"))
     return f"{usage}{_comments(cell, results)}\n{source(cell.setup.changed(as_shipped=True), _found(cell))}"
 
 
 def outline(cell: Cell, results: Results) -> str:
     """The ways that it is made of, without their code."""
+    if cell.setup.model.is_script:
+        return _comments(cell, results) + script.expression(cell.setup)
     return _comments(cell, results) + expression(cell.setup.changed(as_shipped=True), _found(cell))
 
 
 def summary(cell: Cell, results: Results) -> str:
     setup = cell.setup
     speedup = results.best.speedup if results.best and results.best.cell == cell.id and cell.speedup else cell.speedup
-    text = f"{setup.model.title}, {setup.task.name}, batch {setup.batch_size}: {cell.way}"
+    work = "" if setup.model.is_script else f", {setup.task.name}, batch {setup.batch_size}"
+    text = f"{setup.model.title}{work}: {cell.way}"
     text += f", {ratio(speedup.value)}× {speedup.baseline}" if speedup else ""
     text += f", with a deviation of {share(cell.deviation.error)}" if cell.deviation and cell.differs else ""
     text += f"; {evaluation.phrase(cell)}" if cell.evaluation and (cell.differs or setup.is_lossy) else ""
@@ -45,6 +60,8 @@ def summary(cell: Cell, results: Results) -> str:
 def duties(cell: Cell) -> Iterator[str]:
     """What was measured, and is not in the recipe."""
     setup = cell.setup
+    if setup.model.is_script:
+        return
     if setup.task.options.get("fused") and cell.facts and cell.facts.has_optimizer is not False:
         yield "Make the optimizer with fused=True"
     if setup.task.code in ("train", "input_grad") and setup.precision != "float32" and not setup.apply_to:

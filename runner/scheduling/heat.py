@@ -80,7 +80,8 @@ class Heat(contextlib.ExitStack):
             warmup = warm_up(replicate, started.calls_ms, effort, earlier)
             if started.steps_per_sample:
                 self._place = self._shuffler.randrange(2**31) if self._place is None else self._place
-                replicate.seek(self._place)
+                if not started.cannot_rewind:
+                    replicate.seek(self._place)
             usage = self._usage_unless_crowded(cell, replicate)
             self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage, not ahead))
             if not compiles:  # a cold compile and a first, long warm-up are not done again
@@ -89,6 +90,7 @@ class Heat(contextlib.ExitStack):
 
     def take_turns(self, monitor: Monitor, plan: Callable[[HeatCost], int], earlier: dict[str, CellSamples]) -> None:
         """Run the timed rounds. `plan` chooses their number from the cost of the first ones."""
+        self._line_up()
         if not self.alive:
             return
         effort, on_accelerator = self.alive[0].cell.setup.measure, self._testbed.on_accelerator
@@ -150,6 +152,14 @@ class Heat(contextlib.ExitStack):
     def close(self) -> None:
         self.alive = []
         super().close()
+
+    def _line_up(self) -> None:
+        """Scripts go on to the step that the longest warm-up has reached, so that a round has the same steps in all."""
+        started_s, scripts = self._testbed.now_s(), [one for one in self.alive if one.started.cannot_rewind]
+        for one in scripts:
+            with self._dropping_on_error(one.cell):
+                one.replicate.seek(max(len(other.warmup.calls_ms) for other in scripts))
+        self.start_s += self._testbed.now_s() - started_s
 
     def _samples_of(self, one: TimedReplicate, set_number: int, heat_number: int) -> CellSamples:
         usage, setup = self._usage_unless_crowded(one.cell, one.replicate), one.cell.setup

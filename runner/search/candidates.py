@@ -16,7 +16,7 @@ from runner.records.setup import Setup
 Changes = dict[str, Any]
 
 # A cell's axes always hold the top-level keys. These options are added, since a search may change them.
-VARIED_OPTIONS = ("mode.freezing", "mode.compile_mode", "task.fused", "task.cache")
+VARIED_OPTIONS = ("mode.freezing", "mode.compile_mode", "task.fused", "task.cache", "task.workers")
 
 
 class Candidates:

@@ -1,10 +1,13 @@
 """Writing the winner's folder and its best.py. They get their names only once they have been tried."""
 
 import contextlib
+import dataclasses
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from runner.records import scripts
 from runner.records.errors import CellError
 from runner.records.results import Cell, Results
 from runner.records.samples import HandedOver
@@ -23,7 +26,7 @@ def hand_over(
     def attempt() -> HandedOver:
         shutil.rmtree(untried, ignore_errors=True)
         write_atomically(untried / folder.recipe.name, text)
-        replicate, _ = testbed.start(winner, 0, cold=False)
+        replicate, _ = testbed.start(_on_trial(winner, untried / folder.recipe.name), 0, cold=False)
         with contextlib.closing(replicate):
             return replicate.hand_over(str(untried), winner.way, recipe.summary(winner, results))
 
@@ -35,3 +38,11 @@ def hand_over(
     untried.rename(folder.handed_over)
     write_atomically(folder.recipe, text)
     return {"recipe": folder.recipe.name, "folder": handed}
+
+
+def _on_trial(cell: Cell, recipe_file: Path) -> Cell:
+    """A script then gets its ways from lines that are added to it, and not from outside."""
+    if not cell.setup.model.is_script:
+        return cell
+    task = dataclasses.replace(cell.setup.task, options=cell.setup.task.options | {scripts.TRIAL: str(recipe_file)})
+    return dataclasses.replace(cell, setup=cell.setup.changed(task=task))

@@ -68,7 +68,7 @@ class Race:
             return
         self._journal.read_the_clock()
         self._contenders, self._timetable.is_handed_over = [], True
-        for cell in self.left_waiting:
+        for cell in sorted(self.left_waiting, key=lambda cell: not cell.setup.mode.is_eager):  # those need no building
             if spare_s := self._timetable.admit([cell], self._field(), must_confirm=False):
                 self._announce("Using the last seconds for", [cell])
                 with contextlib.suppress(OutOfTimeError):

@@ -73,7 +73,9 @@ def go_on(plan: Plan, stored: Stored, uri: str | None) -> Outcome:
 
 def _to_prepare_for(setups: list[Setup]) -> list[Setup]:
     """With one that makes the templates import what a lossy candidate needs."""
-    return setups + [setups[0].changed(quantize="int8")] * setups[0].limit.allows_loss
+    return setups + [setups[0].changed(quantize="int8")] * (
+        setups[0].limit.allows_loss and not setups[0].model.is_script
+    )
 
 
 def _follow(plan: Plan, folder: SweepFolder, session: Session, started: float) -> Outcome:
@@ -189,6 +191,10 @@ def _drafts(matrix: Matrix) -> list[Draft]:
         lossy = next(iter(first.lossy_axes), "mode")
         raise UserError(f"{lossy} changes the results. Say by how much it may, as with limit.error=0.01.")
     effort = affordable_effort(matrix, first, TEMPLATES, SECONDS_FOR_A_TEMPLATE)
+    if (
+        effort.templates == 2 and effort != first.measure
+    ):  # how two differ is so uncertain that it can block any verdict
+        effort = dataclasses.replace(effort, templates=1)
     return [_entered(draft, effort) for draft in matrix.drafts]
 
 

@@ -8,7 +8,7 @@ from runner.analysis import overtime, rule
 from runner.analysis.intervals import Estimate
 from runner.analysis.ratios import Timings
 from runner.records.results import Best, Cell, Speedup, Verdict
-from runner.records.samples import RANDOM_VARIATION, CellSamples
+from runner.records.samples import CellSamples, is_only_random
 
 FINALISTS = 3  # besides the baseline
 HOPELESS, GROSS = 3, 1.15  # times slower than the leader: in one set, and in each of two or more
@@ -27,7 +27,7 @@ def doubt_about_results(cell: Cell, needs_metric: bool = False) -> str | None:
         return "its results could not be checked"
     if cell.unfit:
         return "it cannot take the model's place"
-    is_random = cell.not_compared == RANDOM_VARIATION or (check is not None and check.method == "distribution")
+    is_random = is_only_random(cell.not_compared) or (check is not None and check.method == "distribution")
     if cell.not_compared and (cell.setup.is_lossy or not is_random) and limit.metric_drop is None:
         return "its results could not be compared"
     if cell.differs and not limit.allows_loss:

@@ -9,6 +9,7 @@ from runner.shipped import mode_traits
 from runner.ways.cpu import cpu_features
 
 SHORT_STEP_MS = 10  # below this, the cost of threads and of Python can count
+WAITING_SHARE = 0.1  # of a step, for its batch
 MANY_THREADS = 4
 ALL_CONVOLUTIONS = 0.9  # of the weights; quantizing only the rest costs accuracy, and gains nothing
 
@@ -30,7 +31,8 @@ def all_modes() -> str:
 def worth_trying(cell: Cell) -> list[Changes]:
     """Single settings, and the pairs that pay only together."""
     mode = cell.setup.mode
-    exact = _for_inductor(cell) if mode.uses_inductor else [] if mode.traits.own_kernels else _for_torch(cell)
+    for_torch = _for_script if cell.setup.model.is_script else _for_torch
+    exact = _for_inductor(cell) if mode.uses_inductor else [] if mode.traits.own_kernels else for_torch(cell)
     threads = [] if mode.uses_inductor else _threads(cell)
     singles = [*exact, *threads, *(lossy(cell) if cell.setup.limit.allows_loss else [])]
     return [*(dict([setting]) for setting in singles), *(dict(pair) for pair in TOGETHER if set(pair) <= set(singles))]
@@ -78,6 +80,21 @@ def _for_torch(cell: Cell) -> Iterator[Setting]:
         yield "task.fused", True
     if "cache" in options:
         yield "task.cache", "static"
+
+
+def _for_script(cell: Cell) -> Iterator[Setting]:
+    facts = cell.facts
+    assert facts and facts.script
+    if facts.has_convolutions and "channels_last" not in facts.script.own_ways:
+        yield "memory_format", "channels_last"
+    if facts.has_convolutions and _is_on_cuda(cell) and "cudnn_benchmark" not in facts.script.own_ways:
+        yield "cudnn_benchmark", True
+    if facts.has_optimizer and "fused" not in facts.script.own_ways:
+        yield "task.fused", True
+    if facts.loader and cell.phases_ms.get("data", 0) > WAITING_SHARE * sum(cell.phases_ms.values()):
+        now, cores = facts.loader.workers or 0, cell.environment.get("usable_cores") or 1
+        counts = dict.fromkeys([0, min(2 * now or 2, cores), min(4 * now or 8, cores)])
+        yield from (("task.workers", count) for count in counts if count != now)
 
 
 def _for_inductor(cell: Cell) -> Iterator[Setting]:

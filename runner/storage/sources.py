@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from runner.records import scripts
 from runner.records.errors import UserError
 from runner.records.parts import FILE_OPTIONS, PLACE_OPTIONS, image_names, split_reference
 from runner.records.results import Results, Sources
@@ -17,7 +18,8 @@ from runner.storage.folder import SweepFolder
 from runner.storage.user_imports import own_files, references
 from runner.ways.folder import file_digest
 
-LARGEST_COPIED_MODEL = 256 * 2**20
+LARGEST_COPIED_MODEL, LARGEST_COPIED_CONFIG = 256 * 2**20, 2**20
+CONFIG_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 
 
 def take(results: Results, folder: SweepFolder) -> Results:
@@ -29,7 +31,7 @@ def take(results: Results, folder: SweepFolder) -> Results:
         setup = _with_live_model_copied(cell.setup, folder) if cell.setup.model.is_live else cell.setup
         options = setup.model.options
         found = [pair for ref in references(setup) for pair in find(ref, tuple(setup.import_paths)).items()]
-        code |= {file for file, _ in found}
+        code |= {file for file, _ in found} | _named_in_command(setup)
         data |= {Path(options[key]) for key in FILE_OPTIONS if options.get(key)}
         if options.get("path") and Path(options["path"]).stat().st_size <= LARGEST_COPIED_MODEL:
             code.add(Path(options["path"]))  # a saved model is its own source
@@ -50,6 +52,17 @@ def take(results: Results, folder: SweepFolder) -> Results:
         data={str(place): data_digest(place) for place in sorted(data - code | datasets)},
     )
     return dataclasses.replace(results, cells=cells, sources=sources)
+
+
+def _named_in_command(setup: Setup) -> set[Path]:
+    """The configs that a script's arguments name, beside the script as its revision has it."""
+    if not setup.model.is_script:
+        return set()
+    script, place = Path(split_reference(setup.model.options["script"])[0]), Path(setup.model.options["place"])
+    words = (Path(word.rpartition("=")[2]) for word in scripts.command_of(setup))
+    configs = (word for word in words if word.suffix in CONFIG_SUFFIXES and not word.is_absolute())
+    files = (Path(os.path.normpath(script.parent / os.path.relpath(word, place.parent))) for word in configs)
+    return {file for file in files if file.is_file() and file.stat().st_size <= LARGEST_COPIED_CONFIG}
 
 
 def digests_outside(setups: list[Setup], folder: SweepFolder) -> dict[str, str]:

@@ -2,11 +2,16 @@
 
 import contextlib
 import faulthandler
+import importlib
 import io
+import itertools
+import os
 import signal
 import sys
 import tempfile
+import threading
 import traceback
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,9 +22,15 @@ from runner.worker.replicate import TorchReplicate
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     _prepare_process()
-    replicate = TorchReplicate()
+    _converse(TorchReplicate(), requests, replies)
+
+
+def _converse(replicate: TorchReplicate, requests: Iterable[bytes], replies: BinaryIO) -> None:
     try:
         for line in requests:
+            if type(replicate) is TorchReplicate and _starts_a_script(line):
+                _beside_the_script(replicate.copies, itertools.chain([line], requests), replies)
+                return
             replies.write(answer(replicate, line))
             replies.flush()
     except RuntimeError as error:
@@ -27,6 +38,24 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
             raise
         replies.write(protocol.encode_reply(replicate.classify_error(error)))  # the answer to this or the next request
         replies.flush()
+
+
+def _starts_a_script(line: bytes) -> bool:
+    return line.startswith(b'["start"') and protocol.decode_request(line)[1]["setup"].model.is_script
+
+
+def _beside_the_script(copies: Mapping[str, str], requests: Iterable[bytes], replies: BinaryIO) -> None:
+    replicate = importlib.import_module("runner.worker.script.replicate").ScriptReplicate(copies)
+
+    def converse() -> None:
+        _converse(replicate, requests, replies)
+        os._exit(0)
+
+    thread = threading.Thread(target=converse, daemon=True)
+    thread.start()
+    replicate.run_script()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # its loader's workers may end now
+    thread.join()
 
 
 def answer(replicate: TorchReplicate, line: bytes) -> bytes:

@@ -19,10 +19,15 @@ assembly.files()  # once, in the template
 
 
 def imported(setup: Setup, found: Found) -> Any:
-    module = ModuleType("best")
-    exec(_compiled(source(setup, found)), vars(module))
+    module = as_module(source(setup, found))
     vars(module).update(missed=_refuse_fallback, own_function=find)
     vars(module).setdefault("FACTS", {})
+    return module
+
+
+def as_module(text: str) -> Any:
+    module = ModuleType("best")
+    exec(_compiled(text), vars(module))
     return module
 
 

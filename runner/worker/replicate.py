@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ from runner.worker.user_code.threads import Threads
 class TorchReplicate(Replicate):
     _task: Task
     _timer: Timer
+    copies: Mapping[str, str] = {}
     _cores_used = 1.0
     _suspect: Mode | None = None  # until the model is built, a mode cannot be at fault
 
@@ -54,6 +56,9 @@ class TorchReplicate(Replicate):
     def validate(self, setup: Setup) -> str | None:
         sys.path[:0] = setup.import_paths
         try:
+            if setup.model.is_script:  # importing it would run it
+                _validate_mode(setup.mode)
+                return None
             for reference in (*setup.model.functions.values(), *setup.task.functions.values()):
                 find(reference)
             if validate := getattr(built_in("models", setup.model.code), "validate", None):
@@ -67,6 +72,7 @@ class TorchReplicate(Replicate):
 
     def pin_sources(self, copies: dict[str, str]) -> None:
         pinned_sources.pin(copies)
+        self.copies = copies
 
     def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started:
         """Build and prepare the model, and make its first calls: one for each batch size."""
@@ -103,7 +109,7 @@ class TorchReplicate(Replicate):
         task.hold_steady(self._growth.put_back)
         task.settle()
         self._required_calls = self._growth.ends_after
-        _end_compile_workers()
+        end_compile_workers()
         has_phases = task.has_phases or bool(task.data and task.feed.loader) or clock.asynchronous
         return Started(prepare_ms, calls_ms, has_phases, self._timer.steps_per_sample)
 
@@ -115,13 +121,13 @@ class TorchReplicate(Replicate):
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
         if self._task.data and self._task.feed.depth:
             self._cores_used += 1  # its workers must not be held to the core of its steps
-        _end_compile_workers()
+        end_compile_workers()
         return calls_ms
 
     def seek(self, place: int) -> None:
         with self._preparation.first_calls():
             self._timer.seek(place)
-        _end_compile_workers()
+        end_compile_workers()
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
         with self._faults:
@@ -202,7 +208,7 @@ def _validate_mode(mode: Mode) -> None:
         raise UserError(f"mode.{key}={mode.options[key]} does not exist. {suggest(mode.options[key], known)}")
 
 
-def _end_compile_workers() -> None:
+def end_compile_workers() -> None:
     """For a GPU, Inductor starts processes even on a cache hit, and they would import torch during our turns."""
     if module := sys.modules.get("torch._inductor.async_compile"):
         module.shutdown_compile_workers()

@@ -9,6 +9,7 @@ template: |
     torch-matrix best model=resnet18     find the fastest way, and write its code
     torch-matrix model=custom model.factory=net.py:build 'model.input_shape=[16]'
     torch-matrix model=hf model.name=distilbert/distilgpt2 mode=eager,compile
+    torch-matrix mode=eager,compile -- python train.py    a script as it is
 
   == Commands (each has --help) ==
   ${commands:}

@@ -23,7 +23,7 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
         return None
     found, setup = cell.deviation, cell.setup
     message = f"Its results differ from those of {found.baseline}, most in {found.where}"
-    if found.caveats:
+    if found.caveats and not setup.model.is_script:
         remedy = "To compare the code alone, give both the same weights with model.checkpoint=FILE"
         return f"{message}, and {' and '.join(found.caveats)}.", remedy
     if (
@@ -36,6 +36,8 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
         return f"{message}, but within your limit.", "Its time counts as long as that limit is what you can accept."
     if not setup.is_lossy:
         return f"{message}. Rounding does not explain that.", "To fail such a cell, add limit.error=0.0001"
+    if setup.model.is_script:
+        return f"{message}, as a lossy setting's do.", "To say how much is too much, add limit.error=0.01"
     remedy = "limit.metric_drop=0.01" if cell.metric is not None else "limit.error=0.05, or model.metric=FILE:NAME"
     return f"{message}, as a lossy setting's do.", f"To say how much is too much, add {remedy}"
 

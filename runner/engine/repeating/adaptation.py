@@ -33,7 +33,11 @@ def planned(cell: Cell) -> Cell:
     """The cell before it was measured, with `auto` fixed to what it meant then."""
     resolved = {key: cell.axes[key] for key in MACHINE_AXES if key in cell.axes}
     skip = {"status": cell.status, "reason": cell.reason} if cell.status == "skipped" else {}
-    return Cell.of(cell, setup=dataclasses.replace(cell.setup, **resolved), **skip)
+    setup = dataclasses.replace(cell.setup, **resolved)
+    if setup.model.is_script:  # its data is looked for from here
+        model = dataclasses.replace(setup.model, options=setup.model.options | {"folder": str(Path.cwd())})
+        setup = dataclasses.replace(setup, model=model)
+    return Cell.of(cell, setup=setup, **skip)
 
 
 def adapt(results: Results, overrides: dict[str, Any], keys: tuple[str, ...], machines: dict[str, Machine]) -> Results:

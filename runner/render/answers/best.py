@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from runner.analysis.ranking import by_goal
+from runner.records import shell
 from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
 from runner.records.samples import HandedOver
@@ -20,6 +21,7 @@ from runner.render.numbers import (
     with_interval,
 )
 from runner.render.sweep import agreement, command_lines, evaluation, notes
+from runner.render.sweep import script as script_notes
 from runner.render.sweep.tables import Table
 
 MOST_ARGUMENTS = 8
@@ -84,6 +86,7 @@ def about_the_winner(results: Results) -> list[str]:
         " ".join(
             filter(None, [_results_of(cell), _metric_of(cell, results), _latency_of(cell), _startup_of(cell), *ties])
         ),
+        *script_notes.found([cell]),
         *caveats,
         *handed,
     ]
@@ -193,7 +196,25 @@ def _with_more_time(results: Results) -> str | None:
     return "The sets that there were are too few to be sure. For more, add measure=careful."
 
 
+def for_the_script(results: Results) -> list[tuple[str, str]]:
+    """Kinds of line with their texts: what to add to a script, and how to run it then."""
+    folder = results.best and results.best.folder
+    if not (folder and folder.command):
+        return []
+    command = "command", " ".join(["python", *map(shell.quoted, folder.command)])
+    if not folder.lines:
+        return [("note", f"The script needs no change. This command was tried for {folder.steps} steps:"), command]
+    return [
+        ("note", "Put best.py beside the script, and add to its top:"),
+        *(("command", line) for line in folder.lines),
+        ("note", f"With these lines, this command was tried for {folder.steps} steps:"),
+        command,
+    ]
+
+
 def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
+    if folder.command:
+        return
     why = f", since it cannot be saved ({folder.unsaved})" if folder.unsaved else ""
     how = f"load() gives it from {folder.saved}." if folder.saved else f"load(model) builds it from your model{why}."
     how = "Its inputs cannot be stored, so build it with prepare(model, *example)." if folder.needs_example else how

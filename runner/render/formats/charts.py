@@ -37,7 +37,21 @@ def group_charts(cells: list[Cell], styles: dict[str, int]) -> list[LineChart]:
     note = f"The baseline, and the fastest and slowest of {len(working)} cells." if len(drawn) < len(working) else ""
     styled = [styles[_way(cell)] for cell in drawn]
     styled = styled if len(set(styled)) == len(styled) else list(range(len(drawn)))  # batch sizes are compared
-    return [chart for chart in (_calls(drawn, styled, note), _cumulative(drawn, styled, note)) if chart]
+    return [
+        chart
+        for chart in (_losses(drawn, styled, note), _calls(drawn, styled, note), _cumulative(drawn, styled, note))
+        if chart
+    ]
+
+
+def _losses(cells: list[Cell], styles: list[int], note: str) -> LineChart | None:
+    steps = min((len(cell.losses) for cell in cells if cell.losses), default=0)
+    series = [
+        Curve(cell.way, points, style)
+        for cell, style in zip(cells, styles, strict=True)
+        if (points := [(float(step), loss) for step, loss in enumerate(cell.losses[:steps], 1) if loss is not None])
+    ]
+    return LineChart.of(("Loss, from one seed", "step", "loss"), series, (False, False), note=note) if series else None
 
 
 def throughput_charts(results: Results) -> list[LineChart]:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from runner.records.results import Cell, Results
 from runner.render.numbers import counted
-from runner.render.sweep import agreement, notes, overview, sections, tables, wording
+from runner.render.sweep import agreement, notes, overview, script, sections, tables, wording
 from runner.render.sweep.sections import Block, Line
 from runner.render.sweep.tables import Table
 
@@ -57,7 +57,14 @@ def _tables(results: Results) -> list[Table]:
     if not any(group.baseline for group in results.groups):
         return []
     if len(results.groups) == 1:
-        return [tables.speed(results.cells), *tables.generation(results.cells), *tables.deviations(results.cells)]
+        own = results.cells
+        return [
+            tables.speed(own),
+            *tables.generation(own),
+            *tables.deviations(own),
+            *script.phases(own),
+            *script.losses(own),
+        ]
     cells: list[Cell] = [cell for _, own in results.by_group() for cell in own]
     if len(cells) > MOST_ROWS or not any(cell.speedup for cell in cells):
         return [overview.table(results)]

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from runner.records import shell
+from runner.records import scripts, shell
 from runner.records.axes import applies
 from runner.records.results import Cell, Group, Results
 
@@ -13,7 +13,7 @@ CAREFUL_TEMPLATES = 8
 
 def repeat(results: Results) -> str:
     """For a colleague, and so not with this machine's interpreter."""
-    return " ".join(["python -m runner", *map(shell.quoted, _without(results.arguments))])
+    return " ".join(["python -m runner", *map(shell.quoted, _edited(results.arguments))])
 
 
 def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
@@ -37,37 +37,39 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
         overrides |= {"measure": "careful"} | {f"measure.{limit}": "" for limit in limits}
 
     overrides["limit.time_s"] = ""
+    own, script = scripts.split(results.arguments)
 
     def stays(argument: str) -> bool:
-        key = argument.partition("=")[0].lstrip("+")
+        key = re.sub(r"^args\.", "task.args." if script else "args.", argument.partition("=")[0].lstrip("+"))
         is_unused = key.startswith(("model.", "mode.", "task.")) and not any(applies(cell.setup, key) for cell in kept)
         is_dropped = is_unused and "=" in argument and "_target_" not in key
         return key not in (*overrides, "hydra.sweep.dir") and not is_dropped
 
     added = (f"{key}={value}" for key, value in overrides.items() if value)
-    return _command([*filter(stays, results.arguments), *added])
+    return _command([*filter(stays, own), *added, *script])
 
 
 def in_turns(arguments: list[str], key: str, values: list[str]) -> str | None:
     """A sweep's command, with two versions that take turns under a gate. None if it was no plain sweep."""
     if arguments[:1] != ["-m"]:
         return None
-    return _command([*_without(arguments, key, "gate"), f"{key}={','.join(map(_short, values))}", "gate=true"])
+    return _command(_edited(arguments, (key, "gate"), (f"{key}={','.join(map(_short, values))}", "gate=true")))
 
 
 def with_more(arguments: list[str], override: str) -> str:
-    return _command([*_without(arguments), override])
+    return _command(_edited(arguments, more=(override,)))
 
 
 def bisect(arguments: list[str], good: str, bad: str) -> str:
     return _command(
-        ["bisect", _short(good), _short(bad), *_without(arguments[1:], "revision", "gate", "hydra/launcher")]
+        ["bisect", _short(good), _short(bad), *_edited(arguments[1:], ("revision", "gate", "hydra/launcher"))]
     )
 
 
-def _without(arguments: list[str], *keys: str) -> list[str]:
-    """Also without the folder, which a sweep would refuse to overwrite."""
-    return [argument for argument in arguments if argument.partition("=")[0] not in (*keys, "hydra.sweep.dir")]
+def _edited(arguments: list[str], without: tuple[str, ...] = (), more: tuple[str, ...] = ()) -> list[str]:
+    """Always without the folder, which a sweep would refuse to overwrite. A script's own arguments stay last."""
+    own, script = scripts.split(arguments)
+    return [*(one for one in own if one.partition("=")[0] not in (*without, "hydra.sweep.dir")), *more, *script]
 
 
 def _short(revision: str) -> str:

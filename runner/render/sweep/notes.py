@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Group, Results
 from runner.render.numbers import counted, listed
-from runner.render.sweep import agreement, evaluation
+from runner.render.sweep import agreement, evaluation, script
 
 UNLIKE_THE_EPOCH = 1.15
 
@@ -18,7 +18,11 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
 def on_results(cells: list[Cell]) -> list[str]:
     """The metrics, and the limits of what was checked."""
     metrics = [f"{cell.way}: {evaluation.phrase(cell)}." for cell in cells if cell.evaluation]
-    return metrics + _by_cell(cells, lambda cell: [*agreement.caveats(cell), *evaluation.caveats(cell)])
+    return (
+        script.found(cells)
+        + metrics
+        + _by_cell(cells, lambda cell: [*agreement.caveats(cell), *evaluation.caveats(cell)])
+    )
 
 
 def on_baseline(group: Group, cells: list[Cell]) -> list[str]:

@@ -6,7 +6,7 @@ from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Results
 from runner.render.answers import best
 from runner.render.numbers import listed
-from runner.render.sweep import command_lines, evaluation, notes, overview, tables, wording
+from runner.render.sweep import command_lines, evaluation, notes, overview, script, tables, wording
 from runner.render.sweep.tables import Table
 
 DETAILED_GROUPS = 4  # beyond this many, the report folds each group away
@@ -58,7 +58,9 @@ def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> 
     blocks: list[Block] = [
         [Line("title", wording.title(results.cells, results.swept))],
         [line for line in answer if line.text],
+        [Line(*line) for line in best.for_the_script(results)],
         *([table] if table.rows else []),
+        *(script.losses([results.cells[0], winner]) if winner else []),
         [*problems(results.cells), *(Line("open", text) for text in best.what_is_missing(results))],
         [Line("finding", finding.message) for finding in findings if not brief or finding.code in DOUBTS],
         [*map(Line, ("open", "command"), best.with_lossy_ways(results) or ())],
@@ -105,7 +107,7 @@ def advice(finding: Finding) -> list[Line]:
 
 
 def _tables(cells: list[Cell]) -> list[Table]:
-    speeds = [tables.speed(cells), *tables.generation(cells), *tables.deviations(cells)]
+    speeds = [tables.speed(cells), *tables.generation(cells), *tables.deviations(cells), *script.losses(cells)]
     return [*speeds, tables.startup(cells), *(table for _, table in tables.phases(cells)), *tables.breakdowns(cells)]
 
 

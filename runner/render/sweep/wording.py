@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from runner.records import scripts
 from runner.records.axes import WORK_AXES, is_way, spelled
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Group, Results
@@ -40,10 +41,14 @@ def title(cells: list[Cell], swept: list[str]) -> str:
     axes = {key: common([cell.axes.get(key) for cell in cells]) for key in cells[0].axes}
     device, threads = axes["device"], axes["threads"]
     torch = common([cell.environment["torch"] for cell in cells if "torch" in cell.environment] or [None])
+    is_script = cells[0].setup.model.is_script
+    has_size = not is_script or scripts.BATCH_SIZE in scripts.placeholders(cells[0].setup.model.options["command"])
     words = [
         common([cell.setup.model.title for cell in cells]),
-        axes["task"],
-        axes["batch_size"] and f"batch {'around ' if axes['shapes'] == 'varying' else ''}{axes['batch_size']}",
+        "as it is" if is_script else axes["task"],
+        axes["batch_size"]
+        and has_size
+        and f"batch {'around ' if axes['shapes'] == 'varying' else ''}{axes['batch_size']}",
         *(
             f"{key}={axes[key]}"
             for key in swept

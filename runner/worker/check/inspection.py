@@ -11,7 +11,7 @@ from runner.records.axes import name_prefix, spelled
 from runner.records.errors import CellError
 from runner.records.parts import EAGER
 from runner.records.protocol import Baseline, Checked
-from runner.records.samples import RANDOM_VARIATION, Check, Deviation, Inspection, Scores
+from runner.records.samples import Check, Deviation, Inspection, Scores, is_only_random
 from runner.records.setup import Setup
 from runner.worker import error_kinds
 from runner.worker.check import evaluation, memoizing, scores
@@ -66,8 +66,9 @@ def check_cell(
     if found.scores or differs:
         is_random = {"weights": has_random_weights(task), "inputs": references.sequence.is_unseen and not task.data}
         found = dataclasses.replace(found, random_data=[kind for kind in is_random if is_random[kind]])
-    over_limit = _over_limit(found, expected, task.setup, baseline.setup)
-    return Checked(check, dataclasses.replace(found, over_limit=over_limit, unfit=unfit(references, expected, frozen)))
+    is_same_code = task.setup.as_shipped or task.setup.program == baseline.setup.program
+    reason = over_limit(found, expected.name, task.setup, is_same_code)
+    return Checked(check, dataclasses.replace(found, over_limit=reason, unfit=unfit(references, expected, frozen)))
 
 
 def _is_worth_evaluating(task: Task, has_news: bool, differs: bool) -> bool:
@@ -167,15 +168,14 @@ def _refuse_global_changes(setup: Setup, baseline: Setup, check: Check | None, f
         raise CellError("wrong", f"it disagrees with eager in {where}, by changing something for its whole process")
 
 
-def _over_limit(found: Inspection, expected: Recording, setup: Setup, baseline: Setup) -> str | None:
+def over_limit(found: Inspection, baseline: str, setup: Setup, is_same_code: bool) -> str | None:
     limit = setup.limit
-    is_same_code = setup.as_shipped or setup.program == baseline.program
-    is_exact = found.not_compared == RANDOM_VARIATION and is_same_code and not setup.is_lossy
+    is_exact = is_only_random(found.not_compared) and is_same_code and not setup.is_lossy
     if limit.error is not None and found.not_compared and not is_exact:
-        return f"limit.error is set, and it cannot be compared with {expected.name}: {found.not_compared}"
+        return f"limit.error is set, and it cannot be compared with {baseline}: {found.not_compared}"
     if limit.error is not None and found.deviation and found.deviation.error > limit.error:
         return (
-            f"its results differ from those of {expected.name} by {found.deviation.error:.2g} in "
+            f"its results differ from those of {baseline} by {found.deviation.error:.2g} in "
             f"{found.deviation.where}, beyond limit.error={limit.error:g}"
             + (" (rounding explains it, so that limit may be too tight)" if found.deviation.same else "")
         )
@@ -186,7 +186,7 @@ def _over_limit(found: Inspection, expected: Recording, setup: Setup, baseline: 
     scored = found.scores
     if scored and scored.baseline - scored.value > limit.metric_drop + FLOAT32_ROUNDING * abs(scored.baseline):
         return (
-            f"its {scored.name} is {scored.value:.4g}, against {scored.baseline:.4g} for {expected.name}, "
+            f"its {scored.name} is {scored.value:.4g}, against {scored.baseline:.4g} for {baseline}, "
             f"beyond limit.metric_drop={limit.metric_drop:g} (on {scored.rows:,} rows)"
         )
     return None

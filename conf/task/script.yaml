@@ -1,0 +1,7 @@
+step: script
+strategies: [params]
+args: {} # +args.NAME, for {NAME} in the command
+fused: false
+workers: null # of every DataLoader; by default, as the script has them
+which_model: null # the name of a module's class
+which_optimizer: auto # that ends a step: 1, 2, ... in the order of their first steps, or `none` for the model's calls

@@ -1,0 +1,82 @@
+"""What follows `--`: finding the script, and checking the settings that go with it."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from runner.records import scripts
+from runner.records.errors import UserError
+from runner.records.setup import Setup
+from runner.records.text import scrubbed
+
+EXAMPLE = "-- python train.py --epochs 10"
+# Its own allocator, since it is to be timed as it runs alone.
+DEFAULTS = ("model=script", "task=script", "allocator=system")
+HARMLESS_FLAGS = ("-u", "-B")
+SECRET_FLAG = re.compile(r"--?([\w-]*[-_])?(token|password|secret|api[-_]?key)(=.+)?", re.IGNORECASE)
+OTHER_AXES = ("dtype", "quantize", "attention", "shapes")
+
+
+def respelled(override: str) -> str:
+    """`+args.NAME` is an option of the task."""
+    return re.sub(r"^\+{0,2}args\.", "task.args.", override)
+
+
+def defaults(program: list[str]) -> list[str]:
+    """A bare `python` is this one. A path names another."""
+    interpreter = program[0] if program else ""
+    if not re.fullmatch(r"python[\d.]*", Path(interpreter).name):
+        raise UserError(f"After `--` comes python and your script, as in: {EXAMPLE}")
+    return [*DEFAULTS, *[f"python='{interpreter}'"] * (os.sep in interpreter)]
+
+
+def options(program: list[str]) -> dict[str, Any]:
+    """Those of `model=script`."""
+    command = program[1:]
+    while command[:1] and command[0] in HARMLESS_FLAGS:
+        command = command[1:]
+    if not command or (command[0].startswith("-") and (command[0] != "-m" or len(command) < 2)):
+        raise UserError(f"After `python` comes a file, or -m and a module, as in: {EXAMPLE}")
+    if secret := next((word for word in command if SECRET_FLAG.fullmatch(word) or scrubbed(word) != word), None):
+        name = scrubbed(secret).partition("=")[0]
+        raise UserError(
+            f"The command is stored with the sweep, and {name} looks like a secret. Pass it in the environment."
+        )
+    file = _file_of(command[1]) if command[0] == "-m" else Path(command[0]).expanduser()
+    if file.suffix != ".py" or not file.is_file():
+        raise UserError(f"There is no Python file {file} in {Path.cwd()}.")
+    place = os.path.relpath(file.absolute().parent.resolve() / file.name)
+    return {"script": f"{place}:__main__", "place": place, "command": command, "folder": str(Path.cwd())}
+
+
+def refuse_mistakes(setup: Setup, typed: frozenset[str]) -> None:
+    if setup.model.is_script != (setup.task.code == "script") or not setup.model.options.get("script"):
+        raise UserError(f"A script brings its own model and task. Leave those out, and end the command with: {EXAMPLE}")
+    used, given = scripts.placeholders(setup.model.options["command"]), set(setup.task.options["args"])
+    given |= {scripts.BATCH_SIZE} & typed
+    for name in sorted(used - given):
+        key = name if name == scripts.BATCH_SIZE else f"+args.{name}"
+        raise UserError(
+            f"The command has {{{name}}}. Give it values with {key}=a,b, or write {{{{{name}}}}} for that text."
+        )
+    for name in sorted(given - used):
+        raise UserError(f"{name} has values, but the script would not get them. Put {{{name}}} into its command.")
+    unusable = {"layers": setup.layers, "profile": setup.profile, "goal=throughput": setup.goal == "throughput"}
+    for key in (key for key, is_set in unusable.items() if is_set):
+        raise UserError(f"{key} is not available for a script. It needs model=custom.")
+
+
+def skip_reason(setup: Setup) -> str | None:
+    if setup.mode.code not in ("eager", "compile") or setup.mode.options.get("freezing"):
+        way = "mode.freezing" if setup.mode.options.get("freezing") else f"mode={setup.mode.name}"
+        return f"{way} cannot be applied to a script from outside; mode=compile can"
+    key = next((key for key in OTHER_AXES if key in setup.non_default_axes), None)
+    return key and f"{key} cannot be applied to a script from outside; sweep its own flag with +args.NAME=a,b"
+
+
+def _file_of(module: str) -> Path:
+    place = Path(*module.split("."))
+    return next(
+        (file for file in (place / "__main__.py", Path("src", f"{place}.py")) if file.is_file()), Path(f"{place}.py")
+    )

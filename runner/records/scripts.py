@@ -1,0 +1,30 @@
+"""A script's command line, which follows `--` and may hold placeholders."""
+
+import re
+
+from runner.records.setup import Setup
+
+SEPARATOR = "--"
+BATCH_SIZE = "batch_size"
+PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|\{([A-Za-z_]\w*)\}")  # in double braces, it is the text in single ones
+TRIAL = "trial"  # an option of the task, while `best` tries its lines: the file that they import
+REDRAWING_AXES = ("mode", "memory_format", "precision", "apply_to", "revision", "python")  # may change dropout's masks
+
+
+def split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Our own arguments, and the script's with the `--` before them."""
+    at = arguments.index(SEPARATOR) if SEPARATOR in arguments else len(arguments)
+    return arguments[:at], arguments[at:]
+
+
+def placeholders(command: list[str]) -> set[str]:
+    return {name for word in command for _, name in PLACEHOLDER.findall(word) if name}
+
+
+def command_of(setup: Setup) -> list[str]:
+    """What follows `python` in this cell."""
+    values = setup.task.options["args"] | {BATCH_SIZE: setup.batch_size}
+    filled = [
+        (word, PLACEHOLDER.sub(lambda m: m[1] or str(values[m[2]]), word)) for word in setup.model.options["command"]
+    ]
+    return [word for typed, word in filled if word or not typed]  # an empty value stands for no flag

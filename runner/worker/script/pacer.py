@@ -1,0 +1,78 @@
+"""Letting a script take so many steps, and timing them. It runs in the main thread, and waits there between turns."""
+
+import queue
+from collections import Counter
+from dataclasses import dataclass, field
+
+from runner.records.errors import CellError
+from runner.worker.timing.clock import Clock
+from runner.worker.timing.timer import NS_PER_MS, Stopwatch
+
+COMPILING = "a compilation"
+
+
+@dataclass
+class Order:
+    count: int
+    duration_ms: float = 0  # it goes on for at least so long
+    block: int = 1  # the steps after which the device is waited for
+    stopwatch: Stopwatch | None = None  # to time phases with
+    steps_ms: list[float] = field(default_factory=list)
+    phases_ns: list[Counter[str]] = field(default_factory=list)
+
+
+class Pacer:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[CellError | None] = queue.SimpleQueue()
+        self._error: CellError | None = None
+        self.order = Order(1)  # the first step is under way before anyone asks
+        self.counted, self.left_out = 0, Counter[str]()
+        self.compiling_ms: list[float] = []
+        self.begin_step()
+
+    def take(self, order: Order, timeout_s: float) -> Order | None:
+        """From the thread that answers the controller. None if the steps have not come in time."""
+        if not self._error:
+            self._orders.put(order)
+        return self.wait(timeout_s)
+
+    def wait(self, timeout_s: float) -> Order | None:
+        try:
+            self._error = self._error or self._answers.get(timeout=timeout_s)
+        except queue.Empty:
+            return None
+        if self._error:
+            raise self._error
+        return self.order
+
+    def begin_step(self) -> None:
+        if self.order.stopwatch:
+            self.order.stopwatch.totals = Counter()
+            self.order.stopwatch.restart()
+        self._start = self._clock.unsynchronized()
+
+    def end_step(self, left_out: str | None) -> None:
+        """`left_out` says what the step held that makes it no sample. The first one counts in any case."""
+        order = self.order
+        waits = left_out or (len(order.steps_ms) + 1) % order.block == 0
+        elapsed_ms = ((self._clock.read() if waits else self._clock.unsynchronized()) - self._start) / NS_PER_MS
+        if left_out and self.counted:
+            self.left_out[left_out] += 1
+            self.compiling_ms += [elapsed_ms] * (left_out == COMPILING)
+            return
+        self.counted += 1
+        order.steps_ms.append(elapsed_ms)
+        order.phases_ns += [order.stopwatch.totals] if order.stopwatch else []
+        order.duration_ms -= elapsed_ms
+
+    def wait_for_turn(self) -> None:
+        """Between two steps, off the clock."""
+        if len(self.order.steps_ms) >= self.order.count and self.order.duration_ms <= 0:
+            self._answers.put(None)
+            self.order = self._orders.get()
+        self.begin_step()
+
+    def fail(self, error: CellError) -> None:
+        self._answers.put(error)

@@ -1,0 +1,323 @@
+"""A replicate whose steps are those of the user's script. The script has the main thread, and another one answers."""
+
+import contextlib
+import dataclasses
+import importlib
+import json
+import math
+import multiprocessing
+import os
+import queue
+import re
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from runner.recipes import script as recipe
+from runner.records import codec, scripts
+from runner.records.errors import CellError
+from runner.records.machine import Resolved
+from runner.records.protocol import BUILT, LOG, Baseline, Checked, DevicePeaks, Started, Usage
+from runner.records.samples import Facts, FoundInScript, HandedOver, Inspection, Loader, Ran
+from runner.records.setup import Setup
+from runner.ways.outside import Outside
+from runner.ways.runtimes import compile as compiling
+from runner.ways.settings.allocator import SteadyAllocator, glibc
+from runner.worker import cuda, error_kinds
+from runner.worker.check.inspection import over_limit
+from runner.worker.data.feed import shorten_socket_paths
+from runner.worker.data.source import seed_everything
+from runner.worker.describe import environment, switches
+from runner.worker.recipe import as_module
+from runner.worker.replicate import TorchReplicate, end_compile_workers
+from runner.worker.script import protection
+from runner.worker.script.comparison import compare
+from runner.worker.script.evidence import Evidence
+from runner.worker.script.observer import REST, Observer
+from runner.worker.script.pacer import Order, Pacer
+from runner.worker.script.refusals import refusals
+from runner.worker.script.running import Running
+from runner.worker.timing.clock import clock_for
+from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
+from runner.worker.timing.timer import NS_PER_MS, Stopwatch
+
+PHASES = ("data", "forward", "backward", "optimizer", REST)
+STEPS_IN_A_BLOCK = 8  # on a device that the host does not wait for
+FEWEST_LOSSES = 20
+LAST_LINES = 3
+SIGNS_OF_TRAINING = re.compile(r"optim|Trainer|\.fit\(|\.train\(\)|backward")
+
+
+class ScriptReplicate(TorchReplicate):
+    def __init__(self, copies: Mapping[str, str]) -> None:
+        self.copies = copies
+        self._asked: queue.SimpleQueue[tuple[Setup, Resolved]] = queue.SimpleQueue()
+        self._is_set_up = threading.Event()
+        self._turns: list[list[list[float]]] = []  # the single steps of each sample
+        self._log = Path(os.environ[LOG])
+        self._log_start = self._log.stat().st_size
+
+    def run_script(self) -> None:
+        """In the main thread, as a script may expect. It returns only if the script ends."""
+        setup, resolved = self._asked.get()
+        self._setup, self._device = setup, torch.device(resolved.device)
+        self._clock = clock_for(self._device)
+        self._pacer = Pacer(self._clock)
+        try:
+            try:
+                running = self._set_up(setup, resolved)
+            finally:
+                self._is_set_up.set()
+            running.run()
+            ending: BaseException = SystemExit(0)
+        except BaseException as error:
+            ending = error
+        self._pacer.fail(self._why_it_ended(ending))
+
+    def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started:
+        self._asked.put((setup, resolved))
+        self._is_set_up.wait()
+        first = self._arrived(self._pacer.wait(self._patience_s))
+        devices = {weight.device for model in self._ways.models for weight in model.parameters()}
+        if (
+            devices
+            and self._device not in devices
+            and self._device.type not in {one.type for one in devices} - {"cuda"}
+        ):
+            own = min(map(str, devices))
+            raise CellError("failed", f"the script runs on {own}, and not on {self._device}; add device={own}")
+        if reason := next(refusals(self._ways, self._seen, self._device), None):
+            raise CellError("skipped", reason)
+        self._mode_facts()
+        end_compile_workers()
+        loader = self._seen.loader
+        self._ahead = loader.num_workers * (loader.prefetch_factor or 0) if loader else 0
+        self._block = 2 * self._ahead or (STEPS_IN_A_BLOCK if self._clock.asynchronous else 1)
+        is_light = self._device.type == "cpu" and not setup.mode.compiles
+        return Started(0, first.steps_ms, True, self._block, is_light, cannot_rewind=True)
+
+    def calls(self, count: int, duration_ms: float) -> list[float]:
+        """The workers have filled their queue while the script started, so the first steps use that up."""
+        cpu_s, wall_s = time.process_time(), time.perf_counter()
+        steps_ms = self._take(Order(max(count, 2 * self._ahead - self._pacer.counted), duration_ms)).steps_ms
+        has_helpers = multiprocessing.active_children() or threading.active_count() > 2
+        self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s) + bool(has_helpers)
+        return steps_ms
+
+    def seek(self, place: int) -> None:
+        """Go on to that many steps."""
+        if place > self._pacer.counted:
+            self._take(Order(place - self._pacer.counted))
+
+    def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
+        with self._faults:
+            steps_ms = self._after_a_pause(Order(at_least * self._block, block=self._block)).steps_ms
+        self._turns.append([steps_ms[start : start + self._block] for start in range(0, len(steps_ms), self._block)])
+        return list(map(fmean, self._turns[-1]))
+
+    def ran(self, lead_in: bool) -> Ran:
+        singles = [[step for sample in turn[lead_in:] for step in sample] for turn in self._turns]
+        return Ran([] if self._clock.asynchronous else singles, self._pacer.compiling_ms)
+
+    def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
+        order = self._after_a_pause(Order(lead_in + self._block, stopwatch=Stopwatch(self._clock.read)))
+        steps = order.phases_ns[lead_in:]
+        means = {phase: fmean(step[phase] for step in steps) / NS_PER_MS for phase in PHASES}
+        return [{phase: time_ms for phase, time_ms in means.items() if time_ms}]
+
+    def usage(self) -> Usage:
+        room = cuda.room() if self._device.type == "cuda" else None
+        return Usage(self._memory.host_peak_mb(0), room, self._cores_used, self._faults.share())
+
+    def device_peaks(self) -> DevicePeaks:
+        return self._memory.device_peaks(lambda: self._take(Order(1)), 0)
+
+    def environment(self) -> dict[str, Any]:
+        return environment.describe(self._device)
+
+    def facts(self) -> Facts:
+        seen, weights = self._seen, [weight for model in self._ways.models for weight in model.parameters()]
+        uses_size = scripts.BATCH_SIZE in scripts.placeholders(self._setup.model.options["command"])
+        rows = seen.last["rows"] or self._setup.batch_size * (seen.last["backward"] or 1) * uses_size
+        anchor = None if seen.is_by_calls else seen.optimizers[(self._which_optimizer or 1) - 1]
+        return Facts(
+            rows=rows or None,
+            mode=self._mode_facts(),
+            gradients_expected=True,
+            dtypes=sorted({str(one.dtype).removeprefix("torch.") for one in weights if one.is_floating_point()}),
+            debug_switches=switches.debug_switches(self._device),
+            compiled_inside=switches.compiled_parts() if self._setup.mode.is_eager else [],
+            loader=Loader(seen.loader.num_workers, None) if seen.loader else None,
+            has_convolutions=any(weight.dim() == 4 for weight in weights),
+            has_optimizer=not seen.is_by_calls,
+            script=FoundInScript(
+                models=[type(getattr(one, "_orig_mod", one)).__name__ for one in self._ways.models],
+                optimizer=type(anchor).__name__ if anchor else None,
+                optimizers=[type(one).__name__ for one in seen.optimizers],
+                backward_calls=seen.last["backward"],
+                steps=seen.steps,
+                left_out=dict(self._pacer.left_out),
+                own_ways=sorted(self._ways.own),
+            ),
+        )
+
+    def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
+        if not is_alone:
+            with contextlib.suppress(CellError):  # fewer will do
+                self.seek(FEWEST_LOSSES)
+        ours, setup, first = self._seen.recorder.evidence(), self._setup, baseline.setup
+        for file in self._own_evidence, *([Path(baseline.recording)] if is_baseline and baseline.recording else []):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(codec.plain(ours)))
+        if is_baseline or not baseline.recording:
+            found = Inspection(not_compared="a script is compared only with the first cell" * setup.is_lossy or None)
+        else:
+            may_redraw = any(getattr(setup, key) != getattr(first, key) for key in scripts.REDRAWING_AXES)
+            found = self._compared(ours, Path(baseline.recording), baseline.name, may_redraw)
+        losses = [loss if math.isfinite(loss) else None for loss in ours.losses]
+        reason = over_limit(found, baseline.name, setup, is_same_code=setup.revision == first.revision)
+        return Checked(None, dataclasses.replace(found, losses=losses, over_limit=reason))
+
+    def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
+        """This replicate runs the script with the lines added. It must do what the one that was timed did."""
+        self.seek(FEWEST_LOSSES)
+        found = self._compared(self._seen.recorder.evidence(), self._own_evidence, way, may_redraw=False)
+        if (
+            (deviation := found.deviation)
+            and not deviation.same
+            and not (self._setup.is_lossy and deviation.error < 0.01)
+        ):
+            raise CellError("failed", f"with the lines added, it differs by {deviation.error:.2g} in {deviation.where}")
+        lines = recipe.LINES if recipe.has_ways(self._setup) else []
+        return HandedOver(None, [], False, lines=lines, command=scripts.command_of(self._setup), steps=self._seen.steps)
+
+    def classify_error(self, error: BaseException) -> CellError:
+        return error if isinstance(error, CellError) else super().classify_error(error)
+
+    def _set_up(self, setup: Setup, resolved: Resolved) -> Running:
+        if resolved.allocator == "steady" and glibc():
+            SteadyAllocator().in_process()
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+        else:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        if torch.get_num_threads() != resolved.threads:
+            torch.set_num_threads(resolved.threads)
+        self._memory, self._faults = MemoryMeter(self._device), PageFaultMeter()
+        self._own_evidence = Path(tempfile.gettempdir(), BUILT, "evidence.json")
+        running, trial = Running(setup, self.copies), setup.task.options.get(scripts.TRIAL)
+        which = setup.task.options["which_optimizer"]
+        self._which_optimizer = None if which == "none" else 1 if which == "auto" else int(which)
+        may_train = which != "auto" or bool(SIGNS_OF_TRAINING.search(running.script.read_text(errors="replace")))
+        self._ways = self._with_lines_added(running, Path(trial)) if trial else _ways_of(setup)
+        self._seen = Observer(self._ways, self._pacer, self._which_optimizer, may_train)
+        shorten_socket_paths()
+        protection.silence_trackers(running.mirror.root / "torch-matrix-trackers")
+        protection.guard_writes(running.mirror, running.project, self._seen.note_checkpoint)
+        self._seen.attach()
+        if not trial:
+            self._ways.apply()
+        seed_everything(setup.seed)
+        torch.manual_seed(setup.seed)  # for a GPU that the script has yet to start
+        return running
+
+    def _with_lines_added(self, running: Running, file: Path) -> Outside:
+        """As its user would: the file beside the script, and the lines at its top."""
+        running.mirror.own(beside := running.script.with_name(file.name), keeps_content=False)
+        beside.write_bytes(file.read_bytes())
+        running.add_lines(recipe.LINES)
+        sys.path.insert(0, str(beside.parent))
+        module: Any = importlib.import_module(file.stem)
+        del sys.path[0]
+        ways = module.ways()
+        module.ways = lambda: ways
+        return ways
+
+    def _compared(self, ours: Evidence, file: Path, name: str, may_redraw: bool) -> Inspection:
+        has_tf32 = self._device.type == "cuda"
+        is_coarse = has_tf32 or "autocast" in self._ways.own or bool({"bfloat16", "float16"} & set(self.facts().dtypes))
+        return compare(ours, Evidence(**json.loads(file.read_text())), self._setup, name, may_redraw, is_coarse)
+
+    def _mode_facts(self) -> dict[str, Any]:
+        try:
+            return {} if self._setup.mode.is_eager else compiling.describe(lambda: None)
+        except NotImplementedError as refusal:
+            raise CellError("skipped", str(refusal)) from None
+
+    @property
+    def _patience_s(self) -> float:
+        return 0.9 * self._setup.measure.timeout_s  # the controller's own timeout could not say as much
+
+    def _take(self, order: Order) -> Order:
+        return self._arrived(self._pacer.take(order, self._patience_s))
+
+    def _after_a_pause(self, order: Order) -> Order:
+        """A worker that was waiting for a disk has got its batch for free meanwhile."""
+        if self._ahead:
+            self._take(Order(self._ahead, block=self._ahead))
+        return self._take(order)
+
+    def _arrived(self, order: Order | None) -> Order:
+        if order is None:
+            why = f"no step ended in {self._patience_s:.0f} s{self._instead()}, or raise measure.timeout_s"
+            raise CellError("timeout", self._with_last_lines(why))
+        return order
+
+    def _instead(self) -> str:
+        """What was seen in place of a step, and the fix."""
+        seen = self._seen
+        if seen.optimizers and not seen.steps:
+            return f": only {len(seen.optimizers)} of its optimizers stepped; lower task.which_optimizer"
+        if seen.steps:
+            return f", after {seen.steps:,} steps; choose another optimizer with task.which_optimizer=2"
+        if seen.model_calls:
+            return f": it called the model {seen.model_calls:,} times, and no optimizer; add task.which_optimizer=none"
+        return ": it called no model and no optimizer in this process; give it the arguments with which it trains"
+
+    def _why_it_ended(self, error: BaseException) -> CellError:
+        if isinstance(error, CellError) or not hasattr(self, "_seen"):
+            traceback.print_exception(error)
+            return self.classify_error(error)
+        if isinstance(error, SystemExit) and not error.code:
+            steps = self._seen.steps
+            fix = f" after {steps:,} steps, too soon to be measured; give it more epochs or data" if steps else ""
+            return CellError(
+                "failed", self._with_last_lines(f"the script ended{fix or f' without a step{self._instead()}'}")
+            )
+        is_exit = isinstance(error, SystemExit)
+        reason = f"the script exited with {error.code!r}; check its arguments" if isinstance(error, SystemExit) else ""
+        frames = [one for one in traceback.extract_tb(error.__traceback__) if "/mirror/" in one.filename]
+        where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+        if isinstance(error, EOFError) and "reading a line" in str(error):
+            reason = f"the script waits for input{where}; pass it as an argument"
+        reason = self._with_last_lines(reason or f"the script raised {error_kinds.one_line(error)}{where}")
+        traceback.print_exception(error)
+        if error_kinds.is_disk_full(error) or error_kinds.is_out_of_memory(error):
+            return CellError("disk_full" if error_kinds.is_disk_full(error) else "oom", reason)
+        if "ddress already in use" in str(error):  # another replicate has its port
+            return CellError("busy", reason)
+        was_changed = recipe.has_ways(self._setup) and self._ways.models and not is_exit
+        return CellError("unsupported" if was_changed else "failed", reason)
+
+    def _with_last_lines(self, reason: str) -> str:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        with self._log.open("rb") as file:
+            file.seek(max(self._log_start, self._log.stat().st_size - 2000))
+            lines = [line.strip()[:160] for line in file.read().decode(errors="replace").splitlines() if line.strip()]
+        return (
+            f"{reason}. Its last lines: {' | '.join(lines[-LAST_LINES:])}" if lines else f"{reason}. It printed nothing"
+        )
+
+
+def _ways_of(setup: Setup) -> Outside:
+    """From the very source that `best` would hand over."""
+    return as_module(recipe.source(setup)).ways()
