@@ -18,6 +18,7 @@ from benchmarks import (
     real_data,
     real_models,
     scale,
+    scripts,
     search,
     simulation,
     steps,
@@ -27,7 +28,7 @@ from benchmarks.rows import Row
 
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
-    *(gate, scale, nights, steps, search, best_ways, real_data, metric_interval),
+    *(gate, scale, nights, steps, scripts, search, best_ways, real_data, metric_interval),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

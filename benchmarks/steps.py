@@ -40,8 +40,9 @@ def _python(*arguments: object) -> Any:
 
 def _loader(number: int) -> Found:
     name, values = list(LOADERS.items())[number % len(LOADERS)]
-    model = "model=custom", f"model.factory={CODE}:build", f"model.data={CODE}:data", "batch_size=16", "threads=1"
+    model = ["model=custom", f"model.factory={CODE}:build", f"model.data={CODE}:data", "batch_size=16", "threads=1"]
     arguments = (f"+model.data_kwargs.{k}={v}" for k, v in zip(("workers", "rows", "computes"), values, strict=True))
+    model += ["allocator=system"]  # as in the plain loop; under `steady`, a worker that computes is a tenth faster
     before_ms = _python(CODE, *values)
     (cell,) = trials.sweep(*model, *arguments, "task=train", "model.loss=torch.nn:CrossEntropyLoss").cells
     return [{"name": name, "ratio": cell["step_ms"]["mean"] / ((before_ms + _python(CODE, *values)) / 2)}]

@@ -82,7 +82,7 @@ class Outside:
                 self._meet(module)
                 return plain(module, *args, **kwargs)
             finally:
-                modules.__call__ = self._look or plain
+                modules.__call__ = look if self._look is look else plain
 
         modules.__call__ = self._look = look
 

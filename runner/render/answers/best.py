@@ -189,6 +189,8 @@ def _undecided(results: Results) -> list[Cell]:
 def _with_more_time(results: Results) -> str | None:
     best, cell = results.best, winner(results)
     assert best
+    if not (cell or best.stopped):
+        return None
     if best.confirmed and not (cell and cell.speedup is None and _undecided(results)):
         return None
     if best.stopped:

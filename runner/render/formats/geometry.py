@@ -32,7 +32,7 @@ class Scale:
         if logarithmic:
             padding = max(high / low, 1.2) ** 0.06
             return cls(low / padding, high * padding, start, end, True)
-        return cls(0, high * 1.03 or 1, start, end, False)
+        return cls(min(0, low * 1.03), max(0, high * 1.03) or float(low >= 0), start, end, False)
 
     def at(self, value: float) -> float:
         warp = math.log if self.logarithmic else float

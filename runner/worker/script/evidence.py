@@ -1,6 +1,6 @@
 """What a script's first steps leave to compare: losses, and a sample of the inputs and of each weight's update."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,9 +55,9 @@ class Recorder:
         if len(self._losses) <= MOST_LOSSES and isinstance(loss, torch.Tensor) and loss.numel() == 1:
             self._losses[-1].append(loss.detach().clone())
 
-    def note_weights(self, optimizer: Any) -> None:
+    def note_weights(self, weights: Iterable[torch.Tensor]) -> None:
         """A bias may have a gradient of zero in theory, of which Adam makes noise, so only matrices count."""
-        for weight in (one for group in optimizer.param_groups for one in group["params"]) if self.is_early else ():
+        for weight in weights if self.is_early else ():
             if weight.dim() > 1 and weight not in self._before:
                 self._before[weight] = _sample(weight)
 

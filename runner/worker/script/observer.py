@@ -26,14 +26,14 @@ VALIDATION, CHECKPOINT, SKIPPED = "validation", "a checkpoint", "a skipped updat
 
 class Observer:
     def __init__(self, ways: Outside, pacer: Pacer, which_optimizer: int | None, may_train: bool) -> None:
-        """Without `which_optimizer`, or if nothing suggests training, a step ends with a call of the model."""
+        """Without `which_optimizer`, or an optimizer to wait for, a step ends with a call of the model."""
         self._ways, self._pacer, self._which, self._may_train = ways, pacer, which_optimizer, may_train
         self.recorder = Recorder()
         self.optimizers: list[Any] = []  # in the order of their first steps
         self.loader: DataLoader[Any] | None = None  # that the last step's batch came from
-        self.is_by_calls = False
+        self.is_by_calls = self._trains_by_hand = False
         self.steps = self.model_calls = self._optimizer_calls = self._compilations = 0
-        self.last: Counter[str] = Counter()  # what happened in the last usual step
+        self._counts: dict[str, Counter[int]] = {"rows": Counter(), "backward": Counter()}  # of steps, by their own
         self._seen: Counter[str] = Counter()
         self._usual = dict.fromkeys((VALIDATION, CHECKPOINT), math.inf)
         self._phases = [REST]
@@ -50,6 +50,10 @@ class Observer:
         wrap(DataLoader, "__iter__", self._iterate)
         wrap(_BaseDataLoaderIter, "__next__", self._next_batch)
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_watching", False))
+
+    def in_a_step(self, name: str) -> int:
+        """The usual number of `rows` from a loader, or of calls of `backward`."""
+        return self._counts[name].most_common(1)[0][0]
 
     def note_checkpoint(self) -> None:
         self._seen[CHECKPOINT] += 1
@@ -86,13 +90,17 @@ class Observer:
             self.is_by_calls = not self._which or not (self._may_train or self._ways.optimizers)
             self._pacer.begin_step()  # what came before is the script's own start-up
         self.model_calls += 1
-        trains = self.is_by_calls or (model.training and torch.is_grad_enabled())
-        self._seen["forward" if trains else VALIDATION] += 1
-        if self.recorder.is_early and (self.is_by_calls or torch.is_grad_enabled()):
+        self._trains_by_hand |= bool(self._seen["backward"]) and not self._ways.optimizers
+        self.is_by_calls |= self._trains_by_hand
+        only_predicts = self.is_by_calls and not self._trains_by_hand
+        is_usual = only_predicts or (model.training and torch.is_grad_enabled())
+        self._seen[VALIDATION] += not is_usual
+        if self.recorder.is_early and (only_predicts or torch.is_grad_enabled()):
+            self.recorder.note_weights([] if self._ways.optimizers or only_predicts else model.parameters())
             call = functools.partial(self.recorder.watch_call, call)
         output = self._in_phase("forward", call, *args, **kwargs)
-        if self.is_by_calls and model is self._ways.models[0]:
-            self.recorder.note_output(output)
+        if self.is_by_calls and model is self._ways.models[0] and (only_predicts or torch.is_grad_enabled()):
+            self.recorder.note_output(output if only_predicts else None)
             self._end_step()
         return output
 
@@ -116,13 +124,13 @@ class Observer:
         batch = self._in_phase("data", plain, batches)
         if not self._is_outside():
             self.loader = batches.watched_loader
-            self._seen["rows"] += (self.loader and self.loader.batch_size) or 0
+            self._seen["rows"] += getattr(batches.watched_loader.batch_sampler, "batch_size", None) or 0
         return batch
 
     def _before_optimizer(self, optimizer: Any, *_: Any) -> None:
         self._open_optimizers += 1  # one may wrap another
         if self._open_optimizers == 1 and not self._is_outside():
-            self.recorder.note_weights(optimizer)
+            self.recorder.note_weights(one for group in optimizer.param_groups for one in group["params"])
             self._enter("optimizer")
 
     def _after_optimizer(self, optimizer: Any, *_: Any) -> None:
@@ -157,7 +165,8 @@ class Observer:
         unusual += [SKIPPED] * bool(seen[SKIPPED]) + [COMPILING] * (compiled != self._compilations)
         self._pacer.end_step(next(iter(unusual), None))
         self._usual = {name: min(usual, seen[name]) for name, usual in self._usual.items()}
-        self.last = self.last if unusual and self.steps else seen
+        for name, counts in self._counts.items():
+            counts[seen[name]] += 1
         self.steps, self._seen, self._compilations = self.steps + 1, Counter(), compiled
         self.recorder.end_step()
         self._pacer.wait_for_turn()

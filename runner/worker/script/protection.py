@@ -24,7 +24,7 @@ CHANGING_NAMES |= {"os.link": (1,), "os.symlink": (1,)}
 
 
 def guard_writes(mirror: Mirror, project: Path, on_checkpoint: Callable[[], None]) -> None:
-    temporary = Path(tempfile.gettempdir()).resolve().parent  # of all the sweep's cells
+    temporary = Path(tempfile.gettempdir()).parent  # of all the sweep's cells
 
     def protect(name: Any, own: Callable[[Path], None]) -> None:
         if not isinstance(name, str | bytes | os.PathLike) or name in ("", ":memory:"):
@@ -32,7 +32,7 @@ def guard_writes(mirror: Mirror, project: Path, on_checkpoint: Callable[[], None
         path = Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100  it must not follow links
         if path.is_relative_to(mirror.root):
             own(path)
-        elif _is_the_users(real := path.resolve(), project) and not real.is_relative_to(temporary):
+        elif not path.is_relative_to(temporary) and _is_the_users(real := path.resolve(), project):
             raise PermissionError(f"torch-matrix keeps the script from changing {real}; give it a relative path")
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:

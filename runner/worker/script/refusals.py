@@ -32,7 +32,7 @@ def refusals(ways: Outside, seen: Observer, device: torch.device) -> Iterator[st
         yield f"apply_to names no submodule; the model has {', '.join(names[:12]) or 'none'}"
     if ways.autocast and any(weight.is_floating_point() and weight.dtype != torch.float32 for weight in weights):
         yield "the script has cast its weights by itself, so autocast would not mean what it says"
-    if ways.autocast == "float16" and not seen.is_by_calls:
+    if ways.autocast == "float16" and seen.in_a_step("backward"):
         yield "training in float16 needs a gradient scaler, which cannot be added from outside; try bfloat16"
     if ways.channels_last and not any(weight.dim() == 4 for weight in weights):
         yield "channels_last means nothing here: the model has no convolution"

@@ -146,7 +146,7 @@ class ScriptReplicate(TorchReplicate):
     def facts(self) -> Facts:
         seen, weights = self._seen, [weight for model in self._ways.models for weight in model.parameters()]
         uses_size = scripts.BATCH_SIZE in scripts.placeholders(self._setup.model.options["command"])
-        rows = seen.last["rows"] or self._setup.batch_size * (seen.last["backward"] or 1) * uses_size
+        rows = seen.in_a_step("rows") or self._setup.batch_size * (seen.in_a_step("backward") or 1) * uses_size
         anchor = None if seen.is_by_calls else seen.optimizers[(self._which_optimizer or 1) - 1]
         return Facts(
             rows=rows or None,
@@ -162,7 +162,7 @@ class ScriptReplicate(TorchReplicate):
                 models=[type(getattr(one, "_orig_mod", one)).__name__ for one in self._ways.models],
                 optimizer=type(anchor).__name__ if anchor else None,
                 optimizers=[type(one).__name__ for one in seen.optimizers],
-                backward_calls=seen.last["backward"],
+                backward_calls=seen.in_a_step("backward"),
                 steps=seen.steps,
                 left_out=dict(self._pacer.left_out),
                 own_ways=sorted(self._ways.own),
