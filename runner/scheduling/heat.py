@@ -26,6 +26,7 @@ SETS_WITH_LAYERS = 5  # one layer can be six times slower in one process than in
 FEWEST_ROUNDS_OF_LONG_STEPS = 2
 PHASE_ROUNDS_SHARE = 0.25
 LONGER_TURNS_SHARE = 1 / 3  # in turns of one length, cold lead-ins would look like a periodic cost
+MOST_STEPS_AHEAD, AHEAD_MS = 50, 300  # that a script may go on by chance, before it is timed
 CROWDING = ("oom", "busy")
 CROWDING_ON_ACCELERATOR = (*CROWDING, "failed", "unsupported")  # its libraries have many words for being out of memory
 
@@ -154,11 +155,18 @@ class Heat(contextlib.ExitStack):
         super().close()
 
     def _line_up(self) -> None:
-        """Scripts go on to the step that the longest warm-up has reached, so that a round has the same steps in all."""
-        started_s, scripts = self._testbed.now_s(), [one for one in self.alive if one.started.cannot_rewind]
+        """Take scripts on to one step number, past every warm-up, so that a round has the same steps in all.
+
+        It varies, or every set would miss the same costs, such as logging in every tenth step.
+        """
+        if not (scripts := [one for one in self.alive if one.started.cannot_rewind]):
+            return
+        started_s, step_ms = self._testbed.now_s(), max(one.warmup.cycle_ms for one in scripts)
+        ahead = self._shuffler.randint(0, min(MOST_STEPS_AHEAD, int(AHEAD_MS / step_ms)))
+        place = max(len(one.warmup.calls_ms) for one in scripts) + ahead
         for one in scripts:
             with self._dropping_on_error(one.cell):
-                one.replicate.seek(max(len(other.warmup.calls_ms) for other in scripts))
+                one.replicate.seek(place)
         self.start_s += self._testbed.now_s() - started_s
 
     def _samples_of(self, one: TimedReplicate, set_number: int, heat_number: int) -> CellSamples:

@@ -27,6 +27,10 @@ def wrap(owner: Any, name: str, wrapper: Call) -> None:
     setattr(owner, name, functools.wraps(old)(lambda *args, **kwargs: wrapper(old, *args, **kwargs)))
 
 
+def is_being_captured() -> bool:
+    return torch.compiler.is_compiling() or torch._C._is_tracing()
+
+
 class Outside:
     """A model is an outermost module that is called, and whose weights an optimizer holds, if there is one yet."""
 
@@ -59,8 +63,7 @@ class Outside:
         wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
         register_optimizer_step_post_hook(self._note_step)
         os.register_at_fork(after_in_child=self._stop_looking)  # a loader's workers call transforms
-        if self.autocast:
-            wrap(torch.autocast, "__init__", self._note_autocast)
+        wrap(torch.autocast, "__init__", self._note_autocast)
         if self.workers is not None:
             wrap(DataLoader, "__iter__", self._iterate)
         if self.threads:
@@ -75,7 +78,7 @@ class Outside:
         plain = self._plain_call = modules.__call__
 
         def look(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            if self._look is not look or torch.compiler.is_compiling():
+            if self._look is not look or is_being_captured():
                 return plain(module, *args, **kwargs)
             modules.__call__ = plain  # so that only the outermost are met, and no compiler sees this
             try:
@@ -160,10 +163,11 @@ class Outside:
 
     def _note_autocast(self, plain: Call, *args: Any, **kwargs: Any) -> None:
         plain(*args, **kwargs)
-        caller = sys._getframe(2).f_globals  # past `wrap`
-        is_scripts = caller is not globals() and not caller.get("__name__", "").startswith(("torch._", "torch.fx"))
-        if is_scripts and self._look and inspect.signature(plain).bind(*args, **kwargs).arguments.get("enabled", True):
-            self.own.add("autocast")
+        if self._look:
+            caller = sys._getframe(2).f_globals  # past `wrap`
+            is_scripts = caller is not globals() and not caller.get("__name__", "").startswith(("torch._", "torch.fx"))
+            if is_scripts and inspect.signature(plain).bind(*args, **kwargs).arguments.get("enabled", True):
+                self.own.add("autocast")
 
     def _iterate(self, plain: Call, loader: Any) -> Any:
         ahead = (loader.prefetch_factor or 2) if self.workers else None

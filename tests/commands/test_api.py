@@ -163,15 +163,15 @@ class Net(torch.nn.Module):
     def forward(self, x):
         import late
         assert late.SET and helper.MS == 30 and x.max() > 0
-        wait()
-        return x + 1
+        return torch.nn.functional.gelu(x)
 
 class Checked(helper.Rows):
     def __getitem__(self, index):
         assert helper.MS == 30
         return super().__getitem__(index)
 
-helper.MS, late.SET = 30, True
+helper.MS, late.SET, gelu = 30, True, torch.nn.functional.gelu
+torch.nn.functional.gelu = lambda x: wait() or gelu(x)
 brief = {"measure": "quick", "measure__max_sets": 1, "measure__warmup_s": 0.01, "tracking": "none"}
 with concurrent.futures.ThreadPoolExecutor() as threads:
     sweep = lambda name: runner.sweep({name: Net()}, torch.ones(2, 4), **brief, hydra__sweep__dir=str(len(name)))

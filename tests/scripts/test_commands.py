@@ -8,9 +8,10 @@ import pytest
 
 from runner.records.errors import UserError
 from runner.render.sweep import command_lines
+from tests.support.project import wait_until
 from tests.support.records import planned
 
-SURE = "measure.min_sets=4 measure.max_sets=4"
+SURE = "measure.min_sets=5 measure.max_sets=5"
 TROUBLES = """
 import sys, time, torch
 print("loading the data")
@@ -78,10 +79,10 @@ def test_best_gives_lines_and_flags_that_work_in_a_plain_run(scripts):
     file.write_text(file.read_text().replace("time.sleep(options.wait_ms / 1000)", slow_unless_fused))
     narrowed = "mode=eager memory_format=contiguous task.workers=null threads=auto"
 
-    done = scripts.sweep(f"+args.wait=20,0 {narrowed} {SURE}", "epochs.py --wait-ms {wait}", first=["best"])
+    done = scripts.sweep(f"+args.wait=30,5 {narrowed} {SURE}", "epochs.py --wait-ms {wait}", first=["best"])
 
-    assert done.status == 0 and "wait=0 fused=true is the best way" in done.said, done.said
-    assert "import best best.apply()" in done.said and "steps: python epochs.py --wait-ms 0" in done.said
+    assert done.status == 0 and "wait=5 fused=true is the best way" in done.said, done.said
+    assert "import best best.apply()" in done.said and "steps: python epochs.py --wait-ms 5" in done.said
     shutil.copy(done.folder / "best.py", scripts.project.path)
     file.write_text(
         f"import best\nbest.apply()\n{file.read_text()}".replace(
@@ -99,7 +100,7 @@ def test_a_gate_compares_revisions_on_untracked_data_and_reproduce_needs_trust(s
     file.write_text(file.read_text().replace("options = parser.parse_args()", reading))
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run([*git, "init", "--quiet"], cwd=project.path, check=True)
-    for wait_ms in "2", "30":
+    for wait_ms in "10", "50":
         project.write("wait.json", wait_ms)
         subprocess.run([*git, "add", "epochs.py", "wait.json"], cwd=project.path, check=True)
         subprocess.run([*git, "commit", "--quiet", "--message", wait_ms], cwd=project.path, check=True)
@@ -111,3 +112,15 @@ def test_a_gate_compares_revisions_on_untracked_data_and_reproduce_needs_trust(s
     assert "--trust" in project.run("reproduce", "out1").said
     again = project.run("reproduce", "out1", "--trust", "tracking=none", "--out", "again", folder="again")
     assert again.cells["revision=HEAD"]["speedup"]["value"] < 0.5, again.said
+
+
+def test_a_killed_sweep_of_a_script_is_resumed(scripts):
+    project = scripts.project
+    process = project.start(*project.sweep_arguments(*SURE.split()), "--", "python", "epochs.py", "--wait-ms", "5")
+    wait_until(lambda: any(file.stat().st_size for file in project.path.glob("out1/samples/*.jsonl")))
+    process.kill()
+    project.finish(process)
+
+    done = project.run("resume", "out1", folder="out1")
+
+    assert done.cells["eager"]["replicates"] == 5, done.said

@@ -16,6 +16,9 @@ assert pathlib.Path("../beside/large.bin").stat().st_size == 2**21 == pathlib.Pa
 torch.save({}, "checkpoint.pt")
 torch.save({}, pathlib.Path(__file__).resolve().parent / "runs/model.pt")
 safetensors.torch.save_file({"a": torch.ones(1)}, "runs/model.safetensors")
+torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save("runs/traced.pt")
+torch.save({}, pathlib.Path("linked/resolved.pt").resolve())
+open(os.path.realpath(".hidden/resolved"), "w").close()
 numpy.save(sys.argv[1].partition("=")[2], numpy.ones(2))
 with open("runs/log.txt", "a") as log:
     log.write("more")
@@ -31,6 +34,7 @@ os.chdir(".hidden/deeper")
 open("log", "w").close()
 """
 LARGE = "checkpoint.pt runs/model.pt runs/model.safetensors runs/rows.npy runs/log.txt runs/replaced .hidden/removed"
+LARGE += " runs/traced.pt .hidden/resolved"
 
 
 def contents(folder):
@@ -41,6 +45,7 @@ def test_whatever_it_writes_the_users_files_stay_as_they_are(project):
     for name in [
         *(f"work/{name}" for name in LARGE.split()),
         "beside/large.bin",
+        "beside/resolved.pt",
         "beside/old/a",
         "work/.hidden/deeper/log",
     ]:
@@ -52,7 +57,7 @@ def test_whatever_it_writes_the_users_files_stay_as_they_are(project):
     before, out = contents(top), top.with_name(f"{top.name}-out")
 
     arguments = project.sweep_arguments("measure.max_sets=2", f"hydra.sweep.dir={out}")
-    done = project.run(*arguments, "--", "python", "train.py", f"--rows={project.path}/runs/rows.npy", folder=out)
+    done = project.run(*arguments, "--", "python", "train.py", f"rows={project.path}/runs/rows.npy", folder=out)
 
     assert done.statuses == {"eager": "ok"}, done.said
     assert contents(top) == before

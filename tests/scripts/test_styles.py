@@ -107,3 +107,33 @@ def test_compile_reaches_the_model_or_its_parts(scripts):
     _, whole, part, missing = done.cells.values()
     assert whole["facts"]["mode"]["graphs"] and whole["deviation"]["same"] and part["deviation"]["same"], done.said
     assert missing["status"] == "skipped" and "the model has body, head" in missing["reason"]
+
+
+FLAWED = """
+import sys, torch
+flaw, model = sys.argv[1], torch.nn.Linear(8, 4)
+optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+torch.jit.trace(model, torch.ones(1, 8))  # as TensorBoard's add_graph does
+for step in range(10**9):
+    optimizer.zero_grad()
+    for rows in torch.randn(8, 8)[: 4 if flaw == "less" else 8].chunk(2 if flaw == "split" else 1):
+        (model(rows).square().sum() / 32).backward()
+    if flaw == "nan" and step > 4:
+        model.weight.grad.fill_(float("nan"))
+    if flaw == "late" and step > 4:
+        model.weight.data *= 1.2
+    if flaw == "no_bias":
+        model.bias.grad = None
+    optimizer.step()
+"""
+
+
+def test_what_goes_wrong_later_or_in_biases_or_does_less_does_not_match(scripts):
+    scripts.project.write("train.py", FLAWED)
+
+    done = scripts.sweep(f"+args.flaw=none,split,nan,late,no_bias,less {ONE_SET}", "train.py {flaw}")
+
+    _, split, *flawed, less = done.cells.values()
+    assert split["deviation"]["same"] and not any(cell["deviation"]["same"] for cell in flawed), done.said
+    assert "step 7, which is not finite" in flawed[0]["deviation"]["where"]
+    assert less["deviation"] is None and "takes 32 input values, and not 64" in less["not_compared"]

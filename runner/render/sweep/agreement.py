@@ -14,7 +14,9 @@ def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
     found = []
     for baseline, differing in _by_baseline(cell for cell in cells if cell.ok and cell.differs).items():
         error = max(cell.deviation.error for cell in differing if cell.deviation)
-        verb, up_to = ("deviate", "up to ") if len(differing) > 1 else ("deviates", "")
+        verb, up_to = (
+            ("deviate", "up to " * (not share(error).startswith("over"))) if len(differing) > 1 else ("deviates", "")
+        )
         found.append(f"The results differ: {_ways(differing)} {verb} from {baseline} by {up_to}{share(error)}.")
     found += doubts(cells, uncompared)
     if wrong := [cell for cell in cells if cell.status == "wrong"]:

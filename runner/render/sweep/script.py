@@ -20,6 +20,8 @@ def found(cells: list[Cell]) -> list[str]:
         if len(script.optimizers) > 1:
             text += f" The script steps {listed(script.optimizers, 4)}; task.which_optimizer=2 chooses the second."
     text += f" The ways go to {models}; task.which_model=CLASS chooses another." if models else " No model was found."
+    if script.own_ways:
+        text += f" The script sets {listed(script.own_ways, 6)} by itself, in every cell."
     if script.left_out:
         counts = listed([f"{count:,} with {what}" for what, count in script.left_out.items()], 4)
         text += f" Of its first {counted(script.steps, 'step')}, {counts} did not count."

@@ -46,7 +46,7 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
     tolerance = tf32_tolerance or tolerance
     same = worst.error <= tolerance
     if not same:
-        if not _alike(cell.inputs, baseline.inputs):
+        if not alike(cell.inputs, baseline.inputs):
             raise NotComparableError("it gets other inputs")
         # A mode that has passed its check has the results of its own eager, which can be run more exactly.
         judged = narrow(references.eager) if check and check.method != "distribution" else cell
@@ -55,7 +55,7 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
             raise NotComparableError(RANDOM_VARIATION)
     left = updates.compare(references, [] if other_strategy else references.cell.updates, baseline.updates, same)
     worst, same = largest([worst, *left.faults]), same and not left.faults
-    other_weights = [] if same or _alike(cell.weights, baseline.weights) else ["their weights differ"]
+    other_weights = [] if same or alike(cell.weights, baseline.weights) else ["their weights differ"]
     return Deviation(
         error=min(worst.error or left.error or 0, LARGEST_ERROR),
         same=same,
@@ -129,7 +129,7 @@ def _is_random_variation(references: References, found: list[Difference]) -> boo
     return spread / RANDOMNESS_ALLOWANCE**2 < distance < spread * RANDOMNESS_ALLOWANCE**2
 
 
-def _alike(ours: list[float], theirs: list[float]) -> bool:
+def alike(ours: list[float], theirs: list[float]) -> bool:
     return len(ours) == len(theirs) and all(
         math.isclose(a, b, rel_tol=CAST_ERROR, abs_tol=1e-6) for a, b in zip(ours, theirs, strict=True)
     )

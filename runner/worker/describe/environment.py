@@ -73,8 +73,12 @@ def describe(device: torch.device) -> dict[str, Any]:
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "flags": {name: _or_none(read) for name, read in BACKEND_FLAGS.items()},
-        "variables": {name: os.environ[name] for name in SPEED_VARIABLES if name in os.environ},
+        "variables": speed_variables(),
     }
+
+
+def speed_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in SPEED_VARIABLES if name in os.environ}
 
 
 def libraries(setup: Setup) -> dict[str, Any]:

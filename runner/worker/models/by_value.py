@@ -77,6 +77,20 @@ class Pickler(cloudpickle.Pickler):
         return [module for name, module in self._modules.items() if name.rpartition(".")[2] in words]
 
 
+def patches(model: Any) -> list[tuple[Any, str, Any]]:
+    """Each of the caller's functions that stands in a library's module, or in a library's class of the model."""
+    own = {*own_modules(), "__main__"}
+    modules = [one for name, one in list(sys.modules.items()) if name.partition(".")[0] in LIBRARIES[1:]]
+    parts = model.modules() if hasattr(model, "modules") else ()
+    classes = {kind for part in parts for kind in type(part).__mro__ if kind.__module__ not in own}
+    return [
+        (owner, name, value)
+        for owner in (*(one for one in modules if type(one) is types.ModuleType), *classes)
+        for name, value in list(vars(owner).items())
+        if type(value) is types.FunctionType and value.__globals__.get("__name__") in own
+    ]
+
+
 def send_to_spawned_workers() -> None:
     """A loader's spawned worker would import the classes of its data set, which may have no file or an outdated one."""
 

@@ -51,7 +51,8 @@ def save(path: Path, model: Any, given: Given) -> None:
     content, data = io.BytesIO(), io.BytesIO()
     pickling: Any = types.SimpleNamespace(Pickler=by_value.Pickler, __name__="pickle")
     try:
-        torch.save((model, None, None, given.loss, given.metric, given.task_functions), content, pickling)
+        objects = model, None, None, given.loss, given.metric, given.task_functions, by_value.patches(model)
+        torch.save(objects, content, pickling)
         torch.save((given.inputs, given.targets, given.data), data, pickling)  # apart: they are loaded onto the CPU
     except (TypeError, RuntimeError, NotImplementedError, pickle.PicklingError) as error:
         raise UserError(f"The model cannot be sent to another process: {error}. Use model=custom instead.") from error
@@ -78,7 +79,9 @@ def load(path: str, name: str, device: torch.device) -> Source:
     linecache.cache.update({cell: (len("".join(lines)), None, lines, cell) for cell, lines in cells.items()})
     # A file of an earlier release lacks the later items, and holds the inputs beside the model.
     model, inputs, targets, loss, *later = torch.load(io.BytesIO(content), map_location=device, weights_only=False)
-    metric, task_functions = [*later, None, None][:2]
+    metric, task_functions, patches = [*later, None, None, None][:3]
+    for owner, attribute, function in patches or ():
+        setattr(owner, attribute, function)
     loader: list[Any] = []
     if data:
         inputs, targets, *loader = torch.load(io.BytesIO(data[0]), map_location="cpu", weights_only=False)

@@ -5,49 +5,76 @@ from statistics import fmean, median, stdev
 
 from runner.records.samples import OTHER_RANDOM_NUMBERS, Deviation, Inspection
 from runner.records.setup import Setup
-from runner.worker.check.against_baseline import LARGEST_ERROR
-from runner.worker.script.evidence import COMPARED_STEPS, Evidence
+from runner.worker.check.against_baseline import LARGEST_ERROR, alike
+from runner.worker.script.evidence import COMPARED_STEPS, SAMPLE, Evidence
 
-FIRST_RESULT = 1e-4  # or as in `References.tolerance`, if the numbers are coarser
+UPDATES = "weight updates"
+FIRST_RESULT, COARSE_RESULT = 1e-4, 0.02  # the second in half precision or TF32
 # In a deep network, rounding alone moves the gradients by this much, and so the losses after them.
 UPDATE, LATER_LOSS = 0.05, 0.01
-MEAN_LOSS, STANDARD_ERRORS = 0.05, 3
+MEAN_LOSS, PARTED, STANDARD_ERRORS = 0.05, 0.25, 3
 
 
 def compare(ours: Evidence, theirs: Evidence, setup: Setup, name: str, may_redraw: bool, is_coarse: bool) -> Inspection:
     """`may_redraw`: the two cells need not draw the same dropout masks from one seed."""
-    if ours.shapes != theirs.shapes:
-        return Inspection(not_compared="its batches have another shape")
-    if not (errors := _errors(ours, theirs, 0.02 if is_coarse else FIRST_RESULT)):
+    if ours.elements != theirs.elements:
+        return Inspection(
+            not_compared=f"its first step takes {ours.elements:,} input values, and not {theirs.elements:,}"
+        )
+    if step := _first_step_astray(ours.losses, theirs.losses):
+        where = f"the loss of step {step}, which is not finite"
+        return Inspection(Deviation(LARGEST_ERROR, False, baseline=name, where=where, compared=["losses"]))
+    if not (errors := _errors(ours, theirs, COARSE_RESULT if is_coarse else FIRST_RESULT)):
         return Inspection(not_compared="no loss was seen, as backward is not called on one number")
-    same = all(error <= tolerance for error, tolerance in errors.values())
-    is_redrawn = (may_redraw and ours.is_random) or not _alike(
-        ours.inputs + ours.weights, theirs.inputs + theirs.weights
-    )
-    steps, compared = (
-        min(len(ours.losses), len(theirs.losses)),
-        ["losses", "weight updates"][: 1 + bool(theirs.updates)],
-    )
-    if not same and is_redrawn and not _trains_alone(ours, theirs):
-        if not steps:
-            return Inspection(not_compared="it has other random weights, inputs or masks")
-        errors, same = {f"the mean loss of {steps} steps": (_mean_error(ours.losses, theirs.losses), 0)}, False
-        if not setup.is_lossy and _is_within_chance(ours.losses, theirs.losses):
-            return Inspection(
-                not_compared=f"{OTHER_RANDOM_NUMBERS}; its mean loss over {steps} steps agrees, which is weak evidence"
-            )
-    elif setup.is_lossy and steps:
-        late = _mean_error(ours.losses[steps // 2 :], theirs.losses[steps // 2 :])
-        errors = {key: one for key, one in errors.items() if "loss" in key or _trains_alone(ours, theirs)}
-        errors[f"the mean loss of steps {steps // 2 + 1} to {steps}"], same = (late, 0), False
+    same, steps = all(error <= most for error, most in errors.values()), min(len(ours.losses), len(theirs.losses))
+    has_other_data = not alike(ours.inputs + ours.weights, theirs.inputs + theirs.weights)
+    if not same and (has_other_data or (may_redraw and ours.is_random)) and not _trains_alone(ours, theirs):
+        return _by_mean_loss(ours.losses[:steps], theirs.losses[:steps], setup, name)
+    late = slice(steps // 2, steps)
+    if steps and (setup.is_lossy or _has_parted(ours.losses, theirs.losses, late)):
+        # Lossy updates are off by design, and matter only through the loss.
+        errors, same = {key: one for key, one in errors.items() if key != UPDATES or _trains_alone(ours, theirs)}, False
+        errors[f"the mean loss of steps {late.start + 1} to {steps}"] = (
+            _mean_error(ours.losses[late], theirs.losses[late]),
+            0,
+        )
     where = max(errors, key=lambda key: (errors[key][0] > errors[key][1], errors[key][0]))
     error = min(errors[where][0], LARGEST_ERROR)
-    caveats = [f"it was compared on the script's first {COMPARED_STEPS} steps"] * same
-    same = same and (not setup.is_lossy or error <= FIRST_RESULT)
-    found = Deviation(
-        error, same, baseline=name, where=where, compared=compared if steps else ["outputs"], caveats=caveats * same
-    )
-    return Inspection(deviation=found)
+    same = not error if setup.is_lossy else same
+    compared = ["losses", *[UPDATES] * bool(theirs.updates)] if steps else ["outputs"]
+    caveats = [f"compared on the first {COMPARED_STEPS} steps, and on {SAMPLE} values of each tensor"] * same
+    return Inspection(Deviation(error, same, baseline=name, where=where, compared=compared, caveats=caveats))
+
+
+def _by_mean_loss(ours: list[float], theirs: list[float], setup: Setup, name: str) -> Inspection:
+    """For cells that drew other random numbers."""
+    if not ours:
+        return Inspection(not_compared="it has other random weights, inputs or masks")
+    where, error = f"mean loss over {len(ours)} steps", _mean_error(ours, theirs)
+    if not setup.is_lossy and (error <= MEAN_LOSS or _is_within_chance(ours, theirs)):
+        return Inspection(not_compared=f"{OTHER_RANDOM_NUMBERS}; its {where} agrees, which is weak evidence")
+    where = f"its {where}, on other random numbers"
+    return Inspection(Deviation(min(error, LARGEST_ERROR), False, baseline=name, where=where, compared=["losses"]))
+
+
+def _first_step_astray(ours: list[float], theirs: list[float]) -> int | None:
+    """Under a gradient scaler a loss may overflow once, so it must stay not finite."""
+    if not ours or math.isfinite(ours[-1]) or not all(map(math.isfinite, theirs[-1:])):
+        return None
+    return next(step for step, loss in enumerate(ours, 1) if not math.isfinite(loss))
+
+
+def _has_parted(ours: list[float], theirs: list[float], late: slice) -> bool:
+    """Further than blown-up rounding usually takes two runs. The early losses set the scale, as late ones may be 0."""
+    return abs(fmean(ours[late]) - fmean(theirs[late])) > PARTED * fmean(map(abs, theirs))
+
+
+def _is_within_chance(ours: list[float], theirs: list[float]) -> bool:
+    """A loss that explodes must not widen its own allowance."""
+    gaps = [a - b for a, b in zip(ours, theirs, strict=True)]
+    if len(gaps) < 2 or not math.isfinite(sum(gaps)):
+        return False
+    return abs(fmean(gaps)) <= STANDARD_ERRORS * min(stdev(gaps), math.sqrt(2) * stdev(theirs)) / math.sqrt(len(gaps))
 
 
 def _errors(ours: Evidence, theirs: Evidence, first_tolerance: float) -> dict[str, tuple[float, float]]:
@@ -60,7 +87,7 @@ def _errors(ours: Evidence, theirs: Evidence, first_tolerance: float) -> dict[st
         found["outputs"] = _error(ours.outputs, theirs.outputs), first_tolerance
     if theirs.updates and found:
         worst = max(map(_usual_error, ours.updates, theirs.updates), default=1)
-        found["weight updates"] = 1 if _trains_alone(ours, theirs) else worst, max(UPDATE, 10 * first_tolerance)
+        found[UPDATES] = 1 if _trains_alone(ours, theirs) else worst, max(UPDATE, 10 * first_tolerance)
     return found
 
 
@@ -72,13 +99,15 @@ def _error(got: list[float], wanted: list[float]) -> float:
 
 
 def _usual_error(got: list[float], wanted: list[float]) -> float:
-    """The median element's, since rounding flips the sign of Adam's update in a few."""
+    """The median element's, since rounding flips the sign of Adam's update in a few. It is 0 only if all are."""
     errors = [_error([a], [b]) for a, b in zip(got, wanted, strict=False) if b]
-    return median(errors) if len(errors) > len(wanted) / 4 else 0
+    return (median(errors) or min(fmean(errors), FIRST_RESULT)) if len(errors) > len(wanted) / 4 else 0
 
 
 def _trains_alone(ours: Evidence, theirs: Evidence) -> bool:
     """Whether one side moves most of a weight that the other leaves as it is."""
+    if abs(ours.vectors_moved - theirs.vectors_moved) > 0.5:
+        return True
     moved = [[fmean(map(bool, update or [0])) for update in side.updates] for side in (ours, theirs)]
     return len(moved[0]) != len(moved[1]) or any(
         min(pair) == 0 and max(pair) > 0.9 for pair in zip(*moved, strict=True)
@@ -86,19 +115,4 @@ def _trains_alone(ours: Evidence, theirs: Evidence) -> bool:
 
 
 def _mean_error(got: list[float], wanted: list[float]) -> float:
-    steps = min(len(got), len(wanted))
-    return _error([fmean(got[:steps])], [fmean(wanted[:steps])])
-
-
-def _is_within_chance(got: list[float], wanted: list[float]) -> bool:
-    gaps = [a - b for a, b in zip(got, wanted, strict=False)]
-    if not all(map(math.isfinite, gaps)):
-        return False
-    chance = STANDARD_ERRORS * stdev(gaps) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0
-    return abs(fmean(gaps)) <= chance or _mean_error(got, wanted) <= MEAN_LOSS
-
-
-def _alike(ours: list[float], theirs: list[float]) -> bool:
-    return len(ours) == len(theirs) and all(
-        math.isclose(a, b, rel_tol=1e-2, abs_tol=1e-6) for a, b in zip(ours, theirs, strict=True)
-    )
+    return _error([sum(got)], [sum(wanted)])

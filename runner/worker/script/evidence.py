@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -17,10 +18,11 @@ SAMPLE = 64
 class Evidence:
     losses: list[float] = field(default_factory=list)  # by step, summed over its calls of backward
     outputs: list[float] = field(default_factory=list)  # where a step is a call of the model
-    shapes: list[list[int]] = field(default_factory=list)  # of the first call's inputs
+    elements: int = 0  # of the first input, over all calls in the first step
     inputs: list[float] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)  # before any update
     updates: list[list[float]] = field(default_factory=list)  # by matrix or kernel, over the compared steps
+    vectors_moved: float = 0  # the share of the other weights that were updated
     is_random: bool = False  # the model draws random numbers
 
 
@@ -31,7 +33,7 @@ class Recorder:
         self._losses: list[list[torch.Tensor]] = [[]]
         self._inputs: list[torch.Tensor] = []
         self._outputs: list[torch.Tensor] = []
-        self._shapes: list[list[int]] = []
+        self._elements = 0
         self._before: dict[torch.Tensor, torch.Tensor] = {}
         self._updates: list[torch.Tensor] = []
         self._is_random = False
@@ -40,7 +42,8 @@ class Recorder:
 
     def watch_call(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         given, state = tensors((args, kwargs)), _random_state()
-        self._shapes = self._shapes or [list(tensor.shape) for tensor in given]
+        if given and len(self._losses) == 1:
+            self._elements += given[0].numel()
         self._inputs += map(_sample, given[:1])
         output = call(*args, **kwargs)
         self._is_random |= not all(map(torch.equal, state, _random_state()))
@@ -56,9 +59,8 @@ class Recorder:
             self._losses[-1].append(loss.detach().clone())
 
     def note_weights(self, weights: Iterable[torch.Tensor]) -> None:
-        """A bias may have a gradient of zero in theory, of which Adam makes noise, so only matrices count."""
         for weight in weights if self.is_early else ():
-            if weight.dim() > 1 and weight not in self._before:
+            if weight not in self._before:
                 self._before[weight] = _sample(weight)
 
     def end_step(self) -> None:
@@ -71,9 +73,12 @@ class Recorder:
     def evidence(self) -> Evidence:
         losses = [sum(loss.item() for loss in step) for step in self._losses[:-1] if step]
         weights = [before[:4] for before in self._before.values()]
-        updates = [update.tolist() for update in self._updates]
+        # A bias may have a gradient of zero in theory, of which Adam makes noise, so its values do not count.
+        pairs = list(zip(self._before, self._updates, strict=False))
+        updates = [update.tolist() for weight, update in pairs if weight.dim() > 1]
+        moved = fmean([bool(update.any()) for weight, update in pairs if weight.dim() <= 1] or [0])
         outputs, inputs = _flat(self._outputs), _flat(self._inputs)
-        return Evidence(losses, outputs, self._shapes, inputs, _flat(weights), updates, self._is_random)
+        return Evidence(losses, outputs, self._elements, inputs, _flat(weights), updates, moved, self._is_random)
 
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:

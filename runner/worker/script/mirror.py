@@ -7,6 +7,11 @@ from pathlib import Path
 
 LARGEST_COPIED_FILE, MOST_COPIED_BYTES = 2**20, 64 * 2**20
 LARGEST_OPENED_FOLDER, MOST_ENTRIES = 1000, 5000
+_realpath = os.path.realpath  # the script gets another
+
+
+def real_path(path: Path) -> Path:
+    return Path(_realpath(path))
 
 
 class Mirror:
@@ -25,7 +30,7 @@ class Mirror:
         """Turn each link on the way to the folder into a folder of links."""
         for step in reversed([one for one in (folder, *folder.parents) if one.is_relative_to(self.root)]):
             if step.is_symlink() and step.is_dir():
-                real = step.resolve()
+                real = real_path(step)
                 step.unlink()
                 step.mkdir()
                 for name in os.listdir(real) if os.access(real, os.R_OK) else ():  # noqa: PTH208
@@ -38,7 +43,7 @@ class Mirror:
         """See that writing to the path changes nothing outside."""
         self.open(path)
         if path.is_symlink() and (path.is_file() or not path.exists()):
-            real = path.resolve()
+            real = real_path(path)
             path.unlink()
             if keeps_content and real.exists():
                 shutil.copy2(real, path)
@@ -63,7 +68,7 @@ class Mirror:
                 entries += 1
                 if not os.access(entry, os.R_OK):
                     continue
-                if entry.is_dir() and _is_worth_opening(entry) and not self.root.is_relative_to(entry.resolve()):
+                if entry.is_dir() and _is_worth_opening(entry) and not self.root.is_relative_to(real_path(entry)):
                     waiting.append(entry)
                 elif entry.is_file() and entry.stat().st_size <= min(LARGEST_COPIED_FILE, MOST_COPIED_BYTES - size):
                     size += entry.stat().st_size

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from runner.records.errors import CellError
-from runner.ways.outside import Outside, wrap
+from runner.ways.outside import Outside, is_being_captured, wrap
 from runner.worker.script.evidence import Recorder
 from runner.worker.script.pacer import COMPILING, Pacer
 from runner.worker.timing.timer import compilations
@@ -60,7 +60,7 @@ class Observer:
 
     def _is_outside(self) -> bool:
         """Whether the call is none of the script's loop: in a compiler, a loader's worker or another thread."""
-        return torch.compiler.is_compiling() or not self._is_watching or threading.get_ident() != self._thread
+        return is_being_captured() or not self._is_watching or threading.get_ident() != self._thread
 
     def _in_phase(self, phase: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._is_outside() or not self._pacer.order.stopwatch:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from runner.ways.outside import wrap
-from runner.worker.script.mirror import Mirror
+from runner.worker.script.mirror import Mirror, real_path
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # Python's audit events that change files, with the places of their paths among the arguments.
@@ -32,7 +32,7 @@ def guard_writes(mirror: Mirror, project: Path, on_checkpoint: Callable[[], None
         path = Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100  it must not follow links
         if path.is_relative_to(mirror.root):
             own(path)
-        elif not path.is_relative_to(temporary) and _is_the_users(real := path.resolve(), project):
+        elif not path.is_relative_to(temporary) and _is_the_users(real := real_path(path), project):
             raise PermissionError(f"torch-matrix keeps the script from changing {real}; give it a relative path")
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -54,8 +54,25 @@ def guard_writes(mirror: Mirror, project: Path, on_checkpoint: Callable[[], None
         on_checkpoint()
         return save(*args, **kwargs)
 
+    def resolving(resolve: Callable[..., Any], name: Any, *args: Any, **kwargs: Any) -> Any:
+        """A link must not lead a path out of the mirror."""
+        real = resolve(name, *args, **kwargs)
+        was_inside = isinstance(real, str | Path) and Path(name).absolute().is_relative_to(mirror.root)
+        return (
+            type(real)(mirror.place(Path(real))) if was_inside and not Path(real).is_relative_to(mirror.root) else real
+        )
+
     sys.addaudithook(audit)
-    for owner in torch, torch.serialization, torch.jit, torch.jit.RecursiveScriptModule:
+    wrap(os.path, "realpath", resolving)
+    wrap(Path, "resolve", resolving)
+    for owner in (
+        torch,
+        torch.serialization,
+        torch.export,
+        torch.jit,
+        torch.jit.ScriptModule,
+        torch.jit.RecursiveScriptModule,
+    ):
         wrap(owner, "save", functools.partial(saving, "f"))
     when_imported("safetensors.torch", lambda module: wrap(module, "save_file", functools.partial(saving, "filename")))
 

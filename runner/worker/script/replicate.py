@@ -25,13 +25,13 @@ from runner.recipes import script as recipe
 from runner.records import codec, scripts
 from runner.records.errors import CellError
 from runner.records.machine import Resolved
-from runner.records.protocol import BUILT, LOG, Baseline, Checked, DevicePeaks, Started, Usage
+from runner.records.protocol import BUILT, Baseline, Checked, DevicePeaks, Started, Usage
 from runner.records.samples import Facts, FoundInScript, HandedOver, Inspection, Loader, Ran
 from runner.records.setup import Setup
 from runner.ways.outside import Outside
 from runner.ways.runtimes import compile as compiling
 from runner.ways.settings.allocator import SteadyAllocator, glibc
-from runner.worker import cuda, error_kinds
+from runner.worker import cuda
 from runner.worker.check.inspection import over_limit
 from runner.worker.data.feed import shorten_socket_paths
 from runner.worker.data.source import seed_everything
@@ -40,6 +40,7 @@ from runner.worker.recipe import as_module
 from runner.worker.replicate import TorchReplicate, end_compile_workers
 from runner.worker.script import protection
 from runner.worker.script.comparison import compare
+from runner.worker.script.endings import Endings
 from runner.worker.script.evidence import Evidence
 from runner.worker.script.observer import REST, Observer
 from runner.worker.script.pacer import Order, Pacer
@@ -52,18 +53,16 @@ from runner.worker.timing.timer import NS_PER_MS, Stopwatch
 PHASES = ("data", "forward", "backward", "optimizer", REST)
 STEPS_IN_A_BLOCK = 8  # on a device that the host does not wait for
 FEWEST_LOSSES = 20
-LAST_LINES = 3
+FOR_VALIDATION = re.compile("grad_mode|training")  # in the reason for compiling again
 SIGNS_OF_TRAINING = re.compile(r"optim|Trainer|\.fit\(|\.train\(\)|backward")
 
 
 class ScriptReplicate(TorchReplicate):
     def __init__(self, copies: Mapping[str, str]) -> None:
-        self.copies = copies
+        self.copies, self._variables = copies, environment.speed_variables()
         self._asked: queue.SimpleQueue[tuple[Setup, Resolved]] = queue.SimpleQueue()
         self._is_set_up = threading.Event()
         self._turns: list[list[list[float]]] = []  # the single steps of each sample
-        self._log = Path(os.environ[LOG])
-        self._log_start = self._log.stat().st_size
 
     def run_script(self) -> None:
         """In the main thread, as a script may expect. It returns only if the script ends."""
@@ -72,15 +71,18 @@ class ScriptReplicate(TorchReplicate):
         self._clock = clock_for(self._device)
         self._pacer = Pacer(self._clock)
         try:
-            try:
-                running = self._set_up(setup, resolved)
-            finally:
-                self._is_set_up.set()
+            running = self._set_up(setup, resolved)
+        except Exception as error:
+            traceback.print_exc()
+            self._pacer.fail(self.classify_error(error))
+            return
+        finally:
+            self._is_set_up.set()
+        try:
             running.run()
-            ending: BaseException = SystemExit(0)
+            sys.exit()
         except BaseException as error:
-            ending = error
-        self._pacer.fail(self._why_it_ended(ending))
+            self._pacer.fail(self._endings.ended(error, was_changed=recipe.has_ways(setup) and bool(self._ways.models)))
 
     def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started:
         self._asked.put((setup, resolved))
@@ -141,7 +143,8 @@ class ScriptReplicate(TorchReplicate):
         return self._memory.device_peaks(lambda: self._take(Order(1)), 0)
 
     def environment(self) -> dict[str, Any]:
-        return environment.describe(self._device)
+        """With the variables that the script was given, which `resume` will find again."""
+        return environment.describe(self._device) | {"variables": self._variables}
 
     def facts(self) -> Facts:
         seen, weights = self._seen, [weight for model in self._ways.models for weight in model.parameters()]
@@ -219,6 +222,7 @@ class ScriptReplicate(TorchReplicate):
         may_train = which != "auto" or bool(SIGNS_OF_TRAINING.search(running.script.read_text(errors="replace")))
         self._ways = self._with_lines_added(running, Path(trial)) if trial else _ways_of(setup)
         self._seen = Observer(self._ways, self._pacer, self._which_optimizer, may_train)
+        self._endings = Endings(self._seen, running.mirror.root)
         shorten_socket_paths()
         protection.silence_trackers(running.mirror.root / "torch-matrix-trackers")
         protection.guard_writes(running.mirror, running.project, self._seen.note_checkpoint)
@@ -247,10 +251,13 @@ class ScriptReplicate(TorchReplicate):
         return compare(ours, Evidence(**json.loads(file.read_text())), self._setup, name, may_redraw, is_coarse)
 
     def _mode_facts(self) -> dict[str, Any]:
+        if self._setup.mode.is_eager:
+            return {}
         try:
-            return {} if self._setup.mode.is_eager else compiling.describe(lambda: None)
+            found = compiling.describe(lambda: None)
         except NotImplementedError as refusal:
             raise CellError("skipped", str(refusal)) from None
+        return found | {"recompiles": [one for one in found["recompiles"] if not FOR_VALIDATION.search(one["reason"])]}
 
     @property
     def _patience_s(self) -> float:
@@ -267,55 +274,8 @@ class ScriptReplicate(TorchReplicate):
 
     def _arrived(self, order: Order | None) -> Order:
         if order is None:
-            why = f"no step ended in {self._patience_s:.0f} s{self._instead()}, or raise measure.timeout_s"
-            raise CellError("timeout", self._with_last_lines(why))
+            raise self._endings.timeout(self._patience_s)
         return order
-
-    def _instead(self) -> str:
-        """What was seen in place of a step, and the fix."""
-        seen = self._seen
-        if seen.optimizers and not seen.steps:
-            return f": only {len(seen.optimizers)} of its optimizers stepped; lower task.which_optimizer"
-        if seen.steps:
-            return f", after {seen.steps:,} steps; choose another optimizer with task.which_optimizer=2"
-        if seen.model_calls:
-            return f": it called the model {seen.model_calls:,} times, and no optimizer; add task.which_optimizer=none"
-        return ": it called no model and no optimizer in this process; give it the arguments with which it trains"
-
-    def _why_it_ended(self, error: BaseException) -> CellError:
-        if isinstance(error, CellError) or not hasattr(self, "_seen"):
-            traceback.print_exception(error)
-            return self.classify_error(error)
-        if isinstance(error, SystemExit) and not error.code:
-            steps = self._seen.steps
-            fix = f" after {steps:,} steps, too soon to be measured; give it more epochs or data" if steps else ""
-            return CellError(
-                "failed", self._with_last_lines(f"the script ended{fix or f' without a step{self._instead()}'}")
-            )
-        is_exit = isinstance(error, SystemExit)
-        reason = f"the script exited with {error.code!r}; check its arguments" if isinstance(error, SystemExit) else ""
-        frames = [one for one in traceback.extract_tb(error.__traceback__) if "/mirror/" in one.filename]
-        where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-        if isinstance(error, EOFError) and "reading a line" in str(error):
-            reason = f"the script waits for input{where}; pass it as an argument"
-        reason = self._with_last_lines(reason or f"the script raised {error_kinds.one_line(error)}{where}")
-        traceback.print_exception(error)
-        if error_kinds.is_disk_full(error) or error_kinds.is_out_of_memory(error):
-            return CellError("disk_full" if error_kinds.is_disk_full(error) else "oom", reason)
-        if "ddress already in use" in str(error):  # another replicate has its port
-            return CellError("busy", reason)
-        was_changed = recipe.has_ways(self._setup) and self._ways.models and not is_exit
-        return CellError("unsupported" if was_changed else "failed", reason)
-
-    def _with_last_lines(self, reason: str) -> str:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        with self._log.open("rb") as file:
-            file.seek(max(self._log_start, self._log.stat().st_size - 2000))
-            lines = [line.strip()[:160] for line in file.read().decode(errors="replace").splitlines() if line.strip()]
-        return (
-            f"{reason}. Its last lines: {' | '.join(lines[-LAST_LINES:])}" if lines else f"{reason}. It printed nothing"
-        )
 
 
 def _ways_of(setup: Setup) -> Outside:

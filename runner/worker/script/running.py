@@ -62,7 +62,7 @@ class Running:
 
     def _mirrored(self, word: str) -> str:
         """An absolute path into the project, alone or after `=`, as that of the mirror. Its environment stays."""
-        flag, equals, value = word.rpartition("=") if word.startswith("-") else ("", "", word)
+        flag, equals, value = ("", "", word) if word.startswith(os.sep) else word.partition("=")
         path = Path(os.path.realpath(value)) if os.path.isabs(value) else None  # noqa: PTH117
         if path is None or not path.is_relative_to(self.project) or path.is_relative_to(Path(sys.prefix).resolve()):
             return word
