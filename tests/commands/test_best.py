@@ -95,7 +95,7 @@ def test_a_time_limit_ends_a_candidate_that_would_take_longer(user):
     user.write("net.py", NET.replace("    return lambda x: x[:, :4]", "    time.sleep(3600)"))
     user.write("conf/mode/shortcut.yaml", "prepare: net.py:shortcut\ncompiles: true")
 
-    done = best(user, "mode=eager,trace,shortcut", "limit.time_s=60")
+    done = best(user, "mode=eager,trace,shortcut", "requires_grad=no_grad", "limit.time_s=40")
 
     assert done.results["best"]["cell"] == done.cells["trace"]["id"], done.said
     assert "Not tried: shortcut" in done.said and "for want of time" in done.said and done.status == 0

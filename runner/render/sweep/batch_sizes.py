@@ -12,7 +12,8 @@ def answer(cells: list[Cell]) -> str | None:
         return None
     most, quickest = (ranking.leaders(timed, by) for by in (ranking.samples_per_s, ranking.steps_per_s))
     if len({cell.setup.batch_size for cell in timed}) == 1:  # a script's own flags have changed its rows
-        return f"The steps differ in their rows, and {most[0].way} has the most samples/s ({figure(most[0].samples_per_s)})."
+        rate = figure(most[0].samples_per_s)
+        return f"The steps differ in their rows, and {most[0].way} has the most samples/s ({rate})."
     throughput = _best(most, f"{figure(most[0].samples_per_s)} samples/s")
     latency = _best(quickest, f"{figure(1000 / ranking.steps_per_s(quickest[0])[1])} ms")
     return f"For throughput, {throughput}. For latency, {latency}."
