@@ -69,6 +69,8 @@ def _steady_calls(replicate: ReplicateSamples) -> tuple[Integers, Floats]:
     turns = (part for pair in zip(lead_ins, replicate.turns_ms, strict=True) for part in pair)
     times = np.maximum(np.fromiter(itertools.chain(replicate.calls_ms, *turns), float), 1e-6)
     first = min(len(replicate.calls_ms), max(JIT_CALLS, replicate.settled_at or 0))
+    if replicate.ran.in_blocks:  # a block already holds its share of the warm-up's pattern
+        first = len(replicate.calls_ms)
     return np.arange(first, len(times)), times[first:]
 
 

@@ -169,6 +169,7 @@ class Ran:
     rows: float | None = None
     tokens: float | None = None  # without padding
     elements: float | None = None
+    in_blocks: bool = False  # a sample is the mean of several steps in a row, unlike a call of the warm-up
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ class ScriptReplicate(TorchReplicate):
 
     def ran(self, lead_in: bool) -> Ran:
         singles = [[step for sample in turn[lead_in:] for step in sample] for turn in self._turns]
-        return Ran([] if self._clock.asynchronous else singles, self._pacer.compiling_ms)
+        return Ran([] if self._clock.asynchronous else singles, self._pacer.compiling_ms, in_blocks=self._block > 1)
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         order = self._after_a_pause(Order(lead_in + self._block, stopwatch=Stopwatch(self._clock.read)))

@@ -56,7 +56,8 @@ class FedTimer(Timer):
     def ran(self, lead_in: bool) -> Ran:
         columns = zip(*self._counts, strict=True)
         rows, tokens, elements = (None if None in one else fmean(one) * self._task.micro_batches for one in columns)
-        return dataclasses.replace(super().ran(lead_in), rows=rows, tokens=tokens, elements=elements)
+        ran = super().ran(lead_in)
+        return dataclasses.replace(ran, rows=rows, tokens=tokens, elements=elements, in_blocks=self._steps > 1)
 
     def phases(self, duration_ms: float, lead_in: bool, synchronized: bool = True) -> dict[str, float]:
         read = self._clock.read if synchronized else self._clock.unsynchronized

@@ -93,7 +93,8 @@ class Timer:
         return [sum(cycle) / (steps * NS_PER_MS) for cycle in cycles]
 
     def ran(self, lead_in: bool) -> Ran:
-        return Ran([[step for sample in turn[lead_in:] for step in sample] for turn in self._turns], self._starting_ms)
+        singles = [[step for sample in turn[lead_in:] for step in sample] for turn in self._turns]
+        return Ran(singles, self._starting_ms, in_blocks=bool(singles))
 
     def phases(self, duration_ms: float, lead_in: bool, synchronized: bool = True) -> dict[str, float]:
         read = self._clock.read if synchronized else self._clock.unsynchronized
