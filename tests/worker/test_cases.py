@@ -82,7 +82,12 @@ def test_training_is_checked_strictly_in_spite_of_dropout(training):
         16,
         ["outputs", "gradients", "weight updates"],
     )
-    assert training.cells["batch_norm trace"]["check"]["compared"] == ["outputs", "gradients", "buffers"]
+    assert training.cells["batch_norm trace"]["check"]["compared"] == [
+        "outputs",
+        "gradients",
+        "buffers",
+        "weight updates",
+    ]
 
 
 def test_what_eager_cannot_do_is_failed_not_unsupported(cases):
