@@ -76,7 +76,10 @@ def test_the_scripts_own_arguments_stay_last_and_as_they_are():
 def test_best_gives_lines_and_flags_that_work_in_a_plain_run(scripts):
     slow_unless_fused = "time.sleep(options.wait_ms / 1000 + 0.02 * (not optimizer.defaults['fused']))"
     file = scripts.project.path / "epochs.py"
-    file.write_text(file.read_text().replace("time.sleep(options.wait_ms / 1000)", slow_unless_fused))
+    caches = "import os, pathlib\n"  # as Inductor does, whose cache a search keeps in the project
+    caches += "cache = pathlib.Path(os.environ.get('TORCHINDUCTOR_CACHE_DIR', '.')).resolve()\n"
+    caches += "(cache / 'locks').mkdir(parents=True, exist_ok=True)\n"
+    file.write_text(caches + file.read_text().replace("time.sleep(options.wait_ms / 1000)", slow_unless_fused))
     narrowed = "mode=eager memory_format=contiguous task.workers=null threads=auto"
 
     done = scripts.sweep(f"+args.wait=30,5 {narrowed} {SURE}", "epochs.py --wait-ms {wait}", first=["best"])

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from runner.records.protocol import BUILT
 from runner.ways.outside import wrap
 from runner.worker.script.mirror import Mirror, real_path
 
@@ -24,7 +25,9 @@ CHANGING_NAMES |= {"os.link": (1,), "os.symlink": (1,)}
 
 
 def guard_writes(mirror: Mirror, project: Path, on_checkpoint: Callable[[], None]) -> None:
-    temporary = Path(tempfile.gettempdir()).parent  # of all the sweep's cells
+    temporary = Path(tempfile.gettempdir())
+    # The folders of all the sweep's cells. A search keeps its builds in its own folder, behind a link.
+    ours = [place for one in (temporary.parent, temporary / BUILT) for place in (one, real_path(one))]
 
     def protect(name: Any, own: Callable[[Path], None]) -> None:
         if not isinstance(name, str | bytes | os.PathLike) or name in ("", ":memory:"):
@@ -32,7 +35,7 @@ def guard_writes(mirror: Mirror, project: Path, on_checkpoint: Callable[[], None
         path = Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100  it must not follow links
         if path.is_relative_to(mirror.root):
             own(path)
-        elif not path.is_relative_to(temporary) and _is_the_users(real := real_path(path), project):
+        elif not any(map(path.is_relative_to, ours)) and _is_the_users(real := real_path(path), project):
             raise PermissionError(f"torch-matrix keeps the script from changing {real}; give it a relative path")
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
