@@ -21,6 +21,10 @@ def placeholders(command: list[str]) -> set[str]:
     return {name for word in command for _, name in PLACEHOLDER.findall(word) if name}
 
 
+def takes_batch_size(setup: Setup) -> bool:
+    return BATCH_SIZE in placeholders(setup.model.options["command"])
+
+
 def command_of(setup: Setup) -> list[str]:
     """What follows `python` in this cell."""
     values = setup.task.options["args"] | {BATCH_SIZE: setup.batch_size}

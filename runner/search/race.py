@@ -12,6 +12,7 @@ from runner.processes.connection import OutOfTimeError
 from runner.records.results import Best, Cell, Group
 from runner.records.samples import CellSamples, GroupSamples, StopReason
 from runner.records.setup import Effort
+from runner.render.numbers import counted
 from runner.scheduling.budget import SETS_OF_LONG_STEPS, Budget
 from runner.scheduling.sets import Rounds, Samples
 from runner.search.journal import Journal
@@ -256,7 +257,7 @@ class Race:
 
 
 def _behind(cell: Cell) -> str:
-    return f"behind after {cell.replicates} set{'s' * (cell.replicates > 1)}"
+    return f"behind after {counted(cell.replicates, 'set')}"
 
 
 def _short_set(cost: HeatCost) -> int:

@@ -191,9 +191,8 @@ def _drafts(matrix: Matrix) -> list[Draft]:
         lossy = next(iter(first.lossy_axes), "mode")
         raise UserError(f"{lossy} changes the results. Say by how much it may, as with limit.error=0.01.")
     effort = affordable_effort(matrix, first, TEMPLATES, SECONDS_FOR_A_TEMPLATE)
-    if (
-        effort.templates == 2 and effort != first.measure
-    ):  # how two differ is so uncertain that it can block any verdict
+    # How two templates differ is so uncertain that it can block any verdict.
+    if effort.templates == 2 and effort != first.measure:
         effort = dataclasses.replace(effort, templates=1)
     return [_entered(draft, effort) for draft in matrix.drafts]
 

@@ -42,7 +42,7 @@ def title(cells: list[Cell], swept: list[str]) -> str:
     device, threads = axes["device"], axes["threads"]
     torch = common([cell.environment["torch"] for cell in cells if "torch" in cell.environment] or [None])
     is_script = cells[0].setup.model.is_script
-    has_size = not is_script or scripts.BATCH_SIZE in scripts.placeholders(cells[0].setup.model.options["command"])
+    has_size = not is_script or scripts.takes_batch_size(cells[0].setup)
     words = [
         common([cell.setup.model.title for cell in cells]),
         "as it is" if is_script else axes["task"],

@@ -6,9 +6,9 @@ from statistics import fmean, median, stdev
 from runner.records.samples import OTHER_RANDOM_NUMBERS, Deviation, Inspection
 from runner.records.setup import Setup
 from runner.worker.check.against_baseline import LARGEST_ERROR, alike
+from runner.worker.check.updates import KIND as UPDATES
 from runner.worker.script.evidence import COMPARED_STEPS, SAMPLE, Evidence
 
-UPDATES = "weight updates"
 FIRST_RESULT, COARSE_RESULT = 1e-4, 0.02  # the second in half precision or TF32
 # In a deep network, rounding alone moves the gradients by this much, and so the losses after them.
 UPDATE, LATER_LOSS = 0.05, 0.01

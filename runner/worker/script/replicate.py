@@ -148,7 +148,7 @@ class ScriptReplicate(TorchReplicate):
 
     def facts(self) -> Facts:
         seen, weights = self._seen, [weight for model in self._ways.models for weight in model.parameters()]
-        uses_size = scripts.BATCH_SIZE in scripts.placeholders(self._setup.model.options["command"])
+        uses_size = scripts.takes_batch_size(self._setup)
         rows = seen.in_a_step("rows") or self._setup.batch_size * (seen.in_a_step("backward") or 1) * uses_size
         anchor = None if seen.is_by_calls else seen.optimizers[(self._which_optimizer or 1) - 1]
         return Facts(
