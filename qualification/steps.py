@@ -73,8 +73,8 @@ def onnx(bench: Bench) -> str:
     """Its weights are outside torch's allocator, and must count all the same."""
     bench.require("onnxruntime", "onnxscript")
     _, cell = bench.sweep("model=resnet18", "mode=eager,onnx").values()
-    found = f"{_speedups([cell])}; {cell.memory_mb or 0:,.0f} MB"
-    return _passed_if(not cell.differs and (not bench.on_gpu or (cell.memory_mb or 0) > RESNET18_MB), found)
+    found = f"{_speedups([cell])}; {cell.peak_mb or 0:,.0f} MB"
+    return _passed_if(not cell.differs and (not bench.on_gpu or (cell.peak_mb or 0) > RESNET18_MB), found)
 
 
 def quantizing(bench: Bench) -> str:

@@ -4,12 +4,13 @@ import dataclasses
 import math
 from statistics import fmean, median
 
-from runner.analysis import findings, load, noise, rule, steady_state
+from runner.analysis import findings, load, memory, noise, rule, steady_state
 from runner.analysis.breakdowns import median_of_known, slowest_backward, typical_breakdown
 from runner.analysis.evaluation import evaluation
 from runner.analysis.exit_status import all_gate_pairs, gate_pairs
 from runner.analysis.ratios import Timings, log_ratio, log_time
 from runner.analysis.step_times import left_out_ms, step_times
+from runner.analysis.work import work_of
 from runner.records.machine import MACHINE_AXES
 from runner.records.results import Cell, Generation, Group, Results, StepTime
 from runner.records.samples import CellSamples, GroupSamples, ReplicateSamples
@@ -43,6 +44,7 @@ def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple
         times = step_times(samples.cells, timings, baseline.id, baseline.setup.measure.margin, is_noisy)
         timed = {cell.id: _timed(cell, samples, timings, times[cell.id]) for cell in working}
         timed |= {id_: _against(cell, timed[baseline.id], timings) for id_, cell in timed.items() if id_ != baseline.id}
+        timed = {id_: _explained(cell, timed[baseline.id], samples) for id_, cell in timed.items()}
         if samples.conditions.crowded:  # a start-up is timed once, and may have met more load or less
             timed = {id_: dataclasses.replace(cell, break_even_steps=None) for id_, cell in timed.items()}
         cells = [_with_generation(timed.get(cell.id, cell)) for cell in cells]
@@ -83,6 +85,8 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
         checked_shapes=found.shapes,
         random_data=found.random_data,
         repeat_speedup=found.repeat_speedup,
+        layer_errors=samples.blame.errors if samples.blame else [],
+        layer_trials=samples.blame and dataclasses.replace(samples.blame, errors=[]),
     )
 
 
@@ -130,6 +134,7 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         peak_device_memory_mb=median_of_known([replicate.peak_device_memory_mb for replicate in replicates]),
         peak_device_reserved_mb=median_of_known([replicate.peak_device_reserved_mb for replicate in replicates]),
         peak_device_total_mb=median_of_known([replicate.peak_device_total_mb for replicate in replicates]),
+        peak_process_mb=median_of_known([replicate.peak_process_mb for replicate in replicates]),
         device_nearly_full=any(replicate.device_nearly_full for replicate in replicates),
         page_fault_share=median_of_known([replicate.page_fault_share for replicate in replicates]),
         phases_ms=phases_ms,
@@ -171,6 +176,24 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
         phases_remainder_ms=cell.step_ms.median - sum(phases_ms.values()),
         phase_speedups=phase_speedups,
         break_even_steps=steady_state.break_even_steps(extra_startup_ms, baseline.step_ms.deciding, speedup),
+    )
+
+
+def _explained(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
+    own = samples.cells[cell.id]
+    replicates, counted = own.replicates, own.counted
+    held = next((one.breakdown.held for one in replicates if one.breakdown and one.breakdown.held), None)
+    elements = _mean_ran(replicates, "elements")
+    return dataclasses.replace(
+        cell,
+        work=work_of(cell, counted, replicates, elements) if counted and not counted.problem else None,
+        no_work=counted.problem if counted else None,
+        memory_mb=memory.by_kind(held, cell.peak_mb) if held else {},
+        peak_phase=held.phase if held else None,
+        activations_mb=held.modules_mb if held else {},
+        memory_change=memory.notable_change(
+            cell.peak_mb, baseline.peak_mb, replicates, samples.cells[baseline.id].replicates
+        ),
     )
 
 

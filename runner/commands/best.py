@@ -12,7 +12,7 @@ from runner.search.search import find_best
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     keys = (
-        "your model and task, as for a sweep; goal=latency or throughput; limit.latency_ms, limit.memory_mb and "
+        "your model and task, as for a sweep; goal=latency, throughput or batch; limit.latency_ms, limit.memory_mb and "
         "limit.time_s; limit.error or limit.metric_drop, which let lossy ways in. An axis that you set is not searched "
         "beyond your values"
     )

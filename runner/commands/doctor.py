@@ -20,8 +20,7 @@ from runner.records.results import Cell, Job
 from runner.render.formats import terminal
 from runner.render.progress import Progress
 from runner.render.sweep import sections, tables
-from runner.render.sweep.sections import Line
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Line, Table
 from runner.storage import trust
 
 SELF_COMPARISON = ["model=pointwise_mlp", "batch_size=256", "label=a,b,c"]

@@ -11,7 +11,7 @@ from runner.records.results import FAULTS, Results
 from runner.render.answers import dry_run, gate
 from runner.render.formats import terminal
 from runner.render.sweep import brief
-from runner.render.sweep.sections import Block, Line
+from runner.render.sweep.blocks import Block, Line
 from runner.storage.folder import SweepFolder
 
 SCREEN_LINES = 24

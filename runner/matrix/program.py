@@ -15,7 +15,7 @@ EXAMPLE = "-- python train.py --epochs 10"
 DEFAULTS = ("model=script", "task=script", "allocator=system")
 HARMLESS_FLAGS = ("-u", "-B")
 SECRET_FLAG = re.compile(r"--?([\w-]*[-_])?(token|password|secret|api[-_]?key)(=.+)?", re.IGNORECASE)
-OTHER_AXES = ("dtype", "quantize", "attention", "shapes")
+OTHER_AXES = ("dtype", "quantize", "attention", "shapes", "keep_float", "checkpointing")
 
 
 def respelled(override: str) -> str:
@@ -62,7 +62,8 @@ def refuse_mistakes(setup: Setup, typed: frozenset[str]) -> None:
         )
     for name in sorted(given - used):
         raise UserError(f"{name} has values, but the script would not get them. Put {{{name}}} into its command.")
-    unusable = {"layers": setup.layers, "profile": setup.profile, "goal=throughput": setup.goal == "throughput"}
+    unusable = {key: getattr(setup, key) for key in ("explain", "layers", "profile")}
+    unusable[f"goal={setup.goal}"] = setup.goal != "latency"
     for key in (key for key, is_set in unusable.items() if is_set):
         raise UserError(f"{key} is not available for a script. It needs model=custom.")
 

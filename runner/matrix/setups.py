@@ -45,6 +45,7 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
     }
     strategy = scalars["requires_grad"].lower()
     scalars["requires_grad"] = config["task"]["strategies"][0] if strategy == "auto" else strategy
+    scalars["layers"] |= scalars["explain"]
     model = _model(choices["model"], config["model"], defaults["model"])
     task = Part(choices["task"], config["task"]["step"], _options("task", config["task"]))
     if GIVEN in task.options.values() and not model.is_live:

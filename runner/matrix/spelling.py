@@ -14,9 +14,9 @@ QUOTES = ("'", '"')
 WORD = re.compile(r""",(\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\s*(?=,|$)|[^,]*)""")
 SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 
-COLUMN_KEYS = ("model.text_column", "model.label_column")
-# Unquoted, `HEAD~1` and `modèle.py` are lexer errors, and `12e4567` is infinity.
-SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *PATH_KEYS, *COLUMN_KEYS}
+NAME_KEYS = ("model.text_column", "model.label_column", "apply_to", "keep_float")  # each takes a list of names too
+# Unquoted, `HEAD~1` and `modèle.py` are lexer errors, `12e4567` is infinity, and the module `1.10` is 1.1.
+SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *PATH_KEYS, *NAME_KEYS}
 SINGLE_TEXT_KEYS = {"tracking.uri", "tracking.experiment", "hydra.sweep.dir"}
 
 
@@ -78,7 +78,7 @@ def _respell_value(key: str, value: str) -> str:
         return value
     if key in SINGLE_TEXT_KEYS:
         return literal(value)
-    if key in COLUMN_KEYS and value.startswith("["):
+    if key in NAME_KEYS and value.startswith("["):
         return re.sub(r"\[(.*?)\](?=,|$)", lambda pair: f"[{_respell_value(key, pair[1])}]", value)
     words = [word.strip() for word in WORD.findall(f",{value}")]
     if key in SWEEPABLE_TEXT_KEYS or key.startswith("task.args."):

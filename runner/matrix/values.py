@@ -20,7 +20,7 @@ BEST_LIMITS = ("limit.latency_ms", "limit.memory_mb")
 CHOICES = {
     **{key: axis.choices for key, axis in AXES.items() if axis.choices},
     "task.optimizer": ("sgd", "momentum", "adam", "adamw", "rmsprop"),
-    "goal": ("latency", "throughput"),
+    "goal": ("latency", "throughput", "batch"),
     "task.cache": ("dynamic", "static"),
     "mode.compile_mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
     "measure.start": ("auto", "fork", "spawn"),
@@ -208,7 +208,7 @@ def _method(key: str, value: Any) -> str:
 
 def _submodules(key: str, value: Any) -> str | list[str] | None:
     names = [str(name) for name in (value if isinstance(value, list) else [value])]
-    if value in (None, []):
+    if value in (None, [], [""]):
         return None
     if not all(re.fullmatch(r"[\w*-]+(\.[\w*-]+)*", name) for name in names):
         raise UserError(f"{key}={value} is not valid: it takes submodules, as in encoder, [head,body] or 'layers.*'.")
@@ -249,7 +249,7 @@ RULES: dict[str, Rule] = {
     **{key: _switch for key, axis in AXES.items() if axis.is_switch},
     **dict.fromkeys([*BEST_LIMITS, "limit.time_s"], _positive()),
     "mode.freezing": _flag,
-    "apply_to": _submodules,
+    **dict.fromkeys(["apply_to", "keep_float"], _submodules),
     "seed": _integer(0),
     "device": _device,
     "python": _interpreter,

@@ -97,8 +97,16 @@ def expression(setup: Setup, found: Found) -> str:
     is_plain = setup.apply_to or not setup.mode.traits.own_kernels
     settings = list(_exact_settings(setup, found, runs_torch=bool(is_plain)))
     if setup.apply_to:
-        patterns = _literal([setup.apply_to] if isinstance(setup.apply_to, str) else setup.apply_to)
-        runtime, lossy = "Eager()", [_call("Parts", patterns, _call("Recipe", runtime, *lossy, **sizes))]
+        runtime, lossy = (
+            "Eager()",
+            [_call("Parts", _patterns(setup.apply_to), _call("Recipe", runtime, *lossy, **sizes))],
+        )
+    if setup.keep_float:  # first, as it marks what the lossy settings leave alone
+        rest = {
+            "dtype": None if setup.dtype == "auto" else setup.dtype,
+            "autocast": setup.precision != "float32" or None,
+        }
+        settings.append(_call("KeepFloat", _patterns(setup.keep_float), _literal(resolved.device), **rest))
     replaces = [method] * (task == "custom") if method else None
     if task == "generate":
         decoding = _call("Recipe", runtime, method=method)
@@ -133,6 +141,7 @@ def _exact_settings(setup: Setup, found: Found, runs_torch: bool) -> Iterator[st
     if isinstance(setup.bailout_depth, int):
         yield _call("BailoutDepth", _literal(setup.bailout_depth))
     yield from ["ChannelsLast()"] * (setup.memory_format == "channels_last")
+    yield from ["Checkpointing()"] * (setup.checkpointing == "blocks")
     yield from ["Frozen()"] * (setup.requires_grad == "frozen" and setup.task.code == "inference")
     if setup.attention != "auto":
         yield _call("Attention", _literal(setup.attention))
@@ -146,6 +155,10 @@ def _lossy_settings(setup: Setup, resolved: Resolved) -> Iterator[str]:
     yield from [_call("Cast", left["dtype"])] if "dtype" in left else ()
     yield from [_call("Quantize", left["quantize"])] if "quantize" in left else ()
     yield from [_call("Autocast", _literal(resolved.device), left["precision"])] if "precision" in left else ()
+
+
+def _patterns(names: str | list[str]) -> str:
+    return _literal([names] if isinstance(names, str) else names)
 
 
 def _call(name: str, *arguments: str, **keywords: Any) -> str:

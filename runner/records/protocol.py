@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from runner.records import codec
 from runner.records.errors import CellError
+from runner.records.explanation import Blame, Counted, Kernel
 from runner.records.machine import DeviceRoom, Machine, Resolved
 from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
@@ -25,6 +26,8 @@ class Started:
     steps_per_sample: int | None = None  # of the user's data, on which turns are counted and not timed
     can_start_beside_others: bool = False
     cannot_rewind: bool = False  # so that a place in its data is a number of steps
+    dtype: str = "float32"  # of its largest weight
+    convolves: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Usage:
     device: DeviceRoom | None
     cores: float  # that its steps keep busy
     page_fault_share: float | None
+    process_mb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,9 @@ class Replicate(Protocol):
         """Check the setup's names and download what it needs. Returns an error message, or None."""
 
     def pin_sources(self, copies: dict[str, str]) -> None: ...
+    def set_up(self, setup: Setup, resolved: Resolved) -> None:
+        """Take on the cell's threads, allocator and device, and build nothing. `start` does this too."""
+
     def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started: ...
     def calls(self, count: int, duration_ms: float) -> list[float]: ...
     def seek(self, place: int) -> None:
@@ -79,12 +86,18 @@ class Replicate(Protocol):
     def device_peaks(self) -> DevicePeaks: ...
     def environment(self) -> dict[str, Any]: ...
     def facts(self) -> Facts: ...
-    def breakdown(self, profile: bool) -> Breakdown: ...
+    def breakdown(self, is_first: bool) -> Breakdown: ...
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
         """`on_cpu` runs the references there, for want of room on the device. `evaluates` runs the metric."""
 
     def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
         """Fill a folder that has only its `best.py`, and try it."""
+
+    # These need only `set_up`.
+    def count_work(self) -> Counted: ...
+    def layer_errors(self, blames_mode: bool) -> Blame: ...
+    def find_ceiling(self, dtype: str, convolves: bool) -> Kernel: ...
+    def ceiling_turn(self, duration_ms: float) -> float: ...
 
 
 def encode_request(method: str, *args: Any, **kwargs: Any) -> bytes:

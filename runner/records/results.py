@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runner.records.errors import Status
+from runner.records.explanation import Blame, LayerError, Work
 from runner.records.machine import Conditions
 from runner.records.samples import Check, Deviation, Facts, HandedOver, Layer, Operator, StopReason
 from runner.records.setup import Setup
@@ -132,6 +133,11 @@ class Cell(PlannedCell):
     peak_device_memory_mb: float | None = None
     peak_device_reserved_mb: float | None = None
     peak_device_total_mb: float | None = None  # reserved, and what other libraries hold; without the CUDA context
+    peak_process_mb: float | None = None  # on the host, with Python and the libraries
+    memory_change: float | None = None  # of its peak against the baseline's, if that is large: -0.15 is 15% less
+    memory_mb: dict[str, float] = field(default_factory=dict)  # its peak, by kind
+    peak_phase: str | None = None
+    activations_mb: dict[str, float] = field(default_factory=dict)  # by module, the largest first
     device_nearly_full: bool = False  # with no other replicate on it
     page_fault_share: float | None = None
     speedup: Speedup | None = None
@@ -147,6 +153,10 @@ class Cell(PlannedCell):
     slowest_backward: str | None = None  # the module, if the replicates agree on it
     layers_unattributed: dict[str, float] = field(default_factory=dict)
     operators: list[Operator] = field(default_factory=list)
+    work: Work | None = None
+    no_work: str | None = None  # why not, though it was asked for
+    layer_errors: list[LayerError] = field(default_factory=list)
+    layer_trials: Blame | None = None  # what those rest on
     check: Check | None = None
     unchecked: str | None = None  # why its results were not looked at
     unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
@@ -193,7 +203,7 @@ class Cell(PlannedCell):
         return self.relative_speed * self.counted_rows / baseline.counted_rows
 
     @property
-    def memory_mb(self) -> float | None:
+    def peak_mb(self) -> float | None:
         """The peak on its device."""
         return self.peak_device_total_mb or self.peak_device_memory_mb or self.peak_memory_mb
 
@@ -249,6 +259,14 @@ class Bisection:
 
 
 @dataclass(frozen=True)
+class BatchTrial:
+    batch_size: int
+    memory_mb: float | None  # the peak of the whole process, or on its device
+    fits: bool
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
 class Best:
     """What `best` found. Cells are named by their ids."""
 
@@ -263,6 +281,8 @@ class Best:
     recipe_problem: str | None = None  # why there is no recipe
     folder: HandedOver | None = None
     stopped: StopReason | None = None  # `limit` or `interrupted`, if it ended with work left
+    trials: list[BatchTrial] = field(default_factory=list)  # under goal=batch, in order
+    room_mb: float | None = None  # up to which a trial fits
 
     @property
     def places(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runner.records.errors import Status
+from runner.records.explanation import Blame, Ceiling, Counted, Held
 from runner.records.machine import Conditions
 
 StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
@@ -114,6 +115,7 @@ class Breakdown:
     layers: list[Layer] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
     unattributed: dict[str, float] = field(default_factory=dict)  # share of forward and of backward
+    held: Held | None = None
 
 
 @dataclass(frozen=True)
@@ -224,6 +226,8 @@ class Facts:
     call_has_gradients: bool | None = None  # in the user's own step
     largest_parts: list[str] = field(default_factory=list)  # submodules that take and return only tensors
     script: FoundInScript | None = None
+    blocks: list[str] = field(default_factory=list)  # that repeat, and can be checkpointed; only in training
+    has_batch_norm: bool = False  # that uses the batch's own statistics
 
 
 @dataclass(frozen=True)
@@ -263,6 +267,8 @@ class ReplicateSamples:
     ran: Ran = field(default_factory=Ran)
     calls_needed: int | None = None  # before it was steady, leaving out those that only grew the heap
     started_alone: bool = True  # otherwise its preparation and first calls were slowed by the others'
+    peak_process_mb: float | None = None
+    ceiling: Ceiling | None = None
 
 
 @dataclass(frozen=True)
@@ -276,6 +282,8 @@ class CellSamples:
     inspection: Inspection = field(default_factory=Inspection)
     first_counted_set: int = 0  # earlier sets have chosen it as a finalist, so they flatter it
     overtime_from: int | None = None  # the first set beyond the budget
+    counted: Counted | None = None
+    blame: Blame | None = None
 
     @property
     def batches_differ(self) -> bool:

@@ -120,7 +120,15 @@ class Setup:
     apply_to: str | list[str] | None = _axis(
         "the submodules that get the mode and the lossy settings: encoder, [a,b] or 'layers.*'",
         None,
-        applies=lambda setup: not setup.mode.is_eager or bool(setup.lossy_axes.keys() - {"tf32"}),
+        applies=lambda setup: not setup.mode.is_eager or setup.has_lossy_layers,
+    )
+    keep_float: str | list[str] | None = _axis(
+        "the submodules that the lossy settings leave alone: [blocks.3]",
+        None,
+        applies=lambda setup: setup.has_lossy_layers,
+    )
+    checkpointing: str = _axis(
+        "blocks computes each repeated block again in backward, to save memory", "none", choices=("none", "blocks")
     )
     threads: int | str = _first_axis("that torch uses on the CPU", "auto", least=1)
     allocator: str = _axis(
@@ -143,6 +151,7 @@ class Setup:
     goal: str = "latency"  # of `best`
     as_shipped: bool = False  # a candidate of `best`: what is timed is what `load` gives, with every guard
     layers: bool = False
+    explain: bool = False
     profile: bool = False
     measure: Effort
     limit: Limits = field(default_factory=Limits)
@@ -174,6 +183,11 @@ class Setup:
         return self.mode.lossy or bool(self.lossy_axes)
 
     @property
+    def has_lossy_layers(self) -> bool:
+        """Whether it has a lossy setting that can apply to some modules and not to others."""
+        return bool(self.lossy_axes.keys() - {"tf32"})
+
+    @property
     def approximates(self) -> bool:
         """Whether it is meant to differ from eager in the same settings, since eager has nothing that is its equal."""
         return self.mode.lossy or bool(self.approximated_axes)
@@ -195,6 +209,11 @@ class Setup:
     @property
     def is_inference(self) -> bool:
         return self.requires_grad in ("no_grad", "inference_mode")
+
+    @property
+    def is_as_written(self) -> bool:
+        """Whether it is its own eager reference, so that no way can be at fault for an error."""
+        return self.mode.is_eager and not self.approximates and self.checkpointing == "none"
 
     @property
     def is_plain_python(self) -> bool:

@@ -66,6 +66,8 @@ def duties(cell: Cell) -> Iterator[str]:
         yield "Make the optimizer with fused=True"
     if setup.task.code in ("train", "input_grad") and setup.precision != "float32" and not setup.apply_to:
         yield f"Compute the loss under torch.autocast in {setup.precision}"
+    if (count := setup.task.options.get("accumulate", 1)) > 1:
+        yield f"Step the optimizer after {count} batches of {setup.batch_size}, and divide each loss by {count}"
     if not setup.is_inference and setup.precision == "float16":
         yield "Train with a torch.amp.GradScaler"
     if setup.is_calibrated:

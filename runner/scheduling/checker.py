@@ -68,8 +68,10 @@ class Checker:
     def _ask(self, cell: PlannedCell, replicate: Replicate, on_cpu: bool) -> Checked:
         first = self.baseline or cell
         baseline = Baseline(first.way, first.setup, self._testbed.recording_file(first))
-        if cell.setup.goal == "throughput" and cell.setup.batch_size != first.setup.batch_size:
-            baseline = Baseline(first.setup.mode.name, first.setup.changed(batch_size=cell.setup.batch_size), None)
+        is_candidate = cell.setup.goal == "throughput" or cell.setup.as_shipped
+        if is_candidate and (size := cell.setup.batch_size) != first.setup.batch_size:
+            name = first.setup.mode.name + " on the same micro-batches" * (cell.setup.goal != "throughput")
+            baseline = Baseline(name, first.setup.changed(batch_size=size), None)
         checked = replicate.check(baseline, first is cell, self._is_alone, on_cpu, self._evaluates or first is cell)
         self.baseline = first
         return checked

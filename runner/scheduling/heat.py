@@ -7,6 +7,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from statistics import fmean, median
+from typing import Any
 
 from runner.analysis.allocation import HeatCost
 from runner.machine.monitor import Monitor
@@ -16,6 +17,7 @@ from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, ReplicateSamples
 from runner.scheduling.checker import Checker, with_check
+from runner.scheduling.explaining import SETS_WITH_CEILINGS, Ceilings
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
 from runner.scheduling.warmup import LONG_STEP_MS, Warmup, may_start_cold, needs_lead_in, warm_up
@@ -45,6 +47,19 @@ class TimedReplicate:
     phases: list[list[dict[str, float]]] = field(default_factory=list)
 
 
+def memory_fields(usage: Usage, peaks: DevicePeaks) -> dict[str, Any]:
+    """Those of `ReplicateSamples`."""
+    return {
+        "peak_memory_mb": usage.host_mb,
+        "peak_process_mb": usage.process_mb,
+        "peak_device_memory_mb": peaks.allocated_mb,
+        "peak_device_reserved_mb": peaks.reserved_mb,
+        "peak_device_total_mb": peaks.total_mb,
+        "device_nearly_full": usage.device is not None and usage.device.is_nearly_full,
+        "page_fault_share": usage.page_fault_share,
+    }
+
+
 class Heat(contextlib.ExitStack):
     def __init__(self, testbed: Testbed, starter: Starter, template: int, shuffler: random.Random) -> None:
         super().__init__()
@@ -55,6 +70,7 @@ class Heat(contextlib.ExitStack):
         self.start_s = self.turns_s = 0.0
         self._place: int | None = None  # in the user's data
         self._ahead: dict[str, tuple[LiveReplicate, Started]] = {}
+        self._ceilings = self.enter_context(Ceilings(testbed, template))
 
     def has_room_on_device(self) -> bool:
         rooms = [one.usage.device for one in self.alive if one.usage.device]
@@ -107,6 +123,13 @@ class Heat(contextlib.ExitStack):
             fewest = FEWEST_ROUNDS_OF_LONG_STEPS
         phases_share = PHASE_ROUNDS_SHARE * any(one.started.has_phases for one in self.alive)
 
+        for one in self.alive:
+            if one.cell.setup.explain and len(earlier[one.cell.id].replicates) < SETS_WITH_CEILINGS:
+                self._ceilings.add(one.cell, one.started)
+
+        def time_ceilings() -> None:
+            self._ceilings.take_turns(turn_ms)
+
         def time_steps(one: TimedReplicate) -> None:
             if self._place is None:
                 more = lead_in and one.cell.id in cold and self._shuffler.random() < LONGER_TURNS_SHARE
@@ -123,10 +146,10 @@ class Heat(contextlib.ExitStack):
 
         started_s = self._testbed.now_s()
         # The median, or a set with a long pause would get fewer rounds, and the pause too much weight.
-        round_s = median(self._run_rounds(fewest, time_steps, monitor)) * (1 + phases_share)
+        round_s = median(self._run_rounds(fewest, time_steps, monitor, time_ceilings)) * (1 + phases_share)
         cost = HeatCost(len(cycles_ms), self.start_s, round_s, step_ms, monitor.is_crowded())
         rounds = max(fewest, plan(cost)) if self.alive else 0
-        self._run_rounds(rounds - fewest, time_steps, monitor)
+        self._run_rounds(rounds - fewest, time_steps, monitor, time_ceilings)
         # A pass of its own, because reading the clock inside a step slows the step.
         self._run_rounds(math.ceil(rounds * phases_share), time_phases, Monitor())
         self.turns_s = self._testbed.now_s() - started_s
@@ -172,8 +195,9 @@ class Heat(contextlib.ExitStack):
     def _samples_of(self, one: TimedReplicate, set_number: int, heat_number: int) -> CellSamples:
         usage, setup = self._usage_unless_crowded(one.cell, one.replicate), one.cell.setup
         peaks = one.replicate.device_peaks() if self._testbed.on_accelerator else DevicePeaks()
-        profile = setup.profile and one.is_first
-        wants_breakdown = profile or (setup.layers and set_number < SETS_WITH_LAYERS)
+        wants_breakdown = (setup.layers and set_number < SETS_WITH_LAYERS) or (
+            one.is_first and (setup.layers or setup.profile)
+        )
         samples = ReplicateSamples(
             set=set_number,
             heat=heat_number,
@@ -185,16 +209,12 @@ class Heat(contextlib.ExitStack):
             turns_ms=one.turns_ms,
             phases_ms=[passes[0] for passes in one.phases],
             unsynchronized_ms=[passes[1] for passes in one.phases if len(passes) > 1],
-            peak_memory_mb=usage.host_mb,
-            peak_device_memory_mb=peaks.allocated_mb,
-            peak_device_reserved_mb=peaks.reserved_mb,
-            peak_device_total_mb=peaks.total_mb,
-            device_nearly_full=usage.device is not None and usage.device.is_nearly_full,
-            page_fault_share=usage.page_fault_share,
-            breakdown=one.replicate.breakdown(profile) if wants_breakdown else None,
+            breakdown=one.replicate.breakdown(one.is_first) if wants_breakdown else None,
             lead_ins_ms=one.lead_ins_ms,
             ran=one.replicate.ran(bool(one.lead_ins_ms)),
             started_alone=one.started_alone,
+            ceiling=self._ceilings.of(one.cell),
+            **memory_fields(usage, peaks),
         )
         if not one.is_first:
             return CellSamples(replicates=[samples])
@@ -208,7 +228,13 @@ class Heat(contextlib.ExitStack):
             raise CellError("oom", "the device was nearly full")
         return usage
 
-    def _run_rounds(self, count: int, take_turn: Callable[[TimedReplicate], None], monitor: Monitor) -> list[float]:
+    def _run_rounds(
+        self,
+        count: int,
+        take_turn: Callable[[TimedReplicate], None],
+        monitor: Monitor,
+        and_then: Callable[[], None] = lambda: None,
+    ) -> list[float]:
         """Run rounds, each in a new random order. Returns the seconds that each took."""
         if count <= 0:
             return []
@@ -216,10 +242,11 @@ class Heat(contextlib.ExitStack):
         marks_s = [self._testbed.now_s()]
         for _ in range(count):
             if all(one.usage.cores < ONE_CORE for one in self.alive):  # a model may start threads of its own
-                self._testbed.share_a_core([one.replicate for one in self.alive])
+                self._testbed.share_a_core([*(one.replicate for one in self.alive), *self._ceilings.replicates])
             for one in self._shuffler.sample(self.alive, len(self.alive)):
                 with self._dropping_on_error(one.cell):
                     take_turn(one)
+            and_then()
             monitor.after_round()
             marks_s.append(self._testbed.now_s())
         monitor.end()

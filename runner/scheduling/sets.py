@@ -15,6 +15,7 @@ from runner.records.errors import CellError, UserError
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples
 from runner.scheduling.checker import Checker
+from runner.scheduling.explaining import explained
 from runner.scheduling.heat import Heat
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
@@ -99,6 +100,8 @@ class Sets:
             samples |= {id_: failed(samples[id_], error) for id_, error in heat.failures.items()}
             heats, cost_s = heats + 1, cost_s + heat.start_s + heat.turns_s
         self._fits_one_heat = heats == 1
+        new = (cell for cell in working(cells, earlier) if cell.setup.explain and not earlier[cell.id].replicates)
+        samples |= {cell.id: explained(self._testbed, cell, samples[cell.id]) for cell in new}
         return samples, cost_s
 
     def _has_room(self, heat: Heat) -> bool:

@@ -37,6 +37,9 @@ class Testbed(Protocol):
     def start_side_by_side(self, cells: list[PlannedCell], template: int) -> dict[str, tuple[LiveReplicate, Started]]:
         """By id, those that have not failed."""
 
+    def without_model(self, cell: PlannedCell, template: int) -> LiveReplicate:
+        """A replicate that has only been set up."""
+
     def until(self, deadline_s: float) -> contextlib.AbstractContextManager[None]:
         """Meanwhile, replicates raise OutOfTimeError from that time on, unless an earlier deadline holds."""
 
@@ -104,6 +107,13 @@ class LocalTestbed(Testbed):
             on_error.pop_all()
         return started
 
+    def without_model(self, cell: PlannedCell, template: int) -> LiveReplicate:
+        with contextlib.ExitStack() as on_error:
+            replicate = self._connect(cell, template, on_error)
+            replicate.set_up(cell.setup, self._resolved[cell.id])
+            on_error.pop_all()
+        return replicate
+
     @contextlib.contextmanager
     def until(self, deadline_s: float) -> Iterator[None]:
         before, self._pool.deadline = self._pool.deadline, min(self._pool.deadline, deadline_s)
@@ -132,6 +142,10 @@ class LocalTestbed(Testbed):
     def _begin(
         self, cell: PlannedCell, template: int, on_error: contextlib.ExitStack, is_alone: bool
     ) -> tuple[LiveReplicate, Callable[[], Started]]:
+        replicate, trace_file = self._connect(cell, template, on_error), str(self._folder.trace(cell.id))
+        return replicate, replicate.begin_start(cell.setup, self._resolved[cell.id], trace_file, is_alone)
+
+    def _connect(self, cell: PlannedCell, template: int, on_error: contextlib.ExitStack) -> LiveReplicate:
         log = self._folder.log(cell.id)
         try:
             log.parent.mkdir(exist_ok=True)
@@ -142,8 +156,7 @@ class LocalTestbed(Testbed):
         on_error.callback(replicate.close)
         if self._copies:
             replicate.pin_sources(self._copies)
-        trace_file = str(self._folder.trace(cell.id))
-        return replicate, replicate.begin_start(cell.setup, self._resolved[cell.id], trace_file, is_alone)
+        return replicate
 
     def _with_environment(self, cell: PlannedCell, samples: CellSamples) -> CellSamples:
         machine = self._machines[cell.id]

@@ -16,7 +16,7 @@ from runner.records.setup import Setup
 Changes = dict[str, Any]
 
 # A cell's axes always hold the top-level keys. These options are added, since a search may change them.
-VARIED_OPTIONS = ("mode.freezing", "mode.compile_mode", "task.fused", "task.cache", "task.workers")
+VARIED_OPTIONS = ("mode.freezing", "mode.compile_mode", "task.fused", "task.cache", "task.workers", "task.accumulate")
 
 
 class Candidates:
@@ -40,7 +40,7 @@ class Candidates:
         drafts = [_changed(*origin) for origin in origins]
         self._drafts += drafts
         groups, planned = plan(self._drafts, self._versus, self._machines)  # all of them, so that ids stay unique
-        if len(groups) > 1:
+        if len(groups) > 1 and not self._group:  # a later candidate may split the same rows into micro-batches
             differing = next(key for key in self._swept if len({str(cell.axes[key]) for cell in _firsts(planned)}) > 1)
             hint = " To search batch sizes, add goal=throughput." * (differing == "batch_size")
             raise UserError(f"best looks for one way of doing one piece of work, so {differing} takes one value.{hint}")

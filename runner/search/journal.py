@@ -17,13 +17,14 @@ from runner.records.machine import Conditions
 from runner.records.results import Cell
 from runner.records.samples import GroupSamples, StopReason
 from runner.scheduling.checker import Checker, with_check
+from runner.scheduling.explaining import blamed
 from runner.scheduling.sets import Rounds, Samples, Sets, despite_pauses, failed
 from runner.scheduling.testbed import Testbed
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One set, one run of the metric, or a look at the clock."""
+    """One set, one run of the metric, one search for fragile modules, or a look at the clock."""
 
     asked: list[str]  # cell ids
     found: Samples | None  # with only the new replicates; None if time ran out
@@ -95,6 +96,15 @@ class Journal:
                 return Entry(asked, {cell.id: failed(samples[cell.id], error)})
 
         return self._next([baseline, cell], samples, spare_s, run_the_metric)
+
+    def blame(self, cell: Cell, baseline: Cell, samples: Samples, spare_s: float) -> Samples:
+        def try_its_modules(asked: list[str]) -> Entry:
+            self._say(f"Looking for the modules that {cell.name} loses accuracy in.")
+            return Entry(
+                asked, {cell.id: despite_pauses(lambda: blamed(self._testbed, cell, samples[cell.id]), self._say)}
+            )
+
+        return self._next([baseline, cell], samples, spare_s, try_its_modules)
 
     def read_the_clock(self) -> None:
         """After work that has no entry."""

@@ -78,6 +78,27 @@ class Race:
                     self._after_set()
         self.left_waiting = [cell for cell in self.left_waiting if cell.id not in self._cells]
 
+    def fastest_to_miss_its_limit(self) -> Cell | None:
+        """The fastest candidate whose results are beyond the user's limit, if it is ahead of all that could win."""
+        missed = {id_: one for id_, one in self._samples.items() if one.inspection.over_limit and one.replicates}
+        if not (missed and self._field()):
+            return None
+        as_if_ok = self._samples | {id_: dataclasses.replace(one, status="ok") for id_, one in missed.items()}
+        ordered = sorted(self.cells, key=lambda cell: cell.id in missed)
+        baseline, *others = (
+            c for c in summarize(Group(""), ordered, GroupSamples(as_if_ok, self._stopped, 0))[1] if c.ok
+        )
+        able = [cell for cell in (baseline, *others) if cell.id not in missed and not obstacle(cell, is_final=False)]
+        least = max((cell.merit(baseline) for cell in able), default=0) * (1 + baseline.setup.measure.margin)
+        ahead = [cell for cell in others if cell.id in missed and cell.merit(baseline) > least]
+        return self._cells[max(ahead, key=lambda cell: cell.merit(baseline)).id] if ahead else None
+
+    def with_layer_errors(self, cell: Cell) -> Cell:
+        if not cell.layer_trials:
+            with contextlib.suppress(OutOfTimeError):
+                self._summarize(self._journal.blame(cell, self._field()[0], self._samples, self._spare_s()), self.cells)
+        return self._cells[cell.id]
+
     def samples(self) -> GroupSamples:
         return self._journal.group(self._samples, self._stopped)
 

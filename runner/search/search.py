@@ -29,6 +29,7 @@ from runner.scheduling.testbed import LocalTestbed
 from runner.search.candidates import Candidates
 from runner.search.handing_over import hand_over
 from runner.search.journal import Entry, Journal
+from runner.search.largest_batch import BatchSearch, the_one_way
 from runner.search.race import Race
 from runner.search.stages import Stages
 from runner.storage import set_log, sources
@@ -86,7 +87,9 @@ def _follow(plan: Plan, folder: SweepFolder, session: Session, started: float) -
     with testbed_for(job, pool, session.progress.say) as testbed:
         candidates = Candidates(plan.drafts, plan.versus, pool.machines())
         limit_s = deadline_of(planned.cells[0].setup, started) - time.monotonic()
-        search = Search(plan, folder, candidates, testbed, session.progress, limit_s)
+        search = (BatchSearch if planned.cells[0].setup.goal == "batch" else Search)(
+            plan, folder, candidates, testbed, session.progress, limit_s
+        )
         interrupted = search.run()
     with interrupts.ignored():
         results = search.results()
@@ -187,6 +190,8 @@ def _drafts(matrix: Matrix) -> list[Draft]:
     first = next((draft.setup for draft in matrix.drafts if not draft.skip_reason), None)
     if first is None:
         raise UserError(f"There is nothing to measure: {matrix.drafts[0].skip_reason}.")
+    if first.goal == "batch":
+        return the_one_way(matrix)
     if first.is_lossy and not first.limit.allows_loss:
         lossy = next(iter(first.lossy_axes), "mode")
         raise UserError(f"{lossy} changes the results. Say by how much it may, as with limit.error=0.01.")

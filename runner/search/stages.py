@@ -10,6 +10,7 @@ from runner.render.numbers import listed
 from runner.search import variations
 from runner.search.candidates import Candidates, Changes
 from runner.search.race import Race
+from runner.search.remedies import SAVING_MEMORY, Remedies
 from runner.search.standings import doubt_about_results, obstacle
 
 LARGEST_BATCH = 4096
@@ -23,7 +24,8 @@ Stage = list[Cell]
 class Stages:
     def __init__(self, seeds: list[Cell], candidates: Candidates, race: Race, typed: Collection[str]) -> None:
         self._seeds, self._candidates, self._race, self._typed = seeds, candidates, race, typed
-        self._size: Changes = {}  # the batch size at which the modes are tried
+        self._size: Changes = {}  # the batch size at which the modes are tried, and what makes that fit
+        self._remedies = Remedies(candidates, race, typed)
         self._paid: Changes = {}  # what has made a torch mode faster
         self._has_paid: dict[variations.Setting, bool] = {}  # in any mode
         self._offered: set[str] = set()
@@ -39,9 +41,11 @@ class Stages:
         first = self._seeds[0]
         yield [first]
         self._leave_out_what_cannot_apply()
+        if self._work() == "train" and not first.setup.model.is_script:
+            yield from self._remedies.for_memory(first)
         yield from itertools.islice(self._batch_sizes(), 1 if first.setup.limit.time_s else None)
         leading = self._candidates.changes(self._able()[0]) if self._able() else {}
-        self._size = {key: value for key, value in leading.items() if key == "batch_size"}
+        self._size = {key: value for key, value in leading.items() if key in SAVING_MEMORY}
         yield self._at([seed for seed in self._seeds[1:] if seed.setup.mode.is_eager])
         if first.axes["device"] == "cpu" and self._work() == "predict":
             yield from self._own_kernels()
@@ -52,6 +56,7 @@ class Stages:
         else:
             for phase in self._settings, self._compilers, self._own_kernels, self._captures, self._settings:
                 yield from phase()
+        yield from self._remedies.for_accuracy()
         yield from self._batch_sizes()
 
     def _work(self) -> str:
@@ -76,6 +81,7 @@ class Stages:
             yield from self._vary(
                 [cell for cell in self._parents() if cell.setup.mode.code == seeds[0].setup.mode.code]
             )
+        yield from self._remedies.for_accuracy()
 
     def _captures(self) -> Iterator[Stage]:
         """TorchScript and the user's own modes. If no mode takes the whole model, they get its largest parts."""
@@ -114,7 +120,7 @@ class Stages:
         """
         parents: dict[str, Cell] = {}
         for ranked in self._sound(), self._able():
-            plain = [c for c in ranked if not self._candidates.changes(c).keys() - {"batch_size", "apply_to"}]
+            plain = [c for c in ranked if not self._candidates.changes(c).keys() - {*SAVING_MEMORY, "apply_to"}]
             modes = ((cell.setup.mode, cell) for cell in plain if not cell.setup.mode.uses_inductor)
             families = grouped((mode.traits.own_kernels and mode.code, cell) for mode, cell in modes)
             parents |= {cells[0].id: cells[0] for cells in families.values()}

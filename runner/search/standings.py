@@ -48,7 +48,7 @@ def _broken_limit(cell: Cell, is_final: bool) -> str | None:
     if limit.latency_ms and (cell.step_ms.p99 if is_final else cell.step_ms.median) > limit.latency_ms:
         return "over limit.latency_ms"
     is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling takes much of it
-    if limit.memory_mb and is_memory_known and (cell.memory_mb or 0) > limit.memory_mb:
+    if limit.memory_mb and is_memory_known and (cell.peak_mb or 0) > limit.memory_mb:
         return "over limit.memory_mb"
     return None
 

@@ -13,10 +13,11 @@ from runner.records.results import Cell, Results
 LONGEST_PARAM = 6000
 PLAIN_METRICS = (
     *("samples_per_s", "tokens_per_s", "prepare_ms", "startup_ms", "warm_start_ms", "break_even_steps"),
-    *("peak_memory_mb", "peak_device_memory_mb", "peak_device_reserved_mb", "replicates"),
+    *("peak_memory_mb", "peak_device_memory_mb", "peak_device_reserved_mb", "peak_process_mb", "replicates"),
 )
 DEVIATION_METRICS = ("error", "cosine", "top1", "metric")
 EVALUATION_METRICS = ("rows", "value", "baseline", "drop", "low", "high")
+WORK_METRICS = ("flops", "flops_per_s", "ceiling_flops_per_s", "share_of_ceiling")
 WARMUP = "warmup/call_ms"
 
 
@@ -66,6 +67,8 @@ def cell_metrics(cell: Cell) -> dict[str, float]:
         metrics |= {f"phase_speedup/{param_name(name)}": speedup.value for name, speedup in cell.phase_speedups.items()}
         if cell.generation:
             metrics |= {f"generation/{name}": value for name, value in plain(cell.generation).items()}
+        metrics |= {f"work/{name}": getattr(cell.work, name, None) for name in WORK_METRICS}
+        metrics |= {f"memory_mb/{kind}": size for kind, size in cell.memory_mb.items()}
         metrics["largest_error"] = cell.check and cell.check.largest_error
     return {name: rounded(value) for name, value in metrics.items() if value is not None}
 

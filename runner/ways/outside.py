@@ -1,6 +1,5 @@
 """Ways for a script that stays as it is. They reach its model, optimizer and loaders through torch's own classes."""
 
-import fnmatch
 import functools
 import inspect
 import os
@@ -15,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DataLoader
 
 from .structures import converted
+from .submodules import names_matching, outermost
 from .tf32 import has_tf32, set_cudnn_tf32, set_matmul_tf32
 from .way import Call
 
@@ -127,12 +127,8 @@ class Outside:
         call_as(model, self.around(model, called_as(model)))
 
     def _parts_of(self, model: nn.Module) -> list[nn.Module]:
-        def matches(name: str, pattern: str) -> bool:
-            return name.count(".") == pattern.count(".") and fnmatch.fnmatchcase(name, pattern)
-
-        patterns = [*self.apply_to, *(pattern.removeprefix("model.") for pattern in self.apply_to)]
-        found = (part for name, part in model.named_modules() if name and any(matches(name, one) for one in patterns))
-        return list(found) if patterns else [model]
+        names = dict.fromkeys(name for pattern in self.apply_to for name in names_matching(model, pattern))
+        return [model.get_submodule(name) for name in outermost(list(names))] if self.apply_to else [model]
 
     def _set_flags(self) -> None:
         """Only now, when the script has set its own."""

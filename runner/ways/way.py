@@ -105,6 +105,11 @@ class Runtime:
         return converting(program.made, convert)
 
 
+def is_spared(module: Any) -> bool:
+    """Whether `keep_float` has named the module, or one that it is in."""
+    return getattr(module, "keeps_float", False)
+
+
 def converting(call: Call, convert: Convert) -> Call:
     if convert is None:
         return call

@@ -12,12 +12,12 @@ import torch
 
 from runner.recipes.source import runtime_class
 from runner.records.errors import CellError, UserError, suggest
+from runner.records.explanation import Blame, Counted, Kernel
 from runner.records.machine import Machine, Resolved
 from runner.records.parts import Mode
 from runner.records.protocol import Baseline, Checked, DevicePeaks, Replicate, Started, Usage
 from runner.records.samples import Breakdown, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
-from runner.ways.aliases import unwrapped
 from runner.ways.settings.allocator import SteadyAllocator, glibc
 from runner.worker import cuda, error_status, side_by_side
 from runner.worker.check.fitness import named
@@ -25,6 +25,10 @@ from runner.worker.check.inspection import check_cell
 from runner.worker.check.references import Subject
 from runner.worker.data.user_data import FromFiles
 from runner.worker.describe import environment, facts
+from runner.worker.explain.breakdown import breakdown
+from runner.worker.explain.ceiling import CeilingMeter
+from runner.worker.explain.flops import count_work
+from runner.worker.explain.layer_errors import layer_errors
 from runner.worker.hand_over import hand_over
 from runner.worker.preparation import Preparation, refuse_impossible
 from runner.worker.recipe import hook
@@ -34,9 +38,7 @@ from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
 from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.fed_timer import FedTimer
-from runner.worker.timing.layers import time_layers
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
-from runner.worker.timing.profiling import profile_steps
 from runner.worker.timing.timer import NS_PER_MS, Timer
 from runner.worker.user_code import pinned_sources
 from runner.worker.user_code.references import built_in, find
@@ -74,29 +76,33 @@ class TorchReplicate(Replicate):
         pinned_sources.pin(copies)
         self.copies = copies
 
-    def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started:
-        """Build and prepare the model, and make its first calls: one for each batch size."""
+    def set_up(self, setup: Setup, resolved: Resolved) -> None:
+        self._setup, self._resolved, self._device = setup, resolved, torch.device(resolved.device)
         self._threads = Threads(resolved.threads, is_named=setup.threads != "auto")
-        with contextlib.nullcontext() if is_alone else side_by_side.on_one_thread():
-            started = self._start(setup, resolved, trace_file, is_alone)
-        return dataclasses.replace(started, can_start_beside_others=side_by_side.is_harmless(setup, resolved))
-
-    def _start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool) -> Started:
-        self._setup, self._device = setup, torch.device(resolved.device)
-        self._trace, self._keeps_memory = trace_file, resolved.allocator == "steady" and self._device.type == "cpu"
+        self._keeps_memory = resolved.allocator == "steady" and self._device.type == "cpu"
         if resolved.allocator == "steady":
             if not glibc():
                 raise CellError("skipped", "allocator=steady means nothing here: malloc is not glibc's")
             SteadyAllocator().in_process()  # before the model is built
-        sys.path[:0] = self._setup.import_paths
+        sys.path[:0] = setup.import_paths
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
             torch.cuda.init()
-        self._clock, self._memory = clock_for(self._device), MemoryMeter(self._device)
-        self._faults = PageFaultMeter()
+        self._clock = clock_for(self._device)
+
+    def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started:
+        """Build and prepare the model, and make its first calls: one for each batch size."""
+        self.set_up(setup, resolved)
+        self._trace = trace_file
+        with contextlib.nullcontext() if is_alone else side_by_side.on_one_thread():
+            started = self._start(setup, is_alone)
+        return dataclasses.replace(started, can_start_beside_others=side_by_side.is_harmless(setup, resolved))
+
+    def _start(self, setup: Setup, is_alone: bool) -> Started:
+        self._memory, self._faults = MemoryMeter(self._device), PageFaultMeter()
         refuse_impossible(setup, self._device)
         self._task = build_task(self._setup, self._device)
-        self._suspect = None if setup.mode.is_eager and not setup.approximates else setup.mode
+        self._suspect = None if setup.is_as_written else setup.mode
         self._preparation = Preparation(self._task, self._clock)
         prepare_ms = self._preparation.run() / NS_PER_MS
         if is_alone:
@@ -111,7 +117,8 @@ class TorchReplicate(Replicate):
         self._required_calls = self._growth.ends_after
         end_compile_workers()
         has_phases = task.has_phases or bool(task.data and task.feed.loader) or clock.asynchronous
-        return Started(prepare_ms, calls_ms, has_phases, self._timer.steps_per_sample)
+        dtype, convolves = facts.main_dtype(task), facts.has_convolutions(task.model)
+        return Started(prepare_ms, calls_ms, has_phases, self._timer.steps_per_sample, dtype=dtype, convolves=convolves)
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
         cpu_s, wall_s = time.process_time(), time.perf_counter()
@@ -142,8 +149,12 @@ class TorchReplicate(Replicate):
 
     def usage(self) -> Usage:
         self._memory.note_warmed_up()
+        return self._usage(self._task.own_bytes)
+
+    def _usage(self, own_bytes: int) -> Usage:
         room = cuda.room() if self._device.type == "cuda" else None
-        return Usage(self._memory.host_peak_mb(self._task.own_bytes), room, self._cores_used, self._faults.share())
+        added_mb, process_mb = self._memory.host_peaks_mb(own_bytes)
+        return Usage(added_mb, room, self._cores_used, self._faults.share(), process_mb)
 
     def device_peaks(self) -> DevicePeaks:
         return self._memory.device_peaks(lambda: self._timer.calls(1, 0), self._task.own_bytes)
@@ -161,16 +172,8 @@ class TorchReplicate(Replicate):
             overruled_threads=self._threads.overruled,
         )
 
-    def breakdown(self, profile: bool) -> Breakdown:
-        """Passes of their own, after the timing, which hooks and the profiler would disturb."""
-        task, setup = self._task, self._setup
-        is_function = unwrapped(task.written) is not task.written
-        supports_hooks = setup.is_plain_python and task.has_layer_times and not is_function
-        found = time_layers(task, self._clock) if setup.layers and supports_hooks else Breakdown()
-        if profile or not supports_hooks:
-            operators = profile_steps(task, self._clock, Path(self._trace) if profile else None)
-            found = Breakdown(operators=operators) if setup.layers and not supports_hooks else found
-        return found
+    def breakdown(self, is_first: bool) -> Breakdown:
+        return breakdown(self._task, self._preparation, self._clock, Path(self._trace), is_first)
 
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
         setup = self._setup
@@ -188,6 +191,20 @@ class TorchReplicate(Replicate):
 
     def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
         return hand_over(self._task, self._preparation, Path(folder), way, summary)
+
+    def count_work(self) -> Counted:
+        return count_work(self._setup, self._device)
+
+    def layer_errors(self, blames_mode: bool) -> Blame:
+        return layer_errors(self._setup, self._resolved, blames_mode)
+
+    def find_ceiling(self, dtype: str, convolves: bool) -> Kernel:
+        self._ceiling = CeilingMeter(self._setup, self._resolved, self._clock, dtype, convolves)
+        end_compile_workers()
+        return self._ceiling.kernel
+
+    def ceiling_turn(self, duration_ms: float) -> float:
+        return self._ceiling.turn(duration_ms)
 
     def classify_error(self, error: BaseException) -> CellError:
         return error_status.classify_error(error, self._suspect, self._run_eager)

@@ -303,7 +303,7 @@ def test_memory_outside_torchs_allocator_counts_against_a_limit(in_process, card
     """
     in_process.add_modes(taking, "taking")
     found = in_process.net("build = lambda: nn.Linear(16, 16)", "mode=taking,eager", "label=a,b")
-    assert sorted(round(cell.memory_mb) for cell in found.cells.values()) == [0, 0, 3000, 3000]
+    assert sorted(round(cell.peak_mb) for cell in found.cells.values()) == [0, 0, 3000, 3000]
 
 
 @pytest.mark.parametrize(

@@ -97,9 +97,21 @@ class InProcess:
 
     def start(self, cell, template, cold):
         self.cold_starts += cold
+        replicate = self._connect(cell)
+        return replicate, replicate.start(cell.setup, self._resolved, "")
+
+    def without_model(self, cell, template):
+        replicate = self._connect(cell)
+        replicate.set_up(cell.setup, self._resolved)
+        return replicate
+
+    def _connect(self, cell):
         process = ThisProcess(self._project.path / "scratch" / cell.id, self._monkeypatch, self.card)
-        replicate = connect(process, self._project.path / "log", 600)
-        return replicate, replicate.start(cell.setup, Resolved("cuda:0" if self.card else "cpu", 1, "system"), "")
+        return connect(process, self._project.path / "log", 600)
+
+    @property
+    def _resolved(self):
+        return Resolved("cuda:0" if self.card else "cpu", 1, "system")
 
     def start_side_by_side(self, cells, template):
         return {}

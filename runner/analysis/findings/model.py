@@ -39,7 +39,8 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
     if setup.model.is_script:
         return f"{message}, as a lossy setting's do.", "To say how much is too much, add limit.error=0.01"
     remedy = "limit.metric_drop=0.01" if cell.metric is not None else "limit.error=0.05, or model.metric=FILE:NAME"
-    return f"{message}, as a lossy setting's do.", f"To say how much is too much, add {remedy}"
+    which = ". To see which layer loses it, add explain=true" * (setup.has_lossy_layers and not setup.explain)
+    return f"{message}, as a lossy setting's do.", f"To say how much is too much, add {remedy}{which}"
 
 
 def batch_size_ignored(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:

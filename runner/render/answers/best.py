@@ -8,6 +8,7 @@ from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
 from runner.records.samples import HandedOver
 from runner.render import recipe
+from runner.render.answers import largest_batch
 from runner.render.numbers import (
     counted,
     duration,
@@ -20,9 +21,9 @@ from runner.render.numbers import (
     tail,
     with_interval,
 )
-from runner.render.sweep import agreement, command_lines, evaluation, notes
+from runner.render.sweep import agreement, command_lines, evaluation, memory, notes
 from runner.render.sweep import script as script_notes
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Table
 
 MOST_ARGUMENTS = 8
 # A bare "slower" would read as slower than the baseline, which the speedup beside it is against.
@@ -53,6 +54,8 @@ def leader(best: Best, cells: list[Cell]) -> str:
 def answer(results: Results) -> str:
     best, cell = results.best, winner(results)
     assert best
+    if results.cells[0].setup.goal == "batch":
+        return largest_batch.answer(results)
     if cell is None or best.speedup is None or cell.step_ms is None:
         return _why_no_winner(best, results.cells)
     speedup, is_throughput = best.speedup, cell.setup.goal == "throughput"
@@ -78,13 +81,24 @@ def about_the_winner(results: Results) -> list[str]:
         ties.append(f"{names(undecided)} could not be told from it.")
     remarks = [*agreement.caveats(cell), *notes.state(cell), *notes.labels(cell, [cell]), *notes.data(cell)]
     remarks += [*evaluation.caveats(cell), *evaluation.caveats(results.cells[0])]
+    remarks += _micro_batches(cell, results.cells[0])
     caveats = [f"Note: {text}." for text in dict.fromkeys(remarks)]
     handed = (
         [*_about_the_folder(best.folder, cell), *(f"{duty}." for duty in recipe.duties(cell))] if best.folder else []
     )
     return [
         " ".join(
-            filter(None, [_results_of(cell), _metric_of(cell, results), _latency_of(cell), _startup_of(cell), *ties])
+            filter(
+                None,
+                [
+                    _results_of(cell),
+                    _metric_of(cell, results),
+                    _latency_of(cell),
+                    _memory_of(cell, results),
+                    _startup_of(cell),
+                    *ties,
+                ],
+            )
         ),
         *script_notes.found([cell]),
         *caveats,
@@ -114,7 +128,7 @@ def table(results: Results, most: int | None = None) -> Table:
         "step ms": [figure(cell.step_ms.deciding) for cell in kept if cell.step_ms],
         p99_header(kept): [tail(cell.step_ms) for cell in kept if cell.step_ms and limit.latency_ms],
         "samples/s": [figure(cell.samples_per_s) for cell in kept if is_throughput],
-        "MB": [megabytes(cell.memory_mb) for cell in kept if limit.memory_mb],
+        "MB": [megabytes(cell.peak_mb) for cell in kept if limit.memory_mb],
         "speedup": [with_interval(cell.speedup) if cell.speedup else "baseline" for cell in kept],
         "deviation": [share(c.deviation.error) if c.deviation and c.differs and shows_error else "-" for c in kept],
         metric: [evaluation.value(c.evaluation) if c.evaluation else "-" for c in kept],
@@ -273,6 +287,28 @@ def _latency_of(cell: Cell) -> str:
         return f"{text}, too few to vouch for limit.latency_ms: that takes {STEPS_FOR_P99}. Raise measure.budget_s."
     verdict = "which vouches for" if step.p99_high <= limit else "which is too near to vouch for"
     return f"{text}, and at most {figure(step.p99_high)} ms with 95% confidence, {verdict} limit.latency_ms."
+
+
+def _memory_of(cell: Cell, results: Results) -> str:
+    baseline = next(one for one in results.cells if one.ok)
+    if not (cell.setup.limit.memory_mb and cell.peak_mb):
+        return ""
+    is_comparable = cell.memory_change and cell.setup.goal != "throughput"
+    taken = memory.trade_off(cell, baseline) if is_comparable else f"{megabytes(cell.peak_mb)} MB"
+    whole = f"; its whole process takes {megabytes(cell.peak_process_mb)} MB on the host" * bool(cell.peak_process_mb)
+    return f"It takes {taken}{whole}."
+
+
+def _micro_batches(cell: Cell, asked: Cell) -> Iterator[str]:
+    size, count = cell.setup.batch_size, cell.setup.task.options.get("accumulate", 1)
+    if count == asked.setup.task.options.get("accumulate", 1):
+        return
+    yield (
+        f"a step is {count} micro-batches of {size}. Their gradients add up to those of {count * size} rows if the "
+        "loss is a mean over rows; that was not checked"
+    )
+    if cell.facts and cell.facts.has_batch_norm:
+        yield f"BatchNorm then sees {size} rows at a time and not {asked.setup.batch_size}, so training differs"
 
 
 def _startup_of(cell: Cell) -> str:

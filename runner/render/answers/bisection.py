@@ -6,7 +6,7 @@ from typing import Any
 from runner.analysis.bisection import MUCH, Suspect
 from runner.records.results import Cell, Results, Speedup
 from runner.render.numbers import listed, with_interval
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Table
 
 ALL_OF_IT = 0.95
 

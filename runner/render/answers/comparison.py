@@ -9,8 +9,7 @@ from runner.records.results import Speedup
 from runner.render.formats import html, markdown, terminal
 from runner.render.numbers import counted, figure, listed, ratio, with_interval
 from runner.render.sweep import command_lines
-from runner.render.sweep.sections import Block, Line
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Block, Line, Table
 
 FORMATS = ("table", "markdown", "json", "html")
 NOTABLE_FACTOR = 1.25  # one machine drifts by less than this

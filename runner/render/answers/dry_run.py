@@ -3,7 +3,7 @@
 from runner.records.results import Cell, Results
 from runner.render.numbers import clock_time, counted
 from runner.render.sweep import wording
-from runner.render.sweep.sections import Block, Line
+from runner.render.sweep.blocks import Block, Line
 
 # Rough costs outside the turns, for a small model on a recent CPU.
 START_S = 8

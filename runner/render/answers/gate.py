@@ -4,8 +4,7 @@ from runner.records.results import Results
 from runner.render.formats import markdown
 from runner.render.numbers import counted, listed, with_interval
 from runner.render.sweep import agreement, brief, wording
-from runner.render.sweep.sections import Block, Line
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Block, Line, Table
 
 
 def render(results: Results, status: int, culprits: list[str]) -> str:

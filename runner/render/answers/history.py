@@ -12,8 +12,7 @@ from runner.render.formats import html
 from runner.render.formats.geometry import Curve, LineChart
 from runner.render.numbers import counted, figure, listed
 from runner.render.sweep import command_lines
-from runner.render.sweep.sections import Block, Line
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Block, Line, Table
 
 BARS = "▁▂▃▄▅▆▇█"
 SPARK_WIDTH, AXIS_LABELS = 72, 4

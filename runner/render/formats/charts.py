@@ -85,7 +85,7 @@ def trade_offs(results: Results) -> list[LineChart]:
             None if cell.not_compared else max(SMALLEST_ERROR, cell.deviation.error if cell.deviation else 0)
             for cell in ranked
         ],
-        ("memory", "peak MB"): [cell.memory_mb for cell in ranked],
+        ("memory", "peak MB"): [cell.peak_mb for cell in ranked],
     }
     charts = []
     for (name, unit), values in figures.items():

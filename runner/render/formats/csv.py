@@ -14,6 +14,7 @@ PLAIN_FIELDS = (
     *("replicates", "samples_per_s", "prepare_ms", "startup_ms", "break_even_steps"),
     *("peak_memory_mb", "peak_device_memory_mb"),
 )
+WORK_FIELDS = ("flops", "flops_per_s", "ceiling_flops_per_s", "share_of_ceiling", "bottleneck")
 ENVIRONMENT_FIELDS = ("torch", "cuda", "driver", "gpu", "cpu")
 
 
@@ -45,6 +46,8 @@ def row(cell: Cell) -> dict[str, Any]:
         **{f"evaluation.{name}": value for name, value in (plain(cell.evaluation) if cell.evaluation else {}).items()},
         **{f"generation.{name}": value for name, value in (plain(cell.generation) if cell.generation else {}).items()},
         **{f"phases_ms.{name}": value for name, value in cell.phases_ms.items()},
+        **({f"work.{name}": getattr(cell.work, name) for name in WORK_FIELDS} if cell.work else {}),
+        **{f"memory_mb.{kind}": size for kind, size in cell.memory_mb.items()},
     }
 
 

@@ -107,3 +107,10 @@ def _label(value: float) -> str:
         if value >= size:
             return f"{value / (1e3 if suffix == 'k' else size):.4g}{suffix}"
     return f"{value:.4g}"
+
+
+def stacked(series: list[list[float]], full: float | None) -> list[list[tuple[float, float]]]:
+    """For each row, the left end and the width of its bar in each series, in percent."""
+    rows = list(zip(*series, strict=True))
+    scale = 100 / (full or max(map(sum, rows), default=0) or 1)
+    return [[(round(scale * sum(row[:n]), 1), round(scale * value, 1)) for n, value in enumerate(row)] for row in rows]

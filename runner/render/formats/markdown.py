@@ -5,8 +5,8 @@ import re
 from runner.records.results import Results
 from runner.records.text import printable
 from runner.render.sweep import command_lines, wording
-from runner.render.sweep.sections import Block, Line, sweep_blocks
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Block, Line, Table
+from runner.render.sweep.sections import sweep_blocks
 
 SPECIAL = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)]")
 ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "&#64;"})

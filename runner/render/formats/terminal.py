@@ -12,9 +12,9 @@ from rich.text import Text
 from runner.records.results import FAULTS, Results
 from runner.records.text import printable
 from runner.render import output
+from runner.render.sweep.blocks import Block, Line, Table
 from runner.render.sweep.brief import blocks as brief_blocks
-from runner.render.sweep.sections import Block, Line, sweep_blocks
-from runner.render.sweep.tables import Table
+from runner.render.sweep.sections import sweep_blocks
 
 MARKS = {"problem": "x ", "finding": "! ", "advice": "  ", "open": "? ", "command": "  "}
 LINE_STYLES = {"title": "dim", "answer": "bold", "problem": "red", "finding": "yellow", "command": "cyan"}

@@ -5,8 +5,7 @@ from collections import Counter
 from runner.records.results import Cell, Results
 from runner.render.numbers import counted
 from runner.render.sweep import agreement, notes, overview, script, sections, tables, wording
-from runner.render.sweep.sections import Block, Line
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Block, Line, Table
 
 MOST_NOTES = 2
 MOST_ANSWERS = 6  # the headline, means across models, and best batch sizes

@@ -23,10 +23,6 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
         return None
     kept = [cell for cell in cells if cell.id == group.baseline] + open_cells
     overrides = {}
-    for key in results.swept:
-        asked = (c.setup.threads if key == "threads" else c.axes[key] for c in kept if applies(c.setup, key))
-        values = dict.fromkeys(map(_spelled, asked))
-        overrides[key] = ",".join(values)
     effort = kept[0].setup.measure
     if open_cells[0].stopped == "precise":  # more time would stop at the same place: the difference is near the margin
         overrides["measure.margin"] = f"{effort.margin / 2:g}"
@@ -35,8 +31,21 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     else:
         limits = ("templates", "min_sets", "max_sets", "budget_s", "set_ms")
         overrides |= {"measure": "careful"} | {f"measure.{limit}": "" for limit in limits}
+    return narrowed(results, kept, overrides | {"limit.time_s": ""})
 
-    overrides["limit.time_s"] = ""
+
+def narrowed(results: Results, kept: list[Cell], more: dict[str, str]) -> str:
+    """The sweep with only these cells' values, and then these overrides. An empty one leaves its key out.
+
+    If no command line would repeat the sweep, only the overrides are given.
+    """
+    if results.arguments[:1] != ["-m"]:
+        return " ".join(shell.quoted(f"{key}={value}") for key, value in more.items() if value)
+    overrides = {}
+    for key in results.swept:
+        asked = (c.setup.threads if key == "threads" else c.axes[key] for c in kept if applies(c.setup, key))
+        overrides[key] = ",".join(dict.fromkeys(map(_spelled, asked)))
+    overrides |= more
     own, script = scripts.split(results.arguments)
 
     def stays(argument: str) -> bool:

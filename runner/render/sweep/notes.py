@@ -97,6 +97,10 @@ def labels(cell: Cell, cells: list[Cell]) -> Iterator[str]:
         return
     if facts.quantized_share:
         yield f"{facts.quantized_share:.0%} of the weights were quantized"
+    if cell.setup.checkpointing != "none" and facts.blocks:
+        yield f"backward computes {counted(len(facts.blocks), 'block')} again: {listed(facts.blocks)}"
+    if cell.setup.layers and not (cell.layers or cell.operators):
+        yield "there is no table of operators, since its runtime cannot be profiled here"
     if cell.setup.is_calibrated:
         rows = facts.calibration_rows
         yield f"it was calibrated on {counted(rows, 'row') if rows else 'one call'}"

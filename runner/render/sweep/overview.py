@@ -10,7 +10,7 @@ from runner.render.answers import best as search
 from runner.render.answers import bisection
 from runner.render.numbers import counted, figure, listed, megabytes, p99_header, ratio, step_time, tail, with_interval
 from runner.render.sweep import agreement, batch_sizes, wording
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Table
 
 MODEL_KEYS = ("model", "model.name", "model.factory", "model.path", "model.function")
 
@@ -64,7 +64,7 @@ def table(results: Results) -> Table:
                     "probably " * (best.outcome == "probably faster") + best.way + remark,
                     gain,
                     *times,
-                    megabytes(best.memory_mb),
+                    megabytes(best.peak_mb),
                 ]
             )
     headers = ["group", "best way", "speedup", "step ms", p99_header(results.cells), "samples/s", "MB"]

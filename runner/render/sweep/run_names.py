@@ -49,6 +49,8 @@ def _result(results: Results) -> str:
         return f"gate {({OK: 'passed', UNDECIDED: 'undecided'}).get(judge(results)[0], 'FAILED')}"
     if not (working := [cell for cell in ranking.by_goal(results).cells if cell.ok]):
         return "no result"
+    if results.best and working[0].setup.goal == "batch":
+        return f"largest batch {working[0].setup.batch_size}" if results.best.confirmed else "no largest batch"
     if results.best:
         winner = _leader([cell for cell in working if cell.id == results.best.cell], working)
         goal = ", by throughput" * (working[0].setup.goal == "throughput")

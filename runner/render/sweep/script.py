@@ -2,7 +2,7 @@
 
 from runner.records.results import Cell
 from runner.render.numbers import counted, figure, listed
-from runner.render.sweep.tables import Table
+from runner.render.sweep.blocks import Table
 
 SHOWN_STEPS = 5
 

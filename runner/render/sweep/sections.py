@@ -1,13 +1,22 @@
 """A sweep as a sequence of blocks, which the terminal and Markdown each format in their own way."""
 
-from dataclasses import dataclass
-
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Results
-from runner.render.answers import best
+from runner.render.answers import best, largest_batch
 from runner.render.numbers import listed
-from runner.render.sweep import command_lines, evaluation, notes, overview, script, tables, wording
-from runner.render.sweep.tables import Table
+from runner.render.sweep import (
+    command_lines,
+    evaluation,
+    layer_errors,
+    memory,
+    notes,
+    overview,
+    script,
+    tables,
+    wording,
+    work,
+)
+from runner.render.sweep.blocks import Block, Line, Table
 
 DETAILED_GROUPS = 4  # beyond this many, the report folds each group away
 BRIEF_CANDIDATES = 10
@@ -17,15 +26,6 @@ DOUBTS = (
     *("busy_machine", "noisy_machine", "moves_with_load"),
 )
 WHY_OPEN = {"precise": "too close to the margin to decide", "limit": "not settled within limit.time_s"}
-
-
-@dataclass(frozen=True)
-class Line:
-    kind: str  # title | answer | note | problem | finding | advice | open | command
-    text: str
-
-
-Block = Table | list[Line]
 
 
 def sweep_blocks(results: Results) -> list[Block]:
@@ -42,6 +42,7 @@ def sweep_blocks(results: Results) -> list[Block]:
             continue
         blocks += [Line("title", wording.title(cells, results.swept))], [Line("answer", wording.answer(group, cells))]
         blocks += _tables(cells) if group.baseline else []
+        blocks += explanation(results, cells)
         own_notes = (Line("note", note) for note in notes.notes(group, cells) if note not in shared)
         blocks.append([*problems(cells), *own_notes])
     blocks.append([Line("problem", ": ".join(row)) for row in tables.problems(unmeasured).rows])
@@ -52,20 +53,30 @@ def sweep_blocks(results: Results) -> list[Block]:
 
 def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> list[Block]:
     """The answer of `best`. The brief one fits a screen."""
+    title = [Line("title", wording.title(results.cells, results.swept))]
+    if results.cells[0].setup.goal == "batch":
+        return [block for block in [title, *largest_batch.blocks(results), problems(results.cells)] if block]
     winner, table = best.winner(results), best.table(results, BRIEF_CANDIDATES if brief else None)
     answer = [Line("answer", best.answer(results)), *(Line("note", text) for text in best.about_the_winner(results))]
     findings = winner.findings if winner and with_findings else []
     blocks: list[Block] = [
-        [Line("title", wording.title(results.cells, results.swept))],
+        title,
         [line for line in answer if line.text],
         [Line(*line) for line in best.for_the_script(results)],
         *([table] if table.rows else []),
         *(script.losses([results.cells[0], winner]) if winner else []),
+        *(explanation(results, [winner]) if winner and with_findings else []),
         [*problems(results.cells), *(Line("open", text) for text in best.what_is_missing(results))],
         [Line("finding", finding.message) for finding in findings if not brief or finding.code in DOUBTS],
         [*map(Line, ("open", "command"), best.with_lossy_ways(results) or ())],
     ]
     return [block for block in blocks if block]
+
+
+def explanation(results: Results, cells: list[Cell]) -> list[Block]:
+    """What `explain=true` has found in a group."""
+    parts = *work.operators_by_kind(cells), *work.blocks(results, cells), *memory.blocks(cells)
+    return [block for block in (*parts, *layer_errors.blocks(results, cells)) if block]
 
 
 def opening(results: Results) -> list[Block]:

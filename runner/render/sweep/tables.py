@@ -1,24 +1,13 @@
 """The tables that every format shares, as plain text cells."""
 
-from dataclasses import dataclass
-
 from runner.records.codec import plain
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
 from runner.records.results import Cell
 from runner.render.numbers import duration, figure, listed, megabytes, p99_header, share, step_time, tail, with_interval
+from runner.render.sweep.blocks import Table
 
 MOST_LAYERS = 8
-
-
-@dataclass(frozen=True)
-class Table:
-    headers: list[str]
-    rows: list[list[str]]
-    left: tuple[int, ...] = (0,)  # the columns of words; the others hold numbers
-    caption: str = ""
-    optional: tuple[int, ...] = ()  # the columns to leave out where there is no room, from right to left
-    minor: tuple[int, ...] = ()  # those to leave out on a phone
 
 
 def speed(cells: list[Cell], percentiles: tuple[str, ...] = ("p99",)) -> Table:
@@ -122,11 +111,13 @@ def _phase_table(cells: list[Cell]) -> Table:
         columns.append(("speedup [95%]", [*(with_interval(speedups[n]) if n in speedups else "-" for n in names), ""]))
         columns.append(("verdict", [*(speedups[name].outcome if name in speedups else "" for name in names), ""]))
     rows = [list(row) for row in zip(*(column for _, column in columns), strict=True)]
-    return Table([header for header, _ in columns], rows, left)
+    bars = {f"time of {cells[-1].way}": [*cells[-1].phases_ms.values(), 0]}
+    return Table([header for header, _ in columns], rows, left, bars=bars)
 
 
 def breakdowns(cells: list[Cell], most: int = MOST_LAYERS) -> list[Table]:
-    return [(layers if cell.layers else operators)(cell, most) for cell in cells if cell.layers or cell.operators]
+    by_module = [layers(cell, most) for cell in cells if cell.layers]
+    return by_module + [operators(cell, most) for cell in cells if cell.operators]
 
 
 def layers(cell: Cell, most: int) -> Table:
@@ -141,14 +132,19 @@ def layers(cell: Cell, most: int) -> Table:
         f"{cell.way}: own time of {_some(len(rows), len(cell.layers))} modules. In their own pass, all of them took "
         f"{figure(total_ms)} ms, against {figure(unhooked_ms)} ms without hooks. Not attributed: {left_out}."
     )
-    return Table(["module", "type", "forward ms", "backward ms", "share"], rows, (0, 1), caption)
+    bars = {"forward": [layer.forward_ms for layer in cell.layers[:most]]}
+    if cell.layers[0].backward_ms is not None:
+        bars["backward"] = [layer.backward_ms or 0 for layer in cell.layers[:most]]
+    return Table(["module", "type", "forward ms", "backward ms", "share"], rows, (0, 1), caption, bars=bars)
 
 
 def operators(cell: Cell, most: int) -> Table:
     on_host = ", by their time on the host alone" if cell.axes["device"] == "mps" else ""
     rows = [[operator.name, f"{operator.calls:g}", figure(operator.own_ms)] for operator in cell.operators[:most]]
-    caption = f"{cell.way}: per-module times are not available, so these are its slowest operators{on_host}."
-    return Table(["operator", "calls", "own ms"], rows, caption=caption)
+    why = "" if cell.layers else "per-module times are not available, so "
+    caption = f"{cell.way}: {why}these are its slowest operators{on_host}."
+    bars = {"own time": [operator.own_ms for operator in cell.operators[:most]]}
+    return Table(["operator", "calls", "own ms"], rows, caption=caption, bars=bars)
 
 
 def _some(shown: int, total: int) -> str:

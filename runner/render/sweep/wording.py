@@ -9,7 +9,7 @@ from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Group, Results
 from runner.records.setup import AXES
 from runner.render.numbers import counted, figure, listed, ratio
-from runner.render.sweep import agreement, batch_sizes
+from runner.render.sweep import agreement, batch_sizes, memory
 
 MOST_NAMED = 4
 OUTCOMES = ("faster", "probably faster", "slower", "probably slower", "same", "inconclusive")
@@ -84,7 +84,8 @@ def answer(group: Group, cells: list[Cell]) -> str:
     partial = [f"Partial, from the {counted(sets, 'set')} before an interrupt:"] if sets else []
     crowded = [CROWDED] * bool(group.conditions and group.conditions.crowded)
     cautions = *agreement.warnings(cells, uncompared=faster_cells(cells)), *repeated_inputs_only(cells)
-    return " ".join([*crowded, *partial, _speed(group, cells), *cautions])
+    trade_offs = [text for cell in cells if cell.id == group.baseline for text in memory.trade_offs(cells, cell)]
+    return " ".join([*crowded, *partial, _speed(group, cells), *trade_offs, *cautions])
 
 
 def faster_cells(cells: list[Cell]) -> list[Cell]:

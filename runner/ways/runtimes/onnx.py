@@ -1,12 +1,14 @@
 """ONNX Runtime, on the graph that `torch.onnx.export` makes."""
 
 import importlib
+import json
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from ..tf32 import has_tf32
-from ..way import FACTS, Call, Example, Refusal
+from ..way import FACTS, Call, Example, Refusal, is_spared
 from .export import exported
 from .graph import Graph, on_arrays, refuse_autograd
 from .onnx_int8 import save_quantized
@@ -31,6 +33,7 @@ class Onnx(Graph):
         if self.device == "cuda" and self.quantize in ("int8", "int8_static"):
             raise Refusal(f"ONNX Runtime would run quantize={self.quantize} on the CPU or in floats; add device=cpu")
         self._convolves_in_tf32 = self.device == "cuda" and has_tf32("conv") and is_convolutional(model)
+        self._spared = {name for name, module in model.named_modules() if is_spared(module)}
         program = exported(model, example)
         return as_onnx(program, ATTENTION_OPSET if self.device == "cpu" and fuses_attention(program) else None), example
 
@@ -41,11 +44,13 @@ class Onnx(Graph):
         if self.quantize == "none":
             graph.save(file)
         else:
-            FACTS["quantized_share"] = save_quantized(graph.model_proto, self.quantize, example, file)
+            FACTS["quantized_share"] = save_quantized(graph.model_proto, self.quantize, example, file, self._spared)
 
     def load(self, file: Path) -> Call:
+        return self.calling(self.session(file, import_onnxruntime().SessionOptions()))
+
+    def session(self, file: Path, options: Any) -> Any:
         onnxruntime, provider = import_onnxruntime(), self._provider()
-        options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads  # its own default pins a thread to each core
         # It has one switch for convolutions and matrix products, where torch's default is TF32 in the former alone.
         tf32 = file.with_suffix(".tf32").exists() if self.tf32 == "auto" else self.tf32
@@ -56,6 +61,9 @@ class Onnx(Graph):
         if (in_use := session.get_providers()[0]) != provider:  # it falls back in silence
             raise Refusal(f"ONNX Runtime could not start {provider}, and would have used {in_use}")
         FACTS["mode"] = {"provider": in_use, "threads": session.get_session_options().intra_op_num_threads}
+        return session
+
+    def calling(self, session: Any) -> Call:
         if not self.takes_arrays:
             return on_device(session, self.device, self.index)
         names = [one.name for one in session.get_inputs()]
@@ -133,6 +141,20 @@ def on_device(session: Any, device: str, index: int) -> Call:
         return list(map(torch.from_dlpack, binding.get_outputs()))
 
     return run
+
+
+def operators(runtime: Onnx, file: Path, inputs: list[Any], steps: int) -> list[tuple[str, float]]:
+    """The name and milliseconds of each operator that ran, by ONNX Runtime's profiler, in a session of its own."""
+    options = import_onnxruntime().SessionOptions()
+    with tempfile.TemporaryDirectory() as folder:
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        call = runtime.calling(session := runtime.session(file, options))
+        for _ in range(2 + steps):  # the first two calls plan the memory
+            call(*inputs)
+        events = json.loads(Path(session.end_profiling()).read_text())
+    start = [event["ts"] for event in events if event["name"] == "model_run"][-steps]
+    kernels = (event for event in events if event["name"].endswith("_kernel_time") and event["ts"] >= start)
+    return [(event["args"]["op_name"], event["dur"] / 1000) for event in kernels]
 
 
 def preload() -> None:

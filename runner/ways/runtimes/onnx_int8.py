@@ -1,5 +1,6 @@
 """`quantize` under ONNX Runtime. Each quantizer changes an ONNX model and saves it."""
 
+import ast
 import math
 import warnings
 from collections.abc import Iterator, Mapping
@@ -14,18 +15,21 @@ from ..way import Example, Meaningless
 BETWEEN_CONVOLUTIONS = ("Add", "Relu", "Clip", "MaxPool")  # in float, each would cost two conversions
 
 
-def save_quantized(model: Any, kind: str, example: Example, file: Path) -> float:
-    """Returns the share of the weights that was quantized."""
+def save_quantized(model: Any, kind: str, example: Example, file: Path, spared: set[str]) -> float:
+    """Returns the share of the weights that was quantized. `spared` names the modules to leave alone."""
     import onnx
 
+    in_float = {node.output[0] for node in model.graph.node if spared.intersection(modules_of(node))}
+    if spared and not in_float:
+        raise Meaningless("keep_float means nothing here: no operator of the exported graph is in those modules")
     expose_linear_layers(model)
     layers = ("MatMul", "Conv") if kind == "int8_static" else ("MatMul",)
     sizes = {weight.name: math.prod(weight.dims) for weight in model.graph.initializer}
-    if nodes := [node.name for node in nodes_to_quantize(model.graph, layers)]:
+    if nodes := [node.name for node in nodes_to_quantize(model.graph, layers, in_float)]:
         if kind == "int8_static":
             quantize_calibrated(model, nodes, example, file)
         else:
-            (quantize_per_call if kind == "int8" else quantize_weights)(model, file)
+            (quantize_per_call if kind == "int8" else quantize_weights)(model, nodes, file)
         kept = {weight.name for weight in onnx.load(file, load_external_data=False).graph.initializer}
         if count := sum(size for name, size in sizes.items() if name not in kept):
             return count / sum(sizes.values())
@@ -33,11 +37,24 @@ def save_quantized(model: Any, kind: str, example: Example, file: Path) -> float
     raise Meaningless(f"quantize={kind} means nothing here: no {wanted} has constant weights")
 
 
-def quantize_per_call(model: Any, file: Path) -> None:
+def modules_of(node: Any) -> list[str]:
+    """The names of the modules that an operator ran in, as torch's exporter has noted them."""
+    noted = {entry.key: entry.value for entry in node.metadata_props}
+    return ast.literal_eval(noted.get("pkg.torch.onnx.name_scopes", "[]"))
+
+
+def left_out(model: Any, nodes: list[str]) -> list[str]:
+    """The matrix products with constant weights that are not among these nodes."""
+    return [node.name for node in nodes_to_quantize(model.graph, ("MatMul",), set()) if node.name not in nodes]
+
+
+def quantize_per_call(model: Any, nodes: list[str], file: Path) -> None:
     import onnx
     from onnxruntime import quantization
 
-    quantization.quantize_dynamic(model, file, ["MatMul"], **per_channel_options())
+    quantization.quantize_dynamic(
+        model, file, ["MatMul"], nodes_to_exclude=left_out(model, nodes), **per_channel_options()
+    )
     # The weights are symmetric. One zero point in place of a zero for each column gets a faster kernel.
     model = onnx.load(file, load_external_data=False)
     zero_points = {node.input[3] for node in model.graph.node if node.op_type == "MatMulInteger"}
@@ -47,11 +64,13 @@ def quantize_per_call(model: Any, file: Path) -> None:
     onnx.save(model, file)
 
 
-def quantize_weights(model: Any, file: Path) -> None:
+def quantize_weights(model: Any, nodes: list[str], file: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     # At any other accuracy level, each call converts all the weights back to float.
-    quantizer = MatMulNBitsQuantizer(model, bits=8, is_symmetric=True, accuracy_level=4)
+    quantizer = MatMulNBitsQuantizer(
+        model, bits=8, is_symmetric=True, accuracy_level=4, nodes_to_exclude=left_out(model, nodes)
+    )
     quantizer.process()
     quantizer.model.save_model_to_file(str(file), use_external_data_format=True)
 
@@ -95,11 +114,11 @@ def per_channel_options() -> dict[str, bool]:
     return {"per_channel": True, "reduce_range": overflows, "use_external_data_format": True}
 
 
-def nodes_to_quantize(graph: Any, layers: tuple[str, ...]) -> Iterator[Any]:
+def nodes_to_quantize(graph: Any, layers: tuple[str, ...], in_float: set[str]) -> Iterator[Any]:
     """The layers with constant weights, and what joins convolutions. Any other sum may add a mask of -inf."""
     weights = {weight.name for weight in graph.initializer}
     in_int8: set[str] = set()
-    for node in graph.node:
+    for node in (node for node in graph.node if node.output[0].removesuffix(".product") not in in_float):
         operands = node.input if node.op_type == "Add" else node.input[:1]
         is_layer = node.op_type in layers and node.input[1] in weights
         if is_layer or (node.op_type in BETWEEN_CONVOLUTIONS and in_int8.issuperset(operands)):

@@ -13,6 +13,7 @@ from .graph import Graph, on_arrays, refuse_autograd
 from .onnx import as_onnx
 
 PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+WARM_CALLS = 10  # so that the first one weighs little
 LARGEST_EXACT = 2**24  # it computes with some whole numbers as float32
 
 
@@ -39,15 +40,19 @@ class Openvino(Graph):
                 raise Refusal("OpenVINO would compute this model's float64 in float32")
             openvino.save_model(model, file, compress_to_fp16=False)
 
-    def load(self, file: Path) -> Call:
+    def compiled(self, file: Path, **more: Any) -> Any:
         core, wanted = import_openvino().Core(), PRECISIONS[self.precision]
         core.set_property({"ENABLE_MMAP": False})
         # Left alone, it computes in bfloat16 wherever the CPU can, and pins its threads to cores.
-        settings = {"INFERENCE_PRECISION_HINT": wanted, "INFERENCE_NUM_THREADS": self.threads}
+        settings = {"INFERENCE_PRECISION_HINT": wanted, "INFERENCE_NUM_THREADS": self.threads, **more}
         compiled = core.compile_model(core.read_model(file), "CPU", settings | {"ENABLE_CPU_PINNING": False})
         if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != wanted:
             raise Refusal(f"OpenVINO cannot compute in {self.precision} on this CPU")
         FACTS["mode"] = {"threads": compiled.get_property("INFERENCE_NUM_THREADS")}
+        return compiled
+
+    def load(self, file: Path) -> Call:
+        compiled = self.compiled(file)
         own = threading.local()  # a request holds the buffers of one call
 
         def infer(arrays: Any) -> list[Any]:
@@ -64,6 +69,15 @@ class Openvino(Graph):
 def import_openvino() -> Any:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or the import sends an analytics event
     return importlib.import_module("openvino")
+
+
+def operators(runtime: Openvino, file: Path, inputs: list[Any], steps: int) -> list[tuple[str, float]]:
+    """The name and milliseconds of each operator that ran. OpenVINO's counters are means over all calls."""
+    request = runtime.compiled(file, PERF_COUNT=True).create_infer_request()
+    for _ in range(WARM_CALLS):
+        request.infer([one.numpy(force=True) for one in inputs])
+    ran = (node for node in request.profiling_info if node.status.name == "EXECUTED")
+    return [(node.node_type, node.real_time.total_seconds() * 1000) for node in ran] * steps
 
 
 def preload() -> None:

@@ -1,6 +1,5 @@
 """`apply_to`: a recipe for some submodules. Each is built when it is first called."""
 
-import fnmatch
 from typing import Any
 
 import torch
@@ -9,7 +8,8 @@ from ..aliases import calling
 from ..lazy import built_when_called
 from ..recipe import Recipe
 from ..structures import converted, floats
-from ..way import FACTS, Call, Mistake, Setting
+from ..submodules import named_parts
+from ..way import FACTS, Call, Setting
 
 
 class Parts(Setting):
@@ -43,16 +43,4 @@ class Parts(Setting):
         return call
 
     def names(self, model: Any) -> dict[str, str]:
-        """The outermost submodules that match, each with its pattern. A `*` stays within one word of a name."""
-        names = [name for name, _ in model.named_modules() if name]
-        found: dict[str, str] = {}
-        for pattern in self.patterns:
-            for words in pattern.split("."), pattern.removeprefix("model.").split("."):
-                matching = [name for name in names if name.count(".") + 1 == len(words)]
-                if matching := [name for name in matching if all(map(fnmatch.fnmatchcase, name.split("."), words))]:
-                    break
-            else:
-                near = ", ".join([name for name in names if name.count(".") <= pattern.count(".")][:12]) or "none"
-                raise Mistake(f"apply_to={pattern} names no submodule; the model has {near}")
-            found |= dict.fromkeys(matching, pattern)
-        return {name: found[name] for name in found if not any(name.startswith(f"{other}.") for other in found)}
+        return named_parts(model, self.patterns, "apply_to")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..way import Call, Setting
+from ..way import Call, Setting, is_spared
 
 
 class Cast(Setting):
@@ -12,7 +12,11 @@ class Cast(Setting):
     def on_model(self, model: Any) -> None:
         import torch
 
-        model.to(getattr(torch, self.dtype))
+        if not any(map(is_spared, model.modules())):
+            model.to(getattr(torch, self.dtype))
+            return
+        for module in (one for one in model.modules() if not is_spared(one)):
+            module._apply(self.convert, recurse=False)
 
     def convert(self, tensor: Any) -> Any:
         import torch

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from ..way import Meaningless, Setting
+from ..way import Meaningless, Setting, is_spared
 
 CONFIGS = {"int8": "Int8DynamicActivationInt8WeightConfig", "int8_weights": "Int8WeightOnlyConfig"}
 
@@ -21,7 +21,9 @@ class Quantize(Setting):
         if any(type(weight).__module__.startswith("torchao") for weight in before):
             return  # it was prepared before
         # By default it would turn on TF32 and more, for the whole process.
-        quantization.quantize_(model, getattr(quantization, CONFIGS[self.kind])(set_inductor_config=False))
+        config = getattr(quantization, CONFIGS[self.kind])(set_inductor_config=False)
+        is_linear = quantization.quant_api._is_linear  # its default
+        quantization.quantize_(model, config, lambda module, name: is_linear(module, name) and not is_spared(module))
         if before >= set(model.parameters()):
             raise Meaningless(f"quantize={self.kind} means nothing here: torchao finds no nn.Linear to quantize")
 

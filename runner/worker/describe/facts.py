@@ -6,11 +6,13 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from runner.records.samples import Facts
 from runner.ways.aliases import unwrapped
 from runner.ways.runtimes import torchscript
-from runner.ways.structures import is_opaque, leaves, tensors
+from runner.ways.settings.checkpointing import repeated_blocks
+from runner.ways.structures import floats, is_opaque, leaves, tensors
 from runner.worker.data.source import Batch
 from runner.worker.describe import structure, switches
 from runner.worker.describe.fingerprints import fingerprint
@@ -72,15 +74,27 @@ def gather(task: Task) -> Facts:
         is_function=unwrapped(task.written) is not task.written,
         quantized_share=_quantized_share(task),
         attention=structure.attention_in_use(task.written),
-        has_convolutions=any(weight.dim() == 4 for weight in task.model.parameters()),
+        has_convolutions=has_convolutions(task.model),
         convolution_share=_convolution_share(task),
         is_plain_call=_is_plain_call(task.batches[0], outputs[:1]),
         in_training_mode=getattr(task.written, "training", None),
         has_optimizer=task.has_optimizer(),
         call_has_gradients=task.call_has_gradients,
         largest_parts=parts,
+        blocks=repeated_blocks(task.written) if task.trains and not setup.is_inference else [],
+        has_batch_norm=any(isinstance(one, _BatchNorm) and one.training for one in task.written.modules()),
         deprecations=sorted(set(found.get("deprecations", ()))),
     )
+
+
+def has_convolutions(model: torch.nn.Module) -> bool:
+    return any(weight.dim() == 4 for weight in model.parameters())
+
+
+def main_dtype(task: Task) -> str:
+    """The data type of the largest weight, or else of the largest input."""
+    sizes = ((one.numel(), one.dtype) for one in floats(list(task.model.parameters()) or task.batches[0].inputs))
+    return str(max(sizes, key=lambda size: size[0], default=(0, torch.float32))[1]).removeprefix("torch.")
 
 
 def _is_plain_call(batch: Batch, outputs: list[Any]) -> bool:

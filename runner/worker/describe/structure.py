@@ -10,6 +10,7 @@ from torch import nn
 from runner.records.errors import CellError
 from runner.ways.settings.attention import attention_switches
 from runner.ways.structures import is_object, is_opaque, leaves, tensors
+from runner.ways.submodules import outermost
 
 MOST_PARTS, SMALLEST_SHARE = 2, 0.1  # of the weights
 
@@ -56,6 +57,5 @@ def largest_parts(model: nn.Module, run: Callable[[], Any]) -> list[str]:
             hooks.enter_context(part.register_forward_hook(note, with_kwargs=True))
         run()
     plain = [name for name, part in parts.items() if len(calls.get(part, ())) == 1 and all(calls[part])]
-    outermost = [name for name in plain if not any(name.startswith(f"{other}.") for other in plain)]
-    large = [name for name in outermost if size(parts[name]) > SMALLEST_SHARE * size(model)]
+    large = [name for name in outermost(plain) if size(parts[name]) > SMALLEST_SHARE * size(model)]
     return sorted(large, key=lambda name: -size(parts[name]))[:MOST_PARTS]

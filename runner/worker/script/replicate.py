@@ -31,7 +31,6 @@ from runner.records.setup import Setup
 from runner.ways.outside import Outside
 from runner.ways.runtimes import compile as compiling
 from runner.ways.settings.allocator import SteadyAllocator, glibc
-from runner.worker import cuda
 from runner.worker.check.inspection import over_limit
 from runner.worker.data.feed import shorten_socket_paths
 from runner.worker.data.source import seed_everything
@@ -136,8 +135,7 @@ class ScriptReplicate(TorchReplicate):
         return [{phase: time_ms for phase, time_ms in means.items() if time_ms}]
 
     def usage(self) -> Usage:
-        room = cuda.room() if self._device.type == "cuda" else None
-        return Usage(self._memory.host_peak_mb(0), room, self._cores_used, self._faults.share())
+        return self._usage(own_bytes=0)
 
     def device_peaks(self) -> DevicePeaks:
         return self._memory.device_peaks(lambda: self._take(Order(1)), 0)

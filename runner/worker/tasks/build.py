@@ -26,9 +26,9 @@ def load_source(setup: Setup, device: torch.device) -> Source:
 
 
 def reference_setup(setup: Setup) -> Setup:
-    """The same work in eager, without what eager has no equal of, and with the task's reference strategy."""
+    """The same work in eager, with the task's reference strategy, no checkpointing and no approximation."""
     strategy = built_in("tasks", setup.task.code).TASK.reference_strategy or setup.requires_grad
-    return setup.changed(mode=EAGER, requires_grad=strategy, **setup.approximated_axes)
+    return setup.changed(mode=EAGER, requires_grad=strategy, checkpointing="none", **setup.approximated_axes)
 
 
 def build_reference(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:

@@ -14,12 +14,12 @@ from typing import Any
 
 import torch
 
+from runner.records.explanation import ROOT
 from runner.records.samples import Breakdown, Layer
 from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.timer import NS_PER_MS
 
-ROOT = "(model)"
 NO_MODULE = ""  # the loss, the data set, and the way into and out of the model
 PASS_MS = 200
 FEWEST_STEPS, MOST_STEPS = 2, 200

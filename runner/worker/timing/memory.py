@@ -1,6 +1,7 @@
 """The peak memory and page faults that a cell adds to a process that has only done its imports."""
 
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -29,14 +30,17 @@ class MemoryMeter:
         if self._device.type == "cuda" and self._outside is None:
             self._outside = max(0, self._unreserved - _unreserved())
 
-    def host_peak_mb(self, own_bytes: int) -> float | None:
-        """`own_bytes` are our copies of the model's state, which the user's program would not hold."""
-        status = _status()
+    def host_peaks_mb(self, own_bytes: int) -> tuple[float | None, float | None]:
+        """What the cell has added, and the whole process's peak.
+
+        `own_bytes` are our copies of the model's state, which the user's program would not hold.
+        """
+        status, ours = _status(), own_bytes * (self._device.type == "cpu")
         # A fork faults torch's code in again, page by page. The model did not add that.
         peak = status["VmHWM"] - status["RssFile"] if "RssFile" in status else _peak_elsewhere()
         if peak is None or self._start is None:
-            return None
-        return _megabytes(peak - self._start - own_bytes * (self._device.type == "cpu"))
+            return None, None
+        return _megabytes(peak - self._start - ours), _megabytes(peak - ours + _code_bytes(status))
 
     def device_peaks(self, step: Callable[[], object], own_bytes: int) -> DevicePeaks:
         """Of one more step, since the peaks so far include tracing and autotuning."""
@@ -86,8 +90,13 @@ def _megabytes(size: int) -> float:
     return max(0, size) / BYTES_PER_MB
 
 
-def _status() -> dict[str, int]:
-    path = Path("/proc/self/status")
+def _code_bytes(status: dict[str, int]) -> int:
+    """The libraries' pages in a program that did its own imports. A fork lacks those that only imports read."""
+    return max(status.get("RssFile", 0), _status(os.getppid()).get("RssFile", 0))
+
+
+def _status(process: int | str = "self") -> dict[str, int]:
+    path = Path(f"/proc/{process}/status")
     text = path.read_text() if path.exists() else ""
     return {name: int(size) * 1024 for name, size in re.findall(r"^(\w+):\s+(\d+) kB", text, re.MULTILINE)}
 

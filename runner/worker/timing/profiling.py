@@ -7,6 +7,7 @@ from typing import Any
 
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from runner.records.grouping import grouped
 from runner.records.samples import Operator
 from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
@@ -34,16 +35,28 @@ def profile_steps(task: Task, clock: Clock, trace: Path | None) -> list[Operator
     if trace:
         trace.parent.mkdir(exist_ok=True)
         profiler.export_chrome_trace(str(trace))
+    is_machine_code = task.recipe.runtime.is_machine_code
+    outside = "(generated code)" if is_machine_code else "(outside torch's operators)"
     operators = [
         Operator(
-            event.key,
+            outside if event.key == STEP else event.key,
             event.count / steps,
             (event.self_device_time_total if on_gpu else event.self_cpu_time_total) / 1000 / steps,
         )
         for event in profiler.key_averages()
-        if event.key != STEP and event.device_type.name == "CPU"  # a kernel's time is also its operator's
+        # A kernel's time is also its operator's.
+        if event.device_type.name == "CPU" and not (on_gpu and event.key == STEP)
     ]
     operators += kernels_without_operator(profiler.events() or [], steps)
+    return _slowest(operators)
+
+
+def by_name(calls: Iterable[tuple[str, float]], steps: int) -> list[Operator]:
+    """From the name and the milliseconds of each call in so many steps."""
+    return _slowest([Operator(name, len(ms) / steps, sum(ms) / steps) for name, ms in grouped(calls).items()])
+
+
+def _slowest(operators: list[Operator]) -> list[Operator]:
     return sorted(operators, key=lambda operator: -operator.own_ms)[:MOST_OPERATORS]
 
 

@@ -1,0 +1,80 @@
+"""What `explain=true` finds: a step's arithmetic, what holds its memory, and which modules lose accuracy."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+ROOT = "(model)"  # as a module's name
+Bottleneck = Literal["arithmetic", "memory", "overhead", "loader", "unknown"]
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A mean step in eager, operator by operator. Bytes are those that its operators read and write."""
+
+    flops: float = 0
+    bytes: float = 0
+    matrix_bytes: float = 0  # the part that fusing operators cannot save
+    weight_bytes: float = 0
+    operations: float = 0
+    elements: float = 0  # of its inputs
+    steps: int = 0  # that were counted
+    not_counted: list[str] = field(default_factory=list)  # operators with much arithmetic, and no formula for it
+    problem: str | None = None  # why nothing was counted
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The fastest that was found for a cell's data type, and how fast this machine moves memory."""
+
+    name: str
+    bytes_per_s: float
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    kernel: Kernel
+    flops_per_s: list[float]  # by round
+
+
+@dataclass(frozen=True)
+class Work:
+    flops: float
+    flops_per_s: float
+    ceiling_flops_per_s: float | None
+    share_of_ceiling: float | None  # None also if the step beats the ceiling, and so does less than was counted
+    not_counted: list[str]
+    bottleneck: Bottleneck = "unknown"
+    ceiling: str | None = None  # the kernel that reached it
+    rounds: int = 0  # that the ceiling rests on
+    counted_steps: int = 0
+    operations: float = 0  # in eager
+    bytes: float = 0
+    weight_share: float = 0  # of the bytes
+    memory_ms: float | None = None  # that moving them takes at the speed of this machine's memory
+
+
+@dataclass(frozen=True)
+class Held:
+    """The tensors that are alive when a step's memory is at its peak."""
+
+    kinds_mb: dict[str, float]
+    phase: str  # in which the peak is
+    modules_mb: dict[str, float] = field(default_factory=dict)  # activations, by the module that made them; most first
+
+
+@dataclass(frozen=True)
+class LayerError:
+    module: str
+    error: float
+    kind: str = ""
+
+
+@dataclass(frozen=True)
+class Blame:
+    """The error in a model's results when its way is applied to one module at a time."""
+
+    errors: list[LayerError] = field(default_factory=list)  # worst first
+    tried: int = 0  # modules
+    untried: int = 0  # for want of time, or since the way could not be applied to them alone
+    inputs: int = 0  # of which the worst was used
+    problem: str | None = None  # why there are no errors

@@ -1,0 +1,151 @@
+"""Is there more to gain? A step's arithmetic against the ceiling, what limits it, and the sweep to try next."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from runner.analysis import ranking
+from runner.records.explanation import Work
+from runner.records.results import Cell, Results
+from runner.render.numbers import counted, duration, figure, listed
+from runner.render.sweep import command_lines
+from runner.render.sweep.blocks import Block, Line, Table
+
+NEAR_THE_CEILING = 0.6
+LIMITS = {"memory": "memory traffic", "unknown": "-"}
+# Each runtime has its own names. The first pattern that an operator's name has gives its kind.
+KINDS = {
+    "generated code": r"generated|compiled|triton|graph_\d",
+    "outside operators": r"outside|^optimizer\.|^autograd::|backward\d$",
+    "convolution": r"conv(?!ert)",
+    "attention": r"attention|scaled_?dot|softmax",
+    "matrix product": r"matmul|gemm|mm$|linear(?!add)|fullyconnected|mv$",
+    "normalization": r"norm|mvn",
+    "pooling": r"pool",
+    "copy or conversion": r"copy|reorder|transpose|concat|::cat|convert|cast|quantize|clone",
+    "other": "",
+}
+
+
+def blocks(results: Results, cells: list[Cell]) -> list[Block]:
+    uncounted = [
+        Line("note", f"{cell.way}: its FLOPs could not be counted: {cell.no_work}.") for cell in cells if cell.no_work
+    ]
+    if not (known := [(cell, cell.work) for cell in cells if cell.work]):
+        return [uncounted]
+    leader = next((pair for pair in known if pair[0] is ranking.likeliest_way(cells)), known[0])
+    told = [known[0], *[leader] * (leader is not known[0])]
+    sentences = [
+        *(Line("finding", f"{cell.way}: {_why(cell, work)}") for cell, work in told),
+        *_advice(results, *leader),
+    ]
+    return [_table(known), [*sentences, *_caveats(known), *uncounted]]
+
+
+def operators_by_kind(cells: list[Cell]) -> list[Table]:
+    """The cells side by side, though their runtimes name their operators differently."""
+    sums = {cell.way: _by_kind(cell) for cell in cells if cell.operators and cell.setup.explain}
+    kinds = [kind for kind in KINDS if any(times[kind] for times in sums.values())]
+    rows = [[kind, *(figure(times[kind] or None) for times in sums.values())] for kind in kinds]
+    rows.append(["all", *(figure(times.total()) for times in sums.values())])
+    caption = "Milliseconds by kind of operator, under each runtime's profiler, which slows the short ones."
+    return [Table(["kind", *sums], rows, caption=caption)] if len(sums) > 1 else []
+
+
+def _by_kind(cell: Cell) -> Counter[str]:
+    sums: Counter[str] = Counter()
+    for operator in cell.operators:
+        kind = next(kind for kind, pattern in KINDS.items() if re.search(pattern, operator.name.lower()))
+        sums[kind] += operator.own_ms  # type: ignore[assignment]
+    return sums
+
+
+def _table(known: list[tuple[Cell, Work]]) -> Table:
+    rows = [
+        [
+            cell.way,
+            *(figure(value and value / 1e9) for value in (work.flops, work.flops_per_s, work.ceiling_flops_per_s)),
+            "-" if work.share_of_ceiling is None else f"{work.share_of_ceiling:.0%}",
+            LIMITS.get(work.bottleneck, work.bottleneck),
+        ]
+        for cell, work in known
+    ]
+    kernels, rounds = list(dict.fromkeys(w.ceiling for _, w in known if w.ceiling)), min(w.rounds for _, w in known)
+    caption = "FLOPs are those of matrix products, convolutions and attention, counted in eager."
+    if kernels:
+        caption += f" The ceiling is this machine's rate on large {listed(kernels, 6)}, measured in "
+        caption += f"{counted(rounds, 'turn')} beside the cells."
+    bars = {"share of the ceiling": [work.share_of_ceiling or 0 for _, work in known]}
+    return Table(
+        ["cell", "GFLOP", "GFLOP/s", "ceiling", "share", "limit"], rows, (0, 5), caption, bars=bars, full_bar=1.05
+    )
+
+
+def _caveats(known: list[tuple[Cell, Work]]) -> Iterator[Line]:
+    if missing := list(dict.fromkeys(name for _, work in known for name in work.not_counted)):
+        yield Line("note", f"Not counted, for want of a formula: {listed(missing, 6)}. So the true share is higher.")
+    if beyond := [cell.way for cell, work in known if work.ceiling_flops_per_s and work.share_of_ceiling is None]:
+        why = "it skips some of eager's arithmetic, or does it in a faster data type"
+        yield Line("note", f"{listed(beyond)}: no share is given, since the step beats the ceiling: {why}.")
+    if lacking := [cell.way for cell, work in known if not work.ceiling_flops_per_s]:
+        yield Line("note", f"{listed(lacking)}: the ceiling could not be measured; the cell's log says why.")
+    if recomputing := [cell.way for cell, _ in known if cell.setup.checkpointing != "none"]:
+        yield Line("note", f"{listed(recomputing)}: what checkpointing computes again is not counted.")
+
+
+def _advice(results: Results, cell: Cell, work: Work) -> list[Line]:
+    if work.bottleneck == "loader":
+        return [Line("advice", "Sweep its workers: +model.data_kwargs.workers=0,2, if your function takes that.")]
+    for advice, overrides in [] if results.best else _next_sweeps(cell, work):
+        key, values = next(reversed(overrides.items()))
+        if not any(str(other.axes[key]) == values.rpartition(",")[2] for other in results.cells):
+            return [Line("advice", advice), Line("command", command_lines.narrowed(results, [cell], overrides))]
+    return []
+
+
+def _why(cell: Cell, work: Work) -> str:
+    assert cell.step_ms
+    step_ms = cell.step_ms.deciding
+    of_step = f"of its {duration(step_ms)}"
+    if work.bottleneck == "arithmetic":
+        return f"arithmetic limits the step: even at the ceiling it would take {work.share_of_ceiling:.0%} {of_step}."
+    if work.bottleneck == "memory":
+        moved = f"{figure(work.bytes / 2**20)} MB, {work.weight_share:.0%} of them weights"
+        time = f"about {duration(work.memory_ms)} {of_step}"
+        return f"memory traffic limits the step: it moves {moved}, which takes {time} at this machine's memory speed."
+    if work.bottleneck == "overhead":
+        each = f"{figure(1000 * step_ms / work.operations)} µs for each of the {work.operations:,.0f} that eager has"
+        return f"the overhead of many small operations limits the step: it takes {each}."
+    if work.bottleneck == "loader":
+        return f"the loader limits the step: {duration(cell.phases_ms['data'])} {of_step} go to getting the batch."
+    slowest = (
+        f"; its slowest operator is {cell.operators[0].name}, at {duration(cell.operators[0].own_ms)}"
+        if cell.operators
+        else ""
+    )
+    return f"neither the counted arithmetic, memory traffic nor overhead explains the step{slowest}."
+
+
+def _next_sweeps(cell: Cell, work: Work) -> Iterator[tuple[str, dict[str, str]]]:
+    """What is likely to help, the likeliest first. The last value of the last key is what is new."""
+    setup, on_cpu = cell.setup, cell.axes["device"] == "cpu"
+    predicts, own = setup.task.code == "inference" and setup.is_inference, setup.mode.name
+    is_fused, is_near = (
+        setup.mode.uses_inductor or setup.mode.traits.own_kernels,
+        (work.share_of_ceiling or 0) >= NEAR_THE_CEILING,
+    )
+    reads_weights = work.bottleneck == "memory" and work.weight_share > 0.5
+    larger = {"batch_size": f"{setup.batch_size},{8 * setup.batch_size}"}
+    if reads_weights:
+        yield "More rows share one reading of the weights:", larger
+    elif not (is_fused or is_near):
+        yield "A compiler fuses operators and calls fewer:", {"mode": f"{own},{'onnx,' * (predicts and on_cpu)}compile"}
+    if work.bottleneck == "overhead":
+        yield "More rows share the overhead:", larger
+    elif work.bottleneck != "unknown" and not setup.is_lossy:
+        if predicts and on_cpu:
+            kind = "int8_static" if cell.facts and cell.facts.convolution_share > 0.5 else "int8"
+            modes = ",".join(dict.fromkeys([own, "onnx"]))
+            yield "A smaller data type is what can gain most:", {"mode": modes, "quantize": f"none,{kind}"}
+        else:
+            yield "A smaller data type gains most, where the hardware has it:", {"precision": "float32,bfloat16"}

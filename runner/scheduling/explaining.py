@@ -1,0 +1,82 @@
+"""What `explain=true` asks of processes other than the timed ones, so that it changes neither their time nor memory."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import TypeVar
+
+from runner.processes.connection import LiveReplicate
+from runner.records.errors import CellError
+from runner.records.explanation import Blame, Ceiling, Counted
+from runner.records.protocol import Started
+from runner.records.results import PlannedCell
+from runner.records.samples import CellSamples
+from runner.scheduling.testbed import Testbed
+
+T = TypeVar("T")
+
+SETS_WITH_CEILINGS = 3
+
+
+class Ceilings(contextlib.ExitStack):
+    """A process for each data type, runtime and thread count in a heat. It takes a turn in every round."""
+
+    def __init__(self, testbed: Testbed, template: int) -> None:
+        super().__init__()
+        self._testbed, self._template = testbed, template
+        self._keys: dict[str, str] = {}  # by cell id
+        self._running: dict[str, tuple[LiveReplicate, Ceiling]] = {}
+
+    @property
+    def replicates(self) -> list[LiveReplicate]:
+        return [replicate for replicate, _ in self._running.values()]
+
+    def add(self, cell: PlannedCell, started: Started) -> None:
+        setup = cell.setup
+        lossy, runtime = (
+            [getattr(setup, key) for key in ("precision", "quantize", "tf32")],
+            setup.mode.traits.own_kernels,
+        )
+        place = setup.python, cell.axes["device"], cell.axes["threads"], runtime and setup.mode.code
+        key = repr((*place, *lossy, started.dtype, started.convolves))
+        if key not in self._keys.values():
+            with contextlib.suppress(CellError):  # as on a full device; the cell then has no ceiling
+                replicate = self.enter_context(contextlib.closing(self._testbed.without_model(cell, self._template)))
+                self._running[key] = replicate, Ceiling(replicate.find_ceiling(started.dtype, started.convolves), [])
+        self._keys[cell.id] = key
+
+    def take_turns(self, duration_ms: float) -> None:
+        for key, (replicate, ceiling) in list(self._running.items()):
+            try:
+                ceiling.flops_per_s.append(replicate.ceiling_turn(duration_ms))
+            except CellError:
+                del self._running[key]
+
+    def of(self, cell: PlannedCell) -> Ceiling | None:
+        found = self._running.get(self._keys.get(cell.id, ""))
+        return found[1] if found else None
+
+
+def explained(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> CellSamples:
+    """A cell's samples after its check, with its count of FLOPs and, if its results are off, the modules to blame."""
+    if samples.status == "ok":
+        counted = _ask(testbed, cell, lambda replicate: replicate.count_work(), Counted)
+        samples = dataclasses.replace(samples, counted=counted)
+    deviation = samples.inspection.deviation
+    is_off = samples.status == "wrong" or (samples.status == "ok" and deviation and not deviation.same)
+    return blamed(testbed, cell, samples) if is_off and not samples.blame else samples
+
+
+def blamed(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> CellSamples:
+    blames_mode = not cell.setup.is_lossy or (samples.status == "wrong" and not samples.inspection.over_limit)
+    blame = _ask(testbed, cell, lambda replicate: replicate.layer_errors(blames_mode), Blame)
+    return dataclasses.replace(samples, blame=blame)
+
+
+def _ask(testbed: Testbed, cell: PlannedCell, ask: Callable[[LiveReplicate], T], record: Callable[..., T]) -> T:
+    """A failure here costs only the explanation."""
+    try:
+        with contextlib.closing(testbed.without_model(cell, 0)) as replicate:
+            return ask(replicate)
+    except CellError as error:
+        return record(problem=error.reason)

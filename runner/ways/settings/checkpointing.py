@@ -1,0 +1,83 @@
+"""`checkpointing=blocks`: backward computes each repeated block again, in place of keeping its activations."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from ..structures import map_tensors, tensors
+from ..submodules import outermost, wrap_forward
+from ..way import FACTS, Call, Meaningless, Setting
+
+
+class Checkpointing(Setting):
+    def on_model(self, model: Any) -> None:
+        if not (names := repeated_blocks(model)):
+            raise Meaningless("checkpointing=blocks means nothing here: no submodule with several layers is repeated")
+        FACTS["checkpointed"] = names
+        for name in names:
+            wrap_forward(model.get_submodule(name), recomputed, "checkpointing")
+
+
+def repeated_blocks(model: Any) -> list[str]:
+    """The outermost submodules with layers inside, whose kind occurs again, and which are no stack of such blocks."""
+
+    def kind(module: Any) -> Any:
+        return tuple(map(type, module)) if isinstance(module, nn.Sequential) else type(module)
+
+    def has_layers(module: Any) -> bool:
+        is_list = isinstance(module, nn.ModuleList | nn.ModuleDict | torch.jit.ScriptModule)
+        is_one_layer = isinstance(module, nn.MultiheadAttention) or hasattr(module, "parametrizations")
+        return not (is_list or is_one_layer) and any(
+            next(one.parameters(), None) is not None for one in module.children()
+        )
+
+    def is_stack(module: Any) -> bool:
+        """A block of its own class may be made of sequences, as of convolution, norm and activation."""
+        lists = (one for one in module.modules() if isinstance(one, nn.Sequential | nn.ModuleList | nn.ModuleDict))
+        items = [(id(one), item) for one in lists for item in one.children() if has_layers(item)]
+        is_sequence = isinstance(module, nn.Sequential)
+        kinds = [(owner, kind(item)) for owner, item in items if is_sequence or not isinstance(item, nn.Sequential)]
+        return len(set(kinds)) < len(kinds)
+
+    found = {name: one for name, one in model.named_modules() if name and has_layers(one) and not is_stack(one)}
+    counts = Counter(map(kind, found.values()))
+    return outermost([name for name, module in found.items() if counts[kind(module)] > 1])
+
+
+def recomputed(block: Any, forward: Call, /, *args: Any, **kwargs: Any) -> Any:
+    """The second run gets the arguments and buffers as the first found them, and changes only copies of them."""
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    if torch.compiler.is_compiling():  # a compiled graph changes its buffers once in any case
+        return checkpoint(lambda *args: forward(*args, **kwargs), *args, use_reentrant=False)
+    inputs = map_tensors(lambda tensor: tensor, (args, kwargs))  # a list of features, or a cache, may grow
+    slots = [
+        (one._buffers, key) for one in block.modules() for key in one._buffers.keys() - one._non_persistent_buffers_set
+    ]
+    buffers = [(owner, key, owner[key].clone()) for owner, key in slots if owner[key] is not None]
+    first = [(args, kwargs)]
+
+    def run(*_: Any) -> Any:
+        if first:
+            args, kwargs = first.pop()
+            return forward(*args, **kwargs)
+        args, kwargs = map_tensors(lambda tensor: tensor, inputs)
+        with buffers_replaced(buffers):
+            return forward(*args, **kwargs)
+
+    # From the tensors it learns which device's random numbers to repeat, and it raises if the block writes to one.
+    return checkpoint(run, *tensors(inputs), use_reentrant=False)
+
+
+@contextlib.contextmanager
+def buffers_replaced(buffers: list[tuple[dict[str, Any], str, Any]]) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for owner, key, buffer in buffers:
+            undo.callback(owner.__setitem__, key, owner[key])
+            owner[key] = buffer.clone()
+        yield

@@ -1,0 +1,1 @@
+"""The passes of `explain=true`. None of them runs during a cell's timed steps."""

@@ -1,0 +1,144 @@
+"""The exact model in eager, with one module at a time replaced by what a way makes of it."""
+
+import contextlib
+import copy
+import functools
+import math
+import time
+import traceback
+from typing import Any
+
+import torch
+from torch import nn
+
+from runner.recipes.source import Found
+from runner.records.machine import Resolved
+from runner.records.setup import Setup
+from runner.ways.outside import call_as
+from runner.ways.structures import converted, fill, tensors
+from runner.ways.submodules import named_parts
+from runner.worker import error_kinds, recipe
+from runner.worker.check.against_baseline import LARGEST_ERROR
+from runner.worker.check.differences import MISSING, differences, largest
+from runner.worker.check.recording import Recording
+from runner.worker.check.references import HALF
+from runner.worker.check.sequence import MOST_INPUTS
+from runner.worker.data.source import Batch, seed_everything
+from runner.worker.state.model_state import named_state
+from runner.worker.tasks.build import build_reference
+
+CHOOSING_S = 2
+
+
+class Trial:
+    """The exact model, on one input."""
+
+    def __init__(self, way: Setup, resolved: Resolved) -> None:
+        self._way = way
+        self.task = task = build_reference(way.changed(**way.lossy_axes), torch.device(resolved.device))
+        self.modules: dict[str, nn.Module] = dict(task.written.named_modules())
+        self.problem = "the model has no module that the way applies to"
+        of_parts = way.changed(apply_to="*", as_shipped=False, checkpointing="none")
+        self._ways = recipe.imported(of_parts, Found(resolved, task.batch_sizes, training=None))
+        settings = {type(setting).__name__: setting for setting in self._ways.recipe().settings}
+        self._recipe = settings["Parts"].recipe
+        self._keeping: Any = settings.get("KeepFloat")
+        self._spared = self._keeping.parts(task.written) if self._keeping else []
+        self._input_dtypes: dict[str, list[torch.dtype]] = {}
+        self._example = self._input = task.example()
+        self._in_the_way = functools.lru_cache(1)(self._apply_the_way)  # the whole model is asked for twice
+
+    def is_random(self) -> bool:
+        return bool(largest(differences(self._run(self._input, seed=1), self._run(self._input))).error)
+
+    def called(self) -> list[str]:
+        """The modules that the cell applies its way to. It also notes the data types that autocast gives each."""
+
+        def note(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+            self._input_dtypes.setdefault(name, [tensor.dtype for tensor in tensors((args, kwargs))])
+
+        with contextlib.ExitStack() as hooks:
+            for name, module in self.modules.items():
+                if not isinstance(module, getattr(torch.jit, "ScriptModule", ())) and (name or not self.task.method):
+                    hook = functools.partial(note, name)
+                    hooks.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
+            self._recipe.around(self._run)(self._input)
+        self._expected = self._run(self._input)
+        patterns = [self._way.apply_to] if isinstance(self._way.apply_to, str) else self._way.apply_to
+        parts = list(named_parts(self.task.written, patterns, "apply_to")) if patterns else [""]
+        spared = {module for part in self._spared for module in part.modules()}
+        names = (name for name in self._input_dtypes if self.modules[name] not in spared)
+        return [name for name in names if any(name == part or is_inside(name, part) for part in parts)]
+
+    def has_a_matrix(self, name: str) -> bool:
+        module = self.modules[name]
+        return not isinstance(module, nn.Embedding) and any(one.dim() > 1 for one in module.parameters(recurse=False))
+
+    def choose_input(self) -> int:
+        """Keep the input on which the whole model is furthest off. Returns the number that were tried."""
+        shapes, tried, worst = [tensor.shape for tensor in self._example.tensors], 0, -1.0
+        with contextlib.suppress(Exception):  # the example will do, and the search says what has failed
+            fast, deadline = self._in_the_way(""), math.inf
+            for batch in self._example, *(self.task.copy_of(self.task.unseen(n, False)) for n in range(MOST_INPUTS)):
+                if time.monotonic() < deadline and [tensor.shape for tensor in batch.tensors] == shapes:
+                    expected = self._run(batch)
+                    if (error := _error(self._run(batch, "", fast), expected)) > worst:
+                        worst, self._input, self._expected = error, batch, expected
+                    tried, deadline = tried + 1, min(deadline, time.monotonic() + CHOOSING_S)
+        return max(1, tried)
+
+    def error_of(self, name: str) -> float | None:
+        """None if the way cannot be applied to the module alone."""
+        try:
+            fast = self._in_the_way(name)
+            if self._input is not self._example and not self._way.mode.is_eager:
+                self._run(self._example, name, fast)  # as in the cell, it is built on another input
+            return _error(self._run(self._input, name, fast), self._expected)
+        except Exception as error:
+            if getattr(error, "status", None) == "skipped":  # the way leaves such a module as it is
+                return 0
+            if error_kinds.is_out_of_memory(error):
+                raise
+            traceback.print_exc(limit=-1)
+            self.problem = f"the way cannot be applied to one module alone ({error_kinds.one_line(error)})"
+            return None
+
+    def _apply_the_way(self, name: str) -> Any:
+        module = self.modules[name]
+        # Shared weights get their gradients where they are looked for. A cast would change them, though.
+        memo = {id(tensor): tensor for _, tensor in named_state(module) if self._way.dtype == "auto"}
+        part = copy.deepcopy(module, memo)
+        for spared in (memo[id(one)] for one in self._spared if id(one) in memo):
+            self._keeping.spare(spared)
+        self._recipe.place(part)
+        fast = self._ways.built_when_called(self._recipe, part)
+        own = next((one.dtype for one in self.task.written.parameters() if one.is_floating_point()), torch.float32)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given = tensors((args, kwargs))
+            if self._way.precision != "float32" and len(dtypes := self._input_dtypes[name]) == len(given):
+                args, kwargs = fill((args, kwargs), map(torch.Tensor.to, given, dtypes))
+            return converted(lambda tensor: tensor.to(own) if tensor.dtype in HALF else tensor, fast(*args, **kwargs))
+
+        return call
+
+    def _run(self, batch: Batch, name: str = "", fast: Any = None, seed: int = 0) -> Recording:
+        task, recording = self.task, Recording()
+        task.state.rewind()
+        seed_everything(seed)
+        call_as(self.modules[name], fast)
+        try:
+            recording.add(task.observe(task.copy_of(batch)))
+        finally:
+            del self.modules[name]._compiled_call_impl
+        return recording
+
+
+def _error(found: Recording, expected: Recording) -> float:
+    """As in a cell's deviation. A module that was cast keeps its own gradients, which then look missing."""
+    kept = [one for one in differences(found, expected) if not (one.problem == MISSING and one.is_gradient)]
+    return min(largest(kept).error, LARGEST_ERROR)
+
+
+def is_inside(name: str, other: str) -> bool:
+    return name != other and (not other or name.startswith(f"{other}."))
