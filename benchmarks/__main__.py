@@ -11,6 +11,7 @@ from benchmarks import (
     best_ways,
     compiling,
     costs,
+    explaining,
     gate,
     layers,
     metric_interval,
@@ -28,7 +29,7 @@ from benchmarks.rows import Row
 
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
-    *(gate, scale, nights, steps, scripts, search, best_ways, real_data, metric_interval),
+    *(gate, scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

@@ -12,6 +12,7 @@ from runner.shipped import CONF
 OVERRIDE = re.compile(r"(?!-)(?P<prefix>\+{0,2})(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
 QUOTES = ("'", '"')
 WORD = re.compile(r""",(\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\s*(?=,|$)|[^,]*)""")
+LIST = re.compile(r"(?:^|,)\[(.*?)\](?=,|$)")
 SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 
 NAME_KEYS = ("model.text_column", "model.label_column", "apply_to", "keep_float")  # each takes a list of names too
@@ -78,8 +79,12 @@ def _respell_value(key: str, value: str) -> str:
         return value
     if key in SINGLE_TEXT_KEYS:
         return literal(value)
-    if key in NAME_KEYS and value.startswith("["):
-        return re.sub(r"\[(.*?)\](?=,|$)", lambda pair: f"[{_respell_value(key, pair[1])}]", value)
+    if key in NAME_KEYS and (found := LIST.search(value)):
+        before, after = value[: found.start()], value[found.end() + 1 :]
+        inside = f"[{_respell_value(key, found[1])}]"
+        return ",".join(
+            filter(None, [before and _respell_value(key, before), inside, after and _respell_value(key, after)])
+        )
     words = [word.strip() for word in WORD.findall(f",{value}")]
     if key in SWEEPABLE_TEXT_KEYS or key.startswith("task.args."):
         return ",".join(word if word == "null" or word.startswith(QUOTES) else literal(word) for word in words)

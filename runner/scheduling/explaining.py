@@ -63,7 +63,8 @@ def explained(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> Cell
         counted = _ask(testbed, cell, lambda replicate: replicate.count_work(), Counted)
         samples = dataclasses.replace(samples, counted=counted)
     deviation = samples.inspection.deviation
-    is_off = samples.status == "wrong" or (samples.status == "ok" and deviation and not deviation.same)
+    overflows = samples.status == "failed" and cell.setup.has_lossy_layers and "not finite" in str(samples.reason)
+    is_off = overflows or samples.status == "wrong" or (samples.status == "ok" and deviation and not deviation.same)
     return blamed(testbed, cell, samples) if is_off and not samples.blame else samples
 
 

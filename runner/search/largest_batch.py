@@ -24,6 +24,7 @@ from runner.storage.folder import SweepFolder, write_atomically
 
 RESOLUTION = 1.03  # it ends when a batch that is this much larger does not fit
 MOST_GROWTH = 8
+FAR_APART = 1.5  # between nearer sizes, noise would decide the slope
 SPARE_SHARE = 0.03  # of the host's limit, since the peak differs from process to process
 STEPS, CONFIRMING_STEPS = 2, 4  # after the first, in which an optimizer has no state yet
 UNCHECKED = "goal=batch measures only memory"
@@ -44,23 +45,24 @@ def the_one_way(matrix: Matrix) -> list[Draft]:
 
 
 def next_size(trials: list[BatchTrial], room_mb: float) -> int | None:
-    """Where the line through the two nearest peaks meets the limit. None once the answer is known well enough."""
+    """Where the line through the two last peaks meets the limit. None once the answer is known well enough."""
     over = min((one.batch_size for one in trials if not one.fits), default=math.inf)
     fit = max((one.batch_size for one in trials if one.batch_size < over), default=0)
     least = max(fit + 1, math.floor(fit * RESOLUTION))
     if over <= least:
         return None
     most = MOST_GROWTH * fit if math.isinf(over) else max(least, min(int(over) - 1, math.ceil(over / RESOLUTION)))
-    peaks = {one.batch_size: one.memory_mb for one in trials if one.memory_mb and one.batch_size <= over}
+    peaks = sorted((one.batch_size, one.memory_mb) for one in trials if one.memory_mb and one.batch_size <= over)
     guess = math.inf
-    if len(peaks) > 1:
-        (small, low), (large, high) = sorted(peaks.items())[-2:]
+    if apart := [peak for peak in peaks if FAR_APART * peak[0] <= peaks[-1][0]]:
+        (small, low), (large, high) = apart[-1], peaks[-1]
         guess = small + (room_mb - low) * (large - small) / (high - low) if high > low else guess
-    is_creeping = len(trials) > 2 and len({one.fits for one in trials[-3:]}) == 1
+    sizes, outcomes = [one.batch_size for one in trials[-3:]], {one.fits for one in trials[-3:]}
+    is_creeping = len(sizes) == 3 and len(outcomes) == 1 and max(sizes) < FAR_APART * min(sizes)  # the peak is no line
     if math.isfinite(over) and (is_creeping or not fit <= guess < over):
         guess = (fit + over) / 2
     elif is_creeping:
-        guess = max(guess, fit + 2 * (fit - trials[-2].batch_size) if guess < 2 * fit else 0)
+        guess = max(guess, 2 * fit - min(sizes))
     return int(min(max(guess, least), most))
 
 

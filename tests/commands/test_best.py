@@ -221,3 +221,38 @@ class Net(torch.nn.Module):
     done = best(user, "mode=eager,trace", "requires_grad=no_grad")
 
     assert done.statuses["trace"] == "wrong" and "trace apply_to=body is the best way" in done.said, done.said
+
+
+def test_the_fastest_lossy_candidate_is_tried_again_with_its_fragile_layer_in_float(project):
+    slow_in_float32 = """
+    import time
+    import fragile_layer
+
+    def build():
+        model = fragile_layer.build()
+        model.blocks[0].first.register_forward_hook(lambda _, x, y: time.sleep(0.005 * (y.itemsize == 4)))
+        return model
+    """
+    project.add_case("fragile_layer")
+    project.write("net.py", slow_in_float32)
+    model = "model=custom", "model.factory=net.py:build", "model.input_shape=[32]", "threads=1"
+    ways = "mode=eager", "requires_grad=no_grad", "dtype=auto", "precision=float32,bfloat16", "limit.error=0.1"
+    done = project.run("best", *project.sweep_arguments(*model, *ways, *SETS), folder="out1")
+
+    assert done.statuses["eager bfloat16"] == "wrong"
+    assert "eager bfloat16 keep_float=blocks.1.first is the best" in done.said
+    assert "KeepFloat(['blocks.1.first']" in (done.folder / "best.py").read_text()
+
+
+def test_the_largest_batch_is_found_by_the_whole_processes_peak(project):
+    project.write("net.py", "def widen(x):\n    return x.repeat(1, 2**20).sum(1)\n")  # 4 MB for each row
+    model = "model=function", "model.function=net.py:widen", "model.input_shape=[1]", "goal=batch", "tracking=none"
+    assert "Add limit.memory_mb" in project.run("best", *model).said
+
+    done = project.run("best", *model, "limit.memory_mb=1200", "hydra.sweep.dir=out", folder="out")
+
+    trials, (cell,) = done.results["best"]["trials"], done.results["cells"]
+    size, empty_mb = cell["axes"]["batch_size"], trials[0]["memory_mb"] - 8
+    assert done.status == 0 and f"batch_size={size} is the largest that fits in 1,200 MB" in done.said
+    assert 4 * size == pytest.approx(0.97 * 1200 - empty_mb, rel=0.06) and empty_mb > 100
+    assert "is the largest" in project.run("report", "out").out and "fits" in (done.folder / "report.html").read_text()

@@ -23,8 +23,8 @@ BUILD_S = {"onnx": 15, "openvino": 18, "compile": 60, "aoti": 70}
 
 
 @functools.cache
-def asked(task):
-    return app.load_matrix([f"task={task}", "threads=1", "batch_size=1"], defaults=[variations.all_modes()])
+def asked(task, batch_size=1):
+    return app.load_matrix([f"task={task}", "threads=1", f"batch_size={batch_size}"], defaults=[variations.all_modes()])
 
 
 @dataclass
@@ -48,6 +48,8 @@ def search(monkeypatch):
     def run(gains, task="inference", goal="latency", machine=MACHINE, megabytes=None, earlier=(), **more):
         """Each word of a cell's name divides its time by its gain. A step takes 30 ms, and 10 for each row."""
         facts = {"convolution_share": more.pop("convolution_share", 0), "has_optimizer": task == "train"}
+        facts |= {"blocks": ["a", "b"], "has_batch_norm": True}
+        batch_size = more.pop("batch_size", 1)
         cpu, start_ms = more.pop("cpu", ("x86_64", "avx512_bf16")), more.pop("start_ms", 1000)
         monkeypatch.setattr(variations, "cpu_features", lambda: cpu)
         monkeypatch.setattr(ScriptedReplicate, "facts", lambda self: Facts(self.setup.batch_size, **facts))
@@ -62,7 +64,7 @@ def search(monkeypatch):
         testbed.start_ms, testbed.build_ms = start_ms, lambda name: 1000 * BUILD_S.get(name.split()[0], 0)
         drafts = [
             replace(one, setup=replace(one.setup, goal=goal, limit=replace(one.setup.limit, **more)))
-            for one in asked(task).drafts
+            for one in asked(task, batch_size).drafts
         ]
         candidates = Candidates(drafts, ["batch_size"] * (goal == "throughput"), {"current": machine})
         journal = Journal(testbed, QuietMonitor(), more.get("time_s", math.inf), earlier, seed=0)
@@ -199,3 +201,24 @@ def test_resumed_after_any_set_it_gives_the_same_answer_and_measures_only_the_re
         assert (resumed.winner, resumed.names, resumed.race.best().confirmed) == ("onnx", whole.names, True)
         assert resumed.journal.entries[:count] == entries[:count]
         assert resumed.testbed.requests["eager", "usage"] <= 2 * (len(resumed.journal.entries) - count)  # two a set
+
+
+@pytest.mark.parametrize(
+    ("limit_mb", "tried"),
+    [
+        (1300, []),
+        (700, ["checkpointing=blocks", "batch_size=6 accumulate=2"]),
+        (350, ["checkpointing=blocks", "batch_size=6 accumulate=2", "batch_size=3 accumulate=4"]),
+        (200, ["checkpointing=blocks batch_size=6 accumulate=2", "checkpointing=blocks batch_size=3 accumulate=4"]),
+    ],
+)
+def test_training_that_does_not_fit_gets_checkpointing_and_micro_batches_of_the_same_rows(search, limit_mb, tried):
+    def megabytes(name):
+        rows = int(next((word[11:] for word in name.split() if word.startswith("batch_size=")), 12))
+        return 100 * rows / (2 if "checkpointing" in name else 1)
+
+    found = search({}, "train", megabytes=megabytes, memory_mb=limit_mb, batch_size=12)
+
+    saving = [name.removeprefix("eager ") for name in found.names if "checkpointing" in name or "accumulate" in name]
+    assert [name for name in saving if name in tried] == tried and bool(saving) == bool(tried)
+    assert megabytes(found.winner) <= limit_mb and not any("batch_size=1 " in name for name in saving)

@@ -22,7 +22,10 @@ def breakdown(task: Task, preparation: Preparation, clock: Clock, trace: Path, i
     setup = task.setup
     has_hooks = setup.is_plain_python and unwrapped(task.written) is task.written
     found = time_layers(task, clock) if setup.layers and has_hooks and task.has_layer_times else Breakdown()
-    wants_operators, saves_trace = setup.explain or (setup.layers and not found.layers), setup.profile and is_first
+    wants_operators, saves_trace = (
+        (setup.explain and is_first) or (setup.layers and not found.layers),
+        setup.profile and is_first,
+    )
     own_kernels = setup.mode.traits.own_kernels
     if saves_trace or (wants_operators and not own_kernels):
         operators = profile_steps(task, clock, trace if saves_trace else None)

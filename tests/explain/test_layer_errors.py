@@ -1,0 +1,92 @@
+import pytest
+
+from runner.analysis.blame import to_spare
+from tests.support.records import planned
+
+FROZEN_BRANCH = """
+class Gate(nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+def build():
+    return nn.Sequential(nn.Linear(16, 16, bias=False), nn.Sequential(nn.Tanh(), Gate()), nn.Linear(16, 4))
+"""
+OVERFLOW = """
+class Energy(nn.Module):
+    def forward(self, x):
+        return (1000 * x).square().mean(1, keepdim=True).sqrt() / 1000 * x
+
+def build():
+    return nn.Sequential(nn.Linear(16, 16), Energy(), nn.Linear(16, 4))
+"""
+
+
+@pytest.mark.parametrize(
+    ("way", "under", "module"),
+    [
+        ("precision=bfloat16", "bfloat16", "blocks.1.first"),
+        ("dtype=bfloat16 mode=trace", "bfloat16", "blocks.1.first"),
+        ("precision=bfloat16 task=train", "bfloat16", "blocks.1.first"),
+        ("quantize=int8", "int8", "blocks.1.first.linear"),
+        ("quantize=int8 mode=onnx", "int8", "blocks.1.first.linear"),
+    ],
+)
+def test_a_fragile_layer_is_named_first_and_keep_float_cures_it(in_process, way, under, module):
+    settings = f"+model.kwargs.under={under}", "limit.error=0.1", *way.split()
+    (broken,) = in_process.case("fragile_layer", *settings, "explain=true").cells.values()
+    assert broken.status == "wrong" and to_spare(broken) == [module], broken.layer_errors
+    (cured,) = in_process.case("fragile_layer", *settings, f"keep_float=[{module}]").cells.values()
+    assert cured.ok and 1e-4 < cured.deviation.error < 0.1, cured.reason
+
+
+@pytest.mark.parametrize("kind", ["int8_weights", "int8_static"])
+def test_onnx_runtime_quantizes_all_but_what_is_kept(in_process, kind):
+    done = in_process.case("fragile_layer", "mode=onnx", f"quantize={kind}", "keep_float=blocks.0")
+    (cell,) = done.cells.values()
+    assert cell.facts.quantized_share == pytest.approx(2 / 3, abs=0.04), done
+
+
+def test_the_module_that_a_mode_gets_wrong_is_named(in_process):
+    done = in_process.net(FROZEN_BRANCH, "mode=eager,trace", "explain=true")
+    assert [one.module for one in done.cells["trace"].layer_errors] == ["1.1"], done
+    assert "keep_float" not in done.said and not done.cells["eager"].layer_trials
+
+
+def test_a_cell_that_overflows_is_explained_though_it_cannot_be_timed(in_process):
+    done = in_process.net(OVERFLOW, "dtype=float32,float16", "explain=true")
+    assert not done.cells["dtype=float16"].ok and to_spare(done.cells["dtype=float16"]) == ["1"], done
+
+
+def test_what_is_kept_is_not_blamed_and_stays_in_the_command(in_process):
+    done = in_process.case("fragile_layer", "precision=float32,bfloat16", "keep_float=blocks.0", "explain=true")
+    assert not any(one.module.startswith("blocks.0") for one in done.cells["bfloat16"].layer_errors)
+    assert "keep_float=[blocks.0,blocks.1.first]" in done.said
+
+
+def test_a_name_that_does_not_exist_is_told(in_process):
+    (cell,) = in_process.case("fragile_layer", "precision=bfloat16", "keep_float=block.1").cells.values()
+    assert cell.status == "failed" and "keep_float=block.1 names no submodule; the model has blocks," in cell.reason
+
+
+def test_names_that_look_like_numbers_stay_as_typed():
+    cells = planned("precision=bfloat16", "keep_float=1.10,[1.10,2],[]", "apply_to=0.10").cells
+    assert [(cell.setup.keep_float, cell.setup.apply_to) for cell in cells] == [
+        ("1.10", "0.10"),
+        (["1.10", "2"], "0.10"),
+        (None, "0.10"),
+    ]
+
+
+def test_what_is_handed_over_keeps_the_module_in_float_in_another_model(in_process):
+    import runpy
+
+    import torch
+
+    from tests.cases import fragile_layer
+
+    _, _, folder = in_process.hand_over("fragile_layer", "dtype=bfloat16", "keep_float=blocks.1.first")
+    model, rows = fragile_layer.build(), fragile_layer.inputs(8)
+    expected = model(rows).detach()
+    fast = runpy.run_path(str(folder / "best.py"))["prepare"](model, rows)
+    assert (fast(rows) - expected).abs().max() < 0.1
+    assert [model.blocks[n].first.weight.dtype for n in (0, 2)] == [torch.bfloat16] * 2
