@@ -23,13 +23,14 @@ from benchmarks import (
     search,
     simulation,
     steps,
+    together,
     turn_taking,
 )
 from benchmarks.rows import Row
 
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
-    *(gate, scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining),
+    *(gate, scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining, together),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

@@ -14,8 +14,8 @@ from typing import Any
 from benchmarks.rows import Figure, Row
 from benchmarks.trials import HERE, best, sweep
 
-PRODUCT = "model=custom", "model.factory=torch.nn:Linear", "model.input_shape=[1536]", "batch_size=1536"
-PRODUCT_SIZES = "+model.kwargs.in_features=1536", "+model.kwargs.out_features=1536"
+PRODUCT = "model=custom", "model.factory=torch.nn:Linear", "model.input_shape=[2500]", "batch_size=2000"
+PRODUCT_SIZES = "+model.kwargs.in_features=2500", "+model.kwargs.out_features=2000"
 MODELS = {
     "a large matrix product": (*PRODUCT, *PRODUCT_SIZES),
     "resnet18 in eager and onnx": ("model=resnet18", "mode=eager,onnx"),

@@ -1,5 +1,6 @@
 """Models whose true ratio is known: the same block on the same input, 20 times or 21."""
 
+import os
 from collections.abc import Callable
 
 import torch
@@ -31,3 +32,17 @@ def _block(size: str, blocks: int) -> Callable[[], object]:
     channels, side = CONVOLUTIONS[size, blocks]
     image, kernel = torch.randn(1, channels, side, side), torch.randn(channels, channels, 3, 3)
     return lambda: nn.functional.conv2d(image, kernel, padding=1).relu_()
+
+
+class Lagging(torch.nn.Module):
+    """One rank runs its layer 24 times in place of 20."""
+
+    def __init__(self, rank: int = -1) -> None:
+        super().__init__()
+        self.layer = torch.nn.Linear(256, 256)
+        self.repeats = 24 if os.environ.get("RANK") == str(rank) else 20
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for _ in range(self.repeats):
+            x = self.layer(x).tanh()
+        return x

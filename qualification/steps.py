@@ -109,6 +109,27 @@ def full_card(bench: Bench) -> str:
     return _passed_if(not bench.on_gpu or (not trace.took_turns and 1 <= peak_mb / (rows * ROW_MB) < 1.2), found)
 
 
+def explaining(bench: Bench) -> str:
+    """A large product is near the ceiling, and its weights are found among the device's memory."""
+    model = "model=custom", f"model.factory={WORKLOADS}:Repeated", "+model.kwargs.blocks=4", "model.input_shape=[1024]"
+    (cell,) = bench.sweep(*model, f"batch_size={16384 if bench.on_gpu else 256}", "explain=true").values()
+    share = cell.work and cell.work.share_of_ceiling
+    found = f"{share or 0:.0%} of the ceiling; MB: {', '.join(f'{k} {v:.0f}' for k, v in cell.memory_mb.items())}"
+    return _passed_if(bool(share and share > 0.4 and cell.memory_mb.get("activations")), found)
+
+
+def two_ranks(bench: Bench) -> str:
+    """Over NCCL on two GPUs, or over gloo."""
+    if bench.on_gpu and int(bench.python("-c", "import torch; print(torch.cuda.device_count())")) < 2:
+        raise NotApplicableError("it needs two GPUs")
+    _, cell = bench.sweep("model=simple_net", "ranks=1,2").values()
+    check, scaling = cell.gradient_check, cell.scaling
+    if not (check and scaling and scaling.efficiency and scaling.synchronizing_ms):
+        raise StepError("the gradients, the efficiency or the time of synchronizing is missing")
+    found = f"efficiency {scaling.efficiency.value:.0%}; synchronizing adds {figure(scaling.synchronizing_ms.value)} ms"
+    return _passed_if(not check.why_not, f"{found}; gradients off by {check.whole_error}")
+
+
 def every_mode(bench: Bench) -> str:
     model = "model=convnet", "task=inference", "model.image_size=32", "batch_size=32"
     return _speedups(bench.sweep(*model, "mode=eager,trace,script,freeze,export,compile,aoti").values())
@@ -145,6 +166,7 @@ STEPS: dict[str, tuple[Step, int]] = {
     "clock": (clock, 45),
     **{step.__name__: (step, 120) for step in (training_step, best_folder, known_ratios, training_layers, full_card)},
     **{step.__name__: (step, 180) for step in (reduce_overhead, generation, onnx, quantizing)},
+    **{step.__name__: (step, 120) for step in (explaining, two_ranks)},
     "trace_training": (_ready_sweep("trace_training", "batch_size=128"), 90),
     "script_warmup": (_ready_sweep("script_warmup"), 90),
     "second_call_spike": (_ready_sweep("second_call_spike", "batch_size=64"), 120),

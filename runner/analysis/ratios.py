@@ -60,6 +60,7 @@ class Timings:
             if cell.status == "ok" and cell.replicates
         }
         self._in_overtime = {id_ for id_, cell in cells.items() if cell.overtime_from}
+        self._processes = {id_: cell.facts.processes if cell.facts else 1 for id_, cell in cells.items()}
         self._typical_ratio = functools.cache(lambda cell, baseline: log_ratio(self.typical, cell, baseline))
         self.patterns = {
             id_: None if cells[id_].batches_differ else periodic.find_pattern(own) for id_, own in self._cells.items()
@@ -93,9 +94,10 @@ class Timings:
         return by_round[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(replicate.turns_ms))) :]
 
     def speedup(self, cell: str, baseline: str, margin: float) -> Estimate:
-        """The log speedup, with an error that the group's other cells help to estimate."""
+        """The log ratio of steps a second in all processes. The group's other cells help to estimate its error."""
         ratio = self.ratio(cell, baseline, margin)
-        found = dataclasses.replace(ratio.estimate, is_extra_look={cell, baseline} <= self._in_overtime)
+        centre = ratio.estimate.centre + self.more_processes(cell, baseline)
+        found = dataclasses.replace(ratio.estimate, centre=centre, is_extra_look={cell, baseline} <= self._in_overtime)
         is_typical = ratio is self._typical_ratio(
             cell, baseline
         )  # a cell's own slow steps are unlike the others' noise
@@ -104,6 +106,10 @@ class Timings:
             if is_typical and ratio.took_turns
             else found
         )
+
+    def more_processes(self, cell: str, baseline: str) -> float:
+        """What a log ratio of step times lacks to be one of throughputs."""
+        return math.log(self._processes[cell] / self._processes[baseline])
 
     def ratio(self, cell: str, baseline: str, margin: float) -> LogRatio:
         """The speedup by total time if one cell has irregular slow steps that the other lacks, else by typical time.

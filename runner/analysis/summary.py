@@ -9,6 +9,7 @@ from runner.analysis.breakdowns import median_of_known, slowest_backward, typica
 from runner.analysis.evaluation import evaluation
 from runner.analysis.exit_status import all_gate_pairs, gate_pairs
 from runner.analysis.ratios import Timings, log_ratio, log_time
+from runner.analysis.scaling import scaling_of
 from runner.analysis.step_times import left_out_ms, step_times
 from runner.analysis.work import work_of
 from runner.records.machine import MACHINE_AXES
@@ -45,6 +46,9 @@ def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple
         timed = {cell.id: _timed(cell, samples, timings, times[cell.id]) for cell in working}
         timed |= {id_: _against(cell, timed[baseline.id], timings) for id_, cell in timed.items() if id_ != baseline.id}
         timed = {id_: _explained(cell, timed[baseline.id], samples) for id_, cell in timed.items()}
+        for id_, cell in timed.items():
+            found = scaling_of(cell, working, samples.cells[id_].replicates, timings)
+            timed[id_] = dataclasses.replace(cell, scaling=found)
         if samples.conditions.crowded:  # a start-up is timed once, and may have met more load or less
             timed = {id_: dataclasses.replace(cell, break_even_steps=None) for id_, cell in timed.items()}
         cells = [_with_generation(timed.get(cell.id, cell)) for cell in cells]
@@ -79,6 +83,7 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
         deviation=found.deviation,
         not_compared=found.not_compared,
         losses=found.losses,
+        gradient_check=found.gradient_check,
         metric=found.metric,
         evaluation=found.scores and evaluation(found.scores, not (found.deviation or found.not_compared)),
         not_evaluated=found.not_evaluated,
@@ -123,8 +128,8 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         step_ms=step_ms,
         period=pattern.period if pattern else None,
         left_out_ms=left_out_ms(samples.cells[cell.id], step_ms),
-        samples_per_s=rows * 1000 / step_ms.deciding if rows and facts.batch_size_used else None,
-        tokens_per_s=tokens * 1000 / step_ms.deciding if tokens and not facts.new_tokens else None,
+        samples_per_s=facts.processes * rows * 1000 / step_ms.deciding if rows and facts.batch_size_used else None,
+        tokens_per_s=facts.processes * tokens * 1000 / step_ms.deciding if tokens and not facts.new_tokens else None,
         timed_size=elements / facts.epoch.elements / micro_batches if elements and facts.epoch else None,
         prepare_ms=median(replicate.prepare_ms for replicate in cold),
         first_calls_ms=steady_state.first_calls_ms(cold),
@@ -158,24 +163,26 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
     margin = cell.setup.measure.margin
     speedup = rule.speedup(timings.speedup(cell.id, baseline.id, margin), baseline.name, margin)
     phases_ms, phase_speedups = dict(cell.phases_ms), {}
+    is_by_steps = not timings.more_processes(cell.id, baseline.id)
     for name in (name for name in cell.phases_ms if name in baseline.phases_ms and not timings.is_rare(name)):
         measure = timings.phase(name)
         if measure[cell.id][0].rounds and measure[baseline.id][0].rounds:
             found = log_ratio(measure, cell.id, baseline.id).estimate
             phase_speedups[name] = rule.speedup(found, baseline.name, margin)
             phases_ms[name] = baseline.phases_ms[name] / phase_speedups[name].value
-        elif cell.phases_ms.keys() == baseline.phases_ms.keys():  # a step with one phase gets no pass of its own
+        elif is_by_steps and cell.phases_ms.keys() == baseline.phases_ms.keys():  # one phase gets no pass of its own
             phase_speedups[name] = speedup
     extra_startup_ms = cell.startup_ms - baseline.startup_ms
+    break_even = steady_state.break_even_steps(extra_startup_ms, baseline.step_ms.deciding, speedup)
     return dataclasses.replace(
         cell,
         speedup=speedup,
         took_turns=timings.ratio(cell.id, baseline.id, margin).took_turns,
-        under_load=load.effect(timings.typical, cell.id, baseline.id, margin),
+        under_load=load.effect(timings.typical, cell.id, baseline.id, margin) if is_by_steps else None,
         phases_ms=phases_ms,
         phases_remainder_ms=cell.step_ms.median - sum(phases_ms.values()),
         phase_speedups=phase_speedups,
-        break_even_steps=steady_state.break_even_steps(extra_startup_ms, baseline.step_ms.deciding, speedup),
+        break_even_steps=break_even if is_by_steps else None,
     )
 
 
@@ -201,7 +208,9 @@ def _with_generation(cell: Cell) -> Cell:
     if not (cell.ok and cell.facts and cell.facts.new_tokens):
         return cell
     per_token_ms = cell.phases_ms["decode"] / (cell.facts.new_tokens - 1)
-    generation = Generation(cell.phases_ms["prefill"], per_token_ms, (cell.facts.rows or 1) * 1000 / per_token_ms)
+    generation = Generation(
+        cell.phases_ms["prefill"], per_token_ms, cell.facts.processes * (cell.facts.rows or 1) * 1000 / per_token_ms
+    )
     return dataclasses.replace(cell, generation=generation)
 
 

@@ -74,7 +74,9 @@ class Measurement:
             done += len(job.cells)
 
     def _run_elsewhere(self, launcher: Launcher) -> None:
-        total = len(self._jobs)
+        total, setups = len(self._jobs), [cell.setup for job in self._jobs.values() for cell in job.cells]
+        cores = (setup.processes * (setup.threads if isinstance(setup.threads, int) else 1) for setup in setups)
+        launcher.ask_for(max(setup.ranks or 1 for setup in setups), max(cores))
 
         def missing() -> set[str]:
             if self._results is not self.collect():

@@ -47,10 +47,11 @@ def load_matrix(
     `defaults` are overrides that hold unless the user has set their keys.
     """
     arguments, script = _without_script(arguments)
-    defaults = [*defaults, *(program.defaults(script[1:]) if script else ())]
+    command, ranks = program.without_torchrun(script[1:])
+    defaults = [*defaults, *ranks, *(program.defaults(command) if script else ())]
     with _explaining_errors():
         composed = _compose(arguments, commands or {})
-        return to_matrix(*composed, defaults, program.options(script[1:]) if script else {}) if composed else None
+        return to_matrix(*composed, defaults, program.options(command) if script else {}) if composed else None
 
 
 def load_launcher(arguments: list[str]) -> Launcher | None:

@@ -98,6 +98,10 @@ def _draft(point: Point, swept: list[str]) -> Draft:
         skip_reason = f"task={setup.task.name} needs your step: add task.function=path/to/file.py:name"
         if "task" not in swept:
             raise UserError(f"{skip_reason}.")
+    elif setup.ranks and (setup.task.code not in ("train", "custom", "script") or setup.is_inference):
+        skip_reason = "ranks is for training, with task=train, task=custom or a script; instances is for inference"
+    elif setup.instances > 1 and not (setup.is_inference or setup.task.code == "inference"):
+        skip_reason = "instances is for inference; ranks is for training"
     elif setup.task.code == "script":
         skip_reason = program.skip_reason(setup) if setup.model.is_script else "task=script needs a script after `--`"
     values = {key: point.choices[key] if key in point.choices else value_of(setup, key) for key in swept}

@@ -39,6 +39,13 @@ class Launcher:
         launcher = self._hydra.launcher
         return launcher._target_.endswith("submitit_launcher.LocalLauncher") and not launcher.gpus_per_node
 
+    def ask_for(self, ranks: int, cores: int) -> None:
+        """Raise what a job asks for to a GPU for each rank, if it asks for any, and to so many cores."""
+        launcher = self._hydra.launcher
+        for key, least in {"gpus_per_node": ranks, "gpus_per_task": ranks, "cpus_per_task": cores}.items():
+            if launcher.get(key) and launcher[key] < least:
+                launcher[key] = least
+
     def slurm_folder(self, folder: Path) -> Path | None:
         """Where submitit keeps its files, if the launcher is its Slurm one."""
         self._hydra.sweep.dir, launcher = _escaped(folder), self._hydra.launcher

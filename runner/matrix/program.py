@@ -1,5 +1,6 @@
 """What follows `--`: finding the script, and checking the settings that go with it."""
 
+import argparse
 import os
 import re
 from pathlib import Path
@@ -15,12 +16,36 @@ EXAMPLE = "-- python train.py --epochs 10"
 DEFAULTS = ("model=script", "task=script", "allocator=system")
 HARMLESS_FLAGS = ("-u", "-B")
 SECRET_FLAG = re.compile(r"--?([\w-]*[-_])?(token|password|secret|api[-_]?key)(=.+)?", re.IGNORECASE)
+IGNORED_BY_RANKS = ("master-addr", "master-port", "node-rank", "rdzv-backend", "rdzv-endpoint", "rdzv-id")
 OTHER_AXES = ("dtype", "quantize", "attention", "shapes", "keep_float", "checkpointing")
 
 
 def respelled(override: str) -> str:
     """`+args.NAME` is an option of the task."""
     return re.sub(r"^\+{0,2}args\.", "task.args.", override)
+
+
+def without_torchrun(program: list[str]) -> tuple[list[str], list[str]]:
+    """The program as `python` would start it, and the override that stands for torchrun's options."""
+    is_module = program[1:3] == ["-m", "torch.distributed.run"]
+    if not (is_module or (program and Path(program[0]).name == "torchrun")):
+        return program, []
+    parser = argparse.ArgumentParser("torchrun", add_help=False, exit_on_error=False, allow_abbrev=False)
+    for option in "nproc-per-node", "nnodes", *IGNORED_BY_RANKS:
+        parser.add_argument(*dict.fromkeys([f"--{option}", f"--{option.replace('-', '_')}"]), default="1")
+    parser.add_argument("--standalone", action="store_true")
+    parser.add_argument("-m", "--module", action="store_true")
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    try:
+        given, unknown = parser.parse_known_args(program[3 if is_module else 1 :])
+    except argparse.ArgumentError as error:
+        raise UserError(f"torchrun: {error}.") from None
+    if unknown or given.nnodes not in ("1", "1:1") or not given.nproc_per_node.isdecimal():
+        raise UserError(
+            "Ranks stay on one node. Give torchrun only their number, as in: -- torchrun --nproc-per-node 2 train.py"
+        )
+    python = program[0] if is_module else program[0].removesuffix("torchrun") + "python"
+    return [python, *["-m"] * given.module, *given.command], [f"ranks={given.nproc_per_node}"]
 
 
 def defaults(program: list[str]) -> list[str]:

@@ -233,7 +233,7 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
 
 OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
 OPTIONAL |= {*BEST_LIMITS, "limit.time_s", "model.method", "task.function", "task.clip", "task.train", "task.workers"}
-OPTIONAL |= {"model.text_column", "model.label_column", "model.eval_rows", "model.sizes"}
+OPTIONAL |= {"model.text_column", "model.label_column", "model.eval_rows", "model.sizes", "ranks"}
 OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.function", "model.path"}
 RULES: dict[str, Rule] = {
     **dict.fromkeys(CHOICES, _choice),

@@ -20,6 +20,7 @@ from runner.records.setup import Setup
 SLICE_S = 0.5
 PAUSE_S = 1.0  # a wait that overruns by this much means that this process or the machine was suspended
 LARGEST_LOG_BYTES = 64 * 2**20
+WAITING: Any = object()  # in the place of a reply
 
 
 class PausedError(Exception):
@@ -28,6 +29,11 @@ class PausedError(Exception):
 
 class OutOfTimeError(Exception):
     """The time that the user allows has passed."""
+
+
+class Failure(Exception):
+    def __init__(self, errors: "dict[Connection, CellError]") -> None:
+        self.errors = errors
 
 
 class LiveReplicate(protocol.Replicate, Protocol):
@@ -63,31 +69,39 @@ class Connection:
         return functools.partial(self._ask, method)
 
     def begin_start(self, *args: Any) -> Callable[[], Any]:
-        return self._send("start", *args)
+        return self._begin("start", *args)
 
     def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return self._send(method, *args, **kwargs)()
+        return self._begin(method, *args, **kwargs)()
 
-    def _send(self, method: str, *args: Any, **kwargs: Any) -> Callable[[], Any]:
+    def _begin(self, method: str, *args: Any, **kwargs: Any) -> Callable[[], Any]:
+        self._send(method, *args, **kwargs)
+
+        def answer() -> Any:
+            try:
+                return _answers(method, [self])[0]
+            except Failure as failure:
+                raise failure.errors[self] from None
+
+        return answer
+
+    def _send(self, method: str, *args: Any, **kwargs: Any) -> None:
         self._process.resume()
         self._process.send(protocol.encode_request(method, *args, **kwargs))
-        return functools.partial(self._receive, method)
 
-    def _receive(self, method: str) -> Any:
-        line = self._wait_for_answer(method)
-        if not line.endswith(b"\n"):
-            raise self._cause_of_death()
-        reply = protocol.decode_reply(method, line)
-        if not isinstance(reply, CellError):
-            self._process.pause()
-            return reply
-        self.close()
-        if reply.status == "disk_full":
+    def _reply(self, method: str, wait_s: float) -> Any:
+        """The answer, a CellError, or WAITING."""
+        if (line := self._process.receive(wait_s)) is None:
+            self._trim_log()
+            return WAITING
+        reply = protocol.decode_reply(method, line) if line.endswith(b"\n") else self._cause_of_death()
+        if isinstance(reply, CellError) and reply.status == "disk_full":
+            self.close()
             raise UserError(
                 f"A disk is full, or a file is over its limit: {reply.reason}. Finished sets are kept. "
                 f"Free some space in the sweep's folder and in TMPDIR, then:\n  {shell.command('resume', 'latest')}"
             )
-        raise reply
+        return reply
 
     def close(self) -> int | None:
         if self._ended:
@@ -97,25 +111,13 @@ class Connection:
         self._trim_log()
         return exit_code
 
-    def _wait_for_answer(self, request: str) -> bytes:
-        # Wait in short slices, so that a suspension is noticed and does not count towards the timeout.
-        for _ in range(max(1, round(self._timeout_s / SLICE_S))):
-            if time.monotonic() > self._deadline():
-                raise OutOfTimeError
-            started = time.time()  # unlike the monotonic clock, it runs on while the machine sleeps
-            line = self._process.receive(SLICE_S)
-            if time.time() - started > SLICE_S + PAUSE_S:
-                raise PausedError
-            if line is not None:
-                return line
-            self._trim_log()
+    def _timeout(self, request: str) -> CellError:
         with contextlib.suppress(AttributeError, OSError):
             os.kill(self.pid, signal.SIGUSR1)  # it writes its stack to the log
             self._process.receive(0.1)
-        self.close()
         activities = {"start": "building, preparing or first calling the model", "check": "being checked"}
         doing = activities.get(request, "stepping")
-        raise CellError("timeout", f"no answer in {self._timeout_s:g} s while {doing}; see measure.timeout_s")
+        return CellError("timeout", f"no answer in {self._timeout_s:g} s while {doing}; see measure.timeout_s")
 
     def _cause_of_death(self) -> CellError:
         code = self.close()
@@ -135,6 +137,43 @@ class Connection:
                     file.seek(2**20)
                     file.write(b"\n[... cut: this log outgrew 64 MB ...]\n" + ending)
                     file.truncate()
+
+
+def ask_together(method: str, arguments: dict[Connection, tuple[Any, ...]]) -> list[Any]:
+    """Ask several at once, each with its own arguments. Raises Failure if any has no answer."""
+    for connection, own in arguments.items():
+        connection._send(method, *own)
+    return _answers(method, list(arguments))
+
+
+def _answers(method: str, connections: list[Connection]) -> list[Any]:
+    """Wait for all, and only then pause them. If one fails, all are closed."""
+    first, replies = connections[0], dict.fromkeys(connections, WAITING)
+
+    def look(wait_s: float) -> dict[Connection, CellError]:
+        waiting = [one for one in connections if replies[one] is WAITING]
+        replies.update({one: one._reply(method, wait_s / len(waiting)) for one in waiting})
+        return {one: reply for one, reply in replies.items() if isinstance(reply, CellError)}
+
+    # Wait in short slices, so that a suspension is noticed and does not count towards the timeout.
+    waited_s, errors = 0.0, dict[Connection, CellError]()
+    while not errors and any(reply is WAITING for reply in replies.values()):
+        if time.monotonic() > first._deadline():
+            raise OutOfTimeError
+        if waited_s >= first._timeout_s:
+            errors = {one: one._timeout(method) for one in connections if replies[one] is WAITING}
+            break
+        started = time.time()  # unlike the monotonic clock, it runs on while the machine sleeps
+        errors = look(SLICE_S)
+        if (elapsed_s := time.time() - started) > SLICE_S + PAUSE_S and not errors:
+            raise PausedError
+        waited_s += max(elapsed_s, 0)
+        errors = errors and look(SLICE_S)  # its cause may be in another
+    for one in connections:
+        one.close() if errors else one._process.pause()
+    if errors:
+        raise Failure(errors)
+    return list(replies.values())
 
 
 def _oom_kills() -> int:

@@ -10,15 +10,16 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from runner.machine import gpu, host
-from runner.processes.connection import LiveReplicate, OutOfTimeError, PausedError, connect
+from runner.processes.connection import Connection, LiveReplicate, OutOfTimeError, PausedError, connect
 from runner.processes.janitor import Janitor
 from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
+from runner.processes.team import Ranks, Team
 from runner.records import codec
 from runner.records.errors import CellError, UserError
-from runner.records.machine import Machine
+from runner.records.machine import Machine, Resolved
 from runner.records.misfits import misfits
 from runner.records.parts import split_reference
 from runner.records.protocol import BUILT, GROUP_FOLDER, LOG
@@ -121,6 +122,17 @@ class Pool:
                 folder.mkdir(parents=True, exist_ok=True)
             link.symlink_to(self.builds / name)
         return connect(self._process(setup, template, log, name), log, setup.measure.timeout_s, lambda: self.deadline)
+
+    def start_team(self, setup: Setup, resolved: list[Resolved], template: int, log: Path, name: str) -> LiveReplicate:
+        """One process for each of `resolved`. All but the first have logs of their own."""
+        with contextlib.ExitStack() as on_error:
+            logs = (log.with_suffix(f".{number}.log") if number else log for number in range(len(resolved)))
+            members = [
+                on_error.enter_context(contextlib.closing(self.start(setup, template, own, name))) for own in logs
+            ]
+            on_error.pop_all()
+        team = (Ranks if setup.ranks else Team)(cast(list[Connection], members), resolved, self.scratch / name)
+        return cast(LiveReplicate, team)
 
     def forget(self, name: str, builds_too: bool = True) -> None:
         shutil.rmtree(self.scratch / name, ignore_errors=True)

@@ -40,6 +40,15 @@ def calibrate(model, calls):
     calls = calibrating_calls(calls)
     return recipe().prepare(model, *calls[0], calls)
 '''
+PIN = '''
+
+INSTANCES = {}
+
+
+def pin(number):
+    """Give this process the cores of worker 0, 1, ... of INSTANCES. Call it first, before `load`."""
+    pin_instance(number, INSTANCES, threads={})
+'''
 MAIN = """
 
 if __name__ == "__main__":
@@ -63,6 +72,7 @@ class Found:
 
 def source(setup: Setup, found: Found) -> str:
     interface = INTERFACE.format(expression(setup, found).replace("\n", "\n    "))
+    interface += PIN.format(int(setup.instances), int(found.resolved.threads)) * (setup.instances > 1)
     return assemble(interface + CALIBRATE * setup.is_calibrated) + MAIN
 
 

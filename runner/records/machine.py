@@ -1,5 +1,6 @@
 """A machine's devices and defaults, and its load while a group was measured."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,9 +38,19 @@ class Machine:
     gpu_problem: str | None = None  # why torch cannot use a GPU that is there
 
     def resolve(self, setup: Setup) -> Resolved:
-        threads = self.threads if setup.threads == "auto" else int(setup.threads)
+        # A rank gets one, as under torchrun, so that more ranks mean more cores.
+        shared_out = 1 if setup.ranks else max(1, self.threads // setup.instances)
+        threads = shared_out if setup.threads == "auto" else int(setup.threads)
         allocator = self.allocator if setup.allocator == "auto" else setup.allocator
         return Resolved(self.resolve_device(setup.device), threads, allocator)
+
+    def for_each_process(self, setup: Setup) -> list[Resolved]:
+        """Ranks get a GPU each, from the cell's own on. Fewer are returned if there are too few."""
+        first = self.resolve(setup)
+        if not setup.ranks or first.device == "cpu":
+            return [first] * setup.processes
+        gpus = [name for name in self.devices if name != "cpu"]
+        return [dataclasses.replace(first, device=name) for name in gpus[gpus.index(first.device) :][: setup.ranks]]
 
     def resolve_device(self, asked: str) -> str:
         device = next(iter(self.devices)) if asked == "auto" else {"cuda": "cuda:0"}.get(asked, asked)

@@ -12,10 +12,12 @@ from runner.records.explanation import Blame, Counted, Kernel
 from runner.records.machine import DeviceRoom, Machine, Resolved
 from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
+from runner.records.together import Place
 
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # a variable: where a group's replicates share what they have found
 LOG = "TORCH_MATRIX_LOG"  # a variable: the file that a replicate's output goes to
 BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
+PROGRESS = "collectives-of-rank-{}"  # there too: how many a rank has begun
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,12 @@ class Replicate(Protocol):
         """Check the setup's names and download what it needs. Returns an error message, or None."""
 
     def pin_sources(self, copies: dict[str, str]) -> None: ...
+    def open_store(self) -> int:
+        """Open the store at which a replicate's ranks meet. Returns its port."""
+
+    def join(self, setup: Setup, resolved: Resolved, place: Place) -> None:
+        """Become one of several processes, before `start`."""
+
     def set_up(self, setup: Setup, resolved: Resolved) -> None:
         """Take on the cell's threads, allocator and device, and build nothing. `start` does this too."""
 
@@ -78,6 +86,9 @@ class Replicate(Protocol):
         """Meet the other kinds of batch, and go to the place in the data where the heat's other replicates start."""
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]: ...
+    def steps_apart(self, count: int, block: int) -> list[float]:
+        """A turn in which the ranks do not synchronize. Empty if they cannot be kept from it."""
+
     def ran(self, lead_in: bool) -> Ran: ...
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         """The time of each phase with synchronization and, on a GPU, also without."""

@@ -9,6 +9,7 @@ from runner.records.explanation import Blame, LayerError, Work
 from runner.records.machine import Conditions
 from runner.records.samples import Check, Deviation, Facts, HandedOver, Layer, Operator, StopReason
 from runner.records.setup import Setup
+from runner.records.together import GradientCheck, Scaling
 from runner.records.version import FORMAT, VERSION
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
@@ -143,6 +144,8 @@ class Cell(PlannedCell):
     speedup: Speedup | None = None
     gate: Speedup | None = None  # with an interval that allows for the number of comparisons
     slowdown_ruled_out: bool | None = None  # under a gate
+    scaling: Scaling | None = None  # with several ranks
+    gradient_check: GradientCheck | None = None
     took_turns: bool | None = None
     under_load: UnderLoad | None = None  # only if the speedup is shown to move with the machine's load
     phases_ms: dict[str, float] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from runner.records.errors import Status
 from runner.records.explanation import Blame, Ceiling, Counted, Held
 from runner.records.machine import Conditions
+from runner.records.together import GradientCheck
 
 StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
 CheckMethod = Literal["close", "rounding", "distribution"]
@@ -82,6 +83,7 @@ class Inspection:
     unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
     shapes: list[list[int]] = field(default_factory=list)  # of the first tensor, in the calls at other sizes
     losses: list[float | None] = field(default_factory=list)  # of a script's first steps; None if not finite
+    gradient_check: GradientCheck | None = None
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,7 @@ class Ran:
     tokens: float | None = None  # without padding
     elements: float | None = None
     in_blocks: bool = False  # a sample is the mean of several steps in a row, unlike a call of the warm-up
+    apart_ms: list[list[float]] = field(default_factory=list)  # by round and rank, a step without synchronizing
 
 
 @dataclass(frozen=True)
@@ -228,6 +231,8 @@ class Facts:
     script: FoundInScript | None = None
     blocks: list[str] = field(default_factory=list)  # that repeat, and can be checkpointed; only in training
     has_batch_norm: bool = False  # that uses the batch's own statistics
+    processes: int = 1  # that work at once; `rows` are those of each
+    finds_unused: bool = False  # DDP looks for weights without a gradient in every step
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,8 @@ class Setup:
         "blocks computes each repeated block again in backward, to save memory", "none", choices=("none", "blocks")
     )
     threads: int | str = _first_axis("that torch uses on the CPU", "auto", least=1)
+    instances: int = _axis("copies of an inference cell that work at once, each on cores of its own", 1, least=1)
+    ranks: int | None = _axis("training processes under torch.distributed, each with batch_size rows", None, least=1)
     allocator: str = _axis(
         "steady makes glibc's malloc keep its memory",
         "auto",
@@ -177,6 +179,11 @@ class Setup:
     def program(self) -> tuple[object, ...]:
         """Equal for cells that run the same code on the same weights and inputs."""
         return self.model, self.task, self.batch_size, self.shapes, self.seed, self.revision, self.python
+
+    @property
+    def processes(self) -> int:
+        """In one replicate."""
+        return self.ranks or self.instances
 
     @property
     def is_lossy(self) -> bool:

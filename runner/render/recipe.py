@@ -62,6 +62,12 @@ def duties(cell: Cell) -> Iterator[str]:
     setup = cell.setup
     if setup.model.is_script:
         return
+    if setup.instances > 1:
+        numbers = "0 and 1" if setup.instances == 2 else f"0 to {setup.instances - 1}"
+        yield f"Start {setup.instances} workers. Each calls best.pin(N) with its number, {numbers}, and then load()"
+    if setup.ranks:
+        unused = " with find_unused_parameters=True" * bool(cell.facts and cell.facts.finds_unused)
+        yield f"Train it in DistributedDataParallel{unused}, under torchrun --nproc-per-node {setup.ranks}"
     if setup.task.options.get("fused") and cell.facts and cell.facts.has_optimizer is not False:
         yield "Make the optimizer with fused=True"
     if setup.task.code in ("train", "input_grad") and setup.precision != "float32" and not setup.apply_to:

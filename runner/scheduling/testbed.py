@@ -56,7 +56,9 @@ class LocalTestbed(Testbed):
         self._machines: dict[str, Machine] = {}
         self._resolved: dict[str, Resolved] = {}
         self.add(cells)
-        self._devices = {self._machines[id_].devices[resolved.device] for id_, resolved in self._resolved.items()}
+        self._devices = {
+            self._machines[cell.id].devices[own.device] for cell in cells for own in self._processes_of(cell)
+        }
         self.on_accelerator = self._devices != {"cpu"}
         self._gpu_uuid = min(self._devices - {"cpu", "mps"}, default=None)
 
@@ -73,7 +75,7 @@ class LocalTestbed(Testbed):
         return list(self._devices)
 
     def monitor(self, say: Callable[[str], None]) -> Monitor:
-        threads = (resolved.threads for resolved in self._resolved.values() if resolved.device == "cpu")
+        threads = (self._cores_of(cell) for cell in self._cells if self._resolved[cell.id].device == "cpu")
         return Monitor(self._gpu_uuid, max(threads, default=1), say)
 
     def close(self) -> None:
@@ -130,7 +132,11 @@ class LocalTestbed(Testbed):
 
     def share_a_core(self, replicates: list[LiveReplicate]) -> None:
         """Two cores of one machine can differ by 40% for seconds, so a round on one thread keeps to one core."""
-        if sys.platform == "linux" and all(r.threads == 1 for r in self._resolved.values()) and not self.on_accelerator:
+        if (
+            sys.platform == "linux"
+            and all(self._cores_of(cell) == 1 for cell in self._cells)
+            and not self.on_accelerator
+        ):
             core = psutil.Process().cpu_num()  # the kernel has just scheduled us here, so it is likely free
             for replicate in replicates:
                 with contextlib.suppress(OSError):
@@ -142,15 +148,46 @@ class LocalTestbed(Testbed):
     def _begin(
         self, cell: PlannedCell, template: int, on_error: contextlib.ExitStack, is_alone: bool
     ) -> tuple[LiveReplicate, Callable[[], Started]]:
-        replicate, trace_file = self._connect(cell, template, on_error), str(self._folder.trace(cell.id))
+        team = self._team_of(cell) if cell.setup.ranks or cell.setup.instances > 1 else None
+        replicate, trace_file = self._connect(cell, template, on_error, team), str(self._folder.trace(cell.id))
         return replicate, replicate.begin_start(cell.setup, self._resolved[cell.id], trace_file, is_alone)
 
-    def _connect(self, cell: PlannedCell, template: int, on_error: contextlib.ExitStack) -> LiveReplicate:
-        log = self._folder.log(cell.id)
+    def _processes_of(self, cell: PlannedCell) -> list[Resolved]:
+        return self._machines[cell.id].for_each_process(cell.setup)
+
+    def _cores_of(self, cell: PlannedCell) -> int:
+        return cell.setup.processes * self._resolved[cell.id].threads
+
+    def _team_of(self, cell: PlannedCell) -> list[Resolved]:
+        setup, team, cores = cell.setup, self._processes_of(cell), host.usable_cores()
+        asked = f"ranks={setup.ranks}" if setup.ranks else f"instances={setup.instances}"
+        if setup.ranks and team[0].device == "mps":
+            raise CellError("skipped", f"{asked} needs CUDA or the CPU; add device=cpu")
+        if len(team) < setup.processes:
+            raise CellError(
+                "skipped", f"{asked} needs a GPU for each rank, and there are {len(team)} from {team[0].device} on"
+            )
+        if setup.processes > 1 and self._cores_of(cell) > cores and (team[0].device == "cpu" or not setup.ranks):
+            raise CellError(
+                "skipped",
+                f"{asked} with threads={team[0].threads} needs {self._cores_of(cell)} cores, and there are {cores}",
+            )
+        if not setup.ranks and sys.platform != "linux":
+            raise CellError("skipped", f"{asked} needs Linux, where a process can be pinned to cores")
+        return team
+
+    def _connect(
+        self, cell: PlannedCell, template: int, on_error: contextlib.ExitStack, team: list[Resolved] | None = None
+    ) -> LiveReplicate:
+        log, pool = self._folder.log(cell.id), self._pool
         try:
             log.parent.mkdir(exist_ok=True)
             log.touch()
-            replicate = self._pool.start(cell.setup, template, log, cell.id)
+            replicate = (
+                pool.start_team(cell.setup, team, template, log, cell.id)
+                if team
+                else pool.start(cell.setup, template, log, cell.id)
+            )
         except OSError as error:
             raise UserError(f"Cannot start a replicate: {error}. The files written so far are whole.") from error
         on_error.callback(replicate.close)

@@ -32,6 +32,10 @@ class Candidates:
         draft, earlier = self._origins[parent.id]
         return self._plan([(dataclasses.replace(draft, to_run=parent.setup), earlier | changes)])
 
+    def cores(self, cell: Cell) -> int:
+        """Those that one process would use."""
+        return self._machines[cell.setup.python].threads
+
     def changes(self, cell: Cell) -> Changes:
         """Against the user's draft."""
         return self._origins[cell.id][1]

@@ -26,7 +26,7 @@ RESOLUTION = 1.03  # it ends when a batch that is this much larger does not fit
 MOST_GROWTH = 8
 FAR_APART = 1.5  # between nearer sizes, noise would decide the slope
 SPARE_SHARE = 0.03  # of the host's limit, since the peak differs from process to process
-STEPS, CONFIRMING_STEPS = 2, 4  # after the first, in which an optimizer has no state yet
+STEPS, CONFIRMING_STEPS = 1, 3  # after the first, in which an optimizer has no state yet
 UNCHECKED = "goal=batch measures only memory"
 
 

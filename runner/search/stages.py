@@ -58,6 +58,7 @@ class Stages:
                 yield from phase()
         yield from self._remedies.for_accuracy()
         yield from self._batch_sizes()
+        yield from self._instances()
 
     def _work(self) -> str:
         facts = next((cell.facts for cell in self._race.cells if cell.ok), None)
@@ -183,6 +184,23 @@ class Stages:
             after = max((self._merits()[cell.id] for cell in self._able()), default=0)
             if was_able and after < before * (1 + leader.setup.measure.margin):
                 return
+
+    def _instances(self) -> Iterator[Stage]:
+        """Share the cores out among copies of the leader, with its batch and with one of the same latency."""
+        first, ranked = self._seeds[0], self._able() or self._sound()
+        is_wanted = first.setup.goal == "throughput" and first.setup.is_inference and "instances" not in self._typed
+        if not (is_wanted and ranked and first.axes["device"] == "cpu"):
+            return
+        leader, cores = ranked[0], self._candidates.cores(first)
+        size, threads = leader.setup.batch_size, leader.axes["threads"] if "threads" in self._typed else 1
+        stage = []
+        for count in variations.instance_counts(cores // threads):
+            shared = {"instances": count} | ({} if "threads" in self._typed else {"threads": cores // count})
+            sizes = [] if "batch_size" in self._typed or size == 1 else [{"batch_size": max(1, size // count)}]
+            stage += [cell for rows in ({}, *sizes) for cell in self._candidates.varied(leader, shared | rows)]
+        yield stage
+        if self._able() and self._able()[0].setup.instances > 1:
+            yield from self._batch_sizes()
 
     def _has_short_compiled_steps(self, seed: Cell) -> bool:
         if "mode" in self._typed:

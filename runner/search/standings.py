@@ -145,7 +145,8 @@ class Standings:
 
     def _by_set(self, cell: Cell, other: Cell) -> list[float]:
         ratios = self._timings.ratio(cell.id, other.id, self._margin).by_set.values()
-        return [ratio + math.log(cell.counted_rows / other.counted_rows) for ratio in ratios]
+        more = self._timings.more_processes(cell.id, other.id) + math.log(cell.counted_rows / other.counted_rows)
+        return [ratio + more for ratio in ratios]
 
     def _lead(self, cell: Cell, other: Cell) -> Estimate:
         found = self._timings.speedup(cell.id, other.id, self._margin)

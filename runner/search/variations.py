@@ -54,6 +54,14 @@ def lossy(cell: Cell) -> list[Setting]:
     return found + [("dtype", "float16")] * (on_cuda and cell.setup.is_inference)
 
 
+def instance_counts(most: int) -> list[int]:
+    """The most, and numbers that divide it, each at most half of the one before."""
+    counts = [most] * (most > 1)
+    for count in range(most // 2, 1, -1):
+        counts += [count] * (most % count == 0 and 2 * count <= counts[-1])
+    return counts
+
+
 def emulates_bfloat16(cell: Cell) -> bool:
     """It is then several times slower than float32. Only Linux lists what a CPU can do."""
     features = cpu_features()

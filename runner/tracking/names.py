@@ -69,6 +69,8 @@ def cell_metrics(cell: Cell) -> dict[str, float]:
             metrics |= {f"generation/{name}": value for name, value in plain(cell.generation).items()}
         metrics |= {f"work/{name}": getattr(cell.work, name, None) for name in WORK_METRICS}
         metrics |= {f"memory_mb/{kind}": size for kind, size in cell.memory_mb.items()}
+        for name in "efficiency", "synchronizing_ms":
+            metrics[f"scaling/{name}"] = getattr(getattr(cell.scaling, name, None), "value", None)
         metrics["largest_error"] = cell.check and cell.check.largest_error
     return {name: rounded(value) for name, value in metrics.items() if value is not None}
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,7 +29,7 @@ def _converse(replicate: TorchReplicate, requests: Iterable[bytes], replies: Bin
     try:
         for line in requests:
             if type(replicate) is TorchReplicate and _starts_a_script(line):
-                _beside_the_script(replicate.copies, itertools.chain([line], requests), replies)
+                _beside_the_script(replicate, itertools.chain([line], requests), replies)
                 return
             replies.write(answer(replicate, line))
             replies.flush()
@@ -44,8 +44,8 @@ def _starts_a_script(line: bytes) -> bool:
     return line.startswith(b'["start"') and protocol.decode_request(line)[1]["setup"].model.is_script
 
 
-def _beside_the_script(copies: Mapping[str, str], requests: Iterable[bytes], replies: BinaryIO) -> None:
-    replicate = importlib.import_module("runner.worker.script.replicate").ScriptReplicate(copies)
+def _beside_the_script(before: TorchReplicate, requests: Iterable[bytes], replies: BinaryIO) -> None:
+    replicate = importlib.import_module("runner.worker.script.replicate").ScriptReplicate(before.copies, before.peers)
 
     def converse() -> None:
         _converse(replicate, requests, replies)

@@ -69,6 +69,7 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
         "gpu": torch.cuda.get_device_name(task.device) if task.device.type == "cuda" else None,
         "cpu_features": cpu_features(),
         "threads": torch.get_num_threads(),
+        "instances": setup.instances,
         "saved": saved,
         "weights": preparation.notes["weights"] if saved else None,
         "takes": program.takes,
@@ -79,7 +80,9 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     (folder / "manifest.json").write_text(json.dumps(manifest, indent=2))
     pins = (f"{package}=={version.partition('+')[0]}\n" for package, version in requires.values())
     (folder / "requirements.txt").write_text("".join(pins))
-    (folder / "__init__.py").write_text("from .best import check, load, prepare\n")
+    (folder / "__init__.py").write_text(
+        f"from .best import {'INSTANCES, pin, ' * (setup.instances > 1)}check, load, prepare\n"
+    )
     _try_saved(folder) if saved else _try_with_model(folder, exact, None if sample else task.model_call())
     takes = program.takes or {"arguments": {}}
     accepts = [f"{path}: {in_words(kind, ranges_of(takes, path))}" for path, kind in takes["arguments"].items()]

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from runner.records.parts import Mode
 from runner.records.protocol import Baseline, Checked, DevicePeaks, Replicate, Started, Usage
 from runner.records.samples import Breakdown, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
+from runner.records.together import Place
+from runner.ways.cpu import pin_instance
 from runner.ways.settings.allocator import SteadyAllocator, glibc
 from runner.worker import cuda, error_status, side_by_side
 from runner.worker.check.fitness import named
@@ -40,6 +42,9 @@ from runner.worker.timing.clock import clock_for
 from runner.worker.timing.fed_timer import FedTimer
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.timing.timer import NS_PER_MS, Timer
+from runner.worker.together.data_parallel import DataParallel
+from runner.worker.together.gradient_check import check_gradients
+from runner.worker.together.peers import Peers, Ranks, open_store
 from runner.worker.user_code import pinned_sources
 from runner.worker.user_code.references import built_in, find
 from runner.worker.user_code.threads import Threads
@@ -49,6 +54,8 @@ class TorchReplicate(Replicate):
     _task: Task
     _timer: Timer
     copies: Mapping[str, str] = {}
+    peers = Peers()
+    _parallel: DataParallel | None = None
     _cores_used = 1.0
     _suspect: Mode | None = None  # until the model is built, a mode cannot be at fault
 
@@ -76,6 +83,16 @@ class TorchReplicate(Replicate):
         pinned_sources.pin(copies)
         self.copies = copies
 
+    def open_store(self) -> int:
+        self._store = open_store()
+        return self._store.port
+
+    def join(self, setup: Setup, resolved: Resolved, place: Place) -> None:
+        if place.port:
+            self.peers = Ranks(place.number, setup.processes, place.port, resolved.threads)
+        else:
+            pin_instance(place.number, setup.processes, resolved.threads)
+
     def set_up(self, setup: Setup, resolved: Resolved) -> None:
         self._setup, self._resolved, self._device = setup, resolved, torch.device(resolved.device)
         self._threads = Threads(resolved.threads, is_named=setup.threads != "auto")
@@ -101,17 +118,21 @@ class TorchReplicate(Replicate):
     def _start(self, setup: Setup, is_alone: bool) -> Started:
         self._memory, self._faults = MemoryMeter(self._device), PageFaultMeter()
         refuse_impossible(setup, self._device)
-        self._task = build_task(self._setup, self._device)
+        with self.peers.first_rank_first():
+            self._task = build_task(self._setup, self._device)
         self._suspect = None if setup.is_as_written else setup.mode
         self._preparation = Preparation(self._task, self._clock)
         prepare_ms = self._preparation.run() / NS_PER_MS
         if is_alone:
             self._threads.reassert()
-        task, clock = self._task, self._clock
-        self._timer = FedTimer(task, clock, task.data) if task.data else Timer(task, clock)
+        task, clock, peers = self._task, self._clock, self.peers
+        if setup.ranks:
+            self._parallel = DataParallel(task)
+        self._timer = FedTimer(task, clock, task.data, peers) if task.data else Timer(task, clock, peers)
         with self._preparation.first_calls():
             calls_ms = self._timer.first_calls()
-        self._growth = known_growth(task)
+        with peers.first_rank_first():
+            self._growth = known_growth(task)
         task.hold_steady(self._growth.put_back)
         task.settle()
         self._required_calls = self._growth.ends_after
@@ -140,6 +161,11 @@ class TorchReplicate(Replicate):
         with self._faults:
             return self._timer.turn(duration_ms, at_least, block)
 
+    def steps_apart(self, count: int, block: int) -> list[float]:
+        assert self._parallel
+        with self._parallel.synchronizing(every=None):
+            return self._timer.unrecorded_turn(count, block)
+
     def ran(self, lead_in: bool) -> Ran:
         return self._timer.ran(lead_in)
 
@@ -164,18 +190,30 @@ class TorchReplicate(Replicate):
             return environment.describe(self._device) | environment.libraries(self._setup)
 
     def facts(self) -> Facts:
+        with self._alone():
+            found, cost = facts.gather(self._task), cost_of_giving_back(self._timer) if self._keeps_memory else None
         return dataclasses.replace(
-            facts.gather(self._task),
-            allocator_cost=cost_of_giving_back(self._timer) if self._keeps_memory else None,
+            found,
+            allocator_cost=cost,
+            finds_unused=bool(self._parallel and self._parallel.finds_unused),
             growth=self._growth,
             overflowing=self._task.overflowing,
             overruled_threads=self._threads.overruled,
         )
 
     def breakdown(self, is_first: bool) -> Breakdown:
-        return breakdown(self._task, self._preparation, self._clock, Path(self._trace), is_first)
+        with self._alone():
+            return breakdown(self._task, self._preparation, self._clock, Path(self._trace), is_first)
 
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
+        across = check_gradients(self._parallel, self.peers) if self._parallel and self.peers.size > 1 else None
+        if self.peers.rank:
+            return Checked(None, Inspection())
+        with self._alone():
+            checked = self._check(baseline, is_baseline, is_alone, on_cpu, evaluates)
+        return Checked(checked.check, dataclasses.replace(checked.inspection, gradient_check=across))
+
+    def _check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
         setup = self._setup
         has_metric = self._task.source.metric or setup.model.options.get("dataset")
         if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not has_metric:
@@ -190,7 +228,8 @@ class TorchReplicate(Replicate):
             raise CellError("wrong", f"{error.reason}; tracing froze a value at {named(frozen[0])}") from error
 
     def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
-        return hand_over(self._task, self._preparation, Path(folder), way, summary)
+        with self._alone():
+            return hand_over(self._task, self._preparation, Path(folder), way, summary)
 
     def count_work(self) -> Counted:
         return count_work(self._setup, self._device)
@@ -208,6 +247,15 @@ class TorchReplicate(Replicate):
 
     def classify_error(self, error: BaseException) -> CellError:
         return error_status.classify_error(error, self._suspect, self._run_eager)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """For what the first rank does while the others are paused."""
+        with (
+            self.peers.alone(),
+            self._parallel.synchronizing(every=None) if self._parallel else contextlib.nullcontext(),
+        ):
+            yield
 
     def _run_eager(self, until_divergence: bool) -> None:
         reference = build_reference(self._setup, self._device)

@@ -49,10 +49,14 @@ def search(monkeypatch):
         """Each word of a cell's name divides its time by its gain. A step takes 30 ms, and 10 for each row."""
         facts = {"convolution_share": more.pop("convolution_share", 0), "has_optimizer": task == "train"}
         facts |= {"blocks": ["a", "b"], "has_batch_norm": True}
-        batch_size = more.pop("batch_size", 1)
+        batch_size, typed = more.pop("batch_size", 1), more.pop("typed", set())
         cpu, start_ms = more.pop("cpu", ("x86_64", "avx512_bf16")), more.pop("start_ms", 1000)
         monkeypatch.setattr(variations, "cpu_features", lambda: cpu)
-        monkeypatch.setattr(ScriptedReplicate, "facts", lambda self: Facts(self.setup.batch_size, **facts))
+        monkeypatch.setattr(
+            ScriptedReplicate,
+            "facts",
+            lambda self: Facts(self.setup.batch_size, processes=self.setup.processes, **facts),
+        )
         memory = megabytes or (lambda name: 10)
         monkeypatch.setattr(ScriptedReplicate, "usage", lambda self: Usage(memory(self.name), None, 1, 0))
 
@@ -69,7 +73,7 @@ def search(monkeypatch):
         candidates = Candidates(drafts, ["batch_size"] * (goal == "throughput"), {"current": machine})
         journal = Journal(testbed, QuietMonitor(), more.get("time_s", math.inf), earlier, seed=0)
         race = Race(journal)
-        race.run(stages := Stages(candidates.seeds, candidates, race, {"task", "threads"}))
+        race.run(stages := Stages(candidates.seeds, candidates, race, {"task", "threads", *typed}))
         testbed.clock_ms += 5000 * bool(race.best().cell)  # handing over
         race.use_what_is_left()
         return Searched(race, stages, journal, testbed)
@@ -147,7 +151,7 @@ def test_so_is_a_memory_that_only_a_slower_setting_meets(search):
     [({}, "onnx batch_size=1024"), ({"latency_ms": 100}, "onnx batch_size=16"), ({"latency_ms": 25}, "onnx")],
 )
 def test_throughput_takes_the_largest_batch_that_pays_and_keeps_to_the_limit(search, limits, winner):
-    found = search({"onnx": 2, "compile": 0.5}, goal="throughput", **limits)
+    found = search({"onnx": 2, "compile": 0.5}, goal="throughput", typed={"instances"}, **limits)
 
     assert found.winner == winner
 
@@ -222,3 +226,24 @@ def test_training_that_does_not_fit_gets_checkpointing_and_micro_batches_of_the_
     saving = [name.removeprefix("eager ") for name in found.names if "checkpointing" in name or "accumulate" in name]
     assert [name for name in saving if name in tried] == tried and bool(saving) == bool(tried)
     assert megabytes(found.winner) <= limit_mb and not any("batch_size=1 " in name for name in saving)
+
+
+@pytest.mark.parametrize(
+    ("limits", "winner"),
+    [({}, "instances=8"), ({"memory_mb": 45}, "instances=4"), ({"latency_ms": 70}, "instances=2")],
+)
+def test_throughput_shares_the_cores_out_within_the_limits(search, limits, winner):
+    """Twice the instances take twice the memory, and half as long again for a step."""
+    gains = {f"instances={2**n}": 1 / 1.5**n for n in (1, 2, 3)}
+
+    def megabytes(name):
+        return 10 * int(next((word[10:] for word in name.split() if word.startswith("instances=")), 1))
+
+    machine = replace(MACHINE, threads=8)
+    found = search(
+        gains, goal="throughput", machine=machine, megabytes=megabytes, typed={"batch_size"}, batch_size=4, **limits
+    )
+
+    assert winner in found.winner.split() and found.race.best().speedup.value == pytest.approx(
+        int(winner[10:]) * gains[winner], rel=0.01
+    )

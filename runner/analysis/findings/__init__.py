@@ -16,7 +16,7 @@ BY_RANK: dict[int, list[Callable[[Cell, Group, list[Cell]], tuple[str, str] | No
         model.remembers_inputs,
     ],
     1: [model.compiled_inside, timing.no_steady_state, timing.periodic_cost, timing.rare_pause, compilers.recompiles],
-    2: [autograd.dataset_requires_grad, machine.moves_with_load],
+    2: [autograd.dataset_requires_grad, machine.moves_with_load, timing.lagging_rank],
     3: [
         compilers.cuda_graphs_skipped,
         compilers.graph_break,

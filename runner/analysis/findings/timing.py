@@ -1,5 +1,7 @@
 """Findings about step times that one number does not describe."""
 
+from statistics import median
+
 from runner.analysis import noise
 from runner.records.results import Cell, Group
 
@@ -54,4 +56,16 @@ def unsynchronized_timing(cell: Cell, group: Group, cells: list[Cell]) -> tuple[
         f"A timer that does not wait for the device would give {phase} {claimed[phase]:.3g} ms; it takes "
         f"{true[phase]:.3g} ms. Kernels run later, and the wait lands on whichever line blocks next.",
         f"Before each reading of the clock:\ntorch.{cell.axes['device'].partition(':')[0]}.synchronize()",
+    )
+
+
+def lagging_rank(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if not cell.scaling or (rank := cell.scaling.lagging_rank) is None:
+        return None
+    others = list(cell.scaling.rank_ms)
+    own_ms = others.pop(rank)
+    return (
+        f"Rank {rank} lags: by itself its step takes {own_ms:.3g} ms, against {median(others):.3g} ms in the others, "
+        "which wait for it in every step.",
+        "Look for work that only this rank does, larger batches, or other load on its device.",
     )

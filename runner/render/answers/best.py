@@ -21,7 +21,7 @@ from runner.render.numbers import (
     tail,
     with_interval,
 )
-from runner.render.sweep import agreement, command_lines, evaluation, memory, notes
+from runner.render.sweep import agreement, command_lines, evaluation, memory, notes, together
 from runner.render.sweep import script as script_notes
 from runner.render.sweep.blocks import Table
 
@@ -67,7 +67,7 @@ def answer(results: Results) -> str:
     if cell.speedup is None:
         return f"Nothing is shown to beat {cell.name}{'' if best.confirmed else ' so far'}, at {time}."
     value, interval = with_interval(speedup).split(" ", 1)
-    measure = "throughput" if is_throughput else "speed"
+    measure = "throughput" if is_throughput or together.compares_throughput([results.cells[0], cell]) else "speed"
     return f"{opening}: {value}× {interval} the {measure} of {speedup.baseline}, at {time}."
 
 
@@ -81,6 +81,7 @@ def about_the_winner(results: Results) -> list[str]:
         ties.append(f"{names(undecided)} could not be told from it.")
     remarks = [*agreement.caveats(cell), *notes.state(cell), *notes.labels(cell, [cell]), *notes.data(cell)]
     remarks += [*evaluation.caveats(cell), *evaluation.caveats(results.cells[0])]
+    remarks += together.remarks(cell)
     remarks += _micro_batches(cell, results.cells[0])
     caveats = [f"Note: {text}." for text in dict.fromkeys(remarks)]
     handed = (
@@ -217,7 +218,11 @@ def for_the_script(results: Results) -> list[tuple[str, str]]:
     folder = results.best and results.best.folder
     if not (folder and folder.command):
         return []
-    command = "command", " ".join(["python", *map(shell.quoted, folder.command)])
+    ranks = next((cell.setup.ranks for cell in results.cells if cell is winner(results)), None)
+    command = (
+        "command",
+        " ".join([f"torchrun --nproc-per-node {ranks}" if ranks else "python", *map(shell.quoted, folder.command)]),
+    )
     if not folder.lines:
         return [("note", f"The script needs no change. This command was tried for {folder.steps} steps:"), command]
     return [

@@ -90,7 +90,10 @@ def _match_baseline(working: list[Cell]) -> Iterator[str]:
         error = max(deviation.error for deviation in found)
         what = _kinds(deviation.compared for deviation in found)
         size = _size(error, error > 1e-4, [deviation.tf32_tolerance for deviation in found])
-        yield f"{what} of {_ways(matching)} match those of {baseline} ({size})."
+        by_itself = ", in one rank by itself" * any(
+            (cell.setup.ranks or 1) > 1 and not cell.setup.model.is_script for cell in matching
+        )
+        yield f"{what} of {_ways(matching)} match those of {baseline}{by_itself} ({size})."
 
 
 def _passed_strictly(cell: Cell) -> bool:

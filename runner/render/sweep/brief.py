@@ -4,7 +4,7 @@ from collections import Counter
 
 from runner.records.results import Cell, Results
 from runner.render.numbers import counted
-from runner.render.sweep import agreement, notes, overview, script, sections, tables, wording
+from runner.render.sweep import agreement, notes, overview, script, sections, tables, together, wording
 from runner.render.sweep.blocks import Block, Line, Table
 
 MOST_NOTES = 2
@@ -59,6 +59,7 @@ def _tables(results: Results) -> list[Table]:
         own = results.cells
         return [
             tables.speed(own),
+            *together.scaling(own),
             *tables.generation(own),
             *tables.deviations(own),
             *script.phases(own),
@@ -67,7 +68,10 @@ def _tables(results: Results) -> list[Table]:
     cells: list[Cell] = [cell for _, own in results.by_group() for cell in own]
     if len(cells) > MOST_ROWS or not any(cell.speedup for cell in cells):
         return [overview.table(results)]
-    return [tables.speed_by_group(cells, overview.group_names(results))]
+    return [
+        tables.speed_by_group(cells, overview.group_names(results)),
+        *together.scaling(wording.named_apart(results).cells),
+    ]
 
 
 def _notes(results: Results) -> list[tuple[int, list[Line]]]:

@@ -11,7 +11,14 @@ MOST_MODULES, MOST_TRADE_OFFS = 5, 2
 def trade_offs(cells: list[Cell], baseline: Cell) -> list[str]:
     """A mode's higher peak is left out: it often holds the model twice here, and need not where it is used."""
     notable = [c for c in cells if c.memory_change and (c.memory_change < 0 or c.setup.mode == baseline.setup.mode)]
-    alike = (cell for cell in notable if cell.facts and baseline.facts and cell.facts.rows == baseline.facts.rows)
+    alike = (
+        cell
+        for cell in notable
+        if cell.facts
+        and baseline.facts
+        and cell.facts.rows == baseline.facts.rows
+        and cell.setup.processes == baseline.setup.processes
+    )
     chosen = sorted(alike, key=lambda cell: cell.memory_change or 0)[:MOST_TRADE_OFFS]
     return [f"{cell.way} takes {trade_off(cell, baseline)}." for cell in chosen]
 

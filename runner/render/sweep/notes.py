@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Group, Results
 from runner.render.numbers import counted, listed
-from runner.render.sweep import agreement, evaluation, script
+from runner.render.sweep import agreement, evaluation, script, together
 
 UNLIKE_THE_EPOCH = 1.15
 
@@ -21,7 +21,7 @@ def on_results(cells: list[Cell]) -> list[str]:
     return (
         script.found(cells)
         + metrics
-        + _by_cell(cells, lambda cell: [*agreement.caveats(cell), *evaluation.caveats(cell)])
+        + _by_cell(cells, lambda cell: [*agreement.caveats(cell), *evaluation.caveats(cell), *together.remarks(cell)])
     )
 
 

@@ -13,6 +13,7 @@ from runner.render.sweep import (
     overview,
     script,
     tables,
+    together,
     wording,
     work,
 )
@@ -118,7 +119,13 @@ def advice(finding: Finding) -> list[Line]:
 
 
 def _tables(cells: list[Cell]) -> list[Table]:
-    speeds = [tables.speed(cells), *tables.generation(cells), *tables.deviations(cells), *script.losses(cells)]
+    speeds = [
+        tables.speed(cells),
+        *together.scaling(cells),
+        *tables.generation(cells),
+        *tables.deviations(cells),
+        *script.losses(cells),
+    ]
     return [*speeds, tables.startup(cells), *(table for _, table in tables.phases(cells)), *tables.breakdowns(cells)]
 
 

@@ -9,7 +9,7 @@ from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Group, Results
 from runner.records.setup import AXES
 from runner.render.numbers import counted, figure, listed, ratio
-from runner.render.sweep import agreement, batch_sizes, memory
+from runner.render.sweep import agreement, batch_sizes, memory, together
 
 MOST_NAMED = 4
 OUTCOMES = ("faster", "probably faster", "slower", "probably slower", "same", "inconclusive")
@@ -84,8 +84,9 @@ def answer(group: Group, cells: list[Cell]) -> str:
     partial = [f"Partial, from the {counted(sets, 'set')} before an interrupt:"] if sets else []
     crowded = [CROWDED] * bool(group.conditions and group.conditions.crowded)
     cautions = *agreement.warnings(cells, uncompared=faster_cells(cells)), *repeated_inputs_only(cells)
+    by_throughput = ["The speedups count the steps of all processes."] * together.compares_throughput(cells)
     trade_offs = [text for cell in cells if cell.id == group.baseline for text in memory.trade_offs(cells, cell)]
-    return " ".join([*crowded, *partial, _speed(group, cells), *trade_offs, *cautions])
+    return " ".join([*crowded, *partial, _speed(group, cells), *by_throughput, *trade_offs, *cautions])
 
 
 def faster_cells(cells: list[Cell]) -> list[Cell]:
@@ -110,9 +111,12 @@ def _speed(group: Group, cells: list[Cell]) -> str:
     compared = sorted((cell for cell in cells if cell.speedup), key=lambda cell: -cell.relative_speed)
     by_outcome = {outcome: [cell for cell in compared if cell.outcome == outcome] for outcome in OUTCOMES}
     if not compared:
-        return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step.{_slowest_layer(baseline)}"
+        rate = f", for {figure(baseline.samples_per_s)} samples/s" * bool(
+            baseline.setup.processes > 1 and baseline.samples_per_s
+        )
+        return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step{rate}.{_slowest_layer(baseline)}"
     if by_size := batch_sizes.answer(cells):  # a shorter step on fewer rows is no win
-        return f"{by_size} The speedups compare step times."
+        return by_size + " The speedups compare step times." * (not together.compares_throughput(cells))
     if leaders := by_outcome["faster"] or by_outcome["probably faster"]:
         best = leaders.pop(0)
         sentences = [f"{best.way} is {_how_much(best)} than {baseline.way}{_payoff(best)}."]

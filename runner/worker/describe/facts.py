@@ -82,13 +82,17 @@ def gather(task: Task) -> Facts:
         call_has_gradients=task.call_has_gradients,
         largest_parts=parts,
         blocks=repeated_blocks(task.written) if task.trains and not setup.is_inference else [],
-        has_batch_norm=any(isinstance(one, _BatchNorm) and one.training for one in task.written.modules()),
+        has_batch_norm=has_batch_norm(task.written),
         deprecations=sorted(set(found.get("deprecations", ()))),
     )
 
 
 def has_convolutions(model: torch.nn.Module) -> bool:
     return any(weight.dim() == 4 for weight in model.parameters())
+
+
+def has_batch_norm(model: torch.nn.Module) -> bool:
+    return any(isinstance(one, _BatchNorm) and one.training for one in model.modules())
 
 
 def main_dtype(task: Task) -> str:

@@ -18,10 +18,9 @@ from runner.records.setup import Setup
 from runner.worker import recipe
 from runner.worker.timing.clock import Clock
 
-LAYERS = 4  # so that converting the input and the output costs little
-SMALLEST_SIDE, LARGEST_SIDE = 256, 8192
-LONG_ENOUGH_S = 0.025
-CHANNELS = 256
+SIDES = (256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192)  # of square matrices
+LONG_ENOUGH_S = 0.05
+CHANNELS, CONVOLUTIONS = 256, 4  # several, so that a runtime's changes of layout before and after them cost little
 STREAMED_BYTES = 64 * 2**20  # in each of three tensors, which no cache holds
 TRIES = 4
 
@@ -50,12 +49,11 @@ class CeilingMeter:
         return self._probe.flops / median(times)
 
     def _probes(self, setup: Setup, convolves: bool) -> Iterator[Probe]:
-        in_torch, side = setup.changed(mode=EAGER, **setup.approximated_axes), SMALLEST_SIDE
-        while side < LARGEST_SIDE:
+        in_torch = setup.changed(mode=EAGER, **setup.approximated_axes)
+        for side in SIDES:
             probe = self._products(in_torch, side)
             if probe.flops / self._best_rate(probe) > LONG_ENOUGH_S:
                 break
-            side *= 2
         for way in [in_torch, *[setup] * setup.mode.traits.own_kernels]:
             for make in [self._products, *[self._convolutions] * convolves]:
                 with contextlib.suppress(NotImplementedError):  # as int8 that leaves convolutions alone
@@ -65,17 +63,17 @@ class CeilingMeter:
             yield Probe("int8 matrix products in torch", 2 * side**3, lambda: torch._int_mm(square, square.t()))
 
     def _products(self, setup: Setup, side: int) -> Probe:
-        layers = nn.Sequential(*(nn.Linear(side, side, bias=False) for _ in range(LAYERS)))
-        return self._prepared(setup, "matrix products", layers, torch.randn(side, side), 2 * LAYERS * side**3)
+        layer = nn.Linear(side, side, bias=False)
+        return self._prepared(setup, "matrix products", layer, torch.randn(side, side), 2 * side**3)
 
     def _convolutions(self, setup: Setup, side: int) -> Probe:
-        """With about as much arithmetic as the products of that side."""
-        per_pixel = 2 * 9 * CHANNELS**2
+        """With about as much arithmetic as the product of that side."""
+        per_pixel = CONVOLUTIONS * 2 * 9 * CHANNELS**2
         width = 2 + math.isqrt(2 * side**3 // per_pixel)
-        layers = nn.Sequential(*(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1, bias=False) for _ in range(LAYERS)))
+        layers = nn.Sequential(*(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1, bias=False) for _ in range(CONVOLUTIONS)))
         setup = setup if setup.mode.traits.own_kernels else setup.changed(memory_format="channels_last")
         image = torch.randn(1, CHANNELS, width, width)
-        return self._prepared(setup, "convolutions", layers, image, LAYERS * per_pixel * width**2)
+        return self._prepared(setup, "convolutions", layers, image, per_pixel * width**2)
 
     def _prepared(self, setup: Setup, kind: str, layers: nn.Module, tensor: torch.Tensor, flops: int) -> Probe:
         ways = recipe.imported(setup, Found(self._resolved, [setup.batch_size], training=False)).recipe()

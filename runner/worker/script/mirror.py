@@ -18,8 +18,10 @@ class Mirror:
     """It stands for the whole file system, so that `../data` is found too."""
 
     def __init__(self, root: Path) -> None:
-        shutil.rmtree(root, ignore_errors=True)  # the last replicate's
         self.root = root.parent.resolve() / root.name
+
+    def reset(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)  # the last replicate's
         self.root.symlink_to(os.sep)
         self.open(self.root)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from runner.records.errors import CellError
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.timer import NS_PER_MS, Stopwatch
+from runner.worker.together.peers import Peers
 
 COMPILING = "a compilation"
 
@@ -22,8 +23,9 @@ class Order:
 
 
 class Pacer:
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, peers: Peers) -> None:
+        self._clock, self._peers = clock, peers
+        self._unusual: dict[int, str] = {}  # by their place in the order, the steps that are no samples
         self._orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[CellError | None] = queue.SimpleQueue()
         self._error: CellError | None = None
@@ -59,20 +61,33 @@ class Pacer:
         waits = left_out or (len(order.steps_ms) + 1) % order.block == 0
         elapsed_ms = ((self._clock.read() if waits else self._clock.unsynchronized()) - self._start) / NS_PER_MS
         if left_out and self.counted:
-            self.left_out[left_out] += 1
-            self.compiling_ms += [elapsed_ms] * (left_out == COMPILING)
-            return
+            self._unusual[len(order.steps_ms)] = left_out
         self.counted += 1
         order.steps_ms.append(elapsed_ms)
         order.phases_ns += [order.stopwatch.totals] if order.stopwatch else []
-        order.duration_ms -= elapsed_ms
+        order.duration_ms -= 0 if self._unusual.get(len(order.steps_ms) - 1) else elapsed_ms
 
     def wait_for_turn(self) -> None:
         """Between two steps, off the clock."""
-        if len(self.order.steps_ms) >= self.order.count and self.order.duration_ms <= 0:
+        if self._peers.size == 1 or self._is_done():
+            self._leave_out_the_unusual()
+        if self._is_done():
             self._answers.put(None)
             self.order = self._orders.get()
+            self._peers.exchange()
         self.begin_step()
+
+    def _is_done(self) -> bool:
+        return len(self.order.steps_ms) >= self.order.count and self.order.duration_ms <= 0
+
+    def _leave_out_the_unusual(self) -> None:
+        """Those of any rank: when one saves a checkpoint, the others wait for it."""
+        order, found = self.order, self._peers.exchange(list(self._unusual.items()))
+        for place, held in sorted(dict(item for own in found for item in own).items(), reverse=True):
+            self.counted, self.left_out[held] = self.counted - 1, self.left_out[held] + 1
+            self.compiling_ms += [order.steps_ms[place]] * (held == COMPILING)
+            del order.steps_ms[place], order.phases_ns[place : place + 1]
+        self._unusual = {}
 
     def fail(self, error: CellError) -> None:
         self._answers.put(error)

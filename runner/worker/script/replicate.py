@@ -18,8 +18,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from runner.recipes import script as recipe
 from runner.records import codec, scripts
@@ -48,17 +50,20 @@ from runner.worker.script.running import Running
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.timing.timer import NS_PER_MS, Stopwatch
+from runner.worker.together.peers import Peers, collectives
 
 PHASES = ("data", "forward", "backward", "optimizer", REST)
 STEPS_IN_A_BLOCK = 8  # on a device that the host does not wait for
 FEWEST_LOSSES = 20
 FOR_VALIDATION = re.compile("grad_mode|training")  # in the reason for compiling again
+NO_COLLECTIVES = "the script's ranks exchange nothing in a step, so they train apart; it must use DDP or FSDP itself"
 SIGNS_OF_TRAINING = re.compile(r"optim|Trainer|\.fit\(|\.train\(\)|backward")
 
 
 class ScriptReplicate(TorchReplicate):
-    def __init__(self, copies: Mapping[str, str]) -> None:
-        self.copies, self._variables = copies, environment.speed_variables()
+    def __init__(self, copies: Mapping[str, str], peers: Peers) -> None:
+        self.copies, self.peers, self._variables = copies, peers, environment.speed_variables()
+        self._evidence: Evidence | None = None
         self._asked: queue.SimpleQueue[tuple[Setup, Resolved]] = queue.SimpleQueue()
         self._is_set_up = threading.Event()
         self._turns: list[list[list[float]]] = []  # the single steps of each sample
@@ -68,7 +73,7 @@ class ScriptReplicate(TorchReplicate):
         setup, resolved = self._asked.get()
         self._setup, self._device = setup, torch.device(resolved.device)
         self._clock = clock_for(self._device)
-        self._pacer = Pacer(self._clock)
+        self._pacer = Pacer(self._clock, self.peers)
         try:
             running = self._set_up(setup, resolved)
         except Exception as error:
@@ -97,6 +102,7 @@ class ScriptReplicate(TorchReplicate):
             raise CellError("failed", f"the script runs on {own}, and not on {self._device}; add device={own}")
         if reason := next(refusals(self._ways, self._seen, self._device), None):
             raise CellError("skipped", reason)
+        self._collectives = collectives()
         self._mode_facts()
         end_compile_workers()
         loader = self._seen.loader
@@ -109,6 +115,8 @@ class ScriptReplicate(TorchReplicate):
         """The workers have filled their queue while the script started, so the first steps use that up."""
         cpu_s, wall_s = time.process_time(), time.perf_counter()
         steps_ms = self._take(Order(max(count, 2 * self._ahead - self._pacer.counted), duration_ms)).steps_ms
+        if self.peers.size > 1 and collectives() == self._collectives:
+            raise CellError("skipped", NO_COLLECTIVES)
         has_helpers = multiprocessing.active_children() or threading.active_count() > 2
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s) + bool(has_helpers)
         return steps_ms
@@ -123,6 +131,17 @@ class ScriptReplicate(TorchReplicate):
             steps_ms = self._after_a_pause(Order(at_least * self._block, block=self._block)).steps_ms
         self._turns.append([steps_ms[start : start + self._block] for start in range(0, len(steps_ms), self._block)])
         return list(map(fmean, self._turns[-1]))
+
+    def steps_apart(self, count: int, block: int) -> list[float]:
+        """From then on, the ranks have different weights."""
+        if not any(isinstance(model, DistributedDataParallel) for model in self._ways.models):
+            return []
+        self._evidence = self._evidence_so_far(FEWEST_LOSSES)
+        with mock.patch.object(
+            DistributedDataParallel, "forward", lambda ddp, *args, **kwargs: ddp.module(*args, **kwargs)
+        ):
+            steps_ms = self._after_a_pause(Order(count * self._block, block=self._block)).steps_ms
+        return [fmean(steps_ms[start : start + self._block]) for start in range(0, len(steps_ms), self._block)]
 
     def ran(self, lead_in: bool) -> Ran:
         singles = [[step for sample in turn[lead_in:] for step in sample] for turn in self._turns]
@@ -160,7 +179,7 @@ class ScriptReplicate(TorchReplicate):
             has_convolutions=any(weight.dim() == 4 for weight in weights),
             has_optimizer=not seen.is_by_calls,
             script=FoundInScript(
-                models=[type(getattr(one, "_orig_mod", one)).__name__ for one in self._ways.models],
+                models=[_class_of(one) for one in self._ways.models],
                 optimizer=type(anchor).__name__ if anchor else None,
                 optimizers=[type(one).__name__ for one in seen.optimizers],
                 backward_calls=seen.in_a_step("backward"),
@@ -171,15 +190,16 @@ class ScriptReplicate(TorchReplicate):
         )
 
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
-        if not is_alone:
-            with contextlib.suppress(CellError):  # fewer will do
-                self.seek(FEWEST_LOSSES)
-        ours, setup, first = self._seen.recorder.evidence(), self._setup, baseline.setup
+        ours, setup, first = self._evidence_so_far(0 if is_alone else FEWEST_LOSSES), self._setup, baseline.setup
+        if self.peers.rank:
+            return Checked(None, Inspection())
         for file in self._own_evidence, *([Path(baseline.recording)] if is_baseline and baseline.recording else []):
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(codec.plain(ours)))
         if is_baseline or not baseline.recording:
             found = Inspection(not_compared="a script is compared only with the first cell" * setup.is_lossy or None)
+        elif setup.processes != first.processes:
+            found = Inspection(not_compared="another number of ranks trains on other batches")
         else:
             may_redraw = any(getattr(setup, key) != getattr(first, key) for key in scripts.REDRAWING_AXES)
             found = self._compared(ours, Path(baseline.recording), baseline.name, may_redraw)
@@ -190,6 +210,8 @@ class ScriptReplicate(TorchReplicate):
     def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
         """This replicate runs the script with the lines added. It must do what the one that was timed did."""
         self.seek(FEWEST_LOSSES)
+        if self.peers.rank:
+            return HandedOver(None, [], False)
         found = self._compared(self._seen.recorder.evidence(), self._own_evidence, way, may_redraw=False)
         if (
             (deviation := found.deviation)
@@ -214,11 +236,15 @@ class ScriptReplicate(TorchReplicate):
             torch.set_num_threads(resolved.threads)
         self._memory, self._faults = MemoryMeter(self._device), PageFaultMeter()
         self._own_evidence = Path(tempfile.gettempdir(), BUILT, "evidence.json")
-        running, trial = Running(setup, self.copies), setup.task.options.get(scripts.TRIAL)
+        trial = setup.task.options.get(scripts.TRIAL)
+        with self.peers.first_rank_first():
+            running = Running(setup, self.copies, is_first=not self.peers.rank)
+            if trial and not self.peers.rank:
+                running.add(Path(trial), recipe.LINES)
         which = setup.task.options["which_optimizer"]
         self._which_optimizer = None if which == "none" else 1 if which == "auto" else int(which)
         may_train = which != "auto" or bool(SIGNS_OF_TRAINING.search(running.script.read_text(errors="replace")))
-        self._ways = self._with_lines_added(running, Path(trial)) if trial else _ways_of(setup)
+        self._ways = _ways_beside(running.script, Path(trial).stem) if trial else _ways_of(setup)
         self._seen = Observer(self._ways, self._pacer, self._which_optimizer, may_train)
         self._endings = Endings(self._seen, running.mirror.root)
         shorten_socket_paths()
@@ -227,21 +253,14 @@ class ScriptReplicate(TorchReplicate):
         self._seen.attach()
         if not trial:
             self._ways.apply()
-        seed_everything(setup.seed)
-        torch.manual_seed(setup.seed)  # for a GPU that the script has yet to start
+        seed_everything(setup.seed + self.peers.rank)
+        torch.manual_seed(setup.seed + self.peers.rank)  # for a GPU that the script has yet to start
         return running
 
-    def _with_lines_added(self, running: Running, file: Path) -> Outside:
-        """As its user would: the file beside the script, and the lines at its top."""
-        running.mirror.own(beside := running.script.with_name(file.name), keeps_content=False)
-        beside.write_bytes(file.read_bytes())
-        running.add_lines(recipe.LINES)
-        sys.path.insert(0, str(beside.parent))
-        module: Any = importlib.import_module(file.stem)
-        del sys.path[0]
-        ways = module.ways()
-        module.ways = lambda: ways
-        return ways
+    def _evidence_so_far(self, fewest_steps: int) -> Evidence:
+        with contextlib.suppress(CellError):  # fewer will do
+            self.seek(fewest_steps)
+        return self._evidence or self._seen.recorder.evidence()
 
     def _compared(self, ours: Evidence, file: Path, name: str, may_redraw: bool) -> Inspection:
         has_tf32 = self._device.type == "cuda"
@@ -279,3 +298,18 @@ class ScriptReplicate(TorchReplicate):
 def _ways_of(setup: Setup) -> Outside:
     """From the very source that `best` would hand over."""
     return as_module(recipe.source(setup)).ways()
+
+
+def _ways_beside(script: Path, name: str) -> Outside:
+    """Those that the script will get from the module of that name."""
+    sys.path.insert(0, str(script.parent))
+    module: Any = importlib.import_module(name)
+    del sys.path[0]
+    ways = module.ways()
+    module.ways = lambda: ways
+    return ways
+
+
+def _class_of(model: torch.nn.Module) -> str:
+    model = getattr(model, "_orig_mod", model)
+    return f"{_class_of(model.module)} in DDP" if isinstance(model, DistributedDataParallel) else type(model).__name__

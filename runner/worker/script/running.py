@@ -16,28 +16,35 @@ from runner.worker.script.mirror import Mirror
 
 
 class Running:
-    def __init__(self, setup: Setup, copies: Mapping[str, str]) -> None:
-        """`copies` has the user's files as they were when the sweep began, by their own paths."""
+    def __init__(self, setup: Setup, copies: Mapping[str, str], is_first: bool) -> None:
+        """`copies` has the user's files as they were when the sweep began. Later ranks share the first one's mirror."""
         options = setup.model.options
         self._command, self._folder = scripts.command_of(setup), Path(options["folder"]).resolve()
-        self.mirror = mirror = Mirror(Path(tempfile.gettempdir(), "mirror"))
+        self.mirror = Mirror(Path(tempfile.gettempdir(), "mirror"))
         self.project, self._started_in = _project_of(self._folder), Path.cwd()
-        mirror.open(mirror.place(self._folder))
         usual = Path(os.path.normpath(self._folder / options["place"]))
-        if (given := Path(split_reference(options["script"])[0])).resolve() != usual.resolve():
+        self.script = self.mirror.place(usual)
+        if is_first:
+            self._fill_the_mirror(usual, Path(split_reference(options["script"])[0]), copies)
+
+    def _fill_the_mirror(self, usual: Path, given: Path, copies: Mapping[str, str]) -> None:
+        (mirror := self.mirror).reset()
+        mirror.open(mirror.place(self._folder))
+        if given.resolve() != usual.resolve():
             over, files = _where_they_part(usual, given)  # it is a revision's, or a stored sweep's
             mirror.lay_over(mirror.place(over), files)
         else:
             for original, copy in copies.items():
                 mirror.own(place := mirror.place(Path(original).parent.resolve() / Path(original).name), False)
                 shutil.copyfile(copy, place)
-        mirror.own(script := mirror.place(usual))
-        self.script = script
-        for folder in dict.fromkeys([script.parent, mirror.place(self._folder), mirror.place(self.project)]):
+        mirror.own(self.script)
+        for folder in dict.fromkeys([self.script.parent, mirror.place(self._folder), mirror.place(self.project)]):
             mirror.copy_the_small(folder)
 
-    def add_lines(self, lines: list[str]) -> None:
-        """To the script in the mirror, after its docstring and any import from `__future__`."""
+    def add(self, file: Path, lines: list[str]) -> None:
+        """As its user would: the file beside the script, and the lines after its docstring and `__future__`."""
+        self.mirror.own(beside := self.script.with_name(file.name), keeps_content=False)
+        beside.write_bytes(file.read_bytes())
         text = self.script.read_bytes()
         body = ast.parse(text).body
         opening = [node for node in body if getattr(node, "module", None) == "__future__"]

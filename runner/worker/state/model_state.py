@@ -91,6 +91,9 @@ class State:
             for name, change in changes
         }
 
+    def saved_tensors(self) -> list[torch.Tensor]:
+        return [*dict.fromkeys(self._saved.values())]
+
     def changed_attributes(self) -> set[str]:
         return self._as_prepared.changed()
 

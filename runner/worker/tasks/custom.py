@@ -75,6 +75,9 @@ class Custom(Training):
         fixed = arguments_named(self._function, offered, "task.function") | options["kwargs"]
         self._step = functools.partial(self._function, **fixed)
 
+    def call_through(self, call: Callable[..., Any]) -> None:
+        self.adopt(call)
+
     def bind(self, batch: Batch) -> Callable[[], Any]:
         step = functools.partial(self._step, **self._arguments(batch, ignore_phase))
 

@@ -90,6 +90,13 @@ class Task(Batches):
     def has_optimizer(self) -> bool:
         return False
 
+    def loss_scale(self) -> float:
+        return 1
+
+    def call_through(self, call: Callable[..., Any]) -> None:
+        """From now on, this takes the model's place."""
+        self.call = call
+
     def is_in_training_mode(self) -> bool:
         return self.trains
 

@@ -30,6 +30,9 @@ class Training(Task):
     def has_optimizer(self) -> bool:
         return bool(self.optimizers.all)
 
+    def loss_scale(self) -> float:
+        return self.optimizers.scaler.get_scale()
+
     def inputs_need_gradients(self) -> bool:
         """Without parameters, backward has only the inputs to go to."""
         return super().inputs_need_gradients() or (not self._has_parameters and self.is_in_training_mode())

@@ -29,7 +29,7 @@ def calls_until_heap_is_grown(timer: Timer, count: int, duration_ms: float) -> l
     with PageFaultMeter() as faults:
         calls_ms = timer.calls(count, duration_ms)
     most = len(calls_ms) + MOST_EXTRA_CALLS
-    while (faults.share() or 0) > GROWING_SHARE and len(calls_ms) < most:
+    while any(timer.peers.exchange((faults.share() or 0) > GROWING_SHARE)) and len(calls_ms) < most:
         with PageFaultMeter() as faults:
             calls_ms += timer.calls(2, 0)
     return calls_ms

@@ -18,13 +18,14 @@ from runner.worker.data.user_data import UserData
 from runner.worker.tasks.task import DATA, Mark, Task, ignore_phase
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.timer import NS_PER_MS, Stopwatch, Timer, compilations, typical_phases
+from runner.worker.together.peers import Peers
 
 LONGEST_WHOLE_EPOCH = 32  # batches; a longer epoch is sampled
 
 
 class FedTimer(Timer):
-    def __init__(self, task: Task, clock: Clock, data: UserData) -> None:
-        super().__init__(task, clock)
+    def __init__(self, task: Task, clock: Clock, data: UserData, peers: Peers | None = None) -> None:
+        super().__init__(task, clock, peers)
         feed = self._feed = task.feed
         self._survey, self._waits, depth = data.survey, feed.loader is not None, feed.depth
         self._overlaps = clock.asynchronous and (self._waits or task.trains)  # the host does not wait for each step
@@ -48,6 +49,8 @@ class FedTimer(Timer):
                 task.put_state_back()
                 self._starting_ms.append(self._timed(task.bind(task.draw(number))) / NS_PER_MS)
         self._feed.seek(place)
+        for _ in range(self.peers.rank):  # ranks have batches of different sizes at once, and wait for the largest
+            self._feed.take()
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
         self._turns.append([])
@@ -67,6 +70,7 @@ class FedTimer(Timer):
 
     def _step_ms(self) -> float:
         restart_ns = self._get_ready()
+        self.peers.exchange()
         if self._overlaps:
             total_ns, singles_ns = self._steps_ns(self._steps), [self._steps_ns(1)]
         else:

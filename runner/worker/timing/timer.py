@@ -10,6 +10,7 @@ from runner.records.samples import Ran
 from runner.worker import error_kinds
 from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
 from runner.worker.timing.clock import Clock
+from runner.worker.together.peers import Peers
 
 T = TypeVar("T")
 NS_PER_MS = 1e6
@@ -48,8 +49,8 @@ class Stopwatch:
 class Timer:
     steps_per_sample: int | None = None
 
-    def __init__(self, task: Task, clock: Clock) -> None:
-        self._task, self._clock = task, clock
+    def __init__(self, task: Task, clock: Clock, peers: Peers | None = None) -> None:
+        self._task, self._clock, self.peers = task, clock, peers or Peers()
         self._turns: list[list[list[float]]] = []  # the single steps of each sample, if samples are means
         self._starting_ms: list[float] = []
 
@@ -92,6 +93,12 @@ class Timer:
             self._turns.append([[elapsed / NS_PER_MS for elapsed in cycle] for cycle in cycles])
         return [sum(cycle) / (steps * NS_PER_MS) for cycle in cycles]
 
+    def unrecorded_turn(self, at_least: int, block: int) -> list[float]:
+        recorded = len(self._turns)
+        steps_ms = self.turn(0, at_least, block)
+        del self._turns[recorded:]
+        return steps_ms
+
     def ran(self, lead_in: bool) -> Ran:
         singles = [[step for sample in turn[lead_in:] for step in sample] for turn in self._turns]
         return Ran(singles, self._starting_ms, in_blocks=bool(singles))
@@ -117,14 +124,18 @@ class Timer:
         between_restores = max(1, self._cycles_between_restores() // cycles_each)
         samples: list[T] = []
         with task.running():
-            task.restore()
+            self._restore()
             deadline = now() + duration_ms * NS_PER_MS
             while len(samples) < at_least or now() < deadline:
                 if task.trains and samples and len(samples) % between_restores == 0:
-                    task.restore()
+                    self._restore()
                 samples.append(sample())
             task.refuse_nonfinite()
         return samples
+
+    def _restore(self) -> None:
+        self._task.restore()
+        self.peers.exchange()  # or one rank's restoring would be in another's step
 
     def _without_compiling(self, sample: Callable[[], list[int]]) -> list[int]:
         """A sample in which torch compiles belongs to the start-up, and is taken again."""

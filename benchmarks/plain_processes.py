@@ -1,0 +1,47 @@
+"""Plain programs for `resnet18`, with nothing of the runner: a serving worker, and a training loop for torchrun.
+
+`serve THREADS CORES START SECONDS` prints its samples per second, and `train ROWS STEPS` its median step in ms.
+"""
+
+import os
+import sys
+import time
+from statistics import median
+
+import torch
+import torchvision
+
+
+def serve(threads: str, cores: str, start: str, seconds: str) -> None:
+    """`start` is a time of day, so that several workers are timed at once."""
+    os.sched_setaffinity(0, map(int, cores.split(",")))
+    torch.set_num_threads(int(threads))
+    model, image, calls = torchvision.models.resnet18().eval(), torch.randn(1, 3, 224, 224), 0
+    with torch.no_grad():
+        while time.time() < float(start):
+            model(image)
+        begun = time.time()
+        while time.time() < float(start) + float(seconds):
+            model(image)
+            calls += 1
+    print(calls / (time.time() - begun))
+
+
+def train(rows: str, steps: str) -> None:
+    torch.distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(torchvision.models.resnet18())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+    images, labels, steps_ms = torch.randn(int(rows), 3, 224, 224), torch.randint(1000, (int(rows),)), []
+    for _ in range(int(steps)):
+        begun = time.perf_counter()
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+        steps_ms.append(1000 * (time.perf_counter() - begun))
+    if not torch.distributed.get_rank():
+        print(median(steps_ms[3:]))
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    {"serve": serve, "train": train}[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]

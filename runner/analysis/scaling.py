@@ -1,0 +1,52 @@
+"""What more ranks gain, what synchronizing them costs, and whether one lags."""
+
+from collections import Counter
+from statistics import median
+
+from runner.analysis import rule
+from runner.analysis.breakdowns import AGREEMENT
+from runner.analysis.intervals import estimate
+from runner.analysis.ratios import Timings
+from runner.records.results import Cell
+from runner.records.samples import ReplicateSamples
+from runner.records.together import Interval, Scaling
+
+LAGGING = 1.08  # times the other ranks' median step
+
+
+def scaling_of(cell: Cell, cells: list[Cell], replicates: list[ReplicateSamples], timings: Timings) -> Scaling | None:
+    """`cells` are the working ones of its group."""
+    if (ranks := cell.setup.ranks or 1) == 1:
+        return None
+    alike = [other for other in cells if other.axes | {"ranks": ranks} == cell.axes and (other.setup.ranks or 1) == 1]
+    efficiency, one = None, max(alike, key=lambda other: other.setup.ranks or 0, default=None)
+    if one:
+        gains = timings.speedup(cell.id, one.id, cell.setup.measure.margin).exponentiated(rule.SHOWN)
+        efficiency = Interval(*(gain / ranks for gain in gains))
+    apart = [replicate for replicate in replicates if replicate.ran.apart_ms]
+    by_rank = [[median(own) for own in zip(*replicate.ran.apart_ms, strict=True)] for replicate in apart]
+    return Scaling(
+        efficiency,
+        one.name if one else None,
+        _synchronizing_ms(apart) if apart else None,
+        [median(own) for own in zip(*by_rank, strict=True)],
+        _lagging_rank(by_rank),
+    )
+
+
+def _synchronizing_ms(replicates: list[ReplicateSamples]) -> Interval:
+    added = [median(map(median, one.turns_ms)) - median(map(max, one.ran.apart_ms)) for one in replicates]
+    found = estimate(added)
+    reach = found.half_width(rule.SHOWN)
+    return Interval(found.centre, found.centre - reach, found.centre + reach)
+
+
+def _lagging_rank(by_replicate: list[list[float]]) -> int | None:
+    """One that is well behind the others in every replicate, or in all but one of five."""
+    votes = Counter(
+        rank
+        for steps_ms in by_replicate
+        for rank, step_ms in enumerate(steps_ms)
+        if step_ms > LAGGING * median(steps_ms[:rank] + steps_ms[rank + 1 :])
+    )
+    return next((rank for rank, count in votes.most_common(1) if count >= max(2, AGREEMENT * len(by_replicate))), None)

@@ -1,0 +1,105 @@
+"""The other ranks of a replicate. They agree through a store, which leaves the model's own collectives alone."""
+
+import contextlib
+import datetime
+import itertools
+import json
+import os
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+
+from runner.records.errors import CellError
+from runner.records.protocol import PROGRESS
+
+LOOPBACK = "127.0.0.1"
+PATIENCE = datetime.timedelta(days=1)  # the controller has the timeout
+
+
+class Peers:
+    """Those of a process that has none."""
+
+    rank, size = 0, 1
+
+    def exchange(self, value: Any = None) -> list[Any]:
+        """Wait for all ranks, and return the value that each has given."""
+        return [value]
+
+    @contextlib.contextmanager
+    def first_rank_first(self) -> Iterator[None]:
+        """For work that leaves files, which the others then find."""
+        if self.rank:
+            self.exchange()
+        yield
+        if not self.rank:
+            self.exchange()
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """While the others are paused."""
+        size, self.size = self.size, 1
+        try:
+            yield
+        finally:
+            self.size = size
+
+
+class Ranks(Peers):
+    def __init__(self, rank: int, size: int, port: int, threads: int) -> None:
+        self.rank, self.size, self._numbers = rank, size, itertools.count()
+        self._store = dist.TCPStore(LOOPBACK, port, timeout=PATIENCE)
+        os.environ.update(_as_torchrun(rank, size, port, threads))
+        threading.Thread(
+            target=_note_progress, args=[Path(tempfile.gettempdir(), PROGRESS.format(rank))], daemon=True
+        ).start()
+
+    def exchange(self, value: Any = None) -> list[Any]:
+        if self.size == 1:
+            return [value]
+        name = f"torch-matrix/{next(self._numbers)}"
+        self._store.set(f"{name}/{self.rank}", json.dumps(value))
+        return [json.loads(self._store.get(f"{name}/{rank}")) for rank in range(self.size)]
+
+
+def open_store() -> Any:
+    """On a socket of our own, since torch's would listen on every interface."""
+    if not dist.is_available():
+        raise CellError("unsupported", "this torch was built without torch.distributed")
+    listener = socket.create_server((LOOPBACK, 0))
+    port = listener.getsockname()[1]
+    return dist.TCPStore(LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+
+
+def collectives() -> int:
+    """How many this process has begun."""
+    groups: list[Any] = list(dist.distributed_c10d._world.pg_map) if dist.is_initialized() else []
+    return sum(group._get_sequence_number_for_group() for group in groups)
+
+
+def _as_torchrun(rank: int, size: int, port: int, threads: int) -> dict[str, str]:
+    variables = {
+        **dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], rank),
+        **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"], size),
+        **dict.fromkeys(["GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"], 0),
+        **dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo"),
+        **{"MASTER_ADDR": LOOPBACK, "MASTER_PORT": port, "GROUP_WORLD_SIZE": 1, "OMP_NUM_THREADS": threads},
+        **{"TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_USE_AGENT_STORE": True},  # so rank 0 opens no store itself
+        "TORCH_NCCL_ENABLE_MONITORING": 0,  # it would take a pause for a hang
+    }
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _note_progress(file: Path) -> None:
+    """If the ranks hang, the one that has begun the fewest collectives is the one that the others wait for."""
+    descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    while True:
+        with contextlib.suppress(RuntimeError, OSError):  # a group that is being made or destroyed
+            os.pwrite(descriptor, b"%20d" % collectives(), 0)
+        time.sleep(0.5)
