@@ -22,7 +22,7 @@ from runner.scheduling.testbed import LocalTestbed
 from runner.search.candidates import Candidates
 from runner.storage.folder import SweepFolder, write_atomically
 
-RESOLUTION = 1.03  # it ends when a batch that is this much larger does not fit
+RESOLUTION = 1.05  # it ends when a batch that is this much larger does not fit
 MOST_GROWTH = 8
 FAR_APART = 1.5  # between nearer sizes, noise would decide the slope
 SPARE_SHARE = 0.03  # of the host's limit, since the peak differs from process to process
@@ -48,7 +48,7 @@ def next_size(trials: list[BatchTrial], room_mb: float) -> int | None:
     """Where the line through the two last peaks meets the limit. None once the answer is known well enough."""
     over = min((one.batch_size for one in trials if not one.fits), default=math.inf)
     fit = max((one.batch_size for one in trials if one.batch_size < over), default=0)
-    least = max(fit + 1, math.floor(fit * RESOLUTION))
+    least = max(fit + 1, round(fit * RESOLUTION))
     if over <= least:
         return None
     most = MOST_GROWTH * fit if math.isinf(over) else max(least, min(int(over) - 1, math.ceil(over / RESOLUTION)))

@@ -78,8 +78,12 @@ def test_throughput_takes_the_largest_batch_within_the_latency_limit(user):
 
     done = best(user, "mode=eager", "requires_grad=no_grad", "goal=throughput", "limit.latency_ms=170")
 
-    found, winner = done.results["best"], done.cells["eager batch_size=8"]
+    found, winner = done.results["best"], done.cells["eager batch_size=8 instances=2 threads=1"]
     assert (found["cell"], found["recipe"], winner["deviation"]["same"]) == (winner["id"], "best.py", True), done.said
+    assert "Start 2 workers. Each calls best.pin(N)" in done.said
+    pinned = "import os, sys, best; best.pin(int(sys.argv[1])); print(*os.sched_getaffinity(0))"
+    cores = [subprocess.check_output([sys.executable, "-c", pinned, n], cwd=done.folder).split() for n in "01"]
+    assert all(cores) and not set(cores[0]) & set(cores[1])
     assert found["lost"][done.cells["eager batch_size=16"]["id"]] == "over limit.latency_ms"
 
 
@@ -254,5 +258,5 @@ def test_the_largest_batch_is_found_by_the_whole_processes_peak(project):
     trials, (cell,) = done.results["best"]["trials"], done.results["cells"]
     size, empty_mb = cell["axes"]["batch_size"], trials[0]["memory_mb"] - 8
     assert done.status == 0 and f"batch_size={size} is the largest that fits in 1,200 MB" in done.said
-    assert 4 * size == pytest.approx(0.97 * 1200 - empty_mb, rel=0.06) and empty_mb > 100
+    assert 4 * size == pytest.approx(0.97 * 1200 - empty_mb, rel=0.08) and empty_mb > 100
     assert "is the largest" in project.run("report", "out").out and "fits" in (done.folder / "report.html").read_text()
