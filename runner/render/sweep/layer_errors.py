@@ -38,6 +38,8 @@ def _advice(results: Results, cell: Cell, baseline: Cell) -> list[Line]:
         opening = f"No module stands out: {count} have errors like the worst one's, so sparing a few may gain little."
     else:
         opening = f"{listed(worst[:count])} {'loses' if count == 1 else 'lose'} the most."
+    if cell.layer_trials and cell.layer_trials.untried:
+        opening += f" One of the {cell.layer_trials.untried:,} that were not tried may lose more."
     if not blame.can_spare(cell):
         return [Line("finding", f"{cell.way}: {opening} apply_to can give the way to the other modules alone.")]
     spared = {"keep_float": f"[{','.join(blame.to_spare(cell))}]"}

@@ -35,6 +35,8 @@ def layer_errors(setup: Setup, resolved: Resolved, blames_mode: bool) -> Blame:
         only_weights = not blames_mode and way.lossy_axes.keys() == {"quantize"} and not way.mode.lossy
         names = [name for name in trial.called() if not only_weights or trial.has_a_matrix(name)]
         inputs = trial.choose_input() if "" in names else 1
+        if only_weights and way.mode.traits.own_kernels:
+            trial.build_at_once(names)
         errors, untried = _search(trial, names)
     own = {name: error - sum(errors.get(child, 0) for child in _below(name, names)) for name, error in errors.items()}
     worst = sorted((name for name in own if own[name] > ROUNDING), key=lambda name: -own[name])

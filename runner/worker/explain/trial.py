@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import itertools
 import math
 import time
 import traceback
@@ -12,6 +13,7 @@ import torch
 from torch import nn
 
 from runner.recipes.source import Found
+from runner.records.grouping import grouped
 from runner.records.machine import Resolved
 from runner.records.setup import Setup
 from runner.ways.outside import call_as
@@ -28,6 +30,7 @@ from runner.worker.state.model_state import named_state
 from runner.worker.tasks.build import build_reference
 
 CHOOSING_S = 2
+PLAIN_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 class Trial:
@@ -45,6 +48,7 @@ class Trial:
         self._keeping: Any = settings.get("KeepFloat")
         self._spared = self._keeping.parts(task.written) if self._keeping else []
         self._input_dtypes: dict[str, list[torch.dtype]] = {}
+        self._changes: dict[str, list[torch.Tensor]] = {}  # by layer and call
         self._example = self._input = task.example()
         self._in_the_way = functools.lru_cache(1)(self._apply_the_way)  # the whole model is asked for twice
 
@@ -87,6 +91,28 @@ class Trial:
                     tried, deadline = tried + 1, min(deadline, time.monotonic() + CHOOSING_S)
         return max(1, tried)
 
+    def build_at_once(self, names: list[str]) -> None:
+        """Put these layers side by side into one graph, since each export takes seconds however small it is.
+
+        What the graph changes in each call's output is then added to the exact one.
+        """
+        calls: list[tuple[str, torch.Tensor, torch.Tensor]] = []
+
+        def note(name: str, module: nn.Module, args: Any, output: Any) -> None:
+            calls.append((name, args[0].clone(), output.clone()))
+
+        with contextlib.ExitStack() as hooks:
+            for name in (name for name in names if type(self.modules[name]) in PLAIN_LAYERS):
+                hooks.enter_context(self.modules[name].register_forward_hook(functools.partial(note, name)))
+            self._run(self._input)
+        layers = _SideBySide(self.modules[name] for name, _, _ in calls).eval()
+        try:
+            outputs = self._ways.built_when_called(self._recipe, layers)(*(given for _, given, _ in calls))
+        except Exception:  # they are tried one by one, which tells why
+            traceback.print_exc(limit=-1)
+            return
+        self._changes = grouped((name, got - exact) for (name, _, exact), got in zip(calls, outputs, strict=True))
+
     def error_of(self, name: str) -> float | None:
         """None if the way cannot be applied to the module alone."""
         try:
@@ -105,6 +131,9 @@ class Trial:
 
     def _apply_the_way(self, name: str) -> Any:
         module = self.modules[name]
+        if name in self._changes:
+            changes = itertools.cycle(self._changes[name])
+            return lambda given: module._call_impl(given) + next(changes)
         # Shared weights get their gradients where they are looked for. A cast would change them, though.
         memo = {id(tensor): tensor for _, tensor in named_state(module) if self._way.dtype == "auto"}
         part = copy.deepcopy(module, memo)
@@ -132,6 +161,11 @@ class Trial:
         finally:
             del self.modules[name]._compiled_call_impl
         return recording
+
+
+class _SideBySide(nn.ModuleList):
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(layer(given) for layer, given in zip(self, inputs, strict=True))
 
 
 def _error(found: Recording, expected: Recording) -> float:
