@@ -2,24 +2,26 @@
 
 from runner.records.explanation import ROOT
 from runner.records.results import Cell
+from runner.records.setup import as_list
 
 FEW = 3
 STANDS_OUT = 0.25  # of the worst module's error
 
 
 def can_spare(cell: Cell) -> bool:
-    setup = cell.setup
+    """False also where nothing would be left to quantize."""
+    setup, count = cell.setup, len(to_spare(cell)) - len(as_list(cell.setup.keep_float))
     has_one_precision = "precision" in setup.lossy_axes and "precision" in setup.mode.traits.applies
-    return setup.has_lossy_layers and not has_one_precision and any(one.module != ROOT for one in cell.layer_errors)
+    leaves_some = count < len(cell.layer_errors) or setup.lossy_axes.keys() != {"quantize"}
+    return setup.has_lossy_layers and not has_one_precision and count > 0 and leaves_some
 
 
-def standing_out(cell: Cell) -> int:
-    """How many modules have an error near the worst one's."""
-    return sum(one.error >= STANDS_OUT * cell.layer_errors[0].error for one in cell.layer_errors)
+def standing_out(cell: Cell) -> list[str]:
+    """The modules with an error near the worst one's."""
+    return [one.module for one in cell.layer_errors if one.error >= STANDS_OUT * cell.layer_errors[0].error]
 
 
 def to_spare(cell: Cell, count: int | None = None) -> list[str]:
     """The value of `keep_float` that adds the worst modules: so many, or else the few that stand out."""
-    kept = cell.setup.keep_float or []
-    worst = [one.module for one in cell.layer_errors if one.module != ROOT][: count or min(FEW, standing_out(cell))]
-    return [*([kept] if isinstance(kept, str) else kept), *worst]
+    worst = [one.module for one in cell.layer_errors] if count else standing_out(cell)
+    return [*as_list(cell.setup.keep_float), *[name for name in worst if name != ROOT][: count or FEW]]

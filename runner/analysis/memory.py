@@ -1,14 +1,17 @@
 """A cell's peak memory by kind, and against the baseline's."""
 
 from runner.records.explanation import Held
+from runner.records.results import Cell
 from runner.records.samples import ReplicateSamples
 
 NOTABLE_SHARE, NOTABLE_MB = 0.1, 20
 
 
-def by_kind(held: Held, peak_mb: float | None) -> dict[str, float]:
+def by_kind(held: Held, cell: Cell) -> dict[str, float]:
     """`other` is what the measured peak has beyond the tensors that were found."""
-    return held.kinds_mb | {"other": max(0, (peak_mb or 0) - sum(held.kinds_mb.values()))}
+    copies = 1 if cell.setup.ranks and cell.axes["device"] != "cpu" else cell.setup.processes  # that are in the peak
+    kinds_mb = {kind: copies * size for kind, size in held.kinds_mb.items()}
+    return kinds_mb | {"other": max(0, (cell.peak_mb or 0) - sum(kinds_mb.values()))}
 
 
 def notable_change(

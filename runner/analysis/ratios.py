@@ -11,7 +11,7 @@ from typing import TypeVar
 from runner.analysis import periodic
 from runner.analysis.intervals import Estimate, estimate, moderated, trimmed_mean
 from runner.records.grouping import grouped
-from runner.records.samples import CellSamples, ReplicateSamples
+from runner.records.samples import CellSamples, Facts, ReplicateSamples
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class Timings:
             if cell.status == "ok" and cell.replicates
         }
         self._in_overtime = {id_ for id_, cell in cells.items() if cell.overtime_from}
-        self._processes = {id_: cell.facts.processes if cell.facts else 1 for id_, cell in cells.items()}
+        self._facts = {id_: cell.facts or Facts(None) for id_, cell in cells.items()}
         self._typical_ratio = functools.cache(lambda cell, baseline: log_ratio(self.typical, cell, baseline))
         self.patterns = {
             id_: None if cells[id_].batches_differ else periodic.find_pattern(own) for id_, own in self._cells.items()
@@ -109,7 +109,10 @@ class Timings:
 
     def more_processes(self, cell: str, baseline: str) -> float:
         """What a log ratio of step times lacks to be one of throughputs."""
-        return math.log(self._processes[cell] / self._processes[baseline])
+        ours, theirs = self._facts[cell], self._facts[baseline]
+        may_split = ours.script and ours.processes != theirs.processes  # a script may share one batch out among ranks
+        rows = ours.rows / theirs.rows if may_split and ours.rows and theirs.rows else 1
+        return math.log(rows * ours.processes / theirs.processes)
 
     def ratio(self, cell: str, baseline: str, margin: float) -> LogRatio:
         """The speedup by total time if one cell has irregular slow steps that the other lacks, else by typical time.

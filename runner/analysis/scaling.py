@@ -20,7 +20,7 @@ def scaling_of(cell: Cell, cells: list[Cell], replicates: list[ReplicateSamples]
         return None
     alike = [other for other in cells if other.axes | {"ranks": ranks} == cell.axes and (other.setup.ranks or 1) == 1]
     efficiency, one = None, max(alike, key=lambda other: other.setup.ranks or 0, default=None)
-    if one:
+    if one and not (cell.facts and cell.facts.weights_apart):
         gains = timings.speedup(cell.id, one.id, cell.setup.measure.margin).exponentiated(rule.SHOWN)
         efficiency = Interval(*(gain / ranks for gain in gains))
     apart = [replicate for replicate in replicates if replicate.ran.apart_ms]

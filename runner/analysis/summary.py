@@ -163,7 +163,7 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
     margin = cell.setup.measure.margin
     speedup = rule.speedup(timings.speedup(cell.id, baseline.id, margin), baseline.name, margin)
     phases_ms, phase_speedups = dict(cell.phases_ms), {}
-    is_by_steps = not timings.more_processes(cell.id, baseline.id)
+    is_by_steps = cell.setup.processes == baseline.setup.processes
     for name in (name for name in cell.phases_ms if name in baseline.phases_ms and not timings.is_rare(name)):
         measure = timings.phase(name)
         if measure[cell.id][0].rounds and measure[baseline.id][0].rounds:
@@ -195,7 +195,7 @@ def _explained(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
         cell,
         work=work_of(cell, counted, replicates, elements) if counted and not counted.problem else None,
         no_work=counted.problem if counted else None,
-        memory_mb=memory.by_kind(held, cell.peak_mb) if held else {},
+        memory_mb=memory.by_kind(held, cell) if held else {},
         peak_phase=held.phase if held else None,
         activations_mb=held.modules_mb if held else {},
         memory_change=memory.notable_change(

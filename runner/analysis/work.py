@@ -8,7 +8,7 @@ from runner.records.results import Cell
 from runner.records.samples import ReplicateSamples
 
 MOST_SHARE = 1.05  # beyond it, the step does less arithmetic than was counted
-LIMITING, NOTABLE = 0.4, 0.25  # shares of a step
+LIMITING = 0.4  # of a step
 # A mean operator that is shorter than this spends most of its time in being called: one by one, and when fused.
 CALL_MS, FUSED_CALL_MS = 0.025, 0.005
 INT8_SAVING = 0.75
@@ -39,7 +39,7 @@ def work_of(cell: Cell, counted: Counted, replicates: list[ReplicateSamples], el
         ceiling_flops_per_s=ceiling,
         share_of_ceiling=share if share is not None and share <= MOST_SHARE else None,
         not_counted=counted.not_counted,
-        bottleneck=_bottleneck(cell, share, memory_ms and memory_ms / step_ms, is_short, bool(counted.not_counted)),
+        bottleneck=_bottleneck(cell, share, memory_ms and memory_ms / step_ms, is_short),
         ceiling=measured[0][0].kernel.name if measured else None,
         rounds=len(in_a_step),
         counted_steps=counted.steps,
@@ -50,9 +50,7 @@ def work_of(cell: Cell, counted: Counted, replicates: list[ReplicateSamples], el
     )
 
 
-def _bottleneck(
-    cell: Cell, arithmetic: float | None, memory: float | None, is_short: bool, is_undercounted: bool
-) -> Bottleneck:
+def _bottleneck(cell: Cell, arithmetic: float | None, memory: float | None, is_short: bool) -> Bottleneck:
     """`arithmetic` and `memory` are the shares of the step that each would take at this machine's best."""
     waiting = cell.phases_ms.get("data", 0) / sum(cell.phases_ms.values())
     if waiting >= LOADER_SHARE and waiting > max(arithmetic or 0, memory or 0):
@@ -62,4 +60,4 @@ def _bottleneck(
     largest: Bottleneck = "arithmetic" if arithmetic >= memory else "memory"
     if is_short and arithmetic < LIMITING:  # such small tensors stay in the caches
         return "overhead"
-    return largest if max(arithmetic, memory) >= (LIMITING if is_undercounted else NOTABLE) else "unknown"
+    return largest if max(arithmetic, memory) >= LIMITING else "unknown"

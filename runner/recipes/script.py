@@ -3,7 +3,7 @@
 from typing import Any
 
 from runner.recipes.assembly import assemble
-from runner.records.setup import Setup
+from runner.records.setup import Setup, as_list
 
 LINES = ["import best", "best.apply()"]
 INTERFACE = '''
@@ -40,7 +40,7 @@ def _ways(setup: Setup) -> dict[str, Any]:
     found = {
         "compile": None if setup.mode.is_eager else chosen,
         "autocast": None if setup.precision == "float32" else setup.precision,
-        "apply_to": [setup.apply_to] if isinstance(setup.apply_to, str) else setup.apply_to,
+        "apply_to": as_list(setup.apply_to) or None,
         "channels_last": setup.memory_format == "channels_last" or None,
         **{key: getattr(setup, key) for key in ("tf32", "cudnn_benchmark", "threads") if getattr(setup, key) != "auto"},
         "fused": task["fused"] or None,

@@ -10,7 +10,7 @@ from runner.records.errors import UserError
 from runner.records.machine import Resolved
 from runner.records.parts import Mode
 from runner.records.samples import Size
-from runner.records.setup import AXES, Setup
+from runner.records.setup import AXES, Setup, as_list
 from runner.records.text import printable
 from runner.ways.sizes import EVERY_TENSOR
 
@@ -109,14 +109,14 @@ def expression(setup: Setup, found: Found) -> str:
     if setup.apply_to:
         runtime, lossy = (
             "Eager()",
-            [_call("Parts", _patterns(setup.apply_to), _call("Recipe", runtime, *lossy, **sizes))],
+            [_call("Parts", _literal(as_list(setup.apply_to)), _call("Recipe", runtime, *lossy, **sizes))],
         )
     if setup.keep_float:  # first, as it marks what the lossy settings leave alone
         rest = {
             "dtype": None if setup.dtype == "auto" else setup.dtype,
             "autocast": setup.precision != "float32" or None,
         }
-        settings.append(_call("KeepFloat", _patterns(setup.keep_float), _literal(resolved.device), **rest))
+        settings.append(_call("KeepFloat", _literal(as_list(setup.keep_float)), _literal(resolved.device), **rest))
     replaces = [method] * (task == "custom") if method else None
     if task == "generate":
         decoding = _call("Recipe", runtime, method=method)
@@ -165,10 +165,6 @@ def _lossy_settings(setup: Setup, resolved: Resolved) -> Iterator[str]:
     yield from [_call("Cast", left["dtype"])] if "dtype" in left else ()
     yield from [_call("Quantize", left["quantize"])] if "quantize" in left else ()
     yield from [_call("Autocast", _literal(resolved.device), left["precision"])] if "precision" in left else ()
-
-
-def _patterns(names: str | list[str]) -> str:
-    return _literal([names] if isinstance(names, str) else names)
 
 
 def _call(name: str, *arguments: str, **keywords: Any) -> str:

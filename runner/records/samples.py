@@ -232,6 +232,7 @@ class Facts:
     blocks: list[str] = field(default_factory=list)  # that repeat, and can be checkpointed; only in training
     has_batch_norm: bool = False  # that uses the batch's own statistics
     processes: int = 1  # that work at once; `rows` are those of each
+    weights_apart: bool = False  # a script's ranks have different weights, which are no shards
     finds_unused: bool = False  # DDP looks for weights without a gradient in every step
 
 

@@ -76,6 +76,11 @@ class Limits:
         return self.error is not None or self.metric_drop is not None
 
 
+def as_list(submodules: str | list[str] | None) -> list[str]:
+    """The names in a value of `apply_to` or `keep_float`."""
+    return [submodules] if isinstance(submodules, str) else submodules or []
+
+
 REQUIRED = dataclasses.MISSING
 
 

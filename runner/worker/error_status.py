@@ -30,6 +30,10 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
         return CellError("oom", reason)
     if "size(0) needs to be greater than 16" in str(error):
         return CellError("unsupported", "on CUDA, compiled int8 needs more than 16 rows; try quantize=int8_weights")
+    if "Expected to have finished reduction" in str(error):
+        return CellError("failed", "a step has left out weights that DDP waits for; add task.find_unused=true")
+    if re.search("ready only once|bug in DDP", str(error)):
+        return CellError("unsupported", "DDP takes one backward for each call of the model, and the step makes more")
     if cuda.is_dead():  # nothing else can be tried here, and the line that raised need not be the cause
         under = f" under mode={suspect.name}" if suspect else ""
         return CellError("failed", f"a kernel faulted{under}: {reason}; CUDA_LAUNCH_BLOCKING=1 shows where")

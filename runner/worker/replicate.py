@@ -44,7 +44,7 @@ from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.timing.timer import NS_PER_MS, Timer
 from runner.worker.together.data_parallel import DataParallel
 from runner.worker.together.gradient_check import check_gradients
-from runner.worker.together.peers import Peers, Ranks, open_store
+from runner.worker.together.peers import Peers, Ranks, open_store, start_process_group
 from runner.worker.user_code import pinned_sources
 from runner.worker.user_code.references import built_in, find
 from runner.worker.user_code.threads import Threads
@@ -89,7 +89,7 @@ class TorchReplicate(Replicate):
 
     def join(self, setup: Setup, resolved: Resolved, place: Place) -> None:
         if place.port:
-            self.peers = Ranks(place.number, setup.processes, place.port, resolved.threads)
+            self.peers = Ranks(place.number, setup.processes, place.port)
         else:
             pin_instance(place.number, setup.processes, resolved.threads)
 
@@ -118,6 +118,8 @@ class TorchReplicate(Replicate):
     def _start(self, setup: Setup, is_alone: bool) -> Started:
         self._memory, self._faults = MemoryMeter(self._device), PageFaultMeter()
         refuse_impossible(setup, self._device)
+        if setup.ranks:
+            start_process_group(self._device)  # before the user's code, which may make a DistributedSampler
         with self.peers.first_rank_first():
             self._task = build_task(self._setup, self._device)
         self._suspect = None if setup.is_as_written else setup.mode

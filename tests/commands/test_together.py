@@ -2,13 +2,14 @@
 
 import json
 import os
+import signal
 
 import psutil
 import pytest
 
 from runner.records.errors import UserError
 from runner.records.machine import Machine
-from tests.support.project import finding
+from tests.support.project import codes, finding, wait_until
 from tests.support.records import matrix, planned
 
 NET = """
@@ -45,6 +46,7 @@ def step(model, batch, optimizer):
     optimizer.step()
 
 def round_the_model(model, batch, optimizer):
+    step(model, batch, optimizer)
     step(model.layers, batch, optimizer)
 """
 MODEL = "model=custom", "model.factory=net.py:Net", "model.input_shape=[16]", "batch_size=4", "measure.templates=1"
@@ -52,17 +54,21 @@ SCRIPT = """
 import os, sys, time
 import torch
 import torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
 
 dist.init_process_group("gloo")
-model = torch.nn.Linear(16, 4)
-model = torch.nn.parallel.DistributedDataParallel(model) if sys.argv[1] == "ddp" else model
+how, model = sys.argv[1], torch.nn.Sequential(torch.nn.Linear(16, 4))
+if how in ("ddp", "fsdp"):
+    model = torch.nn.parallel.DistributedDataParallel(model) if how == "ddp" else fully_shard(model)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-for step in range(10**6):
+for step, rows in enumerate(torch.utils.data.DataLoader(torch.randn(10**5, 16), 8 // dist.get_world_size())):
     time.sleep(0.01 if os.environ["LOCAL_RANK"] == "0" else 0.005)
     optimizer.zero_grad()
-    model(torch.randn(4, 16)).square().mean().backward()
+    (loss := model(rows).square().mean()).backward()
     optimizer.step()
-    if step % 4 == 3 and not dist.get_rank():
+    if how == "logging":
+        dist.all_reduce(loss.detach())
+    if how == "ddp" and step % 4 == 3 and not dist.get_rank():
         torch.save(model.state_dict(), "checkpoint.pt")
         time.sleep(0.05)
 """
@@ -117,9 +123,12 @@ def test_a_step_that_goes_round_ddp_is_wrong_and_batch_norm_is_said_to_differ(us
 
     right, wrong = done.cells.values()
     assert right["status"] == "ok" and "since BatchNorm takes its statistics from one rank's rows" in done.said
-    assert wrong["status"] == "wrong" and "do not get the mean of their gradients" in wrong["reason"]
+    assert (
+        wrong["status"] == "wrong"
+        and "after one step its ranks have different weights in layers.0.weight" in wrong["reason"]
+    )
     _, first = notes(done, right["name"])
-    assert (first[0]["rank"], first[0]["listening"]) == ("0", ["127.0.0.1"])
+    assert (first[0]["rank"], set(first[0]["listening"])) == ("0", {"127.0.0.1"})
 
 
 def test_a_rank_in_trouble_ends_its_cell_with_its_own_reason_and_leaves_nothing(user):
@@ -136,13 +145,29 @@ def test_a_rank_in_trouble_ends_its_cell_with_its_own_reason_and_leaves_nothing(
 def test_a_script_for_torchrun_keeps_in_step_though_one_rank_saves_checkpoints(project):
     project.write("train.py", SCRIPT)
     command = "--", "torchrun", "--standalone", "--nproc_per_node=2", "train.py", "{how}"
-    done = project.run(*project.sweep_arguments("+args.how=ddp,apart", "measure.templates=1"), *command, folder="out1")
+    done = project.run(
+        *project.sweep_arguments("+args.how=ddp,apart,logging,fsdp", "measure.templates=1"), *command, folder="out1"
+    )
 
-    together, apart = done.cells.values()
+    together, apart, logging, sharded = done.cells.values()
     assert together["axes"]["ranks"] == 2 and together["step_ms"]["p99"] < 55, done.said
     assert together["facts"]["script"]["left_out"]["a checkpoint"] and together["scaling"]["lagging_rank"] == 0
     assert apart["status"] == "skipped" and "exchange nothing" in apart["reason"]
-    assert not (project.path / "checkpoint.pt").exists()
+    assert [("ranks_train_apart" in codes(cell)) for cell in (together, logging, sharded)] == [False, True, False]
+    assert sharded["status"] == "ok" and not (project.path / "checkpoint.pt").exists()
+
+
+def test_a_script_that_shares_one_batch_out_gains_only_by_its_rows_and_can_be_resumed(project):
+    project.write("train.py", SCRIPT)
+    arguments = project.sweep_arguments("ranks=1,2", "measure.templates=1", "measure.min_sets=4", "measure.max_sets=4")
+    process = project.start(*arguments, "--", "python", "train.py", "ddp")
+    wait_until(lambda: list(project.path.glob("out1/samples/*.jsonl")))
+    process.send_signal(signal.SIGINT)
+    assert project.finish(process).status == 130
+
+    one, two = project.run("resume", "out1", folder="out1").cells.values()
+    assert two["samples_per_s"] == pytest.approx(8000 / two["step_ms"]["mean"])
+    assert two["scaling"]["efficiency"]["value"] == pytest.approx(two["samples_per_s"] / one["samples_per_s"] / 2)
 
 
 @pytest.mark.parametrize(

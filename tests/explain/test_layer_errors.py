@@ -90,3 +90,36 @@ def test_what_is_handed_over_keeps_the_module_in_float_in_another_model(in_proce
     fast = runpy.run_path(str(folder / "best.py"))["prepare"](model, rows)
     assert (fast(rows) - expected).abs().max() < 0.1
     assert [model.blocks[n].first.weight.dtype for n in (0, 2)] == [torch.bfloat16] * 2
+
+
+ENCODER = """
+def build():
+    model = nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
+    model.linear1.bias.data += 1000  # which the next layer takes away again
+    model.linear2.bias.data -= 1000 * model.linear2.weight.sum(1)
+    return model
+
+def inputs(batch_size):
+    return torch.randn(batch_size, 4, 16)
+"""
+BY_ITS_WEIGHT = """
+class build(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.Linear(16, 16), nn.Linear(16, 4)
+
+    def forward(self, x):
+        return nn.functional.linear(self.body(x), self.head.weight) + 1000 - 1000
+"""
+
+
+def test_keep_float_reaches_into_a_transformer_layers_fast_path(in_process):
+    done = in_process.net(ENCODER, "precision=bfloat16", "keep_float=null,[linear1,linear2]")
+    broken, cured = (cell.deviation.error for cell in done.cells.values())
+    assert broken > 0.3 and cured < 0.05
+
+
+def test_what_keep_float_cannot_reach_is_neither_timed_nor_advised(in_process):
+    done = in_process.net(BY_ITS_WEIGHT, "precision=bfloat16", "keep_float=null,head", "explain=true")
+    assert "keep_float=head is never called as a module" in done.cells["keep_float=head"].reason
+    assert "(model) is the model's own forward" in done.said and "To keep the worst" not in done.said

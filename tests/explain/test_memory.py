@@ -8,7 +8,8 @@ import torchvision
 import transformers
 from torch import nn
 
-from runner.analysis.memory import notable_change
+from runner.analysis.memory import by_kind, notable_change
+from runner.records.explanation import Held
 from runner.records.results import Speedup
 from runner.records.samples import Facts, ReplicateSamples
 from runner.render.sweep.memory import trade_offs
@@ -104,7 +105,7 @@ def test_gradients_and_buffers_are_exactly_those_without_it_also_in_a_copy():
 def test_a_cell_with_checkpointing_is_checked_and_keeps_fewer_activations(in_process):
     deep = STACK.replace("nn.Tanh()", "nn.BatchNorm1d(256), nn.Tanh(), nn.Tanh()").replace("256", "16")
     done = in_process.net(
-        deep, "task=train", "batch_size=2048", "checkpointing=none,blocks", "mode=eager,trace", "explain=true"
+        deep, "task=train", "batch_size=512", "checkpointing=none,blocks", "mode=eager,trace", "explain=true"
     )
     plain, cell = done.cells["checkpointing=none eager"], done.cells["checkpointing=blocks eager"]
     assert cell.check.compared[:3] == ["outputs", "gradients", "buffers"] and cell.check.largest_error == 0
@@ -137,3 +138,45 @@ def test_a_saving_is_told_with_its_price_if_all_replicates_show_it():
     cell = replace(cell, peak_memory_mb=340, memory_change=change, speedup=Speedup("a", 0.77, 0.7, 0.8, "slower"))
     said = trade_offs([cell], replace(baseline, peak_memory_mb=400))
     assert said == ["b takes 15% less memory for 23% less speed (340 MB against 400)."]
+
+
+BLOCKS = """
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(16, 16)
+        self.register_buffer("scale", torch.ones(1), persistent=False)
+
+    def run(self, x):
+        self.scale.mul_(1.1)
+        return self.linear({first}).tanh() * self.scale.clone()
+
+    forward = run
+
+class build(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.blocks = nn.Linear(16, 16), nn.ModuleList([Block(), Block()])
+
+    def forward(self, x):
+        return self.blocks[1]{call}(self.blocks[0]{call}(self.stem(x)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "call", "status", "reason"),
+    [
+        ("x", "", "ok", "None"),
+        ("x", ".run", "skipped", "never calls blocks.0.forward"),
+        ("x.relu_()", "", "unsupported", "Block writes to its input"),
+    ],
+)
+def test_blocks_are_recomputed_rightly_or_not_at_all(in_process, first, call, status, reason):
+    (cell,) = in_process.net(BLOCKS.format(first=first, call=call), "task=train", "checkpointing=blocks").cells.values()
+    assert cell.status == status and reason in str(cell.reason)
+
+
+def test_the_kinds_are_those_of_all_processes_that_are_in_the_peak():
+    cell = replace(bare_cells("a")[0], peak_memory_mb=30, axes={"device": "cpu"})
+    cell = replace(cell, setup=cell.setup.changed(instances=2))
+    assert by_kind(Held({"weights": 8}, "forward"), cell) == {"weights": 16, "other": 14}

@@ -45,6 +45,13 @@ def test_what_has_no_formula_is_named(in_process):
     assert counted(in_process, model, [16]).not_counted == ["aten::_fft_r2c"]
 
 
+def test_batches_of_several_lengths_are_all_counted(in_process):
+    data = "def data(batch_size):\n    return [torch.randn(batch_size, 1, n, 4) for n in (2, 2, 2, 2, 2, 2, 2, 50)]\n"
+    file = in_process.file(ATTENTION.format(False) + data)
+    setup = planned("model=custom", f"model.factory={file}:build", f"model.data={file}:data").cells[0].setup
+    assert count_work(setup, torch.device("cpu")).flops == 4 * 4 * (7 * 2**2 + 50**2) / 8
+
+
 def test_bytes_are_those_that_operators_read_and_write(in_process):
     found = counted(in_process, "nn.Sequential(nn.Linear(16, 32, bias=False), nn.Flatten(), nn.Tanh())", [16])
     weights, rows, product = 4 * 16 * 32, 4 * 8 * 16, 4 * 8 * 32

@@ -7,7 +7,7 @@ from runner.records.results import Cell, Finding, Group
 
 # The lower the rank, the sooner a finding is shown.
 BY_RANK: dict[int, list[Callable[[Cell, Group, list[Cell]], tuple[str, str] | None]]] = {
-    -1: [model.results_differ],
+    -1: [model.results_differ, model.ranks_train_apart],
     0: [
         machine.busy_machine,
         model.batch_size_ignored,

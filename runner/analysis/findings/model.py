@@ -43,6 +43,16 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
     return f"{message}, as a lossy setting's do.", f"To say how much is too much, add {remedy}{which}"
 
 
+def ranks_train_apart(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if not (cell.facts and cell.facts.weights_apart):
+        return None
+    return (
+        "The ranks have different weights after their first steps, so this is no data-parallel training, and no "
+        "efficiency is given.",
+        "Unless they hold different parts of the model, call the DistributedDataParallel itself, and not its .module",
+    )
+
+
 def batch_size_ignored(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     if not cell.facts or cell.facts.batch_size_used:
         return None

@@ -1,5 +1,6 @@
 """What `best` says."""
 
+import math
 from collections.abc import Iterator
 
 from runner.analysis.ranking import by_goal
@@ -150,6 +151,7 @@ def what_is_missing(results: Results) -> Iterator[str]:
     if best.stopped != "interrupted" and (advice := _with_more_time(results)):
         yield advice
     late = [one for one in ranked(results) if best.lost.get(one.id) == "no time to confirm it"]
+    late = [one for one in late if (one.peak_mb or 0) <= (one.setup.limit.memory_mb or math.inf)]
     lead = best.speedup.value if best.speedup else 1
     if ahead := [one for one in late if one.relative_speed > lead * (1 + one.setup.measure.margin)]:
         yield f"{names(ahead)} may be faster still, by one set. To find out, raise limit.time_s."

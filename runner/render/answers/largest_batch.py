@@ -1,7 +1,7 @@
 """What `best goal=batch` says."""
 
 from runner.records.results import BatchTrial, Results
-from runner.render.numbers import counted, duration, megabytes
+from runner.render.numbers import duration, megabytes
 from runner.render.sweep import agreement, command_lines, notes
 from runner.render.sweep.blocks import Block, Line, Table
 
@@ -18,8 +18,9 @@ def answer(results: Results) -> str:
         return f"No batch fits {room}: {_needs(smallest)}."
     size = cell.setup.batch_size
     own = [trial for trial in best.trials if trial.batch_size == size]
-    peak = f"{megabytes(max(trial.memory_mb or 0 for trial in own))} MB in {counted(len(own), 'fresh process')}"
-    peak = peak.replace("processs", "processes")
+    peak = (
+        f"{megabytes(max(trial.memory_mb or 0 for trial in own))} MB in {len(own)} fresh process{'es' * (len(own) > 1)}"
+    )
     if not best.confirmed:
         return f"Unconfirmed: batch_size={size} fits {room}, at up to {peak}. It stopped before it found the largest."
     over = min((trial for trial in best.trials if not trial.fits), key=lambda trial: trial.batch_size)
@@ -33,7 +34,7 @@ def blocks(results: Results) -> list[Block]:
     if best.trials:
         lines.append(Line("note", _what_counts(results)))
     if best.cell and cell.step_ms:
-        speed = f"A step takes about {duration(cell.step_ms.median)}, on {counted(cell.step_ms.steps or 0, 'step')}."
+        speed = f"A step takes about {duration(cell.step_ms.median)} (a few were timed)."
         lines.append(Line("note", f"{speed} The largest batch need not be the fastest: goal=throughput finds that."))
         lines += [Line("note", f"Note: {text}.") for text in (*agreement.caveats(cell), *notes.data(cell))]
     trials = sorted(best.trials, key=lambda trial: trial.batch_size)

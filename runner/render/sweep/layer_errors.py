@@ -1,6 +1,7 @@
 """Which layer loses the accuracy, and the command that spares it."""
 
 from runner.analysis import blame
+from runner.records.explanation import ROOT
 from runner.records.results import Cell, Results
 from runner.render.numbers import counted, listed, share
 from runner.render.sweep import command_lines
@@ -33,15 +34,20 @@ def _table(cell: Cell) -> Table:
 
 
 def _advice(results: Results, cell: Cell, baseline: Cell) -> list[Line]:
-    count, worst = blame.standing_out(cell), [one.module for one in cell.layer_errors]
+    trials = cell.layer_trials
+    assert trials
+    count = len(worst := blame.standing_out(cell))
     if count > blame.FEW:
         opening = f"No module stands out: {count} have errors like the worst one's, so sparing a few may gain little."
     else:
-        opening = f"{listed(worst[:count])} {'loses' if count == 1 else 'lose'} the most."
-    if cell.layer_trials and cell.layer_trials.untried:
-        opening += f" One of the {cell.layer_trials.untried:,} that were not tried may lose more."
+        opening = f"{listed(worst)} {'loses' if count == 1 else 'lose'} the most."
+    if trials.untried:
+        opening += f" One of the {trials.untried:,} that were not tried may lose more."
+    if ROOT in worst:
+        opening += f" {ROOT} is the model's own forward: to spare that code, move it into a submodule."
     if not blame.can_spare(cell):
-        return [Line("finding", f"{cell.way}: {opening} apply_to can give the way to the other modules alone.")]
+        hint = " apply_to can give the way to the other modules alone." * (ROOT not in worst and trials.tried > count)
+        return [Line("finding", f"{cell.way}: {opening}{hint}")]
     spared = {"keep_float": f"[{','.join(blame.to_spare(cell))}]"}
     command = command_lines.narrowed(results, [baseline, cell], spared)
     return [Line("finding", f"{cell.way}: {opening} To keep the worst in float:"), Line("command", command)]

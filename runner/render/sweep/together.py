@@ -31,7 +31,9 @@ def remarks(cell: Cell) -> Iterator[str]:
             f"{megabytes(cell.peak_process_mb)} MB together. A step is one call in one of them, and its latency has no "
             "queueing in it"
         )
-    if cell.scaling and not cell.scaling.efficiency:
+    if cell.scaling and cell.facts and cell.facts.script and not cell.facts.loader:
+        yield "it has no DataLoader to count rows by, so each rank is taken to have as many as one rank alone"
+    if cell.scaling and not cell.scaling.against:
         yield f"for the scaling efficiency, measure one rank beside it: ranks=1,{setup.ranks}"
     if cell.scaling and not cell.scaling.rank_ms:
         yield "what synchronizing adds, and whether a rank lags, is measured only under DistributedDataParallel"

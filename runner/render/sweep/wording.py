@@ -14,6 +14,7 @@ from runner.render.sweep import agreement, batch_sizes, memory, together
 MOST_NAMED = 4
 OUTCOMES = ("faster", "probably faster", "slower", "probably slower", "same", "inconclusive")
 CROWDED = "The machine was busy, so these figures may mislead."
+TOLD_APART = ("lagging_rank",)  # findings whose first message would be false of another cell
 TITLED_AXES = (*WORK_AXES, "model.name", "model.factory", "model.path")
 
 
@@ -84,7 +85,7 @@ def answer(group: Group, cells: list[Cell]) -> str:
     partial = [f"Partial, from the {counted(sets, 'set')} before an interrupt:"] if sets else []
     crowded = [CROWDED] * bool(group.conditions and group.conditions.crowded)
     cautions = *agreement.warnings(cells, uncompared=faster_cells(cells)), *repeated_inputs_only(cells)
-    by_throughput = ["The speedups count the steps of all processes."] * together.compares_throughput(cells)
+    by_throughput = ["The speedups are of throughput, over all processes."] * together.compares_throughput(cells)
     trade_offs = [text for cell in cells if cell.id == group.baseline for text in memory.trade_offs(cells, cell)]
     return " ".join([*crowded, *partial, _speed(group, cells), *by_throughput, *trade_offs, *cautions])
 
@@ -159,7 +160,8 @@ def _slowest_layer(cell: Cell) -> str:
 
 
 def shared_findings(results: Results) -> list[SharedFinding]:
-    by_code = grouped((finding.code, (finding, cell)) for cell in results.cells for finding in cell.findings)
+    found_in = ((finding, cell) for cell in results.cells for finding in cell.findings)
+    by_code = grouped((one.message if one.code in TOLD_APART else one.code, (one, cell)) for one, cell in found_in)
     working = sum(cell.ok for cell in results.cells)
     shared = []
     for found in by_code.values():

@@ -118,11 +118,10 @@ def _why(cell: Cell, work: Work) -> str:
         return f"the overhead of many small operations limits the step: it takes {each}."
     if work.bottleneck == "loader":
         return f"the loader limits the step: {duration(cell.phases_ms['data'])} {of_step} go to getting the batch."
-    slowest = (
-        f"; its slowest operator is {cell.operators[0].name}, at {duration(cell.operators[0].own_ms)}"
-        if cell.operators
-        else ""
-    )
+    if cell.operators and cell.operators[0].name.startswith("(outside"):
+        time = f"under the profiler, {duration(cell.operators[0].own_ms)} go to Python or to waiting"
+        return f"neither arithmetic nor memory traffic limits the step: {time}, more than to any operator."
+    slowest = "".join(f"; its slowest operator is {one.name}, at {duration(one.own_ms)}" for one in cell.operators[:1])
     return f"neither the counted arithmetic, memory traffic nor overhead explains the step{slowest}."
 
 

@@ -11,14 +11,15 @@ from torch.utils.checkpoint import checkpoint
 
 from ..structures import map_tensors, tensors
 from ..submodules import outermost, wrap_forward
-from ..way import FACTS, Call, Meaningless, Setting
+from ..way import Call, Meaningless, Refusal, Setting
+
+SMALLEST_TABLE = 2**16  # a buffer of this size that no checkpoint holds is taken for a constant, such as a mask
 
 
 class Checkpointing(Setting):
     def on_model(self, model: Any) -> None:
         if not (names := repeated_blocks(model)):
             raise Meaningless("checkpointing=blocks means nothing here: no submodule with several layers is repeated")
-        FACTS["checkpointed"] = names
         for name in names:
             wrap_forward(model.get_submodule(name), recomputed, "checkpointing")
 
@@ -56,10 +57,13 @@ def recomputed(block: Any, forward: Call, /, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_compiling():  # a compiled graph changes its buffers once in any case
         return checkpoint(lambda *args: forward(*args, **kwargs), *args, use_reentrant=False)
     inputs = map_tensors(lambda tensor: tensor, (args, kwargs))  # a list of features, or a cache, may grow
-    slots = [
-        (one._buffers, key) for one in block.modules() for key in one._buffers.keys() - one._non_persistent_buffers_set
+    slots = [(module, *item) for module in block.modules() for item in module.named_buffers(recurse=False)]
+    buffers = [
+        (module._buffers, key, buffer.clone())
+        for module, key, buffer in slots
+        if buffer.numel() < SMALLEST_TABLE or key not in module._non_persistent_buffers_set
     ]
-    buffers = [(owner, key, owner[key].clone()) for owner, key in slots if owner[key] is not None]
+    versions = [tensor._version for tensor in tensors(inputs)]
     first = [(args, kwargs)]
 
     def run(*_: Any) -> Any:
@@ -70,8 +74,12 @@ def recomputed(block: Any, forward: Call, /, *args: Any, **kwargs: Any) -> Any:
         with buffers_replaced(buffers):
             return forward(*args, **kwargs)
 
-    # From the tensors it learns which device's random numbers to repeat, and it raises if the block writes to one.
-    return checkpoint(run, *tensors(inputs), use_reentrant=False)
+    output = checkpoint(run, *tensors(inputs), use_reentrant=False)  # they tell it whose random numbers to repeat
+    if versions != [tensor._version for tensor in tensors(inputs)]:
+        raise Refusal(
+            f"{type(block).__name__} writes to its input, so it cannot be run again; turn `inplace` off there"
+        )
+    return output
 
 
 @contextlib.contextmanager

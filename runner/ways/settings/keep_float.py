@@ -28,7 +28,8 @@ class KeepFloat(Setting):
     def spare(self, part: Any) -> None:
         for module in part.modules():
             module.keeps_float = True
-        if self.dtype or self.autocast:
+        if (self.dtype or self.autocast) and no_fast_path not in part._forward_pre_hooks.values():
+            part.register_forward_pre_hook(no_fast_path)
             wrap_forward(part, self._in_float32, "keep_float")
 
     def _in_float32(self, part: Any, forward: Call, /, *args: Any, **kwargs: Any) -> Any:
@@ -50,6 +51,10 @@ class KeepFloat(Setting):
         else:
             output = forward(*args, **kwargs)
         return converted(narrowed, output) if self.dtype else output
+
+
+def no_fast_path(module: Any, args: Any) -> None:
+    """nn.TransformerEncoderLayer calls its submodules only if one of them has a hook."""
 
 
 def callable_parts(module: Any) -> list[Any]:

@@ -11,7 +11,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from runner.records.samples import Facts
 from runner.ways.aliases import unwrapped
 from runner.ways.runtimes import torchscript
-from runner.ways.settings.checkpointing import repeated_blocks
 from runner.ways.structures import floats, is_opaque, leaves, tensors
 from runner.worker.data.source import Batch
 from runner.worker.describe import structure, switches
@@ -39,8 +38,11 @@ def gather(task: Task) -> Facts:
             traceback.print_exc()
         if not outputs and not task.trains:
             run_forward()
-        structure.refuse_ignored_attention(
-            setup.attention, run_forward if setup.mode.is_eager else task.forward_in_eager
+        run_eager = run_forward if setup.mode.is_eager else task.forward_in_eager
+        structure.refuse_ignored_attention(setup.attention, run_eager)
+        structure.refuse_ignored_keep_float(setup, task.stepped, run_eager)
+        blocks = (
+            structure.blocks_in_use(setup, task.written, run_eager) if task.trains and not setup.is_inference else []
         )
         if setup.as_shipped and setup.is_plain_python and not setup.apply_to:
             parts = structure.largest_parts(task.written, run_forward)
@@ -81,7 +83,7 @@ def gather(task: Task) -> Facts:
         has_optimizer=task.has_optimizer(),
         call_has_gradients=task.call_has_gradients,
         largest_parts=parts,
-        blocks=repeated_blocks(task.written) if task.trains and not setup.is_inference else [],
+        blocks=blocks,
         has_batch_norm=has_batch_norm(task.written),
         deprecations=sorted(set(found.get("deprecations", ()))),
     )

@@ -3,14 +3,18 @@
 import contextlib
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
 
 from runner.records.errors import CellError
+from runner.records.setup import Setup, as_list
 from runner.ways.settings.attention import attention_switches
+from runner.ways.settings.checkpointing import repeated_blocks
+from runner.ways.settings.keep_float import callable_parts
 from runner.ways.structures import is_object, is_opaque, leaves, tensors
-from runner.ways.submodules import outermost
+from runner.ways.submodules import names_matching, outermost
 
 MOST_PARTS, SMALLEST_SHARE = 2, 0.1  # of the weights
 
@@ -35,6 +39,33 @@ def refuse_ignored_attention(attention: str, run_eager: Callable[[], Any]) -> No
         does = "calls {} all the same" if uses_sdpa else "calls no {}"
         what = does.format("scaled_dot_product_attention")
         raise CellError("skipped", f"attention={attention} means nothing here: the model {what}")
+
+
+def refuse_ignored_keep_float(setup: Setup, model: nn.Module, run_eager: Callable[[], Any]) -> None:
+    """Quantizing goes by the weights. A cast or autocast leaves a module alone only while that is being called."""
+    for pattern in as_list(setup.keep_float) if setup.lossy_axes.keys() & {"precision", "dtype"} else ():
+        parts = [part for name in names_matching(model, pattern) for part in callable_parts(model.get_submodule(name))]
+        if not _called(dict(enumerate(parts)), run_eager):
+            raise CellError("skipped", f"keep_float={pattern} is never called as a module; name the one that uses it")
+
+
+def blocks_in_use(setup: Setup, model: nn.Module, run_eager: Callable[[], Any]) -> list[str]:
+    """Those that checkpointing applies to, or would."""
+    names = repeated_blocks(model)
+    if setup.checkpointing == "none":
+        return names
+    if not (called := _called({name: model.get_submodule(name) for name in names}, run_eager)):
+        raise CellError("skipped", f"checkpointing=blocks means nothing here: the model never calls {names[0]}.forward")
+    return called
+
+
+def _called(modules: dict[Any, nn.Module], run: Callable[[], Any]) -> list[Any]:
+    """The keys of those whose `forward` runs."""
+    with contextlib.ExitStack() as undo:
+        spies = {key: mock.patch.object(one, "forward", wraps=one.forward) for key, one in modules.items()}
+        started = {key: undo.enter_context(spy) for key, spy in spies.items()}
+        run()
+    return [key for key, spy in started.items() if spy.called]
 
 
 def largest_parts(model: nn.Module, run: Callable[[], Any]) -> list[str]:

@@ -3,8 +3,9 @@
 import contextlib
 import math
 import re
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,10 +18,12 @@ from runner.ways.settings.attention import AttentionKernel
 from runner.ways.structures import tensors
 from runner.ways.watching import is_dense
 from runner.worker.data import counting
+from runner.worker.data.feed import STRATA
+from runner.worker.data.source import Batch
 from runner.worker.tasks.build import build_reference
-from runner.worker.tasks.task import ignore_phase
+from runner.worker.tasks.task import Task, ignore_phase
 
-MOST_BATCHES = 4  # of the user's data
+MOST_BLOCKS, ENOUGH_S = 4, 5  # of the user's batches, if those differ
 HAS_MUCH_ARITHMETIC = re.compile(
     r"rnn|lstm|gru|attention|transformer|conv(?!ert)|mm($|_)|(?<![a-z])linear|trilinear$|fft|linalg_(?!vector_norm)|dist|matmul"
 )
@@ -33,19 +36,29 @@ Arguments = dict[str, Any]  # an operator's, by name
 def count_work(setup: Setup, device: torch.device) -> Counted:
     """In eager, whatever the mode: other runtimes do the same arithmetic or less, but do not show it."""
     task = build_reference(setup, device)
-    surveyed = len(task.data.survey.checked) if task.data and task.data.survey.varies else 0
-    batches = [task.draw(number) for number in range(min(surveyed, MOST_BATCHES))] or task.batches
     counter = OperatorCounter({one.untyped_storage().data_ptr() for one in task.model.parameters() if is_dense(one)})
     with task.running(), contextlib.ExitStack() as undo:
         AttentionKernel("sdpa").set_flags(undo)  # nn.MultiheadAttention's fast path is one operator, with no formula
         task.step(task.example(), ignore_phase)  # an optimizer makes its state
-        for batch in batches:
+        for steps, batch in enumerate(_batches(task), 1):  # noqa: B007
             task.put_state_back()
             with counter:
                 task.step(batch, ignore_phase)
-    counter.totals["elements"] = task.micro_batches * sum(map(counting.elements, batches))
-    means: dict[str, Any] = {name: total / len(batches) for name, total in counter.totals.items()}
-    return Counted(**means, steps=len(batches), not_counted=sorted(counter.not_counted))
+            counter.totals["elements"] += task.micro_batches * counting.elements(batch)
+    means: dict[str, Any] = {name: total / steps for name, total in counter.totals.items()}
+    return Counted(**means, steps=steps, not_counted=sorted(counter.not_counted))
+
+
+def _batches(task: Task) -> Iterator[Batch]:
+    """Those that are timed, in blocks that each stand for all: FLOPs need not be in proportion to a batch's size."""
+    if not (task.data and task.data.survey.varies):
+        yield from task.batches
+        return
+    deadline = time.monotonic() + ENOUGH_S
+    for _ in range(MOST_BLOCKS):
+        yield from (task.fetch() for _ in range(STRATA))
+        if time.monotonic() > deadline:
+            return
 
 
 class OperatorCounter(TorchDispatchMode):

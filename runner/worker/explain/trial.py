@@ -15,7 +15,7 @@ from torch import nn
 from runner.recipes.source import Found
 from runner.records.grouping import grouped
 from runner.records.machine import Resolved
-from runner.records.setup import Setup
+from runner.records.setup import Setup, as_list
 from runner.ways.outside import call_as
 from runner.ways.structures import converted, fill, tensors
 from runner.ways.submodules import named_parts
@@ -68,7 +68,7 @@ class Trial:
                     hooks.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
             self._recipe.around(self._run)(self._input)
         self._expected = self._run(self._input)
-        patterns = [self._way.apply_to] if isinstance(self._way.apply_to, str) else self._way.apply_to
+        patterns = as_list(self._way.apply_to)
         parts = list(named_parts(self.task.written, patterns, "apply_to")) if patterns else [""]
         spared = {module for part in self._spared for module in part.modules()}
         names = (name for name in self._input_dtypes if self.modules[name] not in spared)

@@ -40,6 +40,10 @@ class Recorder:
         self.unscaled: tuple[Any, Any] = None, None  # a gradient scaler's last output, and its input
         self.is_early = True
 
+    @property
+    def weights(self) -> list[torch.Tensor]:
+        return list(self._before)
+
     def watch_call(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         given, state = tensors((args, kwargs)), _random_state()
         if given and len(self._losses) == 1:
@@ -82,7 +86,8 @@ class Recorder:
 
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    """The same elements in any memory format."""
+    """The same elements in any memory format. Of a tensor that is sharded, they are from this rank's shard."""
+    tensor = getattr(tensor, "_local_tensor", tensor)
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_complex() or not tensor.numel():
         return torch.zeros(0)
     places = torch.linspace(0, tensor.numel() - 1, SAMPLE, dtype=torch.float64).long().to(tensor.device)

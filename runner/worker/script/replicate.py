@@ -64,6 +64,7 @@ class ScriptReplicate(TorchReplicate):
     def __init__(self, copies: Mapping[str, str], peers: Peers) -> None:
         self.copies, self.peers, self._variables = copies, peers, environment.speed_variables()
         self._evidence: Evidence | None = None
+        self._weights_apart = False
         self._asked: queue.SimpleQueue[tuple[Setup, Resolved]] = queue.SimpleQueue()
         self._is_set_up = threading.Event()
         self._turns: list[list[list[float]]] = []  # the single steps of each sample
@@ -117,6 +118,8 @@ class ScriptReplicate(TorchReplicate):
         steps_ms = self._take(Order(max(count, 2 * self._ahead - self._pacer.counted), duration_ms)).steps_ms
         if self.peers.size > 1 and collectives() == self._collectives:
             raise CellError("skipped", NO_COLLECTIVES)
+        if self.peers.size > 1 and not any(map(_is_sharded, self._ways.models)):
+            self._weights_apart = bool(self.peers.differing(dict(enumerate(self._seen.recorder.weights))))
         has_helpers = multiprocessing.active_children() or threading.active_count() > 2
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s) + bool(has_helpers)
         return steps_ms
@@ -177,6 +180,7 @@ class ScriptReplicate(TorchReplicate):
             compiled_inside=switches.compiled_parts() if self._setup.mode.is_eager else [],
             loader=Loader(seen.loader.num_workers, None) if seen.loader else None,
             has_convolutions=any(weight.dim() == 4 for weight in weights),
+            weights_apart=self._weights_apart,
             has_optimizer=not seen.is_by_calls,
             script=FoundInScript(
                 models=[_class_of(one) for one in self._ways.models],
@@ -313,3 +317,8 @@ def _ways_beside(script: Path, name: str) -> Outside:
 def _class_of(model: torch.nn.Module) -> str:
     model = getattr(model, "_orig_mod", model)
     return f"{_class_of(model.module)} in DDP" if isinstance(model, DistributedDataParallel) else type(model).__name__
+
+
+def _is_sharded(model: torch.nn.Module) -> bool:
+    is_wrapped = any(type(module).__name__ == "FullyShardedDataParallel" for module in model.modules())
+    return is_wrapped or any(hasattr(weight, "to_local") for weight in model.parameters())

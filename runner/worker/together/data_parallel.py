@@ -17,7 +17,6 @@ from runner.ways.way import Call, converting
 from runner.worker.data.source import Batch, seed_everything
 from runner.worker.tasks.optimizers import refuse_copied_weights
 from runner.worker.tasks.task import Task, ignore_phase
-from runner.worker.together.peers import PATIENCE
 
 
 class DataParallel:
@@ -26,10 +25,10 @@ class DataParallel:
         self.task, self._local, self._calls = task, task.recipe.entry(task.call), itertools.count(1)
         self.every: int | None = task.micro_batches  # calls, of which the last synchronizes; None if none does
         if not (used := self._weights_in_use()):
-            raise CellError("skipped", "ranks means nothing here: the step computes no gradient of a weight")
-        self.finds_unused = bool(task.state.parameters().keys() - used)
-        if not dist.is_initialized():
-            dist.init_process_group("nccl" if task.device.type == "cuda" else "gloo", timeout=PATIENCE)
+            raise CellError(
+                "skipped", "DDP synchronizes in a weight's backward, and the step calls none that reaches one"
+            )
+        self.finds_unused = bool(task.setup.task.options.get("find_unused") or task.state.parameters().keys() - used)
         for tensor in task.state.saved_tensors():  # or a factory that ignores the seed would have them restored apart
             dist.broadcast(tensor, 0)
         self._module = DistributedDataParallel(

@@ -18,7 +18,7 @@ from runner.worker.check.references import HALF
 from runner.worker.data.source import Batch
 from runner.worker.describe.facts import has_batch_norm
 from runner.worker.tasks.build import build_reference
-from runner.worker.tasks.task import Task
+from runner.worker.tasks.task import Task, ignore_phase
 from runner.worker.together.data_parallel import DataParallel, gradients_of
 from runner.worker.together.peers import Peers
 
@@ -26,6 +26,7 @@ Gradients = dict[str, torch.Tensor]
 
 TOLERANCE, TOLERANCE_IN_HALF = 1e-3, 0.03
 OWN_SPREAD = 3
+HINT = "; DDP synchronizes only what goes through a call of the model itself"
 
 
 def check_gradients(parallel: DataParallel, peers: Peers) -> GradientCheck | None:
@@ -34,6 +35,7 @@ def check_gradients(parallel: DataParallel, peers: Peers) -> GradientCheck | Non
     batch = task.unseen(peers.rank, varied=False)
     with parallel.synchronizing(every=1):
         synchronized = gradients_of(task, task.copy_of(batch), seed=peers.rank)
+        _refuse_parting_weights(task, batch, peers)
     gathered: list[Any] = [None] * peers.size
     dist.all_gather_object(gathered, tensors(batch))
     if peers.rank:
@@ -44,16 +46,28 @@ def check_gradients(parallel: DataParallel, peers: Peers) -> GradientCheck | Non
     with parallel.synchronizing(every=None):
         one_by_one = _mean_over(task, batches)
         error, where = _error(synchronized, one_by_one)
-        if error > max(
-            tolerance, OWN_SPREAD * _error(_mean_over(task, batches), one_by_one)[0] if error > tolerance else 0
-        ):
-            hint = "; DDP synchronizes only what goes through a call of the model itself" * task.needs_model
+        off = f"{where} is off by {error:.2g}"
+        if error > tolerance and error > OWN_SPREAD * _error(_mean_over(task, batches), one_by_one)[0]:
             raise CellError(
-                "wrong", f"its ranks do not get the mean of their gradients: {where} is off by {error:.2g}{hint}"
+                "wrong",
+                f"its ranks do not get the mean of their gradients: {off}{HINT * task.needs_model}",
             )
     rows = sum(map(task.rows_of, batches))
     whole_error, why = _on_the_whole_batch(task, batches, synchronized, tolerance)
     return GradientCheck(rows, error, whole_error, why)
+
+
+def _refuse_parting_weights(task: Task, batch: Batch, peers: Peers) -> None:
+    """The gradients are those of a step's first backward, and it may have more."""
+    with task.running():
+        task.step(task.copy_of(batch), ignore_phase)
+        apart = peers.differing(task.state.parameters())
+        task.result = None
+        task.state.rewind()
+    if apart:
+        raise CellError(
+            "wrong", f"after one step its ranks have different weights in {apart[0]}{HINT * task.needs_model}"
+        )
 
 
 def _mean_over(task: Task, batches: list[Batch]) -> Gradients:

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from runner.records.errors import CellError
@@ -31,6 +32,11 @@ class Peers:
     def exchange(self, value: Any = None) -> list[Any]:
         """Wait for all ranks, and return the value that each has given."""
         return [value]
+
+    def differing(self, weights: dict[Any, torch.Tensor]) -> list[Any]:
+        """The names of those that are not the same in all ranks."""
+        sums = self.exchange([str(weight.detach().double().abs().sum().item()) for weight in weights.values()])
+        return [name for name, *own in zip(weights, *sums, strict=False) if len(set(own)) > 1]
 
     @contextlib.contextmanager
     def first_rank_first(self) -> Iterator[None]:
@@ -52,10 +58,10 @@ class Peers:
 
 
 class Ranks(Peers):
-    def __init__(self, rank: int, size: int, port: int, threads: int) -> None:
+    def __init__(self, rank: int, size: int, port: int) -> None:
         self.rank, self.size, self._numbers = rank, size, itertools.count()
         self._store = dist.TCPStore(LOOPBACK, port, timeout=PATIENCE)
-        os.environ.update(_as_torchrun(rank, size, port, threads))
+        os.environ.update(_as_torchrun(rank, size, port))
         threading.Thread(
             target=_note_progress, args=[Path(tempfile.gettempdir(), PROGRESS.format(rank))], daemon=True
         ).start()
@@ -77,19 +83,23 @@ def open_store() -> Any:
     return dist.TCPStore(LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
 
 
+def start_process_group(device: torch.device) -> None:
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+
+
 def collectives() -> int:
     """How many this process has begun."""
     groups: list[Any] = list(dist.distributed_c10d._world.pg_map) if dist.is_initialized() else []
     return sum(group._get_sequence_number_for_group() for group in groups)
 
 
-def _as_torchrun(rank: int, size: int, port: int, threads: int) -> dict[str, str]:
+def _as_torchrun(rank: int, size: int, port: int) -> dict[str, str]:
     variables = {
         **dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], rank),
         **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"], size),
         **dict.fromkeys(["GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"], 0),
         **dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo"),
-        **{"MASTER_ADDR": LOOPBACK, "MASTER_PORT": port, "GROUP_WORLD_SIZE": 1, "OMP_NUM_THREADS": threads},
+        **{"MASTER_ADDR": LOOPBACK, "MASTER_PORT": port, "GROUP_WORLD_SIZE": 1},
         **{"TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_USE_AGENT_STORE": True},  # so rank 0 opens no store itself
         "TORCH_NCCL_ENABLE_MONITORING": 0,  # it would take a pause for a hang
     }
