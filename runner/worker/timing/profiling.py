@@ -13,6 +13,7 @@ from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
 
 STEP = "step"
+GENERATED = "(generated code)"  # Inductor's kernels for the CPU, which the profiler does not tell apart
 MOST_STEPS = 3
 ENOUGH_NS = 100_000_000
 MOST_OPERATORS = 50
@@ -36,10 +37,10 @@ def profile_steps(task: Task, clock: Clock, trace: Path | None) -> list[Operator
         trace.parent.mkdir(exist_ok=True)
         profiler.export_chrome_trace(str(trace))
     is_machine_code = task.recipe.runtime.is_machine_code
-    outside = "(generated code)" if is_machine_code else "(outside torch's operators)"
+    outside = GENERATED if is_machine_code else "(outside torch's operators)"
     operators = [
         Operator(
-            outside if event.key == STEP else event.key,
+            outside if event.key == STEP else GENERATED if "CompiledFxGraph" in event.key else event.key,
             event.count / steps,
             (event.self_device_time_total if on_gpu else event.self_cpu_time_total) / 1000 / steps,
         )
@@ -47,8 +48,10 @@ def profile_steps(task: Task, clock: Clock, trace: Path | None) -> list[Operator
         # A kernel's time is also its operator's.
         if event.device_type.name == "CPU" and not (on_gpu and event.key == STEP)
     ]
-    operators += kernels_without_operator(profiler.events() or [], steps)
-    return _slowest(operators)
+    alike = grouped((one.name, one) for one in operators + kernels_without_operator(profiler.events() or [], steps))
+    return _slowest(
+        [Operator(name, sum(x.calls for x in same), sum(x.own_ms for x in same)) for name, same in alike.items()]
+    )
 
 
 def by_name(calls: Iterable[tuple[str, float]], steps: int) -> list[Operator]:
