@@ -83,7 +83,7 @@ def _summarize_identical(found: list[dict[str, Any]]) -> Iterator[Figure]:
 
 ROWS = {
     "instances": Row(_instances_trial, _against_plain("our ratio of throughputs over theirs", 0.05), 2, 1),
-    "ranks": Row(_ranks_trial, _against_plain("our step over torchrun's", 0.1), 1, 1),
+    "ranks": Row(_ranks_trial, _against_plain("our step over torchrun's", 0.1), 3, 1),
     "lagging_rank": Row(_lagging_trial, _summarize_lagging, trials=6, short_trials=3),
     "identical_teams": Row(_identical_trial, _summarize_identical, trials=4, short_trials=2),
 }

@@ -1,6 +1,5 @@
 """What more ranks gain, what synchronizing them costs, and whether one lags."""
 
-from collections import Counter
 from statistics import median
 
 from runner.analysis import rule
@@ -11,7 +10,7 @@ from runner.records.results import Cell
 from runner.records.samples import ReplicateSamples
 from runner.records.together import Interval, Scaling
 
-LAGGING = 1.08  # times the other ranks' median step
+LAGGING = 1.1  # times the other ranks' median step
 
 
 def scaling_of(cell: Cell, cells: list[Cell], replicates: list[ReplicateSamples], timings: Timings) -> Scaling | None:
@@ -42,11 +41,9 @@ def _synchronizing_ms(replicates: list[ReplicateSamples]) -> Interval:
 
 
 def _lagging_rank(by_replicate: list[list[float]]) -> int | None:
-    """One that is well behind the others in every replicate, or in all but one of five."""
-    votes = Counter(
-        rank
-        for steps_ms in by_replicate
-        for rank, step_ms in enumerate(steps_ms)
-        if step_ms > LAGGING * median(steps_ms[:rank] + steps_ms[rank + 1 :])
-    )
-    return next((rank for rank, count in votes.most_common(1) if count >= max(2, AGREEMENT * len(by_replicate))), None)
+    """One that is well behind the others in a typical replicate, and behind at all in at least four of five."""
+    for rank in range(len(by_replicate[0]) if len(by_replicate) > 1 else 0):
+        ratios = [steps_ms[rank] / median(steps_ms[:rank] + steps_ms[rank + 1 :]) for steps_ms in by_replicate]
+        if median(ratios) > LAGGING and sum(ratio > 1 for ratio in ratios) >= AGREEMENT * len(ratios):
+            return rank
+    return None

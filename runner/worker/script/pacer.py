@@ -74,7 +74,7 @@ class Pacer:
         if self._is_done():
             self._answers.put(None)
             self.order = self._orders.get()
-            self._peers.exchange()
+            self._peers.line_up()
         self.begin_step()
 
     def _is_done(self) -> bool:

@@ -70,7 +70,7 @@ class FedTimer(Timer):
 
     def _step_ms(self) -> float:
         restart_ns = self._get_ready()
-        self.peers.exchange()
+        self.peers.line_up()
         if self._overlaps:
             total_ns, singles_ns = self._steps_ns(self._steps), [self._steps_ns(1)]
         else:

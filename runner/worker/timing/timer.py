@@ -135,7 +135,7 @@ class Timer:
 
     def _restore(self) -> None:
         self._task.restore()
-        self.peers.exchange()  # or one rank's restoring would be in another's step
+        self.peers.line_up()  # or one rank's restoring would be in another's step
 
     def _without_compiling(self, sample: Callable[[], list[int]]) -> list[int]:
         """A sample in which torch compiles belongs to the start-up, and is taken again."""

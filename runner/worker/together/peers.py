@@ -33,6 +33,14 @@ class Peers:
         """Wait for all ranks, and return the value that each has given."""
         return [value]
 
+    def line_up(self) -> None:
+        """Start the next step together, and on different cores: processes that wake each other tend to share one."""
+        self.exchange()
+        if self.size > 1 and sys.platform == "linux":
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cores[self.rank * len(cores) // self.size]])
+            os.sched_setaffinity(0, cores)  # torchrun does not pin them
+
     def differing(self, weights: dict[Any, torch.Tensor]) -> list[Any]:
         """The names of those that are not the same in all ranks."""
         sums = self.exchange([str(weight.detach().double().abs().sum().item()) for weight in weights.values()])
