@@ -1,1 +1,1 @@
-"""What runs inside a replicate. The room that knows torch, and needs nothing else."""
+"""The code that runs inside a replicate. It needs no library but torch."""

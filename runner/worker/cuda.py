@@ -25,12 +25,12 @@ def find_gpus() -> tuple[list[Any], str | None]:
 
 
 def uuid(properties: Any) -> str:
-    """NVML numbers its devices without regard to CUDA_VISIBLE_DEVICES, so they are matched by this."""
+    """Return the GPU's UUID as NVML writes it. Indices do not match, since NVML ignores CUDA_VISIBLE_DEVICES."""
     return f"GPU-{properties.uuid}"
 
 
 def room() -> DeviceRoom | None:
-    """None unless this process uses a CUDA device that still works."""
+    """Return the GPU's memory use and allocation failures. None unless this process uses a working CUDA device."""
     if not torch.cuda.is_initialized() or is_dead():
         return None
     (free, total), statistics = torch.cuda.mem_get_info(), torch.cuda.memory_stats()
@@ -39,7 +39,7 @@ def room() -> DeviceRoom | None:
 
 
 def is_dead() -> bool:
-    """After an illegal access or a device-side assert, every CUDA call in the process fails."""
+    """Whether every CUDA call in this process fails, as after an illegal access or a device-side assert."""
     try:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()

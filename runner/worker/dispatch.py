@@ -54,7 +54,7 @@ def _beside_the_script(before: TorchReplicate, requests: Iterable[bytes], replie
     thread = threading.Thread(target=converse, daemon=True)
     thread.start()
     replicate.run_script()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # its loader's workers may end now
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the workers of the script's loader may exit now
     thread.join()
 
 

@@ -44,7 +44,7 @@ def is_out_of_bounds(error: BaseException) -> bool:
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Searches the messages too: a compiler reports a full disk as text, which torch wraps in its own errors."""
+    """Whether the error, or one it arose from, reports a full disk. Goes by text: torch wraps a compiler's output."""
     return error is not None and (bool(DISK_FULL.search(str(error))) or is_disk_full(error.__context__))
 
 
@@ -54,7 +54,7 @@ def is_infrastructure_error(error: BaseException) -> bool:
 
 
 def is_from_loader(error: BaseException) -> bool:
-    """A worker's death is raised by a signal handler, wherever the process happens to be."""
+    """Whether a DataLoader worker raised or died. A signal handler raises a death, so it can surface anywhere."""
     is_cut_off = isinstance(error, ConnectionError | EOFError) and any(
         frame.name == "_try_get_data" for frame in traceback.extract_tb(error.__traceback__)
     )
@@ -64,7 +64,7 @@ def is_from_loader(error: BaseException) -> bool:
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Whether a way has raised it. Each recipe has classes of its own."""
+    """Whether a way refused the cell. Each recipe has its own exception classes, so this goes by the attribute."""
     return isinstance(error, NotImplementedError) and hasattr(error, "status")
 
 

@@ -18,7 +18,10 @@ CAPTURING = ("jit", "fx", "export", "_export", "_dynamo", "_inductor", "_functor
 
 
 def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callable[[bool], None]) -> CellError:
-    """A mode is at fault only if eager can do the same work. `run_eager` is told whether to look for divergence."""
+    """Return the status and reason for an error. The `suspect` mode is blamed only if eager can do the same work.
+
+    `run_eager` is told whether to look for divergence.
+    """
     reason = error_kinds.one_line(error)
     if error_kinds.is_disk_full(error):
         return CellError("disk_full", reason)

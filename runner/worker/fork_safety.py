@@ -11,8 +11,9 @@ import torch
 
 @contextlib.contextmanager
 def counting_gpus_in_a_fork() -> Iterator[None]:
-    """Inductor asks `torch.cuda.is_available()` when imported, in torch 2.7, 2.11 and 2.12, and so do other libraries.
+    """Answer questions about GPUs from a fork, so that imports do not start CUDA in this process.
 
+    Inductor asks `torch.cuda.is_available()` when imported, in torch 2.7, 2.11 and 2.12, and so do other libraries.
     Some ask `has_triton()`, which starts CUDA too. They must get the true answer, since Inductor chooses its
     benchmarker by it.
     """
@@ -23,7 +24,7 @@ def counting_gpus_in_a_fork() -> Iterator[None]:
         triton = importlib.import_module("torch.utils._triton")
         undo.callback(setattr, triton, "has_triton", has_triton := triton.has_triton)
         template, in_a_fork = os.getpid(), functools.cache(lambda: bool(_ask_a_fork(has_triton)))
-        # A module that imports it by name keeps this one, also in the replicates.
+        # A module that imports `has_triton` by name keeps this replacement, also in the replicates.
         triton.has_triton = lambda: in_a_fork() if os.getpid() == template else has_triton()  # type: ignore[attr-defined]
         yield
 
@@ -33,7 +34,7 @@ def forks_cannot_use_gpus() -> bool:
 
 
 def _ask_a_fork(question: Callable[[], int]) -> int:
-    """The answer comes back as an exit status, and is 0 if there is none."""
+    """Call `question` in a fork, and return its answer through the exit status. Returns 0 if the call fails."""
     if (pid := os.fork()) == 0:
         try:
             os._exit(question())

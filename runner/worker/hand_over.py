@@ -1,4 +1,4 @@
-"""Filling the folder that `best` leaves, with the very file that was timed, and trying it as its user would."""
+"""Filling the output folder of `best` with the very file that was timed, and testing it as a user would."""
 
 import functools
 import importlib
@@ -33,7 +33,7 @@ from runner.worker.preparation import NOTES, Preparation
 from runner.worker.tasks.build import build_reference
 from runner.worker.tasks.task import Task
 
-SMALLEST_TOLERANCE, ALLOWANCE = 1e-3, 3  # the second times the error of the program that was checked
+SMALLEST_TOLERANCE, ALLOWANCE = 1e-3, 3  # ALLOWANCE multiplies the error of the program that was checked
 
 
 def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summary: str) -> HandedOver:
@@ -49,10 +49,10 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     runtime, program = task.recipe.runtime, preparation.program
     needs_torch = not preparation.is_loaded or "torch" in runtime.requires
     sample = _sample(task, exact, folder / ("sample.pt" if needs_torch else "sample.npz"))
-    saved = runtime.file if preparation.is_loaded and sample else None  # without one, it could not be tried
+    saved = runtime.file if preparation.is_loaded and sample else None  # a saved file is tested on the sample
     if saved:
         for file in (file for file in preparation.folder.iterdir() if file.name != NOTES):
-            shutil.copyfile(file, folder / file.name)  # not its mode: ONNX's weights are for their owner alone
+            shutil.copyfile(file, folder / file.name)  # not the permissions: ONNX's weights are owner-only
     elif not setup.mode.built_in and (own := split_reference(setup.mode.code)[0]).endswith(".py"):
         shutil.copy(own, folder / "own_mode.py")
     to_build = ["torch", *setup.mode.traits.packages, *["torchao"] * setup.quantizes_by_torchao]
@@ -100,7 +100,10 @@ def _package(module: str) -> tuple[str, str]:
 
 
 def _sample(task: Task, exact: Task, file: Path) -> dict[str, Any] | None:
-    """One input with the exact model's output. None if they cannot be stored, or the user's step never calls it."""
+    """Save one input with the exact model's output, and return their entry for the manifest.
+
+    None if they cannot be stored, or if the user's step never calls the model.
+    """
     try:
         example = task.model_call()
         inputs = json.loads(json.dumps(layout_of(example.inputs, "inputs")))
@@ -141,7 +144,7 @@ def _try_saved(folder: Path) -> None:
 
 
 def _try_with_model(folder: Path, exact: Task, example: Example | None) -> None:
-    """`example` is for a folder that has no sample."""
+    """Run the folder's `best.py` on the exact model: `check`, or `prepare` on `example` if there is no sample."""
     with exact.running():
         exact.state.rewind()
     try:

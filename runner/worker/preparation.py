@@ -1,4 +1,4 @@
-"""Making what takes the model's place. What can be saved is built once for a cell, and loaded by its replicates."""
+"""Building the callable that replaces the model. A program that can be saved is built once per cell, then loaded."""
 
 import contextlib
 import gc
@@ -52,14 +52,14 @@ class Preparation:
         self.is_loaded = False
 
     def run(self) -> int:
-        """Returns the nanoseconds that it took."""
+        """Build or load the program, and give it to the task. Returns the time taken, in nanoseconds."""
         task, setup = self._task, self._task.setup
         if setup.quantize != "none" and task.is_in_training_mode():
             raise CellError("skipped", "quantize means nothing in training: whole numbers have no gradients")
         if setup.checkpointing != "none" and (setup.is_inference or not task.trains):
             raise CellError("skipped", "checkpointing means nothing without a backward pass; add task=train")
         hook(setup.mode, "preload")()
-        with contextlib.ExitStack() as undo:  # the flags hold only while it runs, as references run here too
+        with contextlib.ExitStack() as undo:  # flags hold only while the cell runs, as references run here too
             task.recipe.set_up(undo)
         if setup.quantizes_by_torchao:
             quantize.preload()
@@ -76,7 +76,7 @@ class Preparation:
 
     @contextlib.contextmanager
     def first_calls(self) -> Iterator[None]:
-        """Parts are built in these."""
+        """Wrap the first calls, which build the parts that `apply_to` names. Refuse a part that is never called."""
         with self._noting_warnings() if self._task.setup.apply_to else contextlib.nullcontext():
             yield
         for pattern in sorted(self._facts.get("uncalled", ())):
@@ -116,7 +116,7 @@ class Preparation:
             except Exception as error:
                 if recipe.runtime.runs_from_file or error_kinds.is_infrastructure_error(error):
                     raise
-                traceback.print_exc()  # as of TorchScript that calls Python
+                traceback.print_exc()  # for example, TorchScript that calls Python cannot be saved
                 self._facts["unsaved"] = error_kinds.one_line(error)
                 return program
             self._start = self._clock.read() if task.setup.as_shipped else self._start  # its user only loads it

@@ -1,4 +1,4 @@
-"""Running the source of a cell's `best.py`. Only what concerns the runner alone is replaced in it."""
+"""Running the source of a cell's `best.py`. Only its `missed` and `own_function` are replaced for the runner."""
 
 import functools
 import hashlib
@@ -32,7 +32,7 @@ def as_module(text: str) -> Any:
 
 
 def hook(mode: Mode, name: str) -> Any:
-    """A function that a built-in runtime's file has for the runner, or one that does nothing."""
+    """Return the function `name` from a built-in runtime's module, or a no-op if there is none."""
     file = importlib.import_module(f"runner.ways.runtimes.{mode.code}") if mode.built_in else None
     return getattr(file, name, lambda *args, **kwargs: None)
 
@@ -45,7 +45,7 @@ def _compiled(text: str) -> CodeType:
 
 
 def _refuse_fallback(problem: str, has_model: bool) -> None:
-    """Eager must never be timed under another name."""
+    """Raise when a guard misses, instead of falling back: eager must never be timed under another name."""
     if error := sys.exc_info()[1]:  # a part could not be built
         raise error
     raise CellError("unsupported", f"it holds only for calls like the example: {problem}")

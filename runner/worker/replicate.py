@@ -150,7 +150,7 @@ class TorchReplicate(Replicate):
         self._required_calls = 0
         self._cores_used = (time.process_time() - cpu_s) / (time.perf_counter() - wall_s)
         if self._task.data and self._task.feed.depth:
-            self._cores_used += 1  # its workers must not be held to the core of its steps
+            self._cores_used += 1  # the loader's workers must not be pinned to the steps' core
         end_compile_workers()
         return calls_ms
 
@@ -252,7 +252,7 @@ class TorchReplicate(Replicate):
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
-        """For what the first rank does while the others are paused."""
+        """Turn off synchronization between ranks, for work that the first rank does while the others are paused."""
         with (
             self.peers.alone(),
             self._parallel.synchronizing(every=None) if self._parallel else contextlib.nullcontext(),
@@ -276,6 +276,9 @@ def _validate_mode(mode: Mode) -> None:
 
 
 def end_compile_workers() -> None:
-    """For a GPU, Inductor starts processes even on a cache hit, and they would import torch during our turns."""
+    """Shut down Inductor's compile workers.
+
+    For a GPU they start even on a cache hit, and they would import torch during the timed turns.
+    """
     if module := sys.modules.get("torch._inductor.async_compile"):
         module.shutdown_compile_workers()

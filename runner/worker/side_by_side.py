@@ -11,7 +11,7 @@ from runner.records.setup import Setup
 
 
 def is_harmless(setup: Setup, resolved: Resolved) -> bool:
-    """Whether such a start leaves the same replicate as a start alone would.
+    """Whether starting beside others, on one thread, gives the same replicate as starting alone.
 
     A user's code may write files or remember the thread count. Compilers, other runtimes and TorchScript's CPU fuser
     build that count in, and a GPU tunes its kernels by timing them.
@@ -23,7 +23,7 @@ def is_harmless(setup: Setup, resolved: Resolved) -> bool:
 
 @contextlib.contextmanager
 def on_one_thread() -> Iterator[None]:
-    """Through OpenMP itself, since `torch.set_num_threads` also changes how MKL chooses its threads for good."""
+    """Limit OpenMP to one thread for a while. `torch.set_num_threads` would change MKL's threading for good."""
     count, set_threads = torch.get_num_threads(), _openmp_setter() or (lambda count: None)
     set_threads(1)
     try:

@@ -95,7 +95,7 @@ class TemplateServer:
         return pid
 
     def pause(self, pid: int) -> None:
-        """Return only once it has stopped: OpenMP threads would otherwise spin on into the next turn."""
+        """Stop a replicate and wait until it has stopped, or its OpenMP threads would spin on into the next turn."""
         os.killpg(pid, signal.SIGSTOP)
         self._wait(pid, os.WUNTRACED)
 
@@ -118,7 +118,7 @@ class TemplateServer:
                 self._exit_codes[pid] = os.waitstatus_to_exitcode(status)
 
     def _end_orphans(self) -> None:
-        """Once no replicate is left, every child is one that a replicate left behind."""
+        """Kill the processes that replicates left behind. Once no replicate runs, every child is such a process."""
         children = Path(f"/proc/self/task/{os.getpid()}/children")
         while not self._running and children.exists() and (orphans := children.read_text().split()):
             for orphan in map(int, orphans):

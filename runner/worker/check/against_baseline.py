@@ -21,7 +21,7 @@ CAST_ERROR = 0.02  # the same values in another data type, or drawn on another C
 
 
 class NotComparableError(Exception):
-    """Its message completes "X cannot be compared with the baseline: ..."."""
+    """Raised with a message that completes "X cannot be compared with the baseline: ..."."""
 
 
 def deviation(references: References, check: Check | None, baseline: Recording, its_setup: Setup) -> Deviation:
@@ -103,7 +103,7 @@ class _CommonPart:
 
 
 def _is_written(buffer: Key, cell: Recording, baseline: Recording) -> bool:
-    """Whether both have it in one shape, and one of them changes it."""
+    """Whether both recordings have the buffer in one shape, and at least one of them changes it."""
     sides = cell.series(buffer), baseline.series(buffer)
     if not all(sides) or len({tensor.shape for series in sides for tensor in series}) > 1:
         return False
@@ -111,7 +111,10 @@ def _is_written(buffer: Key, cell: Recording, baseline: Recording) -> bool:
 
 
 def _is_rounding(references: References, narrow: _CommonPart, judged: Recording, tolerance: float) -> bool:
-    """True if both sides are near the more exact run. Otherwise one has lost precision, or computes something else."""
+    """Whether rounding explains the difference: both sides are near the more exact run.
+
+    Otherwise one side has lost precision, or computes something else.
+    """
     if largest(differences(judged, narrow.baseline)).error <= tolerance:
         return True
     exact = narrow(references.exact or references.jittered or references.eager)
@@ -136,7 +139,7 @@ def alike(ours: list[float], theirs: list[float]) -> bool:
 
 
 def _paired_floats(cell: Recording, baseline: Recording) -> dict[Key, list[tuple[torch.Tensor, torch.Tensor]]]:
-    """The outputs, or what the task has in their place."""
+    """Pair the cell's float outputs with the baseline's. A task without outputs uses the first kind it records."""
     found: dict[Key, list[tuple[torch.Tensor, torch.Tensor]]] = {}
     for _, key, got, wanted in pairs(cell, baseline):
         if got is not None and key[0] == baseline.kinds[0] and wanted.is_floating_point() and wanted.numel():

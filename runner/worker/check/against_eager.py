@@ -19,7 +19,10 @@ RANDOMNESS_ALLOWANCE = 3  # times eager's own spread
 
 
 def check_against_eager(references: References) -> Check | None:
-    """Raises CellError if it is wrong. None for eager itself, and for a cell that is meant to differ from it."""
+    """Compare the cell with eager, and raise CellError if it is wrong.
+
+    Returns None for eager itself, and for a cell that is meant to differ from eager.
+    """
     if references.is_eager:
         return None
     cell, eager = references.cell, references.eager

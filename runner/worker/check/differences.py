@@ -29,7 +29,7 @@ class Difference:
 
 
 def differences(actual: Recording, expected: Recording, noise: Mapping[Key, float] | None = None) -> list[Difference]:
-    """Over the calls and kinds that both have. `noise` is the absolute difference that does not count."""
+    """Compare each tensor, over the calls and kinds that both have. Absolute differences up to `noise` are ignored."""
     found = []
     for call, key, got, wanted in pairs(actual, expected):
         if got is None:
@@ -62,7 +62,7 @@ def pairs(actual: Recording, expected: Recording) -> Iterator[tuple[int, Key, to
                 got = {path: torch.zeros_like(t) for path, t in wanted.items() if path not in got and not t.any()} | got
                 wanted = wanted | {path: torch.zeros_like(t) for path, t in got.items() if path not in wanted}
             for path, tensor in wanted.items():
-                if path in got or kind != "buffers":  # a mode may drop those that nothing reads
+                if path in got or kind != "buffers":  # a mode may drop buffers that nothing reads
                     yield call, (kind, path), got.get(path), tensor
 
 

@@ -40,7 +40,7 @@ def relative_errors(actual: torch.Tensor, expected: torch.Tensor, size: float, n
 
 
 def gaps(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-    """Element by element. A NaN or an infinity is infinitely far from everything but itself."""
+    """Return the elementwise absolute difference. A NaN or an infinity is infinitely far from all but itself."""
     agree = (actual == expected) | (actual.isnan() & expected.isnan())
     return (actual - expected).abs().masked_fill(agree, 0).nan_to_num(math.inf, math.inf)
 

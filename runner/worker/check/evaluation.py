@@ -51,7 +51,7 @@ def evaluation_set(task: Task, is_fixed: bool) -> Iterator[tuple[int, Batch]]:
 
 
 def _scored(task: Task, batch: Batch, rows: int) -> Scored:
-    """Of the batch's first `rows`."""
+    """Run the model on the batch, and score the first `rows` rows."""
     output, ran = map_tensors(torch.Tensor.detach, task.forward(batch)), task.rows_of(batch)
     task.put_state_back()
     if rows < ran:
@@ -67,7 +67,7 @@ def _scored(task: Task, batch: Batch, rows: int) -> Scored:
 
 
 def _filled(task: Task, batch: Batch, rows: int) -> Batch | None:
-    """A last, smaller batch gets its rows again, since a mode may take only whole ones. None if that cannot be done."""
+    """Fill a short last batch by repeating its rows, since a mode may take only full ones. None if impossible."""
     found = task.data.survey if task.data else None
     if not found or len(set(found.rows[: found.epoch.batches])) > 1 or rows >= (whole := found.rows[0]):
         return batch
@@ -76,7 +76,7 @@ def _filled(task: Task, batch: Batch, rows: int) -> Batch | None:
 
 
 def _is_all_rows(batch: Batch, rows: int) -> bool:
-    """Whether its rows are the first dimension of tensors, and nothing else."""
+    """Whether the batch has its rows only along the first dimension of tensors, so that it can be cut or filled."""
     lists = (size for place, size in counting.extents(batch).items() if place.endswith("]"))
     is_plain = batch.targets is None or isinstance(batch.targets, torch.Tensor)
     return is_plain and rows not in lists and all(one.shape[:1] in ((), (rows,)) for one in batch.tensors)

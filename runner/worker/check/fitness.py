@@ -22,7 +22,7 @@ READS_VALUES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "_
 READS_VALUES |= {"equal", "allclose", "is_nonzero"}
 READS_SIZES = {"__get__", "__len__", "__iter__", "size", "numel"}
 SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "nms"}
-VALUES, SIZE = 1, 2  # what of a tensor depends on the values of the inputs
+VALUES, SIZE = 1, 2  # which property of a tensor depends on the values of the inputs
 
 
 def unfit(references: References, baseline: Recording, frozen: list[Place]) -> str | None:

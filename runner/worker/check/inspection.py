@@ -34,7 +34,7 @@ Role = Literal["exact baseline", "lossy baseline", "follower", "apart"]
 def check_cell(
     subject: Subject, clock: Clock, baseline: Baseline, is_baseline: bool, frozen: list[Place], evaluates: bool
 ) -> Checked:
-    """The baseline is checked first, and saves its recording for the other cells."""
+    """Run all checks on a timed cell. The baseline is checked first, and saves its recording for the other cells."""
     task, mode = subject.task, subject.task.setup.mode
     stored = None if is_baseline or not baseline.recording else Recording.load(Path(baseline.recording))
     inputs = stored.length if stored else FEWEST_INPUTS
@@ -92,7 +92,7 @@ def _evaluated(found: Inspection, references: References, baseline: Baseline, ro
 
 
 def _scores(references: References, baseline: Baseline, role: Role) -> Scores:
-    """The baseline's answers come from its file, if that holds here. Otherwise they are made here."""
+    """Score the cell against the baseline, whose answers are loaded from its file if valid here, or else computed."""
     task, file, is_fixed = references.task, Path(f"{baseline.recording}.answers"), references.sequence.is_fixed
     ours = theirs = evaluation.evaluate(task, evaluation.evaluation_set(task, is_fixed))
     if role == "follower" and file.exists():
@@ -128,7 +128,7 @@ def _ignores_the_seed(references: References, stored: Recording, baseline: Setup
 
 
 def _record_here(references: References, baseline: Baseline) -> Recording:
-    """The baseline's settings in eager, with every lossy one off, on this process's weights and inputs."""
+    """Record the baseline's settings in eager, with lossy ones off, on this process's weights and inputs."""
     if references.task.setup.dtype != "auto" and not references.can_be_built_afresh():
         raise NotComparableError("its weights were cast, and model.factory does not make the same ones afresh")
     try:
@@ -159,7 +159,10 @@ def _exact_name(baseline: Baseline) -> str:
 
 
 def _refuse_global_changes(setup: Setup, baseline: Setup, check: Check | None, found: Deviation | None) -> None:
-    """A mode that patches torch, or the model's class, changes the eager model in its own process as well."""
+    """Raise if a user's mode agrees with eager in its own process, but not with the eager baseline.
+
+    Such a mode patches torch or the model's class, which changes the eager model in its process as well.
+    """
     if not check or not found or found.same or setup.mode.built_in or setup.is_lossy:
         return
     in_eager = dataclasses.replace(reference_setup(setup), label=baseline.label, import_paths=baseline.import_paths)

@@ -56,7 +56,10 @@ def _guarded_names(task: Task) -> list[str]:
 
 
 def _unshared_buffer(modules: nn.Module, before: dict[str, Any], trains: bool) -> str | None:
-    """A graph that trains shares the buffers that are written in place. One that changes its shape is a cache."""
+    """Return the name of a buffer that the model writes to, and of which a graph would have its own copy.
+
+    A graph that trains shares the buffers that are written in place. A buffer that changes its shape is a cache.
+    """
     stored = set(map(id, stored_tensors(modules)))
     for name, now in modules.named_buffers():
         buffer, values = before.get(name, (None, None))

@@ -14,7 +14,10 @@ FIRST_INPUT = 2000
 
 
 def repeat_speedup(task: Task, clock: Clock, varied: bool) -> float | None:
-    """None unless every new input, or all but one, takes far longer than both a timed one and itself again."""
+    """Return how many times faster a call is on a repeated input than on a new one.
+
+    None unless every new input, or all but one, takes far longer than both a timed input and its own second call.
+    """
     try:
         return _repeat_speedup(task, clock, varied)
     except Exception as error:  # the user's data may have run out; the model itself was checked already
@@ -40,7 +43,7 @@ def _repeat_speedup(task: Task, clock: Clock, varied: bool) -> float | None:
 
 
 def _call_ns(task: Task, batch: Batch | None, clock: Clock) -> int:
-    """On `batch`, or on what the next timed step would get."""
+    """Time one forward call, on `batch` or else on the input that the next timed step would get."""
     timed, _ = task.next_step()
     batch = batch or timed
     arguments = Snapshot(batch) if task.mutates_inputs else None

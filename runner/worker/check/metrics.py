@@ -21,12 +21,12 @@ class Answers:
 
     values: torch.Tensor  # for each row: its classes, or its embedding
     counted: torch.Tensor | None = None  # which of those classes are not of padding
-    classes: int | None = None  # how many there are, if each row has one
+    classes: int | None = None  # the number of classes, if each row has one class
     is_like_a_sigmoid: bool = False  # as the logits of a few rows can be by chance
-    doubt: str | None = None  # why they are not all that the output says
+    doubt: str | None = None  # why these answers may not cover the whole output
 
     def against(self, other: "Answers") -> torch.Tensor:
-        """For each row, the share of the same classes, or the cosine."""
+        """Return each row's agreement with `other`: the share of equal classes, or the cosine of the embeddings."""
         if self.values.shape != other.values.shape:
             return torch.zeros(len(other.values))
         if self.values.is_floating_point():
@@ -37,7 +37,10 @@ class Answers:
 
 
 def answers(output: object, batch: Batch, rows: int) -> Answers | None:
-    """None if the output has neither. Unnamed scores count as classes, which is the stricter reading."""
+    """Read classes or embeddings from an output, or return None if it has neither.
+
+    Unnamed scores count as classes, which is the stricter reading.
+    """
     found = {path: one.detach().cpu() for path, one in leaves(output) if is_tensor(one) and one.shape[:1] == (rows,)}
     if not found:
         return None
@@ -82,7 +85,7 @@ def _targets(batch: Batch) -> torch.Tensor | None:
 
 
 def labels(batch: Batch, found: Answers) -> torch.Tensor | None:
-    """A negative one, such as -100, marks a row that has none."""
+    """Return the batch's class labels, if it has one per row. A negative label, such as -100, means unlabelled."""
     if not found.classes or (given := _targets(batch)) is None or given.is_floating_point():
         return None
     return given.reshape(-1, 1) if given.numel() == len(found.values) else None

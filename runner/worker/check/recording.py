@@ -32,16 +32,16 @@ class Recording:
     changed_attributes: list[str] = field(default_factory=list)
     inputs: list[float] = field(default_factory=list)  # of the first call: its shapes and a few values
     weights: list[float] = field(default_factory=list)  # a few values
-    length: int = 0  # its inputs, of which the first may get two calls
+    length: int = 0  # the number of inputs; the first may get two calls
     ends_with_update: bool = False  # its last call came after a change of the weights that train
-    updates: list[Updates] = field(default_factory=list)  # by a step on each of the first inputs, if it was asked for
+    updates: list[Updates] = field(default_factory=list)  # from a step on each of the first inputs, if requested
     name: str = ""
 
     def __post_init__(self) -> None:
         self._sizes: dict[Key, float] = {}
 
     def add(self, observation: Observation) -> None:
-        """Copies, since the next call may write over gradients, buffers and even outputs."""
+        """Record one call. Tensors are copied, as the next call may overwrite gradients, buffers and even outputs."""
         call: dict[str, dict[str, torch.Tensor]] = {kind: {} for kind in observation}
         if not self.calls:
             found = nodes(observation.get(OUTPUTS), "the output", set())

@@ -107,7 +107,7 @@ class References:
 
     @functools.cached_property
     def reseeded(self) -> list[list[Difference]]:
-        """How it differs from itself on other seeds."""
+        """How eager differs from itself on other seeds."""
         found = []
         for seed in range(1, 1 + REPEATS):
             found.append(differences(self.sequence.record(self.eager_task, seed), self.eager))
@@ -125,7 +125,7 @@ class References:
 
     def _with_other_rounding(self, build: Callable[[], Task]) -> Recording | None:
         if self.shares_one_model:
-            return None  # it must stay as it is
+            return None  # the cell's own model must not be changed
         try:
             recording = self.sequence.record(build())
         except Exception as error:
@@ -151,7 +151,7 @@ class References:
 
 
 def has_random_weights(task: Task) -> bool:
-    """Whether another seed gives others. A factory may set a seed of its own, so that one is moved too."""
+    """Whether another seed gives other weights. A factory may set its own seed, so that seed is shifted too."""
     setup, manual_seed = task.setup, torch.manual_seed
     with mock.patch("torch.manual_seed", lambda seed: manual_seed(seed + 1)):
         other = load_source(dataclasses.replace(setup, seed=setup.seed + 1), torch.device("cpu")).module

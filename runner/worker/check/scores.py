@@ -15,12 +15,12 @@ ONE_CLASS, MOST_TOKENS = 0.99, 0.5
 
 
 class NoMetricError(Exception):
-    """Its message says why a cell cannot be evaluated."""
+    """Raised when a cell cannot be evaluated, with the reason as its message."""
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One batch, as one model has done on it."""
+    """One model's results on one batch."""
 
     rows: int
     own_metric: float | None
@@ -103,7 +103,7 @@ def _unread(batches: list[Scored]) -> str | None:
 
 
 def _doubt(batches: list[Scored], is_only_a_start: bool) -> str | None:
-    """A baseline that guesses has nothing to lose, so every way would pass."""
+    """Return why the scores say little, if so: against a baseline that only guesses, every way would pass."""
     found = [one.answers for one in batches if one.answers and one.answers.classes]
     if len(found) < len(batches) or len(chosen := torch.cat([one.values.flatten() for one in found])) < 20:
         return None

@@ -31,7 +31,7 @@ SEED_STRIDE = 100_000
 
 class CallSequence:
     def __init__(self, task: Task, resizes: bool) -> None:
-        """Each input is drawn once, since the user's function need not follow the seed. `resizes` adds other sizes."""
+        """Keep each input once drawn, since the user's function may ignore the seed. `resizes` adds other sizes."""
         self._source = task
         self._batches: list[Batch] = []
         self.is_fixed = _repeats_its_inputs(task, varied=False)
@@ -41,9 +41,9 @@ class CallSequence:
         self._ends = ranges.beyond_the_data(free) * resizes
         self._other_sizes = [*self._ends, *ranges.between_the_data(free) * resizes]
         self._required = task.data.survey.required if task.data else 0
-        # They come last, so that a cell without them pairs up with the baseline, and then after as many in every cell.
+        # Other sizes come last, so that a cell without them pairs up with the baseline, and at one index in all cells.
         self._fixed_length = max(self._required, INPUTS_BEFORE_OTHER_SIZES) if free else None
-        self._calls_twice: bool | None = None  # on the first input; the first recording finds out
+        self._calls_twice: bool | None = None  # whether the first input gets two calls; set by the first recording
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -90,7 +90,7 @@ class CallSequence:
         except Exception as error:
             if isinstance(error, CellError) or error_kinds.is_infrastructure_error(error):
                 raise
-            if is_padded[-1]:  # its whole numbers are no tokens
+            if is_padded[-1]:  # the input's integers are not tokens, so retry without padding
                 self._pads, self._batches = False, []
             elif (number := len(self) - (self._fixed_length or math.inf)) >= 0 and number < len(self._ends):
                 sizes = " and ".join(map(str, self._ends[int(number)]))
@@ -114,7 +114,7 @@ class CallSequence:
         return recording
 
     def updates(self, task: Task) -> list[Updates]:
-        """What whole steps do to the weights. It leaves the task with its initial ones."""
+        """Return the weight updates of a whole step on each of the first inputs. The task keeps its initial weights."""
         found = []
         with task.running():
             for batch in self._batches[:STEPS_WITH_UPDATES]:
@@ -151,7 +151,7 @@ class CallSequence:
                 if arguments:
                     self._calls_twice = bool(arguments.changed())
                 if index == 0 and self._calls_twice:
-                    into.add(task.observe(batch))  # state that it keeps in its arguments must carry over too
+                    into.add(task.observe(batch))  # state that the model keeps in its arguments must carry over too
             into.length += 1
         into.changed_attributes = sorted(attributes.changed())
         if task.update_weights():

@@ -37,7 +37,7 @@ def is_used(eager: Task, device: torch.device) -> bool:
 
 
 def _enabled_operators(device: torch.device) -> list[str]:
-    """Patterns for the names of those that may use TF32."""
+    """Return patterns for the names of the operators that may use TF32 on this device."""
     if device.type != "cuda" or torch.version.hip or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         return []
     if torch.cuda.get_device_capability(device) < FIRST_CAPABILITY:

@@ -1,4 +1,4 @@
-"""Does a step leave the weights that another leaves?
+"""Do two cells update the weights in the same way?
 
 An optimizer such as Adam blows rounding up, most of all where a gradient is zero in theory. So an update is judged by
 how far eager's own moves when its weights are jittered, and only by its presence if numbers are coarse or random.
@@ -23,7 +23,7 @@ TOLERANCE = 1e-3
 @dataclass(frozen=True)
 class Compared:
     faults: list[Difference]
-    error: float | None  # that of a usual tensor; None unless most were compared and agree
+    error: float | None  # the median over the weights; None unless most were compared and agree
 
     @property
     def kinds(self) -> list[str]:
@@ -31,7 +31,7 @@ class Compared:
 
 
 def compare(references: References, actual: list[Updates], expected: list[Updates], by_value: bool) -> Compared:
-    """Each list has a step on each of the same few inputs. Weights that only one side has are left out."""
+    """Compare the weight updates of a step on each of the same few inputs. Weights that one side lacks are skipped."""
     names = [name for name in expected[0] if name in actual[0]] if actual and expected else []
     steps = {name: [[step[name] is not None for step in side] for side in (actual, expected)] for name in names}
     one_sided = [name for name, sides in steps.items() if any(map(all, sides)) and not all(map(any, sides))]
@@ -46,7 +46,7 @@ def compare(references: References, actual: list[Updates], expected: list[Update
 
 
 def _not_by_rounding(references: References, names: list[str]) -> list[str]:
-    """A gradient that is zero in theory may be exactly so on one side alone."""
+    """Keep the weights whose gradient is more than rounding: one that is zero in theory may be 0 on one side only."""
     recording = references.eager
 
     def is_real(key: tuple[str, str]) -> bool:
@@ -69,7 +69,10 @@ def _beyond_noise(references: References, errors: dict[str, float]) -> dict[str,
 
 
 def _errors(actual: list[Updates], expected: list[Updates], over_steps: Callable[..., float] = min) -> dict[str, float]:
-    """By weight, over the steps in which both sides changed it. The least, since a flipped ReLU spoils one step."""
+    """Return each weight's relative update error, over the steps in which both sides changed the weight.
+
+    By default the smallest error counts, since a flipped ReLU spoils one step.
+    """
     found: dict[str, list[float]] = {}
     for ours, theirs in zip(actual, expected, strict=False):
         for name, wanted in theirs.items():

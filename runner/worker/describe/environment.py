@@ -82,7 +82,7 @@ def speed_variables() -> dict[str, str]:
 
 
 def libraries(setup: Setup) -> dict[str, Any]:
-    """The versions of those that the cell's way runs on, if any."""
+    """Return the versions of the libraries that the cell's way runs on, if any."""
     names = setup.mode.traits.packages[:1] + ["torchao"] * setup.quantizes_by_torchao
     return {"libraries": {name: sys.modules[name].__version__ for name in names}} if names else {}
 

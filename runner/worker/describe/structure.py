@@ -29,7 +29,7 @@ def attention_in_use(model: nn.Module) -> str | None:
 
 
 def refuse_ignored_attention(attention: str, run_eager: Callable[[], Any]) -> None:
-    """A switch may do nothing, and say nothing. The operators that run tell."""
+    """Skip the cell if the profiled operators do not match `attention`. A model may ignore the switch silently."""
     if attention == "auto":
         return
     with torch.autograd.profiler.profile() as profile:
@@ -42,7 +42,10 @@ def refuse_ignored_attention(attention: str, run_eager: Callable[[], Any]) -> No
 
 
 def refuse_ignored_keep_float(setup: Setup, model: nn.Module, run_eager: Callable[[], Any]) -> None:
-    """Quantizing goes by the weights. A cast or autocast leaves a module alone only while that is being called."""
+    """Skip the cell if a `keep_float` module is never called, since a cast or autocast spares it only in its call.
+
+    Quantizing needs no such check, as it goes by the weights.
+    """
     for pattern in as_list(setup.keep_float) if setup.lossy_axes.keys() & {"precision", "dtype"} else ():
         parts = [part for name in names_matching(model, pattern) for part in callable_parts(model.get_submodule(name))]
         if not _called(dict(enumerate(parts)), run_eager):
@@ -50,7 +53,7 @@ def refuse_ignored_keep_float(setup: Setup, model: nn.Module, run_eager: Callabl
 
 
 def blocks_in_use(setup: Setup, model: nn.Module, run_eager: Callable[[], Any]) -> list[str]:
-    """Those that checkpointing applies to, or would."""
+    """Return the names of the blocks that checkpointing applies to, or would apply to if it were on."""
     names = repeated_blocks(model)
     if setup.checkpointing == "none":
         return names
@@ -60,7 +63,7 @@ def blocks_in_use(setup: Setup, model: nn.Module, run_eager: Callable[[], Any]) 
 
 
 def _called(modules: dict[Any, nn.Module], run: Callable[[], Any]) -> list[Any]:
-    """The keys of those whose `forward` runs."""
+    """Return the keys of the modules whose `forward` is called during `run`."""
     with contextlib.ExitStack() as undo:
         spies = {key: mock.patch.object(one, "forward", wraps=one.forward) for key, one in modules.items()}
         started = {key: undo.enter_context(spy) for key, spy in spies.items()}

@@ -7,7 +7,7 @@ import torch
 
 
 def debug_switches(device: torch.device) -> list[str]:
-    """Keys of the table in the finding `debug_switch`."""
+    """Return the debug switches that are on, as keys of the table in the finding `debug_switch`."""
     on_gpu = device.type == "cuda"
     switches = {
         "anomaly_detection": torch.is_anomaly_enabled(),
@@ -23,7 +23,7 @@ def debug_switches(device: torch.device) -> list[str]:
 
 
 def compiled_parts() -> list[str]:
-    """What has run compiled code in this process so far."""
+    """Return the names of the compilers whose code has run in this process so far."""
     dynamo = sys.modules.get("torch._dynamo.utils")
     last_graph = getattr(getattr(torch, "jit", None), "last_executed_optimized_graph", lambda: None)
     compilers = {

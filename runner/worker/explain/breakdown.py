@@ -18,7 +18,7 @@ from runner.worker.timing.profiling import MOST_STEPS, by_name, profile_steps
 
 
 def breakdown(task: Task, preparation: Preparation, clock: Clock, trace: Path, is_first: bool) -> Breakdown:
-    """The trace is saved, and the memory is looked at, in a cell's first replicate alone."""
+    """Break a step down by module, operator and memory. Only a cell's first replicate does the trace and memory."""
     setup = task.setup
     has_hooks = setup.is_plain_python and unwrapped(task.written) is task.written
     found = time_layers(task, clock) if setup.layers and has_hooks and task.has_layer_times else Breakdown()
@@ -37,7 +37,10 @@ def breakdown(task: Task, preparation: Preparation, clock: Clock, trace: Path, i
 
 
 def _runtimes_own(task: Task, preparation: Preparation) -> list[Operator]:
-    """torch's profiler would see only the conversions round the call. Parts keep no file that could be profiled."""
+    """Profile with the runtime's own profiler, since torch's would see only the conversions around the call.
+
+    Returns nothing for a cell that runs in parts, as parts keep no file that could be profiled.
+    """
     if not preparation.is_loaded:
         return []
     runtime, inputs = task.recipe.runtime, task.model_call().tensors

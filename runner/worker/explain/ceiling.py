@@ -33,7 +33,7 @@ class Probe:
 
 
 class CeilingMeter:
-    """It keeps the fastest of some large matrix products and convolutions, by torch and by the cell's own runtime."""
+    """Times the fastest of some large matrix products and convolutions, in torch or in the cell's own runtime."""
 
     def __init__(self, setup: Setup, resolved: Resolved, clock: Clock, dtype: str, convolves: bool) -> None:
         self._resolved, self._clock, self._dtype = resolved, clock, getattr(torch, dtype)
@@ -41,7 +41,7 @@ class CeilingMeter:
         self.kernel = Kernel(self._probe.name, self._bytes_per_s())
 
     def turn(self, duration_ms: float) -> float:
-        """Returns FLOPs a second."""
+        """Run the probe for `duration_ms`, and return its FLOPs per second."""
         self._seconds(self._probe.run)  # the other turns have emptied the caches
         times = [self._seconds(self._probe.run)]
         while sum(times) < duration_ms / 1000:
@@ -56,7 +56,7 @@ class CeilingMeter:
                 break
         for way in [in_torch, *[setup] * setup.mode.traits.own_kernels]:
             for make in [self._products, *[self._convolutions] * convolves]:
-                with contextlib.suppress(NotImplementedError):  # as int8 that leaves convolutions alone
+                with contextlib.suppress(NotImplementedError):  # for example, int8 leaves convolutions alone
                     yield make(way, side)
         if setup.quantizes_by_torchao and setup.quantize == "int8":
             square = torch.ones(side, side, dtype=torch.int8, device=self._resolved.device)
@@ -67,7 +67,7 @@ class CeilingMeter:
         return self._prepared(setup, "matrix products", layer, torch.randn(side, side), 2 * side**3)
 
     def _convolutions(self, setup: Setup, side: int) -> Probe:
-        """With about as much arithmetic as the product of that side."""
+        """Return a convolution probe with about as many FLOPs as the product of two square matrices of that side."""
         per_pixel = CONVOLUTIONS * 2 * 9 * CHANNELS**2
         width = 2 + math.isqrt(2 * side**3 // per_pixel)
         layers = nn.Sequential(*(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1, bias=False) for _ in range(CONVOLUTIONS)))

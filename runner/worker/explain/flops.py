@@ -34,7 +34,7 @@ Arguments = dict[str, Any]  # an operator's, by name
 
 
 def count_work(setup: Setup, device: torch.device) -> Counted:
-    """In eager, whatever the mode: other runtimes do the same arithmetic or less, but do not show it."""
+    """Count a step's FLOPs and bytes, always in eager: other runtimes do as much or less, but do not show it."""
     task = build_reference(setup, device)
     counter = OperatorCounter({one.untyped_storage().data_ptr() for one in task.model.parameters() if is_dense(one)})
     with task.running(), contextlib.ExitStack() as undo:
@@ -50,7 +50,7 @@ def count_work(setup: Setup, device: torch.device) -> Counted:
 
 
 def _batches(task: Task) -> Iterator[Batch]:
-    """Those that are timed, in blocks that each stand for all: FLOPs need not be in proportion to a batch's size."""
+    """Yield the timed batches, in representative blocks if they vary: FLOPs need not be proportional to size."""
     if not (task.data and task.data.survey.varies):
         yield from task.batches
         return
@@ -62,7 +62,7 @@ def _batches(task: Task) -> Iterator[Batch]:
 
 
 class OperatorCounter(TorchDispatchMode):
-    """With torch's formulas. Its own `FlopCounterMode` counts no bytes, and does not tell what it has left out."""
+    """Counts FLOPs by torch's formulas, and bytes. `FlopCounterMode` counts no bytes, and hides what it left out."""
 
     def __init__(self, weights: set[int]) -> None:
         super().__init__()
@@ -107,7 +107,7 @@ def _flops(func: Any, args: Any, kwargs: Any, output: Any) -> int | None:
 
 
 def _attention(given: Arguments) -> int:
-    """Causal attention needs only the scores up to the diagonal."""
+    """Return the FLOPs of attention. Causal attention needs only the scores up to the diagonal."""
     query, key, value = given["query"], given["key"], given["value"]
     rows, columns = query.shape[-2], key.shape[-2]
     scores = sum(min(row + 1, columns) for row in range(rows)) if given.get("is_causal") else rows * columns
@@ -115,7 +115,7 @@ def _attention(given: Arguments) -> int:
 
 
 def _convolution_backward(given: Arguments) -> int:
-    """Each of its two gradients takes as much as forward. torch's formula ignores groups."""
+    """Return the FLOPs of a convolution's backward: forward's for each gradient. torch's formula ignores groups."""
     positions = given["input"] if given["transposed"] else given["grad_output"]
     return 2 * positions.numel() * given["weight"][0].numel() * sum(given["output_mask"][:2])
 

@@ -43,7 +43,10 @@ class Block:
 
 
 def held_at_peak(task: Task, has_hooks: bool) -> Held:
-    """`has_hooks`: the model runs module by module, so that activations can be told apart by module."""
+    """Profile a step, and return what holds its memory at the peak.
+
+    With `has_hooks` the model runs module by module, so that activations can be told apart by module.
+    """
     batch, optimizers = _largest_batch(task), set[Any]()
     with task.running(), contextlib.ExitStack() as undo:
         task.restore()

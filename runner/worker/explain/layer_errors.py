@@ -22,7 +22,10 @@ SEARCHING_S = 45
 
 
 def layer_errors(setup: Setup, resolved: Resolved, blames_mode: bool) -> Blame:
-    """Unless it `blames_mode`, torch's modes are left out: the cell has agreed with eager in its lossy settings."""
+    """Find the modules that cause the cell's error, worst first.
+
+    Without `blames_mode`, eager replaces torch's modes: the cell has agreed with eager in its lossy settings.
+    """
     needs_mode = blames_mode or setup.mode.traits.own_kernels or setup.mode.lossy
     way = setup if needs_mode else setup.changed(mode=EAGER)
     if way.mode.is_eager and not way.has_lossy_layers:

@@ -34,7 +34,7 @@ PLAIN_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 class Trial:
-    """The exact model, on one input."""
+    """Runs the exact model on one input, with the way applied to one module at a time."""
 
     def __init__(self, way: Setup, resolved: Resolved) -> None:
         self._way = way
@@ -114,7 +114,7 @@ class Trial:
         self._changes = grouped((name, got - exact) for (name, _, exact), got in zip(calls, outputs, strict=True))
 
     def error_of(self, name: str) -> float | None:
-        """None if the way cannot be applied to the module alone."""
+        """Return the model's error when only this module gets the way. None if the way cannot apply to it alone."""
         try:
             fast = self._in_the_way(name)
             if self._input is not self._example and not self._way.mode.is_eager:
@@ -169,7 +169,10 @@ class _SideBySide(nn.ModuleList):
 
 
 def _error(found: Recording, expected: Recording) -> float:
-    """As in a cell's deviation. A module that was cast keeps its own gradients, which then look missing."""
+    """Return the largest error, as in a cell's deviation.
+
+    Missing gradients are ignored: a module that was cast keeps its own gradients, which then look missing.
+    """
     kept = [one for one in differences(found, expected) if not (one.problem == MISSING and one.is_gradient)]
     return min(largest(kept).error, LARGEST_ERROR)
 

@@ -1,1 +1,1 @@
-"""A script as it is: run in a copy of its folder, watched from outside, and let on one turn at a time."""
+"""Timing an unmodified script: it runs in a copy of its folder, is watched through hooks, and waits between turns."""

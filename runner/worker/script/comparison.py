@@ -1,4 +1,4 @@
-"""Does a script under some way compute what it does under the baseline's? There is no second model to ask."""
+"""Does a script compute the same under a cell's way as under the baseline's? There is no reference model to run."""
 
 import math
 from statistics import fmean, median, stdev
@@ -9,14 +9,14 @@ from runner.worker.check.against_baseline import LARGEST_ERROR, alike
 from runner.worker.check.updates import KIND as UPDATES
 from runner.worker.script.evidence import COMPARED_STEPS, SAMPLE, Evidence
 
-FIRST_RESULT, COARSE_RESULT = 1e-4, 0.02  # the second in half precision or TF32
+FIRST_RESULT, COARSE_RESULT = 1e-4, 0.02  # tolerances; the coarse one is for half precision or TF32
 # In a deep network, rounding alone moves the gradients by this much, and so the losses after them.
 UPDATE, LATER_LOSS = 0.05, 0.01
 MEAN_LOSS, PARTED, STANDARD_ERRORS = 0.05, 0.25, 3
 
 
 def compare(ours: Evidence, theirs: Evidence, setup: Setup, name: str, may_redraw: bool, is_coarse: bool) -> Inspection:
-    """`may_redraw`: the two cells need not draw the same dropout masks from one seed."""
+    """Compare a cell's evidence with the baseline's. With `may_redraw`, one seed may give them other dropout masks."""
     if ours.elements != theirs.elements:
         return Inspection(
             not_compared=f"its first step takes {ours.elements:,} input values, and not {theirs.elements:,}"
@@ -47,7 +47,7 @@ def compare(ours: Evidence, theirs: Evidence, setup: Setup, name: str, may_redra
 
 
 def _by_mean_loss(ours: list[float], theirs: list[float], setup: Setup, name: str) -> Inspection:
-    """For cells that drew other random numbers."""
+    """Compare only the mean losses, for cells that drew different random numbers."""
     if not ours:
         return Inspection(not_compared="it has other random weights, inputs or masks")
     where, error = f"mean loss over {len(ours)} steps", _mean_error(ours, theirs)
@@ -58,19 +58,25 @@ def _by_mean_loss(ours: list[float], theirs: list[float], setup: Setup, name: st
 
 
 def _first_step_astray(ours: list[float], theirs: list[float]) -> int | None:
-    """Under a gradient scaler a loss may overflow once, so it must stay not finite."""
+    """Return the first step whose loss is not finite, if our last loss is not finite while the baseline's is finite.
+
+    Only the last loss decides, since under a gradient scaler a loss may overflow once.
+    """
     if not ours or math.isfinite(ours[-1]) or not all(map(math.isfinite, theirs[-1:])):
         return None
     return next(step for step, loss in enumerate(ours, 1) if not math.isfinite(loss))
 
 
 def _has_parted(ours: list[float], theirs: list[float], late: slice) -> bool:
-    """Further than blown-up rounding usually takes two runs. The early losses set the scale, as late ones may be 0."""
+    """Whether the late losses differ by more than amplified rounding usually explains.
+
+    The scale includes the early losses, since late ones may be 0.
+    """
     return abs(fmean(ours[late]) - fmean(theirs[late])) > PARTED * fmean(map(abs, theirs))
 
 
 def _is_within_chance(ours: list[float], theirs: list[float]) -> bool:
-    """A loss that explodes must not widen its own allowance."""
+    """Whether the mean gap in loss is within noise. The baseline caps the noise, so an exploding loss cannot pass."""
     gaps = [a - b for a, b in zip(ours, theirs, strict=True)]
     if len(gaps) < 2 or not math.isfinite(sum(gaps)):
         return False
@@ -78,7 +84,7 @@ def _is_within_chance(ours: list[float], theirs: list[float]) -> bool:
 
 
 def _errors(ours: Evidence, theirs: Evidence, first_tolerance: float) -> dict[str, tuple[float, float]]:
-    """By what was compared: its relative error, and the one that passes."""
+    """Return the relative error and the tolerance for each thing that was compared."""
     found = {}
     for step, (got, wanted) in enumerate(zip(ours.losses[:COMPARED_STEPS], theirs.losses, strict=False)):
         tolerance = max(first_tolerance, LATER_LOSS) if step else first_tolerance
@@ -99,7 +105,10 @@ def _error(got: list[float], wanted: list[float]) -> float:
 
 
 def _usual_error(got: list[float], wanted: list[float]) -> float:
-    """The median element's, since rounding flips the sign of Adam's update in a few. It is 0 only if all are."""
+    """Return the median element's error, since rounding flips the sign of Adam's update in a few elements.
+
+    Errors in a minority of the elements still give a small result above 0.
+    """
     errors = [_error([a], [b]) for a, b in zip(got, wanted, strict=False) if b]
     return (median(errors) or min(fmean(errors), FIRST_RESULT)) if len(errors) > len(wanted) / 4 else 0
 

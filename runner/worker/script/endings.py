@@ -23,7 +23,7 @@ class Endings:
         return CellError("timeout", self._with_last_lines(why))
 
     def ended(self, error: BaseException, was_changed: bool) -> CellError:
-        """`was_changed`: a way has been applied, and may be the cause."""
+        """Return the error for a script that exited or raised. `was_changed`: an applied way may be the cause."""
         if isinstance(error, SystemExit):
             return CellError("failed", self._with_last_lines(self._why_it_exited(error)))
         frames = [

@@ -27,7 +27,7 @@ class Evidence:
 
 
 class Recorder:
-    """It keeps tensors where they are, since reading them would make the host wait for the device."""
+    """Collects a script's `Evidence`. Tensors stay on their device, since reading them would make the host wait."""
 
     def __init__(self) -> None:
         self._losses: list[list[torch.Tensor]] = [[]]
@@ -86,7 +86,7 @@ class Recorder:
 
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    """The same elements in any memory format. Of a tensor that is sharded, they are from this rank's shard."""
+    """Return evenly spaced elements, the same in any memory format. A sharded tensor gives this rank's shard."""
     tensor = getattr(tensor, "_local_tensor", tensor)
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_complex() or not tensor.numel():
         return torch.zeros(0)

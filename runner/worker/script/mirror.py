@@ -7,7 +7,7 @@ from pathlib import Path
 
 LARGEST_COPIED_FILE, MOST_COPIED_BYTES = 2**20, 64 * 2**20
 LARGEST_OPENED_FOLDER, MOST_ENTRIES = 1000, 5000
-_realpath = os.path.realpath  # the script gets another
+_realpath = os.path.realpath  # the original; `guard_writes` wraps it for the script
 
 
 def real_path(path: Path) -> Path:
@@ -15,7 +15,7 @@ def real_path(path: Path) -> Path:
 
 
 class Mirror:
-    """It stands for the whole file system, so that `../data` is found too."""
+    """A tree of links and copies that mirrors the whole file system, so that `../data` is found too."""
 
     def __init__(self, root: Path) -> None:
         self.root = root.parent.resolve() / root.name
@@ -42,7 +42,7 @@ class Mirror:
                 self.open(step)
 
     def own(self, path: Path, keeps_content: bool = True) -> None:
-        """See that writing to the path changes nothing outside."""
+        """Replace the link at `path` with a copy, so that writing to it changes nothing outside the mirror."""
         self.open(path)
         if path.is_symlink() and (path.is_file() or not path.exists()):
             real = real_path(path)
@@ -51,7 +51,7 @@ class Mirror:
                 shutil.copy2(real, path)
 
     def lay_over(self, folder: Path, files: Path) -> None:
-        """Put links to `files` in the place of what has their names."""
+        """Link the entries of `files` into `folder`, replacing entries of the same name."""
         self.open(folder)
         for entry in files.iterdir():
             place = folder / entry.name
@@ -62,7 +62,7 @@ class Mirror:
                 place.symlink_to(entry)
 
     def copy_the_small(self, folder: Path) -> None:
-        """Nearest first. A library that opens files outside Python would write through their links."""
+        """Copy the small files under `folder`, nearest first: native code would write through a link unnoticed."""
         waiting, entries, size = collections.deque([folder]), 0, 0
         while waiting and entries < MOST_ENTRIES:
             self.open(current := waiting.popleft())

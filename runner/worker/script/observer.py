@@ -30,10 +30,10 @@ class Observer:
         self._ways, self._pacer, self._which, self._may_train = ways, pacer, which_optimizer, may_train
         self.recorder = Recorder()
         self.optimizers: list[Any] = []  # in the order of their first steps
-        self.loader: DataLoader[Any] | None = None  # that the last step's batch came from
+        self.loader: DataLoader[Any] | None = None  # the source of the last step's batch
         self.is_by_calls = self._trains_by_hand = False
         self.steps = self.model_calls = self._optimizer_calls = self._compilations = 0
-        self._counts: dict[str, Counter[int]] = {"rows": Counter(), "backward": Counter()}  # of steps, by their own
+        self._counts: dict[str, Counter[int]] = {"rows": Counter(), "backward": Counter()}  # steps, by their count
         self._seen: Counter[str] = Counter()
         self._usual = dict.fromkeys((VALIDATION, CHECKPOINT), math.inf)
         self._phases = [REST]
@@ -59,7 +59,7 @@ class Observer:
         self._seen[CHECKPOINT] += 1
 
     def _is_outside(self) -> bool:
-        """Whether the call is none of the script's loop: in a compiler, a loader's worker or another thread."""
+        """Whether the call is outside the script's loop: in a compiler, a loader's worker or another thread."""
         return is_being_captured() or not self._is_watching or threading.get_ident() != self._thread
 
     def _in_phase(self, phase: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -141,7 +141,7 @@ class Observer:
             self._stepped(optimizer)
 
     def _scaled_step(self, plain: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        """After an overflow the scaler does not call the optimizer, and so no hook is called."""
+        """Count a step that the gradient scaler skips after an overflow, since no optimizer hook is called then."""
         before, result = self._optimizer_calls, plain(scaler, optimizer, *args, **kwargs)
         if self._optimizer_calls == before:
             self._seen[SKIPPED] += 1
@@ -158,7 +158,7 @@ class Observer:
             self._end_step()
 
     def _end_step(self) -> None:
-        """Validation and checkpoints that every step has are part of a step."""
+        """End a step, and flag it if it held unusual work. Validation and checkpoints in every step are usual."""
         self._mark()
         seen, compiled = self._seen, compilations()
         unusual = [name for name, usual in self._usual.items() if seen[name] > usual]

@@ -1,4 +1,4 @@
-"""Letting a script take so many steps, and timing them. It runs in the main thread, and waits there between turns."""
+"""Letting a script take a number of steps, and timing them. The script waits in the main thread between turns."""
 
 import queue
 from collections import Counter
@@ -15,7 +15,7 @@ COMPILING = "a compilation"
 @dataclass
 class Order:
     count: int
-    duration_ms: float = 0  # it goes on for at least so long
+    duration_ms: float = 0  # the least time to keep stepping for
     block: int = 1  # the steps after which the device is waited for
     stopwatch: Stopwatch | None = None  # to time phases with
     steps_ms: list[float] = field(default_factory=list)
@@ -25,7 +25,7 @@ class Order:
 class Pacer:
     def __init__(self, clock: Clock, peers: Peers) -> None:
         self._clock, self._peers = clock, peers
-        self._unusual: dict[int, str] = {}  # by their place in the order, the steps that are no samples
+        self._unusual: dict[int, str] = {}  # why a step is not a sample, by its index in the order
         self._orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[CellError | None] = queue.SimpleQueue()
         self._error: CellError | None = None
@@ -35,7 +35,7 @@ class Pacer:
         self.begin_step()
 
     def take(self, order: Order, timeout_s: float) -> Order | None:
-        """From the thread that answers the controller. None if the steps have not come in time."""
+        """Order steps and wait for them, from the thread that answers the controller. None on a timeout."""
         if not self._error:
             self._orders.put(order)
         return self.wait(timeout_s)
@@ -56,7 +56,7 @@ class Pacer:
         self._start = self._clock.unsynchronized()
 
     def end_step(self, left_out: str | None) -> None:
-        """`left_out` says what the step held that makes it no sample. The first one counts in any case."""
+        """Record a step's time. `left_out` names work that makes it no sample. The first step always counts."""
         order = self.order
         waits = left_out or (len(order.steps_ms) + 1) % order.block == 0
         elapsed_ms = ((self._clock.read() if waits else self._clock.unsynchronized()) - self._start) / NS_PER_MS
@@ -68,7 +68,7 @@ class Pacer:
         order.duration_ms -= 0 if self._unusual.get(len(order.steps_ms) - 1) else elapsed_ms
 
     def wait_for_turn(self) -> None:
-        """Between two steps, off the clock."""
+        """If the order is done, wait for the next one. Called between two steps, off the clock."""
         if self._peers.size == 1 or self._is_done():
             self._leave_out_the_unusual()
         if self._is_done():
@@ -81,7 +81,7 @@ class Pacer:
         return len(self.order.steps_ms) >= self.order.count and self.order.duration_ms <= 0
 
     def _leave_out_the_unusual(self) -> None:
-        """Those of any rank: when one saves a checkpoint, the others wait for it."""
+        """Drop the steps that were unusual in any rank: when one rank saves a checkpoint, the others wait for it."""
         order, found = self.order, self._peers.exchange(list(self._unusual.items()))
         for place, held in sorted(dict(item for own in found for item in own).items(), reverse=True):
             self.counted, self.left_out[held] = self.counted - 1, self.left_out[held] + 1

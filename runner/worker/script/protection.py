@@ -52,13 +52,13 @@ def guard_writes(mirror: Mirror, project: Path, on_checkpoint: Callable[[], None
             mirror.open(Path(os.path.abspath(arguments[0])))  # noqa: PTH100
 
     def saving(keyword: str, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """These open their files outside Python."""
+        """Protect the target of a save function, which opens its file outside Python's audit hooks."""
         protect(args[1] if len(args) > 1 else kwargs.get(keyword), functools.partial(mirror.own, keeps_content=False))
         on_checkpoint()
         return save(*args, **kwargs)
 
     def resolving(resolve: Callable[..., Any], name: Any, *args: Any, **kwargs: Any) -> Any:
-        """A link must not lead a path out of the mirror."""
+        """Resolve a path, and map it back into the mirror if a link led out of it."""
         real = resolve(name, *args, **kwargs)
         was_inside = isinstance(real, str | Path) and Path(name).absolute().is_relative_to(mirror.root)
         return (
@@ -122,7 +122,7 @@ class _Finder(importlib.abc.MetaPathFinder):
 
 
 def _is_the_users(path: Path, project: Path) -> bool:
-    """Hidden folders hold caches, and so does an environment."""
+    """Whether the path is part of the user's project. Hidden folders and environments count as caches instead."""
     words = path.relative_to(project).parts[:-1] if path.is_relative_to(project) else None
     is_cache = words is None or any(word.startswith((".", "__pycache__")) or "-packages" in word for word in words)
     return not is_cache and (path.is_file() or path.is_dir() or not path.exists())

@@ -9,7 +9,7 @@ from runner.worker.script.observer import Observer
 
 
 def refusals(ways: Outside, seen: Observer, device: torch.device) -> Iterator[str]:
-    """Ask after the first step."""
+    """Yield each reason to skip the cell. Call this after the script's first step."""
     weights = [weight for model in ways.models for weight in model.parameters()]
     asked = {
         "compile": ways.compile is not None,

@@ -1,4 +1,4 @@
-"""A replicate whose steps are those of the user's script. The script has the main thread, and another one answers."""
+"""A replicate that times the user's script. The script has the main thread; another thread answers the controller."""
 
 import contextlib
 import dataclasses
@@ -70,7 +70,7 @@ class ScriptReplicate(TorchReplicate):
         self._turns: list[list[list[float]]] = []  # the single steps of each sample
 
     def run_script(self) -> None:
-        """In the main thread, as a script may expect. It returns only if the script ends."""
+        """Wait for `start`, then run the script until it ends. Call this in the main thread, as scripts expect."""
         setup, resolved = self._asked.get()
         self._setup, self._device = setup, torch.device(resolved.device)
         self._clock = clock_for(self._device)
@@ -113,7 +113,7 @@ class ScriptReplicate(TorchReplicate):
         return Started(0, first.steps_ms, True, self._block, is_light, cannot_rewind=True)
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
-        """The workers have filled their queue while the script started, so the first steps use that up."""
+        """Take warm-up steps, enough to use up the batches that the loader's workers queued during start-up."""
         cpu_s, wall_s = time.process_time(), time.perf_counter()
         steps_ms = self._take(Order(max(count, 2 * self._ahead - self._pacer.counted), duration_ms)).steps_ms
         if self.peers.size > 1 and collectives() == self._collectives:
@@ -125,7 +125,7 @@ class ScriptReplicate(TorchReplicate):
         return steps_ms
 
     def seek(self, place: int) -> None:
-        """Go on to that many steps."""
+        """Run the script until it has taken `place` steps."""
         if place > self._pacer.counted:
             self._take(Order(place - self._pacer.counted))
 
@@ -136,7 +136,7 @@ class ScriptReplicate(TorchReplicate):
         return list(map(fmean, self._turns[-1]))
 
     def steps_apart(self, count: int, block: int) -> list[float]:
-        """From then on, the ranks have different weights."""
+        """Time steps without DDP's synchronization. From then on, the ranks have different weights."""
         if not any(isinstance(model, DistributedDataParallel) for model in self._ways.models):
             return []
         self._evidence = self._evidence_so_far(FEWEST_LOSSES)
@@ -163,7 +163,7 @@ class ScriptReplicate(TorchReplicate):
         return self._memory.device_peaks(lambda: self._take(Order(1)), 0)
 
     def environment(self) -> dict[str, Any]:
-        """With the variables that the script was given, which `resume` will find again."""
+        """Describe the environment, with the variables that the script started with, which `resume` will find again."""
         return environment.describe(self._device) | {"variables": self._variables}
 
     def facts(self) -> Facts:
@@ -212,7 +212,7 @@ class ScriptReplicate(TorchReplicate):
         return Checked(None, dataclasses.replace(found, losses=losses, over_limit=reason))
 
     def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
-        """This replicate runs the script with the lines added. It must do what the one that was timed did."""
+        """Check that the script with the lines added, which this replicate runs, computes what the timed one did."""
         self.seek(FEWEST_LOSSES)
         if self.peers.rank:
             return HandedOver(None, [], False)
@@ -230,6 +230,7 @@ class ScriptReplicate(TorchReplicate):
         return error if isinstance(error, CellError) else super().classify_error(error)
 
     def _set_up(self, setup: Setup, resolved: Resolved) -> Running:
+        """Prepare the process, the mirror and the observer. Unlike `set_up`, it lets the script set its own threads."""
         if resolved.allocator == "steady" and glibc():
             SteadyAllocator().in_process()
         if self._device.type == "cuda":
@@ -282,13 +283,13 @@ class ScriptReplicate(TorchReplicate):
 
     @property
     def _patience_s(self) -> float:
-        return 0.9 * self._setup.measure.timeout_s  # the controller's own timeout could not say as much
+        return 0.9 * self._setup.measure.timeout_s  # time out before the controller, which cannot say why
 
     def _take(self, order: Order) -> Order:
         return self._arrived(self._pacer.take(order, self._patience_s))
 
     def _after_a_pause(self, order: Order) -> Order:
-        """A worker that was waiting for a disk has got its batch for free meanwhile."""
+        """Use up the prefetched batches, then run the order: a worker that waited for a disk gained from the pause."""
         if self._ahead:
             self._take(Order(self._ahead, block=self._ahead))
         return self._take(order)
@@ -300,12 +301,12 @@ class ScriptReplicate(TorchReplicate):
 
 
 def _ways_of(setup: Setup) -> Outside:
-    """From the very source that `best` would hand over."""
+    """Build the cell's ways from the very source that `best` would hand over."""
     return as_module(recipe.source(setup)).ways()
 
 
 def _ways_beside(script: Path, name: str) -> Outside:
-    """Those that the script will get from the module of that name."""
+    """Build the ways of the module `name` beside the script, and make the script get that same object."""
     sys.path.insert(0, str(script.parent))
     module: Any = importlib.import_module(name)
     del sys.path[0]

@@ -17,7 +17,7 @@ from runner.worker.script.mirror import Mirror
 
 class Running:
     def __init__(self, setup: Setup, copies: Mapping[str, str], is_first: bool) -> None:
-        """`copies` has the user's files as they were when the sweep began. Later ranks share the first one's mirror."""
+        """Build the mirror, which later ranks share. `copies` has the user's files from when the sweep began."""
         options = setup.model.options
         self._command, self._folder = scripts.command_of(setup), Path(options["folder"]).resolve()
         self.mirror = Mirror(Path(tempfile.gettempdir(), "mirror"))
@@ -42,7 +42,7 @@ class Running:
             mirror.copy_the_small(folder)
 
     def add(self, file: Path, lines: list[str]) -> None:
-        """As its user would: the file beside the script, and the lines after its docstring and `__future__`."""
+        """Copy `file` beside the script, and insert `lines` after the script's docstring and `__future__` imports."""
         self.mirror.own(beside := self.script.with_name(file.name), keeps_content=False)
         beside.write_bytes(file.read_bytes())
         text = self.script.read_bytes()
@@ -68,7 +68,7 @@ class Running:
             runpy.run_path(str(self.script), run_name="__main__")
 
     def _mirrored(self, word: str) -> str:
-        """An absolute path into the project, alone or after `=`, as that of the mirror. Its environment stays."""
+        """Map an absolute path in the project, alone or after `=`, into the mirror. Paths under `sys.prefix` stay."""
         flag, equals, value = ("", "", word) if word.startswith(os.sep) else word.partition("=")
         path = Path(os.path.realpath(value)) if os.path.isabs(value) else None  # noqa: PTH117
         if path is None or not path.is_relative_to(self.project) or path.is_relative_to(Path(sys.prefix).resolve()):

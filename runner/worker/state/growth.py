@@ -33,7 +33,10 @@ class WorkMeter(TorchFunctionMode):
 
 
 def known_growth(task: Task) -> Growth:
-    """Call after the task's first step. The first replicate finds the growth on a separate model, and caches it."""
+    """Return which attributes make the work grow. Call this after the task's first step.
+
+    The cell's first replicate finds them on a separate model, and caches the result.
+    """
     if not task.state.changed_attributes():
         return Growth()
     known = Path(tempfile.gettempdir(), "growth.json")  # in the cell's own folder
@@ -43,7 +46,7 @@ def known_growth(task: Task) -> Growth:
 
 
 def find_growth(eager: Task) -> Growth:
-    """The fewest attributes to restore for constant work. Others are left, as they may trigger a real periodic cost."""
+    """Find the fewest attributes to restore for constant work. Others stay, as they may trigger a periodic cost."""
     with eager.running():
         _work(eager)  # lazy initialization in the first call is not growth
         snapshot = eager.state.snapshot(only_counters=True)
@@ -72,7 +75,7 @@ def _calls_until_growth_stops(eager: Task, snapshot: Snapshot) -> int | None:
     """The calls until the work stops growing, as when a sliding window is full. None if it keeps growing."""
     snapshot.restore()
     work = [0]
-    with contextlib.suppress(Exception):  # it has outgrown a table of positions, say
+    with contextlib.suppress(Exception):  # the model has outgrown a table of positions, say
         while len(work) < MOST_CALLS and sum(work) < MOST_WORK:
             work.append(_work(eager))
             if work[-1] <= work[-2]:

@@ -82,7 +82,7 @@ class State:
             self._originals[name].data.copy_(saved)
 
     def weight_changes(self) -> dict[str, torch.Tensor | None]:
-        """What has been added to each saved weight, on the host. None where nothing has."""
+        """Return the change in each saved weight, on the host. None for a weight that has not changed."""
         trained = {name: (place[2], saved) for name, place, saved in self._restored if name not in self._buffers}
         pairs = trained | {name: (self._originals[name], saved) for name, saved in self._frozen.items()}
         changes = ((name, now.detach().to(saved.device) - saved) for name, (now, saved) in pairs.items())
@@ -141,6 +141,6 @@ def _is_plain(weight: torch.Tensor) -> bool:
 
 
 def _is_like(tensor: torch.Tensor, original: torch.Tensor) -> bool:
-    """A mode may keep a pruned or quantized weight under the same name."""
+    """Whether a tensor has the original's shape and kind. A mode may reuse the name for a pruned or quantized one."""
     kinds = [(one.is_floating_point(), type(one) in (torch.Tensor, nn.Parameter)) for one in (tensor, original)]
     return tensor.shape == original.shape and kinds[0] == kinds[1]

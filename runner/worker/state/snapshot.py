@@ -16,7 +16,7 @@ UNCHANGING = (*PLAIN, torch.dtype, torch.device)
 
 
 class Snapshot:
-    """Values are stored by the name of the attribute that holds them, so that single attributes can be restored."""
+    """The saved contents of an object, stored by attribute name so that single attributes can be restored."""
 
     def __init__(self, root: Any, copies_values_of: Callable[[str, torch.Tensor], bool] = lambda *_: True) -> None:
         self._owners: list[tuple[Any, dict[str, Any]]] = []
@@ -78,7 +78,7 @@ class Snapshot:
 
 
 def is_counter(name: str, tensor: torch.Tensor) -> bool:
-    """One whole number, other than the count that BatchNorm keeps with its statistics."""
+    """Whether the tensor is one whole number, other than the count that BatchNorm keeps with its statistics."""
     if tensor.numel() != 1 or name.endswith("num_batches_tracked") or tensor.is_complex():
         return False
     return float(tensor.item()).is_integer()
@@ -135,7 +135,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 def _equal(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
-    """Compares values, since a write through `.data` does not change the version counter."""
+    """Whether the values are equal, NaN included. The version counter would miss a write through `.data`."""
     if tensor.shape != copy.shape:
         return False
     return torch.equal(tensor, copy) or bool(((tensor == copy) | ((tensor != tensor) & (copy != copy))).all())

@@ -98,7 +98,7 @@ class FedTimer(Timer):
         return elapsed
 
     def _fetching(self, steps: int) -> tuple[Callable[[], Batch], list[Batch]]:
-        """What gives so many steps their batches, and the list that has those afterwards."""
+        """Return a function that fetches the batches for `steps` steps, and a list that holds them afterwards."""
         fetched = [] if self._waits else [self._task.fetch() for _ in range(steps * self._task.micro_batches)]
 
         def fetch() -> Batch:
@@ -120,7 +120,10 @@ class FedTimer(Timer):
         return stopwatch.totals if self._waits else Counter({k: v for k, v in stopwatch.totals.items() if k != DATA})
 
     def _get_ready(self) -> int:
-        """Returns the block's share of what a change of epoch takes, if the block will not hold one."""
+        """Restart or drain the loader before a block of steps.
+
+        Returns the block's share of the nanoseconds that a change of epoch takes, if the block will not hold one.
+        """
         feed, task = self._feed, self._task
         if self._is_whole_epoch:
             feed.restart()

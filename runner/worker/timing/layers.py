@@ -49,7 +49,7 @@ def time_layers(task: Task, clock: Clock) -> Breakdown:
 
 
 class LayerTimer:
-    """Time is charged to one module at a time, and each hook switches to the next."""
+    """Times modules with hooks. Time is charged to one module at a time, and each hook switches to the next."""
 
     def __init__(self, task: Task, clock: Clock) -> None:
         self._task, self._read = task, clock.read
@@ -71,7 +71,7 @@ class LayerTimer:
             yield self
 
     def step(self) -> dict[str, Counter[str]]:
-        """Nanoseconds by phase and module."""
+        """Run one step on each batch, and return the nanoseconds by phase and module."""
         self._totals: dict[str, Counter[str]] = {"forward": Counter(), "backward": Counter()}
         for _ in self._task.batches:
             batch, _ = self._task.next_step()
@@ -120,7 +120,7 @@ class LayerTimer:
         return self._loss
 
     def _hook_graph(self) -> None:
-        """A node is charged until the next one starts, which includes adding up and freeing what it made."""
+        """Hook every autograd node. Each is charged until the next starts, including summing and freeing results."""
         starts = [number for number, _ in self._forward_history]
         waiting: list[Any] = [self._loss.grad_fn] if self._loss is not None and self._loss.grad_fn else []
         seen, self._loss = set(waiting), None

@@ -31,7 +31,7 @@ class MemoryMeter:
             self._outside = max(0, self._unreserved - _unreserved())
 
     def host_peaks_mb(self, own_bytes: int) -> tuple[float | None, float | None]:
-        """What the cell has added, and the whole process's peak.
+        """Return the peak memory that the cell has added, and the whole process's peak.
 
         `own_bytes` are our copies of the model's state, which the user's program would not hold.
         """
@@ -43,7 +43,7 @@ class MemoryMeter:
         return _megabytes(peak - self._start - ours), _megabytes(peak - ours + _code_bytes(status))
 
     def device_peaks(self, step: Callable[[], object], own_bytes: int) -> DevicePeaks:
-        """Of one more step, since the peaks so far include tracing and autotuning."""
+        """Return the device's peak memory in one more step, since the peaks so far include tracing and autotuning."""
         if self._device.type == "mps":
             return DevicePeaks(_megabytes(torch.mps.driver_allocated_memory() - own_bytes))
         if self._device.type != "cuda":
@@ -102,7 +102,10 @@ def _status(process: int | str = "self") -> dict[str, int]:
 
 
 def _peak_elsewhere() -> int | None:
-    """Without /proc, or without its details, as under gVisor. macOS counts in bytes, and others in kilobytes."""
+    """Return the peak RSS in bytes from getrusage, for where /proc is missing or lacks details, as under gVisor.
+
+    macOS counts in bytes, and other systems in kilobytes.
+    """
     usage = _usage()
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) if usage else None
 

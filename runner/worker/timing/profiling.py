@@ -55,7 +55,7 @@ def profile_steps(task: Task, clock: Clock, trace: Path | None) -> list[Operator
 
 
 def by_name(calls: Iterable[tuple[str, float]], steps: int) -> list[Operator]:
-    """From the name and the milliseconds of each call in so many steps."""
+    """Return the slowest operators per step, given the name and milliseconds of each call in `steps` steps."""
     return _slowest([Operator(name, len(ms) / steps, sum(ms) / steps) for name, ms in grouped(calls).items()])
 
 
@@ -64,7 +64,7 @@ def _slowest(operators: list[Operator]) -> list[Operator]:
 
 
 def kernels_without_operator(events: Iterable[Any], steps: int) -> list[Operator]:
-    """Compiled code, such as AOTInductor's or a CUDA graph, launches kernels that no operator claims."""
+    """Return the GPU kernels that no operator claims, such as those that AOTInductor or a CUDA graph launches."""
     calls: Counter[str] = Counter()
     total_us: Counter[str] = Counter()
     for event in (event for event in events if event.name != STEP):

@@ -55,10 +55,10 @@ class Timer:
         self._starting_ms: list[float] = []
 
     def seek(self, place: int) -> None:
-        """Inputs that are drawn are the same everywhere."""
+        """Do nothing: without the user's data, every replicate has the same inputs at any place."""
 
     def first_calls(self) -> list[float]:
-        """One call for each batch size, with a look at what each returns."""
+        """Time one call for each batch size, and check that each result is finite."""
         task, calls_ms = self._task, []
         with task.running():
             for _ in task.batches:
@@ -71,7 +71,7 @@ class Timer:
         return calls_ms
 
     def calls(self, count: int, duration_ms: float) -> list[float]:
-        """At least `count` calls, one by one, and on for `duration_ms`."""
+        """Time single calls: at least `count` of them, and for at least `duration_ms`."""
         cycles = self._repeat(self._each_step, duration_ms, at_least=-(-count // len(self._task.batches)))
         return [elapsed / NS_PER_MS for cycle in cycles for elapsed in cycle]
 
@@ -138,7 +138,7 @@ class Timer:
         self.peers.line_up()  # or one rank's restoring would be in another's step
 
     def _without_compiling(self, sample: Callable[[], list[int]]) -> list[int]:
-        """A sample in which torch compiles belongs to the start-up, and is taken again."""
+        """Take a sample, and retake it once if torch compiled meanwhile. The first then counts as start-up."""
         compiled, elapsed = compilations(), sample()
         if compilations() == compiled:
             return elapsed
@@ -164,7 +164,7 @@ class Timer:
         return elapsed
 
     def _block(self, cycles: int) -> int:
-        """A training loop does not wait for the device after each step, so neither do we."""
+        """Time `cycles` cycles as one block, without waiting for the device between steps, as in a training loop."""
         steps = [self._task.next_step()[1] for _ in range(cycles * len(self._task.batches))]
         start = self._clock.read()
         for step in steps:

@@ -1,4 +1,4 @@
-"""A training task under DistributedDataParallel, round whatever its mode has made of the model."""
+"""A training task under DistributedDataParallel, which wraps the model as its mode has prepared it."""
 
 import contextlib
 import itertools
@@ -23,13 +23,13 @@ class DataParallel:
     def __init__(self, task: Task) -> None:
         refuse_copied_weights(task)
         self.task, self._local, self._calls = task, task.recipe.entry(task.call), itertools.count(1)
-        self.every: int | None = task.micro_batches  # calls, of which the last synchronizes; None if none does
+        self.every: int | None = task.micro_batches  # synchronize on every n-th call, or never if None
         if not (used := self._weights_in_use()):
             raise CellError(
                 "skipped", "DDP synchronizes in a weight's backward, and the step calls none that reaches one"
             )
         self.finds_unused = bool(task.setup.task.options.get("find_unused") or task.state.parameters().keys() - used)
-        for tensor in task.state.saved_tensors():  # or a factory that ignores the seed would have them restored apart
+        for tensor in task.state.saved_tensors():  # ranks must restore alike, even if the factory ignores the seed
             dist.broadcast(tensor, 0)
         self._module = DistributedDataParallel(
             _Holder(task.written, self._local), find_unused_parameters=self.finds_unused
@@ -55,7 +55,10 @@ class DataParallel:
         task.call_through(calling(task.written, task.recipe.replaces, call) if task.recipe.replaces else call)
 
     def _weights_in_use(self) -> set[str]:
-        """Found in eager, since torch.compile splits its graph for DDP only if its first call is under DDP."""
+        """Return the names of the weights that get a gradient in a step.
+
+        The step runs in eager, since torch.compile splits its graph for DDP only if its first call is under DDP.
+        """
         task, recipe = self.task, self.task.recipe
         self._call_through(recipe.around(converting(task.model, recipe.convert)))
         with torch.compiler.set_stance("force_eager"):
@@ -70,11 +73,11 @@ class _Holder(nn.Module):
 
 
 class _BackwardEnded(BaseException):
-    """Not an Exception, which the user's step might catch."""
+    """Stops a step after its first backward. It is not an Exception, which the user's step might catch."""
 
 
 def gradients_of(task: Task, batch: Batch, seed: int = 0) -> dict[str, torch.Tensor]:
-    """From the initial weights, as the step's first backward leaves them. The step goes no further."""
+    """Run a step from the initial weights, stop it after its first backward, and return the unscaled gradients."""
     backward, weights = torch.autograd.backward, task.state.parameters()
 
     def and_stop(*args: Any, **kwargs: Any) -> None:

@@ -30,7 +30,10 @@ HINT = "; DDP synchronizes only what goes through a call of the model itself"
 
 
 def check_gradients(parallel: DataParallel, peers: Peers) -> GradientCheck | None:
-    """All ranks take one step, each on a batch of its own. The first then repeats it alone, and returns the result."""
+    """Check that DDP gives the ranks the mean of their gradients. Only the first rank returns a result.
+
+    All ranks take one step, each on its own batch. The first rank then repeats all those steps alone.
+    """
     task = parallel.task
     batch = task.unseen(peers.rank, varied=False)
     with parallel.synchronizing(every=1):
@@ -58,7 +61,7 @@ def check_gradients(parallel: DataParallel, peers: Peers) -> GradientCheck | Non
 
 
 def _refuse_parting_weights(task: Task, batch: Batch, peers: Peers) -> None:
-    """The gradients are those of a step's first backward, and it may have more."""
+    """Raise if the ranks' weights differ after a whole step. The gradient check sees only the first backward."""
     with task.running():
         task.step(task.copy_of(batch), ignore_phase)
         apart = peers.differing(task.state.parameters())

@@ -25,7 +25,7 @@ PATIENCE = datetime.timedelta(days=1)  # the controller has the timeout
 
 
 class Peers:
-    """Those of a process that has none."""
+    """The ranks of a replicate that has only one. `Ranks` overrides this for several."""
 
     rank, size = 0, 1
 
@@ -42,13 +42,13 @@ class Peers:
             os.sched_setaffinity(0, cores)  # torchrun does not pin them
 
     def differing(self, weights: dict[Any, torch.Tensor]) -> list[Any]:
-        """The names of those that are not the same in all ranks."""
+        """Return the names of the weights that are not the same in all ranks."""
         sums = self.exchange([str(weight.detach().double().abs().sum().item()) for weight in weights.values()])
         return [name for name, *own in zip(weights, *sums, strict=False) if len(set(own)) > 1]
 
     @contextlib.contextmanager
     def first_rank_first(self) -> Iterator[None]:
-        """For work that leaves files, which the others then find."""
+        """Run the block in the first rank before the others, so that they find the files that it writes."""
         if self.rank:
             self.exchange()
         yield
@@ -57,7 +57,7 @@ class Peers:
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """While the others are paused."""
+        """Act as the only rank, while the others are paused."""
         size, self.size = self.size, 1
         try:
             yield
@@ -83,7 +83,7 @@ class Ranks(Peers):
 
 
 def open_store() -> Any:
-    """On a socket of our own, since torch's would listen on every interface."""
+    """Open the ranks' TCPStore on our own loopback socket, since torch's would listen on every interface."""
     if not dist.is_available():
         raise CellError("unsupported", "this torch was built without torch.distributed")
     listener = socket.create_server((LOOPBACK, 0))
@@ -96,7 +96,7 @@ def start_process_group(device: torch.device) -> None:
 
 
 def collectives() -> int:
-    """How many this process has begun."""
+    """Return the number of collective operations that this process has begun."""
     groups: list[Any] = list(dist.distributed_c10d._world.pg_map) if dist.is_initialized() else []
     return sum(group._get_sequence_number_for_group() for group in groups)
 
@@ -109,13 +109,13 @@ def _as_torchrun(rank: int, size: int, port: int) -> dict[str, str]:
         **dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo"),
         **{"MASTER_ADDR": LOOPBACK, "MASTER_PORT": port, "GROUP_WORLD_SIZE": 1},
         **{"TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_USE_AGENT_STORE": True},  # so rank 0 opens no store itself
-        "TORCH_NCCL_ENABLE_MONITORING": 0,  # it would take a pause for a hang
+        "TORCH_NCCL_ENABLE_MONITORING": 0,  # NCCL's monitor would mistake a pause for a hang
     }
     return {name: str(value) for name, value in variables.items()}
 
 
 def _note_progress(file: Path) -> None:
-    """If the ranks hang, the one that has begun the fewest collectives is the one that the others wait for."""
+    """Keep writing this rank's count of collectives to `file`. In a hang, the others wait for the lowest count."""
     descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     while True:
         with contextlib.suppress(RuntimeError, OSError):  # a group that is being made or destroyed
