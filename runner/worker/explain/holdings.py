@@ -18,6 +18,7 @@ from runner.ways.watching import is_dense
 from runner.worker.cuda import BYTES_PER_MB
 from runner.worker.data import counting
 from runner.worker.data.source import Batch
+from runner.worker.state.snapshot import is_scripted
 from runner.worker.tasks.task import Task, ignore_phase
 
 # Ranges that we put into the profile, and those that torch does.
@@ -126,7 +127,7 @@ def _mark_modules(modules: Iterable[tuple[str, torch.nn.Module]], undo: contextl
         ranges.pop().__exit__(None, None, None)
 
     for name, module in modules:
-        if not isinstance(module, getattr(torch.jit, "ScriptModule", ())):
+        if not is_scripted(module):
             undo.enter_context(module.register_forward_pre_hook(functools.partial(enter, name or ROOT), prepend=True))
             undo.enter_context(module.register_forward_hook(leave, always_call=True))
 

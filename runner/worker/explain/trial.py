@@ -27,6 +27,7 @@ from runner.worker.check.references import HALF
 from runner.worker.check.sequence import MOST_INPUTS
 from runner.worker.data.source import Batch, seed_everything
 from runner.worker.state.model_state import named_state
+from runner.worker.state.snapshot import is_scripted
 from runner.worker.tasks.build import build_reference
 
 CHOOSING_S = 2
@@ -63,7 +64,7 @@ class Trial:
 
         with contextlib.ExitStack() as hooks:
             for name, module in self.modules.items():
-                if not isinstance(module, getattr(torch.jit, "ScriptModule", ())) and (name or not self.task.method):
+                if not is_scripted(module) and (name or not self.task.method):
                     hook = functools.partial(note, name)
                     hooks.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
             self._recipe.around(self._run)(self._input)

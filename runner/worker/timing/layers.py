@@ -16,6 +16,7 @@ import torch
 
 from runner.records.explanation import ROOT
 from runner.records.samples import Breakdown, Layer
+from runner.worker.state.snapshot import is_scripted
 from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.timer import NS_PER_MS
@@ -62,7 +63,7 @@ class LayerTimer:
     def hooked(self) -> Iterator["LayerTimer"]:
         with contextlib.ExitStack() as undo:
             for name, module in self._task.model.named_modules():
-                if not isinstance(module, getattr(torch.jit, "ScriptModule", ())):  # counted with its parent
+                if not is_scripted(module):  # counted with its parent
                     enter = functools.partial(self._enter, name or ROOT)
                     undo.enter_context(module.register_forward_pre_hook(enter, prepend=True))
                     undo.enter_context(module.register_forward_hook(self._leave, always_call=True))
