@@ -32,7 +32,7 @@ from runner.records.samples import Facts, FoundInScript, HandedOver, Inspection,
 from runner.records.setup import Setup
 from runner.ways.outside import Outside
 from runner.ways.runtimes import compile as compiling
-from runner.ways.settings.allocator import SteadyAllocator, glibc
+from runner.ways.settings.allocator import SteadyAllocator
 from runner.worker.check.inspection import over_limit
 from runner.worker.data.feed import shorten_socket_paths
 from runner.worker.data.source import seed_everything
@@ -131,8 +131,7 @@ class ScriptReplicate(TorchReplicate):
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
         with self._faults:
-            steps_ms = self._after_a_pause(Order(at_least * self._block, block=self._block)).steps_ms
-        self._turns.append([steps_ms[start : start + self._block] for start in range(0, len(steps_ms), self._block)])
+            self._turns.append(self._take_blocks(at_least))
         return list(map(fmean, self._turns[-1]))
 
     def steps_apart(self, count: int, block: int) -> list[float]:
@@ -143,8 +142,7 @@ class ScriptReplicate(TorchReplicate):
         with mock.patch.object(
             DistributedDataParallel, "forward", lambda ddp, *args, **kwargs: ddp.module(*args, **kwargs)
         ):
-            steps_ms = self._after_a_pause(Order(count * self._block, block=self._block)).steps_ms
-        return [fmean(steps_ms[start : start + self._block]) for start in range(0, len(steps_ms), self._block)]
+            return list(map(fmean, self._take_blocks(count)))
 
     def ran(self, lead_in: bool) -> Ran:
         singles = [[step for sample in turn[lead_in:] for step in sample] for turn in self._turns]
@@ -231,7 +229,7 @@ class ScriptReplicate(TorchReplicate):
 
     def _set_up(self, setup: Setup, resolved: Resolved) -> Running:
         """Prepare the process, the mirror and the observer. Unlike `set_up`, it lets the script set its own threads."""
-        if resolved.allocator == "steady" and glibc():
+        if resolved.allocator == "steady":
             SteadyAllocator().in_process()
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
@@ -287,6 +285,11 @@ class ScriptReplicate(TorchReplicate):
 
     def _take(self, order: Order) -> Order:
         return self._arrived(self._pacer.take(order, self._patience_s))
+
+    def _take_blocks(self, count: int) -> list[list[float]]:
+        """Take `count` blocks of steps after a pause, and return the step times of each block."""
+        steps_ms = self._after_a_pause(Order(count * self._block, block=self._block)).steps_ms
+        return [steps_ms[start : start + self._block] for start in range(0, len(steps_ms), self._block)]
 
     def _after_a_pause(self, order: Order) -> Order:
         """Use up the prefetched batches, then run the order: a worker that waited for a disk gained from the pause."""
