@@ -28,7 +28,7 @@ class File:
 
 
 def assemble(code: str) -> str:
-    """The imports, then `code`, then each definition that it leads to, below those that it builds on."""
+    """Return one file: the imports, `code`, and each definition that it needs, with dependencies first."""
     needed: dict[str, Definition] = {}
 
     def visit(names: frozenset[str]) -> None:
@@ -77,7 +77,7 @@ def _parse(path: Path) -> File:
 
 
 def _in_order(paths: list[str]) -> list[str]:
-    """Each file after those that it imports."""
+    """Sort the files, with all that they import, so that each comes after its imports."""
     imported = ([module[1:] for _, module, _ in files()[path].imports if module.startswith(".")] for path in paths)
     return list(
         dict.fromkeys(one for path, own in zip(paths, imported, strict=True) for one in (*_in_order(own), path))

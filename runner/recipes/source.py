@@ -1,4 +1,4 @@
-"""Which ways a cell is made of, written as code. A sweep may come from anywhere, so its text is only ever a literal."""
+"""Writing a cell's runtime and settings as code. A sweep may be untrusted, so its text only ever becomes a literal."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -66,7 +66,7 @@ class Found:
     resolved: Resolved
     batch_sizes: list[int]
     training: bool | None  # the model's mode; None leaves it as it is
-    call_has_gradients: bool | None = None  # in the user's own step, if that was looked at
+    call_has_gradients: bool | None = None  # in a custom step's call of the model; None if not observed
     sizes: Sequence[Size] = ()
 
 
@@ -84,7 +84,7 @@ def runtime_class(mode: Mode) -> str:
 
 
 def _sizes(setup: Setup, found: Found) -> list[Any]:
-    """A part, or the model in the user's own step, has other arguments than the batch. There, only axes are known."""
+    """List the sizes that may vary. Submodules and custom steps do not take the batch, so there only axes are named."""
     is_named = not setup.apply_to and setup.task.code != "custom"
     sizes = [
         (size.least, size.most, [(path if is_named else EVERY_TENSOR, axis) for path, axis in size.places])
@@ -97,7 +97,7 @@ def _sizes(setup: Setup, found: Found) -> list[Any]:
 
 
 def expression(setup: Setup, found: Found) -> str:
-    """Parts and decode steps have a recipe of their own, inside that of the whole model."""
+    """Write the cell's `Recipe(...)`. Submodules and decode steps get a recipe inside that of the whole model."""
     for key, axis in AXES.items():
         if axis.choices and getattr(setup, key) not in axis.choices:
             raise UserError(f"This sweep is damaged: {key}={printable(getattr(setup, key))} does not exist.")

@@ -1,4 +1,4 @@
-"""Other faces of a model: a plain function as a module, and a module with some of its methods replaced."""
+"""Wrappers of a model: a plain function as a module, and a module with some of its methods replaced."""
 
 import copy
 import functools
@@ -24,13 +24,13 @@ def as_module(model: Call) -> Any:
 
 
 def unwrapped(model: Any) -> Any:
-    """What the user wrote. Our wrapper would add microseconds to a step, and cannot be scripted."""
+    """Return the plain function behind `as_module`, if any. The wrapper adds microseconds and cannot be scripted."""
     return getattr(type(model), "plain_function", model)
 
 
 class Unregistered:
     def __init_subclass__(cls) -> None:
-        """A model's base class may keep a register of its subclasses."""
+        """Skip the hook of the model's base class, which may keep a registry of its subclasses."""
 
 
 def alias(model: Any, **methods: Any) -> Any:
@@ -42,7 +42,7 @@ def alias(model: Any, **methods: Any) -> Any:
 
 
 def with_forward(model: Any, name: str | None) -> Any:
-    """The model with another method as its `forward`. That method may still call the real one."""
+    """Return an alias of the model whose `forward` is the method `name`. That method may still call the real one."""
     if name is None:
         return model
     method = getattr(model, name)
@@ -57,7 +57,7 @@ def with_forward(model: Any, name: str | None) -> Any:
 
 
 def as_function(call: Call, method: str | None, model: Any = None) -> Call:
-    """`call`, which also answers to the name of the method that it runs, and to `eval()`."""
+    """Wrap `call` in a function that also has `eval()` and the model's method, such as `forward()`."""
 
     def evaluating() -> Call:
         if model is not None:
@@ -70,7 +70,7 @@ def as_function(call: Call, method: str | None, model: Any = None) -> Call:
 
 
 def calling(model: Any, names: Iterable[str], call: Call) -> Any:
-    """The model, with `call` in the place of these methods."""
+    """Return an alias of the model whose methods `names` run `call`. For a plain function, return `call` itself."""
     if unwrapped(model) is not model or call is model:
         return call
 

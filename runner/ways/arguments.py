@@ -1,4 +1,4 @@
-"""The arguments that a program takes, as JSON, and how those of another call differ."""
+"""Describing a call's arguments as JSON, and how another call differs from the example."""
 
 import contextlib
 import hashlib
@@ -12,7 +12,10 @@ from .way import Example
 
 
 def takes_of(model: Any, example: Example, is_strict: bool) -> dict[str, Any]:
-    """Unless it `is_strict`, tensors may have any size, and what cannot be looked into may be any of its class."""
+    """Describe the calls that a program built on `example` accepts.
+
+    Unless `is_strict`, tensors may have any size, and an opaque value matches any other of its class.
+    """
     parameters: list[inspect.Parameter] = []
     with contextlib.suppress(ValueError):  # compiled code has no signature
         parameters = list(inspect.signature(getattr(type(model), "called", model.forward)).parameters.values())
@@ -29,13 +32,13 @@ def takes_of(model: Any, example: Example, is_strict: bool) -> dict[str, Any]:
 
 
 def free_axes(takes: dict[str, Any]) -> list[dict[int, Any]]:
-    """For each tensor of a call, the free size of each axis that has one."""
+    """For each tensor of a call, map each axis whose size may change to its entry in `takes["sizes"]`."""
     paths = [path for path, description in takes["arguments"].items() if isinstance(description, dict)]
     return [{axis: size for size in takes["sizes"] for own, axis in size[2] if own == path} for path in paths]
 
 
 def described(takes: dict[str, Any], args: Any, kwargs: Any, takes_arrays: bool) -> tuple[dict[str, Any], Any]:
-    """A description of each value in a call, and its tensors, by path. A default is the same as no argument."""
+    """Describe each value in a call, and collect its tensors, both by path. A default value counts as left out."""
     names = [*takes["positional"], *(f"args[{index}]" for index in range(len(takes["positional"]), len(args)))]
     named = dict(zip(names, args, strict=False))
     if twice := named.keys() & kwargs.keys():

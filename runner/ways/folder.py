@@ -1,4 +1,4 @@
-"""Loading the folder that was handed over, if it is whole and this machine can run it."""
+"""Loading the saved folder, after checking that it is complete and that this machine can run it."""
 
 import ctypes
 import hashlib
@@ -39,7 +39,7 @@ class Folder:
 
     def load(self, model: Any) -> Any:
         if self.differences() and self.saved:
-            self._compare(None)  # on a copy of its own, since a call may change its state
+            self._compare(None)  # on a separately loaded copy, since a call may change its state
         return self._load(model)
 
     def check(self, model: Any) -> str:
@@ -68,11 +68,11 @@ class Folder:
         args, kwargs, wanted = self._sample(as_tensors=True)
         with torch.no_grad(), leaving_buffers(model):
             output = converting(with_forward(model, self.recipe.method), self.recipe.convert)(*args, **kwargs)
-        if largest_error(output, wanted) > 3 * self._allowed():  # in a lower precision it has errors of its own
+        if largest_error(output, wanted) > 3 * self._allowed():  # a model in low precision adds its own error
             raise ValueError("This model computes something else than the saved one. Call prepare(model, *example).")
 
     def differences(self) -> list[str]:
-        """From where it was measured. Raises if it cannot run here."""
+        """List and warn of how this machine differs from the measured one. Raise if the model cannot run here."""
         manifest, install, found = self.manifest, f"pip install -r {self.path / 'requirements.txt'}", []
         for module, (package, version) in manifest["requires"].items():
             if not importlib.util.find_spec(module):
@@ -111,7 +111,7 @@ class Folder:
         return recipe.fast(recipe.restore(self.path, manifest["takes"], manifest["layout"]), model)
 
     def _sample(self, as_tensors: bool = False) -> Any:
-        """The arguments, the keywords, and the tensors of the model's output."""
+        """Load the saved sample: its arguments, its keywords, and the tensors of the model's output."""
         if not (sample := self.manifest["sample"]):
             raise ValueError("Its inputs could not be saved, so there is no sample. Call prepare(model, *example).")
         if is_numpy := sample["file"].endswith(".npz"):
@@ -123,7 +123,7 @@ class Folder:
 
 
 def largest_error(output: Any, wanted: list[Any]) -> float:
-    """Relative to the largest value of each tensor. Infinite if the shapes differ."""
+    """Return the largest error, relative to the largest value of its tensor. Infinite if the shapes differ."""
     found = [leaf for _, leaf in leaves(output) if is_tensor(leaf) or is_array(leaf)]
     if [tuple(one.shape) for one in found] != [tuple(one.shape) for one in wanted]:
         return float("inf")

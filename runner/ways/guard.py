@@ -1,4 +1,4 @@
-"""A program is right only for calls like the one that it was built for. Any other goes to the model, or raises."""
+"""Checking that each call is like the one that a program was built for. Any other goes to the model, or raises."""
 
 import warnings
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from .way import Call, Convert, Example, Program, Runtime, converting
 
 class Guarded(Runtime):
     is_guarded = True
-    copies_weights = True  # so it would not notice if the model's changed
+    copies_weights = True  # so the program would miss a change to the model's weights
     takes_arrays = False
 
     def capture(self, model: Any, example: Example, convert: Convert, is_strict: bool) -> Program:
@@ -28,7 +28,7 @@ class Guarded(Runtime):
         return self.prepare(model, example.mapped(convert)), None
 
     def runner(self, program: Program, convert: Convert) -> Call:
-        """A function of a call's tensors, in the example's order, and of the call itself."""
+        """Return `run(inputs, args, kwargs)`, where `inputs` are the call's tensors in the example's order."""
         call = converting(program.made, convert)
         return lambda inputs, args, kwargs: call(*args, **kwargs)
 
@@ -53,7 +53,7 @@ class Guarded(Runtime):
 
 
 def key_of(value: Any, seen: list[Any]) -> Any:
-    """A quick stand-in for `described`. Whatever it cannot tell apart goes into `seen`, as the tensors do."""
+    """Make a hashable key for a call, faster than `described`. Tensors and unknown objects are added to `seen`."""
     kind = type(value)
     if kind is tuple or kind is list:
         return kind, *[key_of(item, seen) for item in value]

@@ -28,7 +28,7 @@ def layout_of(value: Any, path: str) -> Any:
 
 
 def builder(layout: Any, imports: bool) -> Callable[[Iterator[Any]], Any]:
-    """All searching is done here, so that a call only makes the containers, as the model does."""
+    """Return a function that fills the layout with tensors. Classes are looked up here, once, to keep calls fast."""
     if layout == "tensor":
         return next
     if "value" in layout:
@@ -50,7 +50,7 @@ def builder(layout: Any, imports: bool) -> Callable[[Iterator[Any]], Any]:
 
 
 def class_of(layout: dict[str, Any], imports: bool) -> Any:
-    """Without the class itself, a tuple or dict of its name stands in, whose items are attributes too."""
+    """Find the layout's class. Failing that, make a tuple or dict class of its name, with items as attributes."""
     module, _, name = layout["class"].partition(":")
     if layout["class"] in CLASSES and (imports or module == "builtins"):
         return CLASSES[layout["class"]]

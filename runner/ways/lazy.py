@@ -1,4 +1,4 @@
-"""A recipe for a module that other code calls, so that there is no example until then."""
+"""Building a recipe at a module's first call. Other code calls the module, so there is no example before."""
 
 import threading
 from itertools import chain
@@ -16,7 +16,7 @@ MOST_BUILDS = 4  # a module may be called in several ways, or on images of sever
 
 
 def built_when_called(recipe: Recipe, model: Any, has_cache: bool = False) -> Call:
-    built: list[tuple[Any, Any, Call]] = []  # what it takes, the grad and training modes, and the call
+    built: list[tuple[Any, Any, Call]] = []  # per build: `takes`, the grad and training modes, the call
     chosen: dict[Any, Call] = {}
     lock = threading.RLock()  # capturing is not safe beside another call
 
@@ -26,7 +26,7 @@ def built_when_called(recipe: Recipe, model: Any, has_cache: bool = False) -> Ca
             if not takes or not misfit(takes, described(takes, args, kwargs, takes_arrays=False)[0]):
                 return fast
         if len(alike) == MOST_BUILDS:
-            return alike[0][1]  # whose guard passes the call on
+            return alike[0][1]  # its guard falls back to the model
         try:
             program = recipe.build(model, Example(args, kwargs, modes[1], recipe.sizes, has_cache))
         except Exception as error:
@@ -36,7 +36,7 @@ def built_when_called(recipe: Recipe, model: Any, has_cache: bool = False) -> Ca
         return built[-1][2]
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if built and not built[0][0]:  # it takes any call
+        if built and not built[0][0]:  # the first build has no guard, so it serves every call
             return built[0][2](*args, **kwargs)
         has_gradients = torch.is_grad_enabled()
         trains = has_gradients and any(one.requires_grad for one in chain(model.parameters(), tensors((args, kwargs))))

@@ -1,4 +1,4 @@
-"""Ways for a script that stays as it is. They reach its model, optimizer and loaders through torch's own classes."""
+"""Speeding up an unchanged script, by patching torch's classes to reach its model, optimizer and loaders."""
 
 import functools
 import inspect
@@ -18,7 +18,7 @@ from .submodules import names_matching, outermost
 from .tf32 import has_tf32, set_cudnn_tf32, set_matmul_tf32
 from .way import Call
 
-STEPS_OF_LOOKING = 8  # for more models, while an optimizer has not stepped or there is none
+STEPS_OF_LOOKING = 8  # how long to look for more models, while an optimizer has not stepped or there is none
 
 
 def wrap(owner: Any, name: str, wrapper: Call) -> None:
@@ -32,7 +32,10 @@ def is_being_captured() -> bool:
 
 
 class Outside:
-    """A model is an outermost module that is called, and whose weights an optimizer holds, if there is one yet."""
+    """Finds a script's models and applies the settings to them.
+
+    A model is an outermost module that is called, and whose weights an optimizer holds, if there is one yet.
+    """
 
     def __init__(
         self,
@@ -51,9 +54,9 @@ class Outside:
         self.tf32, self.cudnn_benchmark, self.threads = tf32, cudnn_benchmark, threads
         self.fused, self.workers, self.which_model = fused, workers, which_model
         self.models: list[nn.Module] = []
-        self.parts: list[nn.Module] = []  # of the models, that are compiled or under autocast
+        self.parts: list[nn.Module] = []  # the modules that are compiled or under autocast
         self.optimizers: list[Any] = []
-        self.own: set[str] = set()  # the ways that the script has set by itself
+        self.own: set[str] = set()  # the settings that the script has made by itself
         self.around: Any = lambda model, call: call
         self._look: Any = None
         self._stepped: list[int] = []
@@ -80,7 +83,7 @@ class Outside:
         def look(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
             if self._look is not look or is_being_captured():
                 return plain(module, *args, **kwargs)
-            modules.__call__ = plain  # so that only the outermost are met, and no compiler sees this
+            modules.__call__ = plain  # hides this hook from submodules and from compilers
             try:
                 self._meet(module)
                 return plain(module, *args, **kwargs)
@@ -131,7 +134,7 @@ class Outside:
         return [model.get_submodule(name) for name in outermost(list(names))] if self.apply_to else [model]
 
     def _set_flags(self) -> None:
-        """Only now, when the script has set its own."""
+        """Set the CUDA flags. This waits for the first model's call, so that the script has set its own by then."""
         self.own |= {name for name, value in cuda_flags().items() if value != self._flags[name]}
         if self.tf32 is not None:
             set_matmul_tf32(self.tf32)
@@ -181,12 +184,12 @@ def called_as(module: nn.Module) -> Call:
 
 
 def call_as(module: nn.Module, call: Call) -> None:
-    """As `module.compile()` does: weights keep their names, and copies and checkpoints are of the plain module."""
+    """Make the module run `call`, as `module.compile()` does. Weight names, copies and checkpoints are unaffected."""
     vars(module)["_compiled_call_impl"] = call
 
 
 def under_autocast(module: nn.Module, call: Call, dtype: str) -> Call:
-    """Outputs come back in float32, since the loss is computed outside."""
+    """Wrap `call` in autocast. Outputs are cast back to float32, since the loss is computed outside."""
     device = next((one.device.type for one in module.parameters()), "cuda" if torch.cuda.is_available() else "cpu")
     half = getattr(torch, dtype)
 

@@ -18,10 +18,10 @@ class Recipe:
         runtime: Runtime,
         *settings: Setting,
         method: str | None = None,  # what runs in the place of `forward`
-        replaces: Sequence[str] = ("__call__", "forward"),  # the model's methods; with none, `fast` is a function
-        gradients: bool = False,  # are on when the model is called
+        replaces: Sequence[str] = ("__call__", "forward"),  # methods to replace; if none, `fast` is a function
+        gradients: bool = False,  # whether gradients are on when the model is called
         trains: bool = False,
-        sizes: Sequence[Any] = (),  # that may change: the least, the most, and where
+        sizes: Sequence[Any] = (),  # dimensions that may change: the least, the most, and where
         is_strict: bool = True,
     ) -> None:
         self.runtime, self.settings, self.method, self.replaces = runtime, settings, method, replaces
@@ -70,7 +70,7 @@ class Recipe:
         return Program(made, takes, layout, weights="copied" if self.is_strict else None)
 
     def fast(self, program: Program, model: Any) -> Any:
-        """What takes the model's place. If there is a model, it has all the model's other methods too."""
+        """Return the callable that replaces the model. If `model` is given, the result has its other methods too."""
         if model is None:
             call = self.runtime.call(program, None, self.convert)
             return as_function(self.around(call) if "torch" in self.runtime.requires else call, self.method)
@@ -85,7 +85,10 @@ class Recipe:
         return functools.reduce(lambda inner, setting: setting.around(inner), self.settings, call)
 
     def _as_called(self, function: Call, *args: Any) -> Any:
-        """Under the grad mode and autocast of a call, but making no tensor that could not be kept."""
+        """Run `function` under a call's grad mode and autocast.
+
+        Inference mode and autocast's cache are off, since the tensors that they make could not be kept.
+        """
         import torch
 
         def run() -> Any:

@@ -6,7 +6,7 @@ EVERY_TENSOR = "*"  # in place of an argument
 
 
 def free_sizes(sizes: Any, shapes: dict[str, list[int]]) -> list[Any]:
-    """`sizes` as they apply to tensors of these shapes: at places that exist, and that are equal where they are one."""
+    """Match `sizes` to tensors of these shapes. Drop places that do not fit, and split those of unequal size."""
     found: dict[tuple[int, int], Any] = {}
     taken = set()
     for number, (least, most, places) in enumerate(sizes or ()):
@@ -20,7 +20,7 @@ def free_sizes(sizes: Any, shapes: dict[str, list[int]]) -> list[Any]:
 
 
 def resized(tensor: Any, axis: int, size: int) -> Any:
-    """Cut short, or repeated."""
+    """Cut or repeat the tensor along `axis` until it has this size."""
     import torch
 
     return tensor.index_select(axis, torch.arange(size, device=tensor.device) % tensor.shape[axis])

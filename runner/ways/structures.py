@@ -1,4 +1,4 @@
-"""Tensors wherever they are: in containers, dataclasses, distributions, caches and other ordinary objects."""
+"""Finding and replacing tensors in containers, dataclasses, distributions, caches and other ordinary objects."""
 
 import collections
 import copy
@@ -35,7 +35,7 @@ def children(value: Any) -> dict[Any, Any] | None:
 
 
 def is_object(value: Any) -> bool:
-    """Whether it keeps its data in attributes that can be read and set."""
+    """Whether the value keeps its data in attributes that can be read and set."""
     kind: type = type(value)
     return _is_ordinary_class(kind)
 

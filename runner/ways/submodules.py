@@ -36,7 +36,7 @@ def outermost(names: list[str]) -> list[str]:
 def wrap_forward(module: Any, wrapper: Call, name: str) -> None:
     """Make the module call `wrapper(module, forward, *args, **kwargs)`, unless it has a wrapper of that name.
 
-    As a bound method, it follows a deep copy of the module, and leaves the names of the weights as they are.
+    The new `forward` is a bound method, so it follows a deep copy of the module, and the weights keep their names.
     """
     old = module.forward
     if name in (names := getattr(old, "wrappers", ())):

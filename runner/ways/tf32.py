@@ -4,7 +4,7 @@ from typing import Any
 
 
 def has_tf32(operator: str) -> bool:
-    """For `matmul`, `conv` or `rnn`."""
+    """Whether TF32 is on for `matmul`, `conv` or `rnn`."""
     import torch
 
     cudnn = torch.backends.cudnn

@@ -1,4 +1,4 @@
-"""A program holds for the model as it was. Once that has changed, calls go to the model."""
+"""Noticing that the model has changed since the program was built. Calls then go to the model itself."""
 
 import contextlib
 import operator
@@ -11,7 +11,10 @@ from .way import Call
 
 
 def watching(call: Call, model: Any, instead: Call, weights: str | None) -> Call:
-    """The program's `weights` are "copied" from the model or "shared" with it. With None they are not watched."""
+    """Wrap `call` so that it falls back to `instead` once the model's train/eval mode or weights have changed.
+
+    `weights` says if the program has "copied" the model's weights or "shared" them. With None they are not watched.
+    """
     modules = list(model.modules())
     modes, have_changed = [module.training for module in modules], weights and weight_watcher(model, weights)
 
@@ -26,7 +29,7 @@ def watching(call: Call, model: Any, instead: Call, weights: str | None) -> Call
 
 
 def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:
-    """A shared tensor changes only by being replaced."""
+    """Return a test of whether the weights or buffers have changed. A shared tensor counts only if it is replaced."""
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
     slots = [slot for module in model.modules() for slot in (module._parameters, module._buffers) if len(slot)]
@@ -37,7 +40,7 @@ def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:
     def marks() -> list[Any]:
         return [(one._version, one.data_ptr()) for one in copied.values()]
 
-    def after_step(optimizer: Any, *_: Any) -> None:  # a fused one leaves no mark on the weights
+    def after_step(optimizer: Any, *_: Any) -> None:  # a fused optimizer does not bump `_version`
         stepped = (one for group in optimizer.param_groups for one in group["params"] if one.grad is not None)
         if any(id(one) in copied for one in stepped):
             before.clear()
@@ -54,7 +57,7 @@ def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:
 
 @contextlib.contextmanager
 def leaving_buffers(model: Any) -> Iterator[None]:
-    """For a call that is no step, and so must not move BatchNorm's statistics. A cache that it fills stays filled."""
+    """Restore buffers, such as BatchNorm's statistics, after a call that is not a real step. Caches stay filled."""
     stored = set(map(id, stored_tensors(model)))
     found = ((module, *item) for module in model.modules() for item in module.named_buffers(recurse=False))
     buffers = [(module, name, buffer, buffer.clone()) for module, name, buffer in found if is_dense(buffer)]
@@ -67,11 +70,11 @@ def leaving_buffers(model: Any) -> Iterator[None]:
 
 
 def stored_tensors(model: Any) -> list[Any]:
-    """Those of a checkpoint. A buffer that is left out of it is usually a cache."""
+    """List the dense tensors of the model's state dict. A buffer that is left out of it is usually a cache."""
     return [one for one in model.state_dict(keep_vars=True).values() if is_tensor(one) and is_dense(one)]
 
 
 def is_dense(tensor: Any) -> bool:
-    """Whether its values lie in memory of its own, one after the other."""
+    """Whether this is a plain strided tensor with memory of its own: not sparse, quantized, meta or a subclass."""
     is_strided = str(tensor.layout) == "torch.strided" and not tensor.is_quantized and not tensor.is_meta
     return is_strided and type(tensor).__name__ in ("Tensor", "Parameter")

@@ -1,4 +1,4 @@
-"""A way is a setting or a runtime. A hook that it does not define does nothing."""
+"""The base classes of settings and runtimes. A hook that a setting does not define does nothing."""
 
 import contextlib
 import copy
@@ -11,7 +11,7 @@ from .structures import converted, map_tensors, tensors
 Call = Callable[..., Any]
 Convert = Callable[[Any], Any] | None  # what the settings do to each input tensor
 
-FACTS: dict[str, Any] = {}  # what the ways have found out, for a report
+FACTS: dict[str, Any] = {}  # what settings and runtimes have found out, for the report
 
 
 class Refusal(NotImplementedError):
@@ -56,7 +56,7 @@ class Example:
 
 
 class Program:
-    """What a runtime has made of a model, the calls that it `takes`, and the `layout` of its output if that is flat."""
+    """What a runtime has `made` of a model, the calls that it `takes`, and the `layout` to rebuild a flat output."""
 
     def __init__(self, made: Any, takes: Any = None, layout: Any = None, weights: str | None = None) -> None:
         self.made, self.takes, self.layout, self.weights = made, takes, layout, weights
@@ -67,7 +67,7 @@ class Setting:
     convert: Convert = None
 
     def in_process(self) -> None:
-        """Change the process for good."""
+        """Change the process permanently."""
 
     def set_flags(self, undo: contextlib.ExitStack) -> None:
         """Change the process in a way that can be undone."""
@@ -83,9 +83,9 @@ class Setting:
 
 
 class Runtime:
-    requires: tuple[str, ...] = ("torch",)  # to load what it has saved
-    file: str | None = None  # that it saves
-    runs_from_file = False  # what it makes cannot be called until it is saved and loaded
+    requires: tuple[str, ...] = ("torch",)  # the modules needed to load the saved file
+    file: str | None = None  # the name of the saved file
+    runs_from_file = False  # the result of `prepare` can be called only after saving and loading
     is_machine_code = is_guarded = False
 
     def prepare(self, model: Any, example: Example) -> Any:
@@ -101,12 +101,12 @@ class Runtime:
         return Program(self.prepare(model, example.mapped(convert)))
 
     def call(self, program: Program, model: Any, convert: Convert) -> Call:
-        """The program, with the model's arguments and output. `model` is None if only a file was loaded."""
+        """Wrap the program to take and return what the model does. `model` is None if only a file was loaded."""
         return converting(program.made, convert)
 
 
 def is_spared(module: Any) -> bool:
-    """Whether `keep_float` has named the module, or one that it is in."""
+    """Whether `keep_float` names this module or a module that contains it."""
     return getattr(module, "keeps_float", False)
 
 

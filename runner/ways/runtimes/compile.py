@@ -52,7 +52,10 @@ class Compile(Runtime):
 
 
 def marking_lengths(compiled: Call, free: list[dict[int, Any]]) -> Call:
-    """So that it compiles once for all of them. The batch is left to torch: a fixed one is common, and faster."""
+    """Mark varying lengths as dynamic in the first call, so that one compilation serves them all.
+
+    The batch dimension is left to torch: a fixed batch size is common, and faster.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
         for tensor, axes in zip(tensors((args, kwargs)), free, strict=False) if free else ():
@@ -64,7 +67,7 @@ def marking_lengths(compiled: Call, free: list[dict[int, Any]]) -> Call:
 
 
 def unknown_option(backend: str, **_: Any) -> tuple[str, list[str]] | None:
-    """An option whose value does not exist, with those that do."""
+    """Return the name of an option whose value does not exist, and its valid values. None if all are valid."""
     is_known = backend in torch.compiler.list_backends(exclude_tags=())
     return None if is_known else ("backend", [*torch.compiler.list_backends(), "eager", "aot_eager"])
 
@@ -97,7 +100,7 @@ def _graph_break(found: Any) -> dict[str, str]:
 
 
 def _last_failure_per_recompile(failures: list[Any]) -> list[Any]:
-    """The n-th recompile of a function records why each of its n earlier versions did not fit."""
+    """Keep one guard failure for each recompile. The n-th recompile records n, one for each earlier version."""
     kept, index = [], 0
     while index < len(failures):
         kept.append(failures[index])

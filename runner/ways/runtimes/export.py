@@ -41,7 +41,7 @@ def exported(model: Any, example: Example) -> Any:
     set_cudnn_tf32(has_tf32("conv"))  # exporting reads the old flag
     inputs, free = example.tensors, example.free_axes
     for index, axis in ((index, axis) for index, axes in enumerate(free) for axis in axes):
-        if inputs[index].shape[axis] == 1:  # it would take that as fixed
+        if inputs[index].shape[axis] == 1:  # export would take a size of 1 as fixed
             inputs[index] = resized(inputs[index].detach(), axis, 2).requires_grad_(inputs[index].requires_grad)
     dynamic_shapes = (tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free),)
     program = torch.export.export(
@@ -53,7 +53,10 @@ def exported(model: Any, example: Example) -> Any:
 
 
 def refuse_fixed_sizes(program: Any, inputs: list[Any], free: list[dict[int, Any]]) -> None:
-    """Exporting follows the example through each `if` on a size. Other runtimes drop the condition that it notes."""
+    """Raise if the exported graph is not valid for all the sizes that may occur.
+
+    Export follows the example through each `if` on a size and notes the condition, which other runtimes drop.
+    """
     values = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     places = [
         (size, values[n].shape[axis], inputs[n].shape[axis])
@@ -69,11 +72,11 @@ def refuse_fixed_sizes(program: Any, inputs: list[Any], free: list[dict[int, Any
         others = {symbol: given if end is None else max(2, own[end]) for symbol, (own, given) in symbols.items()}
         for count in (*range(max(2, least), min(most, least + MOST_SIZES_TRIED)), most):
             at = others | {symbol: count for symbol, (own, _) in symbols.items() if own is size}
-            if any(one.xreplace(at) == False for one in conditions):  # noqa: E712  it may be a formula still
+            if any(one.xreplace(at) == False for one in conditions):  # noqa: E712  the result may still be symbolic
                 beside = "" if end is None else f" and the other sizes are at their {('least', 'most')[end]}"
                 where = f"where dimension {axis} of `{path}` is {count}{beside}"
                 raise Refusal(f"the model takes another path {where}, and an exported graph has only one")
 
 
 def preload() -> None:
-    importlib.import_module("torch._inductor.compile_fx")  # exporting would import it, on the clock
+    importlib.import_module("torch._inductor.compile_fx")  # or export would import it while being timed

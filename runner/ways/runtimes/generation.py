@@ -9,7 +9,7 @@ from ..way import Example, Runtime
 
 
 class Generation(Runtime):
-    """The prompt has a new length each time, so it goes to the model itself."""
+    """Applies `decoding` to every step but the first. The prompt's length varies, so the model itself takes it."""
 
     def __init__(self, cache: str, decoding: Recipe) -> None:
         self.cache, self.decoding = cache, decoding
@@ -17,7 +17,7 @@ class Generation(Runtime):
 
     def prepare(self, model: Any, example: Example) -> Any:
         decode = built_when_called(self.decoding, model, has_cache=True)
-        # Without disable_compile, it would compile by itself on a GPU.
+        # Without disable_compile, transformers would compile by itself on a GPU.
         settings = {"use_cache": True, "cache_implementation": self.cache, "disable_compile": True}
         calls = 0
 

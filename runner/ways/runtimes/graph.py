@@ -1,4 +1,4 @@
-"""Tracing and exporting take tensors and return tensors. Wrapped, a model keeps its keywords and nesting."""
+"""Wrapping a model with keywords and nested values for tracing and export, which take and return only tensors."""
 
 import dataclasses
 import functools
@@ -15,7 +15,7 @@ from ..way import Call, Convert, Example, Program, Refusal
 
 
 class Graph(Guarded):
-    """Its `prepare` gets a module of tensors alone, with the settings' conversions inside it."""
+    """A runtime whose `prepare` gets a module from tensors to tensors, with the settings' conversions inside."""
 
     def make(self, model: Any, example: Example, convert: Convert) -> tuple[Any, Any]:
         import torch
@@ -35,7 +35,7 @@ class Graph(Guarded):
 
         made = self.prepare(Flat(), example)
         for path, value in nodes(outputs[-1], "output", set()):
-            if is_object(value) and not dataclasses.is_dataclass(value):  # it does work of its own, which would be lost
+            if is_object(value) and not dataclasses.is_dataclass(value):  # its constructor's work would be lost
                 raise Refusal(f"{path} is a {type(value).__name__}, which a captured graph cannot return")
         return made, layout_of(outputs[-1], "output")
 
@@ -52,7 +52,10 @@ class Graph(Guarded):
 
 
 def without_constants() -> Call:
-    """A graph may return one tensor from every call, which a caller could write to. The second call shows which."""
+    """Return a function that clones the outputs that a graph reuses in every call, since a caller may write to them.
+
+    The first call clones all outputs, and the second shows which are reused.
+    """
     first: Any = None
     shared: Any = None
 
@@ -73,7 +76,7 @@ def without_constants() -> Call:
 
 
 def on_arrays(infer: Call) -> Call:
-    """`infer` maps a list of NumPy arrays to another. Tensors are passed as such arrays, without a copy."""
+    """Let `infer`, which maps NumPy arrays to a list of arrays, take and return tensors too, without a copy."""
 
     def run(*inputs: Any) -> Any:
         if not any(map(is_tensor, inputs)):

@@ -52,13 +52,13 @@ class Onnx(Graph):
     def session(self, file: Path, options: Any) -> Any:
         onnxruntime, provider = import_onnxruntime(), self._provider()
         options.intra_op_num_threads = self.threads  # its own default pins a thread to each core
-        # It has one switch for convolutions and matrix products, where torch's default is TF32 in the former alone.
+        # ONNX Runtime has one TF32 switch for convolutions and matrix products. torch's default is convolutions only.
         tf32 = file.with_suffix(".tf32").exists() if self.tf32 == "auto" else self.tf32
         on_cuda = {"device_id": self.index, "use_tf32": int(tf32)} if self.device == "cuda" else {}
-        slower = ["SkipLayerNormFusion"] * (self.device == "cpu")  # than the two kernels that it replaces
+        slower = ["SkipLayerNormFusion"] * (self.device == "cpu")  # slower than the two kernels it replaces
         session = onnxruntime.InferenceSession(file, options, [(provider, on_cuda)], disabled_optimizers=slower)
         session.disable_fallback()
-        if (in_use := session.get_providers()[0]) != provider:  # it falls back in silence
+        if (in_use := session.get_providers()[0]) != provider:  # ONNX Runtime falls back silently
             raise Refusal(f"ONNX Runtime could not start {provider}, and would have used {in_use}")
         FACTS["mode"] = {"provider": in_use, "threads": session.get_session_options().intra_op_num_threads}
         return session
@@ -82,14 +82,14 @@ def is_convolutional(model: Any) -> bool:
 
 
 def import_onnxruntime() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at the import; the function of that name comes too late
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; disabling it by a call would come too late
     return importlib.import_module("onnxruntime")
 
 
 def as_onnx(program: Any, opset: int | None = None) -> Any:
     import torch
 
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the exporter may import it
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the exporter may import onnxruntime
     return torch.onnx.export(program, dynamo=True, optimize=True, opset_version=opset, verbose=False)
 
 
@@ -104,14 +104,14 @@ def fuses_attention(program: Any) -> bool:
 
 
 def has_right_attention() -> bool:
-    """Older kernels give NaN for a row that is masked out."""
+    """Whether torch and ONNX Runtime are new enough to fuse attention. Older kernels give NaN for a masked-out row."""
     from torch.torch_version import TorchVersion, __version__
 
     return __version__ >= "2.11" and TorchVersion(import_onnxruntime().__version__) >= "1.30"
 
 
 def is_plain_attention(q: Any, k: Any, v: Any, attn_mask: Any = None, dropout_p: float = 0, *_: Any, **__: Any) -> bool:
-    """The kernel broadcasts less than torch, and takes the lowest float in a mask for -inf."""
+    """Whether ONNX Runtime's kernel suits this call: it broadcasts less, and takes a mask's lowest float for -inf."""
 
     def ones(node: Any) -> list[bool]:
         return [str(size) == "1" for size in node.meta["val"].shape]  # comparing a free size would constrain it
@@ -124,7 +124,7 @@ def is_plain_attention(q: Any, k: Any, v: Any, attn_mask: Any = None, dropout_p:
 
 
 def on_device(session: Any, device: str, index: int) -> Call:
-    """Inputs and outputs stay where they are."""
+    """Return a function that runs the session on GPU tensors, with no copy to or from the host."""
     import torch
 
     names, outputs = ([one.name for one in side] for side in (session.get_inputs(), session.get_outputs()))
@@ -136,7 +136,7 @@ def on_device(session: Any, device: str, index: int) -> Call:
             binding.bind_ortvalue_input(name, from_dlpack(tensor.detach().contiguous()))
         for name in outputs:
             binding.bind_output(name, device, index)
-        binding.synchronize_inputs()  # it has a stream of its own
+        binding.synchronize_inputs()  # ONNX Runtime has its own CUDA stream
         session.run_with_iobinding(binding)
         return list(map(torch.from_dlpack, binding.get_outputs()))
 

@@ -16,7 +16,7 @@ BETWEEN_CONVOLUTIONS = ("Add", "Relu", "Clip", "MaxPool")  # in float, each woul
 
 
 def save_quantized(model: Any, kind: str, example: Example, file: Path, spared: set[str]) -> float:
-    """Returns the share of the weights that was quantized. `spared` names the modules to leave alone."""
+    """Quantize and save the model, except the modules in `spared`. Return the share of the weights quantized."""
     import onnx
 
     in_float = {node.output[0] for node in model.graph.node if spared.intersection(modules_of(node))}
@@ -76,7 +76,7 @@ def quantize_weights(model: Any, nodes: list[str], file: Path) -> None:
 
 
 def quantize_calibrated(model: Any, nodes: list[str], example: Example, file: Path) -> None:
-    """Each activation gets the range that it had in the calibration calls."""
+    """Quantize statically: each activation gets the range that it had in the calibration calls."""
     from onnxruntime import quantization
 
     if len(calls := example.calibration() or [example.tensors]) == 1:
@@ -102,7 +102,7 @@ def quantize_calibrated(model: Any, nodes: list[str], example: Example, file: Pa
 
 
 def calibrating_calls(calls: Any) -> list[Any]:
-    """The arguments and keywords of each. Keywords get one order, since their tensors are passed by position."""
+    """Turn each call into `(args, kwargs)`. Keywords get one order, since their tensors are passed by position."""
     calls = [(call,) if is_tensor(call) else call for call in calls]
     if not calls or not all(isinstance(call, tuple | Mapping) and tensors(call) for call in calls):
         raise ValueError("Give calibrate a list of calls without targets: each a tensor, or a tuple or dict of them.")
@@ -110,12 +110,12 @@ def calibrating_calls(calls: Any) -> list[Any]:
 
 
 def per_channel_options() -> dict[str, bool]:
-    overflows = "avx2" in cpu_features() and not any("vnni" in name for name in cpu_features())  # its sums do
+    overflows = "avx2" in cpu_features() and not any("vnni" in name for name in cpu_features())  # in 16-bit sums
     return {"per_channel": True, "reduce_range": overflows, "use_external_data_format": True}
 
 
 def nodes_to_quantize(graph: Any, layers: tuple[str, ...], in_float: set[str]) -> Iterator[Any]:
-    """The layers with constant weights, and what joins convolutions. Any other sum may add a mask of -inf."""
+    """Yield the layers with constant weights, and the nodes between convolutions. Other sums may add a -inf mask."""
     weights = {weight.name for weight in graph.initializer}
     in_int8: set[str] = set()
     for node in (node for node in graph.node if node.output[0].removesuffix(".product") not in in_float):
@@ -147,7 +147,7 @@ def expose_linear_layers(model: Any) -> None:
         options = {one.name: helper.get_attribute_value(one) for one in node.attribute}
         is_plain = options.get("alpha", 1) == options.get("beta", 1) == 1 and not options.get("transA")
         if node.op_type == "Transpose" and node.input[0] in weights and options.get("perm") == [1, 0]:
-            transposed(node.input[0], node.output[0])  # the exporter leaves this to do if a weight has other uses
+            transposed(node.input[0], node.output[0])  # the exporter does not fold this if the weight has other uses
         elif node.op_type == "Gemm" and node.input[1] in weights and is_plain:
             x, weight, *bias = filter(None, node.input)
             weight = transposed(weight, f"{weight}.T") if options.get("transB") else weight

@@ -13,8 +13,8 @@ from .graph import Graph, on_arrays, refuse_autograd
 from .onnx import as_onnx
 
 PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
-WARM_CALLS = 10  # so that the first one weighs little
-LARGEST_EXACT = 2**24  # it computes with some whole numbers as float32
+WARM_CALLS = 10  # so that the slow first call counts little in the mean
+LARGEST_EXACT = 2**24  # OpenVINO computes with some integers as float32
 
 
 class Openvino(Graph):
@@ -43,7 +43,7 @@ class Openvino(Graph):
     def compiled(self, file: Path, **more: Any) -> Any:
         core, wanted = import_openvino().Core(), PRECISIONS[self.precision]
         core.set_property({"ENABLE_MMAP": False})
-        # Left alone, it computes in bfloat16 wherever the CPU can, and pins its threads to cores.
+        # By default, OpenVINO computes in bfloat16 wherever the CPU can, and pins its threads to cores.
         settings = {"INFERENCE_PRECISION_HINT": wanted, "INFERENCE_NUM_THREADS": self.threads, **more}
         compiled = core.compile_model(core.read_model(file), "CPU", settings | {"ENABLE_CPU_PINNING": False})
         if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != wanted:

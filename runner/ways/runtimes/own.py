@@ -21,7 +21,7 @@ class Own(Guarded):
         return made
 
     def capture(self, model: Any, example: Example, convert: Convert, is_strict: bool) -> Program:
-        """Nothing says what it has fixed, so it is guarded as a trace is. A cache grows with every call, though."""
+        """Guard the result like a trace, as it may have fixed anything. Not with a cache, which grows in every call."""
         kind = Guarded if is_strict and not example.has_cache else Runtime
         return kind.capture(self, model, example.copied(), convert, is_strict)
 
@@ -30,13 +30,13 @@ class Own(Guarded):
 
 
 def own_function(reference: str) -> Any:
-    """From the copy that was handed over with this file, if there is one."""
+    """Import the user's function, preferring the copy of its file that was saved with this one."""
     place, _, name = reference.rpartition(":")
     if place.endswith(".py"):
         here = Path(globals().get("__file__", ".")).resolve().parent
         copies = (file for file in (here / "own_mode.py", here / "best/own_mode.py") if file.exists())
         spec: Any = importlib.util.spec_from_file_location("own_mode", next(copies, place))
-        sys.path.append(str(Path(place).parent))  # for its neighbours
+        sys.path.append(str(Path(place).parent))  # so that it can import the files beside it
         module = sys.modules["own_mode"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     else:

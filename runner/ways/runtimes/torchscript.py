@@ -38,8 +38,11 @@ class TorchScript(Guarded):
 
 
 def _keep_builtins_alive() -> None:
-    """TorchScript knows its builtins by `id`, and importing Inductor frees two of them. Whatever took their place in
-    memory would be refused as a builtin, so that a model could be scripted in one process and not in the next."""
+    """Keep a reference to each function that is registered as a TorchScript builtin.
+
+    TorchScript knows its builtins by `id`, and importing Inductor frees two of them. Whatever took their place in
+    memory would be refused as a builtin, so that a model could be scripted in one process and not in the next.
+    """
     table: Any = getattr(getattr(torch, "jit", None), "_builtins", None)
     if register := getattr(table, "_register_builtin", None):
         kept: list[Any] = []
@@ -55,7 +58,7 @@ _keep_builtins_alive()  # here, since a template imports this file before Induct
 
 
 def jit(name: str) -> Callable[..., Any]:
-    """`torch.jit.NAME`, unless this torch has dropped it or would silently hand the model back."""
+    """Return `torch.jit.NAME`. Raise if this torch has dropped it, or if it is off and would return the model as is."""
     if not hasattr(getattr(torch, "jit", None), name):
         raise Refusal(f"torch {torch.__version__} has no torch.jit.{name}")
     if not getattr(getattr(torch.jit, "_state", None), "_enabled", True):
@@ -64,7 +67,7 @@ def jit(name: str) -> Callable[..., Any]:
 
 
 def fusion_strategy() -> list[list[Any]]:
-    """The setting in force. torch has no getter, but its setter returns the one before."""
+    """Return the current fusion strategy. torch has no getter, but its setter returns the previous value."""
     setter = jit("set_fusion_strategy")
     current = setter([("STATIC", 0)])
     setter(current)

@@ -25,6 +25,6 @@ class Trace(TorchScript, Graph):
 
 
 def keep_traced_casts() -> None:
-    """A trace records autocast's casts. The JIT must not add its own."""
+    """Turn off the JIT's autocast pass, since a trace has recorded autocast's casts already."""
     if hasattr(torch._C, "_jit_set_autocast_mode"):
         torch._C._jit_set_autocast_mode(False)

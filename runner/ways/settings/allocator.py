@@ -18,7 +18,7 @@ class SteadyAllocator(Setting):
 
 
 def glibc() -> ctypes.CDLL | None:
-    """None also where another malloc, such as jemalloc, has been loaded in its place."""
+    """Return glibc, or None if it is absent or another malloc, such as jemalloc, has been loaded in its place."""
     if platform.libc_ver()[0] != "glibc":
         return None
     libc = ctypes.CDLL("libc.so.6")

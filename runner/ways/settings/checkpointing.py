@@ -13,7 +13,7 @@ from ..structures import map_tensors, tensors
 from ..submodules import outermost, wrap_forward
 from ..way import Call, Meaningless, Refusal, Setting
 
-SMALLEST_TABLE = 2**16  # a buffer of this size that no checkpoint holds is taken for a constant, such as a mask
+SMALLEST_TABLE = 2**16  # a non-persistent buffer this large is taken for a constant, such as a mask
 
 
 class Checkpointing(Setting):
@@ -25,7 +25,7 @@ class Checkpointing(Setting):
 
 
 def repeated_blocks(model: Any) -> list[str]:
-    """The outermost submodules with layers inside, whose kind occurs again, and which are no stack of such blocks."""
+    """Name the blocks to checkpoint: the outermost submodules with layers whose kind repeats, but not their stacks."""
 
     def kind(module: Any) -> Any:
         return tuple(map(type, module)) if isinstance(module, nn.Sequential) else type(module)
@@ -38,7 +38,10 @@ def repeated_blocks(model: Any) -> list[str]:
         )
 
     def is_stack(module: Any) -> bool:
-        """A block of its own class may be made of sequences, as of convolution, norm and activation."""
+        """Whether the module holds a list of repeated blocks.
+
+        Inside a block of its own class, repeated `Sequential`s (convolution, norm, activation) do not count.
+        """
         lists = (one for one in module.modules() if isinstance(one, nn.Sequential | nn.ModuleList | nn.ModuleDict))
         items = [(id(one), item) for one in lists for item in one.children() if has_layers(item)]
         is_sequence = isinstance(module, nn.Sequential)
@@ -51,7 +54,7 @@ def repeated_blocks(model: Any) -> list[str]:
 
 
 def recomputed(block: Any, forward: Call, /, *args: Any, **kwargs: Any) -> Any:
-    """The second run gets the arguments and buffers as the first found them, and changes only copies of them."""
+    """Run the block under `checkpoint`. The rerun gets copies of the containers and buffers that the first run saw."""
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
     if torch.compiler.is_compiling():  # a compiled graph changes its buffers once in any case
@@ -74,7 +77,7 @@ def recomputed(block: Any, forward: Call, /, *args: Any, **kwargs: Any) -> Any:
         with buffers_replaced(buffers):
             return forward(*args, **kwargs)
 
-    output = checkpoint(run, *tensors(inputs), use_reentrant=False)  # they tell it whose random numbers to repeat
+    output = checkpoint(run, *tensors(inputs), use_reentrant=False)  # the tensors say which devices' RNG to save
     if versions != [tensor._version for tensor in tensors(inputs)]:
         raise Refusal(
             f"{type(block).__name__} writes to its input, so it cannot be run again; turn `inplace` off there"

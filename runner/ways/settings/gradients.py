@@ -1,4 +1,4 @@
-"""`requires_grad`, as far as it is not up to the user's loop."""
+"""`requires_grad`: the grad mode of each call, and frozen weights. The rest is up to the user's loop."""
 
 from typing import Any
 

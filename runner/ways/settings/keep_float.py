@@ -1,4 +1,4 @@
-"""`keep_float`: submodules that stay in float32. The lossy settings leave alone what it has marked."""
+"""`keep_float`: marks submodules to stay in float32, so that casts, autocast and quantization skip them."""
 
 import itertools
 from typing import Any
@@ -54,11 +54,11 @@ class KeepFloat(Setting):
 
 
 def no_fast_path(module: Any, args: Any) -> None:
-    """nn.TransformerEncoderLayer calls its submodules only if one of them has a hook."""
+    """Do nothing. nn.TransformerEncoderLayer calls its submodules only if one of them has a hook, such as this."""
 
 
 def callable_parts(module: Any) -> list[Any]:
-    """The module, or the items of a list of modules, which is never called itself."""
+    """Return the module, or its children if it has no `forward`: a `ModuleList` is never called itself."""
     import torch
 
     if type(module).forward is not torch.nn.Module.forward:

@@ -37,7 +37,7 @@ class Parts(Setting):
             output = fast(*args, **kwargs)
             if not self.recipe.settings:
                 return output
-            dtype = next((tensor.dtype for tensor in floats((args, kwargs))), torch.float32)  # that the rest is in
+            dtype = next((tensor.dtype for tensor in floats((args, kwargs))), torch.float32)  # of the rest of the model
             return converted(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, output)
 
         return call

@@ -19,10 +19,10 @@ class Quantize(Setting):
             raise Meaningless(f"quantize={self.kind} needs mode=onnx: only ONNX Runtime is calibrated here")
         before = set(model.parameters())
         if any(type(weight).__module__.startswith("torchao") for weight in before):
-            return  # it was prepared before
-        # By default it would turn on TF32 and more, for the whole process.
+            return  # the model is quantized already
+        # By default torchao would turn on TF32 and more, for the whole process.
         config = getattr(quantization, CONFIGS[self.kind])(set_inductor_config=False)
-        is_linear = quantization.quant_api._is_linear  # its default
+        is_linear = quantization.quant_api._is_linear  # torchao's default filter
         quantization.quantize_(model, config, lambda module, name: is_linear(module, name) and not is_spared(module))
         if before >= set(model.parameters()):
             raise Meaningless(f"quantize={self.kind} means nothing here: torchao finds no nn.Linear to quantize")

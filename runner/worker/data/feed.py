@@ -1,4 +1,4 @@
-"""The batches of the timed steps. From the same place, all cells get the same ones."""
+"""The batches of the timed steps. After `seek` to the same place, all cells get the same batches."""
 
 import itertools
 import multiprocessing.util
@@ -17,14 +17,14 @@ from runner.records.samples import Loader
 from runner.worker.data.source import Batch, seed_everything
 
 LONGEST_SOCKET_FOLDER = 60  # a socket's whole path may have 103 bytes on macOS
-UNKNOWN_DEPTH = 16  # of an iterable that works in the background and is no DataLoader
+UNKNOWN_DEPTH = 16  # batches assumed prefetched by an iterable that has workers and is no DataLoader
 STRATA = 8
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, however few they are
 NO_SECOND_EPOCH = "model.data gives fewer batches in its second epoch; return a new loader or generator each time"
 
 
 class Feed:
-    depth = restart_ns = 0  # the batches that can be made ahead; what the latest change of epoch took
+    depth = restart_ns = 0  # how many batches can be prefetched; how long the latest `restart` took
     length: int | None = None
     loader: Loader | None = None  # if waiting for a batch is part of a step
 
@@ -39,7 +39,7 @@ class Feed:
 
 
 class Rotation(Feed):
-    """Every eight batches hold one from each eighth by size, so that each sample stands for the whole data set."""
+    """Cycles through stored batches. Every eight hold one from each eighth by size, so a sample is representative."""
 
     def __init__(self, batch: Callable[[int], Batch], by_size: list[int]) -> None:
         self._batch, self._by_size, self._place = batch, by_size, 0
@@ -92,7 +92,7 @@ class Loading(Feed):
         self.take()  # a shuffle draws its seed only now
 
     def restart(self) -> None:
-        """Its time is without the wait for the first batch."""
+        """Begin an epoch. `restart_ns` leaves out the wait for the first batch."""
         started = time.perf_counter_ns()
         self._epoch, self._taken = iter(()), 0  # the old workers end first
         if isinstance(self._data, Iterator):
@@ -103,7 +103,7 @@ class Loading(Feed):
         self.restart_ns = time.perf_counter_ns() - started
 
     def drain(self, room_for: int) -> None:
-        """Throw away what was made ahead, and see that this epoch has so many more batches."""
+        """Discard the prefetched batches. Begin a new epoch first, unless `room_for` batches would be left."""
         if self.length and self._taken + self.depth + room_for > self.length:
             self.restart()
         for _ in range(self.depth):
@@ -111,17 +111,17 @@ class Loading(Feed):
 
 
 def shorten_socket_paths() -> None:
-    """Workers hand over tensors through sockets in the cell's temporary folder, and hang if its path is too long."""
+    """Give multiprocessing a short temporary path. Loader workers hang if the path of their sockets is too long."""
     folder = tempfile.gettempdir()
     if len(os.fsencode(folder)) > LONGEST_SOCKET_FOLDER:
         short = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}" if sys.platform == "linux" else "/tmp"
         tempfile.tempdir = os.environ["TMPDIR"] = short  # the variable is for torch's manager of shared memory
-        multiprocessing.util.get_temp_dir()  # it keeps the first that it has made
+        multiprocessing.util.get_temp_dir()  # multiprocessing caches this folder
         tempfile.tempdir = folder
 
 
 def _whole_batches(data: Any) -> int | None:
-    """For an epoch that was too long to survey. A DataLoader's last, smaller batch is left out here too."""
+    """Count the batches of an epoch too long to survey, without a DataLoader's last, smaller one. None if unknown."""
     if not isinstance(data, DataLoader):
         return len(data) if isinstance(data, Sized) else None
     if isinstance(data.dataset, IterableDataset):

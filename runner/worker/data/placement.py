@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def beside_the_model(function: T, device: torch.device, dtype: torch.dtype | None) -> T:
-    """A loss or metric may be a module with tensors, such as class weights. It is copied, as references share it."""
+    """Move a loss or metric that has tensors, such as class weights, to the device. References share it, so copy it."""
     if not isinstance(function, nn.Module):
         return function
     own = [tensor for _, tensor in named_state(function)]
@@ -26,7 +26,10 @@ def beside_the_model(function: T, device: torch.device, dtype: torch.dtype | Non
 
 
 def staying_on_cpu(batch: Batch) -> set[int]:
-    """Positions in `batch.tensors`. Where the user has put some inputs on a device, the others are meant to stay."""
+    """Return the positions in `batch.tensors` that must stay on the CPU.
+
+    If the user put some inputs on a device, these are the others. Otherwise they are a PackedSequence's batch sizes.
+    """
     on_cpu = {index for index, tensor in enumerate(batch.tensors) if tensor.device.type == "cpu"}
     if len(on_cpu) < len(batch.tensors):
         return on_cpu
@@ -37,9 +40,9 @@ def staying_on_cpu(batch: Batch) -> set[int]:
 def find_lengths(
     model: nn.Module, draw: Callable[[], Batch], call_leaving_on_cpu: Callable[[set[int]], Any]
 ) -> set[int]:
-    """The position of the input that a recurrent model packs its sequences by, which torch wants on the CPU.
+    """Find the position of the input that a recurrent model packs its sequences by, which torch wants on the CPU.
 
-    Only a call can tell it from labels, or from lengths that the model uses on the device.
+    Only a trial call can tell that input from labels, or from lengths that the model uses on the device.
     """
     if not any(isinstance(module, nn.RNNBase) for module in model.modules()):
         return set()

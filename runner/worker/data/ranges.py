@@ -31,7 +31,7 @@ class Range:
 
 
 def ranges(shapes: list[Shapes], asked: dict[str, list[int]], rows_axis: int = 0) -> list[Range]:
-    """Those that vary among `shapes`, and those that were `asked` for. A name means that axis of the first input."""
+    """Find the dimensions that vary among `shapes` or were `asked` for. A name means that axis of the first input."""
     series = {
         (index, axis): tuple(one[index][axis] for one in shapes)
         for index, shape in enumerate(shapes[0])
@@ -40,7 +40,7 @@ def ranges(shapes: list[Shapes], asked: dict[str, list[int]], rows_axis: int = 0
     wanted: dict[tuple[object, ...], list[int]] = {}
 
     def key(place: tuple[int, int]) -> tuple[object, ...]:
-        """Sizes that never change may be equal by chance, so they are one only along one axis."""
+        """Group places whose sizes are always equal. Constant sizes may match by chance, so they must share an axis."""
         return (series[place],) if len(set(series[place])) > 1 else (series[place], place[1])
 
     for name, ends in asked.items():
@@ -58,7 +58,7 @@ def ranges(shapes: list[Shapes], asked: dict[str, list[int]], rows_axis: int = 0
 
 
 def beyond_the_data(free: list[Range]) -> list[list[int]]:
-    """A size for each range: all at their least, and each at its most with the others small."""
+    """List sizes outside the data, one per range: all at their least, and each at its most with the others small."""
     small = [max(min(one.seen), min(2, one.most)) for one in free]
     found = [[one.least for one in free]] * any(one.least < min(one.seen) for one in free)
     wider = (index for index, one in enumerate(free) if one.most > max(one.seen))
@@ -70,7 +70,7 @@ def between_the_data(free: list[Range]) -> list[list[int]]:
 
 
 def at_sizes(batches: list[Batch], free: list[Range], sizes: list[int]) -> Batch:
-    """The first batch, resized. More rows come from the others, so that rows which get mixed up would show."""
+    """Resize the first batch. More rows come from the other batches, so that rows which get mixed up would show."""
     wanted = {place: size for one, size in zip(free, sizes, strict=True) for place in one.places}
 
     def tensors() -> Iterator[torch.Tensor]:

@@ -27,7 +27,7 @@ class Batch:
 
     @classmethod
     def from_loader(cls, item: Any) -> "Batch":
-        """Of several parts, the last is the targets."""
+        """Make a batch from a loader's item. If the item has several parts, the last is the targets."""
         if not isinstance(item, list | tuple) or len(item) == 1:
             return cls.of(item[0] if isinstance(item, list | tuple) else item)
         return cls.of(item[0] if len(item) == 2 else tuple(item[:-1]), item[-1])

@@ -35,12 +35,15 @@ def supplied(source: Source, model: Model) -> Source:
 
 
 def as_data(data: Any = None) -> Callable[..., Iterable[Any]] | None:
-    """A function of the batch size, or a loader that is made already."""
+    """Return `data` as a function of the batch size. It may be such a function already, or a loader."""
     return data if data is None or callable(data) else lambda size: data
 
 
 def as_loss(loss: Any) -> Callable[[Any, Any], torch.Tensor]:
-    """A function or a class, such as `torch.nn:CrossEntropyLoss`. It gets targets only if there are some."""
+    """Turn a function or class, such as `torch.nn:CrossEntropyLoss`, into `loss(output, targets)`.
+
+    Targets that are None are not passed on, unless the function requires two arguments.
+    """
     if loss is None:
         return default_loss
     function: Any = loss() if inspect.isclass(loss) else loss
@@ -51,7 +54,7 @@ def as_loss(loss: Any) -> Callable[[Any, Any], torch.Tensor]:
 
 
 class _ModuleLoss(torch.nn.Module):
-    """Still a module, so that its tensors go to the device."""
+    """Leaves out targets that are None. It is a module, so that the loss's tensors go to the device."""
 
     def __init__(self, loss: torch.nn.Module) -> None:
         super().__init__()

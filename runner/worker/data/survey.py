@@ -22,7 +22,7 @@ from runner.worker.data.source import Batch
 
 MOST_BATCHES, LONGEST_S = 10_000, 10
 CHECKED_BATCHES, MOST_KINDS = 16, 32
-CALIBRATION_ROWS, CALIBRATION_SHARE = 64, 0.2  # the second of the epoch
+CALIBRATION_ROWS, CALIBRATION_SHARE = 64, 0.2  # calibrate on this many rows, and at most this share of the epoch
 KEPT_BYTES, FEWEST_KEPT = 512 * 2**20, 3
 
 Shapes = list[list[int]]  # of a batch's input tensors
@@ -30,15 +30,15 @@ Shapes = list[list[int]]  # of a batch's input tensors
 
 @dataclass(frozen=True)
 class Survey:
-    """Batches are named by their index in the epoch."""
+    """What one pass over an epoch found. Batches are named by their index in the epoch."""
 
     epoch: Epoch
     by_size: list[int]  # the smallest first; without a last batch that has fewer rows
     example: int
     checked: list[int]
-    required: int  # the first of those, which have every kind of batch, or else the extremes
+    required: int  # how many batches at the start of `checked` cover every kind of batch, or else the extremes
     calibration: list[int]
-    unevaluated: list[int]  # if there are more rows than the metric takes
+    unevaluated: list[int]  # the batches that the metric leaves out, if there are more rows than it takes
     shapes: list[Shapes]  # the example's, and all others that its structure occurs with
     rows_at: str | None  # one of `counting.extents`
     rows: list[int]  # of each batch
@@ -62,7 +62,7 @@ class _Seen:
 
     @classmethod
     def of(cls, batch: Batch) -> "_Seen":
-        """Flags and names belong to its structure, unless there is one for each row."""
+        """Summarize a batch. Plain values, such as flags and names, count as structure unless each row has its own."""
         tensors = [tensor for tensor in batch.tensors if not tensor.is_nested]
         structure = tuple(
             (path, one.dim() if isinstance(one, torch.Tensor) else one)
@@ -79,7 +79,10 @@ class _Seen:
 
 
 def survey(batches: Iterable[Batch], batch_size: int, evaluated_rows: int, reach: int | None = None) -> Survey:
-    """It ends after `reach` batches or, if that is None, after some seconds."""
+    """Scan an epoch, and choose the batches to time, check and calibrate on.
+
+    The scan ends after `reach` batches or, if that is None, after `LONGEST_S` seconds or `MOST_BATCHES` batches.
+    """
     seen: list[_Seen] = []
     deadline, is_whole = math.inf if reach else time.monotonic() + LONGEST_S, True
     for batch in batches:
@@ -92,7 +95,7 @@ def survey(batches: Iterable[Batch], batch_size: int, evaluated_rows: int, reach
     rows_at = counting.where_rows_are((one.extents for one in seen), batch_size)
     rows = [one.extents.get(rows_at or "", 0) for one in seen]
     if is_whole and len(set(rows[:-1])) == 1 and rows[-1] < rows[0]:
-        seen.pop()  # it would be a shorter step, and would make a compiler start again
+        seen.pop()  # a smaller last batch would be a shorter step, and would cause a recompile
     by_size = sorted(range(len(seen)), key=lambda index: seen[index].elements)
     usual = Counter(one.structure for one in seen).most_common(1)[0][0]
     alike = [index for index in by_size if seen[index].structure == usual]
@@ -122,7 +125,7 @@ def survey(batches: Iterable[Batch], batch_size: int, evaluated_rows: int, reach
 
 
 def _beyond_an_even_sample(rows: list[int], wanted: int) -> set[int]:
-    """An epoch may be sorted, by class or by length, so its start is no sample of it."""
+    """Return the batches outside an evenly spread sample of `wanted` rows. Epochs may be sorted by class or length."""
     order = sorted(range(len(rows)), key=lambda index: index * GOLDEN_RATIO % 1)
     starts = itertools.accumulate((max(1, rows[index]) for index in order), initial=0)
     return {index for index, start in zip(order, starts, strict=False) if start >= wanted}
@@ -133,7 +136,7 @@ def _one_of_each_kind(seen: list[_Seen], indices: list[int], example: int) -> li
 
 
 def _extremes(seen: list[_Seen], alike: list[int], by_size: list[int]) -> list[int]:
-    """The least and the most of each dimension and of all together, then other structures."""
+    """Pick the smallest and largest batches, overall and in each dimension, then one of each other structure."""
     found = [by_size[0], by_size[-1]]
     for sizes in zip(*(itertools.chain(*seen[index].shapes) for index in alike), strict=True):
         found += [alike[sizes.index(end(sizes))] for end in (min, max) if min(sizes) < max(sizes)]

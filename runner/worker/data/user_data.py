@@ -55,7 +55,7 @@ class UserData:
         return torch.load(self._folder / f"{index}.pt", weights_only=False)
 
     def nth(self, number: int) -> Batch:
-        """The example, and then the batches of the check."""
+        """Return the example for 0, and the check's batches in a cycle from 1 on."""
         checked = self.survey.checked
         return self.batch(checked[(number - 1) % len(checked)] if number else self.survey.example)
 
@@ -142,7 +142,10 @@ class FromLoader(UserData):
         return map(self._to_batch, data)
 
     def _survey(self) -> Survey:
-        """Cells that differ in their loader's speed or in revision must look equally far, to get the same batches."""
+        """Survey the loader as far as the group's first cell did, so that all cells get the same batches.
+
+        A time limit alone would differ with each cell's loader speed and revision.
+        """
         setup, data, reach_file = self._setup, self._open(), shared_file("reach")
         reach = int(reach_file.read_text()) if reach_file.exists() else None
         size = getattr(data, "batch_size", None) or setup.batch_size

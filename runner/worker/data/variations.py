@@ -24,7 +24,7 @@ def variation(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def padded(batch: Batch) -> Batch:
-    """Each row of token ids ends early, in zeros, and the masks of the same shape say so."""
+    """Pad each row of token ids with zeros from a random position on, and update the masks of the same shape."""
     shapes = [one.shape for one in batch.tensors if one.dtype in (torch.int64, torch.int32) and one.dim() == 2]
     if not shapes or shapes[0][1] < 2:
         return batch

@@ -31,7 +31,7 @@ def class_numbers(labels: Iterable[str], class_names: list[str]) -> dict[str, in
 
 
 def as_label(value: Any, class_names: list[str]) -> str | None:
-    """Return a cell's value as text, or None if it says that the row has no label."""
+    """Return a table's value as text, or None if it says that the row has no label."""
     text = "" if value is None else str(value).strip()
     return None if MISSING.fullmatch(text) and text.casefold() not in map(str.casefold, class_names) else text
 

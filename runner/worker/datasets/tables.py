@@ -87,7 +87,7 @@ def _csv(file: Path) -> Table:
 
 
 def _tsv(file: Path) -> Table:
-    """In GLUE's files a quote is text, while pandas and spreadsheets put quotes round a field."""
+    """Read a TSV file, quoted or not: in GLUE's files a quote is text, while pandas and spreadsheets quote."""
     text = _text(file)
     literal = _records(file, text, "\t", quoting=csv.QUOTE_NONE)
     try:

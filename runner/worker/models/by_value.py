@@ -78,7 +78,7 @@ class Pickler(cloudpickle.Pickler):
 
 
 def patches(model: Any) -> list[tuple[Any, str, Any]]:
-    """Each of the caller's functions that stands in a library's module, or in a library's class of the model."""
+    """List the caller's monkey patches of torch and the model libraries, or of the model's classes from any library."""
     own = {*own_modules(), "__main__"}
     modules = [one for name, one in list(sys.modules.items()) if name.partition(".")[0] in LIBRARIES[1:]]
     parts = model.modules() if hasattr(model, "modules") else ()
@@ -92,7 +92,7 @@ def patches(model: Any) -> list[tuple[Any, str, Any]]:
 
 
 def send_to_spawned_workers() -> None:
-    """A loader's spawned worker would import the classes of its data set, which may have no file or an outdated one."""
+    """Pickle the caller's code by value for a loader's spawned workers, as its file may be missing or outdated."""
 
     own = {*own_modules(), "__main__"}
 
@@ -115,7 +115,7 @@ class _Variables(dict[str, Any]):
 
 
 def _is_bound_to_its_process(value: Any) -> bool:
-    """As a lock, an open file or a connection is."""
+    """Whether the value cannot be pickled, like a lock, an open file or a connection."""
     if isinstance(value, type | types.FunctionType | types.ModuleType) or type(value).__module__.startswith("torch"):
         return False
     try:

@@ -36,7 +36,7 @@ def load_into(model: torch.nn.Module, path: str) -> None:
 
 
 def _read(path: Path) -> tuple[Any, list[str]]:
-    """The content, or None; and the names of the classes and functions in it that were not loaded."""
+    """Return the checkpoint's content, or None, and the names of the classes and functions that were not loaded."""
     if path.suffix == ".safetensors":
         from safetensors.torch import load_file
 

@@ -46,7 +46,7 @@ def load(name: str, pretrained: bool, sequence_length: int, kwargs: dict[str, An
 
 
 def read_config(name: str, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Also the arguments that only the loading of weights takes."""
+    """Return the model's config, and the remaining arguments, which are for loading the weights."""
     if kwargs.get("trust_remote_code"):
         raise UserError("model=hf runs no code that comes with a model. Load it in your own model.factory.")
     config, others = transformers.AutoConfig.from_pretrained(

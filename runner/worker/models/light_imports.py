@@ -11,7 +11,7 @@ DYNAMO = "torch._dynamo.utils"
 
 
 class _StandIn(types.ModuleType):
-    """`roi_align` imports one function, and calls it only under deterministic algorithms on a GPU."""
+    """Stands in for Dynamo's utils. `roi_align` imports one function, for deterministic algorithms on a GPU only."""
 
     def is_compile_supported(self, device_type: str) -> bool:
         return importlib.import_module(DYNAMO).is_compile_supported(device_type)

@@ -35,14 +35,14 @@ class Given:
     task_functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
     def batch_size(self) -> int | None:
-        """None if a function is asked for the batches."""
+        """Return the rows of the inputs, or the loader's batch size. None if a function makes the batches."""
         if self.inputs is None:
             return getattr(self.data, "batch_size", None)
         return None if callable(self.inputs) else _rows(self.inputs)
 
 
 def save(path: Path, model: Any, given: Given) -> None:
-    """Runs in the caller's process."""
+    """Pickle the model, what came with it and its source text to `path`. This runs in the caller's process."""
     if isinstance(model, type) or not callable(model):
         found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
         raise UserError(f"The model must be a torch.nn.Module, a function or a dict of those, not {found}.")

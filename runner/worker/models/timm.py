@@ -31,5 +31,5 @@ def load(name: str, pretrained: bool, input_shape: list[int] | None) -> Source:
 
 
 def plain(name: str) -> str:
-    """Accepts the model's name on the hub too."""
+    """Strip the hub's prefixes, so that the model's name on the hub is accepted too."""
     return name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")

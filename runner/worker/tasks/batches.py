@@ -30,7 +30,7 @@ class Batches:
     takes_any_size: ClassVar[bool] = False  # a step needs nothing but the inputs, so they can be resized
 
     def __init__(self, setup: Setup, source: Source, device: torch.device, dtype: torch.dtype | None) -> None:
-        """`dtype` converts them, for a reference in higher precision. Otherwise that is up to the recipe."""
+        """`dtype` casts the batches, for a reference in higher precision. Otherwise the recipe does any casting."""
         self.setup, self.source, self.device, self._dtype = setup, source, device, dtype
         is_cast = setup.dtype != "auto" and not setup.apply_to
         self.output_dtype = dtype or (getattr(torch, setup.dtype) if is_cast else None)
@@ -45,7 +45,7 @@ class Batches:
         return _cast(self._dtype, tensor)
 
     def to_batch(self, item: Any) -> Batch:
-        """Text at the end of a row, such as its file's name, is left out if the model could not take the rest."""
+        """Make a batch from a loader's item. Drop trailing text, such as file names, if there are too many parts."""
         batch, most = Batch.from_loader(item), self._most_arguments
         if len(batch.args) <= most or not isinstance(item, list | tuple):
             return batch
@@ -80,7 +80,7 @@ class Batches:
         return self.sample(number + (1 if self.data else FIRST_UNSEEN_INPUT), varied)
 
     def calibration(self) -> list[Batch]:
-        """Batches that neither the check nor the metric has, if there are enough."""
+        """Return batches to calibrate on. If there are enough, neither the check nor the metric uses these."""
         if self.data:
             return [self.data.batch(index) for index in self.data.survey.calibration]
         count = -(-CALIBRATION_ROWS // self.setup.batch_size)
@@ -102,7 +102,7 @@ class Batches:
 
     @functools.cached_property
     def ranges(self) -> list[Range]:
-        """What `best` hands over for `model.dataset` takes other rows and lengths, without being asked."""
+        """The dimensions that may vary. For `best` with `model.dataset`, rows and lengths do so by default."""
         data, asked = self.data, self.setup.model.options.get("sizes") or {}
         if asked and not self.takes_any_size:
             raise CellError("skipped", f"model.sizes means nothing for task={self.setup.task.name}")
@@ -167,7 +167,7 @@ def _cast(dtype: torch.dtype | None, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def batch_sizes(setup: Setup) -> list[int]:
-    """One size, or for `shapes=varying` a seeded cycle round it, which starts with it."""
+    """Return `[batch_size]`, or for `shapes=varying` that size followed by nearby sizes in a seeded order."""
     size = setup.batch_size
     if setup.shapes == "fixed":
         return [size]

@@ -23,7 +23,7 @@ UNMARKED = "rest"  # the phase after the function's last mark
 
 
 class Custom(Training):
-    """Its weights are restored whether it takes an optimizer or not, since it may have one of its own."""
+    """Runs `task.function`. Weights are restored even if the function takes no optimizer, as it may have its own."""
 
     has_layer_times = False
     needs_model = writes_frozen = True
@@ -41,7 +41,10 @@ class Custom(Training):
         return modes.get(self.setup.requires_grad, torch.enable_grad)()
 
     def converted(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The step's own code may compute with the batch, or call a part of the model. What is shipped cannot help."""
+        """Apply the recipe's conversion to the batch, since the step may compute with it or call a submodule.
+
+        A candidate of `best` does without, because `best.py` could not do this for the user.
+        """
         is_helped = self.recipe.convert and not self.setup.as_shipped
         return self.recipe.convert(tensor) if is_helped else super().converted(tensor)
 
@@ -82,7 +85,7 @@ class Custom(Training):
         step = functools.partial(self._step, **self._arguments(batch, ignore_phase))
 
         def run() -> None:
-            self.result = None  # or its graph would be alive beside the next one
+            self.result = None  # free the last step's graph before making the next
             self.result = step()
 
         return run
@@ -101,7 +104,7 @@ class Custom(Training):
         return self._step(**self._arguments(batch, ignore_phase))
 
     def observe(self, batch: Batch) -> Observation:
-        """Gradients are taken as they arrive, since the step may clear them. Its update is undone."""
+        """Run one step and undo its update. Gradients are recorded as they arrive, since the step may clear them."""
         tensors, gradients = self.differentiated(batch), {}
         weights = {tensor: tensor.detach().clone() for tensor in self.state.parameters().values()}
         self.optimizers.restore(as_made=True)
@@ -130,7 +133,7 @@ class Custom(Training):
 
     @property
     def _is_as_written(self) -> bool:
-        """Whether it need not call the model's forward."""
+        """Whether no mode or autocast wraps the whole model, so that the step need not call its forward."""
         return bool(self.setup.apply_to) or (self.setup.mode.is_eager and self.setup.precision == "float32")
 
     @functools.cached_property

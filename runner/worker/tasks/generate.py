@@ -49,10 +49,11 @@ class Generate(Inference):
         return self.call(*batch.args, **self._arguments(batch) | more)
 
     def observe(self, batch: Batch) -> Observation:
-        """Logits on forced tokens, since greedy text goes its own way after a near tie."""
+        """Return the logits on forced random tokens, since greedy text diverges after a near tie."""
         config = self._config.get_text_config(decoder=True)
         special = torch.tensor(self.written.generation_config.eos_token_id or []).flatten()  # type: ignore[union-attr]
-        generator = torch.Generator().manual_seed(self.setup.seed)  # not the call's: other tokens would pass for noise
+        # A generator of its own forces the same tokens in every call. Different tokens would pass for noise.
+        generator = torch.Generator().manual_seed(self.setup.seed)
 
         def force(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             drawn = torch.rand(scores.shape, generator=generator)

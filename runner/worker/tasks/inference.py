@@ -22,7 +22,7 @@ class Inference(Task):
         return functools.partial(self.call, *batch.args, **batch.kwargs)
 
     def step(self, batch: Batch, mark: Mark) -> None:
-        self.result = None  # or its graph would be alive beside the next one
+        self.result = None  # free the last step's graph before making the next
         self.result = self.call(*batch.args, **batch.kwargs)
         mark("forward")
 

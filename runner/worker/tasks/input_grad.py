@@ -54,10 +54,10 @@ class InputGrad(Train):
         mark("input_grad")
 
     def update_weights(self) -> bool:
-        return False  # every epoch does
+        return False  # every epoch updates them already
 
     def updates(self, batch: Batch) -> None:
-        """It observes the trained weights themselves."""
+        """Return None, since `observe` compares the trained weights themselves."""
 
     def observe(self, batch: Batch) -> Observation:
         self.restore()  # over several epochs, rounding would add up

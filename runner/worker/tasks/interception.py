@@ -20,7 +20,7 @@ class Call:
 
     @contextlib.contextmanager
     def surroundings(self) -> Iterator[None]:
-        """The grad mode and autocast that it was made under."""
+        """Enter the grad mode and autocast that the call was made under."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.has_gradients))
             if self.autocast:
@@ -29,11 +29,11 @@ class Call:
 
 
 class _Intercepted(BaseException):
-    """Not an Exception, which the user's code might catch."""
+    """Stops the user's code at its call of the model. It is no `Exception`, which that code might catch."""
 
 
 def first_call(run: Callable[[Callable[..., Any]], object], device: torch.device) -> Call | None:
-    """`run` gets a function to use in the model's place, and is stopped when it calls that."""
+    """Return the first call that `run` makes of the stand-in model it is given, and stop it there. None if no call."""
 
     def intercept(*args: Any, **kwargs: Any) -> None:
         autocast = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None

@@ -50,19 +50,19 @@ def ignore_phase(phase: str) -> None:
 
 class Task(Batches):
     trains: ClassVar[bool] = False
-    reference_strategy: ClassVar[str | None] = None  # the one that the others must agree with, if any
+    reference_strategy: ClassVar[str | None] = None  # the `requires_grad` that the others must agree with
     has_phases: ClassVar[bool] = False
     has_layer_times: ClassVar[bool] = True  # its phases are those that `LayerTimer` knows
     needs_model: ClassVar[bool] = False  # a step uses more of the model than its call
     writes_frozen: ClassVar[bool] = False  # a step may change weights that need no gradient
     updates_per_step = 1
-    micro_batches = 1  # in a step
+    micro_batches = 1  # per step
     new_tokens: int | None = None
-    call_has_gradients: bool | None = None  # where that is up to the user's step
+    call_has_gradients: bool | None = None  # set only where the user's step decides it
 
     def __init__(self, setup: Setup, source: Source, device: torch.device, dtype: torch.dtype | None = None) -> None:
         """`dtype` converts the model and its inputs, for a reference in higher precision."""
-        # Before any cast, so that they tell whether another build of the model has made the same.
+        # Sampled before any cast, to tell whether another build of the model has the same weights.
         self.initial_weights = sample_weights(source.module)
         super().__init__(setup, source, device, dtype)
         self.written = source.module  # as the user's own code knows it
@@ -81,7 +81,7 @@ class Task(Batches):
         self.timed_batches = self.batches if len(self.batches) > 1 else [*self.batches, self.copy_of(self.batches[0])]
         self._inputs = Snapshot(tuple(self.timed_batches))
         self.mutates_inputs = False
-        self.put_back: list[str] = []  # attributes of the model, before every step
+        self.put_back: list[str] = []  # attributes of the model to restore before every step
         self.overflowing: list[str] = []  # the counters among them, which indexed out of bounds
         self.result: Any = None  # the latest loss or output that has not been looked at
         self.set_requires_grad()
@@ -94,7 +94,7 @@ class Task(Batches):
         return 1
 
     def call_through(self, call: Callable[..., Any]) -> None:
-        """From now on, this takes the model's place."""
+        """Use `call` in the model's place from now on."""
         self.call = call
 
     def is_in_training_mode(self) -> bool:
@@ -115,11 +115,11 @@ class Task(Batches):
         raise NotImplementedError
 
     def updates(self, batch: Batch) -> Updates | None:
-        """Take one whole step. None for a task whose step changes no weight."""
+        """Take one whole step, and return what it adds to each weight. None for a task whose step changes no weight."""
         return None
 
     def settle(self) -> None:
-        """Called once, after the first step and before any is timed."""
+        """Reach a steady state. Called once, after the first step and before any is timed."""
 
     def update_weights(self) -> bool:
         """Change the trainable weights, if any, so that a mode's stale copy of one shows in the next call."""
@@ -137,24 +137,24 @@ class Task(Batches):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """What the model is always called under."""
+        """Enter the grad mode and backend flags that the model is always called under."""
         with self.grad_mode(), contextlib.ExitStack() as undo:
             for setting in self.recipe.settings:
                 setting.set_flags(undo)
             yield
 
     def preparing(self) -> contextlib.AbstractContextManager[Any]:
-        """What a mode traces or exports under."""
+        """Return the context that a mode traces or exports under."""
         return self.running()
 
     def for_mode(self) -> nn.Module:
-        """Quantizing replaces weights. It gets a copy, so that the model itself stays exact for the check."""
+        """Return the model to give the mode: a copy if torchao will quantize it, so the original stays exact."""
         if self.setup.quantizes_by_torchao:
             self.stepped = copy.deepcopy(self.written, {id(tensor): tensor for _, tensor in named_state(self.written)})
         return self.stepped
 
     def model_call(self) -> Example:
-        """What a mode gets as its example."""
+        """Return the example call that a mode is prepared with."""
         batch = self.example()
         example = Example(batch.args, batch.kwargs, self.trains, self.recipe.sizes)
         example.calibration = self._calibrating_tensors
@@ -165,7 +165,7 @@ class Task(Batches):
         return self.micro_batches * sum(self.batch_sizes) / len(self.batch_sizes)
 
     def adopt(self, fast: Callable[..., Any], made: Any = None, replaces_weights: bool = False) -> None:
-        """`fast` takes the model's place, and runs what the runtime has `made`."""
+        """Step with `fast` in the model's place from now on. It runs what the runtime has `made`."""
         self.call, self.loss, self._replaces_weights = fast, self.source.loss, replaces_weights
         if self.setup.precision != "float32" and not self.setup.apply_to:
             self.loss = Autocast(self.device.type, self.setup.precision).around(self.loss)
@@ -188,7 +188,7 @@ class Task(Batches):
             self._steady_state.restore(self.put_back)
 
     def fed_step(self, fetch: Callable[[], Batch], mark: Mark) -> None:
-        """A step with its wait for the user's data."""
+        """Fetch a batch of the user's data and take a step, with the wait as a phase of its own."""
         batch = fetch()
         mark(DATA)
         self.step(batch, mark)
@@ -235,7 +235,10 @@ class Task(Batches):
             raise NonFiniteError(self.trains)
 
     def _as_timed(self, dtype: torch.dtype | None) -> Setup:
-        """Plain eager is what the user has today, with no_grad round the loop and nothing round the model."""
+        """Return the setup to write the recipe from.
+
+        Plain eager is timed as the user runs it today, with no_grad round the loop and no wrapper round the model.
+        """
         setup = self.setup.changed(dtype="auto") if dtype else self.setup
         is_as_today = setup.mode.is_eager and setup.requires_grad == "no_grad" and not setup.apply_to
         return setup.changed(as_shipped=False) if is_as_today else setup

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-import torch._dynamo  # the first optimizer would import it, on the clock
+import torch._dynamo  # or the first optimizer would import it while being timed
 
 from runner.records.errors import UserError
 from runner.ways.structures import floats
@@ -46,7 +46,10 @@ class Training(Task):
         self.optimizers.restore()
 
     def updates(self, batch: Batch) -> Updates | None:
-        """From the initial weights and the optimizer's initial state, with a scale at which no gradient overflows."""
+        """Take one step from the initial weights and optimizer state, and return what it adds to each weight.
+
+        The step is repeated until the loss scale is one at which no gradient overflows.
+        """
         scaler = self.optimizers.scaler
         for _ in range(MOST_OVERFLOWS):
             self.state.rewind()
@@ -147,7 +150,7 @@ class Train(Training):
         return self.optimizers.scaler.scale(loss / self.micro_batches if self.micro_batches > 1 else loss)
 
     def _backward(self, output: Any, targets: Any, scaled: Callable[[Any], Any], mark: Mark) -> Any:
-        """Returns what must be finite."""
+        """Run the loss, if any, and backward. Return what must be finite: the loss, or else the outputs."""
         if self._has_loss:
             loss = self.loss(output, targets)
             mark("loss")
@@ -162,7 +165,7 @@ class Train(Training):
         return result
 
     def _gradient_from_above(self, output: torch.Tensor) -> torch.Tensor:
-        """Random, but the same in every cell and call."""
+        """Return a random gradient for this output, the same in every cell and call."""
         key = output.shape, output.dtype
         if key not in self._upstream:
             values = torch.randn(output.shape, generator=torch.Generator().manual_seed(self.setup.seed))

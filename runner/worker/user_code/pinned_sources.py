@@ -8,7 +8,7 @@ from types import CodeType
 
 
 def pin(copies: dict[str, str]) -> None:
-    """`copies` has the copy of each file. Modules keep their own paths, since they may find their data by them."""
+    """Make imports read each file's copy in `copies`. Modules keep their own paths, by which they may find data."""
     by_real_path = {Path(original).resolve(): Path(copy) for original, copy in copies.items()}
     get_code = SourceFileLoader.get_code
 

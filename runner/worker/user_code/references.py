@@ -53,7 +53,7 @@ def _import_module(name: str) -> ModuleType:
 
 @functools.cache
 def _import_file(path: Path) -> ModuleType:
-    """Import it under its own name where possible, so that its neighbours and its package can import it too."""
+    """Import a file, under its own name where possible, so that its neighbours and its package can import it too."""
     root, name = path.parent, path.stem
     while (root / "__init__.py").exists():
         root, name = root.parent, f"{root.name}.{name}"
@@ -71,7 +71,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def arguments_named(function: Callable[..., Any], offered: dict[str, Any], key: str) -> dict[str, Any]:
-    """Those of the offered arguments that the user's function names. `key` is the setting that it came from."""
+    """Select the offered arguments that the user's function takes. `key` names its config option in errors."""
     parameters = inspect.signature(function).parameters
     for name, parameter in parameters.items():
         is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

@@ -5,7 +5,7 @@ import torch
 
 class Threads:
     def __init__(self, count: int, is_named: bool) -> None:
-        """Under `threads=auto` the count is only a start, and the model's own choice stays."""
+        """Set the thread count and, if `is_named`, hold it. Under `threads=auto` the user's code may change it."""
         self._count, self._is_named, self._set = count, is_named, torch.set_num_threads
         self.overruled: int | None = None
         self._apply()

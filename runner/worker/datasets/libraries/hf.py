@@ -49,7 +49,7 @@ def _fetched(what: str, name: str, load: Callable[[], Any]) -> Any:
 
 def _tokenizer(name: str, where: dict[str, Any]) -> Any:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, **where)
-    # Without its files, transformers builds one that turns every word into the unknown token.
+    # Without the tokenizer's files, transformers builds one that turns every word into the unknown token.
     if len(tokenizer) <= len({*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}) + 1:
         raise FileNotFoundError("it has no vocabulary.")
     return tokenizer
