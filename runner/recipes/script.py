@@ -8,7 +8,7 @@ from runner.records.setup import Setup, as_list
 LINES = ["import best", "best.apply()"]
 INTERFACE = '''
 def apply():
-    """Call it once, before the script makes its model, its optimizer and its loaders."""
+    """Apply the settings. Call this once, before the script makes its model, its optimizer and its loaders."""
     ways().apply()
 
 

@@ -16,17 +16,17 @@ from runner.ways.sizes import EVERY_TENSOR
 
 INTERFACE = '''
 def load(model=None):
-    """What was measured, from this folder. With the model, calls that it was not built for go to the model."""
+    """Load the fast model that was measured. Given `model`, calls that it was not built for fall back to `model`."""
     return Folder(recipe(), __file__).load(model)
 
 
 def prepare(model, *example_args, **example_kwargs):
-    """Build it from this model's weights, for calls like this one. The model is changed in place."""
+    """Build the fast model from `model`'s weights, for calls like the example. `model` is changed in place."""
     return recipe().prepare(model, example_args, example_kwargs)
 
 
 def check(model=None):
-    """Run the sample, and raise unless the output is the model's."""
+    """Run the saved sample, and raise unless the output matches the original model's."""
     return Folder(recipe(), __file__).check(model)
 
 
@@ -36,7 +36,7 @@ def recipe():
 CALIBRATE = '''
 
 def calibrate(model, calls):
-    """As `prepare`, with the ranges of its integers taken from these calls: tensors, tuples or dicts of them."""
+    """Like `prepare`, but calibrate the int8 ranges on `calls`: each a tensor, or a tuple or dict of tensors."""
     calls = calibrating_calls(calls)
     return recipe().prepare(model, *calls[0], calls)
 '''
