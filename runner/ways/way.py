@@ -32,7 +32,7 @@ class Example:
     def __init__(self, args: Any, kwargs: Any, trains: bool, sizes: Any = None, has_cache: bool = False) -> None:
         self.args, self.kwargs, self.targets = args, kwargs, None
         self.trains = trains  # gradients will flow back through the calls
-        self.sizes, self.size_varies = sizes, bool(sizes)
+        self.sizes = sizes
         self.free_axes: list[dict[int, Any]] = []  # `sizes` by tensor and axis, once they are matched with the model
         self.has_cache = has_cache  # an argument carries keys and values from one call to the next
         self.calibration: Callable[[], Any] = list  # gives the tensors of other calls, in the order of `tensors`
