@@ -31,9 +31,13 @@ def takes_of(model: Any, example: Example, is_strict: bool) -> dict[str, Any]:
     return takes | {"arguments": arguments, "sizes": sizes}
 
 
+def tensor_paths(takes: dict[str, Any]) -> list[str]:
+    return [path for path, description in takes["arguments"].items() if isinstance(description, dict)]
+
+
 def free_axes(takes: dict[str, Any]) -> list[dict[int, Any]]:
     """For each tensor of a call, map each axis whose size may change to its entry in `takes["sizes"]`."""
-    paths = [path for path, description in takes["arguments"].items() if isinstance(description, dict)]
+    paths = tensor_paths(takes)
     return [{axis: size for size in takes["sizes"] for own, axis in size[2] if own == path} for path in paths]
 
 

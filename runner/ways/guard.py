@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .aliases import unwrapped
-from .arguments import described, free_axes, misfit, takes_of
+from .arguments import described, free_axes, misfit, takes_of, tensor_paths
 from .structures import is_array, is_tensor
 from .watching import leaving_buffers, watching
 from .way import Call, Convert, Example, Program, Runtime, converting
@@ -34,7 +34,7 @@ class Guarded(Runtime):
 
     def call(self, program: Program, model: Any, convert: Convert) -> Call:
         takes, run, instead = program.takes, self.runner(program, convert), fallback(model, convert)
-        paths = [path for path, description in takes["arguments"].items() if isinstance(description, dict)]
+        paths = tensor_paths(takes)
         orders: dict[Any, list[int]] = {}  # for each kind of call that has passed, where its tensors are
 
         def guarded(*args: Any, **kwargs: Any) -> Any:

@@ -17,7 +17,7 @@ from runner.records.machine import Resolved
 from runner.records.samples import Size
 from runner.records.setup import Setup
 from runner.ways.aliases import with_forward
-from runner.ways.arguments import takes_of
+from runner.ways.arguments import takes_of, tensor_paths
 from runner.ways.settings.precision import Autocast
 from runner.ways.structures import floats
 from runner.ways.way import Example, converting
@@ -252,8 +252,7 @@ class Task(Batches):
         if not self.ranges:
             return []
         batch = self.sample(0)
-        arguments = takes_of(self.model, Example(batch.args, batch.kwargs, self.trains), is_strict=False)["arguments"]
-        paths = [path for path, description in arguments.items() if isinstance(description, dict)]
+        paths = tensor_paths(takes_of(self.model, Example(batch.args, batch.kwargs, self.trains), is_strict=False))
         return [Size(one.least, one.most, [[paths[index], axis] for index, axis in one.places]) for one in self.ranges]
 
     def _calibrating_tensors(self) -> list[list[torch.Tensor]]:
