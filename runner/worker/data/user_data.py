@@ -69,9 +69,8 @@ class UserData:
         raise NotImplementedError
 
     def _save(self, index: int, batch: Batch) -> int:
-        torch.save(
-            map_tensors(torch.Tensor.clone, batch), file := self._folder / f"{index}.pt"
-        )  # a view saves its base
+        file = self._folder / f"{index}.pt"
+        torch.save(map_tensors(torch.Tensor.clone, batch), file)  # cloned, since a view would save its whole base
         return file.stat().st_size
 
 
