@@ -33,7 +33,7 @@ class HeatCost:
 
 
 def assess(cells: dict[str, CellSamples], margin: float) -> tuple[bool, float]:
-    """Whether every speedup over the first cell, or a lone cell's time, is precise; and the share for `best_rounds`."""
+    """Return whether every speedup over the first cell, or a lone cell's time, is precise, and `_between_share`."""
     timings, (baseline, *others) = Timings(cells), cells
     estimates = [timings.speedup(cell, baseline, margin) for cell in others]
     is_precise = all(rule.is_precise(one, margin) for one in estimates or [log_time(timings.typical, baseline)])
@@ -41,7 +41,7 @@ def assess(cells: dict[str, CellSamples], margin: float) -> tuple[bool, float]:
 
 
 def _between_share(typical: Measure, baseline: str, others: list[str]) -> float:
-    """The variance between sets over that between rounds: the median over the speedups."""
+    """Return the ratio of between-set to between-round variance, as a median over the speedups, for `best_rounds`."""
     shares = []
     for cell in others:
         sets = paired_rounds(typical[cell], typical[baseline])
@@ -52,7 +52,7 @@ def _between_share(typical: Measure, baseline: str, others: list[str]) -> float:
 
 
 def best_rounds(cost: HeatCost, budget_s: float, share: float | None, effort: Effort) -> int:
-    """The rounds for the fewest sets that give about the narrowest deciding interval within the budget."""
+    """Choose the rounds per set: for the fewest sets that nearly minimize the deciding interval within the budget."""
 
     def rounds_for(sets: int) -> float:
         return (budget_s / sets - cost.start_s) / cost.round_s

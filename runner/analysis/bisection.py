@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 from runner.records.results import Speedup
 
-MUCH = 0.2  # of the whole slowdown: a commit that explains less is not named, and a smaller rest is not looked for
+MUCH = 0.2  # of the whole slowdown: a smaller cause is not named, and a smaller remainder is not searched
 MOST_SEARCHES = 4  # along one line
 # Multiples of the sweep's budget: each is tried only if the one before has not decided.
 SEARCHING, CONFIRMING = (0.5, 2), (1, 4)
 
-# Of an old and a new commit: the new one's speedup, with more effort until it is decided. None if either does not run.
+# Measures a new commit's speedup over an old one, with more effort until it is decided. None if either does not run.
 Compare = Callable[[str, str, tuple[float, ...], Callable[[Speedup], bool]], Speedup | None]
-Branches = Callable[[str, str], list[list[str]]]  # of a parent and its child: the lines that the child has merged in
+Branches = Callable[[str, str], list[list[str]]]  # given a parent and its child, lists the branches that were merged
 
 
 @dataclass(frozen=True)
 class Boundary:
     last_good: str
     first_bad: str
-    skipped: list[str]  # those between the two, which do not run
+    skipped: list[str]  # the commits between the two, which do not run
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Suspect:
     boundary: Boundary
     speedup: Speedup | None  # across the boundary
     share: float  # of the whole slowdown, in logarithms, so that the shares of all commits add up to 1
-    merge: str | None = None  # that brought it in
+    merge: str | None = None  # the merge commit that brought the suspect in
 
     @property
     def is_cause(self) -> bool:
@@ -40,7 +40,7 @@ class Bisector:
         self._compare, self._branches, self._whole, self._margin = compare, branches, whole, margin
 
     def suspects(self, commits: list[str], speedup: Speedup, merge: str | None = None) -> list[Suspect]:
-        """Where each search ended, the largest step first. `speedup` is the last commit's over the first's."""
+        """Bisect and return the suspects, the worst first. `speedup` is the last commit's over the first's."""
         waiting, found = [(commits, speedup)], []
         for _ in range(MOST_SEARCHES):
             if not waiting:
@@ -68,7 +68,7 @@ class Bisector:
         return search(line, is_past_half)
 
     def _within_merge(self, suspect: Suspect) -> list[Suspect]:
-        """The causes on the branch that it merged. Without any, it is the merging that costs."""
+        """Return the causes on the branches that the suspect merged. If there are none, the merge itself is slow."""
         boundary = suspect.boundary
         lines = self._branches(boundary.last_good, boundary.first_bad) if suspect.is_cause else []
         slow = self._slow_ones([] if boundary.skipped else lines)
@@ -87,7 +87,7 @@ def confirm(compare: Compare, old: str, new: str) -> Speedup | None:
 
 
 def search(commits: list[str], is_slower: Callable[[str], bool | None]) -> Boundary:
-    """The first commit is good and the last is bad. `is_slower` answers None for a commit that does not run."""
+    """Bisect from a good first commit to a bad last one. `is_slower` returns None for a commit that does not run."""
     good, bad = 0, len(commits) - 1
     skipped: set[int] = set()
     while untried := [index for index in range(good + 1, bad) if index not in skipped]:

@@ -9,7 +9,7 @@ STANDS_OUT = 0.25  # of the worst module's error
 
 
 def can_spare(cell: Cell) -> bool:
-    """False also where nothing would be left to quantize."""
+    """Whether keeping more modules in float can help the cell. False if nothing would be left to quantize."""
     setup, count = cell.setup, len(to_spare(cell)) - len(as_list(cell.setup.keep_float))
     has_one_precision = "precision" in setup.lossy_axes and "precision" in setup.mode.traits.applies
     leaves_some = count < len(cell.layer_errors) or setup.lossy_axes.keys() != {"quantize"}
@@ -22,6 +22,6 @@ def standing_out(cell: Cell) -> list[str]:
 
 
 def to_spare(cell: Cell, count: int | None = None) -> list[str]:
-    """The value of `keep_float` that adds the worst modules: so many, or else the few that stand out."""
+    """Return `keep_float` with the worst modules added: `count` of them, or by default the few that stand out."""
     worst = [one.module for one in cell.layer_errors] if count else standing_out(cell)
     return [*as_list(cell.setup.keep_float), *[name for name in worst if name != ROOT][: count or FEW]]

@@ -1,4 +1,4 @@
-"""One table of layers or operators from those of several replicates."""
+"""Merging several replicates' tables of layers or operators into one."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ AGREEMENT = 0.8
 
 
 def typical_breakdown(replicates: list[ReplicateSamples]) -> Breakdown:
-    """The median of each entry, slowest first."""
+    """Merge the replicates' breakdowns by taking the median of each entry, slowest first."""
     found = [replicate.breakdown for replicate in replicates if replicate.breakdown]
     layers = [
         Layer(name, median(x.forward_ms for x in same), median_of_known(x.backward_ms for x in same), same[0].kind)

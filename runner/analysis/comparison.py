@@ -30,7 +30,7 @@ PACKAGES_THAT_MATTER = re.compile(
 )
 ROUNDING = 1e-4
 DRIFT = 1.1  # a speedup moves this far by itself on a shared machine
-# They say that a cell was not measured there, and not that its mode fails.
+# These statuses mean that a cell was not measured in that sweep, not that its mode fails.
 UNMEASURED = ("pending", "oom", "timeout")
 
 
@@ -65,14 +65,14 @@ def compare(a: Results, b: Results) -> Comparison:
 
 
 def _baselines(results: Results) -> tuple[dict[str, str], dict[str, float]]:
-    """By group: its baseline's id, and the rows that count in that cell's step."""
+    """Return two dicts by group id: the baseline's id, and the baseline's `counted_rows`."""
     rows = {cell.id: cell.counted_rows for cell in results.cells}
     ids = {group.id: group.baseline or "" for group in results.groups}
     return ids, {group: rows.get(baseline, 1) for group, baseline in ids.items()}
 
 
 def _moved_code(a: Results, b: Results) -> list[Difference]:
-    """Where one name stands for other code: a model of another repository, or a revision that has moved on."""
+    """List the names that mean different code in the two sweeps: a moved revision, or another repository's model."""
     ours, theirs = a.sources.revisions, b.sources.revisions
     moved = (name for name in ours if theirs.get(name, ours[name]) != ours[name])
     found = [Difference(f"the commit of {name}", ours[name][:10], theirs[name][:10], True) for name in moved]
@@ -143,7 +143,10 @@ def conclusion(a: Speedup, b: Speedup, margin: float) -> tuple[str, str | None]:
 
 
 def sameness(a: Fingerprint, b: Fingerprint) -> str:
-    """`same`, `rounding` or `different`. One seed gives slightly different random numbers on different CPUs."""
+    """Classify two fingerprints as `same`, `rounding` or `different`.
+
+    One seed gives slightly different random numbers on different CPUs.
+    """
     if a.sha256 == b.sha256:
         return "same"
     scale = max(map(abs, a.sample), default=0)
@@ -153,7 +156,7 @@ def sameness(a: Fingerprint, b: Fingerprint) -> str:
 
 
 def _within(speedup: Speedup, margin: float) -> Speedup:
-    """`same` within a sweep's own wide margin may be a difference by the other's narrow one."""
+    """Judge a `same` verdict again by `margin`, which may be narrower than the margin of its own sweep."""
     faster, slower = 1 + margin, 1 / (1 + margin)
     if speedup.verdict != "same" or (slower <= speedup.low and speedup.high <= faster):
         return speedup
@@ -215,7 +218,7 @@ def _side(results: Results) -> Side:
 
 
 def _changed_files(a: Results, b: Results) -> list[str]:
-    """Files are matched by their names, since each sweep has them under a root of its own."""
+    """List the user's files whose content differs. They are matched by name, since each sweep has its own root."""
 
     def digests(results: Results) -> dict[str, list[str]]:
         files = results.sources.files | results.sources.data
@@ -226,7 +229,10 @@ def _changed_files(a: Results, b: Results) -> list[str]:
 
 
 def _revisions(a: Side, b: Side) -> list[str]:
-    """Only the later sweep's uncommitted changes can still be in the working tree."""
+    """Return the `revision` values that would measure both sweeps' code in one sweep, or [] if there are none.
+
+    Only the later sweep's uncommitted changes can still be in the working tree.
+    """
     earlier, later = sorted((a, b), key=lambda side: side.started)
     names = [WORKING_TREE if side.dirty else side.commit for side in (a, b)]
     return [] if earlier.dirty or not later.commit or len({*names} - {None}) < 2 else [str(name) for name in names]

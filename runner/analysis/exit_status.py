@@ -43,7 +43,7 @@ def all_gate_pairs(results: Results) -> list[tuple[Cell, Cell]]:
 
 
 def gate_pairs(group: Group, cells: list[Cell], swept: list[str]) -> list[tuple[Cell, Cell]]:
-    """Each gated cell, with the one that it must not be slower than."""
+    """Pair each gated cell with the cell that it must not be slower than."""
     first = next(cell for cell in cells if cell.id == group.asked_baseline)
     versions = [key for key in VERSION_AXES if key in swept]
 

@@ -36,7 +36,7 @@ def history(cells: list[LoggedCell]) -> History:
 
 
 def _by_machine(cells: list[LoggedCell]) -> list[list[LoggedCell]]:
-    """A cell that failed before it could describe its machine counts for that of the sweep before it."""
+    """Split cells by kind of machine. A cell that failed before describing its machine gets the previous sweep's."""
     latest = next(filter(None, map(series.machine, cells)), None)
     return list(grouped((latest := series.machine(cell) or latest, cell) for cell in cells).values())
 
@@ -48,7 +48,7 @@ def _failure(cells: list[LoggedCell], work: str) -> Failure:
 
 
 def _series(cells: list[LoggedCell], work: str, latest_status: str) -> Series:
-    has_means = all(cell.mean_ms for cell in cells)  # mixing the two would make a step
+    has_means = all(cell.mean_ms for cell in cells)  # mixing means and medians would fake a change of level
     times_ms = [(cell.mean_ms if has_means else cell.median_ms) or 0 for cell in cells]
     logs = [math.log(time) for time in times_ms]
     levels, last = find_levels(logs), cells[-1]
@@ -73,7 +73,7 @@ def _change(cells: list[LoggedCell], logs: list[float], levels: Levels, start: i
     old, new = levels.by_point[start - 1], levels.by_point[start]
 
     def first_clear(indices: range, level: float) -> LoggedCell:
-        """A sweep next to the change may belong to either side, so the causes are sought between clear ones."""
+        """Return the nearest sweep that is clearly at `level`. A sweep next to the change may belong to either side."""
         near = indices[: MAX_UNCLEAR_POINTS + 1]
         return cells[next((index for index in near if abs(logs[index] - level) < abs(new - old) / 3), near[-1])]
 
@@ -101,7 +101,7 @@ def _what_changed(before: LoggedCell, after: LoggedCell) -> list[str]:
 def _causes(cell: LoggedCell) -> dict[str, str]:
     """What is recorded about a cell and can change its speed."""
     found = {"commit": cell.commit[:SHORT_COMMIT] + " with changes" * cell.dirty} if cell.commit else {}
-    for key, value in ({"env.allocator": "system"} | cell.params).items():  # the first release had no other
+    for key, value in ({"env.allocator": "system"} | cell.params).items():  # older sweeps all used this one
         words = key.split(".")
         if key == "runner_version" or (words[0] == "env" and words[1] in CAN_MATTER and key not in REDUNDANT):
             found[key.removeprefix("env.")] = value

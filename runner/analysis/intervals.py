@@ -26,13 +26,13 @@ class Estimate:
         return max((error * student(freedom, confidence) for error, freedom in self.errors), default=math.inf)
 
     def exponentiated(self, confidence: float) -> tuple[float, float, float]:
-        """Value, low and high, for an estimate of a logarithm."""
+        """Convert an estimate of a logarithm to (value, low, high) on the linear scale."""
         reach = min(self.half_width(confidence), 50)  # stays a number that JSON can hold
         return math.exp(self.centre), math.exp(self.centre - reach), math.exp(self.centre + reach)
 
 
 def estimate(values: Sequence[float], templates: Sequence[int] | None = None, trims: bool = True) -> Estimate:
-    """The mean, with Student's error. With outliers, the trimmed mean with Tukey and McLaughlin's error.
+    """Estimate the mean with Student's error or, given outliers, the trimmed mean with Tukey and McLaughlin's.
 
     Forks of one template share its memory layout, which shifts their times alike. So where the templates' means lie
     further apart than chance explains, the error is computed from those means.
@@ -71,7 +71,7 @@ def moderated(own: Estimate, others: Sequence[Estimate]) -> Estimate:
 
 
 def trimmed_mean(values: Sequence[float]) -> float:
-    """Nearly as robust as the median, and more precise."""
+    """The mean without the lowest and highest fifth: nearly as robust as the median, and more precise."""
     cut = round(MOST_TRIMMED * len(values))
     return fmean(sorted(values)[cut : len(values) - cut])
 
@@ -90,7 +90,7 @@ def variance(values: Sequence[float]) -> float:
 
 
 def _outliers(values: Sequence[float]) -> int:
-    """How many to trim at each end. Trimming without need would throw away two fifths of the degrees of freedom."""
+    """Count the values to trim at each end. Needless trimming would cost two fifths of the degrees of freedom."""
     most = int(MOST_TRIMMED * len(values))
     deviations = max(OUTLIER_DEVIATIONS, student(len(values) - 2 * most - 1, 0.999))  # wider for few values
     middle, limit = median(values), deviations * math.sqrt(variance(winsorized(values, most))) / WINSORIZED_SHARE

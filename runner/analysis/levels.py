@@ -22,11 +22,11 @@ NOISE_PER_MEDIAN_STEP = 1.4826 / math.sqrt(2)  # of a normal distribution
 class Levels:
     starts: list[int]  # of each stretch but the first
     by_point: list[float]
-    noise: float  # the standard deviation round a level
+    noise: float  # the standard deviation around a level
 
 
 def find_levels(values: Sequence[float]) -> Levels:
-    """`values` are logarithms, so that noise and changes are shares."""
+    """Split a series into stretches of constant level. `values` are logarithms, so noise and changes are relative."""
     steps = [abs(b - a) for a, b in itertools.pairwise(values)]
     noise = max(MIN_NOISE, NOISE_PER_MEDIAN_STEP * median(steps or [0]))
     starts = _cheapest_starts(np.array(values), noise) if len(values) >= MIN_POINTS else []
@@ -40,7 +40,7 @@ def find_levels(values: Sequence[float]) -> Levels:
 
 
 def _cheapest_starts(values: np.ndarray, noise: float) -> list[int]:
-    """Viterbi's algorithm, whose states are the levels that the values themselves offer."""
+    """Find the change points by Viterbi's algorithm, with the rounded values themselves as the candidate levels."""
     penalty = PENALTY * math.log(max(len(values), FEW_POINTS))
     levels = np.unique(np.round(values / noise, 1))
     losses = np.minimum((values[:, None] / noise - levels) ** 2, OUTLIER_DEVIATIONS**2)

@@ -16,14 +16,14 @@ CLIPPED_SHARE = 0.05  # at each end
 
 @dataclass(frozen=True, order=True)
 class Round:
-    load: float  # the log step time in the rounds around it: its own times would bring their noise into both
-    log_time: float  # its own
+    load: float  # the log step time in the neighbouring rounds; this round's own would share noise with `log_ratio`
+    log_time: float  # of this round
     log_ratio: float
     set: int
 
 
 def effect(measure: Measure, cell: str, baseline: str, margin: float) -> UnderLoad | None:
-    """The speedup in the machine's fastest third of the rounds and in its slowest, if they are shown to differ."""
+    """Return the speedups in the least and the most loaded third of the rounds, if they are shown to differ."""
     pairs = ((ours, theirs) for ours in measure[cell] for theirs in measure[baseline] if ours.heat == theirs.heat)
     rounds = sorted(one for pair in pairs for one in _rounds(*pair))
     sets = {one.set for one in rounds}

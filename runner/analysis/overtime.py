@@ -8,7 +8,7 @@ from runner.analysis.ratios import Timings
 from runner.records.samples import CellSamples
 from runner.records.setup import Effort
 
-# The extra looks come at these multiples of the sets that the budget gave. `rule` pays for two.
+# The extra looks come at these multiples of the sets that the budget gave. `rule`'s confidence levels allow for two.
 MIDWAY, LONGEST_OVERTIME = 1.5, 2
 
 
@@ -17,7 +17,7 @@ def has_begun(cells: dict[str, CellSamples]) -> bool:
 
 
 def going_on(cells: dict[str, CellSamples], sets: int, effort: Effort) -> list[str]:
-    """The cells that get another set, beside the baseline, which is the first."""
+    """Return the cells that get another set, not counting the baseline, which is the first of `cells`."""
     baseline, *others = cells
     in_budget = max(cell.overtime_from or 0 for cell in cells.values()) or sets
     last = min(effort.max_sets, LONGEST_OVERTIME * in_budget)
@@ -31,7 +31,7 @@ def going_on(cells: dict[str, CellSamples], sets: int, effort: Effort) -> list[s
 
 
 def would_settle(found: Estimate, growth: float, margin: float) -> bool:
-    """Whether it is open, and either leans one way or would be settled if that many times the sets showed the same."""
+    """Whether an inconclusive comparison leans one way, or would be settled by `growth` times as many such sets."""
     errors = tuple((error / math.sqrt(growth), (freedom + 1) * growth - 1) for error, freedom in found.errors)
     leans = abs(found.centre) > max(math.log1p(margin), found.half_width(rule.SHOWN))
     then = rule.verdict(Estimate(found.centre, errors, is_extra_look=True), margin)

@@ -1,4 +1,4 @@
-"""Which cell of one sweep stands for which cell of another."""
+"""Matching the cells of one sweep with those of another."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class Pairing:
 
 
 def pair(a: Results, b: Results) -> Pairing:
-    """By id; and then the other cells by their way, ignoring the settings in which they share no value."""
+    """Match cells by id, and then the rest by way, ignoring settings in which the two sweeps share no value."""
     in_a, in_b = ({cell.id: cell for cell in results.cells} for results in (a, b))
     runs = [{cell.id: settings.what_runs(cell.setup) for cell in results.cells} for results in (a, b)]
     partners = {id_: id_ for id_ in in_a.keys() & in_b.keys()}

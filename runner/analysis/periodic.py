@@ -30,7 +30,10 @@ class Pattern:
 
 
 def find_pattern(replicates: list[ReplicateSamples]) -> Pattern | None:
-    """Every replicate starts from call 0, so a counter puts its slow steps at the same places in all of them."""
+    """Find the costliest periodic pattern of slow steps, if there is one.
+
+    Every replicate starts from call 0, so a counter puts its slow steps at the same places in all replicates.
+    """
     numbered = [_steady_calls(replicate) for replicate in replicates]
     calls = np.concatenate([own for own, _ in numbered])
     times = np.concatenate([own / np.partition(own, len(own) // 4)[len(own) // 4] for _, own in numbered])
@@ -50,7 +53,7 @@ def find_pattern(replicates: list[ReplicateSamples]) -> Pattern | None:
 
 
 def amortized(replicate: ReplicateSamples, pattern: Pattern | None) -> list[list[float]]:
-    """The replicate's turns, with the slow steps' extra time spread over all, so that each stands for the mean."""
+    """Return the replicate's turns with the slow steps' extra time spread evenly, so each step stands for the mean."""
     turns = replicate.turns_ms
     if not pattern:
         return turns

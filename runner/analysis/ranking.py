@@ -13,19 +13,19 @@ Interval = tuple[float, float, float]  # low, value and high of a figure for whi
 
 
 def best_way(cells: list[Cell]) -> Cell | None:
-    """The fastest of those that are shown to beat the baseline, or else the baseline."""
+    """Return the fastest cell that is shown to beat the baseline, or else the baseline."""
     candidates = [cell for cell in cells if cell.step_ms and cell.verdict in (None, "faster")]
     return max(candidates, key=lambda cell: cell.relative_speed, default=None)
 
 
 def likeliest_way(cells: list[Cell]) -> Cell | None:
-    """The best way; but rather than the baseline, the fastest of those that are probably faster."""
+    """Return `best_way`, unless that is the baseline and some cells are probably faster: then the fastest of them."""
     best, probable = best_way(cells), [cell for cell in cells if cell.outcome == "probably faster"]
     return max(probable, key=lambda cell: cell.relative_speed) if probable and best and not best.speedup else best
 
 
 def by_goal(results: Results) -> Results:
-    """For showing a search: each speedup is of the goal that was asked for, and the winner's is the one claimed."""
+    """Restate a search's speedups in terms of its goal, for display. The winner gets the speedup that `best` claims."""
     if not (best := results.best) or not (working := [cell for cell in results.cells if cell.ok]):
         return results
 
@@ -44,14 +44,17 @@ def by_goal(results: Results) -> Results:
 
 
 def geometric_mean(speedups: list[Speedup]) -> Speedup:
-    """Of separate groups, with no verdict. Its interval covers their measuring, and says nothing of other models."""
+    """Return the geometric mean of separate groups' speedups, with no verdict.
+
+    Its interval covers the measurement error, and says nothing of other models.
+    """
     value = math.exp(fmean(math.log(one.value) for one in speedups))
     reach = math.exp(math.hypot(*(math.log(one.high / one.value) for one in speedups)) / len(speedups))
     return dataclasses.replace(speedups[0], value=value, low=value / reach, high=value * reach, verdict="inconclusive")
 
 
 def leaders(cells: list[Cell], figure: Callable[[Cell], Interval]) -> list[Cell]:
-    """The best cell, and then those whose intervals reach its own."""
+    """Return the best cell by `figure`, followed by the cells whose intervals overlap the best one's."""
     ordered = sorted(cells, key=lambda cell: -figure(cell)[1])
     return [cell for cell in ordered if figure(cell)[2] >= figure(ordered[0])[0]]
 

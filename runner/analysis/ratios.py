@@ -94,7 +94,7 @@ class Timings:
         return by_round[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(replicate.turns_ms))) :]
 
     def speedup(self, cell: str, baseline: str, margin: float) -> Estimate:
-        """The log ratio of steps a second in all processes. The group's other cells help to estimate its error."""
+        """Estimate the log ratio of steps per second in all processes. The group's other cells moderate its error."""
         ratio = self.ratio(cell, baseline, margin)
         centre = ratio.estimate.centre + self.more_processes(cell, baseline)
         found = dataclasses.replace(ratio.estimate, centre=centre, is_extra_look={cell, baseline} <= self._in_overtime)
@@ -108,7 +108,7 @@ class Timings:
         )
 
     def more_processes(self, cell: str, baseline: str) -> float:
-        """What a log ratio of step times lacks to be one of throughputs."""
+        """Return the term to add to a log ratio of step times to get a log ratio of throughputs."""
         ours, theirs = self._facts[cell], self._facts[baseline]
         may_split = ours.script and ours.processes != theirs.processes  # a script may share one batch out among ranks
         rows = ours.rows / theirs.rows if may_split and ours.rows and theirs.rows else 1
@@ -130,7 +130,7 @@ class Timings:
         return total if is_consistent else typical
 
     def _noise_beside(self, pair: LogRatio, cell: str, baseline: str) -> Iterator[Estimate]:
-        """Each other cell against the pair's mean: independent of the pair's ratio, and scaled to be as noisy."""
+        """Yield independent estimates of the pair's noise: each other cell against the pair's mean, scaled to match."""
         for other in [other for other in self.typical if other not in (cell, baseline)][:MOST_NEIGHBOURS]:
             third = self._typical_ratio(other, baseline)
             shared = [number for number in pair.by_set if number in third.by_set]
@@ -146,7 +146,7 @@ class Timings:
         }
 
     def _count_waking_rounds(self) -> int:
-        """How many first rounds to discard: those in which most replicates of some cell are still slower."""
+        """Count the first rounds to discard, in which most replicates of some cell are still slower than later."""
 
         def is_waking(replicates: list[ReplicateSamples], number: int) -> bool:
             rounds = (self._medians[id(one)] for one in replicates)
@@ -167,7 +167,7 @@ def log_time(measure: Measure, cell: str) -> Estimate:
 
 
 def log_ratio(measure: Measure, cell: str, baseline: str, centre: Centre = trimmed_mean) -> LogRatio:
-    """The baseline's time over the cell's. `centre` makes one number of a set's rounds."""
+    """Return, for each set, the log of the baseline's time over the cell's. `centre` averages a set's rounds."""
     ours, theirs = _by_set(measure[cell]), _by_set(measure[baseline])
     shared = [number for number in ours if number in theirs]
     if not shared:  # in a search, whose first baseline has failed since
@@ -181,13 +181,13 @@ def log_ratio(measure: Measure, cell: str, baseline: str, centre: Centre = trimm
 
 
 def paired_rounds(ours: list[Series], theirs: list[Series]) -> list[list[float]]:
-    """For each heat that both were in, the log ratio in each round."""
+    """Return the log ratio in each round, for each heat that both cells were in."""
     pairs = ((x.rounds, y.rounds) for x in ours for y in theirs if x.heat == y.heat and x.rounds and y.rounds)
     return [[b - a for a, b in zip(*pair, strict=True)] for pair in pairs]
 
 
 def _in_turns(ours: list[Series], theirs: list[Series], group: Measure, centre: Centre) -> float | None:
-    """One set's log ratio, from a heat that both were in, or else through a cell that shared a heat with each."""
+    """Return one set's log ratio, from a heat with both cells, or else via a cell that shared a heat with each."""
     if direct := paired_rounds(ours, theirs):
         return centre(direct[0])
     for third in group.values():

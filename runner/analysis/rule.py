@@ -39,10 +39,10 @@ def is_precise(log_ratio: Estimate, margin: float) -> bool:
 
 
 def gate_confidence(comparisons: int) -> float:
-    """Bonferroni's correction: among many comparisons, one would otherwise look slower by chance."""
+    """Return the Bonferroni-corrected confidence. Among many comparisons, one would otherwise look slower by chance."""
     return 1 - (1 - SHOWN) / max(1, comparisons)
 
 
 def rules_out_slowdown(log_ratio: Estimate, margin: float) -> bool:
-    """No Bonferroni correction here: a gate passes only if every comparison does."""
+    # No Bonferroni correction here: a gate passes only if every comparison does.
     return log_ratio.centre - log_ratio.half_width(bounding(log_ratio)) >= -math.log1p(margin)

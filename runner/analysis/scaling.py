@@ -14,7 +14,7 @@ LAGGING = 1.1  # times the other ranks' median step
 
 
 def scaling_of(cell: Cell, cells: list[Cell], replicates: list[ReplicateSamples], timings: Timings) -> Scaling | None:
-    """`cells` are the working ones of its group."""
+    """Return how the cell scales over its ranks, or None with one rank. `cells` are its group's working cells."""
     if (ranks := cell.setup.ranks or 1) == 1:
         return None
     alike = [other for other in cells if other.axes | {"ranks": ranks} == cell.axes and (other.setup.ranks or 1) == 1]
@@ -41,7 +41,7 @@ def _synchronizing_ms(replicates: list[ReplicateSamples]) -> Interval:
 
 
 def _lagging_rank(by_replicate: list[list[float]]) -> int | None:
-    """One that is well behind the others in a typical replicate, and behind at all in at least four of five."""
+    """Return a rank that is well behind the others in the median replicate, and behind in at least four of five."""
     for rank in range(len(by_replicate[0]) if len(by_replicate) > 1 else 0):
         ratios = [steps_ms[rank] / median(steps_ms[:rank] + steps_ms[rank + 1 :]) for steps_ms in by_replicate]
         if median(ratios) > LAGGING and sum(ratio > 1 for ratio in ratios) >= AGREEMENT * len(ratios):

@@ -1,4 +1,4 @@
-"""Which logged cells belong to one series, and what it is called. A cell's id leaves out the folder of its model."""
+"""Grouping logged cells into series, and naming those. A cell's id is not enough: it omits its model's folder."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -34,7 +34,7 @@ def by_model(cells: list[LoggedCell]) -> dict[str, list[LoggedCell]]:
 
 
 def machine(cell: LoggedCell) -> str | None:
-    """Its kind, and not its name, which in a cluster or in CI changes every night. None if the cell never ran."""
+    """Describe the cell's kind of machine, or None if it never ran. Host names change nightly in a cluster or CI."""
     if "env.cpu" not in cell.params:
         return None
     gpu, cpu, cores = (cell.params.get(f"env.{key}", "null") for key in ("gpu", "cpu", "usable_cores"))
@@ -42,7 +42,7 @@ def machine(cell: LoggedCell) -> str | None:
 
 
 def works(latest: list[tuple[str, LoggedCell]]) -> list[str]:
-    """What each series measures, given its model and its latest cell. Where two would read alike, it says more."""
+    """Return a title for each series, given its model and latest cell. Equal titles get more detail."""
     found = [_work(cell) for _, cell in latest]
 
     def tell_apart(alike_in: Callable[[int], object], words_for: Callable[[list[int]], list[str]]) -> None:

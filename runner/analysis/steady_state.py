@@ -22,7 +22,7 @@ def settled_at(times: list[float]) -> int | None:
         return None
     half = len(times) // 2
     late = [math.log(time) for time in times[half:]]
-    # From one call to the next, so that a trend does not pass for noise.
+    # Measure noise between consecutive calls, so that a trend does not pass for noise.
     noise = median(abs(b - a) for a, b in itertools.pairwise(late))
     tolerance = max(TOLERANCE, min(NOISE_ALLOWANCE * noise, 0.5))
     trend = median(late[len(late) // 2 :]) - median(late[: len(late) // 2])
@@ -44,14 +44,14 @@ def agreed_drift(replicates: list[Series]) -> float | None:
 
 
 def is_steady(replicates: list[ReplicateSamples], drift: float | None) -> bool | None:
-    """None if the warm-up was too noisy to tell, and the turns show no drift."""
+    """Whether the step time was steady. None if the warm-up was too noisy to tell, and the turns show no drift."""
     if drift is not None:
         return False
     return True if 2 * sum(replicate.settled_at is None for replicate in replicates) <= len(replicates) else None
 
 
 def first_calls_ms(replicates: list[ReplicateSamples]) -> list[float]:
-    """Call by call, the median over the replicates. A short warm-up is continued by the replicate's turns."""
+    """Return each first call's median time over the replicates. A short warm-up is continued by the timed steps."""
     count = min(MOST_FIRST_CALLS, max(len(replicate.calls_ms) for replicate in replicates))
     series = [[*one.calls_ms[:count], *(step for turn in one.turns_ms for step in turn[:count])] for one in replicates]
     return [median(calls[call] for calls in series if call < len(calls)) for call in range(count)]
@@ -70,7 +70,7 @@ def startup_ms(replicates: list[ReplicateSamples], cycle: int) -> float:
 
 
 def break_even_steps(extra_startup_ms: float, baseline_step_ms: float, speedup: Speedup) -> int | None:
-    """None unless the interval is above 1."""
+    """Return the steps that pay off the extra start-up, or None unless the speedup's interval is above 1."""
     if speedup.low <= 1:
         return None
     return max(0, math.ceil(extra_startup_ms / (baseline_step_ms * (1 - 1 / speedup.value))))

@@ -40,7 +40,7 @@ def step_times(
 
 
 def upper_bound(ordered: list[float], share: float) -> float | None:
-    """The step that this percentile lies below with 95% confidence, whatever the distribution."""
+    """Return a distribution-free 95% upper bound of the quantile `share`, or None if the steps are too few."""
     from scipy.special import bdtrik
 
     if share ** len(ordered) > 1 - rule.SHOWN:
@@ -49,13 +49,13 @@ def upper_bound(ordered: list[float], share: float) -> float | None:
 
 
 def _has_only_means(samples: CellSamples) -> bool:
-    """As in sweeps that were stored before single steps were."""
+    """Whether the samples are means of several steps and the single steps are missing, as in older stored sweeps."""
     facts = samples.facts
     return bool(facts and (facts.loader or len(facts.batch_sizes) > 1) and not samples.replicates[0].ran.steps_ms)
 
 
 def left_out_ms(samples: CellSamples, step_ms: StepTime) -> float | None:
-    """The longest step, if the mean does not account for it and it alone would add a tenth."""
+    """Return the longest step's time, if the reported mean leaves it out and it alone would add a tenth."""
     steps = [step for one in samples.replicates for turn in (one.lead_ins_ms, *one.turns_ms) for step in turn]
     is_counted = step_ms.deciding > (1 + NOTABLE_SHARE) * step_ms.median
     is_notable = max(steps) > step_ms.deciding * max(NOTABLE_SHARE * len(steps), 1 / NOTABLE_SHARE)
@@ -63,7 +63,7 @@ def left_out_ms(samples: CellSamples, step_ms: StepTime) -> float | None:
 
 
 def _own_tail(timings: Timings, cell: str) -> float:
-    """How much slow steps add to the typical one, if they add more in every replicate than a quiet machine does."""
+    """Return the log of total over typical time, if it is shown to exceed what a quiet machine adds, or else 0."""
     pairs = zip(timings.total[cell], timings.typical[cell], strict=True)
     tail = estimate([total.rounds[0] - sorted(typical.rounds)[len(typical.rounds) // 2] for total, typical in pairs])
     return tail.centre if tail.centre - tail.half_width(rule.SHOWN) > math.log1p(MAX_QUIET_MACHINE_TAIL) else 0.0

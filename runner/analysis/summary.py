@@ -1,4 +1,4 @@
-"""A group's samples as the fields of its cells."""
+"""Computing the results of a group's cells from its samples."""
 
 import dataclasses
 import math
@@ -18,7 +18,7 @@ from runner.records.samples import CellSamples, GroupSamples, ReplicateSamples
 
 
 def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_id: str | None = None) -> Results:
-    """The results with one more group measured, or compared with another baseline."""
+    """Return the results with one group summarized from its samples, against `baseline_id` if that is given."""
     group = next(group for group in results.groups if group.id == group_id)
     if baseline_id:
         group = dataclasses.replace(group, asked_baseline=baseline_id)
@@ -63,7 +63,7 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
     found = samples.inspection
 
     def relabelled(name: str) -> str:
-        """Under `auto`, the user's code may have chosen another count than the plan expected."""
+        """Replace `threads=N` in a name by `threads=auto` if the user's code chose another count than was planned."""
         expected = planned.axes.get("threads")
         is_true = resolved.get("threads", expected) == expected
         stale = None if is_true else f"threads={expected}"
@@ -105,7 +105,7 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
     pattern, drift = timings.patterns[cell.id], steady_state.agreed_drift(timings.typical[cell.id])
 
     def phases(synchronized: bool) -> dict[str, float]:
-        """A phase that some rounds lack gets its mean over all of them."""
+        """Return the time of each phase. A phase that some rounds lack gets its mean over all rounds."""
         rounds = [each for one in replicates for each in (one.phases_ms if synchronized else one.unsynchronized_ms)]
         return {
             name: math.exp(log_time(timings.phase(name, synchronized), cell.id).centre)

@@ -7,15 +7,15 @@ from runner.records.explanation import Bottleneck, Counted, Work
 from runner.records.results import Cell
 from runner.records.samples import ReplicateSamples
 
-MOST_SHARE = 1.05  # beyond it, the step does less arithmetic than was counted
+MOST_SHARE = 1.05  # of the ceiling; above this, the step does less arithmetic than was counted
 LIMITING = 0.4  # of a step
-# A mean operator that is shorter than this spends most of its time in being called: one by one, and when fused.
+# Below this mean time per operator, call overhead dominates: for unfused operators, and for fused ones.
 CALL_MS, FUSED_CALL_MS = 0.025, 0.005
 INT8_SAVING = 0.75
 
 
 def work_of(cell: Cell, counted: Counted, replicates: list[ReplicateSamples], elements: float | None) -> Work:
-    """`elements` are those of a mean timed step, if batches differ."""
+    """Compare a step's FLOPs and bytes with the ceiling. `elements` is the mean timed input size, if batches differ."""
     assert cell.step_ms and cell.facts
     step_ms, scale = cell.step_ms.deciding, elements / counted.elements if elements and counted.elements else 1
     flops, is_fused = scale * counted.flops, cell.setup.mode.uses_inductor or cell.setup.mode.traits.own_kernels
@@ -51,7 +51,7 @@ def work_of(cell: Cell, counted: Counted, replicates: list[ReplicateSamples], el
 
 
 def _bottleneck(cell: Cell, arithmetic: float | None, memory: float | None, is_short: bool) -> Bottleneck:
-    """`arithmetic` and `memory` are the shares of the step that each would take at this machine's best."""
+    """Name what limits the step. `arithmetic` and `memory` are the shares of it that each takes at peak speed."""
     waiting = cell.phases_ms.get("data", 0) / sum(cell.phases_ms.values())
     if waiting >= LOADER_SHARE and waiting > max(arithmetic or 0, memory or 0):
         return "loader"

@@ -69,12 +69,12 @@ def read(uuid: str) -> Reading:
 
 
 def processes(uuid: str) -> list[int] | None:
-    """Those that hold the GPU, by the ids that the host gives them, which in a container are not ours."""
+    """List the processes that hold the GPU, by their ids on the host, which differ from those in a container."""
     return _ask(lambda: [process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(uuid))])
 
 
 def busy_processes(uuid: str, since_s: float) -> set[int]:
-    """Those that have run kernels since that time of day."""
+    """Return the ids of the processes that have run kernels since `since_s`, a Unix time."""
     samples = _ask(lambda: pynvml.nvmlDeviceGetProcessUtilization(_handle(uuid), int(since_s * 1e6))) or []
     return {sample.pid for sample in samples if sample.smUtil}
 

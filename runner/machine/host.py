@@ -78,7 +78,7 @@ def git_state() -> dict[str, Any] | None:
 
 
 def _own_cgroups(root: Path, controller: str = "") -> list[Path]:
-    """Ours and those above it. In cgroup v1 each controller has a tree of its own."""
+    """Return the folders of our cgroup and its ancestors. In cgroup v1 each controller has a tree of its own."""
     own = re.search(rf"^\d+:{controller}:/(.*)", _read(Path("/proc/self/cgroup")), re.MULTILINE)
     path = Path(own[1] if own else "")
     return [root / controller / folder for folder in (path, *path.parents)]

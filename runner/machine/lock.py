@@ -32,7 +32,7 @@ def holding(devices: Iterable[str], holder: str, on_wait: Callable[[str], None])
 
 
 def holding_all(holder: str, on_wait: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
-    """For work such as imports, which would disturb a measurement on any device."""
+    """Lock every device, for work such as imports, which would disturb a measurement on any of them."""
     return holding(["cpu", *gpu.visible(), *["mps"] * (sys.platform == "darwin")], holder, on_wait)
 
 
@@ -58,7 +58,7 @@ def _acquire(path: Path, holder: str, on_wait: Callable[[str], None]) -> context
 
 
 def _try_lock(path: Path) -> contextlib.AbstractContextManager[object] | None:
-    """None if it is taken."""
+    """Take the lock without waiting, or return None if another process holds it."""
     try:
         return filelock.FileLock(path, mode=0o666).acquire(timeout=0)
     except filelock.Timeout:

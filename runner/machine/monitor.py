@@ -15,7 +15,7 @@ from runner.records.machine import Conditions
 SHORTEST_WINDOW_S = 0.5  # the kernel counts in ticks of 10 ms
 MIN_THROTTLED_READINGS, MIN_THROTTLED_SHARE = 3, 0.1
 THROTTLED_CLOCK = 0.9  # of the highest seen
-CROWDING_CORES = 0.5  # of those that a step's threads need; a process that shares a core with us gets half of it
+CROWDING_CORES = 0.5  # taken from a step's threads; a process that shares a core with us gets half of it
 FIRST_LOOK_S = 1.5
 CROWDED = (
     "Warning: other processes hold the cores. Threads then spin while they wait for each other, which can make steps "
@@ -31,7 +31,7 @@ class Monitor:
         say: Callable[[str], None] = lambda message: None,
         now_s: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`threads` are those that a step runs on."""
+        """`threads` is the number of threads that a step runs on."""
         self._gpu_uuid, self._threads, self._say, self._now_s = gpu_uuid, threads, say, now_s
         self._was_crowded = False
         self._totals = dict.fromkeys(("wall", "others", "steal", "all"), 0.0)
@@ -41,7 +41,7 @@ class Monitor:
         self._busy_strangers: set[int] = set()
 
     def before_heat(self) -> None:
-        """No replicate is alive now, so whatever holds the GPU is someone else's."""
+        """Note which processes hold the GPU. No replicate is alive now, so they are all someone else's."""
         if self._gpu_uuid and (found := gpu.processes(self._gpu_uuid)) is not None:
             self._other_processes.append(len(found))
             self._strangers = set(found)
@@ -71,7 +71,7 @@ class Monitor:
 
     @contextlib.contextmanager
     def looking_meanwhile(self) -> Iterator[None]:
-        """Take one reading while the caller waits for something else, unless that ends first."""
+        """Measure the load over the first FIRST_LOOK_S of the `with` block, unless the block ends sooner."""
         self.begin()
         reading = threading.Timer(FIRST_LOOK_S, self.end)
         reading.start()
@@ -99,7 +99,7 @@ class Monitor:
 
 
 def _throttling(readings: list[gpu.Reading], highest_mhz: int) -> list[str]:
-    """The reasons that lasted. A busy GPU normally sits at its power cap, so that counts only if the clock fell."""
+    """Return the lasting throttle reasons. A busy GPU sits at its power cap, so that counts only if the clock fell."""
     counts = Counter(
         reason
         for reading in readings

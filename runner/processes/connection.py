@@ -44,7 +44,7 @@ class LiveReplicate(protocol.Replicate, Protocol):
     def begin_start(
         self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool
     ) -> Callable[[], protocol.Started]:
-        """Ask it to `start`, and return at once with a function that waits for the answer."""
+        """Send `start` without waiting, and return a function that waits for the answer."""
 
     def close(self) -> object: ...
 
@@ -52,7 +52,7 @@ class LiveReplicate(protocol.Replicate, Protocol):
 def connect(
     process: Process, log: Path, timeout_s: float, deadline: Callable[[], float] = lambda: math.inf
 ) -> LiveReplicate:
-    """`deadline` tells when time is up, on the monotonic clock."""
+    """Wrap a process as a replicate. `deadline` returns when time is up, on the monotonic clock."""
     return cast(LiveReplicate, Connection(process, log, timeout_s, deadline))
 
 
@@ -90,7 +90,7 @@ class Connection:
         self._process.send(protocol.encode_request(method, *args, **kwargs))
 
     def _reply(self, method: str, wait_s: float) -> Any:
-        """The answer, a CellError, or WAITING."""
+        """Wait up to `wait_s`, and return the answer, a CellError, or WAITING."""
         if (line := self._process.receive(wait_s)) is None:
             self._trim_log()
             return WAITING
@@ -128,7 +128,7 @@ class Connection:
         return CellError("failed", f"its process was killed by {signal.Signals(-code).name}")
 
     def _trim_log(self) -> None:
-        """A model that prints without end must not fill the disk."""
+        """Cut the middle out of an oversized log, so that a model that prints without end cannot fill the disk."""
         with contextlib.suppress(OSError):
             if self._log.stat().st_size > LARGEST_LOG_BYTES:
                 with self._log.open("r+b") as file:
@@ -140,14 +140,14 @@ class Connection:
 
 
 def ask_together(method: str, arguments: dict[Connection, tuple[Any, ...]]) -> list[Any]:
-    """Ask several at once, each with its own arguments. Raises Failure if any has no answer."""
+    """Call `method` in several processes at once, each with its own arguments. Raises Failure if any fails."""
     for connection, own in arguments.items():
         connection._send(method, *own)
     return _answers(method, list(arguments))
 
 
 def _answers(method: str, connections: list[Connection]) -> list[Any]:
-    """Wait for all, and only then pause them. If one fails, all are closed."""
+    """Wait for every process's answer, and only then pause them. If one fails, close them all."""
     first, replies = connections[0], dict.fromkeys(connections, WAITING)
 
     def look(wait_s: float) -> dict[Connection, CellError]:
@@ -168,7 +168,7 @@ def _answers(method: str, connections: list[Connection]) -> list[Any]:
         if (elapsed_s := time.time() - started) > SLICE_S + PAUSE_S and not errors:
             raise PausedError
         waited_s += max(elapsed_s, 0)
-        errors = errors and look(SLICE_S)  # its cause may be in another
+        errors = errors and look(SLICE_S)  # look again: another process may have caused the error
     for one in connections:
         one.close() if errors else one._process.pause()
     if errors:

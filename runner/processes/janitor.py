@@ -23,7 +23,7 @@ class Janitor:
         )
 
     def note(self, pid: int) -> None:
-        """Call it when a replicate starts, and again when it has ended."""
+        """Toggle whether the janitor must kill `pid`. Call this when a replicate starts, and again when it ends."""
         assert self._process.stdin
         with contextlib.suppress(OSError):
             self._process.stdin.write(f"{pid}\n".encode())

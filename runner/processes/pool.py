@@ -28,13 +28,13 @@ from runner.records.text import URI_VARIABLE
 
 T = TypeVar("T")
 
-# Slow to import, and known to run no tensor operation meanwhile.
+# Libraries that are slow to import, and known to run no tensor operation on import.
 PRELOADABLE = {"torchvision": "torchvision", "timm": "timm", "transformers": "transformers.modeling_utils"}
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 PROBE_TIMEOUT_S = 600
 RECORDINGS = "recordings"  # the folder that the cells of a group share
 COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # a cell's replicates share these
-KERNEL_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")  # but not NVRTC's, or the second call would be warm
+KERNEL_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")  # NVRTC's are not shared, or call 2 would be warm
 
 
 class Pool:
@@ -45,7 +45,7 @@ class Pool:
         import_folder: Path | None = None,
         templates: int | None = None,
     ) -> None:
-        """Returns at once; the templates do their imports in the background, looking in `import_folder` first."""
+        """Start the templates without waiting. They import in the background, looking in `import_folder` first."""
         self.scratch = Path(tempfile.mkdtemp(prefix="torch-matrix-"))
         self._import_folder, self._janitor = import_folder, Janitor(str(self.scratch))
         self._unforkable: set[str] = set()  # interpreters whose imports start CUDA
@@ -57,12 +57,12 @@ class Pool:
     def take_on(
         self, setups: list[Setup], say: Callable[[str], None], import_folder: Path | None, templates: int | None = None
     ) -> bool:
-        """Get ready for these setups, with the templates that there are. False if those cannot serve them."""
+        """Prepare for these setups, reusing the running templates. Returns False if their import folder differs."""
         if import_folder != self._import_folder:
             return False
         self._say = say
         self.deadline = math.inf  # after it, replicates raise OutOfTimeError
-        self.builds: Path | None = None  # where what cells have built outlives the pool
+        self.builds: Path | None = None  # a folder in which cells' builds outlive the pool
         if more := _modules_to_preload(setups) - self._preload:
             self._preload |= more
             self._machines = {}  # those imports may start CUDA
@@ -115,8 +115,8 @@ class Pool:
             self._wait_for(template)
 
     def start(self, setup: Setup, template: int, log: Path, name: str) -> LiveReplicate:
-        """Replicates started under one `name` share their caches, until `forget`."""
-        link = self.scratch / name / BUILT  # since compilers stumble over a space in the user's path
+        """Start a replicate. Replicates with the same `name` share their caches, until `forget`."""
+        link = self.scratch / name / BUILT  # a symlink, since compilers fail on a space in the user's path
         if self.builds and not link.exists():
             for folder in self.builds / name, link.parent:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -124,7 +124,7 @@ class Pool:
         return connect(self._process(setup, template, log, name), log, setup.measure.timeout_s, lambda: self.deadline)
 
     def start_team(self, setup: Setup, resolved: list[Resolved], template: int, log: Path, name: str) -> LiveReplicate:
-        """One process for each of `resolved`. All but the first have logs of their own."""
+        """Start a replicate with one process for each of `resolved`. All but the first get numbered log files."""
         with contextlib.ExitStack() as on_error:
             logs = (log.with_suffix(f".{number}.log") if number else log for number in range(len(resolved)))
             members = [
@@ -215,7 +215,10 @@ def _interpreter(python: str) -> str:
 
 
 def _runs_without_dynamo(setup: Setup) -> bool:
-    """Many parts of torch import it when first used, which would cost each replicate seconds, some on the clock."""
+    """Whether the cell is known not to need Dynamo, which the templates otherwise preload.
+
+    Many parts of torch import Dynamo on first use, which would cost each replicate seconds, some of them timed.
+    """
     is_plain = setup.mode.is_eager or setup.mode.torchscript
     return is_plain and not (setup.runs_own_code or setup.model.is_program or setup.profile or setup.layers)
 

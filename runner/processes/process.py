@@ -25,12 +25,12 @@ class Process(Protocol):
 
     def send(self, line: bytes) -> None: ...
     def receive(self, timeout_s: float) -> bytes | None:
-        """A line; None if there is none yet; empty if the process has died."""
+        """Return the next line, None if there is none yet, or b"" if the process has died."""
 
     def pause(self) -> None: ...
     def resume(self) -> None: ...
     def end(self) -> int | None:
-        """Kill it and its children. Returns its exit code."""
+        """Kill the process and its children, and return its exit code."""
 
 
 class Template:
@@ -42,7 +42,7 @@ class Template:
         self._log = log
         self._asking = False
         with theirs, log.open("ab") as output:
-            # In a session of its own, Ctrl-C reaches only the controller. It ends when `_control` closes.
+            # The template gets its own session, so Ctrl-C reaches only the controller. It ends when `_control` closes.
             self._process = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=output, stderr=output, env=environment, start_new_session=True
             )
@@ -132,7 +132,7 @@ class Forked:
 
 class Spawned:
     def __init__(self, command: list[str], environment: dict[str, str], log: Path, note: Callable[[int], None]) -> None:
-        """`note` is told the process's id when it starts, and again when it has ended."""
+        """Start a new interpreter. `note` is called with its process id now, and again when it has ended."""
         with log.open("ab") as output:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=output, env=environment

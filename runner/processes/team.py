@@ -16,18 +16,18 @@ from runner.records.samples import Facts, Ran
 from runner.records.setup import Setup
 from runner.records.together import Place
 
-# What a rank raises when another has gone.
+# Errors that a rank raises only because another rank has died.
 ONLY_AN_ECHO = re.compile(r"by peer|Broken pipe|Dist\w+Error|gloo/transport|NCCL (error|communicator)", re.IGNORECASE)
 STEPS_APART = 3  # in each round of phases
 
 
 class Team:
-    """What it has no method for, such as `environment`, goes to its first process alone."""
+    """A replicate of several processes. Requests without a method here, such as `environment`, go to the first."""
 
     noun = "instance"
 
     def __init__(self, members: list[Connection], resolved: list[Resolved], folder: Path) -> None:
-        """`folder` is the temporary one that they share."""
+        """`folder` is the temporary folder that the members share."""
         self._members, self._resolved, self._folder = members, resolved, folder
         self._turns: list[list[list[float]]] = []  # by round and process
         self.pid = members[0].pid
@@ -53,7 +53,7 @@ class Team:
         return self._as_one(self._turns[-1])
 
     def ran(self, lead_in: bool) -> Ran:
-        """With the single steps of all instances."""
+        """Return the first instance's `Ran`, with the single steps of all instances pooled by round."""
         found: list[Ran] = self._ask_all("ran", lead_in)
         own = (ran.steps_ms or [turn[number][lead_in:] for turn in self._turns] for number, ran in enumerate(found))
         pooled = [[step for steps in in_a_round for step in steps] for in_a_round in zip(*own, strict=True)]
@@ -75,7 +75,7 @@ class Team:
         )
 
     def device_peaks(self) -> DevicePeaks:
-        """Of the fullest device."""
+        """Return the peaks of the fullest device: summed if the members share one, or else the largest."""
         peaks = zip(*map(dataclasses.astuple, self._ask_all("device_peaks")), strict=True)
         is_shared = len({own.device for own in self._resolved}) == 1
         return DevicePeaks(*(_total(each) if is_shared or None in each else max(each) for each in peaks))
@@ -88,7 +88,7 @@ class Team:
             member.close()
 
     def _start(self, arguments: list[tuple[Any, ...]]) -> Started:
-        """The first builds and saves what the others load."""
+        """Start the first instance, which builds and saves, and then the others, which load what it saved."""
         self._join(None)
         (started,) = self._ask("start", arguments[:1], self._members[:1])
         self._ask("start", arguments[1:], self._members[1:])
@@ -99,7 +99,7 @@ class Team:
         self._ask("join", places, self._members)
 
     def _as_one(self, steps_ms: list[list[float]]) -> list[float]:
-        """The time of a step at which the instances would have their throughput, if they were all alike."""
+        """Merge the instances' step times by harmonic mean, which preserves their total throughput."""
         return [harmonic_mean(at_once) for at_once in zip(*steps_ms, strict=False)]
 
     def _ask_all(self, method: str, *args: Any) -> list[Any]:
@@ -121,7 +121,7 @@ class Team:
 
 
 class Ranks(Team):
-    """Ranks wait for each other, so they must take equally many steps: none may stop by its own clock."""
+    """A team of distributed ranks. They wait for each other, so turns go by step count, never by a rank's clock."""
 
     noun = "rank"
 
@@ -150,7 +150,7 @@ class Ranks(Team):
         return self._ask_all("check", *args)[0]
 
     def hand_over(self, *args: Any) -> Any:
-        members = self._members if self._setup.model.is_script else self._members[:1]  # a script takes steps for it
+        members = self._members if self._setup.model.is_script else self._members[:1]  # a script runs steps here
         return self._ask("hand_over", [args] * len(members), members)[0]
 
     def _start(self, arguments: list[tuple[Any, ...]]) -> Started:
@@ -162,13 +162,13 @@ class Ranks(Team):
         return dataclasses.replace(found[0], calls_ms=calls_ms, can_start_beside_others=False)
 
     def _as_one(self, steps_ms: list[list[float]]) -> list[float]:
-        """The slowest rank's. The longest of each step would count a wait twice: in one rank now, in another next."""
+        """Return the slowest rank's step times. A maximum per step would count a wait twice, in two ranks' steps."""
         slowest = max(steps_ms, key=sum)
         self._step_ms = median(slowest)
         return slowest
 
     def _cause(self, errors: dict[int, CellError]) -> CellError:
-        """After a timeout, the ranks that have begun the fewest collectives are those that the others wait for."""
+        """Pick the error to report. After a timeout, blame the ranks that have begun the fewest collectives."""
         if all(error.status == "timeout" for error in errors.values()):
             files = {rank: self._folder / PROGRESS.format(rank) for rank in errors}
             begun = {rank: int(file.read_text() or 0) if file.exists() else 0 for rank, file in files.items()}

@@ -40,7 +40,7 @@ def applies(setup: Setup, key: str) -> bool:
 
 
 def spelled(value: Any) -> str:
-    """A value as it is typed."""
+    """Format a value as it is typed on the command line."""
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 

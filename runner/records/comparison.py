@@ -9,7 +9,7 @@ HOLDS, DOES_NOT_HOLD, INCONCLUSIVE = "holds", "does not hold", "cannot be told" 
 
 @dataclass(frozen=True)
 class Difference:
-    """In a setting, or in the environment."""
+    """A setting, or a key of the environment, whose value differs between the two sweeps."""
 
     key: str
     a: str
@@ -61,5 +61,5 @@ class Comparison:
     choice: list[str]  # if cells have several counterparts, the KEY=VALUE that pick one
     sides: list[Side]
     changed_files: list[str]  # of the user's code and checkpoints
-    revisions: list[str]  # that would measure the two versions in turns, if git has both
+    revisions: list[str]  # the `revision` values that would measure both versions in one sweep, if git has both
     rebased: bool = False  # B's speedups were worked out again, against A's baseline

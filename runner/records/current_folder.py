@@ -1,10 +1,10 @@
-"""Whose the current folder is. It imports only `os`, since it decides whether other imports are safe."""
+"""Detecting a current folder inside a sweep's. It imports only `os`, since it decides if other imports are safe."""
 
 import os
 
 
 def is_in_a_sweeps_folder() -> bool:
-    """Then its files may have come from anywhere."""
+    """Whether the current folder is a sweep's folder or lies below one, so that its files cannot be trusted."""
     folder, above = "", os.path.realpath(".")
     while folder != above:
         folder, above = above, os.path.dirname(above)

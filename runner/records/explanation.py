@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-ROOT = "(model)"  # as a module's name
+ROOT = "(model)"  # stands for the whole model in a list of modules
 Bottleneck = Literal["arithmetic", "memory", "overhead", "loader", "unknown"]
 
 
 @dataclass(frozen=True)
 class Counted:
-    """A mean step in eager, operator by operator. Bytes are those that its operators read and write."""
+    """The operator counts of a mean step in eager. Bytes are what its operators read and write."""
 
     flops: float = 0
     bytes: float = 0
@@ -17,14 +17,14 @@ class Counted:
     weight_bytes: float = 0
     operations: float = 0
     elements: float = 0  # of its inputs
-    steps: int = 0  # that were counted
+    steps: int = 0  # how many steps were counted
     not_counted: list[str] = field(default_factory=list)  # operators with much arithmetic, and no formula for it
     problem: str | None = None  # why nothing was counted
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """The fastest that was found for a cell's data type, and how fast this machine moves memory."""
+    """The fastest kernel found for a cell's data type, and this machine's memory bandwidth."""
 
     name: str
     bytes_per_s: float
@@ -44,13 +44,13 @@ class Work:
     share_of_ceiling: float | None  # None also if the step beats the ceiling, and so does less than was counted
     not_counted: list[str]
     bottleneck: Bottleneck = "unknown"
-    ceiling: str | None = None  # the kernel that reached it
-    rounds: int = 0  # that the ceiling rests on
+    ceiling: str | None = None  # the kernel that reached the ceiling
+    rounds: int = 0  # in which the ceiling was measured
     counted_steps: int = 0
     operations: float = 0  # in eager
     bytes: float = 0
     weight_share: float = 0  # of the bytes
-    memory_ms: float | None = None  # that moving them takes at the speed of this machine's memory
+    memory_ms: float | None = None  # the time to move `bytes` at this machine's memory bandwidth
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Held:
     """The tensors that are alive when a step's memory is at its peak."""
 
     kinds_mb: dict[str, float]
-    phase: str  # in which the peak is
+    phase: str  # in which the peak occurs
     modules_mb: dict[str, float] = field(default_factory=dict)  # activations, by the module that made them; most first
 
 
@@ -75,6 +75,6 @@ class Blame:
 
     errors: list[LayerError] = field(default_factory=list)  # worst first
     tried: int = 0  # modules
-    untried: int = 0  # for want of time, or since the way could not be applied to them alone
-    inputs: int = 0  # of which the worst was used
+    untried: int = 0  # modules left out for lack of time, or because the way cannot be applied to them alone
+    inputs: int = 0  # how many inputs were compared; the worst was used
     problem: str | None = None  # why there are no errors

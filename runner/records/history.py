@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class LoggedCell:
-    """A cell's run, with what its sweep's run adds."""
+    """A cell's MLflow run, with the fields that come from its sweep's run."""
 
     sweep_id: str
     started: str
@@ -31,14 +31,14 @@ class Point:
     step_ms: float
     speedup: float | None
     commit: str | None
-    level_ms: float  # of the stretch between two changes that it is in
+    level_ms: float  # the level between the changes before and after this point
 
 
 @dataclass(frozen=True)
 class Change:
-    """A suspect: sweeps on different days did not take turns."""
+    """A change of level in a series. It is only a suspicion, since sweeps on different days did not take turns."""
 
-    sweep_id: str  # the first after it
+    sweep_id: str  # the first sweep after the change
     started: str
     before_ms: float
     after_ms: float
@@ -56,9 +56,9 @@ class Series:
     machine: str
     points: list[Point]
     changes: list[Change]
-    latest_is_unusual: bool  # too few sweeps lie away from the level to tell a change from chance
+    latest_is_unusual: bool  # the latest sweeps lie off the level, but are too few to tell a change from chance
     latest_status: str
-    unusual_sweeps: int = 0  # how many of the latest do
+    unusual_sweeps: int = 0  # how many of the latest sweeps lie off the level
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class Failure:
     status: str
     reason: str
     sweeps: int  # in a row
-    started: str  # the first of them
-    commit: str | None  # of the first
+    started: str  # when the first failing sweep started
+    commit: str | None  # of the first failing sweep
     last_good_commit: str | None
 
 

@@ -38,14 +38,14 @@ class Machine:
     gpu_problem: str | None = None  # why torch cannot use a GPU that is there
 
     def resolve(self, setup: Setup) -> Resolved:
-        # A rank gets one, as under torchrun, so that more ranks mean more cores.
+        # A rank gets one thread, as under torchrun, so that more ranks mean more cores.
         shared_out = 1 if setup.ranks else max(1, self.threads // setup.instances)
         threads = shared_out if setup.threads == "auto" else int(setup.threads)
         allocator = self.allocator if setup.allocator == "auto" else setup.allocator
         return Resolved(self.resolve_device(setup.device), threads, allocator)
 
     def for_each_process(self, setup: Setup) -> list[Resolved]:
-        """Ranks get a GPU each, from the cell's own on. Fewer are returned if there are too few."""
+        """Resolve the setup for each process. Ranks get one GPU each from the cell's on, for as long as GPUs last."""
         first = self.resolve(setup)
         if not setup.ranks or first.device == "cpu":
             return [first] * setup.processes
@@ -73,7 +73,7 @@ class DeviceRoom:
     free_mb: float
     total_mb: float
     reserved_mb: float  # by this replicate
-    failed_allocations: int  # cuDNN answers one by taking a slower algorithm, without an error
+    failed_allocations: int  # after a failed allocation, cuDNN silently takes a slower algorithm
 
     @property
     def is_nearly_full(self) -> bool:
@@ -95,7 +95,7 @@ class Conditions:
     gpu_clocks_mhz: list[int] = field(default_factory=list)  # lowest and highest seen
     gpu_throttling: list[str] = field(default_factory=list)
     gpu_other_processes: int | None = None
-    gpu_busy_processes: int | None = None  # those among them that ran kernels
+    gpu_busy_processes: int | None = None  # how many of the other processes ran kernels
     crowded: bool = False  # for a while, other processes held cores that a step's threads needed
 
     @staticmethod

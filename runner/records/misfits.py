@@ -60,7 +60,7 @@ MISFITS = (
 
 
 def misfits(packages: Mapping[str, str], setup: Setup | None = None) -> list[str]:
-    """A sentence for each among these installed packages; with a setup, only for those that can concern it."""
+    """Describe each installed package that has a known problem. With a setup, only the problems that can affect it."""
     installed = {name.lower().replace("_", "-"): version for name, version in packages.items()}
     return [
         f"{one.package} {installed[one.package]} {one.problem}: pip install {one.install}"

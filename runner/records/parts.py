@@ -10,7 +10,7 @@ FUNCTION_OPTIONS = ("factory", "function", "script", "inputs", "targets", "data"
 FILE_OPTIONS = ("checkpoint", "path")
 PLACE_OPTIONS = (*FILE_OPTIONS, "dataset")  # a dataset may be a folder, and is never copied or moved
 TASK_FUNCTION_OPTIONS = ("function", "optimizer")
-# Model options that every source takes. They are applied to what it has loaded.
+# Model options that every source of models takes. They are applied after the model is loaded.
 SHARED_OPTIONS = (
     *("inputs", "targets", "input_kwargs", "data", "data_kwargs", "loss", "metric", "method"),
     *("dataset", "text_column", "label_column", "eval_rows", "sizes"),
@@ -72,7 +72,7 @@ class Model(Part):
 
     @property
     def definition(self) -> str | None:
-        """The user's function that builds the model, or is it."""
+        """The reference to the user's factory, function or script, if the model has one."""
         return self.options.get("factory") or self.options.get("function") or self.options.get("script")
 
     @property
@@ -88,13 +88,13 @@ class Model(Part):
 class Traits:
     """What the runner knows of a built-in mode, from `traits` in its config file."""
 
-    packages: list[str] = field(default_factory=list)  # that its extra installs; it runs on the first
+    packages: list[str] = field(default_factory=list)  # what the mode's extra installs; the first is its runtime
     applies: list[str] = field(default_factory=list)  # axes that its class takes, and applies by itself
-    own_kernels: bool = False  # it runs none of torch's
+    own_kernels: bool = False  # the mode runs none of torch's kernels
     inductor: bool = False
     own_guards: bool = False  # it notices another size by itself, and compiles again
     search_order: int | None = None  # None if `best` tries it only when asked
-    cannot: list[str] = field(default_factory=list)  # `train`, `generate`: there `best` does not try it
+    cannot: list[str] = field(default_factory=list)  # tasks for which `best` skips it: `train`, `generate`
     for_short_steps: bool = False  # it saves only Python's part of a step under Inductor
 
 

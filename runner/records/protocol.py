@@ -14,10 +14,10 @@ from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspecti
 from runner.records.setup import Setup
 from runner.records.together import Place
 
-GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # a variable: where a group's replicates share what they have found
-LOG = "TORCH_MATRIX_LOG"  # a variable: the file that a replicate's output goes to
+GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # an environment variable: the folder that a group's replicates share
+LOG = "TORCH_MATRIX_LOG"  # an environment variable: the file that a replicate's output goes to
 BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
-PROGRESS = "collectives-of-rank-{}"  # there too: how many a rank has begun
+PROGRESS = "collectives-of-rank-{}"  # a file in that temporary folder: how many collectives a rank has begun
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Started:
     prepare_ms: float
     calls_ms: list[float]  # the first call at each batch size
     has_phases: bool
-    steps_per_sample: int | None = None  # of the user's data, on which turns are counted and not timed
+    steps_per_sample: int | None = None  # set with the user's data, where turns go by step count and not by time
     can_start_beside_others: bool = False
-    cannot_rewind: bool = False  # so that a place in its data is a number of steps
+    cannot_rewind: bool = False  # true for a script, whose `seek` takes a number of steps
     dtype: str = "float32"  # of its largest weight
     convolves: bool = False
 
@@ -36,7 +36,7 @@ class Started:
 class Usage:
     host_mb: float | None
     device: DeviceRoom | None
-    cores: float  # that its steps keep busy
+    cores: float  # how many cores its steps keep busy
     page_fault_share: float | None
     process_mb: float | None = None
 
@@ -54,7 +54,7 @@ class Baseline:
 
     name: str
     setup: Setup
-    recording: str | None  # the file in which it saves them; None if the cell must run its settings itself
+    recording: str | None  # the file of the baseline's outputs; None if each cell must compute them itself
 
 
 @dataclass(frozen=True)
@@ -78,16 +78,16 @@ class Replicate(Protocol):
         """Become one of several processes, before `start`."""
 
     def set_up(self, setup: Setup, resolved: Resolved) -> None:
-        """Take on the cell's threads, allocator and device, and build nothing. `start` does this too."""
+        """Apply the cell's threads, allocator and device, and build nothing. `start` does this too."""
 
     def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started: ...
     def calls(self, count: int, duration_ms: float) -> list[float]: ...
     def seek(self, place: int) -> None:
-        """Meet the other kinds of batch, and go to the place in the data where the heat's other replicates start."""
+        """Warm up on the other kinds of batch, then go to `place` in the data, where the whole heat starts."""
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]: ...
     def steps_apart(self, count: int, block: int) -> list[float]:
-        """A turn in which the ranks do not synchronize. Empty if they cannot be kept from it."""
+        """Time a turn in which the ranks do not synchronize. Empty if synchronizing cannot be turned off."""
 
     def ran(self, lead_in: bool) -> Ran: ...
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
@@ -99,10 +99,10 @@ class Replicate(Protocol):
     def facts(self) -> Facts: ...
     def breakdown(self, is_first: bool) -> Breakdown: ...
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
-        """`on_cpu` runs the references there, for want of room on the device. `evaluates` runs the metric."""
+        """Check the results. `on_cpu` runs the references on the CPU, if the GPU is full; `evaluates` the metric."""
 
     def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
-        """Fill a folder that has only its `best.py`, and try it."""
+        """Complete a folder that holds only `best.py`, and test that it works."""
 
     # These need only `set_up`.
     def count_work(self) -> Counted: ...

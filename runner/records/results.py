@@ -25,7 +25,7 @@ class StepTime:
     p99: float
     mean: float | None = None  # total time over steps, without the machine's own delays
     steps: int | None = None  # the single steps that p90 and p99 rest on
-    p99_high: float | None = None  # its upper bound at 95%, if there are enough steps for one
+    p99_high: float | None = None  # p99's upper bound at 95%, if there are enough steps for one
 
     @property
     def deciding(self) -> float:
@@ -52,12 +52,12 @@ class Speedup:
 
 @dataclass(frozen=True)
 class UnderLoad:
-    """A speedup in the third of the rounds in which the machine was fastest, and in which it was slowest."""
+    """A speedup in the least loaded third of the rounds, and in the most loaded third."""
 
     calm: float
     loaded: float
-    slowdown: float  # of a step, from the one to the other
-    rounds: int  # in each
+    slowdown: float  # a step's time in the loaded third over that in the calm third
+    rounds: int  # in each third
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Cell(PlannedCell):
     left_out_ms: float | None = None  # one step, left out as a delay of the machine, that would add a tenth to the mean
     samples_per_s: float | None = None
     tokens_per_s: float | None = None  # of its inputs, without padding
-    timed_size: float | None = None  # of the batches that were timed, over that of the epoch's mean batch
+    timed_size: float | None = None  # the mean size of the timed batches over that of the epoch's batches
     generation: Generation | None = None
     startups: int | None = None  # the processes that the start-up figures rest on
     prepare_ms: float | None = None
@@ -157,9 +157,9 @@ class Cell(PlannedCell):
     layers_unattributed: dict[str, float] = field(default_factory=dict)
     operators: list[Operator] = field(default_factory=list)
     work: Work | None = None
-    no_work: str | None = None  # why not, though it was asked for
+    no_work: str | None = None  # why `work` is missing, though it was asked for
     layer_errors: list[LayerError] = field(default_factory=list)
-    layer_trials: Blame | None = None  # what those rest on
+    layer_trials: Blame | None = None  # how `layer_errors` were found
     check: Check | None = None
     unchecked: str | None = None  # why its results were not looked at
     unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
@@ -198,16 +198,16 @@ class Cell(PlannedCell):
 
     @property
     def counted_rows(self) -> float:
-        """What a step is worth to `best`: its rows under goal=throughput, and otherwise 1."""
+        """The weight of a step in `best`'s comparisons: its rows under goal=throughput, and otherwise 1."""
         return (self.facts.rows or 1) if self.facts and self.setup.goal == "throughput" else 1
 
     def merit(self, baseline: "Cell") -> float:
-        """Its speedup; under goal=throughput, that of its samples per second."""
+        """Return the cell's speedup, which under goal=throughput is in samples per second."""
         return self.relative_speed * self.counted_rows / baseline.counted_rows
 
     @property
     def peak_mb(self) -> float | None:
-        """The peak on its device."""
+        """The peak memory on the cell's GPU, or else on the host."""
         return self.peak_device_total_mb or self.peak_device_memory_mb or self.peak_memory_mb
 
     @property
@@ -217,7 +217,7 @@ class Cell(PlannedCell):
 
     @property
     def is_judged_by_metric(self) -> bool:
-        """A lossy way may lose on rows that the check did not draw."""
+        """Whether `limit.metric_drop` applies. Even a lossy way that passed the check may lose on other rows."""
         may_lose = self.differs or self.not_compared is not None or self.setup.is_lossy
         return may_lose and self.setup.limit.metric_drop is not None
 
@@ -274,18 +274,18 @@ class Best:
     """What `best` found. Cells are named by their ids."""
 
     cell: str | None  # None if no candidate meets the limits, or time ran out before one beat the baseline
-    tied: list[str] = field(default_factory=list)  # shown to be within the margin of it
+    tied: list[str] = field(default_factory=list)  # cells shown to be within the margin of the winner
     speedup: Speedup | None = None  # over the baseline; under goal=throughput, of samples per second
     recipe: str | None = None  # a file in the sweep's folder, which has been run and checked
     confirmed: bool = False  # on fresh sets
     finalists: list[str] = field(default_factory=list)
-    lost: dict[str, str] = field(default_factory=dict)  # why, for each other cell that is ok
+    lost: dict[str, str] = field(default_factory=dict)  # by id, why each other working cell lost
     not_tried: list[str] = field(default_factory=list)
     recipe_problem: str | None = None  # why there is no recipe
     folder: HandedOver | None = None
     stopped: StopReason | None = None  # `limit` or `interrupted`, if it ended with work left
     trials: list[BatchTrial] = field(default_factory=list)  # under goal=batch, in order
-    room_mb: float | None = None  # up to which a trial fits
+    room_mb: float | None = None  # the most memory that a trial may use and still fit
 
     @property
     def places(self) -> dict[str, str]:
@@ -337,4 +337,4 @@ class Job:
     group: str
     cells: Sequence[PlannedCell]
     needs_gpu: bool = False  # the launcher has asked for one
-    copies: dict[str, str] = field(default_factory=dict)  # of the user's Python files, by their own paths
+    copies: dict[str, str] = field(default_factory=dict)  # the copies of the user's Python files, by original path

@@ -50,7 +50,7 @@ class Deviation:
     compared: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     tf32_tolerance: float | None = None  # the error that passed as `same`, if the model computes in TF32
-    inputs: int | None = None  # different ones
+    inputs: int | None = None  # how many different inputs were compared
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class Size:
 class Epoch:
     """What was found in `model.data` or `model.dataset`."""
 
-    batches: int  # that were looked at
+    batches: int  # how many batches were looked at
     is_whole: bool
     kinds: int  # of batch, by shapes and by the values that are no tensors
     elements: float  # in a mean batch
@@ -166,7 +166,7 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Ran:
-    """A replicate's timed steps, where its samples do not tell all. The counts are those of a mean step."""
+    """Details of a replicate's timed steps that `turns_ms` lacks. Rows, tokens and elements are per mean step."""
 
     steps_ms: list[list[float]] = field(default_factory=list)  # single steps, by round
     starting_ms: list[float] = field(default_factory=list)  # first steps on other kinds of batch, and late compilations
@@ -179,15 +179,15 @@ class Ran:
 
 @dataclass(frozen=True)
 class FoundInScript:
-    """By the names of their classes."""
+    """The models, optimizers and steps found in a user's script. Objects are given by their class names."""
 
     models: list[str]
-    optimizer: str | None  # that ends a step; None if a call of the first model does
+    optimizer: str | None  # the one whose step ends a timed step; None if a call of the first model does
     optimizers: list[str]  # in the order of their first steps
     backward_calls: int  # in a step
-    steps: int  # that the first replicate took
-    left_out: dict[str, int]  # of those, by what they held
-    own_ways: list[str]  # that the script sets by itself
+    steps: int  # how many steps the first replicate took
+    left_out: dict[str, int]  # how many of those steps were left out, by what they contained
+    own_ways: list[str]  # settings that the script applies by itself
 
 
 @dataclass(frozen=True)
@@ -229,21 +229,21 @@ class Facts:
     call_has_gradients: bool | None = None  # in the user's own step
     largest_parts: list[str] = field(default_factory=list)  # submodules that take and return only tensors
     script: FoundInScript | None = None
-    blocks: list[str] = field(default_factory=list)  # that repeat, and can be checkpointed; only in training
-    has_batch_norm: bool = False  # that uses the batch's own statistics
-    processes: int = 1  # that work at once; `rows` are those of each
+    blocks: list[str] = field(default_factory=list)  # repeated modules that can be checkpointed; only in training
+    has_batch_norm: bool = False  # a BatchNorm that uses the batch's own statistics
+    processes: int = 1  # how many work at once; `rows` is per process
     weights_apart: bool = False  # a script's ranks have different weights, which are no shards
     finds_unused: bool = False  # DDP looks for weights without a gradient in every step
 
 
 @dataclass(frozen=True)
 class HandedOver:
-    """The folder that `best` has left."""
+    """The contents of the folder that `best` writes for the winner."""
 
     saved: str | None  # the model's file; None if `load` needs the model
     accepts: list[str]  # each argument; empty if it takes whatever the model does
     random_weights: bool
-    unsaved: str | None = None  # why, if its mode can usually be saved
+    unsaved: str | None = None  # why the model was not saved, if its mode usually can be
     needs_example: bool = False  # its inputs cannot be stored, so only `prepare` works
     # For a script: what to add at its top, what then follows `python`, and for how many steps that was tried.
     lines: list[str] = field(default_factory=list)
@@ -286,7 +286,7 @@ class CellSamples:
     facts: Facts | None = None
     check: Check | None = None
     inspection: Inspection = field(default_factory=Inspection)
-    first_counted_set: int = 0  # earlier sets have chosen it as a finalist, so they flatter it
+    first_counted_set: int = 0  # earlier sets chose this cell as a finalist, so they are biased in its favour
     overtime_from: int | None = None  # the first set beyond the budget
     counted: Counted | None = None
     blame: Blame | None = None

@@ -6,13 +6,13 @@ from runner.records.setup import Setup
 
 SEPARATOR = "--"
 BATCH_SIZE = "batch_size"
-PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|\{([A-Za-z_]\w*)\}")  # in double braces, it is the text in single ones
+PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|\{([A-Za-z_]\w*)\}")  # `{name}`, or `{{name}}` for a literal `{name}`
 TRIAL = "trial"  # an option of the task, while `best` tries its lines: the file that they import
 REDRAWING_AXES = ("mode", "memory_format", "precision", "apply_to", "revision", "python")  # may change dropout's masks
 
 
 def split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Our own arguments, and the script's with the `--` before them."""
+    """Split a command line into the runner's arguments and the script's, which keep their leading `--`."""
     at = arguments.index(SEPARATOR) if SEPARATOR in arguments else len(arguments)
     return arguments[:at], arguments[at:]
 
@@ -26,7 +26,7 @@ def takes_batch_size(setup: Setup) -> bool:
 
 
 def command_of(setup: Setup) -> list[str]:
-    """What follows `python` in this cell."""
+    """Return the script's arguments to `python`, with this cell's values in the placeholders."""
     values = setup.task.options["args"] | {BATCH_SIZE: setup.batch_size}
     filled = [
         (word, PLACEHOLDER.sub(lambda m: m[1] or str(values[m[2]]), word)) for word in setup.model.options["command"]

@@ -21,7 +21,7 @@ def what_runs(setup: Setup) -> dict[str, str]:
 
 
 def of_cell(setup: Setup) -> dict[str, str]:
-    """What runs, and how it is measured and judged."""
+    """Return the settings of `what_runs`, plus those for how the cell is measured and judged."""
     method = flattened({"measure": plain(setup.measure), "limit": plain(setup.limit), "goal": setup.goal})
     return what_runs(setup) | {key: spelled(value) for key, value in method.items() if value is not None}
 

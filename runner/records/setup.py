@@ -13,7 +13,7 @@ WORKING_TREE = "working"
 
 @dataclass(frozen=True)
 class Axis:
-    """The config schema, validation, cell names, titles, MLflow keys and `--help` all derive from these traits."""
+    """The traits of an axis. The schema, validation, cell names, titles, MLflow keys and `--help` derive from them."""
 
     help: str
     default: Any = None  # in a config
@@ -182,12 +182,12 @@ class Setup:
 
     @property
     def program(self) -> tuple[object, ...]:
-        """Equal for cells that run the same code on the same weights and inputs."""
+        """A key that is equal for cells that run the same code on the same weights and inputs."""
         return self.model, self.task, self.batch_size, self.shapes, self.seed, self.revision, self.python
 
     @property
     def processes(self) -> int:
-        """In one replicate."""
+        """The number of processes in one replicate."""
         return self.ranks or self.instances
 
     @property
@@ -196,17 +196,17 @@ class Setup:
 
     @property
     def has_lossy_layers(self) -> bool:
-        """Whether it has a lossy setting that can apply to some modules and not to others."""
+        """Whether the cell has a lossy setting that can apply to some modules and not to others."""
         return bool(self.lossy_axes.keys() - {"tf32"})
 
     @property
     def approximates(self) -> bool:
-        """Whether it is meant to differ from eager in the same settings, since eager has nothing that is its equal."""
+        """Whether the cell is expected to differ from eager in the same settings, since eager has no equivalent."""
         return self.mode.lossy or bool(self.approximated_axes)
 
     @property
     def approximated_axes(self) -> dict[str, Any]:
-        """The lossy axes that eager has no equal of, each with its lossless default."""
+        """The lossy axes that have no equivalent in eager, each with its lossless default."""
         own = {"quantize", *self.mode.traits.applies} - {"tf32"}
         return {key: default for key, default in self.lossy_axes.items() if key in own}
 
@@ -224,7 +224,7 @@ class Setup:
 
     @property
     def is_as_written(self) -> bool:
-        """Whether it is its own eager reference, so that no way can be at fault for an error."""
+        """Whether the cell is its own eager reference, so that no way can be at fault for an error."""
         return self.mode.is_eager and not self.approximates and self.checkpointing == "none"
 
     @property

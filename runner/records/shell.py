@@ -1,4 +1,4 @@
-"""Commands that run as pasted."""
+"""Formatting shell commands for the user to paste."""
 
 import os
 import shlex
@@ -12,12 +12,15 @@ SCRIPT = "torch-matrix"
 
 
 def command(*arguments: object) -> str:
-    """Our command line, starting as the user started this process."""
+    """Format a command of the runner, invoked the way that the user invoked this process."""
     return " ".join(map(quoted, [*_program(), *arguments]))
 
 
 def quoted(argument: object) -> str:
-    """A path is shortened to the current folder. Control characters and other encodings are spelled out."""
+    """Quote an argument for the shell, escaping control characters and undecodable bytes.
+
+    A path below the current folder is made relative.
+    """
     if isinstance(argument, Path) and argument.is_relative_to(Path.cwd()):
         argument = argument.relative_to(Path.cwd())
     text = str(argument)

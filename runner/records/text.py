@@ -13,13 +13,13 @@ _QUERY_SECRET = re.compile(r"([?&][\w.-]*(?:pass|pwd|token|secret|key|sig|auth)[
 
 
 def without_secrets(uri: str) -> str:
-    """For one whole URI, whose password may hold any character."""
+    """Remove passwords and tokens from one whole URI, whose password may hold any character."""
     uri = _DATABASE_PASSWORD.sub(r"\1@", _WEB_CREDENTIALS.sub(r"\1", uri))
     return _QUERY_SECRET.sub(r"\1", uri)
 
 
 def scrubbed(text: str) -> str:
-    """For prose, in which a URI ends at the next space; and for an argument, which may be a whole one."""
+    """Remove secrets from the URIs in a text. A URI ends at the next space, except in a `tracking.uri=` argument."""
     return (
         without_secrets(text)
         if re.match(r"\+*tracking\.uri=", text)
@@ -28,7 +28,7 @@ def scrubbed(text: str) -> str:
 
 
 def encodable(text: str) -> str:
-    """A file name in another encoding reaches Python as surrogates, which no database or terminal takes."""
+    """Escape surrogates, which come from file names in another encoding, and which no database or terminal takes."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -18,7 +18,7 @@ class GradientCheck:
     rows: int  # of all ranks
     error: float  # against the mean over their batches, taken one by one
     whole_error: float | None  # against all rows at once
-    why_not: str | None = None  # that is beyond rounding, or unknown
+    why_not: str | None = None  # why `whole_error` is beyond rounding, or unknown
 
 
 @dataclass(frozen=True)

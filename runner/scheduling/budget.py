@@ -10,7 +10,7 @@ from runner.scheduling.warmup import LONG_STEP_MS
 
 SETS_OF_LONG_STEPS = 3
 CHECK_SPACING = 1.25  # each precision check takes time, and may stop on an interval that is narrow by chance
-# Steps longer than a turn give fewer rounds in the same time, so they get more of it, though not in proportion.
+# Steps longer than a turn give fewer rounds in the same time, so they get more time, though not in proportion.
 STEP_EXPONENT, LARGEST_FACTOR = 0.75, 8
 
 

@@ -1,4 +1,4 @@
-"""Checking the results of each cell after it is timed. A check that finds no memory never costs the timing."""
+"""Checking each cell's results after it is timed. A check that runs out of memory never discards the timing."""
 
 import contextlib
 import dataclasses
@@ -14,10 +14,10 @@ NO_ROOM = "the reference does not fit in memory beside it"
 
 
 class Checker:
-    """The first cell that agrees with eager saves its results, and later cells are compared with those."""
+    """Checks a group's cells. The first that agrees with eager saves its results, as the reference for the rest."""
 
     def __init__(self, testbed: Testbed, is_alone: bool, evaluates_all: bool = True) -> None:
-        """Unless it `evaluates_all`, the metric runs only for the baseline, and in `evaluate`."""
+        """Without `evaluates_all`, the metric runs only for the baseline and in `evaluate`."""
         self._testbed, self._is_alone, self._evaluates = testbed, is_alone, evaluates_all
         self.baseline: PlannedCell | None = None
         self.seconds = 0.0
@@ -25,7 +25,10 @@ class Checker:
     def check(
         self, cell: PlannedCell, replicate: Replicate | None, device_mb: float, close_others: Callable[[], None]
     ) -> Checked:
-        """In the timed replicate; else in a new one that is alone; else with the references on the CPU; else not."""
+        """Check the cell in its timed replicate.
+
+        If memory runs out, try a new replicate alone, then the references on the CPU, then leave the cell unchecked.
+        """
         started_s = self._testbed.now_s()
         try:
             if replicate and (checked := _unless_oom(lambda: self._ask(cell, replicate, on_cpu=False))):
@@ -44,7 +47,7 @@ class Checker:
             self._evaluates = before
 
     def record_again(self, baseline: PlannedCell) -> None:
-        """For a resumed search, whose recordings are gone. If the baseline fails here, it fails in its next set too."""
+        """Record the baseline's results again for a resumed search. Errors are ignored: its next set will meet them."""
         with contextlib.suppress(CellError):
             self.check(baseline, None, 0, lambda: None)
 

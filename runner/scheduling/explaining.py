@@ -1,4 +1,4 @@
-"""What `explain=true` asks of processes other than the timed ones, so that it changes neither their time nor memory."""
+"""The extra measurements of `explain=true`. They run in separate processes, so times and memory are unaffected."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ SETS_WITH_CEILINGS = 3
 
 
 class Ceilings(contextlib.ExitStack):
-    """A process for each data type, runtime and thread count in a heat. It takes a turn in every round."""
+    """Measures peak FLOP/s in every round, with one process for each data type, runtime and thread count in a heat."""
 
     def __init__(self, testbed: Testbed, template: int) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ class Ceilings(contextlib.ExitStack):
 
 
 def explained(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> CellSamples:
-    """A cell's samples after its check, with its count of FLOPs and, if its results are off, the modules to blame."""
+    """Add the FLOP count to a checked cell's samples and, if its results are off, the modules to blame."""
     if samples.status == "ok":
         counted = _ask(testbed, cell, lambda replicate: replicate.count_work(), Counted)
         samples = dataclasses.replace(samples, counted=counted)
@@ -75,7 +75,7 @@ def blamed(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> CellSam
 
 
 def _ask(testbed: Testbed, cell: PlannedCell, ask: Callable[[LiveReplicate], T], record: Callable[..., T]) -> T:
-    """A failure here costs only the explanation."""
+    """Run `ask` in a new replicate. A failure becomes the record's `problem`, and does not fail the cell."""
     try:
         with contextlib.closing(testbed.without_model(cell, 0)) as replicate:
             return ask(replicate)

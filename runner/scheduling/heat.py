@@ -28,9 +28,9 @@ SETS_WITH_LAYERS = 5  # one layer can be six times slower in one process than in
 FEWEST_ROUNDS_OF_LONG_STEPS = 2
 PHASE_ROUNDS_SHARE = 0.25
 LONGER_TURNS_SHARE = 1 / 3  # in turns of one length, cold lead-ins would look like a periodic cost
-MOST_STEPS_AHEAD, AHEAD_MS = 50, 300  # that a script may go on by chance, before it is timed
+MOST_STEPS_AHEAD, AHEAD_MS = 50, 300  # limits on the random extra steps that scripts take before timing
 CROWDING = ("oom", "busy")
-CROWDING_ON_ACCELERATOR = (*CROWDING, "failed", "unsupported")  # its libraries have many words for being out of memory
+CROWDING_ON_ACCELERATOR = (*CROWDING, "failed", "unsupported")  # GPU libraries report a lack of memory in many ways
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ class TimedReplicate:
 
 
 def memory_fields(usage: Usage, peaks: DevicePeaks) -> dict[str, Any]:
-    """Those of `ReplicateSamples`."""
+    """Return the memory fields of `ReplicateSamples`."""
     return {
         "peak_memory_mb": usage.host_mb,
         "peak_process_mb": usage.process_mb,
@@ -66,9 +66,9 @@ class Heat(contextlib.ExitStack):
         self._testbed, self._starter, self._template, self._shuffler = testbed, starter, template, shuffler
         self.alive: list[TimedReplicate] = []
         self.failures: dict[str, CellError] = {}
-        self.company: dict[str, int] = {}  # for a failure that others may have caused: how many were alive beside it
+        self.company: dict[str, int] = {}  # by id of a cell that crowding may have failed: how many others were alive
         self.start_s = self.turns_s = 0.0
-        self._place: int | None = None  # in the user's data
+        self._place: int | None = None  # the position in the user's data at which all replicates start
         self._ahead: dict[str, tuple[LiveReplicate, Started]] = {}
         self._ceilings = self.enter_context(Ceilings(testbed, template))
 
@@ -80,7 +80,7 @@ class Heat(contextlib.ExitStack):
         return len(self.alive) < 2 or self._testbed.has_room(max(one.usage.host_mb or 0 for one in self.alive))
 
     def start_side_by_side(self, cells: list[PlannedCell]) -> None:
-        """Start those that can share the cores, ahead of `admit`."""
+        """Start in parallel the cells that can share the cores, ahead of `admit`."""
         started_s = self._testbed.now_s()
         self._ahead = self._starter.start_side_by_side(cells, self._template)
         for replicate, _ in self._ahead.values():
@@ -145,7 +145,7 @@ class Heat(contextlib.ExitStack):
                 one.phases.append(one.replicate.phases(duration_ms, lead_in))
 
         started_s = self._testbed.now_s()
-        # The median, or a set with a long pause would get fewer rounds, and the pause too much weight.
+        # Use the median: otherwise a set with a long pause would get fewer rounds, and the pause too much weight.
         round_s = median(self._run_rounds(fewest, time_steps, monitor, time_ceilings)) * (1 + phases_share)
         cost = HeatCost(len(cycles_ms), self.start_s, round_s, step_ms, monitor.is_crowded())
         rounds = max(fewest, plan(cost)) if self.alive else 0
@@ -155,7 +155,7 @@ class Heat(contextlib.ExitStack):
         self.turns_s = self._testbed.now_s() - started_s
 
     def collect(self, set_number: int, heat_number: int) -> dict[str, CellSamples]:
-        """What each replicate measured."""
+        """Return each replicate's samples, by cell id."""
         found = {}
         for one in list(self.alive):
             with self._dropping_on_error(one.cell):
@@ -163,7 +163,7 @@ class Heat(contextlib.ExitStack):
         return found
 
     def check(self, timed: dict[str, CellSamples], checker: Checker) -> dict[str, CellSamples]:
-        """The samples, with the results of checking each cell's first replicate."""
+        """Check each cell's first replicate, and return the samples with the results added."""
         found = dict(timed)
         for one in [one for one in self.alive if one.is_first]:
             samples = found.pop(one.cell.id)
@@ -178,9 +178,9 @@ class Heat(contextlib.ExitStack):
         super().close()
 
     def _line_up(self) -> None:
-        """Take scripts on to one step number, past every warm-up, so that a round has the same steps in all.
+        """Advance all scripts to one step number, past every warm-up, so that a round has the same steps in each.
 
-        It varies, or every set would miss the same costs, such as logging in every tenth step.
+        The number is random, or every set would miss the same costs, such as logging in every tenth step.
         """
         if not (scripts := [one for one in self.alive if one.started.cannot_rewind]):
             return
@@ -254,7 +254,7 @@ class Heat(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def _dropping_on_error(self, cell: PlannedCell, may_be_crowded: bool = True) -> Iterator[None]:
-        """If this cell fails, the others go on without it."""
+        """On a CellError, record the failure and drop the cell, so that the others go on without it."""
         try:
             yield
         except CellError as error:

@@ -51,7 +51,7 @@ class Scheduler:
         say: Callable[[str], None] = lambda message: None,
         keep: Callable[[GroupSamples, int], None] = lambda samples, set_number: None,
     ) -> GroupSamples:
-        """`keep` gets the samples so far after each set."""
+        """Measure sets until there is a reason to stop. After each set, `keep` is called with the samples so far."""
         budget = self._budget
         while isinstance(cells := self._next_set(), list):
             on_progress(budget.sets, budget.share_done())
@@ -66,7 +66,7 @@ class Scheduler:
         return self._so_far(cells)
 
     def _next_set(self) -> list[PlannedCell] | StopReason:
-        """The cells to measure, or why there are none."""
+        """Return the cells of the next set, or the reason to stop."""
         budget, working = self._budget, {id_: one for id_, one in self._samples.items() if one.status == "ok"}
         stopped = "time" if overtime.has_begun(working) else budget.why_stop(working)
         may_go_on = stopped in ("time", "long_steps") and not self._monitor.is_crowded()

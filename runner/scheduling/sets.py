@@ -55,8 +55,9 @@ class Sets:
         say: Callable[[str], None],
         latest_s: Mapping[str, float] | None = None,
     ) -> tuple[Samples, float]:
-        """The samples with one more set, and its seconds less one-off costs. The first that works is the baseline.
+        """Measure one more set. Return all samples, and the set's seconds without one-off costs.
 
+        The first cell that works is the baseline.
         A cell that has not been built by its time in `latest_s` is left `pending`, and the others go on without it.
         """
         self._starter.latest_s = latest_s or {}
@@ -79,7 +80,7 @@ class Sets:
         if is_routine:
             self._shuffler.shuffle(waiting)  # so that no cell is always built first
         if not number:
-            self._checker.baseline = None  # it may be from a set that was given up
+            self._checker.baseline = None  # the old baseline may be from an abandoned set
         heats, cost_s = 0, 0.0
         while waiting:
             self._monitor.before_heat()
@@ -110,7 +111,7 @@ class Sets:
         return len(heat.alive) < self._capacity and heat.has_room_on_host()
 
     def _try_failures_alone(self, crowded: Heat, cells: Sequence[PlannedCell], earlier: Samples) -> None:
-        """A failure counts only if it happens again without the others."""
+        """Retry alone each cell that failed beside others. If one works, shrink the heats and raise CrowdedError."""
         for cell in (cell for cell in cells if cell.id in crowded.company):
             with self._new_heat(0) as heat:
                 heat.admit(cell, next(reversed(earlier[cell.id].replicates), None))
@@ -128,7 +129,7 @@ class Sets:
 def despite_pauses(
     attempt: Callable[[], T], say: Callable[[str], None], during: str = "a check, so it is done again"
 ) -> T:
-    """Try again after Ctrl-Z or a suspended machine."""
+    """Call `attempt`, and retry if Ctrl-Z or a suspended machine interrupts it."""
     for _ in range(MAX_PAUSES):
         try:
             return attempt()

@@ -19,7 +19,7 @@ class Starter:
         self.latest_s: Mapping[str, float] = {}  # by id, when a cell must have been built
 
     def start(self, cell: PlannedCell, template: int, is_first: bool) -> tuple[LiveReplicate, Started]:
-        """A first replicate reports the cold start's times, even if that start was in a set that was given up."""
+        """Start a replicate. A cell's first reports the cold start's times, even if those are from an abandoned set."""
         try:
             with self._testbed.until(self.latest_s.get(cell.id, math.inf)):
                 replicate, started = self._testbed.start(cell, template, is_first and cell.id not in self._cold_starts)
@@ -33,7 +33,10 @@ class Starter:
         return replicate, self._cold_starts.setdefault(cell.id, started) if is_first else started
 
     def start_side_by_side(self, cells: list[PlannedCell], template: int) -> dict[str, tuple[LiveReplicate, Started]]:
-        """By id, those that have started. One that failed is started alone from now on, where a failure counts."""
+        """Start in parallel the cells that allow it, and return the started replicates by cell id.
+
+        A cell that fails here is started alone from now on, and only a failure there counts.
+        """
         able = [cell for cell in cells if cell.id in self._can_share]
         if len(able) < 2:
             return {}
@@ -42,9 +45,9 @@ class Starter:
         return started
 
     def must_compile(self, cell: PlannedCell) -> bool:
-        """Also in a resumed sweep, whose caches are gone."""
+        """Whether the cell compiles and has not been started yet. A resumed sweep has no caches, so it starts over."""
         return cell.setup.mode.compiles and cell.id not in self._started
 
     def forget(self, cell: PlannedCell) -> None:
-        """What it compiled or tuned on a full device may be slower code, which must not be reused."""
+        """Forget the cell's cold start, so that it is redone: code compiled or tuned on a full device may be slower."""
         self._cold_starts.pop(cell.id, None)

@@ -32,16 +32,16 @@ class Testbed(Protocol):
     on_accelerator: bool
 
     def start(self, cell: PlannedCell, template: int, cold: bool) -> tuple[LiveReplicate, Started]:
-        """A replicate that has built its model. `cold` empties the cell's caches first."""
+        """Start a replicate and build its model. `cold` empties the cell's caches first."""
 
     def start_side_by_side(self, cells: list[PlannedCell], template: int) -> dict[str, tuple[LiveReplicate, Started]]:
-        """By id, those that have not failed."""
+        """Start the cells in parallel, and return by cell id the replicates that did not fail."""
 
     def without_model(self, cell: PlannedCell, template: int) -> LiveReplicate:
-        """A replicate that has only been set up."""
+        """Start a replicate and call only its `set_up`."""
 
     def until(self, deadline_s: float) -> contextlib.AbstractContextManager[None]:
-        """Meanwhile, replicates raise OutOfTimeError from that time on, unless an earlier deadline holds."""
+        """Within this context, replicates raise OutOfTimeError after `deadline_s`, or after an earlier deadline."""
 
     def recording_file(self, cell: PlannedCell) -> str: ...
     def has_room(self, for_mb: float) -> bool: ...
@@ -63,13 +63,13 @@ class LocalTestbed(Testbed):
         self._gpu_uuid = min(self._devices - {"cpu", "mps"}, default=None)
 
     def add(self, cells: Sequence[PlannedCell]) -> None:
-        """More cells on the same devices."""
+        """Add cells that use the same devices."""
         self._cells += [cell for cell in cells if cell.id not in self._machines]
         self._machines |= {cell.id: self._pool.machines()[cell.setup.python] for cell in cells}
         self._resolved |= {cell.id: self._machines[cell.id].resolve(cell.setup) for cell in cells}
 
     def devices_to_lock(self) -> list[str]:
-        """A group on a GPU needs that one. A group on the CPU needs every device, since all of them use the CPU."""
+        """Return the group's GPUs or, for a group on the CPU, every device, since all of them use the CPU."""
         if "cpu" in self._devices:
             return [device for machine in self._machines.values() for device in machine.devices.values()]
         return list(self._devices)
@@ -83,7 +83,7 @@ class LocalTestbed(Testbed):
             self._pool.forget(name, builds_too=False)
 
     def completed(self, samples: GroupSamples) -> GroupSamples:
-        """The samples, with the host's part of the environment, and with any library that may explain a failure."""
+        """Add the host's environment to the samples, and name any library version that may explain a failure."""
         measured = (cell for cell in self._cells if cell.id in samples.cells)
         cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in measured}
         return dataclasses.replace(samples, cells=cells, packages=self._machines[self._cells[0].id].packages)
@@ -104,7 +104,7 @@ class LocalTestbed(Testbed):
                 with contextlib.suppress(CellError):
                     begun[cell.id] = self._begin(cell, template, on_error, is_alone=False)
             for cell_id, (replicate, answer) in begun.items():
-                with contextlib.suppress(CellError):  # it has been closed
+                with contextlib.suppress(CellError):  # the failed replicate is closed already
                     started[cell_id] = replicate, answer()
             on_error.pop_all()
         return started
@@ -131,7 +131,7 @@ class LocalTestbed(Testbed):
         return host.available_memory_mb() > 2 * for_mb + RESERVE_MB  # twice: the check builds a second model
 
     def share_a_core(self, replicates: list[LiveReplicate]) -> None:
-        """Two cores of one machine can differ by 40% for seconds, so a round on one thread keeps to one core."""
+        """Pin the replicates to one core if all cells use one CPU thread. Two cores can differ by 40% for seconds."""
         if (
             sys.platform == "linux"
             and all(self._cores_of(cell) == 1 for cell in self._cells)

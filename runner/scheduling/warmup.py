@@ -25,7 +25,10 @@ class Warmup:
 
 
 def warm_up(replicate: Replicate, first_ms: list[float], effort: Effort, earlier: ReplicateSamples | None) -> Warmup:
-    """`earlier` is the cell's last replicate. If that has settled, it shows how many calls this one needs."""
+    """Call the replicate until its step time settles.
+
+    `earlier` is the cell's previous replicate. If that one settled, it shows how many calls are needed.
+    """
     cycle, calls = len(first_ms), list(first_ms)
 
     def cycles() -> list[float]:
@@ -35,7 +38,7 @@ def warm_up(replicate: Replicate, first_ms: list[float], effort: Effort, earlier
     # Twice what `earlier` needed after its first call, since processes differ, and `settled_at` lets a slow trend pass.
     count = max(cycle, (effort.warmup_calls - 1) * cycle, 2 * ((known or 0) - cycle))
     calls += replicate.calls(count, duration_ms=0)
-    # A replicate goes on by itself while its heap grows, so the next one need not be told to.
+    # A replicate makes extra calls by itself while its heap grows, so those are left out of `calls_needed`.
     grown_at = len(calls) if len(calls) > cycle + count else 0
 
     def needed(settled: int) -> int:
@@ -68,8 +71,8 @@ def may_start_cold(cell: CellSamples) -> bool:
 
 
 def needs_lead_in(any_cold: bool, shortest_step_ms: float, turn_ms: float, on_accelerator: bool) -> bool:
-    """Whether turns open with a step that only warms the caches. One answer for all, so that they are timed alike."""
+    """Whether turns open with a step that only warms the caches. It is decided per heat, so cells are timed alike."""
     if on_accelerator:
         return shortest_step_ms < turn_ms
-    # Short steps leave room for it anyway. With longer ones it halves the samples, so it stays only if needed.
+    # Short steps leave room for a lead-in. With longer steps it halves the samples, so it is kept only for cold cells.
     return shortest_step_ms < SHORT_STEP * turn_ms or (any_cold and shortest_step_ms < NEVER_COLD_MS)

@@ -41,7 +41,7 @@ CODES = [find.__name__ for finders in BY_RANK.values() for find in finders]
 
 
 def of(cell: Cell, group: Group, cells: list[Cell]) -> list[Finding]:
-    """`cells` are all of the group's."""
+    """Return the cell's findings, the most important first. `cells` is its whole group."""
     if not cell.ok:
         return []
     unfounded = NEED_A_FREE_MACHINE if group.conditions and group.conditions.crowded else ()

@@ -2,7 +2,7 @@
 
 from runner.records.results import Cell, Group
 
-# What each is called, and the line that turns it off.
+# For each switch: its name in the message, and the line that turns it off.
 DEBUG_SWITCHES = {
     "anomaly_detection": ("autograd's anomaly detection", "torch.autograd.set_detect_anomaly(False)"),
     "deterministic_algorithms": ("deterministic algorithms", "torch.use_deterministic_algorithms(False)"),
