@@ -98,14 +98,10 @@ class Timings:
         ratio = self.ratio(cell, baseline, margin)
         centre = ratio.estimate.centre + self.more_processes(cell, baseline)
         found = dataclasses.replace(ratio.estimate, centre=centre, is_extra_look={cell, baseline} <= self._in_overtime)
-        is_typical = ratio is self._typical_ratio(
-            cell, baseline
-        )  # a cell's own slow steps are unlike the others' noise
-        return (
-            moderated(found, list(self._noise_beside(ratio, cell, baseline)))
-            if is_typical and ratio.took_turns
-            else found
-        )
+        # A ratio by total time is not moderated: a cell's own slow steps are unlike the others' noise.
+        if ratio is not self._typical_ratio(cell, baseline) or not ratio.took_turns:
+            return found
+        return moderated(found, list(self._noise_beside(ratio, cell, baseline)))
 
     def more_processes(self, cell: str, baseline: str) -> float:
         """Return the term to add to a log ratio of step times to get a log ratio of throughputs."""
