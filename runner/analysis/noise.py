@@ -9,9 +9,8 @@ STEAL_SHARE = 0.03
 
 def causes(cell: Cell, conditions: Conditions) -> list[str]:
     found = []
-    if conditions.crowded or (conditions.other_cores or 0) > BUSY_SHARE * (
-        conditions.watched_cores or cell.environment.get("cores") or 1
-    ):
+    cores = conditions.watched_cores or cell.environment.get("cores") or 1
+    if conditions.crowded or (conditions.other_cores or 0) > BUSY_SHARE * cores:
         found.append(f"other processes kept {conditions.other_cores or 0:.1f} cores busy")
     if (conditions.steal_share or 0) > STEAL_SHARE:
         found.append(f"the hypervisor took {conditions.steal_share:.0%} of the CPU time")
