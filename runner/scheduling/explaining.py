@@ -33,11 +33,9 @@ class Ceilings(contextlib.ExitStack):
 
     def add(self, cell: PlannedCell, started: Started) -> None:
         setup = cell.setup
-        lossy, runtime = (
-            [getattr(setup, key) for key in ("precision", "quantize", "tf32")],
-            setup.mode.traits.own_kernels,
-        )
-        place = setup.python, cell.axes["device"], cell.axes["threads"], runtime and setup.mode.code
+        lossy = setup.precision, setup.quantize, setup.tf32
+        runtime = setup.mode.traits.own_kernels and setup.mode.code
+        place = setup.python, cell.axes["device"], cell.axes["threads"], runtime
         key = repr((*place, *lossy, started.dtype, started.convolves))
         if key not in self._keys.values():
             with contextlib.suppress(CellError):  # as on a full device; the cell then has no ceiling
