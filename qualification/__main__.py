@@ -1,4 +1,4 @@
-"""`python -m qualification [--device cpu] [STEP ...]`. It goes on after a failure, and exits 1 if there was one."""
+"""`python -m qualification [--device cpu] [STEP ...]` goes on after a failed step, and exits 1 if any failed."""
 
 import argparse
 import sys

@@ -35,7 +35,7 @@ class Bench:
         self._deadline, self.output = deadline, ""
 
     def python(self, *arguments: str, statuses: tuple[int, ...] = (0,)) -> str:
-        """Returns what it printed on standard output."""
+        """Run Python with these arguments before the step's deadline, and return its standard output."""
         path = os.pathsep.join(filter(None, [str(CHECKOUT), os.environ.get("PYTHONPATH")]))
         command, limit_s = [sys.executable, *arguments], self._deadline - time.monotonic()
         self.output += f"$ python {' '.join(arguments)}\n"
@@ -69,7 +69,7 @@ class Bench:
         return folder, results
 
     def sweep(self, *overrides: str, effort: tuple[str, ...] = BRIEF) -> dict[str, Cell]:
-        """The cells by name. All of them must be ok, and checked."""
+        """Run a sweep and return its cells by name. The step fails unless every cell is ok and was checked."""
         folder, results = self.run(*overrides, *effort)
         bad = [cell for cell in results.cells if not cell.ok or cell.unchecked]
         for log in (log for cell in bad if (log := folder.log(cell.id)).exists()):
@@ -79,7 +79,7 @@ class Bench:
         return {cell.name: cell for cell in results.cells}
 
     def without_paths(self, text: str) -> str:
-        """The report is meant to be posted."""
+        """Replace this machine's paths with short names, since the report is meant to be posted."""
         for path, name in {self._scratch: "SCRATCH", CHECKOUT: ".", Path.home(): "~"}.items():
             text = text.replace(f"{path}{os.sep}", f"{name}{os.sep}") if path.name else text
         return text

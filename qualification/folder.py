@@ -1,4 +1,4 @@
-"""Loads a folder that `best` has left for `Waiting`, and prints its largest error on inputs that it has not had."""
+"""Loads the folder that `best` wrote for `Waiting`, and prints its largest error on new inputs."""
 
 import runpy
 import sys
@@ -11,5 +11,5 @@ if __name__ == "__main__":
     folder, device = sys.argv[1:]
     fast, model = runpy.run_path(f"{folder}/best.py")["load"](), Waiting().to(device)
     batches = [torch.randn(8, 64, device=device) for _ in range(3)]
-    outputs = [fast(batch) for batch in batches]  # all first, so that one that is written over shows
+    outputs = [fast(batch) for batch in batches]  # all before comparing, in case a call overwrites an earlier output
     print(max((output - model(batch)).abs().max().item() for output, batch in zip(outputs, batches, strict=True)))

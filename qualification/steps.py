@@ -29,7 +29,7 @@ def clock(bench: Bench) -> str:
 
 
 def known_ratios(bench: Bench) -> str:
-    """Identical cells, and two that do 21 blocks of work in place of 20."""
+    """Check the verdicts for two identical cells, and for two that do 21 blocks of work in place of 20."""
     model = "model=custom", f"model.factory={WORKLOADS}:Repeated", "model.input_shape=[1024]"
     axes = "+model.kwargs.blocks=20,21", "label=a,b", "versus=[model.kwargs.blocks]"
     effort = "measure.templates=2", "measure.budget_s=5", "measure.max_sets=12"
@@ -40,7 +40,7 @@ def known_ratios(bench: Bench) -> str:
 
 
 def training_step(bench: Bench) -> str:
-    """With a fused optimizer and under autocast, it must leave the weights that it should."""
+    """Check that a training step updates the weights correctly, with a fused optimizer and under autocast."""
     precisions = "precision=float32,bfloat16" + ",float16" * bench.on_gpu
     model = "model=convnet", "model.image_size=16", "batch_size=32", "task.fused=false,true"
     _, *cells = bench.sweep(*model, precisions, *["tf32=false"] * bench.on_gpu).values()
@@ -51,7 +51,7 @@ def training_step(bench: Bench) -> str:
 
 
 def best_folder(bench: Bench) -> str:
-    """The search must find the trace, and its folder must run in another program."""
+    """Check that `best` picks the trace, and that the folder it writes runs in another program."""
     model = "model=custom", f"model.factory={WORKLOADS}:Waiting", "model.input_shape=[64]", "batch_size=8"
     folder, results = bench.run("best", *model, "mode=eager,trace", "measure=quick", "limit.memory_mb=4000")
     if not (results.best and results.best.confirmed and results.best.folder and results.best.folder.saved):
@@ -70,7 +70,7 @@ def generation(bench: Bench) -> str:
 
 
 def onnx(bench: Bench) -> str:
-    """Its weights are outside torch's allocator, and must count all the same."""
+    """Check ONNX Runtime's results, and that its weights count as memory although torch did not allocate them."""
     bench.require("onnxruntime", "onnxscript")
     _, cell = bench.sweep("model=resnet18", "mode=eager,onnx").values()
     found = f"{_speedups([cell])}; {cell.peak_mb or 0:,.0f} MB"
@@ -98,7 +98,7 @@ def training_layers(bench: Bench) -> str:
 
 
 def full_card(bench: Bench) -> str:
-    """Two replicates do not fit together, and neither may be called `oom`."""
+    """Check that two replicates that do not fit on the GPU together are both measured, and neither is called `oom`."""
     asking = f"import torch; print(torch.cuda.mem_get_info({bench.device!r})[1] / 2**20)"
     card_mb = float(bench.python("-c", asking)) if bench.on_gpu else CPU_STAND_IN_MB
     rows = int(FILLED_SHARE * card_mb / ROW_MB)
@@ -110,7 +110,7 @@ def full_card(bench: Bench) -> str:
 
 
 def explaining(bench: Bench) -> str:
-    """A large product is near the ceiling, and its weights are found among the device's memory."""
+    """Check that `explain` puts a large matrix product near the FLOP/s ceiling, and finds its activations' memory."""
     model = "model=custom", f"model.factory={WORKLOADS}:Repeated", "+model.kwargs.blocks=4", "model.input_shape=[1024]"
     (cell,) = bench.sweep(*model, f"batch_size={16384 if bench.on_gpu else 256}", "explain=true").values()
     share = cell.work and cell.work.share_of_ceiling
@@ -119,7 +119,7 @@ def explaining(bench: Bench) -> str:
 
 
 def two_ranks(bench: Bench) -> str:
-    """Over NCCL on two GPUs, or over gloo."""
+    """Check training with two ranks: over NCCL on two GPUs, or over gloo on the CPU."""
     if bench.on_gpu and int(bench.python("-c", "import torch; print(torch.cuda.device_count())")) < 2:
         raise NotApplicableError("it needs two GPUs")
     _, cell = bench.sweep("model=simple_net", "ranks=1,2").values()
@@ -161,7 +161,7 @@ def _passed_if(condition: bool, found: str) -> str:
     return found
 
 
-# Each with the seconds that it may take. The cheapest and most telling come first.
+# Each step with its time limit in seconds. The cheapest and most telling come first.
 STEPS: dict[str, tuple[Step, int]] = {
     "clock": (clock, 45),
     **{step.__name__: (step, 120) for step in (training_step, best_folder, known_ratios, training_layers, full_card)},

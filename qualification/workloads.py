@@ -8,7 +8,7 @@ from torch import nn
 
 
 class Repeated(nn.Module):
-    """The same product, `blocks` times."""
+    """A model that computes the same matrix product `blocks` times."""
 
     def __init__(self, blocks: int) -> None:
         super().__init__()
@@ -21,7 +21,7 @@ class Repeated(nn.Module):
 
 
 class Wide(nn.Module):
-    """4 MB of activations for each row."""
+    """A model with 4 MB of activations for each row of the batch."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class Wide(nn.Module):
 
 
 class Waiting(nn.Linear):
-    """A trace leaves its wait out, and so must win. Every build has the same weights."""
+    """A layer that sleeps in `forward`. Tracing drops the sleep and so must win. Every build has the same weights."""
 
     def __init__(self) -> None:
         super().__init__(64, 64, bias=False)
@@ -44,7 +44,7 @@ class Waiting(nn.Linear):
 
 
 def language_model() -> nn.Module:
-    """It needs no download."""
+    """Build a tiny Llama with random weights, which needs no download."""
     transformers = importlib.import_module("transformers")
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4}
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=1000, **sizes))

@@ -3,7 +3,7 @@
 >>> runner.sweep(model, inputs, mode=["eager", "trace"])
 """
 
-TYPE_CHECKING = False  # not from `typing`: `__main__` must run before any import that the current folder could answer
+TYPE_CHECKING = False  # not from `typing`: a file in the current folder could shadow it until `__main__` has run
 
 if TYPE_CHECKING:
     from runner.api import Sweep, best, sweep

@@ -1,4 +1,4 @@
-"""The entry point. It settles what may be imported before it imports anything that Python has not loaded already."""
+"""The entry point. It fixes up `sys.path` before importing any module that Python has not already loaded."""
 
 import os
 import sys
@@ -24,7 +24,10 @@ def main() -> None:
 
 
 def _forget_current_folder() -> None:
-    """`python -m`, or an empty entry in PYTHONPATH, would import a `numpy.py` that came with a sweep."""
+    """Remove the current folder from `sys.path` and PYTHONPATH, unless it is this package's checkout.
+
+    `python -m`, or an empty entry in PYTHONPATH, would otherwise import a `numpy.py` that came with a sweep.
+    """
     here, checkout = os.path.realpath("."), os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
     def is_kept(entry: str) -> bool:

@@ -32,7 +32,7 @@ from runner.search.search import find_best
 from runner.worker.models import live
 
 TASK_KEYWORDS = {"step": "task.function", "optimizer": "task.optimizer"}
-_one_at_a_time = threading.RLock()  # Hydra's state is the whole process's, and sweeps would disturb each other
+_one_at_a_time = threading.RLock()  # Hydra's state is global, and concurrent sweeps would disturb each other
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +48,7 @@ class Sweep:
 
     @property
     def winner(self) -> Cell | None:
-        """Of `best`. It is handed over in `folder / "best"`."""
+        """The cell that `best` chose, if any. The code that runs it is in `folder / "best"`."""
         return winner(self.results)
 
     def to_dataframe(self) -> Any:
@@ -69,7 +69,7 @@ class Sweep:
 
 
 def sweep(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
-    """Measure a `torch.nn.Module` or a function, or compare a dict of them by name. None is modified.
+    """Measure a `torch.nn.Module` or a function, or compare a dict of them by name. The models are not modified.
 
     `inputs` and `targets` are a tensor, a tuple (positional), a dict (keywords), or a function of the batch size.
     `data` takes their place: a DataLoader, or a function of the batch size that returns one.
@@ -82,7 +82,7 @@ def sweep(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
 
 
 def best(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
-    """Find the fastest correct way to run a model. It takes what `sweep` does, and `goal` and the limits."""
+    """Find the fastest correct way to run a model. Takes the arguments of `sweep`, plus `goal` and the limits."""
     search = functools.partial(find_best, arguments=None, started=time.monotonic(), keeps_processes=True)
     return _run(search, model, inputs, settings, [variations.all_modes()])
 
@@ -98,7 +98,7 @@ def _run(
 
 
 def _split(inputs: Any, settings: dict[str, Any]) -> tuple[live.Given, dict[str, Any]]:
-    """The caller's own objects, and the settings that Hydra can take."""
+    """Split the arguments into the caller's Python objects and the plain settings that Hydra can take."""
     keys = {key.replace("__", "."): value for key, value in settings.items()}
     keys = {TASK_KEYWORDS.get(key, key): value for key, value in keys.items()}
     objects = {name: keys.pop(name, None) for name in ("targets", "data", "loss", "metric")}
@@ -134,7 +134,7 @@ def _matrix(model: Any, given: live.Given, keys: dict[str, Any], defaults: list[
 
 
 def _with_own_file(draft: Draft, files: dict[str, Path], origins: dict[str, str]) -> Draft:
-    """Each model has a file of its own, so that no replicate holds another's weights."""
+    """Point the draft at its own model's file, so that no replicate loads another model's weights."""
     model = draft.setup.model
     if model.options["name"] not in files:  # the caller has renamed it
         return draft
@@ -144,7 +144,7 @@ def _with_own_file(draft: Draft, files: dict[str, Path], origins: dict[str, str]
 
 
 def _escaped(text: str) -> str:
-    """So that OmegaConf does not expand `${...}` in it."""
+    """Escape `${...}` in the text, so that OmegaConf does not expand it."""
     return re.sub(r"(\\*)\$\{", lambda found: 2 * found[1] + "\\${", text)
 
 

@@ -38,7 +38,7 @@ def main() -> NoReturn:
 
 
 def _print_error(error: UserError) -> None:
-    """An indented line is a command or a path, which a line break would spoil."""
+    """Print the error wrapped to 80 columns. Indented lines are commands or paths, so they are not wrapped."""
     for line in map(printable, f"Error: {scrubbed(str(error))}".split("\n")):
         wrapped = textwrap.fill(line, 80, break_long_words=False, break_on_hyphens=False)
         print(line if line.startswith("  ") else wrapped, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Hydra accepts a sweeper only from a package under this name. Ours hands what Hydra has composed back to `runner`."""
+"""The sweeper that hands Hydra's composed config back to `runner`. Hydra accepts plugins only in `hydra_plugins`."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 
 class MatrixSweeper(Sweeper):
     def __init__(self, params: Any = None) -> None:
-        """`params` is read from the config, which `setup` gets whole."""
+        """Ignore `params`: they are read later from the whole config, which `setup` receives."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self._hydra = hydra_context, config

@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def show(outcome: Outcome) -> int:
-    """A culprit's hash comes last, for scripts. Returns the exit status."""
+    """Print the outcome and return the exit status. A culprit's hash is printed last, for scripts to read."""
     terminal.show(outcome.blocks())
     if outcome.results.bisection and outcome.results.bisection.culprit:
         output.write(f"{outcome.results.bisection.culprit}\n")

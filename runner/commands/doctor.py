@@ -76,7 +76,7 @@ def _machine_table(machine: Machine) -> Table:
 
 
 def _cuda_toolkit() -> str | None:
-    """Where torch looks for it, in torch's order."""
+    """Find the CUDA toolkit's folder, looking where torch does and in the same order."""
     nvcc = shutil.which("nvcc")
     named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     home = Path(named) if named else Path(nvcc).parent.parent if nvcc else Path("/usr/local/cuda")
@@ -88,7 +88,7 @@ def _triton(packages: dict[str, str]) -> str | None:
 
 
 def _resolution(cells: list[Cell]) -> str:
-    """The smallest difference to expect a verdict for: 2.5 half-widths, which gets one about nine times in ten."""
+    """Describe the smallest resolvable difference: 2.5 half-widths, which gets a verdict about nine times in ten."""
     half_width = median(math.log(cell.speedup.high / cell.speedup.value) for cell in cells if cell.speedup)
     return (
         f"Compared with itself, a cell's speedup was known to ±{math.expm1(half_width):.1%}. With this effort, and "

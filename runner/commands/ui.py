@@ -44,7 +44,7 @@ def _find(tracker: Tracker, sweep: lookup.Stored) -> dict[str, str]:
     if found := tracker.ask("find", sweep_id=sweep.results.sweep_id):
         return found
     if (sweep.folder.path / ".lock").exists():
-        with occupying(sweep.folder.path):  # it refuses a running sweep, which is logged only when it ends
+        with occupying(sweep.folder.path):  # raises if the sweep is running: it is logged only when it ends
             pass
     store = without_secrets(tracker.uri)
     command = shell.command("sync", sweep.folder.path, "--uri", store)
@@ -52,7 +52,7 @@ def _find(tracker: Tracker, sweep: lookup.Stored) -> dict[str, str]:
 
 
 def _add_comparison(tracker: Tracker, sweeps: list[lookup.Stored], run: dict[str, str], filters: list[str]) -> str:
-    """Put our comparison into B's artifacts. MLflow's own does not tell noise from change."""
+    """Log our comparison page to the second sweep's run and return its name. MLflow's can't tell noise from change."""
     a, b = sweeps
     name = f"compared-with-{a.results.sweep_id}.html"
     text = comparison.render(two_sweeps.compare_sweeps(a.results, b, filters), "html")

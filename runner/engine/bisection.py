@@ -1,4 +1,4 @@
-"""`bisect`: each comparison of two commits is a group of one sweep. Run again, it reads the groups that it has."""
+"""Running `bisect`. Each comparison of two commits is a group of one sweep; resuming reuses the measured groups."""
 
 import dataclasses
 import functools
@@ -57,7 +57,7 @@ def _follow(plan: Plan, folder: SweepFolder, session: Session, revisions: Revisi
         if not comparisons.has_measured:
             raise
         found = STOPPED
-    shutil.rmtree(folder.source, ignore_errors=True)  # of an earlier, interrupted try
+    shutil.rmtree(folder.source, ignore_errors=True)  # left by an earlier, interrupted try
     results = dataclasses.replace(comparisons.results, bisection=found, sources=Sources(revisions=revisions.commits))
     outcome = session.finish(sources.take(results, folder), folder, interrupted=found is STOPPED)
     if found is not STOPPED:
@@ -74,7 +74,10 @@ class Comparisons:
     def until(
         self, draft: Draft, old: str, new: str, efforts: tuple[float, ...], is_decided: Callable[[Speedup], bool]
     ) -> Speedup | None:
-        """The new commit's speedup over the old one, on fresh processes. None if either does not run."""
+        """Measure the new commit's speedup over the old at each effort in turn, until `is_decided` accepts it.
+
+        Each measurement uses fresh processes. Returns None if either commit does not run.
+        """
         for effort in efforts:
             speedup = self._measure(draft, old, new, effort)
             if speedup is None or is_decided(speedup):
@@ -107,7 +110,7 @@ class Comparisons:
 
 
 def _find(comparisons: Comparisons, revisions: Revisions, drafts: list[Draft], commits: list[str]) -> Bisection:
-    """Of several cells, the one that has slowed down most is followed."""
+    """Find the commits that caused the slowdown. With several cells, bisect the cell that slowed down most."""
     good, bad = commits[0], commits[-1]
     ends = [(confirm(functools.partial(comparisons.until, draft), good, bad), draft) for draft in drafts]
     slower = [(speedup, draft) for speedup, draft in ends if speedup and speedup.verdict == "slower"]
@@ -145,6 +148,6 @@ def _drafts(matrix: Matrix) -> list[Draft]:
 
 
 def _numbered(cell: Cell, number: int) -> Cell:
-    """A commit is measured several times, and ids and names must be unique in a sweep."""
+    """Add a number to the cell's id, group and name, which must stay unique when a commit is measured again."""
     cell_id, group_id = f"{cell.id}-{number}", f"{cell.group}-{number}"
     return dataclasses.replace(cell, id=cell_id, group=group_id, name=f"{cell.name} #{number}")

@@ -11,9 +11,9 @@ INSISTENT = 3
 
 @contextlib.contextmanager
 def ignored() -> Iterator[None]:
-    """An interrupt at that stage would leave stale files, and MLflow runs that say RUNNING for ever.
+    """Ignore Ctrl-C, SIGTERM and SIGHUP, which would leave stale files and MLflow runs that say RUNNING for ever.
 
-    The third one counts all the same, since an upload can take long.
+    The third signal does interrupt, since an upload can take long.
     """
     count = itertools.count(1)
 

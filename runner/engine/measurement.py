@@ -65,7 +65,7 @@ class Measurement:
                 now, share = time.monotonic(), len(job.cells) / (total - done)
                 measure_group(job, pool, show, self._progress.say, now + share * (pool.deadline - now))
 
-            if launcher and launcher.has_callbacks:  # they expect each group to be a Hydra job
+            if launcher and launcher.has_callbacks:  # Hydra's callbacks expect each group to be a Hydra job
                 launcher.launch(measure, self._folder.path, [self._folder.job(job.group)], index)
             else:
                 measure()
@@ -87,7 +87,7 @@ class Measurement:
         self._give_reasons(launch_and_watch(launcher, self._folder, list(self._jobs), missing))
 
     def _give_reasons(self, lost: dict[str, str]) -> None:
-        """`lost` says, by group, why its cells stay pending."""
+        """Record on each pending cell why it was not measured. `lost` has the reasons by group id."""
         reasons = {c.id: lost[c.group] for c in self._results.cells if c.group in lost and c.status == "pending"}
         cells = [dataclasses.replace(cell, reason=reasons.get(cell.id, cell.reason)) for cell in self._results.cells]
         self._results = dataclasses.replace(self._results, cells=cells)

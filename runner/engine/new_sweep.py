@@ -31,11 +31,14 @@ from runner.storage.claim import claimed
 from runner.storage.revisions import Revisions
 from runner.tracking import uri as tracking_uri
 
-SECONDS_FOR_A_TEMPLATE = 30  # of limit.time_s; on a busy machine, its imports can take half of that
+SECONDS_FOR_A_TEMPLATE = 30  # of limit.time_s; on a busy machine, a template's imports can take half of that
 
 
 def run_matrix(matrix: Matrix, arguments: list[str] | None, started: float, keeps_processes: bool = False) -> Outcome:
-    """`arguments` is the command line, if there is one that would repeat the sweep. `started` is when it was asked."""
+    """Plan the sweep, and measure it unless it is a dry run.
+
+    `arguments` is the command line that would repeat it, if any. `started` is when it began, on the monotonic clock.
+    """
     if key := next((key for key in ("goal", *BEST_LIMITS) if key in matrix.typed), None):
         raise UserError(f"{key} is for a search, and a sweep measures every cell. Type `best` before the settings.")
     launcher, store = matrix.launcher, store_of(matrix)
@@ -69,7 +72,7 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None, started: float, keep
 
 
 def affordable_effort(matrix: Matrix, setup: Setup, most_templates: int, seconds_for_each: float) -> Effort:
-    """The setup's effort, with no more templates than a time limit leaves room to start, unless the user chose them."""
+    """Return the setup's effort, with only as many templates as the time limit allows, unless the user chose them."""
     if {"measure", "measure.templates"} & matrix.typed:
         return setup.measure
     affordable = math.ceil(setup.limit.time_s / seconds_for_each) if setup.limit.time_s else most_templates
@@ -109,9 +112,9 @@ def at_revision(draft: Draft, revision: str) -> Draft:
 
 
 def in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[Draft], list[Setup]]:
-    """The drafts, with one for each commit of `revision=A..B`; and the setups that must be valid.
+    """Expand `revision=A..B` into a draft for each commit. Returns the drafts, and the setups that must be valid.
 
-    A commit within a range need not be: it is skipped if it lacks the model's file, and otherwise fails alone.
+    A commit inside a range need not be valid: it is skipped if it lacks the model's file, and otherwise fails alone.
     """
     drafts, setups = [], []
     for draft in asked:

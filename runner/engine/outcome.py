@@ -51,7 +51,7 @@ class Outcome:
         blocks = [*body, *closing]
         answer = next(filter(_has_answer, [*closing, *body]))
         lines_from_answer = terminal.as_text([*blocks[blocks.index(answer) :], paths]).count("\n")
-        if lines_from_answer > SCREEN_LINES:  # it has scrolled away
+        if lines_from_answer > SCREEN_LINES:  # the answer has scrolled away, so repeat it
             repeated = ("answer",) if results.best else ("answer", "note")
             blocks.append([line for line in answer if line.kind in repeated])
         return [*blocks, paths]

@@ -24,7 +24,7 @@ def write_all(results: Results, folder: SweepFolder) -> None:
 
 
 def log(tracker: Tracker, results: Results, folder: SweepFolder, experiment: str) -> dict[str, str]:
-    """Returns the ids of the sweep's run and experiment."""
+    """Log the sweep to MLflow, and return the ids of its run and experiment."""
     is_one_group = len(results.groups) == 1 and not results.bisection and not results.best
     words = {
         "name": run_names.of_sweep(results),

@@ -49,7 +49,7 @@ class Session(contextlib.ExitStack):
         is_stored: bool = False,
         keeps_processes: bool = False,
     ) -> None:
-        """`is_stored`: the cells come from a sweep's files. `keeps_processes`: they stay for the next session."""
+        """`is_stored`: the cells come from a sweep's files. `keeps_processes`: keep processes for the next session."""
         super().__init__()
         self.progress = Progress()
         self._store, self._launcher, self._is_stored = store, launcher, is_stored
@@ -97,7 +97,7 @@ class Session(contextlib.ExitStack):
         return self._pool
 
     def measure_group(self, job: Job, doing: str) -> GroupSamples:
-        """One group, for a search that chooses the next by its result."""
+        """Measure one group, for a search that chooses each group from the results so far."""
         progress = self.progress
         return measure_group(job, self.pool, lambda sets, share: progress.update(None, doing), progress.say)
 
@@ -161,7 +161,7 @@ def deadline_of(setup: Setup, started: float) -> float:
 
 
 def _expected_threads(setups: list[Setup]) -> int:
-    """The most that a step will run on, as far as that is known before torch has been imported."""
+    """The most CPU threads that any step will use, as far as that is known before torch has been imported."""
     on_cpu = ("cpu",) if gpu.driver() else ("cpu", "auto")
     asked = (setup.threads for setup in setups if setup.device in on_cpu)
     return max((host.default_threads() if count == "auto" else int(count) for count in asked), default=1)

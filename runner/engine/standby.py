@@ -1,4 +1,4 @@
-"""Keeping the processes of one call of the Python API for the next, which then pays for no imports."""
+"""Keeping the processes of one Python API call alive, so that the next call does not wait for their imports."""
 
 import atexit
 import contextlib
@@ -28,7 +28,10 @@ _lock = threading.Lock()
 
 @contextlib.contextmanager
 def kept(name: str, start: Callable[[], T], reuse: Callable[[T], bool]) -> Iterator[T]:
-    """The idle processes of that name if `reuse` accepts them, or else new ones. An error ends them."""
+    """Yield the idle processes of this name if `reuse` accepts them, or else start new processes.
+
+    Afterwards they are kept idle for the next call, unless the block raised an error, which ends them.
+    """
     surroundings, idle = _surroundings(), _take(name)
     with contextlib.ExitStack() as owner:
         processes = idle and owner.enter_context(idle.processes)
@@ -37,7 +40,7 @@ def kept(name: str, start: Callable[[], T], reuse: Callable[[T], bool]) -> Itera
             processes = owner.enter_context(start())
         yield processes  # type: ignore[misc]
         owner.pop_all()
-    end(name)  # another thread may have left its own
+    end(name)  # another thread may have left idle processes under this name
     expiry = threading.Timer(IDLE_S, end, [name])
     expiry.daemon = True
     with _lock:
@@ -59,7 +62,7 @@ def _take(name: str) -> _Idle | None:
 
 
 def _surroundings() -> object:
-    """What a new process would inherit. Installing a package changes its folder's time."""
+    """Snapshot what a new process would inherit. The times of the site folders reveal newly installed packages."""
     folders = map(Path, [*site.getsitepackages(), site.getusersitepackages()])
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     return dict(os.environ), Path.cwd(), cores, [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
@@ -72,4 +75,4 @@ def _end_all() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)  # they are the parent's
+    os.register_at_fork(after_in_child=_idle.clear)  # the idle processes belong to the parent

@@ -42,9 +42,9 @@ class HandBack(BaseException):
 def load_matrix(
     arguments: list[str], commands: dict[str, str] | None = None, defaults: Sequence[str] = ()
 ) -> Matrix | None:
-    """Returns None if Hydra only printed something, as for --help. `commands` are listed in that help.
+    """Parse a command line into a `Matrix`. Returns None if Hydra only printed something, as for --help.
 
-    `defaults` are overrides that hold unless the user has set their keys.
+    `commands` are listed in that help. `defaults` are overrides that hold unless the user has set their keys.
     """
     arguments, script = _without_script(arguments)
     command, ranks = program.without_torchrun(script[1:])

@@ -20,7 +20,10 @@ PATH_AXES = ("python", *PATH_KEYS)
 
 
 def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]) -> tuple[list[Group], list[Cell]]:
-    """`machines` resolves `auto` for each interpreter. It is empty when the cells will run elsewhere."""
+    """Turn the drafts into groups and cells, without duplicates.
+
+    `machines` resolves `auto` for each interpreter. It is empty when the cells will run elsewhere.
+    """
     unique: dict[str, tuple[Draft, dict[str, Any]]] = {}
     named_threads = {draft.setup.threads for draft in drafts}
     for draft in drafts:

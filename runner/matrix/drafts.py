@@ -18,8 +18,8 @@ from runner.records.axes import PARTS, WAY_AXES, WORK_AXES, value_of
 from runner.records.errors import UserError, suggest
 from runner.records.setup import Setup
 
-# These have always been part of a cell's id. Any other option of a built-in part is left out of it while it has its
-# default, so that adding one changes no id.
+# These options are always part of a cell's id. Any other option of a built-in part is left out of the id while it has
+# its default, so that adding an option changes no id.
 FIRST_OPTIONS = {
     "model": (
         *("name", "weights", "pretrained", "input_shape", "image_size", "sequence_length", "path"),
@@ -58,7 +58,7 @@ class Matrix:
 def to_matrix(
     context: HydraContext, config: DictConfig, overrides: list[str], defaults: Sequence[str], script: dict[str, Any]
 ) -> Matrix:
-    """`script` has the options of `model=script`, if there is one."""
+    """Expand the composed config into a `Matrix`. `script` has the options of `model=script`, if there is a script."""
     hydra, typed = config.hydra, frozenset(filter(None, map(key_of, overrides)))
     overrides = [*(default for default in defaults if key_of(default) not in typed), *overrides]
     composer = Composer(context.config_loader, hydra.job.config_name, overrides, [*hydra.overrides.hydra])
@@ -110,7 +110,7 @@ def _draft(point: Point, swept: list[str]) -> Draft:
             values[key] = value_of(setup, key.replace("model.", "model.kwargs.", 1))
         if key.startswith("model.sizes."):  # as typed, since the setup has `dim0` under the name `batch`
             values[key] = (point.config["model"].get("sizes") or {}).get(key.removeprefix("model.sizes."))
-        if key not in point.choices and key.partition(".")[0] not in KEYS:  # the user's own
+        if key not in point.choices and key.partition(".")[0] not in KEYS:  # a key of the user's own configs
             values[key] = OmegaConf.select(OmegaConf.create(point.config), key)
     not_in_id = [
         f"{part}.{key}"

@@ -41,7 +41,7 @@ class Point:
 
 
 class Composer:
-    """Calls Hydra once for each option of a config group, not for each cell, since a composition takes 0.1 s."""
+    """Composes the cells' configs. A Hydra call takes 0.1 s, so it makes one per config group option, not per cell."""
 
     def __init__(self, loader: ConfigLoader, config_name: str, overrides: list[str], hydra: list[str]) -> None:
         self._loader, self._config_name, self._hydra = loader, config_name, hydra
@@ -84,7 +84,7 @@ class Composer:
         return [points[position] for position in sorted(points)]
 
     def options_of(self, group: str) -> dict[str, dict[str, Any]]:
-        """Every file of a config group, composed."""
+        """Compose the config for each file of a config group, by the file's name."""
         return {option: self._compose((f"{group}={option}",)).config for option in self._group_options(group)}
 
     def _group_options(self, key: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Running our Hydra application inside the caller's, which must find its own state as it left it."""
+"""Running our Hydra application inside the caller's without changing the caller's Hydra state."""
 
 import contextlib
 import copy
@@ -16,8 +16,8 @@ from runner.records.text import URI_VARIABLE
 
 @contextlib.contextmanager
 def own_hydra() -> Iterator[None]:
-    """Hydra's `get_state` would hand the caller copies back, so its objects are set aside instead."""
-    Plugins.instance()  # plugins store their configs only once, so that must be in the caller's store
+    """Set Hydra's global state aside, and restore the same objects afterwards. `get_state` would restore copies."""
+    Plugins.instance()  # plugins register their configs only once, so let that happen in the caller's store
     instances, resolvers = Singleton._instances, BaseContainer._resolvers
     variables = {name: os.environ.get(name) for name in ("HYDRA_FULL_ERROR", URI_VARIABLE)}
     ours: dict[Any, Any] = {ConfigStore: copy.deepcopy(ConfigStore.instance())}

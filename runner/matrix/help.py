@@ -21,7 +21,7 @@ def ready_sweeps() -> str:
 
 
 def axes(kind: str) -> str:
-    """`kind` is `work` or `way`."""
+    """List the axes of one `kind`, `work` or `way`, with their help text and values."""
     strategies = "; ".join(
         f"{path.stem}: {', '.join(OmegaConf.select(OmegaConf.load(path), 'strategies'))}"
         for path in sorted((CONF / "task").glob("*.yaml"))

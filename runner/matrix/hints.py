@@ -35,7 +35,7 @@ def flag_for_key(flag: str, value: str) -> str | None:
 
 
 def decimal_comma(key: str, typed: str) -> str | None:
-    """For a key that takes a fraction, and a value that was hardly meant as a sweep over two."""
+    """Return a hint if a value such as `0,05` looks like a decimal comma rather than a sweep over two numbers."""
     value = typed.partition("=")[2]
     pattern = r"\d+,\d+" if key.startswith("limit.") else r"0,\d+"
     if key in NUMBERS and re.fullmatch(pattern, value):

@@ -40,7 +40,7 @@ class Launcher:
         return launcher._target_.endswith("submitit_launcher.LocalLauncher") and not launcher.gpus_per_node
 
     def ask_for(self, ranks: int, cores: int) -> None:
-        """Raise what a job asks for to a GPU for each rank, if it asks for any, and to so many cores."""
+        """Raise a job's requests to at least a GPU for each rank and `cores` CPUs. Unset requests stay unset."""
         launcher = self._hydra.launcher
         for key, least in {"gpus_per_node": ranks, "gpus_per_task": ranks, "cpus_per_task": cores}.items():
             if launcher.get(key) and launcher[key] < least:

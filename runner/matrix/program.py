@@ -12,7 +12,7 @@ from runner.records.setup import Setup
 from runner.records.text import scrubbed
 
 EXAMPLE = "-- python train.py --epochs 10"
-# Its own allocator, since it is to be timed as it runs alone.
+# A script keeps the system's allocator, so that it is timed as it would run without us.
 DEFAULTS = ("model=script", "task=script", "allocator=system")
 HARMLESS_FLAGS = ("-u", "-B")
 SECRET_FLAG = re.compile(r"--?([\w-]*[-_])?(token|password|secret|api[-_]?key)(=.+)?", re.IGNORECASE)
@@ -21,7 +21,7 @@ OTHER_AXES = ("dtype", "quantize", "attention", "shapes", "keep_float", "checkpo
 
 
 def respelled(override: str) -> str:
-    """`+args.NAME` is an option of the task."""
+    """Rewrite `+args.NAME` as the task's option `task.args.NAME`."""
     return re.sub(r"^\+{0,2}args\.", "task.args.", override)
 
 
@@ -49,7 +49,7 @@ def without_torchrun(program: list[str]) -> tuple[list[str], list[str]]:
 
 
 def defaults(program: list[str]) -> list[str]:
-    """A bare `python` is this one. A path names another."""
+    """Return the default overrides for a script. A bare `python` means this interpreter; a path sets `python=`."""
     interpreter = program[0] if program else ""
     if not re.fullmatch(r"python[\d.]*", Path(interpreter).name):
         raise UserError(f"After `--` comes python and your script, as in: {EXAMPLE}")
@@ -57,7 +57,7 @@ def defaults(program: list[str]) -> list[str]:
 
 
 def options(program: list[str]) -> dict[str, Any]:
-    """Those of `model=script`."""
+    """Check the script's command line, and return the options of `model=script`."""
     command = program[1:]
     while command[:1] and command[0] in HARMLESS_FLAGS:
         command = command[1:]

@@ -24,7 +24,7 @@ class SweeperConfig:
 
 
 def _section(name: str, record: Any) -> tuple[str, type, Any]:
-    """A field of `Config` with a mutable copy of the record, since OmegaConf refuses to override a frozen one."""
+    """Make a `Config` field from a mutable copy of the dataclass, since OmegaConf cannot override a frozen class."""
     fields = [(one.name, one.type, one.default) for one in dataclasses.fields(record)]
     kind = dataclasses.make_dataclass(record.__name__, fields)
     return name, kind, field(default_factory=kind)

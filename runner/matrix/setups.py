@@ -27,7 +27,7 @@ SHARED_KEYS = {f"model.{option}" for option in SHARED_OPTIONS}
 
 
 def with_implied_keys(config: dict[str, Any]) -> dict[str, Any]:
-    """A model file that names no source is the user's own, and takes the keys of `model=custom`."""
+    """Drop a built-in mode's `traits`, and give a model file that names no source the keys of `model=custom`."""
     if str(config["mode"].get("prepare")).isidentifier():  # a built-in mode's traits are no option
         config = config | {"mode": {key: value for key, value in config["mode"].items() if key != "traits"}}
     return config if "source" in config["model"] else config | {"model": CUSTOM_MODEL | config["model"]}
@@ -39,7 +39,7 @@ def declared_keys(config: dict[str, Any]) -> set[str]:
 
 
 def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str, Any]) -> Setup:
-    """`defaults` is the config as its files have it."""
+    """Validate a resolved config and build its `Setup`. `defaults` is the config as its files have it."""
     scalars = {
         k: clean(k, v) for k, v in config.items() if k in KEYS and k not in (*PARTS, *SWEEP_WIDE_KEYS, "measure")
     }
@@ -65,7 +65,7 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
 
 
 def _refuse_without_metric(model: Model, task: Part) -> None:
-    """The usual metrics are of predictions, and would say nothing on inputs that we have drawn at random."""
+    """Refuse `limit.metric_drop` where no default metric applies: those judge predictions, and need real inputs."""
     own = "model.metric=path/to/file.py:name"
     if model.is_script:
         raise UserError("A script has no metric here. limit.error=0.01 lets its loss differ by 1%.")
@@ -125,7 +125,7 @@ def _check_dataset(model: Model) -> None:
 
 
 def _target_as_factory(section: dict[str, Any], in_file: dict[str, Any]) -> dict[str, Any]:
-    """In a Hydra `_target_` config, the keys that are not ours are the target's arguments."""
+    """Convert a Hydra `_target_` config to `factory` and `kwargs`. Keys that are not ours become the arguments."""
 
     def is_ours(key: str, value: Any) -> bool:
         # A target may have an argument with one of our names, such as `metric: cosine` or `method: mean`.

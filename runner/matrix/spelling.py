@@ -15,7 +15,7 @@ WORD = re.compile(r""",(\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\s*(?=,|$)|[^,
 LIST = re.compile(r"(?:^|,)\[(.*?)\](?=,|$)")
 SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 
-NAME_KEYS = ("model.text_column", "model.label_column", "apply_to", "keep_float")  # each takes a list of names too
+NAME_KEYS = ("model.text_column", "model.label_column", "apply_to", "keep_float")  # each also takes a list of names
 # Unquoted, `HEAD~1` and `modèle.py` are lexer errors, `12e4567` is infinity, and the module `1.10` is 1.1.
 SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *PATH_KEYS, *NAME_KEYS}
 SINGLE_TEXT_KEYS = {"tracking.uri", "tracking.experiment", "hydra.sweep.dir"}
@@ -96,7 +96,7 @@ def _respell_value(key: str, value: str) -> str:
 
 
 def _option(group: str, word: str) -> str:
-    """The name of a config file. Hydra would read `18` or `false` as something else."""
+    """Spell a config file's name for Hydra, quoting a name such as `18` or `false` that it would not read as text."""
     if word.lower() in (file.stem for file in (CONF / group).iterdir()):
         return word.lower()
     is_plain = re.fullmatch(r"[A-Za-z_][\w/.-]*", word) and word.lower() not in ("true", "false", "inf", "nan")

@@ -42,7 +42,7 @@ def refuse_clashes(config_dir: Path) -> None:
 
 
 def refuse_unreadable_configs(config_dir: Path, overrides: list[str]) -> None:
-    """Name the cause where Hydra would not find a chosen file, or would misread it."""
+    """Refuse a chosen config file that Hydra would not find or would misread, and say why."""
     for key, _, values in (override.lstrip("+").partition("=") for override in overrides):
         chosen = {value.strip("'") for value in values.split(",")}
         for path in (path for name, path in _files_in(config_dir / key).items() if name in chosen and key != "sweep"):
@@ -100,7 +100,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 class _Loader(get_yaml_loader()):  # type: ignore[misc]
-    """OmegaConf's, but 010 is ten and 1:30 is text. YAML would read them in base 8 and base 60."""
+    """OmegaConf's YAML loader, except that 010 is ten and 1:30 is text. YAML would read them in base 8 and base 60."""
 
     def _integer(self, node: yaml.ScalarNode) -> int | str:
         if re.fullmatch(r"[-+]?\d[\d_]*", node.value):

@@ -1,4 +1,4 @@
-"""Refusing a YAML file that would take the machine's memory or Python's stack, before anything is built from it."""
+"""Refusing a YAML file that would exhaust the memory or Python's stack, before anything is built from it."""
 
 from pathlib import Path
 

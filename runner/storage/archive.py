@@ -1,4 +1,4 @@
-"""A sweep's folder as one file."""
+"""Packing a sweep's folder into a zip file, and unpacking it safely."""
 
 import zipfile
 import zlib

@@ -55,7 +55,7 @@ def occupying(folder: Path) -> Iterator[None]:
 
 
 def _clear_if_abandoned(folder: SweepFolder) -> None:
-    """A sweep that was killed before it had written its plan has left nothing to resume."""
+    """Remove the files of a sweep that was killed before it wrote results.json, and so left nothing to resume."""
     if (folder.path / ".lock").exists() and folder.jobs.is_dir() and not folder.results.exists():
         with occupying(folder.path):
             if not set(folder.jobs.iterdir()) - {folder.plan} and not folder.all_samples.exists():

@@ -45,7 +45,7 @@ class SweepFolder:
     traces = _Entry("traces")
     source = _Entry("source")
     revisions = _Entry("revisions")
-    # Of `best` and `bisect`, until they have ended.
+    # Working files of `best` and `bisect`, removed when they end.
     plan = _Entry("jobs/plan.json")
     journal = _Entry("jobs/journal.jsonl")
     builds = _Entry("jobs/builds")
@@ -56,7 +56,7 @@ class SweepFolder:
 
     @property
     def handed_over(self) -> Path:
-        """Only a search writes it."""
+        """The folder with the winner's code, which only `best` writes."""
         return self.path / "best"
 
     def job(self, group_id: str) -> Path:
@@ -69,7 +69,7 @@ class SweepFolder:
         return self.all_samples / f"{group_id}.jsonl"
 
     def link_leading_out(self) -> Path | None:
-        """In a folder from elsewhere, a link could turn a log into any file of the user's."""
+        """Find a link out of the folder among the paths we write, through which a sweep could overwrite any file."""
         written = [
             *self.own_paths(),
             self.path / ".lock",
@@ -134,12 +134,12 @@ def read_results(path: Path) -> Results:
 
 
 def _with_traits(setup: Setup) -> Setup:
-    """They are those of this release, and older sweeps have none."""
+    """Give the setup's mode the traits that it has in this release. Older sweeps stored no traits."""
     return replace(setup, mode=replace(setup.mode, traits=mode_traits().get(setup.mode.code, Traits())))
 
 
 def _impossible_in(results: Results) -> str | None:
-    """What no sweep writes, and the views would trip over."""
+    """Describe anything in the results that no sweep writes and that would break rendering, or return None."""
     if not results.cells or {cell.group for cell in results.cells} != {group.id for group in results.groups}:
         return "it has no cells, or a group without any"
     for cell in results.cells:

@@ -46,7 +46,7 @@ class Revisions:
         return relocated(dataclasses.replace(setup, import_paths=inside), move)
 
     def line(self, setup: Setup, first: str, last: str) -> list[str]:
-        """Short hashes from `first` to `last`, each a parent of the next: its first parent, where that leads there."""
+        """List the short hashes from `first` to `last`, each a parent of the next. First parents are preferred."""
         repository = self._repository_of(setup)[0]
         start, end = (_commit(repository, revision) for revision in (first, last))
         rows = (_git(repository, "rev-list", "--ancestry-path", "--parents", f"{start}..{end}") or "").splitlines()
@@ -59,7 +59,7 @@ class Revisions:
         return [commit[:SHORT_HASH] for commit in reversed(line)]
 
     def merged(self, setup: Setup, parent: str, commit: str) -> list[list[str]]:
-        """For each other parent of the commit, the line to it from where it left `parent`'s history."""
+        """List the branches that the commit merged into `parent`, each as a `line` from its fork point to its tip."""
         repository = self._repository_of(setup)[0]
         others = [
             one for one in (_git(repository, "rev-parse", f"{commit}^@") or "").split() if not one.startswith(parent)
@@ -83,14 +83,14 @@ class Revisions:
         return f'{commit} ("{_git(repository, "show", "--no-patch", "--format=%s", commit)}"{"".join(moved)})'
 
     def with_origin(self, setup: Setup) -> Setup:
-        """The setup with its model's repository and the file's place in it, if it has one."""
+        """Set the setup's `origin` to its model's repository and the file's path there, if the model is in one."""
         if not (definition := setup.model.definition):
             return setup
         if definition not in self._origins:
             self._origins[definition] = ""
             with contextlib.suppress(UserError, OSError, ValueError):  # a bad file is reported when it is validated
                 repository, file = self._repository_of(setup)
-                # Its owner and name, which are the same over SSH and HTTPS, and hold no token.
+                # Use the repository's owner and name, which are the same over SSH and HTTPS, and hold no token.
                 address = _git(repository, "remote", "get-url", "origin") or str(repository)
                 name = "/".join(re.split(r"[/:@]", address.rstrip("/").removesuffix(".git").rstrip("/"))[-2:])
                 inside = file.resolve().relative_to(repository).as_posix()
@@ -134,7 +134,7 @@ def _unpack(repository: Path, commit: str, tree: Path) -> Path:
                 raise UserError(f"git cannot unpack {commit} into {tree}. Is there room on the disk?")
     for path, pinned in _submodules(repository, commit).items():
         if not (repository / path / ".git").exists():
-            continue  # the working tree does without it too
+            continue  # the submodule is not checked out in the working tree either
         if _git(repository / path, "cat-file", "-e", pinned) is None:
             raise UserError(
                 f"{commit[:SHORT_HASH]} has the submodule {path} at {pinned[:SHORT_HASH]}, which is not here. Get it:\n"
@@ -145,7 +145,7 @@ def _unpack(repository: Path, commit: str, tree: Path) -> Path:
 
 
 def _submodules(repository: Path, commit: str) -> dict[str, str]:
-    """The commit that each is pinned to, by path."""
+    """Return the commit that each submodule is pinned to, by the submodule's path."""
     rows = (row.partition("\t") for row in (_git(repository, "ls-tree", "-r", "-d", "-z", commit) or "").split("\0"))
     return {path: entry.split()[2] for entry, _, path in rows if entry.startswith(GITLINK)}
 

@@ -1,4 +1,7 @@
-"""A group's finished sets, a line for each, so that an interrupt costs one set. The group's samples replace it."""
+"""A log of a group's finished sets, a line each, so that an interrupt loses at most one set.
+
+The group's samples file replaces the log when the group ends.
+"""
 
 import contextlib
 import dataclasses
@@ -16,7 +19,7 @@ T = TypeVar("T")
 
 
 def append(path: Path, samples: GroupSamples, set_number: int) -> None:
-    """Of the replicates, only that set's are written."""
+    """Append the samples to the log, with only this set's replicates."""
     cells = {
         cell_id: dataclasses.replace(cell, replicates=[one for one in cell.replicates if one.set == set_number])
         for cell_id, cell in samples.cells.items()
@@ -37,7 +40,7 @@ def append_record(path: Path, record: object) -> None:
     try:
         path.parent.mkdir(exist_ok=True)
         with path.open("a", encoding="utf-8") as file:
-            file.write("\n" + codec.dumps(record))  # a cut line ends here
+            file.write("\n" + codec.dumps(record))  # the newline ends any line that was cut short
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:

@@ -55,7 +55,7 @@ def take(results: Results, folder: SweepFolder) -> Results:
 
 
 def _named_in_command(setup: Setup) -> set[Path]:
-    """The configs that a script's arguments name, beside the script as its revision has it."""
+    """Find the config files that a script's arguments name, in the same revision as the script."""
     if not setup.model.is_script:
         return set()
     script, place = Path(split_reference(setup.model.options["script"])[0]), Path(setup.model.options["place"])
@@ -66,7 +66,7 @@ def _named_in_command(setup: Setup) -> set[Path]:
 
 
 def digests_outside(setups: list[Setup], folder: SweepFolder) -> dict[str, str]:
-    """Of the checkpoints and datasets that no commit holds."""
+    """Hash the checkpoints and datasets outside the sweep's folder, which no commit holds."""
     places = {Path(place) for setup in setups for key in PLACE_OPTIONS if (place := setup.model.options.get(key))}
     return {str(place): data_digest(place) for place in sorted(places) if not place.is_relative_to(folder.path)}
 
@@ -91,7 +91,7 @@ def _with_live_model_copied(setup: Setup, folder: SweepFolder) -> Setup:
 
 
 def copies(sources: Sources, folder: SweepFolder) -> dict[str, str]:
-    """The copy of each Python file, by its own path. A copy that has been altered is left out."""
+    """Map each Python file's original path to its copy in the sweep's folder, leaving out altered copies."""
     found = ((name, folder.source / name, digest) for name, digest in sources.files.items() if name.endswith(".py"))
     return {str(Path(sources.root, name)): str(copy) for name, copy, digest in found if _has_digest(copy, digest)}
 

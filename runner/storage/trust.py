@@ -1,4 +1,4 @@
-"""`--trust`: a sweep from elsewhere may name code to run."""
+"""Deciding whether a sweep's code may run. A sweep from elsewhere that names code needs `--trust`."""
 
 import contextlib
 import hashlib
@@ -31,8 +31,8 @@ def code_in(results: Results, more: Sequence[Setup] = ()) -> list[str]:
 def import_folder(setups: list[Setup], is_stored: bool = False) -> Path | None:
     """The current folder, if replicates may import from it as under `python -m`.
 
-    A stored sweep gets it only if it names code, which has needed trust, and never from within a sweep's folder. A new
-    sweep that is started there gets it only if the user has named code.
+    A stored sweep may import only if it names code, and so has needed trust, and never from within a sweep's folder.
+    A new sweep may always import, except that within a sweep's folder the user must have named code.
     """
     names_code, is_own_folder = any(map(_code_of, setups)), not is_in_a_sweeps_folder()
     return Path.cwd() if (all if is_stored else any)([names_code, is_own_folder]) else None
@@ -56,7 +56,7 @@ def is_own(results: Results, plan: str = "") -> bool:
 
 
 def state_file(key: str) -> Path:
-    """A file of this user's, outside every project."""
+    """Return the path of the state file for `key`, in the user's state folder and so outside every project."""
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     return state / "torch-matrix" / hashlib.sha256(key.encode()).hexdigest()
 

@@ -23,7 +23,7 @@ def references(setup: Setup) -> list[str]:
 
 
 def own_files(reference: str, import_paths: list[str]) -> dict[Path, Path | None]:
-    """Each file that it may import, with the folder on the search path that it was found in, unless that is implied."""
+    """Map each of the user's files that the reference may import to its search path folder, or None if implied."""
     place = split_reference(reference)[0]
     roots = [*map(Path, import_paths), *search_path()]
     if not place.endswith(".py"):
@@ -60,7 +60,7 @@ def _follow(found: dict[Path, Path | None], roots: list[Path], implied: list[Pat
 def _imports(file: Path) -> Iterator[tuple[str, int]]:
     try:
         tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # the cell will say so
+    except (OSError, SyntaxError, ValueError):  # the cell reports the error when it runs
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -82,7 +82,7 @@ def _resolve(name: str, roots: list[Path]) -> list[tuple[Path, Path]]:
 
 @functools.cache
 def _installed_in(folder: Path) -> set[str]:
-    """What pip has put there, as `pip install --target` does in a folder on PYTHONPATH."""
+    """The top-level names that pip has installed in the folder, as `pip install --target` does on PYTHONPATH."""
     records = (record.read_text(errors="replace").splitlines() for record in folder.glob("*.dist-info/RECORD"))
     return {re.split(r"[/.,]", line)[0] for lines in records for line in lines}
 

@@ -81,7 +81,7 @@ def sweep_metrics(results: Results) -> dict[str, float]:
         if cell.step_ms:
             metrics[f"step_ms/{cell_key(cell)}"] = rounded(cell.step_ms.deciding)
             metrics[f"speedup/{cell_key(cell)}"] = rounded(cell.relative_speed)
-        if cell.speedup:  # its name has only what was swept, so the rows line up when the work differs
+        if cell.speedup:  # a cell's name has only what was swept, so the rows line up when the work differs
             key = f"by_way/{param_name(cell.name)[:200]}"
             metrics |= {f"{key}/{name}": rounded(getattr(cell.speedup, name)) for name in ("value", "low", "high")}
         if cell.deviation and cell.differs:
@@ -90,7 +90,7 @@ def sweep_metrics(results: Results) -> dict[str, float]:
 
 
 def cell_key(cell: Cell) -> str:
-    """The same for a cell in any sweep, unlike its name, which depends on what else was swept."""
+    """Return a metric key that is the same for a cell in every sweep. Its name depends on what else was swept."""
     setup = cell.setup
     model = setup.model.options.get("name") or setup.model.name
     words = [model, setup.task.name, f"b{setup.batch_size}", setup.mode.name]
@@ -102,7 +102,7 @@ def cell_key(cell: Cell) -> str:
 
 
 def rounded(value: float) -> float:
-    """MLflow's tables show every digit."""
+    """Round a float to six significant digits, since MLflow's tables show every digit."""
     return float(value) if isinstance(value, int) else float(f"{value:.6g}")
 
 

@@ -28,10 +28,10 @@ LONGEST_NAME = 250
 
 @dataclass(frozen=True)
 class Words:
-    """A sweep as the terminal words it."""
+    """The names and summaries of a sweep and its cells, worded as in the terminal."""
 
     name: str
-    cells: dict[str, dict[str, str]]  # by id, each one's `name` and `answer`
+    cells: dict[str, dict[str, str]]  # by id, each cell's `name` and `answer`
     command: str
     headline: str
     answer: str
@@ -57,7 +57,7 @@ class SweepLog:
         self._numeric_axes = names.numeric_axes(self._results)
 
     def write(self, words: Words) -> str:
-        """Returns the id of the sweep's run."""
+        """Log the sweep and its cells, and return the id of the sweep's run."""
         results = self._results
         self._show_progress()
         # A request that timed out may still have made its run, so look before making one.
@@ -115,7 +115,7 @@ class SweepLog:
         client = self._client
         for sweep_id in saved_views.expired(client.get_experiment(self._experiment).tags):
             old, new = (saved_views.cells_link(".", self._experiment, sweep_id, has) for has in (True, False))
-            with contextlib.suppress(MlflowException):  # an older server cannot delete it, or another sweep has
+            with contextlib.suppress(MlflowException):  # an older server cannot delete tags, or another sweep just did
                 client.delete_experiment_tag(self._experiment, saved_views.PREFIX + sweep_id)
                 for run in self._runs(sweep_id, "sweep"):
                     text = run.data.tags.get(DESCRIPTION, "").replace(old, new)
@@ -141,7 +141,7 @@ class SweepLog:
         return self._client.create_run(self._experiment, started_ms, all_tags, encodable(name)[:LONGEST_NAME])
 
     def _end(self, run: Run, status: str, seconds: float) -> None:
-        """Its duration is the time that measuring took, whenever it is logged."""
+        """End the run with the measuring time as its duration, however much later it is logged."""
         self._client.set_terminated(run.info.run_id, status, run.info.start_time + int(seconds * 1000))
 
     def _add(

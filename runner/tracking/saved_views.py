@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 from runner.records.results import Results
 
-# Without it, the UI opens in its GenAI view, which shows no runs.
+# Without this parameter, the UI opens in its GenAI view, which shows no runs.
 WORKFLOW = "workflowType=machine_learning"
 PREFIX, EXPIRES = "mlflow.sharedViewState.", "torchMatrixExpires"
 MOST_VIEWS = 100  # each is a tag of the experiment, and the UI loads all of them with every page
@@ -35,7 +35,7 @@ def view_link(server: str, experiment: str, key: str) -> str:
 
 
 def cells_link(server: str, experiment: str, sweep_id: str, has_view: bool = True) -> str:
-    """Without its view, a sweep's cells show under the user's own columns."""
+    """Link to a sweep's cells. Without a saved view, they are shown under the user's own columns."""
     if has_view:
         return view_link(server, experiment, sweep_id)
     search = urlencode(_cells_search(sweep_id) | {"orderByAsc": "true"}, quote_via=quote)
@@ -47,7 +47,7 @@ def page_link(server: str, experiment: str, run_id: str, artifact: str) -> str:
 
 
 def compare_link(server: str, runs: list[dict[str, str]]) -> str:
-    """MLflow's own page for two runs."""
+    """Link to MLflow's own page for comparing two runs."""
     ids = {"runs": [run["run"] for run in runs], "experiments": sorted({run["experiment"] for run in runs})}
     query = urlencode({key: json.dumps(found, separators=(",", ":")) for key, found in ids.items()})
     return f"{server}/#/compare-runs?{query}&{WORKFLOW}"
@@ -60,12 +60,12 @@ def sweeps_view() -> tuple[str, str]:
 
 
 def cells_view(results: Results, title: str) -> tuple[str, str]:
-    """The same for this sweep's cells."""
+    """The key and value of the experiment tag that lists this sweep's cells."""
     return _tag(results.sweep_id, f"{title[:100]} ({results.sweep_id})", _cells_search(results.sweep_id), expires=True)
 
 
 def expired(tags: dict[str, str]) -> list[str]:
-    """The sweeps whose views are not among the newest. Views of earlier releases stay, as their links need them."""
+    """List the sweeps whose views are not among the newest. Earlier releases' views stay, as their links need them."""
     views = {key.removeprefix(PREFIX): text for key, text in tags.items() if key.startswith(PREFIX) and EXPIRES in text}
     return sorted(views, key=lambda key: -json.loads(views[key])["createdAt"])[MOST_VIEWS:]
 

@@ -49,7 +49,7 @@ def serve() -> None:
 
 @contextlib.contextmanager
 def _heartbeat(uri: str, show_progress: Callable[[], None]) -> Iterator[None]:
-    """Tells a slow request, such as a long upload or one that MLflow retries, from a dead server."""
+    """Report progress while the server answers, so that a long upload or a retry is not taken for a dead server."""
     from mlflow import MlflowClient
 
     done = threading.Event()

@@ -50,7 +50,7 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
             # Left to MLflow, a local store's artifacts would go under whatever the current folder is.
             return client.create_experiment(name, (path.parent / "mlartifacts").as_uri() if path else None)
         except Exception:
-            if (experiment := client.get_experiment_by_name(name)) is None:  # else another sweep was just ahead
+            if (experiment := client.get_experiment_by_name(name)) is None:  # else another sweep just created it
                 raise
     if experiment.lifecycle_stage != "active":
         raise UserError(f"the experiment {name} has been deleted; restore it, or name another with --experiment")
@@ -58,7 +58,7 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
 
 
 def experiments(client: MlflowClient) -> dict[str, str]:
-    """Ids by name."""
+    """Return the id of every experiment, by its name."""
     found = _pages(lambda token: client.search_experiments(page_token=token))
     return {experiment.name: experiment.experiment_id for experiment in found}
 
@@ -79,7 +79,7 @@ def runs_of(client: MlflowClient, experiment_ids: list[str], sweep_id: str, kind
 
 
 def find_sweep(uri: str, sweep_id: str) -> dict[str, str] | None:
-    """The ids of a sweep's run and of its experiment, whichever that is, and the key of its view, if it has one."""
+    """Find a sweep in any experiment. Returns the ids of its run and experiment, and its view's key if it has one."""
     client = existing(uri)
     run = next(runs_of(client, list(experiments(client).values()), sweep_id, "sweep"), None)
     if run is None:
@@ -93,7 +93,7 @@ def add_page(uri: str, run_id: str, name: str, text: str) -> None:
 
 
 def download_sweep(uri: str, run_id: str, into: str) -> dict[str, str]:
-    """The archive of the sweep that a run belongs to, and the name of its experiment."""
+    """Download the archive of the sweep that a run belongs to. Returns its path and the experiment's name."""
     client = existing(uri)
     run = client.get_run(run_id)
     if run.data.tags.get("kind") not in ("sweep", "cell"):

@@ -4,7 +4,7 @@ from runner.records.results import Cell, Results
 
 LONGEST_TAG = 8000
 FENCE = "`" * 4
-# A cell's colour in MLflow's charts says what was shown, so that an inconclusive bar does not look proven.
+# A cell's colour in MLflow's charts shows its verdict, so that an inconclusive bar does not look proven.
 COLOURS = {
     "faster": "#0072B2",
     "slower": "#D55E00",
@@ -50,7 +50,7 @@ def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
 
 
 def description(links: str, answer: str) -> str:
-    """The answer as the terminal has it. If that is too long, whole paragraphs from its middle give way."""
+    """Build a run's description from the links and the terminal's text, dropping middle paragraphs if too long."""
     paragraphs = answer.replace(FENCE, "").split("\n\n")
     room, gap = LONGEST_TAG - len(links) - 100, "[More in the report.]"
     kept: set[int] = set()

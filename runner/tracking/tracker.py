@@ -31,7 +31,7 @@ class TrackingError(UserError):
 
 
 class Tracker:
-    """Each request is a function of `runner.tracking.service`."""
+    """The client of the MLflow process. Each request names a function listed in `runner.tracking.service`."""
 
     def __init__(self, uri: str) -> None:
         self.uri = uri
@@ -60,7 +60,7 @@ class Tracker:
         self._process.wait()
 
     def serves(self, uri: str) -> bool:
-        """Whether it is free to go on with that store, which is still the one that it has open."""
+        """Whether the tracker is idle and has this store open, and the store's file has not been replaced."""
         is_idle = self._process.poll() is None and not self._unanswered
         return is_idle and uri == self.uri and self._file_id == _file_id(uri)
 
@@ -77,7 +77,7 @@ class Tracker:
         return self.wait()
 
     def wait(self) -> Any:
-        """The answer to the latest request."""
+        """Wait for all pending requests, and return the answer to the latest."""
         reply: dict[str, Any] = {}
         while self._unanswered:
             timeout_s = SERVER_TIMEOUT_S if self._imported and not local_file(self.uri) else LOCAL_TIMEOUT_S
@@ -89,7 +89,7 @@ class Tracker:
                 self._lines.put(line)
                 raise self._error("its process ended; is mlflow installed?")
             self._imported = True
-            if reply := json.loads(line):  # an empty one only shows progress
+            if reply := json.loads(line):  # an empty reply only shows progress
                 self._unanswered -= 1
         self._file_id = _file_id(self.uri)
         if "error" in reply:

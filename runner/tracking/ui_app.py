@@ -1,4 +1,4 @@
-"""`mlflow server --app-name torch-matrix`, which an earlier release needed. It is MLflow's own server."""
+"""MLflow's own app, so that `mlflow server --app-name torch-matrix`, which an earlier release needed, still starts."""
 
 from typing import Any
 

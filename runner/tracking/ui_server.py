@@ -19,7 +19,7 @@ from runner.tracking.tracker import QUIET_MLFLOW
 HOST = "127.0.0.1"
 USUAL_PORT = 5000
 START_TIMEOUT_S = 180
-# Its background jobs take 30 s and 2 GB to start, and its model catalogue is fetched from the internet.
+# The server's background jobs take 30 s and 2 GB to start, and its model catalogue is fetched from the internet.
 LIGHT_SERVER = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_MODEL_CATALOG_URI": "",
@@ -29,7 +29,7 @@ LIGHT_SERVER = {
 
 @contextlib.contextmanager
 def serving(uri: str, port: int | None = None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """The server's address and process, once it answers."""
+    """Start the MLflow server, yield its address and process once it answers, and kill it afterwards."""
     port = _free_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     environment = os.environ | QUIET_MLFLOW | LIGHT_SERVER | {"MLFLOW_BACKEND_STORE_URI": uri}  # `ps` shows arguments

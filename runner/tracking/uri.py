@@ -1,4 +1,4 @@
-"""Which MLflow store is meant."""
+"""Resolving the URI of the MLflow store."""
 
 import os
 import re

@@ -42,7 +42,7 @@ def measure_group(
 
 @contextlib.contextmanager
 def testbed_for(job: Job, pool: Pool, say: Callable[[str], None]) -> Iterator[LocalTestbed]:
-    """With its devices locked, and its templates idle."""
+    """Yield the job's testbed once its devices are locked and its templates are idle."""
     testbed = LocalTestbed(pool, SweepFolder(Path(job.folder)), job.cells, job.copies)
     with lock.holding(testbed.devices_to_lock(), f"the sweep in {job.folder}", say), contextlib.closing(testbed):
         pool.wait_until_idle()

@@ -1,4 +1,4 @@
-"""Watching and cancelling our Slurm jobs. submitit's launcher waits for ever on one that was killed."""
+"""Watching and cancelling our Slurm jobs, since submitit's launcher waits for ever on a job that was killed."""
 
 import re
 import subprocess

@@ -30,11 +30,11 @@ def parse(overrides: list[str]) -> dict[str, Any]:
 
 
 def planned(cell: Cell) -> Cell:
-    """The cell before it was measured, with `auto` fixed to what it meant then."""
+    """Return the cell as it was before measuring, with each `auto` replaced by the value that it had then."""
     resolved = {key: cell.axes[key] for key in MACHINE_AXES if key in cell.axes}
     skip = {"status": cell.status, "reason": cell.reason} if cell.status == "skipped" else {}
     setup = dataclasses.replace(cell.setup, **resolved)
-    if setup.model.is_script:  # its data is looked for from here
+    if setup.model.is_script:  # the script looks for its data from the current folder
         model = dataclasses.replace(setup.model, options=setup.model.options | {"folder": str(Path.cwd())})
         setup = dataclasses.replace(setup, model=model)
     return Cell.of(cell, setup=setup, **skip)

@@ -1,4 +1,4 @@
-"""What `best` and `bisect` choose their cells from. It stays in the folder until they end, so that they can go on."""
+"""The plan that `best` and `bisect` choose their cells from, kept in the folder until they end, for `resume`."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Plan:
 
 def keep(plan: Plan, folder: SweepFolder) -> None:
     write_atomically(folder.plan, codec.dumps(plan))
-    for text in codec.dumps(plan), "":  # the second for the store that it names
+    for text in codec.dumps(plan), "":  # the mark without the plan is for trusting the sweep's MLflow store
         trust.remember_as_own(plan.results, text)
     lookup.remember_as_latest(folder)
 

@@ -22,14 +22,15 @@ from runner.tracking import uri as tracking_uri
 def reproduce(
     original: Stored, overrides: dict[str, Any], typed: list[str], uri: str | None, out: str | None
 ) -> Outcome:
-    """`typed` are the arguments that would repeat the command."""
+    """Measure the original's cells again as a new sweep. `typed` are the arguments that would repeat the command."""
     # Never the store that the sweep names: it may come from anywhere.
     store = None if overrides.get("tracking") == "none" else tracking_uri.resolve(overrides.get("tracking.uri", uri))
     then = original.results
     finalists = then.best.finalists if then.best else []
     experiment = overrides.get("tracking.experiment", (then.tracking or TrackingConfig).experiment)
     results = Results(
-        **new_header(then.git),  # of the code that runs; and git would obey the config of a stranger's folder
+        # The original's git state describes the code that runs. Running git here could obey a stranger's config.
+        **new_header(then.git),
         arguments=["reproduce", *map(scrubbed, typed)],
         swept=then.swept,
         gate=then.gate,
@@ -53,7 +54,7 @@ def reproduce(
 
 
 def _from_stored_sources(results: Results, original: Stored, folder: SweepFolder) -> Results:
-    """The cells run the stored copy of the user's code, whatever has become of the original files."""
+    """Restore the stored copy of the user's code and point the cells at it, since the originals may have changed."""
     stored = original.results.sources
     sources.restore(stored, original.folder, folder)
 

@@ -43,7 +43,7 @@ def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:
 def unchanged_session(
     stored: lookup.Stored, begun: Results, setups: list[Setup], uri: str | None, launcher: Launcher | None = None
 ) -> Iterator[Session]:
-    """A session for the setups, once the files and the environment are found to be as they were."""
+    """Open a session for the setups. Refuse if the model's files or the environment have changed since `begun`."""
     if setups:
         _refuse(sources.changes(begun.sources), "its model's files are not what they were")
     store = lookup.store_of(begun, uri) if begun.tracking else None

@@ -30,7 +30,10 @@ def load_history(filters: list[str], uri: str | None) -> History:
 
 
 def _of_plain_sweeps(cells: list[LoggedCell], with_versions: bool) -> list[LoggedCell]:
-    """Without searches, which make brief trials, and gates between versions, which is how a change is confirmed."""
+    """Drop the cells of searches, whose trials are brief, and of gates between versions, which confirm a change.
+
+    `with_versions` keeps the gates.
+    """
     left_out = {cell.sweep_id for cell in cells if cell.in_search or cell.arguments[:1] in (["bisect"], ["best"])}
     gated = ((cell.sweep_id, cell) for cell in cells if "gate=true" in cell.arguments and not with_versions)
     for sweep_id, own in grouped(gated).items():
@@ -48,7 +51,7 @@ def _parse(text: str) -> tuple[str, str]:
 
 def _matching(cells: list[LoggedCell], key: str, values: str) -> list[LoggedCell]:
     def plain(value: str) -> str:
-        """A file is at another path on each machine."""
+        """Normalize a value for matching. A path is cut to its file name, since folders differ between machines."""
         return (PurePath(value).name if key in MODEL_PATH_KEYS else value).replace(" ", "").lower()
 
     logged = [(cell, (cell.params | {"name": cell.name, "cell_id": cell.cell_id}).get(key)) for cell in cells]

@@ -33,7 +33,7 @@ class Stored:
 
 
 def remember_as_latest(folder: SweepFolder) -> None:
-    """In multirun/ if the sweep is there, and otherwise where it leaves nothing in the user's checkout."""
+    """Record the sweep as `latest`: in multirun/ if the sweep is there, otherwise outside the user's checkout."""
     is_in_multirun = folder.path.is_relative_to(LATEST.parent.absolute())
     with contextlib.suppress(UserError, RuntimeError):  # there may be nowhere to write
         if is_in_multirun:
@@ -76,7 +76,7 @@ def locate_folder(name: str) -> Stored:
 
 
 def cells_named(results: Results, name: str) -> list[Cell]:
-    """The cell of that name or id, or else those that have that name within their groups."""
+    """Return the cell with this id or name, or else the cells that have this name within their groups."""
     for field in "id", "name", "way":
         if named := [cell for cell in results.cells if getattr(cell, field) == name]:
             return named
@@ -116,7 +116,7 @@ def _folder_for(name: str) -> str:
     if SWEEP_ID.fullmatch(name) and not Path(name).exists():
         for folder in Path(_latest()), *Path().glob("*"), *LATEST.parent.glob("*/*"):
             with contextlib.suppress(OSError), SweepFolder(folder).results.open("rb") as file:
-                if f'"{name}"'.encode() in file.read(200):  # the id is its second field
+                if f'"{name}"'.encode() in file.read(200):  # the id is the second field of results.json
                     return str(folder)
     return name
 
@@ -137,7 +137,7 @@ def _scratch() -> Path:
 
 
 def _download(run_id: str, uri: str) -> Stored:
-    """`run_id` may be a sweep's id."""
+    """Download and unpack a sweep from MLflow. `run_id` is the id of a run or of a sweep."""
     scratch = _scratch()
     with Tracker(uri) as tracker:
         if SWEEP_ID.fullmatch(run_id):

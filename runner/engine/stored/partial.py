@@ -1,6 +1,6 @@
-"""What the finished sets of interrupted groups say so far.
+"""Provisional results for interrupted groups, computed from their finished sets.
 
-This is only shown. In results.json those cells stay pending, so that no script or gate takes them for an answer.
+They are for display only. In results.json the cells stay pending, so that no script or gate takes them for an answer.
 """
 
 from runner.analysis.summary import with_group

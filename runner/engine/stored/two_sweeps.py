@@ -13,7 +13,10 @@ from runner.records.results import Results
 
 
 def compare_sweeps(a: Results, b: Stored, filters: list[str]) -> Comparison:
-    """If B has A's baseline cell but used another, B's speedups are first recomputed. `filters` are KEY=VALUE."""
+    """Compare two sweeps, narrowed by the KEY=VALUE `filters`.
+
+    If B has A's baseline cell but used another baseline, B's speedups are first recomputed against that cell.
+    """
     both = [a, b.results]
     for text in filters:
         both = _narrowed(both, text)
@@ -29,7 +32,10 @@ def compare_sweeps(a: Results, b: Stored, filters: list[str]) -> Comparison:
 
 
 def _narrowed(sweeps: list[Results], text: str) -> list[Results]:
-    """Each sweep's groups that have one of the values, less their cells with another. One that has none stays whole."""
+    """Apply a KEY=VALUES filter: keep the groups that have one of the values, less their cells with another value.
+
+    A sweep in which no cell matches is kept whole.
+    """
     key, _, values = text.lstrip("+").partition("=")
     runs = [[(cell, settings.what_runs(cell.setup)) for cell in results.cells] for results in sweeps]
     present = settings.values_by_key(own for side in runs for _, own in side)
