@@ -10,8 +10,8 @@ from pathlib import Path
 
 from runner.records.parts import split_reference
 from runner.records.setup import Setup
+from runner.shipped import PACKAGE
 
-OUR_PACKAGE = Path(__file__).resolve().parent.parent
 INSTALLED = {"site-packages", "dist-packages"}
 LIBRARIES = ("torch", "torchvision")  # not the user's own, even if built from source
 
@@ -51,7 +51,7 @@ def _follow(found: dict[Path, Path | None], roots: list[Path], implied: list[Pat
         for name, level in _imports(file):
             bases = list(file.parents[level - 1 : level]) if level else [*implied, *roots]
             for imported, root in _resolve(name, bases):
-                if imported not in found and not imported.is_relative_to(OUR_PACKAGE):
+                if imported not in found and not imported.is_relative_to(PACKAGE):
                     found[imported] = None if level or root in implied else root
                     waiting.append(imported)
     return found
