@@ -28,3 +28,13 @@ def process_start() -> float:
 
 def add_uri_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--uri", help="the MLflow store (default: MLFLOW_TRACKING_URI, the sweep's own, or mlflow.db)")
+
+
+def add_config_dir_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your own config files")
+
+
+def sweep_arguments(arguments: argparse.Namespace) -> list[str]:
+    """Return --config-dir, the overrides and the script of `best` or `bisect`, as a sweep's command line."""
+    config_dir = ["--config-dir", arguments.config_dir] if arguments.config_dir else []
+    return [*config_dir, *arguments.overrides, *arguments.script]

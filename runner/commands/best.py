@@ -2,7 +2,7 @@
 
 import argparse
 
-from runner.commands import process_start
+from runner.commands import add_config_dir_argument, process_start, sweep_arguments
 from runner.matrix import app
 from runner.records.text import scrubbed
 from runner.render.formats import terminal
@@ -17,13 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "beyond your values"
     )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=keys)
-    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your own config files")
+    add_config_dir_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     started = process_start()
-    settings = [*(["--config-dir", arguments.config_dir] if arguments.config_dir else []), *arguments.overrides]
-    settings += arguments.script
+    settings = sweep_arguments(arguments)
     matrix = app.load_matrix(settings, defaults=["mode=eager,compile" if arguments.script else variations.all_modes()])
     assert matrix
     outcome = find_best(matrix, ["best", *map(scrubbed, settings)], started)

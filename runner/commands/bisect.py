@@ -2,6 +2,7 @@
 
 import argparse
 
+from runner.commands import add_config_dir_argument, sweep_arguments
 from runner.engine.bisection import bisect
 from runner.engine.outcome import Outcome
 from runner.matrix import app
@@ -15,14 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("good", metavar="GOOD", help="a git revision at which the model was fast")
     parser.add_argument("bad", metavar="BAD", help="a later one, at which it is slower")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="your model, as for a sweep")
-    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your own config files")
+    add_config_dir_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if "=" in arguments.good + arguments.bad:
         raise UserError("bisect takes two revisions first: torch-matrix bisect GOOD BAD model=custom ...")
-    settings = [*(["--config-dir", arguments.config_dir] if arguments.config_dir else []), *arguments.overrides]
-    settings += arguments.script
+    settings = sweep_arguments(arguments)
     matrix = app.load_matrix(settings)
     assert matrix
     typed = ["bisect", arguments.good, arguments.bad, *map(scrubbed, settings)]
