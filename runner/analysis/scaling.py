@@ -27,7 +27,7 @@ def scaling_of(cell: Cell, cells: list[Cell], replicates: list[ReplicateSamples]
     return Scaling(
         efficiency,
         one.name if one else None,
-        _synchronizing_ms(apart) if apart else None,
+        _synchronizing_ms(apart) if len(apart) > 1 else None,  # one process gives no interval
         [median(own) for own in zip(*by_rank, strict=True)],
         _lagging_rank(by_rank),
     )

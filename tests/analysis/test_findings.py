@@ -7,6 +7,7 @@ from runner.records.machine import Conditions
 from runner.records.parts import Mode
 from runner.records.results import Group, StepTime, UnderLoad
 from runner.records.samples import AllocatorCost, Deviation, Facts, Layer, Loader
+from runner.records.together import Scaling
 from tests.support.records import bare_cells
 
 TRACE = Mode("trace", "trace", torchscript=True)
@@ -95,6 +96,8 @@ CASES = {
     "compiled_inside": ({"facts": {"compiled_inside": ["torch.compile"]}}, {}),
     "remembers_inputs": ({"repeat_speedup": 30}, {}),
     "periodic_cost": ({"step_ms": StepTime(10, 9, 11, 12, 90, 25)}, {"step_ms": StepTime(10, 9, 11, 12, 90, 10.2)}),
+    "lagging_rank": ({"scaling": Scaling(rank_ms=[10, 13], lagging_rank=1)}, {"scaling": Scaling(rank_ms=[10, 11])}),
+    "ranks_train_apart": ({"facts": {"weights_apart": True}}, {}),
     "rare_pause": ({"left_out_ms": 900}, {}),
     "throttled": ({"conditions": {"gpu_throttling": ["heat"]}}, {"conditions": {"gpu_clocks_mhz": [900, 1800]}}),
 }

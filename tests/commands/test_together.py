@@ -49,6 +49,7 @@ def round_the_model(model, batch, optimizer):
     step(model, batch, optimizer)
     step(model.layers, batch, optimizer)
 """
+ONE_SET = "measure.min_sets=1", "measure.max_sets=1"
 MODEL = "model=custom", "model.factory=net.py:Net", "model.input_shape=[16]", "batch_size=4", "measure.templates=1"
 SCRIPT = """
 import os, sys, time
@@ -119,9 +120,10 @@ def test_ranks_have_their_efficiency_and_gradients_and_the_one_that_lags_is_name
 
 def test_a_step_that_goes_round_ddp_is_wrong_and_batch_norm_is_said_to_differ(user):
     own = "task=custom", "task.function=net.py:step,net.py:round_the_model", "+model.kwargs.norm=true"
-    done = user.sweep(*MODEL, *own, "+model.kwargs.trouble=note", "ranks=2")
+    done = user.sweep(*MODEL, *own, "+model.kwargs.trouble=note", "ranks=2", *ONE_SET)
 
     right, wrong = done.cells.values()
+    assert right["scaling"]["synchronizing_ms"] is None and len(right["scaling"]["rank_ms"]) == 2
     assert right["status"] == "ok" and "since BatchNorm takes its statistics from one rank's rows" in done.said
     assert (
         wrong["status"] == "wrong"

@@ -94,7 +94,8 @@ def _on_the_whole_batch(
         is_random = error > tolerance and _error(on_whole(seed=1), expected)[0] > tolerance
     except Exception as failure:
         traceback.print_exc()
-        return None, "it does not fit" if error_kinds.is_out_of_memory(failure) else "their batches cannot be joined"
+        is_too_large = error_kinds.is_out_of_memory(failure)
+        return None, "it does not fit" if is_too_large else f"their joined batches raise {type(failure).__name__}"
     if error <= tolerance:
         return error, None
     if has_batch_norm(task.written):
