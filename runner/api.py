@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import html as html_text
-import re
 import tempfile
 import threading
 import time
@@ -19,7 +18,7 @@ from runner.engine.outcome import Outcome
 from runner.matrix import app
 from runner.matrix.drafts import Draft, Matrix
 from runner.matrix.guest import own_hydra
-from runner.matrix.spelling import as_override
+from runner.matrix.spelling import as_override, escaped
 from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.parts import GIVEN
@@ -121,7 +120,7 @@ def _matrix(model: Any, given: live.Given, keys: dict[str, Any], defaults: list[
     for number, (name, one) in enumerate(named.items()):
         files[str(name)] = file = scratch / f"model{number or ''}.pickle"
         live.save(file, one, given)
-    ours = {"model": "live", "model.path": [str(scratch / "model.pickle")], "model.name": [*map(_escaped, files)]}
+    ours = {"model": "live", "model.path": [str(scratch / "model.pickle")], "model.name": [*map(escaped, files)]}
     if len(files) > 1:
         versus = keys.get("versus", [])
         keys = keys | {"versus": ["model.name", *([versus] if isinstance(versus, str) else versus)]}
@@ -141,11 +140,6 @@ def _with_own_file(draft: Draft, files: dict[str, Path], origins: dict[str, str]
     model = dataclasses.replace(model, options=model.options | {"path": str(files[model.options["name"]])})
     setup = dataclasses.replace(draft.setup, model=model, origin=origins[model.options["name"]])
     return dataclasses.replace(draft, setup=setup)
-
-
-def _escaped(text: str) -> str:
-    """Escape `${...}` in the text, so that OmegaConf does not expand it."""
-    return re.sub(r"(\\*)\$\{", lambda found: 2 * found[1] + "\\${", text)
 
 
 def _plain(value: Any) -> Any:

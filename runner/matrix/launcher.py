@@ -7,7 +7,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from runner.matrix.spelling import key_of, literal
+from runner.matrix.spelling import escaped, key_of, literal
 
 BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 
@@ -48,22 +48,18 @@ class Launcher:
 
     def slurm_folder(self, folder: Path) -> Path | None:
         """Where submitit keeps its files, if the launcher is its Slurm one."""
-        self._hydra.sweep.dir, launcher = _escaped(folder), self._hydra.launcher
+        self._hydra.sweep.dir, launcher = escaped(folder), self._hydra.launcher
         is_slurm = launcher._target_.endswith(".SlurmLauncher")
         return Path(launcher.submitit_folder.partition("%")[0]) if is_slurm else None
 
     def launch(self, run: Callable[[DictConfig], None], folder: Path, job_files: list[Path], first: int = 0) -> None:
         """Launch `run` once for each file, with the file as `config.job`. Re-raises the first failure."""
-        self._hydra.sweep.dir = _escaped(folder)
+        self._hydra.sweep.dir = escaped(folder)
         self._config.tracking.uri = None  # a launcher may write its config to a file, and this may hold a password
         launcher = Plugins.instance().instantiate_launcher(self._context, run, self._config)
-        shared = [*self._shared, f"hydra.sweep.dir={literal(_escaped(folder))}"]
-        for job in launcher.launch([[*shared, f"+job={literal(_escaped(file))}"] for file in job_files], first):
+        shared = [*self._shared, f"hydra.sweep.dir={literal(escaped(folder))}"]
+        for job in launcher.launch([[*shared, f"+job={literal(escaped(file))}"] for file in job_files], first):
             _ = job.return_value
 
     def end_sweep(self) -> None:
         self._context.callbacks.on_multirun_end(config=self._config, config_name=self._hydra.job.config_name)
-
-
-def _escaped(path: Path) -> str:
-    return str(path).replace("${", "\\${")

@@ -50,6 +50,11 @@ def literal(value: Any) -> str:
     return "null" if value is None else str(value).lower()
 
 
+def escaped(text: object) -> str:
+    """Escape `${...}` in the text, so that OmegaConf does not expand it."""
+    return re.sub(r"(\\*)\$\{", lambda found: 2 * found[1] + "\\${", str(text))
+
+
 def as_override(key: str, values: Any) -> str:
     """The override that sweeps a key over a list or a comma-separated string, as in `hydra.sweeper.params`."""
     if isinstance(values, str):
