@@ -17,7 +17,12 @@ DEFAULTS = ("model=script", "task=script", "allocator=system")
 HARMLESS_FLAGS = ("-u", "-B")
 SECRET_FLAG = re.compile(r"--?([\w-]*[-_])?(token|password|secret|api[-_]?key)(=.+)?", re.IGNORECASE)
 IGNORED_BY_RANKS = ("master-addr", "master-port", "node-rank", "rdzv-backend", "rdzv-endpoint", "rdzv-id")
-OTHER_AXES = ("dtype", "quantize", "attention", "shapes", "keep_float", "checkpointing")
+# Any other axis skips the cell, so that a new setting is never timed under its name without having been applied.
+SCRIPT_AXES = (
+    *("model", "task", "batch_size", "device", "requires_grad", "bailout_depth", "label", "python", "revision"),
+    *("mode", "precision", "memory_format", "tf32", "cudnn_benchmark", "apply_to"),
+    *("threads", "instances", "ranks", "allocator"),
+)
 
 
 def respelled(override: str) -> str:
@@ -97,7 +102,7 @@ def skip_reason(setup: Setup) -> str | None:
     if setup.mode.code not in ("eager", "compile") or setup.mode.options.get("freezing"):
         way = "mode.freezing" if setup.mode.options.get("freezing") else f"mode={setup.mode.name}"
         return f"{way} cannot be applied to a script from outside; mode=compile can"
-    key = next((key for key in OTHER_AXES if key in setup.non_default_axes), None)
+    key = next((key for key in setup.non_default_axes if key not in SCRIPT_AXES), None)
     return key and f"{key} cannot be applied to a script from outside; sweep its own flag with +args.NAME=a,b"
 
 

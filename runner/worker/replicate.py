@@ -20,7 +20,6 @@ from runner.records.samples import Breakdown, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
 from runner.records.together import Place
 from runner.ways.cpu import pin_instance
-from runner.ways.settings.allocator import SteadyAllocator, glibc
 from runner.worker import cuda, error_status, side_by_side
 from runner.worker.check.fitness import named
 from runner.worker.check.inspection import check_cell
@@ -98,9 +97,7 @@ class TorchReplicate(Replicate):
         self._threads = Threads(resolved.threads, is_named=setup.threads != "auto")
         self._keeps_memory = resolved.allocator == "steady" and self._device.type == "cpu"
         if resolved.allocator == "steady":
-            if not glibc():
-                raise CellError("skipped", "allocator=steady means nothing here: malloc is not glibc's")
-            SteadyAllocator().in_process()  # before the model is built
+            allocator.make_steady()  # before the model is built
         sys.path[:0] = setup.import_paths
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)

@@ -56,7 +56,12 @@ class Endings:
         """What was seen in place of a step, and the fix."""
         seen = self._seen
         if seen.steps:
-            return f", after {seen.steps:,} steps; choose another optimizer with task.which_optimizer=2"
+            fix = (
+                "choose another optimizer with task.which_optimizer"
+                if len(seen.optimizers) > 1
+                else "see its last lines"
+            )
+            return f", after {seen.steps:,} steps; {fix}"
         if seen.optimizers:
             return f": only {len(seen.optimizers)} of its optimizers stepped; lower task.which_optimizer"
         if seen.model_calls:

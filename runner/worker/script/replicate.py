@@ -32,7 +32,6 @@ from runner.records.samples import Facts, FoundInScript, HandedOver, Inspection,
 from runner.records.setup import Setup
 from runner.ways.outside import Outside
 from runner.ways.runtimes import compile as compiling
-from runner.ways.settings.allocator import SteadyAllocator
 from runner.worker.check.inspection import over_limit
 from runner.worker.data.feed import shorten_socket_paths
 from runner.worker.data.source import seed_everything
@@ -47,6 +46,7 @@ from runner.worker.script.observer import REST, Observer
 from runner.worker.script.pacer import Order, Pacer
 from runner.worker.script.refusals import refusals
 from runner.worker.script.running import Running
+from runner.worker.timing import allocator
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.timing.timer import NS_PER_MS, Stopwatch
@@ -230,7 +230,7 @@ class ScriptReplicate(TorchReplicate):
     def _set_up(self, setup: Setup, resolved: Resolved) -> Running:
         """Prepare the process, the mirror and the observer. Unlike `set_up`, it lets the script set its own threads."""
         if resolved.allocator == "steady":
-            SteadyAllocator().in_process()
+            allocator.make_steady()
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
         else:

@@ -3,8 +3,9 @@
 import os
 from statistics import median
 
+from runner.records.errors import CellError
 from runner.records.samples import AllocatorCost
-from runner.ways.settings.allocator import glibc
+from runner.ways.settings.allocator import SteadyAllocator, glibc
 from runner.worker.timing.memory import PageFaultMeter, page_faults
 from runner.worker.timing.timer import Timer
 
@@ -18,6 +19,13 @@ def default() -> str:
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     is_tuned = "malloc" in tunables or any(name.startswith("MALLOC_") for name in os.environ)
     return "steady" if glibc() and not is_tuned else "system"
+
+
+def make_steady() -> None:
+    """Make malloc keep its memory, or skip the cell if it cannot."""
+    if not glibc():
+        raise CellError("skipped", "allocator=steady means nothing here: malloc is not glibc's")
+    SteadyAllocator().in_process()
 
 
 def calls_until_heap_is_grown(timer: Timer, count: int, duration_ms: float) -> list[float]:
