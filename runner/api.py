@@ -92,7 +92,7 @@ def _run(
     with _one_at_a_time, tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch, own_hydra():
         outcome = run(_matrix(model, *_split(inputs, settings), defaults, Path(scratch)))
     if outcome.interrupted and outcome.folder:
-        raise KeyboardInterrupt(f"Finished sets are kept. To go on: {shell.command('resume', outcome.folder.path)}")
+        raise KeyboardInterrupt(f"What was measured is kept. To go on: {shell.command('resume', outcome.folder.path)}")
     return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)
 
 
@@ -106,7 +106,7 @@ def _split(inputs: Any, settings: dict[str, Any]) -> tuple[live.Given, dict[str,
         raise UserError("Give the model's inputs or data=, and not both.")
     has_rows = objects["data"] is not None or {"model.data", "model.inputs"} & keys.keys() or callable(inputs)
     if keys.get("limit.metric_drop") is not None and not (objects["metric"] or keys.get("model.metric") or has_rows):
-        raise UserError("limit__metric_drop needs rows to judge by, or a metric. Add data= or metric=function.")
+        raise UserError("limit__metric_drop needs evaluation data or a metric. Add data= or metric=function.")
     given = live.Given(inputs, **objects, task_functions={k.removeprefix("task."): v for k, v in functions.items()})
     implied = {"task": "custom"} if "task.function" in keys else {}
     return given, implied | {key: _plain(value) for key, value in keys.items()} | dict.fromkeys(functions, GIVEN)

@@ -13,8 +13,8 @@ from runner.search.search import find_best
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     keys = (
         "your model and task, as for a sweep; goal=latency, throughput or batch; limit.latency_ms, limit.memory_mb and "
-        "limit.time_s; limit.error or limit.metric_drop, which let lossy ways in. An axis that you set is not searched "
-        "beyond your values"
+        "limit.time_s; limit.error or limit.metric_drop, which allow bfloat16 and int8. An axis that you set is not "
+        "searched beyond your values"
     )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=keys)
     add_config_dir_argument(parser)

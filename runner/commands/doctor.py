@@ -91,7 +91,7 @@ def _resolution(cells: list[Cell]) -> str:
     """Describe the smallest resolvable difference: 2.5 half-widths, which gets a verdict about nine times in ten."""
     half_width = median(math.log(cell.speedup.high / cell.speedup.value) for cell in cells if cell.speedup)
     return (
-        f"Compared with itself, a cell's speedup was known to ±{math.expm1(half_width):.1%}. With this effort, and "
+        f"Compared with itself, a cell's speedup was known to ±{math.expm1(half_width):.1%}. With these settings, and "
         f"while the machine stays as it is, expect to resolve differences from about "
         f"{math.expm1(2.5 * half_width):.1%} up."
     )

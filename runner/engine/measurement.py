@@ -58,7 +58,7 @@ class Measurement:
             where = f"group {index + 1} of {len(waiting)}, " if len(waiting) > 1 else ""
 
             def show(sets: int, share: float, done: int = done, job: Job = job, where: str = where) -> None:
-                doing = f"{where}{job.cells[0].setup.model.title}, set {sets + 1}"
+                doing = f"{where}{job.cells[0].setup.model.title}, repeat {sets + 1}"
                 self._progress.update((done + share * len(job.cells)) / total, doing)
 
             def measure(config: object = None, done: int = done, job: Job = job) -> None:

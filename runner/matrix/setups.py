@@ -68,7 +68,7 @@ def _refuse_without_metric(model: Model, task: Part) -> None:
     """Refuse `limit.metric_drop` where no default metric applies: those judge predictions, and need real inputs."""
     own = "model.metric=path/to/file.py:name"
     if model.is_script:
-        raise UserError("A script has no metric here. limit.error=0.01 lets its loss differ by 1%.")
+        raise UserError("limit.metric_drop is not available for a script. limit.error=0.01 lets its loss differ by 1%.")
     if task.code in ("train", "input_grad"):
         raise UserError(f"limit.metric_drop needs a metric for task={task.name}. Add {own}.")
     if not any(map(model.options.get, ("dataset", "data", "inputs"))):

@@ -33,7 +33,7 @@ def read_within_limits(path: Path) -> bytes:
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in sizes:
                 raise UserError(
-                    f"In {path}, *{event.anchor} names nothing that ends before it. Quote it if it is text."
+                    f"In {path}, the alias *{event.anchor} has no complete anchor before it. Quote it if it is text."
                 )
             count, depth = sizes[event.anchor]
             values += count

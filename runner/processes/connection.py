@@ -98,7 +98,7 @@ class Connection:
         if isinstance(reply, CellError) and reply.status == "disk_full":
             self.close()
             raise UserError(
-                f"A disk is full, or a file is over its limit: {reply.reason}. Finished sets are kept. "
+                f"A disk is full, or a file is over its limit: {reply.reason}. What was measured is kept. "
                 f"Free some space in the sweep's folder and in TMPDIR, then:\n  {shell.command('resume', 'latest')}"
             )
         return reply
@@ -121,7 +121,9 @@ class Connection:
 
     def _cause_of_death(self) -> CellError:
         code = self.close()
-        if code is None or code >= 0:
+        if code is None:
+            return CellError("failed", "its process ended unexpectedly")
+        if code >= 0:
             return CellError("failed", f"its process exited with status {code}")
         if code == -signal.SIGKILL and _oom_kills() > self._oom_kills:
             return CellError("oom", "the system ran out of memory and killed it")

@@ -146,7 +146,7 @@ class Pool:
                 self._unforkable.add(setup.python)
                 self._say(
                     f"A library starts CUDA when {interpreter} imports it, and CUDA does not survive a fork. "
-                    "So each replicate is a new interpreter, which takes longer."
+                    "So each measurement starts a new interpreter, which takes longer."
                 )
             machine = self._ask_once(setup, PROBE_TIMEOUT_S, lambda replicate: replicate.describe_machine())
         except CellError as error:

@@ -59,7 +59,7 @@ class Template:
                 socket.send_fds(self._control, [json.dumps({"do": do, **arguments}).encode()], descriptors)
                 reply = self._control.recv(4096)
         if not reply:
-            raise CellError("failed", f"its template process died: {last_line(self._log)}")
+            raise CellError("failed", f"the process that imports torch for it died: {last_line(self._log)}")
         self._asking = False
         return json.loads(reply)
 

@@ -10,7 +10,7 @@ WAYS = Path(__file__).resolve().parent.parent / "ways"
 MISSING_LIBRARY = """try:
     {}
 except ModuleNotFoundError as error:
-    raise ImportError(f"It needs {{error.name}}. In its folder, run: pip install -r requirements.txt") from None"""
+    raise ImportError(f"best.py needs {{error.name}}. In its folder, run: pip install -r requirements.txt") from None"""
 
 
 @dataclass(frozen=True)

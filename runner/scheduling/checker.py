@@ -10,7 +10,7 @@ from runner.records.results import PlannedCell
 from runner.records.samples import JIT_CALLS, CellSamples, Inspection
 from runner.scheduling.testbed import Testbed
 
-NO_ROOM = "the reference does not fit in memory beside it"
+NO_ROOM = "there is not enough memory to run eager for comparison"
 
 
 class Checker:

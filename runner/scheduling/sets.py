@@ -70,7 +70,7 @@ class Sets:
 
         while True:
             with contextlib.suppress(CrowdedError):
-                return despite_pauses(attempt, say, f"set {number + 1}, so that set is measured again")
+                return despite_pauses(attempt, say, "a measurement, so it is done again")
 
     def _try(
         self, cells: Sequence[PlannedCell], earlier: Samples, number: int, rounds: Rounds
@@ -136,7 +136,7 @@ def despite_pauses(
         except PausedError:
             say(f"The machine paused during {during}.")
     raise UserError(
-        f"This machine paused {MAX_PAUSES} times in a row, as when it swaps. Finished sets are kept. "
+        f"This machine paused {MAX_PAUSES} times in a row, as when it swaps. What was measured is kept. "
         f"When it is less busy:\n  {shell.command('resume', 'latest')}"
     )
 

@@ -51,3 +51,4 @@ class Starter:
     def forget(self, cell: PlannedCell) -> None:
         """Forget the cell's cold start, so that it is redone: code compiled or tuned on a full device may be slower."""
         self._cold_starts.pop(cell.id, None)
+        self._started.discard(cell.id)

@@ -165,7 +165,7 @@ class LocalTestbed(Testbed):
             raise CellError("skipped", f"{asked} needs CUDA or the CPU; add device=cpu")
         if len(team) < setup.processes:
             raise CellError(
-                "skipped", f"{asked} needs a GPU for each rank, and there are {len(team)} from {team[0].device} on"
+                "skipped", f"{asked} needs a GPU for each rank, and finds {len(team)}, counting from {team[0].device}"
             )
         if setup.processes > 1 and self._cores_of(cell) > cores and (team[0].device == "cpu" or not setup.ranks):
             raise CellError(
@@ -189,7 +189,7 @@ class LocalTestbed(Testbed):
                 else pool.start(cell.setup, template, log, cell.id)
             )
         except OSError as error:
-            raise UserError(f"Cannot start a replicate: {error}. The files written so far are whole.") from error
+            raise UserError(f"Cannot start a process: {error}. The files written so far are intact.") from error
         on_error.callback(replicate.close)
         if self._copies:
             replicate.pin_sources(self._copies)

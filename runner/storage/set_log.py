@@ -44,7 +44,9 @@ def append_record(path: Path, record: object) -> None:
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Finished sets are kept. Free some space.") from error
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. What was measured is kept. Free some space."
+        ) from error
 
 
 def records(path: Path, kind: type[T]) -> Iterator[T]:

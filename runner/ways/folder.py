@@ -32,7 +32,7 @@ class Folder:
             self.manifest = json.loads((self.path / "manifest.json").read_bytes())
             files, self.saved, *_ = (self.manifest[key] for key in MANIFEST_KEYS.split())
         except (OSError, ValueError, LookupError, TypeError):
-            raise RuntimeError(f"{here} has no whole manifest.json. Copy the whole folder best/, {AGAIN}.") from None
+            raise RuntimeError(f"{here} has no readable manifest.json. Copy the whole folder best/, {AGAIN}.") from None
         for name, digest in files.items():
             if not (self.path / name).is_file() or file_digest(self.path / name) != digest:
                 raise RuntimeError(f"{self.path / name} is missing or damaged. Copy the folder again, {AGAIN}.")
@@ -50,7 +50,9 @@ class Folder:
         args, kwargs, wanted = self._sample()
         error = largest_error(self.recipe.entry(self._load(model))(*args, **kwargs), wanted)
         if error > self._allowed():
-            raise RuntimeError(f"Here its output on the sample is off by {error:.2g}. Run `best` here, {AGAIN}.")
+            raise RuntimeError(
+                f"On this machine the output on the sample is off by {error:.2g}. Run `best` here, {AGAIN}."
+            )
         if self.manifest["sample"]["tolerance"] is None:
             return "It runs. The model does not repeat its results, so only the shapes were compared, on one sample."
         return (
@@ -76,7 +78,7 @@ class Folder:
         manifest, install, found = self.manifest, f"pip install -r {self.path / 'requirements.txt'}", []
         for module, (package, version) in manifest["requires"].items():
             if not importlib.util.find_spec(module):
-                raise ImportError(f"It needs {package}. Run: {install}")
+                raise ImportError(f"The saved model needs {package}. Run: {install}")
             installed = [one.version for one in importlib.metadata.distributions(name=package)]
             if installed[:1] != [version]:
                 found.append(f"it was made with {package} {version}, not {(installed or ['this build'])[0]}: {install}")
@@ -89,11 +91,11 @@ class Folder:
         if lacking := sorted(set(manifest["cpu_features"]) - set(cpu_features())):
             found.append(f"this CPU lacks {', '.join(lacking)}")
         if found and self.saved and self.recipe.runtime.is_machine_code:
-            raise RuntimeError(f"Its machine code cannot run here, as {found[0]}. Run `best` here, {AGAIN}.")
+            raise RuntimeError(f"The saved machine code cannot run here, as {found[0]}. Run `best` here, {AGAIN}.")
         if not manifest["gpu"] and (os.cpu_count() or 1) < manifest["threads"]:
             found.append(f"it runs on {manifest['threads']} threads, and there are fewer cores")
         for difference in found:
-            warnings.warn(f"Its speed may be another here, as {difference}", stacklevel=4)
+            warnings.warn(f"The speed may differ here, as {difference}", stacklevel=4)
         return found
 
     def _load(self, model: Any) -> Any:
@@ -113,7 +115,9 @@ class Folder:
     def _sample(self, as_tensors: bool = False) -> Any:
         """Load the saved sample: its arguments, its keywords, and the tensors of the model's output."""
         if not (sample := self.manifest["sample"]):
-            raise ValueError("Its inputs could not be saved, so there is no sample. Call prepare(model, *example).")
+            raise ValueError(
+                "The model's inputs could not be saved, so there is no sample. Call prepare(model, *example)."
+            )
         if is_numpy := sample["file"].endswith(".npz"):
             arrays = list(importlib.import_module("numpy").load(self.path / sample["file"]).values())
             flat = iter(map(importlib.import_module("torch").from_numpy, arrays) if as_tensors else arrays)

@@ -61,12 +61,14 @@ def leaving_buffers(model: Any) -> Iterator[None]:
     stored = set(map(id, stored_tensors(model)))
     found = ((module, *item) for module in model.modules() for item in module.named_buffers(recurse=False))
     buffers = [(module, name, buffer, buffer.clone()) for module, name, buffer in found if is_dense(buffer)]
-    yield
-    for module, name, buffer, before in buffers:
-        if buffer.shape == before.shape and not buffer.equal(before):
-            buffer.data.copy_(before)
-        if (now := getattr(module, name)) is not buffer and id(buffer) in stored and now.shape == before.shape:
-            setattr(module, name, buffer)
+    try:
+        yield
+    finally:
+        for module, name, buffer, before in buffers:
+            if buffer.shape == before.shape and not buffer.equal(before):
+                buffer.data.copy_(before)
+            if (now := getattr(module, name)) is not buffer and id(buffer) in stored and now.shape == before.shape:
+                setattr(module, name, buffer)
 
 
 def stored_tensors(model: Any) -> list[Any]:

@@ -48,4 +48,4 @@ def _refuse_fallback(problem: str, has_model: bool) -> None:
     """Raise when a guard misses, instead of falling back: eager must never be timed under another name."""
     if error := sys.exc_info()[1]:  # a part could not be built
         raise error
-    raise CellError("unsupported", f"it holds only for calls like the example: {problem}")
+    raise CellError("unsupported", f"its graph holds only for calls like the example: {problem}")

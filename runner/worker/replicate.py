@@ -36,7 +36,7 @@ from runner.worker.recipe import hook
 from runner.worker.state.growth import known_growth
 from runner.worker.tasks.build import build_reference, build_task, reference_setup
 from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
-from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back
+from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back, make_steady
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.fed_timer import FedTimer
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
@@ -97,7 +97,7 @@ class TorchReplicate(Replicate):
         self._threads = Threads(resolved.threads, is_named=setup.threads != "auto")
         self._keeps_memory = resolved.allocator == "steady" and self._device.type == "cpu"
         if resolved.allocator == "steady":
-            allocator.make_steady()  # before the model is built
+            make_steady()  # before the model is built
         sys.path[:0] = setup.import_paths
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)

@@ -77,7 +77,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         ("mode: no", "mode=no does not exist"),
         ("hydra: foo", "`hydra` and"),
         ("42", "holds no settings"),
-        ("label: &a [*a]", "names nothing that ends before it"),
+        ("label: &a [*a]", "has no complete anchor before it"),
         (f"label: {'[' * 100}{']' * 100}", "more than 20 levels"),
         (ALIASES, "more than 50,000 values"),
         ("#" * 2**20 + "\nseed: 1", "larger than 1 MB"),

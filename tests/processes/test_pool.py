@@ -18,7 +18,7 @@ def test_a_dead_template_fails_the_replicate_that_it_had_and_is_replaced(tmp_pat
         (cached := pool.scratch / "cache of another").touch()
         template = psutil.Process(orphan.pid).parent()
         os.kill(template.pid, signal.SIGKILL)
-        with pytest.raises(CellError, match="its template process died"):
+        with pytest.raises(CellError, match="the process that imports torch for it died"):
             orphan.calls(1, 0)
         orphan.close()
 

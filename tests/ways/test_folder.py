@@ -56,8 +56,8 @@ def test_a_saved_folder_says_what_is_wrong_with_it(in_process, tmp_path):
     assert (run(whole).returncode, (whole / "requirements.txt").read_text()) == (0, f"onnxruntime=={version}\n")
     for folder, message in {
         cut_short: "model.onnx is missing or damaged. Copy the folder again",
-        no_manifest: "has no whole manifest.json",
-        lacking: "It needs no-such-library. Run: pip install -r",
+        no_manifest: "has no readable manifest.json",
+        lacking: "The saved model needs no-such-library. Run: pip install -r",
     }.items():
         done = run(folder)
         assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr

@@ -5,6 +5,8 @@ import runpy
 import pytest
 import torch
 
+from runner.ways.watching import leaving_buffers
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 NET = """
@@ -117,3 +119,12 @@ def test_what_stands_for_a_method_is_not_taken_for_the_model(in_process, way):
 
     torch.testing.assert_close(fast.eval().encode(x), model.encode(x))
     assert not hasattr(fast, "score")
+
+
+def test_buffers_are_put_back_after_a_call_that_raises():
+    model = torch.nn.BatchNorm1d(2)
+
+    with pytest.raises(ZeroDivisionError), leaving_buffers(model):
+        model(torch.randn(8, 2) + 5).sum().item() / 0
+
+    assert model.running_mean.tolist() == [0, 0] and model.num_batches_tracked == 0

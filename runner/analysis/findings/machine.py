@@ -74,8 +74,8 @@ def moves_with_load(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, s
     if not (found := cell.under_load):
         return None
     return (
-        f"The speedup moves with the machine's load: {found.calm:.2f}× in its {found.rounds:,} fastest stretches, "
-        f"{found.loaded:.2f}× in as many that were {found.slowdown - 1:.0%} slower.",
+        f"The speedup moves with the machine's load: {found.calm:.2f}× in its {found.rounds:,} quietest moments, "
+        f"{found.loaded:.2f}× in as many when steps were {found.slowdown - 1:.0%} slower.",
         "Measure under the load that you will run under.",
     )
 

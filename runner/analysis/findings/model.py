@@ -33,14 +33,14 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
     ):
         return f"{message}, and the rows are too few to judge that by your limit.", "Give it more rows."
     if setup.limit.allows_loss:
-        return f"{message}, but within your limit.", "Its time counts as long as that limit is what you can accept."
+        return f"{message}, but within your limit.", "Use this cell only if you can accept that much difference."
     if not setup.is_lossy:
         return f"{message}. Rounding does not explain that.", "To fail such a cell, add limit.error=0.0001"
     if setup.model.is_script:
-        return f"{message}, as a lossy setting's do.", "To say how much is too much, add limit.error=0.01"
+        return f"{message}, as expected with a lossy setting.", "To say how much is too much, add limit.error=0.01"
     remedy = "limit.metric_drop=0.01" if cell.metric is not None else "limit.error=0.05, or model.metric=FILE:NAME"
     which = ". To see which layer loses it, add explain=true" * (setup.has_lossy_layers and not setup.explain)
-    return f"{message}, as a lossy setting's do.", f"To say how much is too much, add {remedy}{which}"
+    return f"{message}, as expected with a lossy setting.", f"To say how much is too much, add {remedy}{which}"
 
 
 def ranks_train_apart(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
@@ -119,5 +119,5 @@ def loader_bound(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str]
             f"The loader is the limit: {share:.0%} of a step is spent waiting for it, so a faster model gains little."
         )
         return message, "Try more workers, persistent_workers=True, or less work for each sample."
-    message = f"The loader is a limit: making the batch takes {share:.0%} of a step, which no mode can shorten."
+    message = f"Loading data slows the step: making the batch takes {share:.0%} of a step, which no mode can shorten."
     return message, "Let it work beside the model, as a DataLoader with num_workers=2 does."

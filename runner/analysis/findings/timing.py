@@ -14,7 +14,7 @@ def no_steady_state(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, s
         return None
     effort = cell.setup.measure
     message = (
-        f"In every replicate the steps kept getting {'slower' if cell.drift > 0 else 'faster'}, by about "
+        f"In every process the steps kept getting {'slower' if cell.drift > 0 else 'faster'}, by about "
         f"{abs(cell.drift):.0%}, so {cell.step_ms.deciding:.3g} ms holds only for the calls that were measured."
     )
     if cell.drift > 0:
@@ -43,7 +43,7 @@ def rare_pause(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] |
     return (
         f"One step took {cell.left_out_ms:,.0f} ms. That is too rare to tell from a delay of the machine, so it was "
         "left out. If it is the model's own, the cell is slower than shown.",
-        f"Longer replicates would show whether it returns. Add measure.set_ms={10 * cell.setup.measure.set_ms:g}",
+        f"To see whether it returns, measure for longer: add measure.set_ms={10 * cell.setup.measure.set_ms:g}",
     )
 
 

@@ -10,7 +10,7 @@ from runner.records.results import Results
 def with_baseline(stored: Stored, name: str) -> Results:
     results = stored.results
     if results.best:
-        raise UserError("The candidates of a search took turns with its baseline, but not all with each other.")
+        raise UserError("--baseline does not work for a search: its candidates were not all timed beside each other.")
     named = lookup.cells_named(results, name)
     if not any(cell.ok for cell in named):
         raise UserError(f"{name} cannot be the baseline: it is {named[0].status} ({named[0].reason}).")

@@ -23,7 +23,9 @@ def load_history(filters: list[str], uri: str | None) -> History:
     if not cells:
         raise UserError(f"{without_secrets(tracker.uri)} holds no sweep. Name the store with --uri.")
     if not (cells := _of_plain_sweeps(cells, with_versions=bool(wanted.keys() & VERSION_AXES))):
-        raise UserError("There are only searches, and gates between versions. For the gates, add 'revision=*'.")
+        raise UserError(
+            "These runs are all of best, bisect or gates between versions. For the gates, add 'revision=*'."
+        )
     for key, values in wanted.items():
         cells = _matching(cells, key, values)
     return history(cells)

@@ -43,7 +43,7 @@ def unshared_state(references: References) -> str | None:
         if trains:
             eager.state.restore(counters=True)
         if largest_error(output(0), alone) > STATE_MATTERS + noise:
-            return "the model keeps state from call to call, and this way would keep a copy that its other methods miss"
+            return "the model keeps state from call to call, and a graph would keep a copy that the model cannot see"
     return None
 
 

@@ -57,7 +57,7 @@ def answers(output: object, batch: Batch, rows: int) -> Answers | None:
     else:
         read = _embeddings(first.float(), mask)
     if read and (others := [one for one in telling if one not in alike]):
-        return replace(read, doubt=f"it is of output{path} alone, and not of output{others[0]}; add model.metric")
+        return replace(read, doubt=f"the metric covers only output{path}, and not output{others[0]}; add model.metric")
     return read
 
 

@@ -112,7 +112,7 @@ def _doubt(batches: list[Scored], is_only_a_start: bool) -> str | None:
         return "the baseline gives nearly every row the same class, so agreement says little" if is_constant else None
     chosen, labels = chosen[labels >= 0], labels[labels >= 0]
     if is_only_a_start and (labels.diff() >= 0).all():
-        return "model.data is sorted by label, and the metric has only its start; shuffle it"
+        return "model.data is sorted by label, and the metric saw only its first rows; shuffle it"
     classes, shares = chosen.unique(return_counts=True)
     accuracy = float((labels == chosen).double().mean())
     chance = float(((labels[:, None] == classes).double().mean(0) * shares / len(chosen)).sum())

@@ -50,7 +50,7 @@ def _named(table: Table, key: str, name: str) -> int:
     found = [index for index, own in enumerate(table.names) if own == name] or _like(table, name)
     if len(found) != 1:
         problem = "several columns" if found else "no column"
-        raise UserError(f"{table.file} has {problem} named {name}. {_listing(table)} Give model.{key} one of its own.")
+        raise UserError(f"{table.file} has {problem} named {name}. {_listing(table)} Set model.{key} to one of those.")
     return found[0]
 
 

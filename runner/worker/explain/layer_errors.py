@@ -44,7 +44,7 @@ def layer_errors(setup: Setup, resolved: Resolved, blames_mode: bool) -> Blame:
     own = {name: error - sum(errors.get(child, 0) for child in _below(name, names)) for name, error in errors.items()}
     worst = sorted((name for name in own if own[name] > ROUNDING), key=lambda name: -own[name])
     found = [LayerError(name or ROOT, own[name], type(trial.modules[name]).__name__) for name in worst]
-    problem = None if found else "no module shows an error when it alone gets the way" if errors else trial.problem
+    problem = None if found else "no single module causes an error" if errors else trial.problem
     return Blame(found, len(errors), untried, inputs, problem)
 
 

@@ -46,7 +46,7 @@ from runner.worker.script.observer import REST, Observer
 from runner.worker.script.pacer import Order, Pacer
 from runner.worker.script.refusals import refusals
 from runner.worker.script.running import Running
-from runner.worker.timing import allocator
+from runner.worker.timing.allocator import make_steady
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.timing.timer import NS_PER_MS, Stopwatch
@@ -230,7 +230,7 @@ class ScriptReplicate(TorchReplicate):
     def _set_up(self, setup: Setup, resolved: Resolved) -> Running:
         """Prepare the process, the mirror and the observer. Unlike `set_up`, it lets the script set its own threads."""
         if resolved.allocator == "steady":
-            allocator.make_steady()
+            make_steady()
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
         else:
