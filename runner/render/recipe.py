@@ -16,7 +16,7 @@ USAGE = '''"""How to use it:
     fast = prepare(model, *example_args, **example_kwargs)  # or build it, from any weights
     {}
 
-`recipe()` says what it does. All that follows it is the code of those ways, and needs no change.
+`recipe()` lists the mode and the settings. The code after it implements them, and needs no change.
 """
 
 '''
@@ -25,7 +25,7 @@ SCRIPT_USAGE = '''"""Put this file beside your script, and add to the top of tha
     import best
     best.apply()
 
-`ways()` says what it does. All that follows it is the code of those ways, and needs no change.
+`ways()` lists the mode and the settings. The code after it implements them, and needs no change.
 """
 
 '''

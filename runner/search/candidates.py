@@ -47,7 +47,7 @@ class Candidates:
         if len(groups) > 1 and not self._group:  # a later candidate may split the same rows into micro-batches
             differing = next(key for key in self._swept if len({str(cell.axes[key]) for cell in _firsts(planned)}) > 1)
             hint = " To search batch sizes, add goal=throughput." * (differing == "batch_size")
-            raise UserError(f"best looks for one way of doing one piece of work, so {differing} takes one value.{hint}")
+            raise UserError(f"best compares cells that do the same work, so {differing} takes one value.{hint}")
         self._group = self._group or groups[0].id
         cells = []
         for cell in (cell for cell in planned if cell.id not in self._origins):

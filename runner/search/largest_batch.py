@@ -36,7 +36,7 @@ def the_one_way(matrix: Matrix) -> list[Draft]:
     setup = drafts[0].setup
     if len(drafts) > 1 or setup.limit.latency_ms or setup.limit.allows_loss or setup.layers or setup.profile:
         raise UserError(
-            "goal=batch finds how many rows fit in one way. Give each key one value, and leave out explain, layers, "
+            "goal=batch finds how many rows fit in one cell. Give each key one value, and leave out explain, layers, "
             "profile and any limit but limit.memory_mb and limit.time_s."
         )
     allocator = setup.allocator if "allocator" in matrix.typed else "system"

@@ -278,7 +278,7 @@ class Race:
 
 
 def _behind(cell: Cell) -> str:
-    return f"behind after {counted(cell.replicates, 'set')}"
+    return f"behind after {counted(cell.replicates, 'repeat')}"
 
 
 def _short_set(cost: HeatCost) -> int:

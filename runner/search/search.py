@@ -176,7 +176,7 @@ class Search:
         """After every set, so that even a kill leaves the best so far."""
         if not self._journal.is_replaying:
             outputs.write_data(self.results(), self._folder)
-            self._progress.update(None, f"set {self._race.sets + 1}.{self._leader()}")
+            self._progress.update(None, f"repeat {self._race.sets + 1}.{self._leader()}")
 
     def _leader(self) -> str:
         return wording.leader(self._race.best(), self._race.cells)

@@ -69,7 +69,7 @@ def test_a_recipe_that_fails_its_check_is_not_handed_over(user):
     done = best(user, "mode=eager,only_in_the_runner", "requires_grad=no_grad")
 
     assert done.results["best"]["recipe"] is None and not list(done.folder.glob("best*"))
-    assert "There is no recipe: it failed when it was tried" in done.said
+    assert "There is no best.py: it failed when it was tried" in done.said
 
 
 @pytest.mark.extended

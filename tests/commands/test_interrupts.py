@@ -45,7 +45,7 @@ def test_finished_sets_are_kept_shown_and_added_to(project, number):
     stopped = project.finish(process, "out1")
     kept = [cell["replicates"][0] for line in finished_sets(project) for cell in [*line["cells"].values()][:1]]
     said = stopped.said if number == signal.SIGINT else project.run("report", "out1").said
-    assert f"Partial, from the {len(kept)} sets before an interrupt" in said and "speedup [95%]" in said
+    assert f"Partial, from the {len(kept)} repeats before an interrupt" in said and "speedup [95%]" in said
     assert set(stopped.statuses.values()) == {"pending"}
 
     with next(project.path.glob("out1/samples/*.jsonl")).open("a") as file:

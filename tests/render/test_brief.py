@@ -92,14 +92,14 @@ def test_what_is_left_out_is_counted_and_shown_on_request(first):
     [
         ((1.11, 1.05, 1.18), "trace is probably 1.11× faster than eager.", "probably faster"),
         ((0.8, 0.7, 0.9), "trace is probably 1.25× slower.", "probably slower"),
-        ((1.05, 0.998, 1.1), "Nothing is shown to beat eager.", "inconclusive"),
+        ((1.05, 0.998, 1.1), "No cell is clearly faster than eager.", "inconclusive"),
     ],
 )
 def test_the_words_agree_with_the_interval(first, render, speedup, sentence, word):
     text = " ".join(render(changed(first, probably(*speedup))).split())
     assert sentence in text
     assert text.count(word) >= 2
-    assert ("Nothing is shown" in text) == (word == "inconclusive")
+    assert ("No cell is clearly" in text) == (word == "inconclusive")
 
 
 def test_an_end_near_1_shows_its_side():

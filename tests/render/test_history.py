@@ -34,13 +34,13 @@ def said(cells):
 
 def test_a_history_that_ends_broken_opens_with_the_commit_and_the_reason():
     text = said([*map(night, range(10)), broken(10), broken(11)])
-    assert text.startswith("1 cell did not work in its latest sweep. Before that, no change of level in 1 series.")
+    assert text.startswith("1 cell did not work in its latest sweep. Before that, no change of step time in 1 series.")
     assert "failed in 2 sweeps, since 2026-01-11 at commit 0100100100; it last worked at 0090090090: ValueError" in text
     assert "10 10.0 failed" in text
 
 
 def test_a_night_that_failed_and_was_mended_needs_no_attention():
-    assert said([*map(night, range(10)), broken(10), night(11)]).startswith("No change of level")
+    assert said([*map(night, range(10)), broken(10), night(11)]).startswith("No change of step time")
 
 
 def test_a_cell_that_never_worked_is_named_only_while_it_is_tried():
@@ -59,7 +59,7 @@ def test_a_history_that_ends_slow_opens_with_that(length):
 
 def test_a_third_slow_night_makes_it_a_change():
     text = said([*map(night, range(10)), *(night(number, 20) for number in range(10, 13))])
-    assert text.startswith("The level changed in 1 of 1 series.")
+    assert text.startswith("The step time changed in 1 of 1 series.")
 
 
 def two_models(first, second):

@@ -33,7 +33,7 @@ def test_the_fastest_wins_on_fresh_sets_and_the_slow_cost_little():
     best, sets = found.best(), {cell.id: cell.replicates for cell in found.cells}
     assert (best.cell, best.tied, best.confirmed) == ("d", [], True)
     assert best.speedup.value == pytest.approx(2, rel=0.01)
-    assert (sets["b"], sets["c"], best.lost["b"], best.lost["a"]) == (1, 2, "behind after 1 set", "slower")
+    assert (sets["b"], sets["c"], best.lost["b"], best.lost["a"]) == (1, 2, "behind after 1 repeat", "slower")
     assert found.samples().cells["d"].first_counted_set == 2
 
 
@@ -191,7 +191,7 @@ def test_the_metric_runs_for_the_fastest_until_one_passes(monkeypatch):
     found, evaluated = lossy_race(monkeypatch, {"b": (2000, 50), "c": (2000, 4), "d": (2000, 0)}, a=10, b=1, c=4, d=8)
 
     assert (found.best().cell, found.best().confirmed, evaluated) == ("c", True, ["b", "c"])
-    assert (found.cells[1].status, found.best().lost["d"]) == ("wrong", "behind after 2 sets")
+    assert (found.cells[1].status, found.best().lost["d"]) == ("wrong", "behind after 2 repeats")
 
 
 def test_the_metric_does_not_run_for_a_cell_that_is_far_behind_the_baseline(monkeypatch):

@@ -41,7 +41,7 @@ def names(cells: list[Cell], most: int = 3) -> str:
 
 
 def sets(count: int) -> str:
-    return counted(count, "finished set")
+    return counted(count, "finished repeat")
 
 
 def leader(best: Best, cells: list[Cell]) -> str:
@@ -64,9 +64,9 @@ def answer(results: Results) -> str:
     time = f"{figure(cell.generation.tokens_per_s)} tokens/s" if cell.generation and not is_throughput else time
     opening = f"{cell.name} is the best way" if best.confirmed else f"Unconfirmed: {cell.name} is the best so far"
     if cell.speedup is None and best.confirmed and not _undecided(results):
-        return f"{opening}, at {time}: nothing within the limits is shown to beat it."
+        return f"{opening}, at {time}: no candidate within the limits was clearly faster."
     if cell.speedup is None:
-        return f"Nothing is shown to beat {cell.name}{'' if best.confirmed else ' so far'}, at {time}."
+        return f"No candidate is clearly faster than {cell.name}{'' if best.confirmed else ' so far'}, at {time}."
     value, interval = with_interval(speedup).split(" ", 1)
     measure = "throughput" if is_throughput or together.compares_throughput([results.cells[0], cell]) else "speed"
     return f"{opening}: {value}× {interval} the {measure} of {speedup.baseline}, at {time}."
@@ -79,7 +79,7 @@ def about_the_winner(results: Results) -> list[str]:
     tied = [other for other in results.cells if other.id in best.tied]
     ties = [f"It ties with {names(tied)}."] if tied else []
     if undecided := _undecided(results):
-        ties.append(f"{names(undecided)} could not be told from it.")
+        ties.append(f"{names(undecided)} could not be told apart from it.")
     remarks = [*agreement.caveats(cell), *notes.state(cell), *notes.labels(cell, [cell]), *notes.data(cell)]
     remarks += [*evaluation.caveats(cell), *evaluation.caveats(results.cells[0])]
     remarks += together.remarks(cell)
@@ -154,7 +154,7 @@ def what_is_missing(results: Results) -> Iterator[str]:
     late = [one for one in late if (one.peak_mb or 0) <= (one.setup.limit.memory_mb or math.inf)]
     lead = best.speedup.value if best.speedup else 1
     if ahead := [one for one in late if one.relative_speed > lead * (1 + one.setup.measure.margin)]:
-        yield f"{names(ahead)} may be faster still, by one set. To find out, raise limit.time_s."
+        yield f"{names(ahead)} may be faster still, judging by one repeat. To find out, raise limit.time_s."
     if best.not_tried:
         yield f"Not tried: {'; '.join(best.not_tried)}."
     for other in (one for one in results.cells if one.ok and one.evaluation and one is not cell):
@@ -164,7 +164,7 @@ def what_is_missing(results: Results) -> Iterator[str]:
         yield f"Its deviation comes from random {' and '.join(cell.random_data)}; real ones can give another."
     if cell and not best.recipe:
         problem = str(best.recipe_problem).rstrip(".")
-        yield f"There is no recipe: {problem}. `report --recipe NAME` prints an untried one."
+        yield f"There is no best.py: {problem}. `report --recipe NAME` prints an untried one."
 
 
 def with_lossy_ways(results: Results) -> tuple[str, str] | None:
@@ -195,7 +195,7 @@ def _why_no_winner(best: Best, cells: list[Cell]) -> str:
         return f"{ending} before any candidate met the limits: it measured {len(working)}."
     if len(working) == 1:
         return f"{ending} before any candidate besides {working[0].name} was measured."
-    return f"{ending} before any candidate was shown to beat {working[0].name}, of {others} measured."
+    return f"{ending} before any candidate was clearly faster than {working[0].name}, of {others} measured."
 
 
 def _undecided(results: Results) -> list[Cell]:
@@ -212,7 +212,7 @@ def _with_more_time(results: Results) -> str | None:
         return None
     if best.stopped:
         return "For an answer, raise limit.time_s or leave it out."
-    return "The sets that there were are too few to be sure. For more, add measure=careful."
+    return "There were too few repeats to be sure. For more, add measure=careful."
 
 
 def for_the_script(results: Results) -> list[tuple[str, str]]:
@@ -267,7 +267,7 @@ def _results_of(cell: Cell) -> str:
     if cell.deviation and cell.differs:
         found = cell.deviation
         metric = (
-            f"; its metric is {found.metric:.4g}, against {found.baseline_metric:.4g}"
+            f"; its metric is {found.metric:.4g}, against the baseline's {found.baseline_metric:.4g}"
             if found.metric is not None and found.baseline_metric is not None and not cell.evaluation
             else ""
         )

@@ -45,7 +45,7 @@ def blocks(comparison: Comparison) -> list[Block]:
         _step_time_change(comparison),
         _sides(comparison),
         [*_other_differences(comparison), *_sameness(comparison.cells)],
-        Table(["cell", "step ms in A", "step ms in B"], times, caption="These times were not measured in turns."),
+        Table(["cell", "step ms in A", "step ms in B"], times, caption="A and B were measured at different times."),
         [
             Line("note", f"Only in {s}: {listed(names, 6)}.")
             for s, names in (("A", comparison.only_in_a), ("B", comparison.only_in_b))
@@ -103,14 +103,14 @@ def _in_each(match: Match) -> str:
 def _gain(speedup: Speedup) -> tuple[str, str]:
     doubt, _, direction = speedup.outcome.rpartition(" ")
     if direction not in ("faster", "slower"):
-        return "is level" if direction == "same" else "is inconclusive", ""
+        return "is as fast as the baseline" if direction == "same" else "is inconclusive", ""
     verb = f"{doubt} {'gains' if direction == 'faster' else 'loses'}"
     return verb, f"{ratio(max(speedup.value, 1 / speedup.value))}×"
 
 
 def _answer(comparison: Comparison) -> str:
     if not comparison.cells:
-        return "The cells cannot be paired yet." if comparison.choice else "The sweeps have no way in common."
+        return "The cells cannot be paired yet." if comparison.choice else "The sweeps have no cell in common."
     timed = [match for match in _concluded(comparison) if match.a_speedup and match.b_speedup]
     changed = [match for match in timed if match.conclusion == DOES_NOT_HOLD]
     others = [match for match in timed if match.conclusion != DOES_NOT_HOLD]
@@ -161,15 +161,15 @@ def _step_time_change(comparison: Comparison) -> list[Line]:
     lines = []
     if max(factor, 1 / factor) > NOTABLE_FACTOR:
         change = f"{ratio(max(factor, 1 / factor))} times as long in {'B as in A' if factor > 1 else 'A as in B'}"
-        text = f"A step of {name} takes {change}. The sweeps did not take turns, so that may be the machine"
+        text = f"A step of {name} takes {change}. The sweeps ran at different times, so that may be the machine"
         lines.append(Line("finding", text + (", or the code." if comparison.changed_files else ".")))
     if comparison.changed_files:
         command = command_lines.in_turns(comparison.sides[1].arguments, "revision", comparison.revisions)
         text = f"The code differs in {listed(comparison.changed_files, 8)}."
         if command and comparison.revisions:
-            return [*lines, Line("open", f"{text} To measure both versions in turns:"), Line("command", command)]
+            return [*lines, Line("open", f"{text} To measure both versions together:"), Line("command", command)]
         is_committed = all(side.commit and not side.dirty for side in comparison.sides)
-        advice = " Once git has both versions, revision=OLD,NEW measures them in turns." * (not is_committed)
+        advice = " Once git has both versions, revision=OLD,NEW measures them together." * (not is_committed)
         lines.append(Line("open", text + advice))
     return lines
 

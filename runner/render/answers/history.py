@@ -45,11 +45,11 @@ def answer(history: History) -> str:
     if count := sum(map(_looks_slower, history.series)):
         sentences.append(f"The latest sweeps look slower in {count} series, but are too few to confirm it.")
     if changed:
-        sentences.append(f"The level changed in {len(changed)} of {len(history.series)} series.")
-        sentences.append("Sweeps do not take turns, so each change is a suspect until it is confirmed.")
+        sentences.append(f"The step time changed in {len(changed)} of {len(history.series)} series.")
+        sentences.append("The sweeps ran at different times, so each change still needs to be confirmed.")
     elif short < len(history.series):
         sentences.append(
-            f"{'Before that, no' if sentences else 'No'} change of level in {len(history.series) - short} series."
+            f"{'Before that, no' if sentences else 'No'} change of step time in {len(history.series) - short} series."
         )
     if short:
         sentences.append(
@@ -87,7 +87,7 @@ def chart(series: Series) -> LineChart:
     points = list(enumerate(series.points, 1))
     curves = [
         Curve("each sweep", [(number, point.step_ms) for number, point in points], 0, marked=len(points)),
-        Curve("level", [(number, point.level_ms) for number, point in points], 1, marked=0),
+        Curve("usual", [(number, point.level_ms) for number, point in points], 1, marked=0),
     ]
     places = {point.sweep_id: (number, point.level_ms) for number, point in points}
     marks = [(places[change.sweep_id], f"{_size(change)} on {change.started[:10]}") for change in series.changes]
@@ -127,7 +127,7 @@ def _unusual(series: Series) -> str:
         f"took {listed([figure(point.step_ms) for point in recent])} ms against a usual {figure(recent[-1].level_ms)}"
     )
     since = _since(recent[0].started, recent[0].commit)
-    return f"{sweeps} {took}, {since}. It takes {MIN_STRETCH} at one level to tell a change from chance."
+    return f"{sweeps} {took}, {since}. It takes {MIN_STRETCH} such sweeps to tell a change from chance."
 
 
 def _how_it_fails(failure: Failure) -> str:
@@ -146,14 +146,14 @@ def _change(change: Change) -> list[Line]:
     causes = "; ".join(change.what_changed) or "nothing that is recorded, so it may be the machine"
     lines = [Line("finding", f"{_size(change)} from {change.started[:10]} ({times}). What changed: {causes}.")]
     if change.commits and (command := command_lines.in_turns(change.arguments, "revision", change.commits)):
-        lines += Line("advice", "To confirm it in turns:"), Line("command", command)
+        lines += Line("advice", "To confirm it, measure both commits together:"), Line("command", command)
         if change.after_ms > change.before_ms:
             bisect = command_lines.bisect(change.arguments, *change.commits)
             lines += Line("advice", "To find the commit:"), Line("command", bisect)
     if change.torch_versions:
         old, new = change.torch_versions
         if command := command_lines.in_turns(change.arguments, "python", [f"torch-{old}/bin/python", "current"]):
-            advice = f"To confirm it in turns, from an environment with torch {new}, and with {old} in torch-{old}/:"
+            advice = f"To confirm it, run this from an environment with torch {new}, and with {old} in torch-{old}/:"
             lines += Line("advice", advice), Line("command", command)
     return lines
 

@@ -70,7 +70,7 @@ def throughput_charts(results: Results) -> list[LineChart]:
         note = f"The first and the fastest of {len(lines)} ways. " if len(shown) < len(lines) else ""
         if shown:
             series = [Curve(way, points, style_of[way]) for way, points in shown]
-            note += "Different batch sizes did not take turns, so drift can shift one against another."
+            note += "Batch sizes were measured at different times, so drift can shift one against another."
             charts.append(LineChart.of((title, "batch size", "samples/s"), series, (True, False), note=note))
     return charts
 

@@ -46,7 +46,9 @@ def _advice(results: Results, cell: Cell, baseline: Cell) -> list[Line]:
     if ROOT in worst:
         opening += f" {ROOT} is the model's own forward: to spare that code, move it into a submodule."
     if not blame.can_spare(cell):
-        hint = " apply_to can give the way to the other modules alone." * (ROOT not in worst and trials.tried > count)
+        hint = " apply_to can limit this cell's changes to other modules." * (
+            ROOT not in worst and trials.tried > count
+        )
         return [Line("finding", f"{cell.way}: {opening}{hint}")]
     spared = {"keep_float": f"[{','.join(blame.to_spare(cell))}]"}
     command = command_lines.narrowed(results, [baseline, cell], spared)

@@ -39,8 +39,8 @@ def on_measuring(cells: list[Cell]) -> list[str]:
     found = []
     if alone := [cell.way for cell in cells if cell.took_turns is False]:
         found.append(
-            f"{listed(alone)} did not fit on the device beside the baseline, so their replicates alternated "
-            "instead of taking turns, which guards less well against drift."
+            f"{listed(alone)} did not fit on the device beside the baseline, so their processes and the baseline's ran "
+            "one after another, not interleaved, which guards less well against drift."
         )
     found += [f"{text[0].upper()}{text[1:]}." for text in dict.fromkeys(t for cell in cells for t in data(cell))]
     found += _by_cell(cells, lambda cell: [*state(cell), *labels(cell, cells)])

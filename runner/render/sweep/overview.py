@@ -41,7 +41,7 @@ def _wins(results: Results) -> list[str]:
         return [f"The baseline is beaten in {counted(winners.total(), 'group')}{more}. Highest speedup: {leads}."]
     if probable:
         return [f"The baseline is probably beaten in {counted(probable, 'group')}."]
-    return ["No baseline is shown to be beaten."] * any(cell.speedup for cell in results.cells)
+    return ["No cell is clearly faster than its baseline."] * any(cell.speedup for cell in results.cells)
 
 
 def table(results: Results) -> Table:

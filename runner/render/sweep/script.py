@@ -15,11 +15,11 @@ def found(cells: list[Cell]) -> list[str]:
     if script.optimizer is None:
         text = f"No optimizer was found, so a step ends with a call of {script.models[0]}."
     else:
-        text = f"A step ends with that of {script.optimizer}"
+        text = f"A step ends with {script.optimizer}.step()"
         text += f", and has {script.backward_calls} backward passes." if script.backward_calls > 1 else "."
         if len(script.optimizers) > 1:
             text += f" The script steps {listed(script.optimizers, 4)}; task.which_optimizer=2 chooses the second."
-    text += f" The ways go to {models}; task.which_model=CLASS chooses another." if models else " No model was found."
+    text += f" Modes apply to {models}; task.which_model=CLASS chooses another." if models else " No model was found."
     if script.own_ways:
         text += f" The script sets {listed(script.own_ways, 6)} by itself, in every cell."
     if script.left_out:

@@ -26,7 +26,7 @@ DOUBTS = (
     *("gpu_not_used", "remembers_inputs", "debug_switch", "loader_bound", "recompiles"),
     *("busy_machine", "noisy_machine", "moves_with_load"),
 )
-WHY_OPEN = {"precise": "too close to the margin to decide", "limit": "not settled within limit.time_s"}
+WHY_OPEN = {"precise": "too close to measure.margin to decide", "limit": "not settled within limit.time_s"}
 
 
 def sweep_blocks(results: Results) -> list[Block]:

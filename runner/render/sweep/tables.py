@@ -100,7 +100,7 @@ def phases(cells: list[Cell]) -> list[tuple[Cell, Table]]:
 
 def _phase_table(cells: list[Cell]) -> Table:
     names, speedups = list(cells[-1].phases_ms), cells[-1].phase_speedups
-    columns = [("phase", [*names, "remainder"])]
+    columns = [("phase", [*names, "step minus phases"])]
     for cell in cells:
         times = [*map(cell.phases_ms.get, names), cell.phases_remainder_ms]
         columns.append((f"{cell.way} ms", [figure(time) for time in times]))

@@ -18,7 +18,7 @@ def scaling(cells: list[Cell]) -> list[Table]:
         for cell in cells
         if (found := cell.scaling)
     ]
-    headers = ["cell", "efficiency [95%]", "synchronizing adds ms", "ms without, by rank"]
+    headers = ["cell", "efficiency [95%]", "synchronizing adds ms", "unsynchronized ms, by rank"]
     return [Table(headers, rows, (0, 1, 2, 3))] if rows else []
 
 

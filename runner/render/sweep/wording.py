@@ -82,7 +82,7 @@ def sweep_title(results: Results) -> str:
 
 def answer(group: Group, cells: list[Cell]) -> str:
     sets = max((cell.replicates for cell in cells if cell.stopped == "interrupted"), default=0)
-    partial = [f"Partial, from the {counted(sets, 'set')} before an interrupt:"] if sets else []
+    partial = [f"Partial, from the {counted(sets, 'repeat')} before an interrupt:"] if sets else []
     crowded = [CROWDED] * bool(group.conditions and group.conditions.crowded)
     cautions = *agreement.warnings(cells, uncompared=faster_cells(cells)), *repeated_inputs_only(cells)
     by_throughput = ["The speedups are of throughput, over all processes."] * together.compares_throughput(cells)
@@ -124,8 +124,8 @@ def _speed(group: Group, cells: list[Cell]) -> str:
     elif len(by_outcome["slower"]) == len(compared):
         sentences = [f"{baseline.way} wins."]
     else:
-        claim = "is shown to beat" if by_outcome["inconclusive"] else "beats"
-        sentences = [f"Nothing {claim} {baseline.way}."]
+        claim = "No cell is clearly faster than" if by_outcome["inconclusive"] else "Nothing beats"
+        sentences = [f"{claim} {baseline.way}."]
     for outcome, found in by_outcome.items():
         if outcome.endswith(("faster", "slower")) and len(compared) <= MOST_NAMED:
             sentences += [f"{cell.way} is {_how_much(cell)}." for cell in found]

@@ -73,8 +73,8 @@ def _table(known: list[tuple[Cell, Work]]) -> Table:
     kernels, rounds = list(dict.fromkeys(w.ceiling for _, w in known if w.ceiling)), min(w.rounds for _, w in known)
     caption = "FLOPs are those of matrix products, convolutions and attention, counted in eager."
     if kernels:
-        caption += f" The ceiling is this machine's rate on large {listed(kernels, 6)}, measured in "
-        caption += f"{counted(rounds, 'turn')} beside the cells."
+        caption += f" The ceiling is this machine's rate on large {listed(kernels, 6)}, measured "
+        caption += f"{counted(rounds, 'time')} between the cells' steps."
     bars = {"share of the ceiling": [work.share_of_ceiling or 0 for _, work in known]}
     return Table(
         ["cell", "GFLOP", "GFLOP/s", "ceiling", "share", "limit"], rows, (0, 5), caption, bars=bars, full_bar=1.05
