@@ -4,12 +4,12 @@ import math
 
 from runner.records.results import Cell, Speedup, StepTime
 
-UNBOUNDED = 1e20  # one set gives no interval, which is stored as one this wide
+UNBOUNDED = 1e20  # a single set gives no interval; that is stored as an interval this wide
 MEANINGLESS = 100  # the digits of an interval that reaches this many times its value say nothing
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, never in scientific notation."""
+    """Format a number to three significant digits, never in scientific notation."""
     if value is None:
         return "-"
     decimals = 2 - math.floor(math.log10(abs(value))) if value else 0
@@ -33,12 +33,12 @@ def clock_time(seconds: float) -> str:
 
 
 def ratio(value: float) -> str:
-    """A third decimal where the second would hide the difference."""
+    """Format a ratio, with a third decimal near 1, where two would hide the difference."""
     return f"{value:.3f}" if abs(value - 1) < 0.03 else f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
 
 
 def share(value: float) -> str:
-    """An error: a percentage, unless that would be all zeros or mean nothing."""
+    """Format a relative error as a percentage, unless that would be all zeros or too large to mean anything."""
     if value >= 1e4:
         return "over 1,000,000%"
     if value >= 0.001:
@@ -64,7 +64,7 @@ def step_time(step: StepTime) -> str:
 
 
 def tail(step: StepTime, name: str = "p99") -> str:
-    """A percentile. The last one has the number of single steps that they rest on."""
+    """Format a percentile of the step time. p99 is followed by the number of single steps that it rests on."""
     return figure(getattr(step, name)) + (f" ({step.steps:,})" if step.steps and name == "p99" else "")
 
 

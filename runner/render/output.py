@@ -7,7 +7,7 @@ from runner.records.errors import UserError
 
 
 def write(text: str, as_utf8: bool = False) -> None:
-    """A reader that has had enough, such as `head`, changes no exit status."""
+    """Write to standard output. A pipe that its reader has closed, as `head` does, changes no exit status."""
     if sys.stdout is None:
         raise UserError("Cannot write the output: standard output is closed.")
     try:
@@ -21,5 +21,5 @@ def write(text: str, as_utf8: bool = False) -> None:
 
 
 def discard(descriptor: int) -> None:
-    """Or Python would fail on the same stream again as it exits."""
+    """Point a broken descriptor at the null device, or Python would fail on it again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

@@ -26,7 +26,7 @@ class Progress:
         self.deadline = math.inf
 
     def say(self, message: str) -> None:
-        """A line that stays. A warning is given once."""
+        """Print a line that stays. Each warning is printed only once."""
         if message in self._warnings:
             return
         if message.startswith("Warning"):
@@ -35,14 +35,14 @@ class Progress:
         self._write(f"{printable(message)}\n")
 
     def announce(self, doing: str) -> None:
-        """A line that a terminal shows until the next one."""
+        """Show a line that the next replaces on a terminal, and that stays elsewhere."""
         if self._redraws:
             self.update(None, doing)
         else:
             self.say(doing)
 
     def update(self, share: float | None, doing: str) -> None:
-        """`share` is None where the end is not known."""
+        """Show the progress and the time left. `share` is the part that is done, or None if the end is not known."""
         if share is None:
             self._write(f"\r\x1b[2K{printable(doing)}" * self._redraws)
             return
@@ -67,5 +67,5 @@ class Progress:
         try:
             self._stream.write(text)
             self._stream.flush()
-        except OSError:  # nobody reads it any more, which is no reason to lose the sweep
+        except OSError:  # nobody reads the stream any more, which is no reason to lose the sweep
             output.discard(self._stream.fileno())

@@ -40,7 +40,7 @@ def render(cell: Cell, results: Results) -> str:
 
 
 def outline(cell: Cell, results: Results) -> str:
-    """The ways that it is made of, without their code."""
+    """Return the recipe's comments and its list of ways, without the code that implements them."""
     if cell.setup.model.is_script:
         return _comments(cell, results) + script.expression(cell.setup)
     return _comments(cell, results) + expression(cell.setup.changed(as_shipped=True), _found(cell))
@@ -58,7 +58,7 @@ def summary(cell: Cell, results: Results) -> str:
 
 
 def duties(cell: Cell) -> Iterator[str]:
-    """What was measured, and is not in the recipe."""
+    """Yield what the user's own code must do to match the measurement, since the recipe cannot do it."""
     setup = cell.setup
     if setup.model.is_script:
         return

@@ -28,22 +28,22 @@ class Candidates:
         self.seeds = self._plan([(draft, {}) for draft in drafts])
 
     def varied(self, parent: Cell, changes: Changes) -> list[Cell]:
-        """The parent with these changes, unless that is a candidate already."""
+        """Return a list of the parent with these changes, or an empty list if that is a candidate already."""
         draft, earlier = self._origins[parent.id]
         return self._plan([(dataclasses.replace(draft, to_run=parent.setup), earlier | changes)])
 
     def cores(self, cell: Cell) -> int:
-        """Those that one process would use."""
+        """Return the number of cores that one process would use."""
         return self._machines[cell.setup.python].threads
 
     def changes(self, cell: Cell) -> Changes:
-        """Against the user's draft."""
+        """Return the settings in which the cell differs from the user's draft."""
         return self._origins[cell.id][1]
 
     def _plan(self, origins: list[tuple[Draft, Changes]]) -> list[Cell]:
         drafts = [_changed(*origin) for origin in origins]
         self._drafts += drafts
-        groups, planned = plan(self._drafts, self._versus, self._machines)  # all of them, so that ids stay unique
+        groups, planned = plan(self._drafts, self._versus, self._machines)  # all drafts, so that ids stay unique
         if len(groups) > 1 and not self._group:  # a later candidate may split the same rows into micro-batches
             differing = next(key for key in self._swept if len({str(cell.axes[key]) for cell in _firsts(planned)}) > 1)
             hint = " To search batch sizes, add goal=throughput." * (differing == "batch_size")
@@ -57,7 +57,7 @@ class Candidates:
         return cells
 
     def _name(self, cell: Cell, changes: Changes) -> str:
-        """Only what sets it apart: most candidates share most of their values."""
+        """Name a cell by its mode and its swept or changed values only, since candidates share most others."""
         keys = (key for key in dict.fromkeys(["mode", *self._swept, *changes]) if applies(cell.setup, key))
         values = ((key, PurePath(cell.axes[key]).name if key in PATH_AXES else cell.axes[key]) for key in keys)
         name = " ".join(name_prefix(key) + spelled(value) for key, value in values if value is not None)

@@ -20,7 +20,7 @@ from runner.storage.folder import SweepFolder, write_atomically
 def hand_over(
     winner: Cell, results: Results, folder: SweepFolder, testbed: Testbed, say: Callable[[str], None]
 ) -> dict[str, Any]:
-    """Returns the fields of `Best` that say how it went."""
+    """Write the winner's folder and try it in a replicate. Return the fields of `Best` that say how that went."""
     text, untried = recipe.render(winner, results), folder.builds / "untried"
 
     def attempt() -> HandedOver:
@@ -41,7 +41,7 @@ def hand_over(
 
 
 def _on_trial(cell: Cell, recipe_file: Path) -> Cell:
-    """A script then gets its ways from lines that are added to it, and not from outside."""
+    """Return the cell to try the folder with. A script gets its ways from added lines, and not from outside."""
     if not cell.setup.model.is_script:
         return cell
     task = dataclasses.replace(cell.setup.task, options=cell.setup.task.options | {scripts.TRIAL: str(recipe_file)})

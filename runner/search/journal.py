@@ -1,6 +1,6 @@
 """The measuring that a search asks for, with a record of each result and of the time that was then left.
 
-A search decides by these records alone. Run again on them, it asks for the same things, which is how it is resumed.
+A search decides by these records alone. Replaying them makes it ask for the same things, which is how it resumes.
 """
 
 import dataclasses
@@ -47,7 +47,7 @@ class Journal:
         say: Callable[[str], None] = lambda message: None,
         seed: int | None = None,
     ) -> None:
-        """`keep` gets each new entry. After `earlier` ones, the search has the time that the last of them left."""
+        """`keep` gets each new entry. `earlier` entries are replayed first, and the last one gives the time left."""
         self._testbed, self._monitor, self._keep, self._say = testbed, monitor, keep, say
         self._checker = Checker(testbed, is_alone=False, evaluates_all=False)
         self._sets = Sets(testbed, monitor, self._checker, seed)
@@ -83,7 +83,7 @@ class Journal:
 
         was_replaying, found = self.is_replaying, self._next(cells, samples, spare_s[None], one_set)
         if was_replaying and (heat := self.entries[-1].heat):
-            rounds(heat)  # a budget learns from being asked
+            rounds(heat)  # a Budget records each heat's cost in this call
         return found
 
     def evaluate(self, cell: Cell, baseline: Cell, samples: Samples, spare_s: float) -> Samples:
@@ -107,7 +107,7 @@ class Journal:
         return self._next([baseline, cell], samples, spare_s, try_its_modules)
 
     def read_the_clock(self) -> None:
-        """After work that has no entry."""
+        """Record the time left, after work that has no entry of its own."""
         self._next([], {}, 0, lambda asked: Entry(asked, {}))
 
     def group(self, samples: Samples, stopped: StopReason) -> GroupSamples:
@@ -117,7 +117,7 @@ class Journal:
         return GroupSamples(samples, stopped, seconds, conditions, checking_s=checking_s)
 
     def _next(self, cells: list[Cell], samples: Samples, spare_s: float, run: Callable[[list[str]], Entry]) -> Samples:
-        """The first of the cells is the baseline."""
+        """Replay the next entry, or run and keep a new one, and merge it into `samples`. cells[0] is the baseline."""
         asked = [cell.id for cell in cells]
         if self.is_replaying:
             entry = self._earlier[len(self.entries)]

@@ -22,7 +22,7 @@ from runner.scheduling.testbed import LocalTestbed
 from runner.search.candidates import Candidates
 from runner.storage.folder import SweepFolder, write_atomically
 
-RESOLUTION = 1.05  # it ends when a batch that is this much larger does not fit
+RESOLUTION = 1.05  # the search ends when a batch that is this much larger does not fit
 MOST_GROWTH = 8
 FAR_APART = 1.5  # between nearer sizes, noise would decide the slope
 SPARE_SHARE = 0.03  # of the host's limit, since the peak differs from process to process
@@ -31,7 +31,7 @@ UNCHECKED = "goal=batch measures only memory"
 
 
 def the_one_way(matrix: Matrix) -> list[Draft]:
-    """By default in eager and with the system's allocator, as a plain program has them."""
+    """Return the one draft to size: by default eager with the system's allocator, as in a plain program."""
     drafts = [draft for draft in matrix.drafts if "mode" in matrix.typed or draft.setup.mode.is_eager]
     setup = drafts[0].setup
     if len(drafts) > 1 or setup.limit.latency_ms or setup.limit.allows_loss or setup.layers or setup.profile:
@@ -45,7 +45,7 @@ def the_one_way(matrix: Matrix) -> list[Draft]:
 
 
 def next_size(trials: list[BatchTrial], room_mb: float) -> int | None:
-    """Where the line through the two last peaks meets the limit. None once the answer is known well enough."""
+    """Guess the next batch size by extending a line through two peaks to the limit. None ends the search."""
     over = min((one.batch_size for one in trials if not one.fits), default=math.inf)
     fit = max((one.batch_size for one in trials if one.batch_size < over), default=0)
     least = max(fit + 1, round(fit * RESOLUTION))
@@ -58,7 +58,7 @@ def next_size(trials: list[BatchTrial], room_mb: float) -> int | None:
         (small, low), (large, high) = apart[-1], peaks[-1]
         guess = small + (room_mb - low) * (large - small) / (high - low) if high > low else guess
     sizes, outcomes = [one.batch_size for one in trials[-3:]], {one.fits for one in trials[-3:]}
-    is_creeping = len(sizes) == 3 and len(outcomes) == 1 and max(sizes) < FAR_APART * min(sizes)  # the peak is no line
+    is_creeping = len(sizes) == 3 and len(outcomes) == 1 and max(sizes) < FAR_APART * min(sizes)  # growth is not linear
     if math.isfinite(over) and (is_creeping or not fit <= guess < over):
         guess = (fit + over) / 2
     elif is_creeping:
@@ -86,7 +86,7 @@ class BatchSearch:
         self._room_mb = self._room_on_host()
 
     def run(self) -> bool:
-        """Returns whether the user has interrupted it."""
+        """Try sizes until the largest is confirmed. Return whether the user interrupted."""
         try:
             with self._testbed.until(self._started_s + self._limit_s):
                 size: int | None = max(2, self._first.setup.batch_size)  # BatchNorm cannot train on one row
@@ -139,7 +139,7 @@ class BatchSearch:
         return size if size and len(self._samples[size].replicates) < 2 else None
 
     def _try(self, size: int) -> bool:
-        """Returns whether the search can go on."""
+        """Measure one batch size and record the trial. Return whether the search can go on."""
         if size not in self._cells:
             self._cells[size] = self._candidates.varied(self._first, {"batch_size": size})[0]
             self._testbed.add([self._cells[size]])
@@ -168,7 +168,7 @@ class BatchSearch:
         replicate, started = self._testbed.start(cell, 0, cold=False)
         with contextlib.closing(replicate):
             if started.steps_per_sample:
-                replicate.seek(0)  # through the data's other kinds of batch, the largest among them
+                replicate.seek(0)  # runs the data's other kinds of batch, which include the largest
             steps_ms = replicate.calls(CONFIRMING_STEPS if earlier.replicates else STEPS, 0)
             usage, number = replicate.usage(), len(earlier.replicates)
             peaks = replicate.device_peaks() if self._testbed.on_accelerator else DevicePeaks()

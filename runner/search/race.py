@@ -19,12 +19,12 @@ from runner.search.journal import Journal
 from runner.search.standings import FINALISTS, Standings, awaits_evaluation, obstacle
 from runner.search.timetable import Timetable
 
-FEWEST_SETS = 2  # in which an entrant can stay in
+FEWEST_SETS = 2  # that an entrant must survive before the next stage starts
 MOST_ROUNDS = 12
 
 
 class Race:
-    """The first cell that works is the baseline, and runs in every set."""
+    """Measures candidates and picks the winner. The first cell that works is the baseline, and runs in every set."""
 
     def __init__(
         self,
@@ -36,19 +36,19 @@ class Race:
         self._journal, self._timetable, self._after_set = journal, Timetable(journal), after_set
         self._samples: Samples = {}
         self._cells: dict[str, Cell] = {}
-        self._contenders: list[str] = []  # besides the baseline, the best first
-        self._dropped: set[str] = set()  # and not recalled since
-        self._not_evaluated: set[str] = set()  # for want of time
-        self._first_fresh_set: int | None = None  # of the confirmation, once it has enough sets to go by
+        self._contenders: list[str] = []  # still in the race, fastest first; without the baseline
+        self._dropped: set[str] = set()  # put out of the race, and not recalled as reserves
+        self._not_evaluated: set[str] = set()  # time ran out before their metric was known
+        self._first_fresh_set: int | None = None  # where the confirmation began, once it has enough sets to go by
         self._stopped: StopReason = "interrupted"
         self._answer: Best | None = None
-        self._late: set[str] = set()  # measured after the answer
+        self._late: set[str] = set()  # measured after the winner was chosen
         self.sets = 0
-        self.left_waiting: list[Cell] = []  # for want of time
+        self.left_waiting: list[Cell] = []  # candidates that there was no time to measure
 
     @property
     def cells(self) -> list[Cell]:
-        """All that have run, with their results so far."""
+        """Every cell that has run, with its results so far."""
         return list(self._cells.values())
 
     def run(self, stages: Iterable[list[Cell]]) -> None:
@@ -69,7 +69,7 @@ class Race:
             return
         self._journal.read_the_clock()
         self._contenders, self._timetable.is_handed_over = [], True
-        for cell in sorted(self.left_waiting, key=lambda cell: not cell.setup.mode.is_eager):  # those need no building
+        for cell in sorted(self.left_waiting, key=lambda cell: not cell.setup.mode.is_eager):  # eager needs no building
             if spare_s := self._timetable.admit([cell], self._field(), must_confirm=False):
                 self._announce("Using the last seconds for", [cell])
                 with contextlib.suppress(OutOfTimeError):
@@ -112,7 +112,7 @@ class Race:
             return Best(None, stopped=stopped)
         standings = self._standings()
         best = standings.decide(field, is_final=stopped != "interrupted" and self._first_fresh_set is not None)
-        if stopped == "limit" and best.cell == field[0].id:  # one that was not tried may beat it
+        if stopped == "limit" and best.cell == field[0].id:  # an untried candidate may beat the baseline
             best = Best(None)
         leader = self._cells.get(best.cell or "", field[0])
 
@@ -125,7 +125,7 @@ class Race:
         return dataclasses.replace(best, finalists=[cell.id for cell in field], lost=lost, stopped=stopped)
 
     def _enter(self, entrants: list[Cell]) -> None:
-        """Race them against the contenders, until few are left."""
+        """Race the entrants against the contenders, until at most FINALISTS are left or time is short."""
         spare_s = self._timetable.admit(entrants, self._field(), self._has_a_promising_leader())
         if not (entrants := [cell for cell in entrants if cell.id in spare_s]):
             return
@@ -145,7 +145,7 @@ class Race:
             self._measure(_short_set)
 
     def _confirm(self) -> None:
-        """The sets that chose the finalists flatter them, so only those from here on count."""
+        """Measure the finalists again on fresh sets, since the sets that chose them flatter them."""
         while self._field():
             self._evaluate_the_leaders(FINALISTS + 1 if math.isinf(self._timetable.left_s) else 1)
             baseline, *contenders = self._field()
@@ -168,7 +168,7 @@ class Race:
                 return
 
     def _measure_afresh(self, effort: Effort) -> None:
-        """It ends early if the baseline fails."""
+        """Run the confirming sets, and overtime if a finalist may yet win. Stop early if the baseline fails."""
         first, baseline = self.sets, self._field()[0]
         budget, self._first_fresh_set = Budget(effort, len(self._field()), self._timetable.left_s), None
 
@@ -203,12 +203,13 @@ class Race:
                     return
 
     def _field(self) -> list[Cell]:
+        """Return the baseline, and then the contenders that still work."""
         baseline = [cell for cell in self.cells if cell.ok][:1]
         contenders = (self._cells[id_] for id_ in self._contenders)
         return baseline + [cell for cell in contenders if cell.ok and cell not in baseline]
 
     def _shared_sets(self) -> int:
-        """How many of the last sets count, and had the whole field in them."""
+        """Count the latest sets that had the whole field in them, back to the confirmation's start if there is one."""
         own = [{one.set for one in self._samples[cell.id].replicates} for cell in self._field()]
         counting = range(self.sets - 1, (self._first_fresh_set or 0) - 1, -1)
         return next((n for n, number in enumerate(counting) if not all(number in sets for sets in own)), len(counting))
@@ -221,7 +222,7 @@ class Race:
         return bool(self._field()) and self._standings().has_a_promising_leader(self._field())
 
     def _spare_s(self) -> float:
-        """What a newcomer must leave, however slow it turns out to be: time for half a confirmation of the leader."""
+        """Return the seconds that new work must leave: to hand over, and for half a confirmation if one is owed."""
         rivals = [cell for cell in self._field() if not awaits_evaluation(cell) or cell is self._field()[0]]
         is_owed = self._first_fresh_set is None and rivals and self._standings().has_a_promising_leader(rivals)
         half_s = self._timetable.confirming_s(rivals[0].setup.measure, 1) / 2 if is_owed else 0
@@ -233,7 +234,7 @@ class Race:
     def _measure(
         self, rounds: Rounds, entrants: Iterable[Cell] = (), spare_s: Mapping[str, float] | None = None
     ) -> None:
-        """Nothing changes until the set has ended, so that an interrupt costs only that."""
+        """Run one set of the field and the entrants. State changes only after it, so an interrupt loses just that."""
         field, entrants = self._field(), list(entrants)
         new = {cell.id: cell for cell in entrants if cell.id not in self._cells}
         running = list({cell.id: cell for cell in (*field, *entrants)}.values())
@@ -251,7 +252,7 @@ class Race:
         self._samples, self._cells = samples, {cell.id: cell for cell in cells}
 
     def _evaluate_the_leaders(self, count: int) -> None:
-        """The metric takes long, so it runs only for the fastest, until so many may win. The baseline counts."""
+        """Run the metric, which is slow, only on the `count` fastest cells that may win, counting the baseline."""
         while field := self._field():
             ranked = self._standings().ranked([cell for cell in field if not obstacle(cell, is_final=False)])
             cell = next((cell for cell in ranked[:count] if cell is not field[0] and awaits_evaluation(cell)), None)
@@ -270,7 +271,7 @@ class Race:
         self._contenders = [cell.id for cell in kept]
 
     def _reserves(self) -> list[Cell]:
-        """The best of those that a finalist put out, before it failed or broke a limit."""
+        """Return the fastest dropped candidates, to replace a finalist that has since failed or broken a limit."""
         field = self._field()
         out = (self._cells[id_] for id_ in sorted(self._dropped))
         able = [cell for cell in out if cell.ok and cell not in field and not obstacle(cell, is_evaluated=False)]
@@ -282,5 +283,5 @@ def _behind(cell: Cell) -> str:
 
 
 def _short_set(cost: HeatCost) -> int:
-    """Turns that take about as long as starting the replicates did."""
+    """Return the number of rounds that takes about as long as starting the replicates did."""
     return min(MOST_ROUNDS, round(cost.start_s / cost.round_s))

@@ -1,4 +1,4 @@
-"""Candidates that bring another within a limit: one that needs too much memory, or one that loses too much accuracy."""
+"""Variations that may bring a candidate within a limit, if it needs too much memory or loses too much accuracy."""
 
 from collections.abc import Collection, Iterator
 
@@ -18,7 +18,7 @@ class Remedies:
         self._blamed: set[str] = set()
 
     def for_memory(self, first: Cell) -> Iterator[list[Cell]]:
-        """In training: checkpointing, then ever smaller micro-batches, and if neither fits alone, both."""
+        """If training needs too much memory, try checkpointing, then smaller micro-batches; if neither fits, both."""
         measured = self._measured(first)
         if not (first.setup.limit.memory_mb and measured) or not (measured.status == "oom" or _is_too_large(measured)):
             return
@@ -58,7 +58,7 @@ def _is_too_large(cell: Cell) -> bool:
 
 
 def _micro_batches(cell: Cell) -> Iterator[Changes]:
-    """Each at most half the one before, with as many more in a step as keep its rows the same."""
+    """Yield micro-batch sizes, each at most half the last, with the accumulation that keeps a step's rows the same."""
     setup, facts = cell.setup, cell.facts
     if setup.task.code != "train" or setup.goal != "latency" or (facts and not facts.batch_size_used):
         return

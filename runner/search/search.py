@@ -43,7 +43,7 @@ NEEDS_A_LIMIT = "it is lossy, and enters only under limit.error or limit.metric_
 
 
 def find_best(matrix: Matrix, arguments: list[str] | None, started: float, keeps_processes: bool = False) -> Outcome:
-    """`started` is when the user asked, on the monotonic clock."""
+    """Plan and run a new search. `started` is when the user asked, on the monotonic clock."""
     asked = _drafts(matrix)
     first = asked[0].setup
     if (taken := SweepFolder(matrix.folder).handed_over).exists():
@@ -73,7 +73,7 @@ def go_on(plan: Plan, stored: Stored, uri: str | None) -> Outcome:
 
 
 def _to_prepare_for(setups: list[Setup]) -> list[Setup]:
-    """With one that makes the templates import what a lossy candidate needs."""
+    """Add an int8 setup if loss is allowed, so that the templates import what a lossy candidate needs."""
     return setups + [setups[0].changed(quantize="int8")] * (
         setups[0].limit.allows_loss and not setups[0].model.is_script
     )
@@ -96,7 +96,7 @@ def _follow(plan: Plan, folder: SweepFolder, session: Session, started: float) -
         outcome = session.finish(results, folder, interrupted)
         if not interrupted:
             plans.discard(folder)
-        for build in folder.builds.glob("*"):  # they are large, and `resume` needs only these
+        for build in folder.builds.glob("*"):  # builds are large, and `resume` needs only the finalists'
             if results.best and build.name not in results.best.finalists:
                 shutil.rmtree(build, ignore_errors=True)
         return outcome
@@ -124,7 +124,7 @@ class Search:
             progress.say(f"Going on after {wording.sets(sum(entry.heat is not None for entry in earlier))}.")
 
     def run(self) -> bool:
-        """Returns whether the user has interrupted it."""
+        """Run the race and hand over the winner. Return whether the user interrupted."""
         try:
             self._write()
             self._race.run(self._stages)
@@ -133,7 +133,7 @@ class Search:
             self._write()
             self._race.use_what_is_left()
         except KeyboardInterrupt:
-            if self._journal.is_replaying:  # the folder has more than is known here yet
+            if self._journal.is_replaying:  # writing results now would lose the sets not yet replayed
                 raise
             return True
         return False
@@ -173,7 +173,7 @@ class Search:
             self._progress.say(f"{doing} {wording.names(cells)}.{self._leader()}")
 
     def _write(self) -> None:
-        """After every set, so that even a kill leaves the best so far."""
+        """Write the results. It is called after every set, so that even a kill leaves the best so far."""
         if not self._journal.is_replaying:
             outputs.write_data(self.results(), self._folder)
             self._progress.update(None, f"repeat {self._race.sets + 1}.{self._leader()}")
@@ -196,7 +196,7 @@ def _drafts(matrix: Matrix) -> list[Draft]:
         lossy = next(iter(first.lossy_axes), "mode")
         raise UserError(f"{lossy} changes the results. Say by how much it may, as with limit.error=0.01.")
     effort = affordable_effort(matrix, first, TEMPLATES, SECONDS_FOR_A_TEMPLATE)
-    # How two templates differ is so uncertain that it can block any verdict.
+    # The variance between only two templates is so uncertain that it can block any verdict.
     if effort.templates == 2 and effort != first.measure:
         effort = dataclasses.replace(effort, templates=1)
     return [_entered(draft, effort) for draft in matrix.drafts]

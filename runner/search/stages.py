@@ -14,7 +14,7 @@ from runner.search.remedies import SAVING_MEMORY, Remedies
 from runner.search.standings import doubt_about_results, obstacle
 
 LARGEST_BATCH = 4096
-INT8_LEAD = 1.5  # over the fastest way without it
+INT8_LEAD = 1.5  # int8's speedup over the fastest unquantized cell, at which the search ends early
 # A model is cast, or autocast, or quantized: doing two of them gains nothing more.
 RIVALS = {"dtype": "precision", "quantize": "precision"}
 
@@ -24,10 +24,10 @@ Stage = list[Cell]
 class Stages:
     def __init__(self, seeds: list[Cell], candidates: Candidates, race: Race, typed: Collection[str]) -> None:
         self._seeds, self._candidates, self._race, self._typed = seeds, candidates, race, typed
-        self._size: Changes = {}  # the batch size at which the modes are tried, and what makes that fit
+        self._size: Changes = {}  # the batch size at which modes are tried, and the settings that make it fit
         self._remedies = Remedies(candidates, race, typed)
-        self._paid: Changes = {}  # what has made a torch mode faster
-        self._has_paid: dict[variations.Setting, bool] = {}  # in any mode
+        self._paid: Changes = {}  # the settings that have made a torch mode faster
+        self._has_paid: dict[variations.Setting, bool] = {}  # for each setting tried: has it helped in any mode?
         self._offered: set[str] = set()
         self.passed_over: list[str] = []
 
@@ -37,7 +37,7 @@ class Stages:
             self._offered |= {cell.id for cell in stage}
 
     def _in_order(self) -> Iterator[Stage]:
-        """The likeliest winners come first, so that a time limit or an interrupt costs the least."""
+        """Yield the stages, likeliest winners first, so that a time limit or an interrupt costs the least."""
         first = self._seeds[0]
         yield [first]
         self._leave_out_what_cannot_apply()
@@ -76,7 +76,7 @@ class Stages:
             self.passed_over.append("bfloat16, for which this CPU has no instructions")
 
     def _own_kernels(self) -> Iterator[Stage]:
-        """Each runtime with its settings, before the next runtime."""
+        """Try each runtime that has its own kernels, such as onnx, and vary its settings before the next runtime."""
         for seeds in _by_mode([seed for seed in self._seeds if seed.setup.mode.traits.own_kernels]):
             yield self._at(seeds)
             yield from self._vary(
@@ -85,7 +85,7 @@ class Stages:
         yield from self._remedies.for_accuracy()
 
     def _captures(self) -> Iterator[Stage]:
-        """TorchScript and the user's own modes. If no mode takes the whole model, they get its largest parts."""
+        """Try TorchScript and the user's own modes; on the model's largest parts if no mode takes all of it."""
         seeds = [seed for seed in self._seeds if not seed.setup.mode.uses_inductor and not seed.setup.mode.is_eager]
         yield self._at([seed for seed in seeds if not seed.setup.mode.compiles])
         yield self._at([seed for seed in seeds if seed.setup.mode.compiles])
@@ -99,7 +99,10 @@ class Stages:
         return self._vary(self._parents())
 
     def _compilers(self) -> Iterator[Stage]:
-        """With what has paid so far. On the CPU, Inductor packs the weights for its kernels only if it may freeze."""
+        """Try Inductor's modes with the exact settings that have helped so far.
+
+        Inference on the CPU is tried with freezing first: only then does Inductor pack the weights for its kernels.
+        """
         for seeds in _by_mode([seed for seed in self._seeds if seed.setup.mode.uses_inductor]):
             if seeds[0].setup.mode.traits.for_short_steps and not self._has_short_compiled_steps(seeds[0]):
                 continue
@@ -115,9 +118,9 @@ class Stages:
                     break
 
     def _parents(self) -> list[Cell]:
-        """The fastest torch mode, and each other runtime; and the fastest of each that keeps to the hard limits.
+        """Return the cells whose settings to vary: the fastest torch mode, and the fastest of each other runtime.
 
-        One that breaks such a limit is varied too, since a setting may bring it within.
+        Each is chosen both with and without the latency and memory limits, since a setting may bring a cell within.
         """
         parents: dict[str, Cell] = {}
         for ranked in self._sound(), self._able():
@@ -128,7 +131,7 @@ class Stages:
         return list(parents.values())
 
     def _vary(self, parents: list[Cell]) -> Iterator[Stage]:
-        """One setting at a time, and then together those that have paid."""
+        """Try settings on each parent one at a time, and then combine the settings that made it faster."""
         children = [
             (parent, changes, child)
             for parent in parents
@@ -154,12 +157,12 @@ class Stages:
         yield combined
 
     def _is_in_vain(self, parent: Cell, changes: Changes) -> bool:
-        """A compilation for the CPU is too dear for a setting that has been tried, and has paid in no other mode."""
+        """Whether to skip a costly CPU compilation, since these settings were tried before and helped in no mode."""
         is_dear = parent.setup.mode.uses_inductor and parent.axes["device"] == "cpu" and not obstacle(parent, False)
         return is_dear and not any(self._has_paid.get(setting, True) for setting in changes.items())
 
     def _is_settled_by_int8(self) -> bool:
-        """Where int8 gains so much, matrix products are most of the step, and no compiler makes those faster."""
+        """Whether int8 leads by INT8_LEAD. Matrix products are then most of the step, and no compiler speeds them."""
         merits, able = self._merits(), [cell for cell in self._sound() if not obstacle(cell)]
         in_floats = [merits[cell.id] for cell in self._sound() if cell.setup.quantize == "none"]
         if "mode" in self._typed or not (able and in_floats) or merits[able[0].id] < INT8_LEAD * in_floats[0]:
@@ -186,7 +189,7 @@ class Stages:
                 return
 
     def _instances(self) -> Iterator[Stage]:
-        """Share the cores out among copies of the leader, with its batch and with one of the same latency."""
+        """Try copies of the leader that share the cores: at its batch size, and at a smaller one of equal latency."""
         first, ranked = self._seeds[0], self._able() or self._sound()
         is_wanted = first.setup.goal == "throughput" and first.setup.is_inference and "instances" not in self._typed
         if not (is_wanted and ranked and first.axes["device"] == "cpu"):
@@ -218,15 +221,17 @@ class Stages:
         return seeds
 
     def _merits(self) -> dict[str, float]:
-        """Of the cells whose results are good enough, whether or not they keep to the hard limits."""
+        """Return, by id, the merit of each cell with acceptable results, even if over a latency or memory limit."""
         working = [cell for cell in self._race.cells if cell.ok]
         return {cell.id: cell.merit(working[0]) for cell in working if not doubt_about_results(cell)}
 
     def _sound(self) -> list[Cell]:
+        """Return the cells with acceptable results, fastest first."""
         merits = self._merits()
         return sorted((cell for cell in self._race.cells if cell.id in merits), key=lambda cell: -merits[cell.id])
 
     def _able(self) -> list[Cell]:
+        """Return the sound cells that also keep to the latency and memory limits so far."""
         return [cell for cell in self._sound() if not obstacle(cell, is_final=False)]
 
 

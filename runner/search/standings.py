@@ -17,7 +17,7 @@ KEPT_BY_A_CUT = 2 / 3
 
 
 def obstacle(cell: Cell, is_final: bool = True, is_evaluated: bool = True) -> str | None:
-    """Why a working cell cannot win, however fast it is. Before the final, only what more sets would not change."""
+    """Return why a working cell cannot win at any speed. Unless `is_final`, only what more sets cannot change."""
     return doubt_about_results(cell, is_final and is_evaluated) or _broken_limit(cell, is_final)
 
 
@@ -47,7 +47,7 @@ def _broken_limit(cell: Cell, is_final: bool) -> str | None:
     limit = cell.setup.limit
     if limit.latency_ms and (cell.step_ms.p99 if is_final else cell.step_ms.median) > limit.latency_ms:
         return "over limit.latency_ms"
-    is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling takes much of it
+    is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling inflates peaks
     if limit.memory_mb and is_memory_known and (cell.peak_mb or 0) > limit.memory_mb:
         return "over limit.memory_mb"
     return None
@@ -58,7 +58,7 @@ def awaits_evaluation(cell: Cell) -> bool:
 
 
 class Standings:
-    """Cells that were all in every set from `first_set` on. Only those sets count. The first cell is the baseline."""
+    """Compares cells on the sets from `first_set` on, which all of them were in. The first cell is the baseline."""
 
     def __init__(self, cells: list[Cell], samples: dict[str, CellSamples], first_set: int) -> None:
         self._baseline, self._margin = cells[0], cells[0].setup.measure.margin
@@ -71,7 +71,7 @@ class Standings:
     def survivors(self, field: list[Cell], sets: int) -> list[Cell]:
         """Return the candidates that stay in the race, fastest first."""
         ranked = self.ranked([cell for cell in field if not obstacle(cell, is_final=False)])
-        # One that may yet break a limit must not put the others out.
+        # A cell that may yet break a limit must not put the others out.
         leader = next((cell for cell in ranked if not obstacle(cell)), None)
         kept = [cell for cell in ranked if not leader or not self._is_behind(cell, leader)]
         others = [cell for cell in kept if cell is not self._baseline]
@@ -97,9 +97,9 @@ class Standings:
         )
 
     def decide(self, finalists: list[Cell], is_final: bool) -> Best:
-        """A winner needs the verdict `faster` over the baseline, unless a limit bars that.
+        """Pick the winner. It needs the verdict `faster` over the baseline, unless a limit bars the baseline.
 
-        If none has it, one that was far ahead in every set is named, but not as confirmed.
+        If no finalist has that verdict, a finalist that was far ahead in every set is named, but not as confirmed.
         """
         baseline, eligible = self._baseline, self.ranked([cell for cell in finalists if not obstacle(cell)])
         if not eligible:
@@ -154,7 +154,7 @@ class Standings:
 
 
 def _burden(baseline: Cell, cell: Cell) -> tuple[object, ...]:
-    """Exact before lossy, then the simpler, the smaller batch and the shorter start-up."""
+    """Return the key that breaks ties: exact before lossy, then simpler, smaller batch and shorter start-up."""
     changes = sum(value != baseline.axes.get(key) for key, value in cell.axes.items() if value is not None)
     setup = cell.setup
     return setup.is_lossy, not setup.mode.is_eager, setup.mode.compiles, changes, setup.batch_size, cell.startup_ms

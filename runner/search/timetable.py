@@ -24,7 +24,7 @@ class Timetable:
 
     @property
     def left_s(self) -> float:
-        """For measuring."""
+        """The seconds left for measuring, after those kept for handing over."""
         return self._journal.left_s - self.handing_over_s
 
     def set_s(self, cells: int) -> float:
@@ -45,7 +45,7 @@ class Timetable:
     def admit(self, entrants: list[Cell], field: list[Cell], must_confirm: bool) -> dict[str, float]:
         """Choose the entrants that are likely to fit. Returns, by id, the seconds that must be left once each is built.
 
-        While nothing is ahead of the baseline, the first may use the confirmation's time, which would serve nobody.
+        Unless `must_confirm`, the first entrant may use the confirmation's time, since there is no leader to confirm.
         """
         admitted: dict[str, float] = {}
         spent_s = self.set_s(len(field))

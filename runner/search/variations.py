@@ -29,7 +29,7 @@ def all_modes() -> str:
 
 
 def worth_trying(cell: Cell) -> list[Changes]:
-    """Single settings, and the pairs that pay only together."""
+    """Return the changes to try on a cell: single settings, and the pairs that help only together."""
     mode = cell.setup.mode
     for_torch = _for_script if cell.setup.model.is_script else _for_torch
     exact = _for_inductor(cell) if mode.uses_inductor else [] if mode.traits.own_kernels else for_torch(cell)
@@ -55,7 +55,7 @@ def lossy(cell: Cell) -> list[Setting]:
 
 
 def instance_counts(most: int) -> list[int]:
-    """The most, and numbers that divide it, each at most half of the one before."""
+    """Return `most` and those of its divisors that are at most half the count before, all above 1."""
     counts = [most] * (most > 1)
     for count in range(most // 2, 1, -1):
         counts += [count] * (most % count == 0 and 2 * count <= counts[-1])
@@ -63,7 +63,7 @@ def instance_counts(most: int) -> list[int]:
 
 
 def emulates_bfloat16(cell: Cell) -> bool:
-    """It is then several times slower than float32. Only Linux lists what a CPU can do."""
+    """Whether the CPU lacks bfloat16, which is then several times slower than float32. Only Linux tells."""
     features = cpu_features()
     return cell.axes["device"] == "cpu" and len(features) > 1 and not any("bf16" in name for name in features)
 
@@ -106,7 +106,7 @@ def _for_script(cell: Cell) -> Iterator[Setting]:
 
 
 def _for_inductor(cell: Cell) -> Iterator[Setting]:
-    """Each costs a compilation."""
+    """Yield the few settings to try under Inductor, where each costs a compilation."""
     options = cell.setup.mode.options
     if "cache" in cell.setup.task.options:
         yield "task.cache", "static"

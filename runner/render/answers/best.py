@@ -45,7 +45,7 @@ def sets(count: int) -> str:
 
 
 def leader(best: Best, cells: list[Cell]) -> str:
-    """For the progress line."""
+    """Return the progress line's sentence on the leading candidate, or nothing while the baseline leads."""
     leading = next((cell for cell in cells if cell.id == best.cell), None)
     if not (leading and leading.speedup and best.speedup):
         return ""
@@ -168,7 +168,7 @@ def what_is_missing(results: Results) -> Iterator[str]:
 
 
 def with_lossy_ways(results: Results) -> tuple[str, str] | None:
-    """For a search without a limit: that there is more to gain, and the command for it."""
+    """If the search allowed no loss, return a hint that lossy ways may be faster, and the command to try them."""
     first = results.cells[0]
     if first.setup.limit.allows_loss:
         return None
@@ -216,7 +216,7 @@ def _with_more_time(results: Results) -> str | None:
 
 
 def for_the_script(results: Results) -> list[tuple[str, str]]:
-    """Kinds of line with their texts: what to add to a script, and how to run it then."""
+    """Return (kind, text) lines that say what to add to a script, and how to run it then."""
     folder = results.best and results.best.folder
     if not (folder and folder.command):
         return []
@@ -280,7 +280,7 @@ def _results_of(cell: Cell) -> str:
 
 
 def _metric_of(cell: Cell, results: Results) -> str:
-    """An exact winner is not evaluated, and has the baseline's."""
+    """State the winner's metric, or the baseline's if the winner is exact and so was not evaluated."""
     evaluated = next((one for one in (cell, results.cells[0]) if one.evaluation), None)
     return f"{'It' if evaluated is cell else evaluated.name} has {evaluation.phrase(evaluated)}." if evaluated else ""
 

@@ -32,7 +32,7 @@ def no_slowdown(good: str, bad: str, cells: list[Cell]) -> str:
 
 
 def answer(suspects: list[Suspect], whole: Speedup, describe: Callable[[str, str], str], swept: dict[str, Any]) -> str:
-    """`describe` words a commit, given the one before it."""
+    """Say which commits caused the slowdown. `describe(previous, commit)` gives the words for a commit."""
     settings = " ".join(f"{key}={value}" for key, value in swept.items() if value is not None)
     overall = f"The whole range is {_slower(whole)}{f' with {settings}' if settings else ''}."
     if not (causes := [one for one in suspects if one.is_cause]):

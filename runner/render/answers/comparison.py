@@ -76,7 +76,7 @@ def _what_differs(comparison: Comparison) -> str:
 
 
 def _differences(comparison: Comparison) -> list[Difference]:
-    """The settings, and then the environment. Where both have a key, the environment has what `auto` came to."""
+    """List differing settings, then the environment's. A key in both shows the latter, where `auto` is resolved."""
     used = {difference.key: difference for difference in comparison.environment if difference.matters}
     return list(({difference.key: difference for difference in comparison.settings} | used).values())
 
@@ -90,7 +90,7 @@ def _how_to_choose(comparison: Comparison) -> list[Line]:
 
 
 def _in_each(match: Match) -> str:
-    """As in "script gains 1.60× at batch 1 and 1.10× at batch 64"."""
+    """Word a cell's speedup in both sweeps, as in "script gains 1.60× at batch 1 and 1.10× at batch 64"."""
     assert match.a_speedup and match.b_speedup
     places = ["in A", "in B"]
     if len(match.differences) == 1 and len((only := match.differences[0]).a + only.b) <= LONGEST_VALUES:
@@ -154,7 +154,7 @@ def _other_differences(comparison: Comparison) -> list[Line]:
 
 
 def _step_time_change(comparison: Comparison) -> list[Line]:
-    """Speedups can all hold while every cell has become slower."""
+    """Point out changed step times and changed code, since speedups can all hold while every cell gets slower."""
     alike = (match for match in comparison.cells if not match.differences)
     ratios = [(m.b_step_ms / m.a_step_ms, m.name) for m in alike if m.a_step_ms and m.b_step_ms]
     factor, name = max(ratios, key=lambda pair: abs(math.log(pair[0])), default=(1, ""))

@@ -111,7 +111,7 @@ def _now(series: Series) -> str:
 
 
 def _shown_ms(series: Series, point: Point) -> float:
-    """A short series has no levels, only one median."""
+    """Return the point's level, or its own time in a series that is too short to have levels."""
     return point.step_ms if len(series.points) < MIN_POINTS else point.level_ms
 
 

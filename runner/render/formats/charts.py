@@ -27,7 +27,7 @@ def speedup_scale(speedups: list[Speedup]) -> Scale:
 
 
 def styles(results: Results) -> dict[str, int]:
-    """A way has one colour, dash and shape in all the charts of a report."""
+    """Number the ways, so that each has one colour, dash and shape in all the charts of a report."""
     return {way: style for style, way in enumerate(dict.fromkeys(map(_way, results.cells)))}
 
 
@@ -55,7 +55,7 @@ def _losses(cells: list[Cell], styles: list[int], note: str) -> LineChart | None
 
 
 def throughput_charts(results: Results) -> list[LineChart]:
-    """One for each kind of work that was measured at several batch sizes."""
+    """Return a chart for each kind of work that was measured at several batch sizes."""
     work_keys = [key for key in results.swept if key != "batch_size" and not is_way(key)]
     found: dict[str, dict[str, list[tuple[float, float]]]] = {}
     for cell in results.cells:
@@ -104,7 +104,7 @@ def trade_offs(results: Results) -> list[LineChart]:
 
 
 def grid(cells: list[Cell], swept: list[str]) -> Grid | None:
-    """The last compared axis across, and the others down."""
+    """Lay cells out with the last compared axis across and the others down. None if fewer than two axes vary."""
     values = {key: [*dict.fromkeys(str(c.axes[key]) for c in cells if c.axes[key] is not None)] for key in swept}
     compared = [key for key in swept if len(values[key]) > 1]
     if len(compared) < 2:
@@ -146,7 +146,7 @@ def _cumulative(cells: list[Cell], styles: list[int], note: str) -> LineChart | 
     horizon = max(100, *(2 * (cell.break_even_steps or 0) for cell in cells))
 
     def total_s(cell: Cell, steps: float) -> float:
-        # By the speedup, as the break-even is, so that the lines cross where it says.
+        # Use the speedup, as break_even_steps does, so that the lines cross at that step.
         return ((cell.startup_ms or 0) + steps * baseline.deciding / cell.relative_speed) / 1000
 
     counts = [horizon * n / 4 for n in range(5)]

@@ -52,5 +52,5 @@ def row(cell: Cell) -> dict[str, Any]:
 
 
 def _escape_formula(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quote text that starts like a formula, which a spreadsheet would otherwise run."""
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else value

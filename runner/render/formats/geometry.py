@@ -90,7 +90,7 @@ class LineChart:
         return cls(*titles, series, x, y, list(marks), note)
 
     def places_apart(self) -> list[tuple[Point, Point]]:
-        """For curves of one point each: its place, and the nearest one where its number hides no other."""
+        """For each one-point curve, return its position and the nearest spot where its number covers no other."""
         step, found = 2 * RADIUS + 1, []
         shifts = sorted(itertools.product(range(-12, 13), repeat=2), key=lambda shift: math.hypot(*shift))
         taken: list[Point] = []

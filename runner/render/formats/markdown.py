@@ -1,4 +1,4 @@
-"""For an issue, a pull request or a forum."""
+"""Markdown output, for an issue, a pull request or a forum."""
 
 import re
 
@@ -43,5 +43,5 @@ def _table(table: Table) -> str:
 
 
 def _cell(text: str) -> str:
-    """Numbers and intervals stay legible in the source."""
+    """Escape a table cell, but leave numbers and intervals as they are, to stay legible in the source."""
     return text if re.fullmatch(r"[-\d.,\[\] ±%]*", text) else escape(text)

@@ -65,7 +65,7 @@ def _show_line(line: Line, console: Console) -> None:
 
 
 def _show_table(table: Table, console: Console) -> None:
-    """Laid out here, since rich's tables would crop a number to fit, and take seconds for a thousand rows."""
+    """Print a table without rich's tables, which crop numbers to fit and take seconds for a thousand rows."""
     if table.caption:
         _show_line(Line("note", table.caption), console)
     rows = [[printable(value) for value in row] for row in (table.headers, *table.rows)]

@@ -37,7 +37,7 @@ def doubts(cells: list[Cell], uncompared: Iterable[Cell]) -> list[str]:
 
 
 def paragraphs(cells: list[Cell]) -> list[str]:
-    """Which results match. Mismatches go in the same paragraph, so that a match is never read alone."""
+    """Say which results match. Mismatches go in the same paragraph, so that a match is never read alone."""
     working = [cell for cell in cells if cell.ok and not cell.unfit]
     matches = [*_match_eager(working, cells), *_match_baseline(working)]
     found = [" ".join([*matches, *warnings(cells)])] if matches else []

@@ -6,7 +6,7 @@ from runner.render.numbers import figure, listed
 
 
 def answer(cells: list[Cell]) -> str | None:
-    """None unless the cells process several numbers of rows."""
+    """Name the best batch size for throughput and for latency. None if all cells have the same number of rows."""
     timed = [cell for cell in cells if cell.samples_per_s and cell.facts]
     if len({cell.facts.rows for cell in timed if cell.facts}) < 2:
         return None

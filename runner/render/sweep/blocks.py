@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Line:
-    kind: str  # title | answer | note | problem | finding | advice | open | command
+    kind: str  # title | answer | note | problem | finding | advice | open | command | path
     text: str
 
 
@@ -16,7 +16,7 @@ class Table:
     left: tuple[int, ...] = (0,)  # the columns of words; the others hold numbers
     caption: str = ""
     optional: tuple[int, ...] = ()  # the columns to leave out where there is no room, from right to left
-    minor: tuple[int, ...] = ()  # those to leave out on a phone
+    minor: tuple[int, ...] = ()  # the columns to leave out on a phone
     bars: dict[str, list[float]] = field(default_factory=dict)  # for the report: by name, a length for each row
     full_bar: float | None = None  # by default, the longest
 

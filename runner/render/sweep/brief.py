@@ -14,7 +14,7 @@ LAST_DOUBT, LAST_CAUSE = 2, 5  # the ranks of findings that put a figure in doub
 
 
 def is_wanted(results: Results) -> bool:
-    """False if the user has asked for something that only the whole output has."""
+    """Whether the brief output will do: the user has asked for nothing that only the whole output has."""
     return not results.details and (bool(results.best) or not any(cell.setup.layers for cell in results.cells))
 
 
@@ -37,7 +37,7 @@ def blocks(results: Results) -> list[Block]:
 
 
 def notes_left_out(results: Results) -> list[str]:
-    """Their counts, as in "1 more warning". A warning is a note that puts a figure in doubt."""
+    """Count the notes not shown, as in "1 more warning". A warning is a note that puts a figure in doubt."""
     kinds = Counter("warning" if rank <= LAST_DOUBT else "note" for rank, _ in _notes(results)[MOST_NOTES:])
     return [counted(count, f"more {kind}") for kind, count in kinds.items()]
 
@@ -75,7 +75,7 @@ def _tables(results: Results) -> list[Table]:
 
 
 def _notes(results: Results) -> list[tuple[int, list[Line]]]:
-    """The rank and lines of each note, the one that matters most first."""
+    """Return the rank and the lines of each note, most important first."""
     ranked = [(shared.finding.rank, _finding(shared)) for shared in wording.shared_findings(results)]
     questions = sections.open_questions(results)
     ranked += [(LAST_DOUBT, question) for question in questions[:1]] + [(LAST_CAUSE, one) for one in questions[1:]]

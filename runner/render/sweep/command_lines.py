@@ -12,12 +12,12 @@ CAREFUL_TEMPLATES = 8
 
 
 def repeat(results: Results) -> str:
-    """For a colleague, and so not with this machine's interpreter."""
+    """Return the command that repeats the sweep. It is for a colleague, so it omits this machine's interpreter."""
     return " ".join(["python -m runner", *map(shell.quoted, _edited(results.arguments))])
 
 
 def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
-    """The sweep again, narrowed to a group's inconclusive cells and given more time."""
+    """Return the sweep's command, narrowed to a group's inconclusive cells and given more time."""
     open_cells = [cell for cell in cells if cell.verdict == "inconclusive"]
     if not open_cells or open_cells[0].stopped == "interrupted" or results.arguments[:1] != ["-m"]:
         return None
@@ -35,7 +35,7 @@ def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
 
 
 def narrowed(results: Results, kept: list[Cell], more: dict[str, str]) -> str:
-    """The sweep with only these cells' values, and then these overrides. An empty one leaves its key out.
+    """Return the sweep's command with only the kept cells' values, and then `more`. An empty value drops its key.
 
     If no command line would repeat the sweep, only the overrides are given.
     """
@@ -76,7 +76,10 @@ def bisect(arguments: list[str], good: str, bad: str) -> str:
 
 
 def _edited(arguments: list[str], without: tuple[str, ...] = (), more: tuple[str, ...] = ()) -> list[str]:
-    """Always without the folder, which a sweep would refuse to overwrite. A script's own arguments stay last."""
+    """Drop the keys in `without` and add `more`, before a script's own arguments.
+
+    The folder is always dropped, since a sweep would refuse to overwrite it.
+    """
     own, script = scripts.split(arguments)
     return [*(one for one in own if one.partition("=")[0] not in (*without, "hydra.sweep.dir")), *more, *script]
 

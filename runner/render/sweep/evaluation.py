@@ -15,7 +15,7 @@ def value(found: Evaluation, number: float | None = None) -> str:
 
 
 def phrase(cell: Cell) -> str:
-    """Such as "accuracy 90.5% against 91.1% on 872 rows: 0.6 points lower [-0.2, 1.4]"."""
+    """Word a cell's metric, as in "accuracy 90.5% against 91.1% on 872 rows: 0.6 points lower [-0.2, 1.4]"."""
     found = cell.evaluation
     assert found
     rows = counted(found.rows, "row")
@@ -30,7 +30,7 @@ def phrase(cell: Cell) -> str:
 
 
 def why_not_ok(cell: Cell) -> str | None:
-    """Its reason, with the interval if that is the metric."""
+    """Return why a cell is not ok; with the metric and its interval, if the cell is beyond limit.metric_drop."""
     limit = cell.setup.limit.metric_drop
     is_beyond = cell.status == "wrong" and cell.evaluation and limit is not None and cell.evaluation.drop > limit
     return f"it has {phrase(cell)}, beyond limit.metric_drop={limit:g}" if is_beyond else cell.reason
@@ -60,7 +60,7 @@ def _change(found: Evaluation) -> str:
 
 
 def _rows_needed(found: Evaluation, limit: float) -> str:
-    """An interval narrows with the root of the rows; or with the rows themselves, for as long as none differs."""
+    """Estimate the rows that would resolve the limit. An interval narrows as 1/√rows, or 1/rows while none differs."""
     if found.high is None or not limit:
         return ""
     factor = (found.high - max(found.drop, 0)) / limit

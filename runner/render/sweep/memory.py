@@ -9,7 +9,10 @@ MOST_MODULES, MOST_TRADE_OFFS = 5, 2
 
 
 def trade_offs(cells: list[Cell], baseline: Cell) -> list[str]:
-    """A mode's higher peak is left out: it often holds the model twice here, and need not where it is used."""
+    """Word the largest savings of memory, or else costs, against the baseline.
+
+    Another mode's higher peak is left out: it often holds the model twice here, and need not where it is used.
+    """
     notable = [c for c in cells if c.memory_change and (c.memory_change < 0 or c.setup.mode == baseline.setup.mode)]
     alike = (
         cell
@@ -24,7 +27,7 @@ def trade_offs(cells: list[Cell], baseline: Cell) -> list[str]:
 
 
 def trade_off(cell: Cell, baseline: Cell) -> str:
-    """As in "15% less memory for 23% less speed (367 MB against 432)"."""
+    """Word memory against speed, as in "15% less memory for 23% less speed (367 MB against 432)"."""
     change, gain = cell.memory_change or 0, cell.relative_speed - 1
     joint = "for" if (change < 0) == (gain < 0) else "with"
     speed = f" {joint} {abs(gain):.0%} {'less' if gain < 0 else 'more'} speed"
@@ -71,7 +74,7 @@ def _notes(cells: list[Cell]) -> list[str]:
 
 
 def _modules(cells: list[Cell]) -> list[Table]:
-    """Those of the first cell that has any."""
+    """Tabulate the modules with the most activations, for the first cell that has any."""
     for cell in (cell for cell in cells if cell.activations_mb):
         largest = list(cell.activations_mb.items())[:MOST_MODULES]
         when = "are kept for backward" if cell.facts and cell.facts.gradients_expected else "are alive at the peak"

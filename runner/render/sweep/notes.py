@@ -50,13 +50,13 @@ def on_measuring(cells: list[Cell]) -> list[str]:
 
 
 def _by_cell(cells: list[Cell], texts: Callable[[Cell], Iterable[str]]) -> list[str]:
-    """Each text once, after the working cells that have it."""
+    """Give each text once, after the names of the working cells that have it."""
     alike = grouped((text, cell.way) for cell in cells if cell.ok for text in dict.fromkeys(texts(cell)))
     return [f"{listed(names)}: {text}." for text, names in alike.items()]
 
 
 def shared(results: Results, group_names: dict[str, str]) -> dict[str, str]:
-    """Each note that several groups have, with the wording that says it once."""
+    """Map each note that several groups have to a wording that says it once for them all."""
     groups = [(group, cells) for group, cells in results.by_group() if group.baseline]
     owners = grouped((note, group_names[group.id]) for group, cells in groups for note in notes(group, cells))
     places = {note: "every group" if len(own) == len(groups) else listed(own) for note, own in owners.items()}

@@ -72,7 +72,7 @@ def table(results: Results) -> Table:
 
 
 def best_batch_sizes(results: Results) -> list[str]:
-    """A sentence for each kind of work that was measured at several."""
+    """A sentence for each kind of work that was measured at several batch sizes."""
     if "batch_size" not in results.swept:
         return []
     names = group_names(results, without=("batch_size",))
@@ -105,7 +105,7 @@ def means_across_models(results: Results) -> list[str]:
 
 
 def group_names(results: Results, without: tuple[str, ...] = ()) -> dict[str, str]:
-    """By id: the swept values that a group's cells share, and other groups do not."""
+    """Name each group, by id, with the swept values that its cells share and that differ between groups."""
     keys = [key for key in results.swept if not is_way(key) and key not in without]
     shared = {
         group.id: {key: value for key in keys if (value := _common(cells, key)) is not None}

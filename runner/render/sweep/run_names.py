@@ -15,7 +15,7 @@ LEFT_OUT = ("hydra", "tracking", "details", "gate")
 
 
 def of_sweep(results: Results) -> str:
-    """The result, the settings that were chosen, and the model."""
+    """Name a sweep's run by its result, the settings that were chosen, and the model."""
     values = settings.values_by_key(settings.of_cell(cell.setup) for cell in results.cells)
     typed = settings.typed(results.arguments)
     changed = (key for cell in results.cells for key in cell.setup.non_default_axes if AXES[key].default is not None)

@@ -36,7 +36,7 @@ def phases(cells: list[Cell]) -> list[Table]:
 
 
 def losses(cells: list[Cell]) -> list[Table]:
-    """Of the baseline and of each cell that is not shown to match it."""
+    """Tabulate the loss at a few steps, for the baseline and for each cell that is not shown to match it."""
     known = [cell for cell in cells if cell.losses]
     shown = known[:1] + [
         cell for cell in known[1:] if cell.not_compared or not (cell.deviation and cell.deviation.same)

@@ -30,7 +30,7 @@ WHY_OPEN = {"precise": "too close to measure.margin to decide", "limit": "not se
 
 
 def sweep_blocks(results: Results) -> list[Block]:
-    """All that there is to say. `brief.blocks` has what fits a screen."""
+    """Return a sweep's whole output. `brief.blocks` has the part that fits a screen."""
     if results.best:
         return search_blocks(results, brief=False)
     groups = results.by_group()
@@ -53,7 +53,7 @@ def sweep_blocks(results: Results) -> list[Block]:
 
 
 def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> list[Block]:
-    """The answer of `best`. The brief one fits a screen."""
+    """Return the output of `best`. With `brief`, it fits a screen."""
     title = [Line("title", wording.title(results.cells, results.swept))]
     if results.cells[0].setup.goal == "batch":
         return [block for block in [title, *largest_batch.blocks(results), problems(results.cells)] if block]

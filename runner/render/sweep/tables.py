@@ -91,7 +91,7 @@ def startup(cells: list[Cell]) -> Table:
 
 
 def phases(cells: list[Cell]) -> list[tuple[Cell, Table]]:
-    """One table for each cell that is compared, beside its baseline, so that the intervals have room."""
+    """Tabulate each compared cell's phases beside its baseline's: a table each, so that the intervals have room."""
     timed = [cell for cell in cells if len(cell.phases_ms) > 1 or cell.unsynchronized_phases_ms]
     compared = [cell for cell in timed if cell.phase_speedups]
     baselines = [cell for cell in timed if not cell.speedup]
@@ -157,6 +157,6 @@ def problems(cells: list[Cell]) -> Table:
 
 
 def environment(cells: list[Cell]) -> Table:
-    """Where cells differ, each value that occurs."""
+    """Tabulate the environment. Where cells differ, each value that occurs is shown."""
     values = environment_values(cell.environment for cell in cells)
     return Table(["key", "value"], [[key, " | ".join(found)] for key, found in values.items()], (0, 1))

@@ -23,7 +23,7 @@ def scaling(cells: list[Cell]) -> list[Table]:
 
 
 def remarks(cell: Cell) -> Iterator[str]:
-    """Each is worded to follow "CELL: "."""
+    """Yield the notes on a cell's instances or ranks, each worded to follow "CELL: "."""
     setup, threads = cell.setup, counted(cell.environment.get("threads", 1), "thread")
     if setup.instances > 1:
         yield (

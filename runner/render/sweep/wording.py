@@ -28,13 +28,13 @@ class SharedFinding:
 
     @property
     def other_messages(self) -> list[tuple[str, str]]:
-        """Each message but the first, after the cells that have it."""
+        """(cell names, message) for each of the finding's messages but the first."""
         own = ((f.message, cell.name) for cell in self.cells for f in cell.findings if f.code == self.finding.code)
         return [(listed(names, 4), message) for message, names in grouped(own).items()][1:]
 
 
 def title(cells: list[Cell], swept: list[str]) -> str:
-    """What the cells of a group have in common."""
+    """Build a group's title from the values that its cells have in common."""
 
     def common(values: list[object]) -> object:
         return values[0] if all(value == values[0] for value in values) else None
@@ -70,7 +70,7 @@ def title(cells: list[Cell], swept: list[str]) -> str:
 
 
 def _data_type(cell: Cell) -> str:
-    """`precision=float32` only means that autocast is off: the weights keep the type that they have."""
+    """Return the autocast type, or the weights' own under `precision=float32`, which only turns autocast off."""
     weights = " and ".join(cell.facts.dtypes) if cell.facts else ""
     return weights if weights and cell.setup.precision == "float32" else cell.setup.precision
 
@@ -100,7 +100,7 @@ def repeated_inputs_only(cells: list[Cell]) -> list[str]:
 
 
 def named_apart(results: Results) -> Results:
-    """With several groups, a sentence must call a cell by its whole name."""
+    """With several groups, replace each cell's `way` by its whole name, so that sentences tell cells apart."""
     cells = [replace(cell, way=cell.name) for cell in results.cells]
     return replace(results, cells=cells) if len(results.groups) > 1 else results
 

@@ -43,7 +43,7 @@ def blocks(results: Results, cells: list[Cell]) -> list[Block]:
 
 
 def operators_by_kind(cells: list[Cell]) -> list[Table]:
-    """The cells side by side, though their runtimes name their operators differently."""
+    """Tabulate the cells' time by kind of operator, since their runtimes name the operators differently."""
     sums = {cell.way: _by_kind(cell) for cell in cells if cell.operators and cell.setup.explain}
     kinds = [kind for kind in KINDS if any(times[kind] for times in sums.values())]
     rows = [[kind, *(figure(times[kind] or None) for times in sums.values())] for kind in kinds]
@@ -126,7 +126,7 @@ def _why(cell: Cell, work: Work) -> str:
 
 
 def _next_sweeps(cell: Cell, work: Work) -> Iterator[tuple[str, dict[str, str]]]:
-    """What is likely to help, the likeliest first. The last value of the last key is what is new."""
+    """Yield advice and overrides for sweeps that may help, likeliest first. The last key's last value is new."""
     setup, on_cpu = cell.setup, cell.axes["device"] == "cpu"
     predicts, own = setup.task.code == "inference" and setup.is_inference, setup.mode.name
     is_fused, is_near = (
