@@ -46,8 +46,7 @@ def the_one_way(matrix: Matrix) -> list[Draft]:
 
 def next_size(trials: list[BatchTrial], room_mb: float) -> int | None:
     """Guess the next batch size by extending a line through two peaks to the limit. None ends the search."""
-    over = min((one.batch_size for one in trials if not one.fits), default=math.inf)
-    fit = max((one.batch_size for one in trials if one.batch_size < over), default=0)
+    fit, over = _bounds(trials)
     least = max(fit + 1, round(fit * RESOLUTION))
     if over <= least:
         return None
@@ -64,6 +63,12 @@ def next_size(trials: list[BatchTrial], room_mb: float) -> int | None:
     elif is_creeping:
         guess = max(guess, 2 * fit - min(sizes))
     return int(min(max(guess, least), most))
+
+
+def _bounds(trials: list[BatchTrial]) -> tuple[int, float]:
+    """Return the largest size below every size that did not fit, or 0; and the smallest that did not, or infinity."""
+    over = min((one.batch_size for one in trials if not one.fits), default=math.inf)
+    return max((one.batch_size for one in trials if one.batch_size < over), default=0), over
 
 
 class BatchSearch:
@@ -131,8 +136,7 @@ class BatchSearch:
         return (1 - SPARE_SHARE) * limit_mb
 
     def _largest(self) -> int | None:
-        over = min((one.batch_size for one in self._trials if not one.fits), default=math.inf)
-        return max((one.batch_size for one in self._trials if one.batch_size < over), default=None)
+        return _bounds(self._trials)[0] or None
 
     def _unconfirmed(self) -> int | None:
         size = self._largest()

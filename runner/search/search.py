@@ -24,6 +24,7 @@ from runner.records.errors import UserError
 from runner.records.results import Cell, Group, Job, Results, Sources
 from runner.records.setup import Effort, Setup
 from runner.render.answers import best as wording
+from runner.render.numbers import counted
 from runner.render.progress import Progress
 from runner.scheduling.testbed import LocalTestbed
 from runner.search.candidates import Candidates
@@ -121,7 +122,8 @@ class Search:
         self._stages = Stages(self._seeds, candidates, self._race, plan.typed)
         self._handed: dict[str, Any] = {"recipe_problem": "the search was stopped before it was written and tried"}
         if earlier:
-            progress.say(f"Going on after {wording.sets(sum(entry.heat is not None for entry in earlier))}.")
+            finished = sum(entry.heat is not None for entry in earlier)
+            progress.say(f"Going on after {counted(finished, 'finished repeat')}.")
 
     def run(self) -> bool:
         """Run the race and hand over the winner. Return whether the user interrupted."""

@@ -40,10 +40,6 @@ def names(cells: list[Cell], most: int = 3) -> str:
     return listed([cell.name for cell in cells], most)
 
 
-def sets(count: int) -> str:
-    return counted(count, "finished repeat")
-
-
 def leader(best: Best, cells: list[Cell]) -> str:
     """Return the progress line's sentence on the leading candidate, or nothing while the baseline leads."""
     leading = next((cell for cell in cells if cell.id == best.cell), None)

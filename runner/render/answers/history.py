@@ -65,7 +65,7 @@ def table(history: History) -> Table:
             str(len(series.points)),
             figure(_shown_ms(series, series.points[0])),
             _now(series),
-            listed([f"{_size(change)} on {change.started[:10]}" for change in series.changes] or [""]),
+            listed([_size_and_date(change) for change in series.changes] or [""]),
         ]
         for series in history.series
     ]
@@ -90,7 +90,7 @@ def chart(series: Series) -> LineChart:
         Curve("usual", [(number, point.level_ms) for number, point in points], 1, marked=0),
     ]
     places = {point.sweep_id: (number, point.level_ms) for number, point in points}
-    marks = [(places[change.sweep_id], f"{_size(change)} on {change.started[:10]}") for change in series.changes]
+    marks = [(places[change.sweep_id], _size_and_date(change)) for change in series.changes]
     note = f"{_span(series)} Sweeps are evenly spaced, and dates are in UTC.{' Rings mark the changes.' * bool(marks)}"
     drawn = LineChart.of((title(series), "", "step ms, log scale"), curves, (False, True), marks, note)
     labelled = (points[round(step * (len(points) - 1) / (AXIS_LABELS - 1))] for step in range(AXIS_LABELS))
@@ -162,6 +162,10 @@ def _size(change: Change) -> str:
     if change.after_ms > change.before_ms:
         return f"{change.after_ms / change.before_ms:.2f}× slower"
     return f"{change.before_ms / change.after_ms:.2f}× faster"
+
+
+def _size_and_date(change: Change) -> str:
+    return f"{_size(change)} on {change.started[:10]}"
 
 
 def _span(series: Series) -> str:

@@ -7,8 +7,8 @@ from runner.analysis.exit_status import OK, UNDECIDED, judge
 from runner.records import settings
 from runner.records.results import FAULTS, Cell, Results, Speedup
 from runner.records.setup import AXES
-from runner.render.numbers import figure, listed, ratio, with_interval
-from runner.render.sweep import overview
+from runner.render.numbers import figure, ratio, with_interval
+from runner.render.sweep import overview, wording
 
 LATE_KEYS = ("mode", "measure")  # they seldom tell two sweeps apart
 LEFT_OUT = ("hydra", "tracking", "details", "gate")
@@ -23,8 +23,7 @@ def of_sweep(results: Results) -> str:
     words = {key: f"{key}={','.join(values.get(key) or [typed.get(key, '')])}" for key in (*chosen, *changed, "mode")}
     shown = [key for key in words if key not in overview.MODEL_KEYS and not key.startswith(LEFT_OUT)]
     early = [key for key in shown if key in chosen and not key.startswith(LATE_KEYS)]
-    models = listed(list(dict.fromkeys(cell.setup.model.title for cell in results.cells)))
-    what = [*map(words.get, early), models, *(words[key] for key in shown if key not in early)]
+    what = [*map(words.get, early), wording.model_titles(results), *(words[key] for key in shown if key not in early)]
     return f"{_result(results)} · {' '.join(filter(None, what))}".replace("batch_size=", "batch ")
 
 

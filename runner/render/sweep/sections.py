@@ -46,7 +46,7 @@ def sweep_blocks(results: Results) -> list[Block]:
         blocks += explanation(results, cells)
         own_notes = (Line("note", note) for note in notes.notes(group, cells) if note not in shared)
         blocks.append([*problems(cells), *own_notes])
-    blocks.append([Line("problem", ": ".join(row)) for row in tables.problems(unmeasured).rows])
+    blocks.append(_problems_by_name(unmeasured))
     blocks.append([Line("note", note) for note in shared.values()])
     findings = [line for shared in wording.shared_findings(results) for line in _finding(shared)]
     return [block for block in [*blocks, findings, *open_questions(results)] if block]
@@ -92,8 +92,7 @@ def answer_across_groups(results: Results) -> list[Line]:
 
 
 def wrong_cells(results: Results) -> list[Line]:
-    rows = tables.problems([cell for cell in results.cells if cell.status == "wrong"]).rows
-    return [Line("problem", ": ".join(row)) for row in rows]
+    return _problems_by_name([cell for cell in results.cells if cell.status == "wrong"])
 
 
 def open_questions(results: Results) -> list[list[Line]]:
@@ -116,6 +115,10 @@ def problems(cells: list[Cell]) -> list[Line]:
 def advice(finding: Finding) -> list[Line]:
     words, *code = finding.advice.split("\n")
     return [Line("advice", words), *(Line("command", line) for line in code)]
+
+
+def _problems_by_name(cells: list[Cell]) -> list[Line]:
+    return [Line("problem", ": ".join(row)) for row in tables.problems(cells).rows]
 
 
 def _tables(cells: list[Cell]) -> list[Table]:

@@ -75,8 +75,12 @@ def _data_type(cell: Cell) -> str:
     return weights if weights and cell.setup.precision == "float32" else cell.setup.precision
 
 
+def model_titles(results: Results) -> str:
+    return listed(list(dict.fromkeys(cell.setup.model.title for cell in results.cells)))
+
+
 def sweep_title(results: Results) -> str:
-    models = listed(list(dict.fromkeys(cell.setup.model.title for cell in results.cells)))
+    models = model_titles(results)
     return f"{models}: {' × '.join(results.swept)}" if results.swept else models
 
 
