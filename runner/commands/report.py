@@ -44,5 +44,5 @@ def _one_cell(results: Results, name: str) -> Cell:
     if others:
         raise UserError(f"Several groups have {name}. Give a cell's whole name, such as {shell.quoted(cell.name)}.")
     if not cell.ok:
-        raise UserError(f"{name} gets no recipe: it is {cell.status} ({cell.reason}).")
+        raise UserError(f"{name} gets no best.py: it is {cell.status} ({cell.reason}).")
     return cell

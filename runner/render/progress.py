@@ -44,7 +44,7 @@ class Progress:
     def update(self, share: float | None, doing: str) -> None:
         """Show the progress and the time left. `share` is the part that is done, or None if the end is not known."""
         if share is None:
-            self._write(f"\r\x1b[2K{printable(doing)}" * self._redraws)
+            self._redraw(printable(doing))
             return
         now = self._now()
         self._started = now if self._started is None else self._started
@@ -53,8 +53,7 @@ class Progress:
         status = printable(f"{share:.0%}{left}: {doing}")
         if self._redraws:
             filled = round(share * BAR_WIDTH)
-            line = f"{'━' * filled}{'·' * (BAR_WIDTH - filled)} {status}"
-            self._write(f"\r\x1b[2K{line[: shutil.get_terminal_size().columns - 1]}")
+            self._redraw(f"{'━' * filled}{'·' * (BAR_WIDTH - filled)} {status}")
         elif now - self._printed >= PLAIN_LINE_EVERY_S or (share and not self._has_estimated):
             self._printed, self._has_estimated = now, bool(share)
             self._write(f"{status[:80]}\n")
@@ -62,6 +61,10 @@ class Progress:
     def clear(self) -> None:
         if self._redraws:
             self._write("\r\x1b[2K")
+
+    def _redraw(self, line: str) -> None:
+        """Replace the terminal's last line. One that wrapped could not be erased, so it is cut to fit."""
+        self._write(f"\r\x1b[2K{line[: shutil.get_terminal_size().columns - 1]}" * self._redraws)
 
     def _write(self, text: str) -> None:
         try:

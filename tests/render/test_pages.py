@@ -62,6 +62,14 @@ def test_a_winner_by_throughput_has_one_interval_and_is_nowhere_slower(search, p
     assert ["★" in str(run_names.of_cells(results)) for results in (search, unconfirmed)] == [True, False]
 
 
+def test_only_the_table_of_candidates_has_speedups_beside_it(search):
+    with_losses = with_cells(search, lambda cell: {"losses": [2.0, 1.0]})
+
+    text = html.render(with_losses)
+
+    assert "loss at step" in text and text.count("Only the finalists") == 1
+
+
 def test_equal_candidates_hide_no_point(search, page):
     page.set_content(html.render(search))
     for chart in page.locator("figure").filter(has_text="Speed against").all():
