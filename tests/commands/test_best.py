@@ -54,7 +54,7 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
     assert "trace float32 is the best way" in done.said and "To let them in: " in done.said
     assert "Speed against deviation" in (done.folder / "report.html").read_text()
     assert user.run("report", "out1", "--recipe", "trace float32").out == (done.folder / "best.py").read_text()
-    assert "gets no recipe: it is wrong" in user.run("report", "out1", "--recipe", "shortcut float32").said
+    assert "gets no best.py: it is wrong" in user.run("report", "out1", "--recipe", "shortcut float32").said
     script = "import net, torch; from out1.best import prepare; x = torch.ones(1, 16); prepare(net.Net(), x)(x)"
     assert subprocess.run([sys.executable, "-c", script], cwd=user.path).returncode == 0
     assert (done.folder / "best/best.py").read_text() == (done.folder / "best.py").read_text()
