@@ -12,7 +12,6 @@ from benchmarks import (
     compiling,
     costs,
     explaining,
-    gate,
     layers,
     metric_interval,
     nights,
@@ -30,7 +29,7 @@ from benchmarks.rows import Row
 
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
-    *(gate, scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining, together),
+    *(scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining, together),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

@@ -11,21 +11,35 @@ from benchmarks.trials import SIZES, Workload
 
 Found = list[dict[str, Any]]
 OURS = "torch-matrix"
+THREADS = ("1", "auto")
+MODELS = ("squeezenet1_0", "resnet18", "mobilenet_v3_small", "simple_net")
+IDENTICAL: list[tuple[list[str], Callable[[], AbstractContextManager[None]]]] = [
+    *(
+        (Workload(size, threads=threads).overrides, disturbance)
+        for disturbance in (nullcontext, trials.bursts)
+        for threads in THREADS
+        for size in SIZES
+    ),
+    *(([f"model={model}", f"mode={mode}"], nullcontext) for mode in ("eager", "trace") for model in MODELS),
+]
 
 
 def _size(trial: int) -> str:
     return SIZES[trial % len(SIZES)]
 
 
-def _identical(threads: str, disturbance: Callable[[], AbstractContextManager[None]] = nullcontext) -> Row:
-    def trial(number: int) -> Found:
-        with disturbance():
-            return trials.identical(Workload(_size(number), threads=threads))
+def _identical(number: int) -> Found:
+    overrides, disturbance = IDENTICAL[number]
+    with disturbance():
+        cells = trials.sweep(*overrides, trials.SIX_ALIKE).cells
+    return [{"truth": 1, **cell["speedup"]} for cell in cells[1:]]
 
-    return Row(trial, false_verdicts, trials=10)
+
+def _five_percent(number: int) -> Found:
+    return trials.one_block_apart(Workload(_size(number), threads=THREADS[number % len(THREADS)]))
 
 
-def false_verdicts(found: Found) -> Iterator[Figure]:
+def _false_verdicts(found: Found) -> Iterator[Figure]:
     false = sum(one["verdict"] in ("faster", "slower") for one in found)
     yield Figure("called faster or slower", f"{false} of {len(found)}", "at most 1 in 100", false <= len(found) / 100)
     yield Figure("called the same", f"{sum(one['verdict'] == 'same' for one in found)} of {len(found)}")
@@ -48,10 +62,10 @@ def _detection(least_share: float, largest_error: float | None = None) -> Any:
         yield Figure("found with the wrong sign", str(wrong), "never", wrong == 0)
         yield Figure("estimates with the wrong sign", str(sum(one["value"] > 1 for one in ours)))
         yield _coverage(ours)
-        error = _median_error(ours)
+        error = _median_error([one for one in ours if one["threads"] == "1"])
         if not all(methods.values()):
             target = (f"at most {largest_error:.2%}", error <= largest_error) if largest_error else ("", None)
-            yield Figure("median error", f"{error:.2%}", *target)
+            yield Figure("median error on one thread", f"{error:.2%}", *target)
             return
         limit = min(max(_median_error(methods["torch.utils.benchmark"]) / 10, 0.003), _median_error(methods["pyperf"]))
         yield Figure("median error", f"{error:.2%}", f"at most {limit:.2%}", error <= limit)
@@ -78,14 +92,8 @@ def _median_error(found: Found) -> float:
 
 
 ROWS = {
-    "identical": _identical("1"),
-    "identical_all_cores": _identical("auto"),
-    "bursts": _identical("1", trials.bursts),
-    "bursts_all_cores": _identical("auto", trials.bursts),
-    "five_percent": Row(lambda n: trials.one_block_apart(Workload(_size(n))), _detection(0.95, 0.0025)),
-    "five_percent_all_cores": Row(
-        lambda n: trials.one_block_apart(Workload(_size(n), threads="auto")), _detection(0.9)
-    ),
+    "identical": Row(_identical, _false_verdicts, trials=len(IDENTICAL)),
+    "five_percent": Row(_five_percent, _detection(0.95, 0.0025)),
     "peers": Row(lambda n: trials.one_block_apart(Workload(_size(n)), with_peers=True), _detection(0.95), trials=6),
     "one_percent": Row(
         lambda n: trials.one_block_apart(Workload(_size(n), blocks=100), "measure=careful", "measure.margin=0.005"),

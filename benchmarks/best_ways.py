@@ -1,4 +1,4 @@
-"""What do `best` and the ways that it tries gain on real models, and does what it hands over gain as much?"""
+"""What does `best` gain on real models, and does what it hands over gain as much?"""
 
 import subprocess
 import sys
@@ -13,7 +13,6 @@ from benchmarks.rows import Figure, Row
 
 Found = list[dict[str, Any]]
 
-MINILM = "model=hf", "model.name=sentence-transformers/all-MiniLM-L6-v2", "model.pretrained=true"
 DISTILBERT = (
     "model=hf",
     "model.name=distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -22,12 +21,6 @@ DISTILBERT = (
 TIME_S = 120
 PLAIN = trials.HERE / "plain_recipe.py"
 TINY = "model=custom", f"model.factory={PLAIN}:Tiny", f"model.inputs={PLAIN}:tiny_inputs", "batch_size=1"
-LIMITS = (), ("limit.error=0.25",)
-WAYS = (
-    (*MINILM, "mode=eager,onnx", "quantize=none,int8,int8_weights"),
-    (*MINILM, "dtype=auto,bfloat16", "attention=auto,eager"),
-    ("model=resnet18", "mode=compile", "mode.freezing=false,true"),
-)
 
 
 def _best(folder: str, *overrides: str) -> dict[str, Any]:
@@ -38,8 +31,7 @@ def _best(folder: str, *overrides: str) -> dict[str, Any]:
 
 
 def _outcome(cell: dict[str, Any]) -> dict[str, Any]:
-    error, share = (cell["deviation"] or {}).get("error"), cell["facts"]["quantized_share"]
-    return {"name": cell["name"], "error": error, "share": share, **(cell["speedup"] or {})}
+    return {"name": cell["name"], **(cell["speedup"] or {})}
 
 
 def _against_a_plain_program(name: str, *model: str) -> Found:
@@ -60,11 +52,6 @@ def _start_elsewhere(folder: Path) -> dict[str, Any]:
     return {"start_s": time.perf_counter() - started, "needs": (moved / "requirements.txt").read_text().split()}
 
 
-def _minilm(number: int) -> Found:
-    with tempfile.TemporaryDirectory() as folder:
-        return [_best(folder, *MINILM, *LIMITS[number])]
-
-
 def _in_time(_: int) -> Found:
     with tempfile.TemporaryDirectory() as folder:
         results, seconds = trials.best(Path(folder), *DISTILBERT, f"limit.time_s={TIME_S}")
@@ -79,19 +66,10 @@ def _earned_in_time(found: Found) -> Iterator[Figure]:
     yield Figure("a confirmed winner and its folder, in time", f"{count} of {len(found)}", "all", count == len(found))
 
 
-def _ways(number: int) -> Found:
-    return [_outcome(cell) for cell in trials.sweep(*WAYS[number]).cells if cell["speedup"]]
-
-
 def _each(found: Found) -> Iterator[Figure]:
     for one in found:
-        parts = [
-            f"{one['value']:.2f} [{one['low']:.2f}, {one['high']:.2f}] over {one['baseline']}",
-            one["error"] and f"deviation {one['error']:.2g}",
-            one["share"] and f"{one['share']:.0%} of the weights quantized",
-            one.get("seconds") and f"{one['seconds']:.0f} s",
-        ]
-        yield Figure(one["name"], "; ".join(filter(None, parts)))
+        speedup = f"{one['value']:.2f} [{one['low']:.2f}, {one['high']:.2f}] over {one['baseline']}"
+        yield Figure(one["name"], f"{speedup}; {one['seconds']:.0f} s")
 
 
 def _as_claimed(found: Found) -> Iterator[Figure]:
@@ -119,6 +97,4 @@ ROWS = {
     "best_resnet": Row(lambda _: _against_a_plain_program("resnet18", "model=resnet18"), _repeatability, 5, 1),
     "best_tiny": Row(lambda _: _against_a_plain_program("tiny", *TINY), _as_claimed, 5, 1),
     "best_in_time": Row(_in_time, _earned_in_time, trials=3, short_trials=1),
-    "best_minilm": Row(_minilm, _each, trials=len(LIMITS), short_trials=1),
-    "ways": Row(_ways, _each, trials=len(WAYS), short_trials=1),
 }

@@ -13,7 +13,6 @@ from statistics import median
 from typing import Any
 
 from benchmarks.costs import RUNNER, import_seconds, seconds
-from benchmarks.gate import MODEL
 from benchmarks.rows import Figure, Row
 from benchmarks.trials import HERE
 from runner.analysis.levels import find_levels
@@ -21,6 +20,7 @@ from runner.analysis.levels import find_levels
 Found = list[dict[str, Any]]
 SERIES, NIGHTS, NOISE, OUTLIER_SHARE, STEP = 2000, 60, 0.03, 0.05, math.log(1.1)
 COMMITS = 32
+MODEL = "from workloads import Repeated\n\ndef build():\n    return Repeated('5ms', 20, extra={extra})\n"
 
 
 def _nights(chance: random.Random, step_at: int) -> list[float]:

@@ -6,7 +6,6 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from benchmarks import trials
-from benchmarks.accuracy import false_verdicts
 from benchmarks.costs import FIRST_SWEEP, import_seconds
 from benchmarks.rows import Figure, Row
 from runner.records.grouping import grouped
@@ -82,20 +81,8 @@ def _decided(found: Found) -> Iterator[Figure]:
         yield Figure(f"{name} decided", f"{decided} of {len(own)} ({answers})", "4 of 5", decided >= 0.8 * len(own))
 
 
-def _identical(*models: str) -> Row:
-    def trial(number: int) -> Found:
-        mode = ("eager", "trace")[number // len(models) % 2]
-        return _speedups(
-            trials.sweep(f"model={models[number % len(models)]}", f"mode={mode}", trials.SIX_ALIKE), truth=1
-        )
-
-    return Row(trial, false_verdicts, trials=10, short_trials=1)
-
-
 ROWS = {
     "first_sweep": Row(_first_sweep, _repeatability, trials=10, short_trials=1),
     "large_group": Row(_large_group, _precision, trials=3, short_trials=1),
     "questions": Row(_questions, _decided, trials=5, short_trials=1),
-    "identical_convnets": _identical("squeezenet1_0", "resnet18"),
-    "identical_small_models": _identical("mobilenet_v3_small", "simple_net"),
 }

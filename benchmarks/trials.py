@@ -82,21 +82,13 @@ def replicates(folder: Path) -> Iterator[dict[str, Any]]:
             yield from cell["replicates"]
 
 
-def comparison(method: str, workload: Workload, truth: float, speedup: dict[str, Any]) -> dict[str, Any]:
-    return {"method": method, "size": workload.size, "truth": truth, **speedup}
-
-
-def identical(workload: Workload) -> list[dict[str, Any]]:
-    cells = sweep(*workload.overrides, SIX_ALIKE).cells
-    return [comparison("torch-matrix", workload, 1, cell["speedup"]) for cell in cells[1:]]
-
-
 def one_block_apart(workload: Workload, *overrides: str, with_peers: bool = False) -> list[dict[str, Any]]:
     ours = sweep(*workload.overrides, "+model.kwargs.extra=0,1", "versus=[model.kwargs.extra]", *overrides)
     speedups = {"torch-matrix": ours.cells[1]["speedup"]}
     if with_peers:
         speedups |= {name: peer(workload, ours.timed_s) for name, peer in PEERS.items()}
-    return [comparison(name, workload, workload.true_speedup, found) for name, found in speedups.items()]
+    about = {"size": workload.size, "threads": workload.threads, "truth": workload.true_speedup}
+    return [{"method": name, **about, **found} for name, found in speedups.items()]
 
 
 def _torch_benchmark(workload: Workload, seconds: float) -> dict[str, Any]:
