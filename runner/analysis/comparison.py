@@ -14,6 +14,7 @@ from runner.records import settings
 from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Difference, Match, Side
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
+from runner.records.machine import MACHINE_AXES
 from runner.records.results import Cell, Results, Speedup, Verdict
 from runner.records.samples import Fingerprint
 from runner.records.setup import WORKING_TREE
@@ -51,8 +52,7 @@ def compare(a: Results, b: Results) -> Comparison:
     return Comparison(
         a=a.sweep_id,
         b=b.sweep_id,
-        settings=_differences(*([settings.of_cell(cell.setup) for cell in results.cells] for results in (a, b)))
-        + moved,
+        settings=_differing_settings(a, b) + moved,
         environment=environment_differences(*environments) + package_differences(a.packages, b.packages),
         cells=[_match(x, y, is_alike(x, y)) for x, y in pairing.pairs],
         only_in_a=[cell.name for cell in a.cells if cell.id not in partners],
@@ -69,6 +69,13 @@ def _baselines(results: Results) -> tuple[dict[str, str], dict[str, float]]:
     rows = {cell.id: cell.counted_rows for cell in results.cells}
     ids = {group.id: group.baseline or "" for group in results.groups}
     return ids, {group: rows.get(baseline, 1) for group, baseline in ids.items()}
+
+
+def _differing_settings(a: Results, b: Results) -> list[Difference]:
+    """List the settings that differ. `auto` does not differ from the value that it stood for."""
+    found = _differences(*([settings.of_cell(cell.setup) for cell in results.cells] for results in (a, b)))
+    ours, theirs = ({key: {cell.axes.get(key) for cell in one.cells} for key in MACHINE_AXES} for one in (a, b))
+    return [one for one in found if one.key not in MACHINE_AXES or ours[one.key] != theirs[one.key]]
 
 
 def _moved_code(a: Results, b: Results) -> list[Difference]:

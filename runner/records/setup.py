@@ -143,7 +143,6 @@ class Setup:
         "auto",
         stored="system",
         choices=("auto", "steady", "system"),
-        in_title="{value} allocator",
         in_mlflow_key=False,
     )
     label: str = _axis(

@@ -56,6 +56,7 @@ def test_a_moved_sweep_is_reproduced_from_its_snapshot_and_again_from_that(origi
     assert "The weights are the same" in again.said
 
     compared = json.loads(project.run("compare", moved, "again", "--format", "json").out)
+    assert compared["settings"] == []  # though the second names the device that `auto` stood for
     assert "variables.ATEN_CPU_CAPABILITY" in [difference["key"] for difference in compared["environment"]]
     assert compared["cells"][1]["inputs"] in ("same", "rounding")
     for form in "table", "markdown", "html":

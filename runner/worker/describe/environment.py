@@ -36,7 +36,7 @@ BACKEND_FLAGS = {
     "mkldnn_enabled": lambda: torch.backends.mkldnn.enabled,
     "deterministic_algorithms": torch.are_deterministic_algorithms_enabled,
 }
-CUDA_LIBRARY = re.compile(r"/\S*/lib(?:cuda|cudart|cublas|cublasLt|cudnn|nvrtc|nccl)(?:-\w+)?\.so[\d.]*$", re.MULTILINE)
+CUDA_LIBRARY = re.compile(r"/\S*/lib(?:cuda|cudart|cublas|cublasLt|cudnn|nvrtc|nccl)(?:-\w+)?\.so[\d.]*")
 
 
 def describe_machine() -> Machine:
@@ -103,4 +103,5 @@ def _or_none(read: Any) -> Any:
 
 def _loaded_cuda_libraries() -> list[str]:
     maps = Path("/proc/self/maps")
-    return sorted(set(CUDA_LIBRARY.findall(maps.read_text(errors="replace")))) if maps.exists() else []
+    lines = maps.read_text(errors="replace").splitlines() if maps.exists() else []
+    return sorted(filter(CUDA_LIBRARY.fullmatch, {line.rpartition(" ")[2] for line in lines}))

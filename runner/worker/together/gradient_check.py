@@ -63,6 +63,7 @@ def check_gradients(parallel: DataParallel, peers: Peers) -> GradientCheck | Non
 def _refuse_parting_weights(task: Task, batch: Batch, peers: Peers) -> None:
     """Raise if the ranks' weights differ after a whole step. The gradient check sees only the first backward."""
     with task.running():
+        task.restore()  # the optimizer's state too, which steps without synchronizing have left different
         task.step(task.copy_of(batch), ignore_phase)
         apart = peers.differing(task.state.parameters())
         task.result = None
