@@ -168,7 +168,7 @@ class Ranks(Team):
         return slowest
 
     def _cause(self, errors: dict[int, CellError]) -> CellError:
-        """Pick the error to report. After a timeout, blame the ranks that have begun the fewest collectives."""
+        """Pick the error to report. After a timeout, blame the ranks that have made the least progress."""
         if all(error.status == "timeout" for error in errors.values()):
             files = {rank: self._folder / PROGRESS.format(rank) for rank in errors}
             begun = {rank: int(file.read_text() or 0) if file.exists() else 0 for rank, file in files.items()}

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import itertools
 import json
 import os
 import socket
@@ -67,19 +66,27 @@ class Peers:
 
 class Ranks(Peers):
     def __init__(self, rank: int, size: int, port: int) -> None:
-        self.rank, self.size, self._numbers = rank, size, itertools.count()
+        self.rank, self.size, self._exchanges = rank, size, 0
         self._store = dist.TCPStore(LOOPBACK, port, timeout=PATIENCE)
         os.environ.update(_as_torchrun(rank, size, port))
-        threading.Thread(
-            target=_note_progress, args=[Path(tempfile.gettempdir(), PROGRESS.format(rank))], daemon=True
-        ).start()
+        file = Path(tempfile.gettempdir(), PROGRESS.format(rank))
+        threading.Thread(target=self._note_progress, args=[file], daemon=True).start()
 
     def exchange(self, value: Any = None) -> list[Any]:
         if self.size == 1:
             return [value]
-        name = f"torch-matrix/{next(self._numbers)}"
+        self._exchanges += 1
+        name = f"torch-matrix/{self._exchanges}"
         self._store.set(f"{name}/{self.rank}", json.dumps(value))
         return [json.loads(self._store.get(f"{name}/{rank}")) for rank in range(self.size)]
+
+    def _note_progress(self, file: Path) -> None:
+        """Keep writing how many collectives and exchanges this rank has begun. In a hang, all wait for the lowest."""
+        descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        while True:
+            with contextlib.suppress(RuntimeError, OSError):  # a group that is being made or destroyed
+                os.pwrite(descriptor, b"%20d" % (collectives() + self._exchanges), 0)
+            time.sleep(0.5)
 
 
 def open_store() -> Any:
@@ -112,12 +119,3 @@ def _as_torchrun(rank: int, size: int, port: int) -> dict[str, str]:
         "TORCH_NCCL_ENABLE_MONITORING": 0,  # NCCL's monitor would mistake a pause for a hang
     }
     return {name: str(value) for name, value in variables.items()}
-
-
-def _note_progress(file: Path) -> None:
-    """Keep writing this rank's count of collectives to `file`. In a hang, the others wait for the lowest count."""
-    descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-    while True:
-        with contextlib.suppress(RuntimeError, OSError):  # a group that is being made or destroyed
-            os.pwrite(descriptor, b"%20d" % collectives(), 0)
-        time.sleep(0.5)
