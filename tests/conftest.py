@@ -11,7 +11,7 @@ import pytest
 from hypothesis.internal.conjecture import providers
 
 from runner.records.protocol import GROUP_FOLDER
-from tests.support import forks, hydra_cache
+from tests.support import caches, forks
 from tests.support.project import Project
 
 COLD_MARKERS = {"cold", "extended", "cluster"}
@@ -20,27 +20,12 @@ COLD_MARKERS = {"cold", "extended", "cluster"}
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
     """Tests run side by side, so each process has its own lock."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # run in the background, children would ignore it
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCH_MATRIX_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
-        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-        patch.setenv("COLUMNS", "80")
-        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of many processes compiles the package
         patch.setattr(sys, "orig_argv", ["python", "-m", "runner"])  # printed commands start as this process did
-        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         yield
     assert not os.environ.get("WITHOUT_TORCH") or "torch" not in sys.modules
-
-
-@pytest.fixture(scope="session", autouse=True)
-def fork_servers(own_environment):
-    with contextlib.ExitStack() as stack:
-        if sys.platform == "linux":
-            patch = stack.enter_context(pytest.MonkeyPatch.context())
-            patch.setenv(forks.SERVERS, stack.enter_context(forks.servers()))
-        yield
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +38,7 @@ def group_folder(tmp_path_factory, monkeypatch):
 def project(tmp_path):
     project = Project(tmp_path)
     yield project
-    for process in project.processes():  # only after a failure is there any
+    for process in project.processes() if project.has_started else ():  # only after a failure is there any
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
 
@@ -91,10 +76,18 @@ def pytest_runtest_makereport():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cold: its commands start in a new interpreter, not in a fork")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # run in the background, children would ignore it
     # Before collecting imports torch and MLflow. Tests run side by side, so each process keeps to one thread.
-    os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true")
+    os.environ.update(OMP_NUM_THREADS="1", COLUMNS="80")
+    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many processes compiles the package
+    if sys.platform == "linux" and not hasattr(config, "workerinput"):  # xdist's workers share these servers
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ[forks.SERVERS] = stack.enter_context(forks.servers())
     gc.set_threshold(50_000)  # as the controller does: Hydra and imports make many objects and little garbage
-    hydra_cache.install()
+    caches.for_hydra()
     # Hypothesis would draw numbers from whichever of our modules are imported, and its examples would vary.
     providers._get_local_constants = providers.Constants
 

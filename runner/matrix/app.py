@@ -24,7 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.matrix import help, hints, program, sweep_files
 from runner.matrix.drafts import Matrix, to_matrix
 from runner.matrix.launcher import Launcher
-from runner.matrix.schema import KEYS, Config, SweeperConfig
+from runner.matrix.schema import KEYS, SweeperConfig, open_schema
 from runner.matrix.spelling import as_override, key_of, respell
 from runner.records import scripts
 from runner.records.errors import UserError, suggest
@@ -192,7 +192,7 @@ def _first_value(override: str) -> str:
 def _register(commands: dict[str, str]) -> None:
     store = ConfigStore.instance()
     # As plain values, so that the user's own config groups can add keys. `Composer` checks the types.
-    store.store(name="schema", node=OmegaConf.to_container(OmegaConf.structured(Config)))
+    store.store(name="schema", node=OmegaConf.to_container(open_schema()))
     store.store(group="hydra/sweeper", name="matrix", node=SweeperConfig)
     for name in sweep_files.ready_sweeps():  # for --help and tab completion; `sweep_files.load` reads them
         store.store(group="sweep", name=name, node={}, package="_global_")

@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from runner.matrix import hints
-from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS, Config
+from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS, open_schema
 from runner.matrix.setups import SHARED_KEYS, declared_keys, with_implied_keys
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
@@ -63,9 +63,7 @@ class Composer:
         for options, base in bases:
             keys = declared_keys(base.config) | unclaimed
             declared |= keys
-            schema = OmegaConf.structured(Config)
-            OmegaConf.set_struct(schema, False)  # open at the top, for keys that the user's configs refer to
-            config = OmegaConf.merge(schema, base.config)
+            config = OmegaConf.merge(open_schema(), base.config)
             mentions.append(str(base.config))
             assert isinstance(config, DictConfig)
             applying = [axis for axis in settings if _applies(axis.key, keys)]

@@ -1,8 +1,11 @@
 """The typed config. `model`, `mode` and `task` are open: each file under conf/ declares the keys that it takes."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
 
 from runner.records.axes import PARTS
 from runner.records.setup import AXES, Effort, Limits, Setup
@@ -58,3 +61,11 @@ KEYS = [
     *(one.name for one in dataclasses.fields(Config)),
     *(f"{name}.{one.name}" for name, record in _SECTIONS.items() for one in dataclasses.fields(record)),
 ]
+
+
+@functools.cache
+def open_schema() -> DictConfig:
+    """Return `Config` as a typed config. It is open at the top, for keys that the user's configs refer to."""
+    schema = OmegaConf.structured(Config)
+    OmegaConf.set_struct(schema, False)
+    return schema

@@ -19,7 +19,7 @@ def test_other_results_are_in_every_view(in_process):
     cell = done.cells["slip=true"]
     assert (cell.status, cell.deviation.same, done.cells["slip=false"].deviation) == ("ok", False, None)
     assert cell.deviation.error > 1 > 0.5 > abs(cell.deviation.cosine)
-    assert "The results differ: slip=true deviates from slip=false" in done.said.partition(" cell ")[0]
+    assert "The results differ: slip=true deviates from slip=false" in done.said.partition(" step ms ")[0]
     assert "verdict deviation" in done.said
     assert "come from random weights and inputs" in done.said
     text = gate.render(done.results, 0, [])

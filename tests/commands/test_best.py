@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support import forks
 from tests.support.project import wait_until
 
 NET = """
@@ -56,7 +57,7 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
     assert user.run("report", "out1", "--recipe", "trace float32").out == (done.folder / "best.py").read_text()
     assert "gets no best.py: it is wrong" in user.run("report", "out1", "--recipe", "shortcut float32").said
     script = "import net, torch; from out1.best import prepare; x = torch.ones(1, 16); prepare(net.Net(), x)(x)"
-    assert subprocess.run([sys.executable, "-c", script], cwd=user.path).returncode == 0
+    forks.run_with_torch("-c", script, cwd=user.path).check_returncode()
     assert (done.folder / "best/best.py").read_text() == (done.folder / "best.py").read_text()
     for said in "Folder out1/best", "from model.pt. It accepts x: float32[1, 16] on cpu", "The weights are random":
         assert said in done.said

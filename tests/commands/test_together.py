@@ -9,7 +9,7 @@ import pytest
 
 from runner.records.errors import UserError
 from runner.records.machine import Machine
-from tests.support.project import codes, finding, wait_until
+from tests.support.project import ONCE, codes, finding, wait_until
 from tests.support.records import matrix, planned
 
 NET = """
@@ -49,7 +49,6 @@ def round_the_model(model, batch, optimizer):
     step(model, batch, optimizer)
     step(model.layers, batch, optimizer)
 """
-ONE_SET = "measure.min_sets=1", "measure.max_sets=1"
 MODEL = "model=custom", "model.factory=net.py:Net", "model.input_shape=[16]", "batch_size=4", "measure.templates=1"
 SCRIPT = """
 import os, sys, time
@@ -107,7 +106,9 @@ def test_instances_work_at_once_on_cores_of_their_own_and_their_throughput_adds_
 
 
 def test_ranks_have_their_efficiency_and_gradients_and_the_one_that_lags_is_named(user):
-    done = user.sweep(*MODEL, "task=train", "task.accumulate=2", "+model.kwargs.trouble=lag", "ranks=1,2")
+    done = user.sweep(
+        *MODEL, "task=train", "task.optimizer=adam", "task.accumulate=2", "+model.kwargs.trouble=lag", "ranks=1,2"
+    )
 
     one, two = done.cells.values()
     assert two["step_ms"]["median"] > 40 and two["samples_per_s"] == pytest.approx(16_000 / two["step_ms"]["mean"])
@@ -120,7 +121,7 @@ def test_ranks_have_their_efficiency_and_gradients_and_the_one_that_lags_is_name
 
 def test_a_step_that_goes_round_ddp_is_wrong_and_batch_norm_is_said_to_differ(user):
     own = "task=custom", "task.function=net.py:step,net.py:round_the_model", "+model.kwargs.norm=true"
-    done = user.sweep(*MODEL, *own, "+model.kwargs.trouble=note", "ranks=2", *ONE_SET)
+    done = user.sweep(*MODEL, *own, "+model.kwargs.trouble=note", "ranks=2", *ONCE)
 
     right, wrong = done.cells.values()
     assert right["scaling"]["synchronizing_ms"] is None and len(right["scaling"]["rank_ms"]) == 2

@@ -1,7 +1,5 @@
 """Whole sweeps on the simulated GPU: the real scheduler, replicates, checks and output."""
 
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -57,8 +55,9 @@ def codes(cell):
 
 
 def test_training_is_timed_by_the_device_and_the_illusion_is_shown(in_process, card):
-    card(ns_per_byte=100)
-    found = in_process.sweep("model=convnet", "model.image_size=8", "mode=eager,trace,script")
+    card(ns_per_byte=SLOW)
+    net = "build = lambda: nn.Sequential(nn.Linear(16, 256), nn.BatchNorm1d(256), nn.Linear(256, 256))"
+    found = in_process.net(net, "task=train", "task.optimizer=adam", "mode=eager,trace,script")
     eager = found.cells["eager"]
     assert set(found.statuses.values()) == {"ok"}, found
     assert sum(eager.phases_ms.values()) == pytest.approx(eager.step_ms.median, rel=0.02)
@@ -68,7 +67,7 @@ def test_training_is_timed_by_the_device_and_the_illusion_is_shown(in_process, c
 
 
 def test_right_results_pass_under_tf32_and_the_output_names_it(in_process, card):
-    card()
+    card(ns_per_byte=SLOW)
     found = in_process.sweep(*RESNET, "seed=0")
     assert found.statuses["freeze"] == "ok", found
     assert 1e-4 < found.cells["freeze"].check.largest_error < found.cells["freeze"].check.tf32_tolerance == 0.02
@@ -289,8 +288,7 @@ for is_on in False, True:
         CudaFlag("tf32", is_on).set_flags(undo)
         print(torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32)
 """
-    process = forks.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
-    assert process.communicate()[0].split() == ["highest", "False", "high", "True"]
+    assert forks.run_with_torch("-c", script).stdout.split() == ["highest", "False", "high", "True"]
 
 
 def test_memory_outside_torchs_allocator_counts_against_a_limit(in_process, card):

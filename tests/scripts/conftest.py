@@ -14,7 +14,7 @@ class Scripts:
         torch.save((images, torch.arange(64) % 3), project.path / "data/rows.pt")
 
     def sweep(self, settings, command, first=()):
-        arguments = self.project.sweep_arguments(*settings.split(), "measure.warmup_s=0.01")
+        arguments = self.project.sweep_arguments(*settings.split())
         folder = next(one for one in arguments if one.startswith("hydra.sweep.dir=")).partition("=")[2]
         return self.project.run(*first, *arguments, "--", "python", *command.split(), folder=folder)
 

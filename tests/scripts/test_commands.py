@@ -2,12 +2,12 @@
 
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from runner.records.errors import UserError
 from runner.render.sweep import command_lines
+from tests.support import forks
 from tests.support.project import wait_until
 from tests.support.records import planned
 
@@ -49,7 +49,7 @@ def test_a_script_that_does_not_train_gets_its_reason_its_last_lines_and_the_fix
     ("arguments", "message"),
     [
         ("--", "comes python and your script"),
-        ("-- torchrun epochs.py", "comes python and your script"),
+        ("-- bash epochs.sh", "comes python and your script"),
         ("-- python -c pass", "a file, or -m and a module"),
         ("-- python epoch.py", "There is no Python file epoch.py"),
         ("-- python epochs.py {lr}", "+args.lr=a,b"),
@@ -92,7 +92,7 @@ def test_best_gives_lines_and_flags_that_work_in_a_plain_run(scripts):
             "        model.train()", "        print(optimizer.defaults)"
         )
     )
-    printed = subprocess.check_output([sys.executable, file, "--epochs", "1"], cwd=scripts.project.path, text=True)
+    printed = forks.run_with_torch(file, "--epochs", "1", cwd=scripts.project.path).stdout
     assert "'fused': True" in printed
 
 

@@ -24,14 +24,18 @@ def preload_controller():
 
     from runner.commands import COMMANDS
     from runner.matrix import app
-    from tests.support import hydra_cache
+    from runner.render.formats import html
+    from tests.support import caches
 
     for module in "cli", "engine.new_sweep", *(f"commands.{name}" for name in COMMANDS):
         importlib.import_module(f"runner.{module}")
-    hydra_cache.install()
+    caches.for_hydra()
     # What a fork adds to the cache ends with it, so the usual choices are composed here.
     for model in "pointwise_mlp", "simple_net", "custom model.factory=torch.nn:ReLU model.input_shape=[1]":
-        app.load_matrix(f"model={model} mode=eager,trace,script measure=quick tracking=none".split())
+        for more in "", "mode=eager", "mode=eager,trace,script", "task=train", "task=train mode=eager,trace,script":
+            app.load_matrix(f"model={model} {more} measure=quick tracking=none".split())
+    for name in (pages := html._environment()).list_templates():
+        pages.get_template(name)
     forks.take_over_popen()
 
 
@@ -44,7 +48,13 @@ def preload_template():
 
 
 def preload_torch():
-    import torch  # noqa: F401
+    import torch.export._trace
+    import torch.export.pt2_archive
+    import torch.onnx._internal.exporter._compat  # noqa: F401
+
+    from tests.support import caches
+
+    caches.for_onnx()
 
 
 def preload_tracker():

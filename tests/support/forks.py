@@ -47,10 +47,10 @@ def take_over_popen():
     subprocess.Popen = Popen
 
 
-def run_with_torch(*arguments):
+def run_with_torch(*arguments, cwd=None):
     """`python ARGUMENTS`, in a process that has imported torch and nothing of the runner."""
     command = [sys.executable, *arguments]
-    with Popen(command, kind="torch", stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with Popen(command, kind="torch", cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         out, err = process.communicate()
     return subprocess.CompletedProcess(command, process.returncode, out, err)
 

@@ -15,6 +15,7 @@ import psutil
 from tests.support import forks
 
 CASES = Path(__file__).parent.parent / "cases"
+ONCE = ("measure.max_sets=1",)  # where no interval is needed
 BRIEF = (
     "measure=quick",
     "measure.min_sets=2",
@@ -22,7 +23,9 @@ BRIEF = (
     "measure.set_ms=10",
     "measure.turn_ms=3",
     "measure.budget_s=0.01",
+    "measure.warmup_s=0.01",
 )
+READ_LATE = {"XDG_STATE_HOME", "MKL_CBWR", "MALLOC_TOP_PAD_", "MLFLOW_ALLOW_FILE_STORE", "COMP_LINE", "WHO", "CXX"}
 PROGRAM = (sys.executable, "-m", "runner")
 
 
@@ -57,7 +60,7 @@ class Project:
 
     def __init__(self, path):
         self.path = path
-        self._sweeps = 0
+        self._sweeps, self.has_started = 0, False
 
     def write(self, name, text):
         file = self.path / name
@@ -71,8 +74,9 @@ class Project:
         self.write(f"conf/model/{name}.yaml", f"factory: {name}.py:build\ninputs: {name}.py:inputs\n{settings}")
 
     def start(self, *arguments, env=None, **options):
-        """With `env` it starts cold, since libraries read their variables when they are imported."""
-        popen = subprocess.Popen if self.cold or env else forks.Popen
+        """Start a command. Most variables in `env` make it start cold, since libraries read them when imported."""
+        popen = subprocess.Popen if self.cold or set(env or ()) - READ_LATE else forks.Popen
+        self.has_started = True
         return popen(
             [*PROGRAM, *map(str, arguments)],
             cwd=self.path,

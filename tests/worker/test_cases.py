@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from tests.support.project import CASES, codes, finding
+from tests.support.project import CASES, ONCE, codes, finding
 
 MODES = ("eager", "trace", "script", "export", "freeze")
 OK, NO, WRONG = "ok", "unsupported", "wrong"
@@ -40,12 +40,12 @@ def cases(shared_project):
 
 @pytest.fixture(scope="module")
 def inference(cases):
-    return cases(f"model={','.join(INFERENCE)}", f"mode={','.join(MODES)}", "batch_size=8")
+    return cases(f"model={','.join(INFERENCE)}", f"mode={','.join(MODES)}", "batch_size=8", *ONCE)
 
 
 @pytest.fixture(scope="module")
 def training(cases):
-    return cases(f"model={','.join(TRAINING)}", f"mode={','.join(MODES[:4])}", "batch_size=8", "task=train")
+    return cases(f"model={','.join(TRAINING)}", f"mode={','.join(MODES[:4])}", "batch_size=8", "task=train", *ONCE)
 
 
 @pytest.mark.parametrize("case", INFERENCE)
@@ -91,14 +91,16 @@ def test_training_is_checked_strictly_in_spite_of_dropout(training):
 
 
 def test_what_eager_cannot_do_is_failed_not_unsupported(cases):
-    done = cases("model=batch_norm", "mode=eager,trace", "task=inference,train", "batch_size=1")
+    done = cases("model=batch_norm", "mode=eager,trace", "task=inference,train", "batch_size=1", *ONCE)
     assert list(done.statuses.values()) == ["ok", "ok", "failed", "failed"]
     assert "one value per channel; add batch_size=2" in done.cells["trace train"]["reason"]
     assert done.status == 3
 
 
 def test_what_is_said_of_a_models_inputs_and_weights(cases):
-    cells = cases("model=ignored_batch_size,subnormal_weights,token_inputs", "requires_grad=no_grad,inputs").cells
+    cells = cases(
+        "model=ignored_batch_size,subnormal_weights,token_inputs", "requires_grad=no_grad,inputs", *ONCE
+    ).cells
     assert cells["ignored_batch_size no_grad"]["samples_per_s"] is None
     assert "6 rows" in finding(cells["ignored_batch_size no_grad"], "batch_size_ignored")["message"]
     assert "module 0" in finding(cells["subnormal_weights no_grad"], "subnormal_weights")["message"]
