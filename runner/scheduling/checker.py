@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable
 
 from runner.records.errors import CellError, Status
+from runner.records.parts import Part
 from runner.records.protocol import Baseline, Checked, Replicate
 from runner.records.results import PlannedCell
 from runner.records.samples import JIT_CALLS, CellSamples, Inspection
@@ -74,7 +75,7 @@ class Checker:
         is_candidate = cell.setup.goal == "throughput" or cell.setup.as_shipped
         if is_candidate and (size := cell.setup.batch_size) != first.setup.batch_size:
             name = first.setup.mode.name + " on the same micro-batches" * (cell.setup.goal != "throughput")
-            baseline = Baseline(name, first.setup.changed(batch_size=size), None)
+            baseline = Baseline(name, first.setup.changed(batch_size=size, task=_accumulating_as(cell, first)), None)
         checked = replicate.check(baseline, first is cell, self._is_alone, on_cpu, self._evaluates or first is cell)
         self.baseline = first
         return checked
@@ -101,3 +102,9 @@ def _unchecked(cell: PlannedCell) -> Checked:
     is_limited = cell.setup.limit.allows_loss
     over_limit = f"a limit is set, and its results cannot be compared: {NO_ROOM}" if is_limited else None
     return Checked(None, Inspection(unchecked=NO_ROOM, over_limit=over_limit))
+
+
+def _accumulating_as(cell: PlannedCell, baseline: PlannedCell) -> Part:
+    """The baseline's task with the cell's count of micro-batches, each of which draws its own dropout masks."""
+    task, own = baseline.setup.task, cell.setup.task.options
+    return dataclasses.replace(task, options=task.options | {key: own[key] for key in own.keys() & {"accumulate"}})

@@ -180,3 +180,12 @@ def test_the_kinds_are_those_of_all_processes_that_are_in_the_peak():
     cell = replace(bare_cells("a")[0], peak_memory_mb=30, axes={"device": "cpu"})
     cell = replace(cell, setup=cell.setup.changed(instances=2))
     assert by_kind(Held({"weights": 8}, "forward"), cell) == {"weights": 16, "other": 14}
+
+
+def test_micro_batches_with_dropout_are_not_said_to_differ(in_process):
+    in_process.as_shipped = True
+
+    split = "batch_size=8,4", "task.accumulate=1,2", "versus=[batch_size,task.accumulate]"
+    done = in_process.case("dropout", "task=train", *split)
+
+    assert done.results.cells[-1].deviation.same and "weight updates" in done.results.cells[-1].deviation.compared
