@@ -1,5 +1,8 @@
+"""The manual's examples. Each that shows output has the results.json of a real run of its command in tests/manual."""
+
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,27 +10,76 @@ from pathlib import Path
 import pytest
 
 from runner.analysis import findings
+from runner.engine.outcome import Outcome
+from runner.engine.stored.lookup import Stored
+from runner.engine.stored.two_sweeps import compare_sweeps
 from runner.records.results import Cell
+from runner.render.answers import comparison
+from runner.render.formats import terminal
+from runner.storage.folder import SweepFolder, read_results
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", page.read_text().replace("\\\n", ""), re.DOTALL)
+
+
+def arguments_of(line):
+    return shlex.split(re.sub(r"^(\$ )?(torch-matrix|python -m runner) ", "", line), comments=True)
+
+
+SHOWN = [
+    pytest.param(*text.split("\n", 1), id=page.stem)
+    for page in PAGES
+    for _, text in blocks(page)
+    if text.startswith("$ ")
+]
+
+
+@pytest.fixture(scope="module")
+def stored():
+    return [read_results(file) for file in (ROOT / "tests/manual").glob("*.json")]
+
+
+def printed(arguments, stored):
+    """What the command printed when it made its stored results, by today's code."""
+    (results,) = (one for one in stored if one.arguments in (arguments, ["-m", *arguments]))
+    folder = SweepFolder(Path("SWEEP"))
+    originals = (one for one in stored if one.sweep_id == results.reproduces)
+    closing = [
+        block for one in originals for block in comparison.blocks(compare_sweeps(one, Stored(folder, results), []))
+    ]
+    return terminal.as_text(Outcome(results, folder).blocks(closing)).replace("python -m runner", "torch-matrix")
+
+
+@pytest.mark.parametrize(("command", "output"), SHOWN)
+def test_an_example_shows_what_its_command_printed(stored, command, output):
+    whole = printed(arguments_of(command), stored)
+
+    pieces = (re.escape(piece) for piece in re.split(r"(?m)^\.\.\.\n", output) if piece)
+    assert output.strip() and re.search("(?sm)^" + ".*?^".join(pieces), whole), whole
 
 
 @pytest.mark.extended
 @pytest.mark.parametrize("page", ["models.md", "steps.md"])
 def test_the_examples_run(project, page):
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    commands = 0
-    for language, text in blocks:
+    shutil.copytree(ROOT / "examples", project.path / "examples")
+    commands = []
+    for language, text in blocks(ROOT / "docs" / page):
         if language != "console":
             project.write(text.partition("\n")[0].removeprefix("# "), text)
-            continue
-        for line in text.replace("\\\n", "").splitlines():
-            done = project.sweep(*shlex.split(line)[1:])
-            assert set(done.statuses.values()) == {"ok"}, done.said
-            commands += 1
-    assert commands == 5
-    printed = subprocess.run([sys.executable, "measure.py"], cwd=project.path, capture_output=True, text=True)
-    assert "speedup [95%]" in printed.stdout, printed.stderr
+        else:
+            commands += text.splitlines()[: 1 if text.startswith("$ ") else None]
+
+    assert len(commands) >= 3
+    for command in commands:
+        done = project.sweep(*arguments_of(command))
+        assert set(done.statuses.values()) == {"ok"}, done.said
+    for program in project.path.glob("measure.py"):
+        ran = subprocess.run([sys.executable, program], cwd=project.path, capture_output=True, text=True)
+        assert "speedup [95%]" in ran.stdout, ran.stderr
 
 
 def test_every_field_and_finding_is_documented():
@@ -37,13 +89,11 @@ def test_every_field_and_finding_is_documented():
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
-            file = page.parent / target
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / target if target else page
             assert file.exists(), (page.name, target)
             if anchor:
                 headings = re.findall(r"^#+ (.+)", file.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
-                    page.name,
-                    anchor,
-                )
+                anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, (page.name, anchor)

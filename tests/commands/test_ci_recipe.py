@@ -1,4 +1,4 @@
-"""The manual's step for CI, word for word, on a real repository."""
+"""The last step of the manual's workflow, word for word, on a real repository. `gh` only notes what it is given."""
 
 import os
 import re
@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
-RECIPE = re.search(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "docs/reproducing.md").read_text(), re.DOTALL)[1]
+WORKFLOW = re.search(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/slowdowns.md").read_text(), re.DOTALL)[1]
+RECIPE = yaml.safe_load(WORKFLOW)["jobs"]["speed"]["steps"][-1]["run"]
 NET = """
     import time, torch
 
@@ -41,9 +43,12 @@ def test_the_recipe(project, body, status, headline):
     git("clone", "commit", "-am", "Make it faster")
 
     summary = project.path / "summary.md"
-    variables = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "GITHUB_STEP_SUMMARY": str(summary)}
+    project.write("bin/gh", '#!/bin/sh\necho "$1 $2 $3" | cat - "$5" > ../comment').chmod(0o755)
+    path = f"{project.path / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = {"PATH": path, "GITHUB_STEP_SUMMARY": str(summary), "GITHUB_BASE_REF": "main", "NUMBER": "7"}
     done = subprocess.run(
         ["bash", "-ec", RECIPE], cwd=project.path / "clone", env=os.environ | variables, capture_output=True, text=True
     )
     assert done.returncode == status, done.stdout + done.stderr
     assert headline in summary.read_text().partition("\n")[0]
+    assert (project.path / "comment").read_text() == "pr comment 7\n" + summary.read_text()
