@@ -43,7 +43,8 @@ def data(batch_size: int, workers: int = 0) -> DataLoader[tuple[Tensor, ...]]:
 
 def optimizer(model: nn.Module, fused: bool = False) -> torch.optim.Optimizer:
     weights, biases = ([p for p in model.parameters() if p.dim() == dim] for dim in (2, 1))
-    return torch.optim.AdamW([{"params": weights}, {"params": biases, "weight_decay": 0}], fused=fused)
+    groups: list[dict[str, object]] = [{"params": weights}, {"params": biases, "weight_decay": 0}]
+    return torch.optim.AdamW(groups, fused=fused)
 
 
 def step(
