@@ -13,13 +13,13 @@ from tests.support.project import ONCE, codes, finding, wait_until
 from tests.support.records import matrix, planned
 
 NET = """
-import json, os, signal, time
+import json, os, time
 import psutil
 import torch
 from torch import nn
 
 RANK = os.environ.get("RANK")
-TROUBLES = {"die": lambda: os.kill(os.getpid(), 11), "hang": signal.pause, "oom": lambda: torch.empty(2**50)}
+TROUBLES = {"die": lambda: os.kill(os.getpid(), 11), "hang": lambda: time.sleep(600), "oom": lambda: torch.empty(2**50)}
 
 class Net(nn.Module):
     def __init__(self, trouble=None, norm=False):
