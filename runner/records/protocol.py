@@ -17,7 +17,7 @@ from runner.records.together import Place
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # an environment variable: the folder that a group's replicates share
 LOG = "TORCH_MATRIX_LOG"  # an environment variable: the file that a replicate's output goes to
 BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
-PROGRESS = "collectives-of-rank-{}"  # a file in that temporary folder: how many collectives a rank has begun
+PROGRESS = "progress-of-rank-{}"  # a file in that temporary folder: the collectives and exchanges that a rank has begun
 
 
 @dataclass(frozen=True)

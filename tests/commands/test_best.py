@@ -74,7 +74,8 @@ def test_a_recipe_that_fails_its_check_is_not_handed_over(user):
 
 
 @pytest.mark.extended
-def test_throughput_takes_the_largest_batch_within_the_latency_limit(user):
+def test_throughput_takes_the_largest_batch_within_the_latency_limit(user, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")  # instances share out the threads that torch would use
     user.write("net.py", NET.replace("0.02", "0.02 + 0.01 * len(x)"))
 
     done = best(user, "mode=eager", "requires_grad=no_grad", "goal=throughput", "limit.latency_ms=170")
