@@ -1,6 +1,6 @@
 """What more ranks gain, what synchronizing them costs, and whether one lags."""
 
-from statistics import median
+from statistics import geometric_mean, median
 
 from runner.analysis import rule
 from runner.analysis.breakdowns import AGREEMENT
@@ -23,7 +23,8 @@ def scaling_of(cell: Cell, cells: list[Cell], replicates: list[ReplicateSamples]
         gains = timings.speedup(cell.id, one.id, cell.setup.measure.margin).exponentiated(rule.SHOWN)
         efficiency = Interval(*(gain / ranks for gain in gains))
     apart = [replicate for replicate in replicates if replicate.ran.apart_ms]
-    by_rank = [[median(own) for own in zip(*replicate.ran.apart_ms, strict=True)] for replicate in apart]
+    # A geometric mean, in which a slow core that the ranks had in turn cancels out.
+    by_rank = [[geometric_mean(own) for own in zip(*replicate.ran.apart_ms, strict=True)] for replicate in apart]
     return Scaling(
         efficiency,
         one.name if one else None,

@@ -18,7 +18,7 @@ from runner.records.together import Place
 
 # Errors that a rank raises only because another rank has died.
 ONLY_AN_ECHO = re.compile(r"by peer|Broken pipe|Dist\w+Error|gloo/transport|NCCL (error|communicator)", re.IGNORECASE)
-STEPS_APART = 3  # in each round of phases
+PASSES_APART, STEPS_APART = 2, 3  # in each round of phases; the ranks change cores between passes
 
 
 class Team:
@@ -135,7 +135,7 @@ class Ranks(Team):
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         found = super().phases(0, lead_in)
-        if len(self._members) > 1:
+        for _ in range(PASSES_APART if len(self._members) > 1 else 0):
             count = min(STEPS_APART, len(self._turns[-1][0]))
             if all(steps_ms := self._ask_all("steps_apart", count, self._block)):
                 self._apart_ms.append([median(own[lead_in:] or own) for own in steps_ms])

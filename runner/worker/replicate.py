@@ -162,6 +162,7 @@ class TorchReplicate(Replicate):
 
     def steps_apart(self, count: int, block: int) -> list[float]:
         assert self._parallel
+        self.peers.rotate_cores()
         with self._parallel.synchronizing(every=None):
             return self._timer.unrecorded_turn(count, block)
 

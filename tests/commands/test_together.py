@@ -3,14 +3,18 @@
 import json
 import os
 import signal
+from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from runner.analysis.scaling import scaling_of
 from runner.records.errors import UserError
 from runner.records.machine import Machine
+from runner.records.samples import Ran
 from tests.support.project import ONCE, codes, finding, wait_until
-from tests.support.records import matrix, planned
+from tests.support.records import bare_cells, matrix, planned
 
 NET = """
 import json, os, time
@@ -207,3 +211,14 @@ def test_a_slurm_job_asks_for_a_gpu_for_each_rank():
     launcher = matrix("hydra/launcher=slurm_gpu").launcher
     launcher.ask_for(ranks=8, cores=8)
     assert (launcher._hydra.launcher.gpus_per_node, launcher._hydra.launcher.cpus_per_task) == (8, 8)
+
+
+@pytest.mark.parametrize(("work", "named"), [(1.2, 0), (1, None)])
+def test_a_slow_core_that_the_ranks_have_in_turn_neither_hides_a_lag_nor_makes_one(work, named):
+    (cell,) = bare_cells("a")
+    passes = [[10 * work, 15], [15 * work, 10]]
+    replicates = [SimpleNamespace(turns_ms=[[20]], ran=Ran(apart_ms=passes))] * 3
+
+    found = scaling_of(replace(cell, setup=cell.setup.changed(ranks=2)), [], replicates, None)
+
+    assert found.lagging_rank == named and found.rank_ms[0] / found.rank_ms[1] == pytest.approx(work)

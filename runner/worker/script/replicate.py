@@ -139,6 +139,7 @@ class ScriptReplicate(TorchReplicate):
         if not any(isinstance(model, DistributedDataParallel) for model in self._ways.models):
             return []
         self._evidence = self._evidence_so_far(FEWEST_LOSSES)
+        self.peers.rotate_cores()
         with mock.patch.object(
             DistributedDataParallel, "forward", lambda ddp, *args, **kwargs: ddp.module(*args, **kwargs)
         ):

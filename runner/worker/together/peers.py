@@ -26,7 +26,7 @@ PATIENCE = datetime.timedelta(days=1)  # the controller has the timeout
 class Peers:
     """The ranks of a replicate that has only one. `Ranks` overrides this for several."""
 
-    rank, size = 0, 1
+    rank, size, _rotations = 0, 1, 0
 
     def exchange(self, value: Any = None) -> list[Any]:
         """Wait for all ranks, and return the value that each has given."""
@@ -37,8 +37,12 @@ class Peers:
         self.exchange()
         if self.size > 1 and sys.platform == "linux":
             cores = sorted(os.sched_getaffinity(0))
-            os.sched_setaffinity(0, [cores[self.rank * len(cores) // self.size]])
+            os.sched_setaffinity(0, [cores[(self.rank + self._rotations) % self.size * len(cores) // self.size]])
             os.sched_setaffinity(0, cores)  # torchrun does not pin them
+
+    def rotate_cores(self) -> None:
+        """Start each rank on the next one's core from now on, so that a slow core does not look like a slow rank."""
+        self._rotations += 1
 
     def differing(self, weights: dict[Any, torch.Tensor]) -> list[Any]:
         """Return the names of the weights that are not the same in all ranks."""
