@@ -92,8 +92,8 @@ def test_best_gives_lines_and_flags_that_work_in_a_plain_run(scripts):
             "        model.train()", "        print(optimizer.defaults)"
         )
     )
-    printed = forks.run_with_torch(file, "--epochs", "1", cwd=scripts.project.path).stdout
-    assert "'fused': True" in printed
+    ran = forks.run_with_torch(file, "--epochs", "1", cwd=scripts.project.path)
+    assert ran.returncode == 0 and "'fused': True" in ran.stdout, ran.stderr
 
 
 def test_a_gate_compares_revisions_on_untracked_data_and_reproduce_needs_trust(scripts):

@@ -14,7 +14,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.plugins.config_source import ConfigSource
 from omegaconf import OmegaConf, base
 
-CONF = Path(__file__).parents[2] / "conf"
+from tests.support.forks import ROOT
+
+CONF = ROOT / "conf"  # not from runner.shipped: the server for plain programs imports nothing of the runner
 
 
 def for_hydra():

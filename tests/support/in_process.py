@@ -20,7 +20,7 @@ from runner.storage.folder import SweepFolder
 from runner.worker.dispatch import answer
 from runner.worker.replicate import TorchReplicate
 from tests.support import caches
-from tests.support.project import BRIEF, CASES, ONCE
+from tests.support.project import BRIEF, CASES
 from tests.support.records import planned
 from tests.support.scripted import measured
 
@@ -75,11 +75,7 @@ class InProcess:
         )
 
     def sweep(self, *overrides):
-        """Each cell gets one replicate, unless the overrides ask for more."""
-        effort = {one.partition("=")[0]: one for one in (*BRIEF, *ONCE)}
-        given = {str(one).partition("=")[0] for one in overrides}
-        usual = (one for key, one in effort.items() if key not in given)
-        plan = planned("--config-dir", str(self._project.path / "conf"), *overrides, *usual)
+        plan = planned("--config-dir", str(self._project.path / "conf"), *overrides, *BRIEF)
         if any(cell.setup.mode.traits.own_kernels for cell in plan.cells):
             caches.for_onnx()
         cells = [replace(cell, setup=cell.setup.changed(as_shipped=self.as_shipped)) for cell in plan.cells]

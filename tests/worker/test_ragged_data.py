@@ -33,7 +33,7 @@ def test_graphs_are_built_for_every_length_and_tokens_are_counted_without_paddin
     (length,) = cell.facts.sizes
     assert (length.most, length.places) == (39, [["tokens", 1], ["padding", 1]])
     assert cell.tokens_per_s / cell.samples_per_s == pytest.approx(21.5, rel=0.1)  # padded, a row has about 36
-    assert cell.step_ms.steps >= 16 and f"({cell.step_ms.steps})" in done.said
+    assert cell.step_ms.steps >= 32 and f"({cell.step_ms.steps})" in done.said
 
 
 def test_a_branch_late_in_the_epoch_is_found(in_process):
