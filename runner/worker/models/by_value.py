@@ -93,12 +93,11 @@ def patches(model: Any) -> list[tuple[Any, str, Any]]:
 
 def send_to_spawned_workers() -> None:
     """Pickle the caller's code by value for a loader's spawned workers, as its file may be missing or outdated."""
-
-    own = {*own_modules(), "__main__"}
+    own = functools.cache(lambda: {*own_modules(), "__main__"})  # few replicates need it, and it reads every module
 
     def reducer_override(_: object, value: Any) -> Any:
         name = getattr(value, "__module__", None) if isinstance(value, type | types.FunctionType) else None
-        if name is None or (name in sys.modules and name not in own):
+        if name is None or (name in sys.modules and name not in own()):
             return NotImplemented
         Pickler(file := io.BytesIO()).dump(value)
         return pickle.loads, (file.getvalue(),)
