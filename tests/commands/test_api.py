@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from tests.support import forks
+
 NOTEBOOK = '''
 import linecache
 
@@ -25,9 +27,8 @@ import runner
 
 model = Net()
 before = model.layer.weight.clone()
-sweep = runner.sweep(
-    model, torch.randn(8, 16), mode=["eager", "script", "trace"], task="train", measure="quick", tracking="none"
-)
+brief = {"measure": "quick", "measure__max_sets": 2, "measure__budget_s": 0.01, "tracking": "none"}
+sweep = runner.sweep(model, torch.randn(8, 16), mode=["eager", "script", "trace"], task="train", **brief)
 assert [cell.status for cell in sweep.cells] == ["ok", "ok", "wrong"], sweep
 assert "Net · train · batch 8" in repr(sweep)
 assert "srcdoc" in sweep._repr_html_()
@@ -83,7 +84,7 @@ main()
 def test_it_is_a_good_guest_in_a_hydra_application_and_on_ctrl_c(project):
     project.write("conf/app.yaml", "size: 4")
     script = project.write("app.py", APPLICATION)
-    ran = subprocess.run([sys.executable, script], cwd=project.path, capture_output=True, text=True, timeout=200)
+    ran = forks.run_with_torch(script, cwd=project.path)
     assert (ran.returncode, "-m runner resume second" in ran.stdout) == (0, True), ran.stderr
 
 

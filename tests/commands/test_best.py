@@ -110,7 +110,7 @@ def test_a_time_limit_ends_a_candidate_that_would_take_longer(user):
 def test_with_no_time_for_a_candidate_eager_is_not_called_the_best(user):
     user.write("net.py", NET.replace("    return lambda x: x[:, :4]", "    time.sleep(3600)"))
 
-    done = best(user, "mode=eager,shortcut", "requires_grad=no_grad", "limit.time_s=16")
+    done = best(user, "mode=eager,shortcut", "requires_grad=no_grad", "limit.time_s=12")
 
     assert (done.status, done.results["best"]["cell"]) == (5, None) and "best way" not in done.said
     assert "Time ran out before" in done.said or "limit.time_s passed" in done.said
@@ -255,10 +255,10 @@ def test_the_largest_batch_is_found_by_the_whole_processes_peak(project):
     model = "model=function", "model.function=net.py:widen", "model.input_shape=[1]", "goal=batch", "tracking=none"
     assert "Add limit.memory_mb" in project.run("best", *model).said
 
-    done = project.run("best", *model, "limit.memory_mb=1200", "hydra.sweep.dir=out", folder="out")
+    done = project.run("best", *model, "limit.memory_mb=900", "hydra.sweep.dir=out", folder="out")
 
     trials, (cell,) = done.results["best"]["trials"], done.results["cells"]
     size, empty_mb = cell["axes"]["batch_size"], trials[0]["memory_mb"] - 8
-    assert done.status == 0 and f"batch_size={size} is the largest that fits in 1,200 MB" in done.said
-    assert 4 * size == pytest.approx(0.97 * 1200 - empty_mb, rel=0.08) and empty_mb > 100
+    assert done.status == 0 and f"batch_size={size} is the largest that fits in 900 MB" in done.said
+    assert 4 * size == pytest.approx(0.97 * 900 - empty_mb, rel=0.08) and empty_mb > 100
     assert "is the largest" in project.run("report", "out").out and "fits" in (done.folder / "report.html").read_text()

@@ -12,6 +12,7 @@ from runner.worker import cuda
 from runner.worker.check import tf32
 from runner.worker.error_status import classify_error
 from tests.support import forks
+from tests.support.project import ONCE
 from tests.support.simulated_gpu import OUT_OF_MEMORY, Card
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -68,7 +69,7 @@ def test_training_is_timed_by_the_device_and_the_illusion_is_shown(in_process, c
 
 def test_right_results_pass_under_tf32_and_the_output_names_it(in_process, card):
     card(ns_per_byte=SLOW)
-    found = in_process.sweep(*RESNET, "seed=0")
+    found = in_process.sweep(*RESNET, "seed=0", *ONCE)
     assert found.statuses["freeze"] == "ok", found
     assert 1e-4 < found.cells["freeze"].check.largest_error < found.cells["freeze"].check.tf32_tolerance == 0.02
     assert "the GPU computes in TF32, so errors up to 2% pass" in found.said
@@ -140,8 +141,8 @@ def test_a_cell_that_fills_the_device_alone_says_so(in_process, card):
 def test_each_librarys_words_for_a_full_device_mean_oom_only_for_a_cell_that_does_not_fit_alone(
     in_process, card, message
 ):
-    card(scale=1000, message=message)
-    found = in_process.net(WIDE, "batch_size=64,120,400", "versus=[batch_size]")
+    card(scale=8000, ns_per_byte=SLOW, message=message)
+    found = in_process.net(WIDE, "batch_size=8,15,50", "versus=[batch_size]")
     assert list(found.statuses.values()) == ["ok", "ok", "oom"], found
 
 

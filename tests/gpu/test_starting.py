@@ -29,8 +29,7 @@ def test_every_mode_runs_in_forks_of_an_older_torch_beside_a_gpu(project, stand_
 @pytest.mark.parametrize(
     ("call", "spawns"),
     [
-        ("assert torch.cuda.is_available()", False),
-        ("from torch.utils._triton import has_triton; has_triton()", False),
+        ("from torch.utils._triton import has_triton; has_triton(); assert torch.cuda.is_available()", False),
         ("torch.cuda.current_device()", True),
     ],
 )

@@ -103,7 +103,7 @@ def test_a_gate_compares_revisions_on_untracked_data_and_reproduce_needs_trust(s
     file.write_text(file.read_text().replace("options = parser.parse_args()", reading))
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run([*git, "init", "--quiet"], cwd=project.path, check=True)
-    for wait_ms in "10", "50":
+    for wait_ms in "2", "30":
         project.write("wait.json", wait_ms)
         subprocess.run([*git, "add", "epochs.py", "wait.json"], cwd=project.path, check=True)
         subprocess.run([*git, "commit", "--quiet", "--message", wait_ms], cwd=project.path, check=True)

@@ -30,10 +30,7 @@ def preload_controller():
     for module in "cli", "engine.new_sweep", *(f"commands.{name}" for name in COMMANDS):
         importlib.import_module(f"runner.{module}")
     caches.for_hydra()
-    # What a fork adds to the cache ends with it, so the usual choices are composed here.
-    for model in "pointwise_mlp", "simple_net", "custom model.factory=torch.nn:ReLU model.input_shape=[1]":
-        for more in "", "mode=eager", "mode=eager,trace,script", "task=train", "task=train mode=eager,trace,script":
-            app.load_matrix(f"model={model} {more} measure=quick tracking=none".split())
+    app.load_matrix([])  # Hydra imports more when it is first used
     for name in (pages := html._environment()).list_templates():
         pages.get_template(name)
     forks.take_over_popen()
@@ -45,6 +42,7 @@ def preload_template():
 
     with fork_safety.counting_gpus_in_a_fork():
         importlib.import_module("torch._inductor.compile_fx")
+    forks.take_over_popen()  # for the trial of a folder that is handed over
 
 
 def preload_torch():

@@ -20,7 +20,7 @@ from runner.storage.folder import SweepFolder
 from runner.worker.dispatch import answer
 from runner.worker.replicate import TorchReplicate
 from tests.support import caches
-from tests.support.project import BRIEF, CASES
+from tests.support.project import CASES, brief
 from tests.support.records import planned
 from tests.support.scripted import measured
 
@@ -75,7 +75,7 @@ class InProcess:
         )
 
     def sweep(self, *overrides):
-        plan = planned("--config-dir", str(self._project.path / "conf"), *overrides, *BRIEF)
+        plan = planned("--config-dir", str(self._project.path / "conf"), *overrides, *brief(overrides))
         if any(cell.setup.mode.traits.own_kernels for cell in plan.cells):
             caches.for_onnx()
         cells = [replace(cell, setup=cell.setup.changed(as_shipped=self.as_shipped)) for cell in plan.cells]
@@ -132,7 +132,7 @@ class InProcess:
         pass
 
     def now_s(self):
-        return time.monotonic()
+        return self.card.now_ns / 1e9 if self.card else time.monotonic()
 
 
 class ThisProcess(Process):

@@ -101,9 +101,7 @@ class Project:
     def sweep_arguments(self, *overrides):
         """A brief sweep into a new folder, untracked unless the overrides say otherwise."""
         self._sweeps += 1
-        given = {str(override).partition("=")[0] for override in overrides}
-        usual = [*BRIEF, "tracking=none", f"hydra.sweep.dir=out{self._sweeps}"]
-        return [*overrides, *(override for override in usual if override.partition("=")[0] not in given)]
+        return [*overrides, *brief(overrides, "tracking=none", f"hydra.sweep.dir=out{self._sweeps}")]
 
     def sweep(self, *overrides, **options):
         return self.run(*self.sweep_arguments(*overrides), folder=f"out{self._sweeps}", **options)
@@ -112,6 +110,12 @@ class Project:
         """Whatever a command of this project has started, however far it has detached itself."""
         found = psutil.process_iter(["environ", "status"])
         return [p for p in found if (p.info["environ"] or {}).get(forks.MARK) == str(self.path)]
+
+
+def brief(overrides, *more):
+    """Those of BRIEF and `more` whose keys the overrides leave alone."""
+    given = {str(override).partition("=")[0] for override in overrides}
+    return [usual for usual in (*BRIEF, *more) if usual.partition("=")[0] not in given]
 
 
 def wait_until(condition, seconds=90):

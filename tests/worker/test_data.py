@@ -12,6 +12,8 @@ from runner.worker.data.source import Batch
 from runner.worker.tasks.build import build_reference
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.fed_timer import FedTimer
+from tests.support.in_process import PREAMBLE
+from tests.support.project import codes
 from tests.support.records import setup_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -60,17 +62,18 @@ def sweep(in_process, *overrides, factory="build", data="data"):
     return in_process.sweep(*model, *(override.replace("FILE", str(file)) for override in overrides))
 
 
-def test_waiting_for_a_loader_is_a_phase_and_a_finding(in_process):
-    done = sweep(
-        in_process,
+def test_waiting_for_a_loader_is_a_phase_and_a_finding(project):
+    project.write("net.py", PREAMBLE + DATA)
+    done = project.sweep(
+        *("model=custom", "model.factory=net.py:build", "model.data=net.py:data", "batch_size=4"),
         *("task=train", "model.loss=torch.nn:CrossEntropyLoss", "+model.data_kwargs.seconds=0.001"),
         *("+model.data_kwargs.num_workers=0,2", "versus=[model.data_kwargs.num_workers]"),
     )
 
-    alone, with_workers = done.results.cells
-    assert alone.phases_ms["data"] >= 4 and with_workers.facts.loader.workers == 2, done
-    assert "loader_bound" in [finding.code for finding in alone.findings]
-    assert with_workers.deviation.same
+    alone, with_workers = done.cells.values()
+    assert alone["phases_ms"]["data"] >= 4 and with_workers["facts"]["loader"]["workers"] == 2, done.said
+    assert "loader_bound" in codes(alone)
+    assert with_workers["deviation"]["same"]
 
 
 def test_its_batches_are_the_unseen_inputs_and_what_the_metric_gets(in_process):
