@@ -162,7 +162,17 @@ def test_of_many_shapes_the_extremes_are_checked_and_of_few_all():
 
 def test_an_epoch_that_is_only_partly_surveyed_or_unfairly_timed_is_said_to_be(in_process, monkeypatch):
     monkeypatch.setattr(survey, "MOST_BATCHES", 2000)
-    text = "def build():\n    return nn.ReLU()\ndef data(n):\n    return (torch.ones(n, k + 1) for k in range(10**9))"
+    text = """
+import time
+class Slow(nn.Module):  # so that no machine gets far into the epoch while it is timed
+    def forward(self, x):
+        time.sleep(0.001)
+        return x.relu()
+def build():
+    return Slow()
+def data(n):
+    return (torch.ones(n, k + 1) for k in range(10**9))
+"""
 
     said = fed(in_process, text, "batch_size=1").said
 
