@@ -17,6 +17,7 @@ from runner.records.results import Cell
 from runner.render.answers import comparison
 from runner.render.formats import terminal
 from runner.storage.folder import SweepFolder, read_results
+from runner.tracking import saved_views
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,7 +35,7 @@ SHOWN = [
     pytest.param(*text.split("\n", 1), id=page.stem)
     for page in PAGES
     for _, text in blocks(page)
-    if text.startswith("$ ")
+    if text.startswith("$ ") and not text.startswith("$ torch-matrix ui")
 ]
 
 
@@ -60,6 +61,16 @@ def test_an_example_shows_what_its_command_printed(stored, command, output):
 
     pieces = (re.escape(piece) for piece in re.split(r"(?m)^\.\.\.\n", output) if piece)
     assert output.strip() and re.search("(?sm)^" + ".*?^".join(pieces), whole), whole
+
+
+def test_the_links_shown_for_ui_are_those_that_it_prints():
+    (_, shown), *_ = blocks(ROOT / "docs/mlflow.md")
+    place, sweep_id = ("http://127.0.0.1:5000", "1"), re.search(r"\d{8}-\d{6}-\w+", shown)[0]
+
+    assert re.findall(r"http\S+", shown) == [
+        saved_views.cells_link(*place, sweep_id, has_view=True),
+        saved_views.view_link(*place, saved_views.ALL_SWEEPS),
+    ]
 
 
 @pytest.mark.extended
