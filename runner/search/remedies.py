@@ -6,7 +6,7 @@ from runner.analysis import blame
 from runner.records.results import Cell
 from runner.search.candidates import Candidates, Changes
 from runner.search.race import Race
-from runner.search.standings import obstacle
+from runner.search.standings import OVER_MEMORY, obstacle
 
 SAVING_MEMORY = ("checkpointing", "batch_size", "task.accumulate")
 MORE_SPARED = 3  # times as many modules, in a second try
@@ -54,7 +54,7 @@ class Remedies:
 
 
 def _is_too_large(cell: Cell) -> bool:
-    return cell.ok and obstacle(cell, is_final=False) == "over limit.memory_mb"
+    return cell.ok and obstacle(cell, is_final=False) == OVER_MEMORY
 
 
 def _micro_batches(cell: Cell) -> Iterator[Changes]:

@@ -14,6 +14,7 @@ FINALISTS = 3  # besides the baseline
 HOPELESS, GROSS = 3, 1.15  # times slower than the leader: in one set, and in each of two or more
 SETS_BEFORE_CUTS = 3
 KEPT_BY_A_CUT = 2 / 3
+OVER_MEMORY = "over limit.memory_mb"
 
 
 def obstacle(cell: Cell, is_final: bool = True, is_evaluated: bool = True) -> str | None:
@@ -49,7 +50,7 @@ def _broken_limit(cell: Cell, is_final: bool) -> str | None:
         return "over limit.latency_ms"
     is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling inflates peaks
     if limit.memory_mb and is_memory_known and (cell.peak_mb or 0) > limit.memory_mb:
-        return "over limit.memory_mb"
+        return OVER_MEMORY
     return None
 
 

@@ -1,5 +1,6 @@
 """What is said about a metric: its figure, the rows that it rests on, and whether those are enough."""
 
+import decimal
 import math
 from collections.abc import Iterator
 
@@ -7,6 +8,7 @@ from runner.records.results import Cell, Evaluation
 from runner.render.numbers import counted
 
 SHARES = ("accuracy", "agreement")
+_TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_UP)  # so that it never asks for the rows that it had
 
 
 def value(found: Evaluation, number: float | None = None) -> str:
@@ -45,10 +47,14 @@ def caveats(cell: Cell) -> Iterator[str]:
     if not found or limit is None or not cell.ok or not cell.is_judged_by_metric:
         return
     if not found.resolves(limit):
-        rows = "1 row is" if found.rows == 1 else f"{found.rows:,} rows are"
-        yield f"{rows} too few to resolve limit.metric_drop={limit:g}{_rows_needed(found, limit)}"
+        yield too_few_rows(found, limit)
     elif found.high is not None and found.high > limit:
         yield "the drop is within limit.metric_drop, but its interval reaches beyond; more rows would settle that"
+
+
+def too_few_rows(found: Evaluation, limit: float) -> str:
+    rows = "1 row is" if found.rows == 1 else f"{found.rows:,} rows are"
+    return f"{rows} too few to resolve limit.metric_drop={limit:g}{_rows_needed(found, limit)}"
 
 
 def _change(found: Evaluation) -> str:
@@ -64,5 +70,5 @@ def _rows_needed(found: Evaluation, limit: float) -> str:
     if found.high is None or not limit:
         return ""
     factor = (found.high - max(found.drop, 0)) / limit
-    fewest, most = (float(f"{math.ceil(found.rows * factor**power):.2g}") for power in (1, 2))
+    fewest, most = (_TWO_DIGITS_UP.create_decimal(math.ceil(found.rows * factor**power)) for power in (1, 2))
     return f"; it takes about {fewest:,.0f}" + f" to {most:,.0f}" * (most > fewest)
