@@ -11,6 +11,14 @@ class Gate(nn.Module):
 def build():
     return nn.Sequential(nn.Linear(16, 16, bias=False), nn.Sequential(nn.Tanh(), Gate()), nn.Linear(16, 4))
 """
+NORMED_CONVOLUTIONS = """
+def build():
+    first, second, third = (nn.Conv2d(16, 16, 3, bias=False) for _ in range(3))
+    return nn.Sequential(first, nn.BatchNorm2d(16), second, nn.BatchNorm2d(16), third)
+
+def inputs(batch_size):
+    return torch.randn(batch_size, 16, 8, 8)
+"""
 OVERFLOW = """
 class Energy(nn.Module):
     def forward(self, x):
@@ -44,6 +52,13 @@ def test_onnx_runtime_quantizes_all_but_what_is_kept(in_process, kind):
     done = in_process.case("fragile_layer", "mode=onnx", f"quantize={kind}", "keep_float=blocks.0")
     (cell,) = done.cells.values()
     assert cell.facts.quantized_share == pytest.approx(2 / 3, abs=0.04), done
+
+
+@pytest.mark.parametrize(("kept", "share"), [("0", 2 / 3), ("[0,4]", 1 / 3)])
+def test_a_convolution_stays_in_float_after_its_batch_norm_is_folded_into_it(in_process, kept, share):
+    done = in_process.net(NORMED_CONVOLUTIONS, "mode=onnx", "quantize=int8_static", f"keep_float={kept}")
+    (cell,) = done.cells.values()
+    assert cell.facts.quantized_share == pytest.approx(share, abs=0.04), done
 
 
 def test_the_module_that_a_mode_gets_wrong_is_named(in_process):

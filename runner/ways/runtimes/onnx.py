@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import tempfile
+from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..tf32 import has_tf32
 from ..way import FACTS, Call, Example, Refusal, is_spared
 from .export import exported
 from .graph import Graph, on_arrays, refuse_autograd
-from .onnx_int8 import save_quantized
+from .onnx_int8 import mark_spared, save_quantized
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 ATTENTION_OPSET = 23  # the first in which attention is one operator
@@ -35,7 +36,8 @@ class Onnx(Graph):
         self._convolves_in_tf32 = self.device == "cuda" and has_tf32("conv") and is_convolutional(model)
         self._spared = {name for name, module in model.named_modules() if is_spared(module)}
         program = exported(model, example)
-        return as_onnx(program, ATTENTION_OPSET if self.device == "cpu" and fuses_attention(program) else None), example
+        opset = ATTENTION_OPSET if self.device == "cpu" and fuses_attention(program) else None
+        return as_onnx(program, opset, self._spared), example
 
     def save(self, made: Any, file: Path) -> None:
         graph, example = made
@@ -44,7 +46,8 @@ class Onnx(Graph):
         if self.quantize == "none":
             graph.save(file)
         else:
-            FACTS["quantized_share"] = save_quantized(graph.model_proto, self.quantize, example, file, self._spared)
+            share = save_quantized(graph.model_proto, self.quantize, example, file, spares_some=bool(self._spared))
+            FACTS["quantized_share"] = share
 
     def load(self, file: Path) -> Call:
         return self.calling(self.session(file, import_onnxruntime().SessionOptions()))
@@ -86,11 +89,14 @@ def import_onnxruntime() -> Any:
     return importlib.import_module("onnxruntime")
 
 
-def as_onnx(program: Any, opset: int | None = None) -> Any:
+def as_onnx(program: Any, opset: int | None = None, spared: Set[str] = frozenset()) -> Any:
     import torch
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the exporter may import onnxruntime
-    return torch.onnx.export(program, dynamo=True, optimize=True, opset_version=opset, verbose=False)
+    made: Any = torch.onnx.export(program, dynamo=True, optimize=False, opset_version=opset, verbose=False)
+    mark_spared(made.model.graph, spared)
+    made.optimize()
+    return made
 
 
 def fuses_attention(program: Any) -> bool:

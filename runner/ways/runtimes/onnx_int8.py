@@ -3,7 +3,7 @@
 import ast
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -13,14 +13,25 @@ from ..structures import is_tensor, tensors
 from ..way import Example, Meaningless
 
 BETWEEN_CONVOLUTIONS = ("Add", "Relu", "Clip", "MaxPool")  # in float, each would cost two conversions
+SPARED = "torch_matrix.keep_float"  # a key in an operator's metadata
 
 
-def save_quantized(model: Any, kind: str, example: Example, file: Path, spared: set[str]) -> float:
-    """Quantize and save the model, except the modules in `spared`. Return the share of the weights quantized."""
+def mark_spared(graph: Any, modules: Set[str]) -> None:
+    """Mark the operators that ran in these modules, before the graph is optimized.
+
+    An operator fused from several, such as a convolution and its batch norm, keeps every mark but only one's module.
+    """
+    for node in graph:
+        if modules & set(ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))):
+            node.metadata_props[SPARED] = "true"
+
+
+def save_quantized(model: Any, kind: str, example: Example, file: Path, spares_some: bool) -> float:
+    """Quantize and save the model, except the marked operators. Return the share of the weights quantized."""
     import onnx
 
-    in_float = {node.output[0] for node in model.graph.node if spared.intersection(modules_of(node))}
-    if spared and not in_float:
+    in_float = {node.output[0] for node in model.graph.node if any(one.key == SPARED for one in node.metadata_props)}
+    if spares_some and not in_float:
         raise Meaningless("keep_float means nothing here: no operator of the exported graph is in those modules")
     expose_linear_layers(model)
     layers = ("MatMul", "Conv") if kind == "int8_static" else ("MatMul",)
@@ -35,12 +46,6 @@ def save_quantized(model: Any, kind: str, example: Example, file: Path, spared: 
             return count / sum(sizes.values())
     wanted = "matrix product or convolution" if "Conv" in layers else "matrix product"
     raise Meaningless(f"quantize={kind} means nothing here: no {wanted} has constant weights")
-
-
-def modules_of(node: Any) -> list[str]:
-    """The names of the modules that an operator ran in, as torch's exporter has noted them."""
-    noted = {entry.key: entry.value for entry in node.metadata_props}
-    return ast.literal_eval(noted.get("pkg.torch.onnx.name_scopes", "[]"))
 
 
 def left_out(model: Any, nodes: list[str]) -> list[str]:
