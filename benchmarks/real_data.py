@@ -46,9 +46,10 @@ def _photos(number: int) -> Found:
         photos.cut(data := Path(folder, "photos"), 1000, seed=0)
         photos.cut(held_out := Path(folder, "held_out"), 400, seed=1)
         (found,) = _search_and_use(Path(folder), "timm", RESNET, data, held_out)
-    for cell in (cell for cell in found["int8"] if not cell["speedup"]):  # it is beyond the limit, so it has no time
-        model = "model=timm", f"model.name={RESNET}", "model.pretrained=true"
-        cell["speedup"] = trials.sweep(*model, "mode=eager,onnx", "quantize=none,int8_static").cells[-1]["speedup"]
+    for cell in found["int8"]:
+        if cell["name"] == "onnx quantize=int8_static" and not cell["speedup"]:  # beyond the limit, it has no time
+            model = "model=timm", f"model.name={RESNET}", "model.pretrained=true"
+            cell["speedup"] = trials.sweep(*model, "mode=eager,onnx", "quantize=none,int8_static").cells[-1]["speedup"]
     return [found]
 
 
