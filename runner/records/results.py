@@ -221,6 +221,12 @@ class Cell(PlannedCell):
         may_lose = self.differs or self.not_compared is not None or self.setup.is_lossy
         return may_lose and self.setup.limit.metric_drop is not None
 
+    @property
+    def has_too_few_rows(self) -> bool:
+        """Whether `limit.metric_drop` applies, and the rows that it was evaluated on cannot resolve it."""
+        found, limit = self.evaluation, self.setup.limit.metric_drop
+        return self.is_judged_by_metric and found is not None and limit is not None and not found.resolves(limit)
+
 
 @dataclass(frozen=True)
 class Group:

@@ -38,7 +38,7 @@ def doubt_about_results(cell: Cell, needs_metric: bool = False) -> str | None:
             return "not evaluated"
         if cell.evaluation and cell.evaluation.doubt and cell.evaluation.name != "metric":
             return "the metric cannot judge it"
-        if cell.evaluation and not cell.evaluation.resolves(limit.metric_drop):
+        if cell.has_too_few_rows:
             return "too few rows to judge it"
     return None
 

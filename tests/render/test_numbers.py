@@ -2,7 +2,7 @@ import pytest
 
 from runner.records.results import Evaluation, StepTime
 from runner.render.numbers import step_time
-from runner.render.sweep.evaluation import too_few_rows
+from runner.render.sweep.evaluation import rows_needed
 
 
 @pytest.mark.parametrize(("reach", "shown"), [(1.001, "20.0 ±1%"), (1.25, "20.0 ±25%"), (41.7, "20.0 (noisy)")])
@@ -13,7 +13,4 @@ def test_a_very_wide_interval_is_shown_as_a_factor(reach, shown):
 @pytest.mark.parametrize(("high", "needed"), [(0.0121, "1,100"), (0.0165, "1,500 to 2,200")])
 def test_the_rows_needed_are_more_than_those_that_were_too_few(high, needed):
     found = Evaluation("accuracy", rows=1000, value=0.831, baseline=0.833, drop=0.002, low=-0.008, high=high)
-    assert (
-        too_few_rows(found, 0.01)
-        == f"1,000 rows are too few to resolve limit.metric_drop=0.01; it takes about {needed}"
-    )
+    assert rows_needed(found, 0.01) == f"; it takes about {needed}"

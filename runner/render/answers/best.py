@@ -153,10 +153,8 @@ def what_is_missing(results: Results) -> Iterator[str]:
         yield f"{names(ahead)} may be faster still, judging by one repeat. To find out, raise limit.time_s."
     if best.not_tried:
         yield f"Not tried: {'; '.join(best.not_tried)}."
-    for other in (one for one in results.cells if one.id in best.lost and one.ok and one.is_judged_by_metric):
-        found, limit = other.evaluation, other.setup.limit.metric_drop
-        if found and limit is not None and not found.resolves(limit):
-            yield f"{other.name} cannot win: {evaluation.too_few_rows(found, limit)} ({evaluation.phrase(other)})."
+    for other in (one for one in results.cells if one.id in best.lost and one.ok and one.has_too_few_rows):
+        yield f"{other.name} cannot win: {evaluation.too_few_rows(other)} ({evaluation.phrase(other)})."
     if cell and cell.differs and cell.random_data:
         yield f"Its deviation comes from random {' and '.join(cell.random_data)}; real ones can give another."
     if cell and not best.recipe:

@@ -46,15 +46,17 @@ def caveats(cell: Cell) -> Iterator[str]:
         yield found.doubt
     if not found or limit is None or not cell.ok or not cell.is_judged_by_metric:
         return
-    if not found.resolves(limit):
-        yield too_few_rows(found, limit)
+    if cell.has_too_few_rows:
+        yield too_few_rows(cell)
     elif found.high is not None and found.high > limit:
         yield "the drop is within limit.metric_drop, but its interval reaches beyond; more rows would settle that"
 
 
-def too_few_rows(found: Evaluation, limit: float) -> str:
+def too_few_rows(cell: Cell) -> str:
+    found, limit = cell.evaluation, cell.setup.limit.metric_drop
+    assert found and limit is not None
     rows = "1 row is" if found.rows == 1 else f"{found.rows:,} rows are"
-    return f"{rows} too few to resolve limit.metric_drop={limit:g}{_rows_needed(found, limit)}"
+    return f"{rows} too few to resolve limit.metric_drop={limit:g}{rows_needed(found, limit)}"
 
 
 def _change(found: Evaluation) -> str:
@@ -65,7 +67,7 @@ def _change(found: Evaluation) -> str:
     return f"{words} [{', '.join(interval)}]" if interval else f"{words}, with no interval from one batch"
 
 
-def _rows_needed(found: Evaluation, limit: float) -> str:
+def rows_needed(found: Evaluation, limit: float) -> str:
     """Estimate the rows that would resolve the limit. An interval narrows as 1/√rows, or 1/rows while none differs."""
     if found.high is None or not limit:
         return ""

@@ -21,7 +21,7 @@ def mark_spared(graph: Any, modules: Set[str]) -> None:
 
     An operator fused from several, such as a convolution and its batch norm, keeps every mark but only one's module.
     """
-    for node in graph:
+    for node in graph if modules else ():
         if modules & set(ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))):
             node.metadata_props[SPARED] = "true"
 
