@@ -1,6 +1,6 @@
 """Plain programs for `resnet18`, with nothing of the runner: a serving worker, and a training loop for torchrun.
 
-`serve THREADS CORES START SECONDS` prints its samples per second, and `train ROWS STEPS` its median step in ms.
+`serve THREADS CORES START TURNS` prints its samples per second, and `train ROWS STEPS` its median step in ms.
 """
 
 import os
@@ -11,20 +11,28 @@ from statistics import median
 import torch
 import torchvision
 
+WARMUP_CALLS = 10
+PERIOD_S, WORKING_S = 2, 0.8  # leaves room for another worker's turn, half a period later
 
-def serve(threads: str, cores: str, start: str, seconds: str) -> None:
-    """`start` is a time of day, so that several workers are timed at once."""
+
+def serve(threads: str, cores: str, start: str, turns: str) -> None:
+    """Work at the start of each period from `start`, a time of day, so that workers can run at once or in turns."""
     os.sched_setaffinity(0, map(int, cores.split(",")))
     torch.set_num_threads(int(threads))
-    model, image, calls = torchvision.models.resnet18().eval(), torch.randn(1, 3, 224, 224), 0
+    model, image, calls, seconds = torchvision.models.resnet18().eval(), torch.randn(1, 3, 224, 224), 0, 0.0
     with torch.no_grad():
-        while time.time() < float(start):
+        for _ in range(WARMUP_CALLS):
             model(image)
-        begun = time.time()
-        while time.time() < float(start) + float(seconds):
-            model(image)
-            calls += 1
-    print(calls / (time.time() - begun))
+        for turn in range(int(turns)):
+            due = float(start) + turn * PERIOD_S
+            time.sleep(due - time.time())  # refuses a turn that is late
+            model(image)  # the first call after a pause is slower
+            begun = time.time()
+            while time.time() < due + WORKING_S:
+                model(image)
+                calls += 1
+            seconds += time.time() - begun
+    print(calls / seconds)
 
 
 def train(rows: str, steps: str) -> None:

@@ -8,24 +8,24 @@ from collections.abc import Iterator
 from statistics import fmean, median
 from typing import Any
 
+from benchmarks.plain_processes import PERIOD_S
 from benchmarks.rows import Figure, Row
 from benchmarks.trials import HERE, SIX_ALIKE, sweep
 
 PLAIN = str(HERE / "plain_processes.py")
-STARTING_S, SERVING_S = 10, 6
+STARTING_S, TURNS = 15, 8
 SMALL = "model=custom", f"model.factory={HERE / 'workloads.py'}:Lagging", "model.input_shape=[256]", "batch_size=64"
 
 
 def _plain_ratio() -> float:
+    """Two workers of one thread over one of two. They take turns, since the machine's speed drifts within seconds."""
     first, second = sorted(os.sched_getaffinity(0))[:2]
-
-    def throughput(*cores: str) -> float:
-        times = str(time.time() + STARTING_S), str(SERVING_S)
-        commands = ([sys.executable, PLAIN, "serve", str(2 // len(cores)), own, *times] for own in cores)
-        workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
-        return sum(float(worker.communicate()[0]) for worker in workers)
-
-    return throughput(str(first), str(second)) / throughput(f"{first},{second}")
+    start = time.time() + STARTING_S
+    places = (1, first, start), (1, second, start), (2, f"{first},{second}", start + PERIOD_S / 2)
+    commands = ([sys.executable, PLAIN, "serve", *map(str, (*place, TURNS))] for place in places)
+    workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
+    *apart, whole = (float(worker.communicate()[0]) for worker in workers)
+    return sum(apart) / whole
 
 
 def _instances_trial(_: int) -> list[dict[str, Any]]:
@@ -82,7 +82,7 @@ def _summarize_identical(found: list[dict[str, Any]]) -> Iterator[Figure]:
 
 
 ROWS = {
-    "instances": Row(_instances_trial, _against_plain("our ratio of throughputs over theirs", 0.05), 2, 1),
+    "instances": Row(_instances_trial, _against_plain("our ratio of throughputs over theirs", 0.05), 3, 1),
     "ranks": Row(_ranks_trial, _against_plain("our step over torchrun's", 0.1), 3, 1),
     "lagging_rank": Row(_lagging_trial, _summarize_lagging, trials=6, short_trials=3),
     "identical_teams": Row(_identical_trial, _summarize_identical, trials=4, short_trials=2),
