@@ -26,6 +26,7 @@ from runner.render.sweep import agreement, command_lines, evaluation, memory, no
 from runner.render.sweep import script as script_notes
 from runner.render.sweep.blocks import Table
 
+REAL_WEIGHTS = {"weights": "DEFAULT", "pretrained": "true", "checkpoint": "FILE"}  # by the keys that a model has
 MOST_ARGUMENTS = 8
 # A bare "slower" would read as slower than the baseline, which the speedup beside it is against.
 FINAL_OUTCOMES = {"slower": "behind the winner", "probably slower": "probably behind"}
@@ -252,7 +253,8 @@ def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
     else:
         yield f"{how} It accepts whatever the model does."
     if folder.random_weights:
-        fix = "model.pretrained=true or model.checkpoint=FILE, or call prepare(your_model, example)"
+        keys = [f"model.{key}={value}" for key, value in REAL_WEIGHTS.items() if key in cell.setup.model.options]
+        fix = f"{' or '.join(keys or ['model.checkpoint=FILE'])}, or call prepare(your_model, example)"
         yield f"The weights are random{f', in {folder.saved} too. For real ones, add {fix}' if folder.saved else ''}."
 
 
