@@ -4,6 +4,7 @@ import re
 import sysconfig
 import traceback
 from pathlib import Path
+from types import FrameType
 
 import torch
 
@@ -30,6 +31,13 @@ MAYBE_OUT_OF_MEMORY = re.compile(
     r"STATUS_(INTERNAL_ERROR|NOT_INITIALIZED|EXECUTION_FAILED)|unable to find an? (engine|valid cuDNN)|API call failed",
     re.IGNORECASE,
 )
+
+
+def caller_of_torch(frame: FrameType) -> FrameType:
+    """Return the nearest frame, from this one outwards, that is not torch's."""
+    while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(TORCH_FOLDER):
+        frame = frame.f_back
+    return frame
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,6 +5,7 @@ import gc
 import importlib.util
 import json
 import shutil
+import sys
 import tempfile
 import traceback
 import warnings
@@ -85,18 +86,29 @@ class Preparation:
 
     @contextlib.contextmanager
     def _noting_warnings(self) -> Iterator[None]:
+        def note(message: Any, category: type[Warning], filename: str, lineno: int, *_: Any) -> None:
+            if category is torch.jit.TracerWarning and Path(filename).is_relative_to(error_kinds.TORCH_FOLDER):
+                caller = error_kinds.caller_of_torch(sys._getframe(2))  # past the warnings module
+                add("frozen_in_torch", [caller.f_code.co_filename, caller.f_lineno])
+            elif category is torch.jit.TracerWarning:
+                add("frozen", [filename, lineno])
+            elif category in (FutureWarning, DeprecationWarning):
+                add("deprecations", str(message))
+            texts[warnings.formatwarning(message, category, filename, lineno)] = None
+
+        def add(kind: str, fact: Any) -> None:
+            if fact not in self._facts.setdefault(kind, []):
+                self._facts[kind].append(fact)
+
+        texts: dict[str, None] = {}
         try:
-            with warnings.catch_warnings(record=True) as caught:
+            with warnings.catch_warnings():
                 warnings.simplefilter("default")
+                warnings.simplefilter("always", torch.jit.TracerWarning)  # one line of torch's has many callers
+                warnings.showwarning = note  # type: ignore[assignment]
                 yield
         finally:
-            for one in caught:
-                print(warnings.formatwarning(one.message, one.category, one.filename, one.lineno), end="")
-        own = (one for one in caught if not Path(one.filename).is_relative_to(error_kinds.TORCH_FOLDER))
-        frozen = [[one.filename, one.lineno] for one in own if one.category.__name__ == "TracerWarning"]
-        deprecations = [str(one.message) for one in caught if one.category in (FutureWarning, DeprecationWarning)]
-        self._facts.setdefault("frozen", []).extend(frozen)
-        self._facts.setdefault("deprecations", []).extend(deprecations)
+            print(*texts, sep="", end="")
 
     def _captured(self, model: Any, example: Any) -> Any:
         with self._noting_warnings():
@@ -122,7 +134,9 @@ class Preparation:
             self._start = self._clock.read() if task.setup.as_shipped else self._start  # its user only loads it
         self.notes, self.is_loaded = json.loads((self.folder / NOTES).read_text()), True
         self._facts |= self.notes["facts"]
-        return recipe.restore(self.folder, self.notes["takes"], self.notes["layout"])
+        has_grad = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(has_grad):  # or its weights could never be restored
+            return recipe.restore(self.folder, self.notes["takes"], self.notes["layout"])
 
 
 def _refuse_constant(value: object) -> None:

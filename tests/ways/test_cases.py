@@ -104,6 +104,9 @@ def test_whole_numbers_that_cannot_be_padded_still_get_every_input(in_process):
     [
         ("x = x.clamp(max=99) if x.max() > 100 else x", "torch.randn(size, 16)", "that depends on the inputs"),
         ("n = x[x > 100].shape[0]\n        x = 0 * x if n else x", "torch.randn(size, 16)", "depends on the inputs"),
+        ("x = 0 * x if 100.0 in x else x", "torch.randn(size, 16)", "that depends on the inputs"),
+        ("9.0 in self.bias\n        x = 0 * x if 9.0 in x else x", "torch.randn(size, 16)", "depends on the inputs"),
+        ("x = nn.functional.group_norm(x, 2)", "torch.ones(size, 16)", None),  # torch's own check of a size
         ("x = 2 * x if x.shape[1] > 20 else x", "torch.ones(size, 16)", "the inputs could not be varied"),
         ("x = 2 * x if x.shape[1] > 20 else x", "torch.randn(size, 16)", None),
     ],
@@ -114,6 +117,15 @@ def test_a_trace_with_a_frozen_value_wins_only_if_a_guard_covers_it(in_process, 
     cell = done.cells["trace"]
     assert cell.ok and (why in cell.unfit and why in done.said if why else cell.unfit is None), done
     assert bool(obstacle(cell)) == bool(why)
+
+
+def test_saved_weights_are_loaded_under_inference_mode_too(in_process):
+    in_process.as_shipped = True
+    text = "build = lambda: nn.Sequential(nn.Linear(16, 4), nn.BatchNorm1d(4))"
+
+    done = in_process.net(text, "mode=trace,script,export", "requires_grad=inference_mode")
+
+    assert [cell.status for cell in done.results.cells] == ["ok"] * 3, done
 
 
 def test_a_call_that_would_go_to_the_model_is_never_timed(in_process):

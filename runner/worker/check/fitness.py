@@ -14,7 +14,7 @@ from runner.worker.check.kept_state import unshared_state
 from runner.worker.check.recording import Recording
 from runner.worker.check.references import References
 from runner.worker.data import ranges
-from runner.worker.error_kinds import TORCH_FOLDER
+from runner.worker.error_kinds import caller_of_torch
 
 Place = tuple[str, int]
 
@@ -34,17 +34,18 @@ def unfit(references: References, baseline: Recording, frozen: list[Place]) -> s
         return f"the model writes to its argument {lost[0]}, and this way does not"
     if references.task.setup.as_shipped and (why := unshared_state(references)):
         return why
-    if frozen and not references.sequence.is_unseen:
-        return f"tracing froze a value at {named(frozen[0])}, and the inputs could not be varied"
-    if frozen and ranges.combinations(references.task.ranges) > len(references.sequence):
-        return f"tracing froze a value at {named(frozen[0])}, and its range has more sizes than could be checked"
-    if frozen:
+    # Torch's own code freezes sizes all the time, so only its reads of the inputs' values count.
+    if suspects := [*frozen, *map(tuple, references.task.ways.FACTS.get("frozen_in_torch", ()))]:
         eager = references.eager_task
         batch = eager.example()
         with eager.running(), InputReads(batch.tensors) as reads:
             eager.forward(batch)
-        if place := next((place for place in frozen if place in reads.places), None):
+        if place := next((place for place in suspects if place in reads.places), None):
             return f"tracing froze a value at {named(place)} that depends on the inputs, so others may go wrong"
+    if frozen and not references.sequence.is_unseen:
+        return f"tracing froze a value at {named(frozen[0])}, and the inputs could not be varied"
+    if frozen and ranges.combinations(references.task.ranges) > len(references.sequence):
+        return f"tracing froze a value at {named(frozen[0])}, and its range has more sizes than could be checked"
     return None
 
 
@@ -69,10 +70,8 @@ class InputReads(TorchFunctionMode):
         for tensor in given[:1] if name == "__setitem__" else tensors(result):
             self._depends[tensor] = SIZE if is_sized else depends
         if name in READS_VALUES or (depends == SIZE and name in READS_SIZES):
-            frame: Any = sys._getframe(1)
-            while Path(frame.f_code.co_filename).is_relative_to(TORCH_FOLDER):
-                frame = frame.f_back
+            frame = caller_of_torch(sys._getframe(1))
             # A size may be read on one line and frozen on a later one.
             lines = [frame.f_lineno] if name in READS_VALUES else [line for *_, line in frame.f_code.co_lines()]
-            self.places |= {(frame.f_code.co_filename, line) for line in lines}
+            self.places |= {(frame.f_code.co_filename, line) for line in lines if line}
         return result
