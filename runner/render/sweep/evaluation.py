@@ -56,7 +56,7 @@ def too_few_rows(cell: Cell) -> str:
     found, limit = cell.evaluation, cell.setup.limit.metric_drop
     assert found and limit is not None
     rows = "1 row is" if found.rows == 1 else f"{found.rows:,} rows are"
-    return f"{rows} too few to resolve limit.metric_drop={limit:g}{rows_needed(found, limit)}"
+    return f"{rows} too few to resolve limit.metric_drop={limit:g}{_rows_needed(found, limit)}"
 
 
 def _change(found: Evaluation) -> str:
@@ -67,7 +67,7 @@ def _change(found: Evaluation) -> str:
     return f"{words} [{', '.join(interval)}]" if interval else f"{words}, with no interval from one batch"
 
 
-def rows_needed(found: Evaluation, limit: float) -> str:
+def _rows_needed(found: Evaluation, limit: float) -> str:
     """Estimate the rows that would resolve the limit. An interval narrows as 1/√rows, or 1/rows while none differs."""
     if found.high is None or not limit:
         return ""
