@@ -1,6 +1,7 @@
 """Does a script read as it does alone, are its differences found and none invented, and how long does that take?"""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,10 +14,13 @@ from typing import Any
 from benchmarks import trials
 from benchmarks.costs import RUNNER
 from benchmarks.rows import Figure, Row
+from runner.processes.sandboxes import mechanisms
+from runner.records.grouping import grouped
 
 Found = list[dict[str, Any]]
 
 SCRIPT = trials.HERE / "training_script.py"
+MANY_FILES = 50_000
 LOADS = {  # its flags, and how near our time must be
     "no workers": ((), 0.05),
     "1 worker that computes": (("--workers=1", "--rows=computes", "--threads=1"), 0.1),
@@ -24,8 +28,13 @@ LOADS = {  # its flags, and how near our time must be
 }
 
 
-def _sweep(overrides: list[str], *flags: str) -> tuple[list[dict[str, Any]], float]:
+def _sweep(overrides: list[str], *flags: str, files: int = 0) -> tuple[list[dict[str, Any]], float]:
     with tempfile.TemporaryDirectory() as folder:
+        for number in range(files):
+            file = Path(folder, "data", str(number % 100), f"{number}.txt")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(str(number))
+        os.sync()  # or the disk would still be busy with them
         Path(folder, SCRIPT.name).write_bytes(SCRIPT.read_bytes())
         command = [*RUNNER, *overrides, "hydra.sweep.dir=out", "--", "python", SCRIPT.name, *flags]
         started = time.perf_counter()
@@ -75,7 +84,27 @@ def _in_time(found: Found) -> Iterator[Figure]:
     yield Figure("two cells, with 10 s to the first step", f"{seconds:.0f} s", "180 s", seconds <= 180)
 
 
+def _beside_many_files(number: int) -> Found:
+    """The same sweep with and without the files, each first in turn, of a script that saves and one that does not."""
+    fixed = ["task.fused=false,true", "tracking=none", "measure.min_sets=6", "measure.max_sets=6"]
+    found = []
+    for name, flags in {"writes nothing": [], "saves a checkpoint": ["--save=last.pt"]}.items():
+        order = (0, MANY_FILES) if number % 2 else (MANY_FILES, 0)
+        seconds = {files: _sweep(fixed, *flags, files=files)[1] for files in order}
+        found.append({"name": name, "ratio": seconds[MANY_FILES] / seconds[0], "seconds": seconds[0]})
+    return found
+
+
+def _no_longer(found: Found) -> Iterator[Figure]:
+    yield Figure("protected by", mechanisms.offered().mechanism)
+    for name, own in grouped((one["name"], one) for one in found).items():
+        ratios, seconds = [one["ratio"] for one in own], median(one["seconds"] for one in own)
+        measured = f"{median(ratios):.3f} ({min(ratios):.2f} to {max(ratios):.2f}) of {seconds:.0f} s"
+        yield Figure(f"a script that {name}: time over that with no files", measured, "1.1", median(ratios) <= 1.1)
+
+
 ROWS = {
+    "script_many_files": Row(_beside_many_files, _no_longer, 4, 1),
     "script_alone": Row(_against_itself, _near, len(LOADS), 1),
     "script_verdicts": Row(_verdicts, _found_and_invented, 10, 1),
     "script_slow_start": Row(_slow_start, _in_time, 1, 1),

@@ -32,12 +32,15 @@ def main() -> None:
     defaults = {"workers": 0, "rows": "ready", "extra": 0.0, "threads": 0, "start-s": 0.0, "seconds": 0.0}
     for flag, default in defaults.items():
         parser.add_argument(f"--{flag}", type=type(default), default=default)
+    parser.add_argument("--save", help="a file for the first weights")
     options = parser.parse_args()
     if options.threads:
         torch.set_num_threads(options.threads)
     while time.thread_time() < options.start_s:  # as if it prepared its data
         pass
     model = nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 14 * 14, 8))
+    if options.save:
+        torch.save(model.state_dict(), options.save)
     optimizer = torch.optim.AdamW(model.parameters())
     loader = DataLoader(Rows(options.rows), 16, shuffle=True, num_workers=options.workers)
     started, last = 0.0, time.perf_counter()

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import html as html_text
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from hydra.core.config_store import ConfigStore
 
 from runner.engine.new_sweep import run_matrix
 from runner.engine.outcome import Outcome
+from runner.machine.scratch import Scratch
 from runner.matrix import app
 from runner.matrix.drafts import Draft, Matrix
 from runner.matrix.guest import own_hydra
@@ -89,8 +89,8 @@ def best(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
 def _run(
     run: Callable[[Matrix], Outcome], model: Any, inputs: Any, settings: dict[str, Any], defaults: list[str]
 ) -> Sweep:
-    with _one_at_a_time, tempfile.TemporaryDirectory(prefix="torch-matrix-") as scratch, own_hydra():
-        outcome = run(_matrix(model, *_split(inputs, settings), defaults, Path(scratch)))
+    with _one_at_a_time, Scratch() as scratch, own_hydra():
+        outcome = run(_matrix(model, *_split(inputs, settings), defaults, scratch))
     if outcome.interrupted and outcome.folder:
         raise KeyboardInterrupt(f"What was measured is kept. To go on: {shell.command('resume', outcome.folder.path)}")
     return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)

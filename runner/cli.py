@@ -54,7 +54,10 @@ def dispatch(arguments: list[str]) -> int:
         parser = argparse.ArgumentParser(prog=f"torch-matrix {first}", description=COMMANDS[first])
         command.add_arguments(parser)
         own, script = scripts.split(arguments[1:]) if first in ("best", "bisect") else (arguments[1:], [])
-        return command.run(parser.parse_intermixed_args(own, argparse.Namespace(script=script)))
+        parsed = parser.parse_intermixed_args(own, argparse.Namespace(script=script))
+        if first != "resume":  # which first takes hold of the builds that it needs
+            importlib.import_module("runner.storage.leftovers").remove()
+        return command.run(parsed)
     if first.isalpha():
         raise UserError(f"`{first}` is not a command. {suggest(first, COMMANDS)} A sweep takes key=value; see --help.")
     from runner.commands import sweep  # it imports Hydra, which most commands do not need

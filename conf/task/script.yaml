@@ -1,6 +1,7 @@
 step: script
 strategies: [params]
 args: {} # +args.NAME, for {NAME} in the command
+protect: true # run only where the system can keep the script from changing your files
 fused: false
 workers: null # of every DataLoader; by default, as the script has them
 which_model: null # the name of a module's class

@@ -229,6 +229,7 @@ def _changed_files(a: Results, b: Results) -> list[str]:
 
     def digests(results: Results) -> dict[str, list[str]]:
         files = results.sources.files | results.sources.data
+        files |= {one.name: one.sha256 for one in results.sources.withheld if one.name}
         return grouped((PurePath(path).name, digest) for path, digest in files.items())
 
     ours, theirs = digests(a), digests(b)

@@ -83,6 +83,7 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
         deviation=found.deviation,
         not_compared=found.not_compared,
         losses=found.losses,
+        discarded=samples.discarded,
         gradient_check=found.gradient_check,
         metric=found.metric,
         evaluation=found.scores and evaluation(found.scores, not (found.deviation or found.not_compared)),

@@ -4,7 +4,6 @@ import argparse
 
 from runner.commands import add_config_dir_argument, process_start, sweep_arguments
 from runner.matrix import app
-from runner.records.text import scrubbed
 from runner.render.formats import terminal
 from runner.search import variations
 from runner.search.search import find_best
@@ -25,6 +24,6 @@ def run(arguments: argparse.Namespace) -> int:
     settings = sweep_arguments(arguments)
     matrix = app.load_matrix(settings, defaults=["mode=eager,compile" if arguments.script else variations.all_modes()])
     assert matrix
-    outcome = find_best(matrix, ["best", *map(scrubbed, settings)], started)
+    outcome = find_best(matrix, ["best", *settings], started)
     terminal.show(outcome.blocks())
     return outcome.exit_status

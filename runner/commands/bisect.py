@@ -7,7 +7,6 @@ from runner.engine.bisection import bisect
 from runner.engine.outcome import Outcome
 from runner.matrix import app
 from runner.records.errors import UserError
-from runner.records.text import scrubbed
 from runner.render import output
 from runner.render.formats import terminal
 
@@ -25,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = sweep_arguments(arguments)
     matrix = app.load_matrix(settings)
     assert matrix
-    typed = ["bisect", arguments.good, arguments.bad, *map(scrubbed, settings)]
+    typed = ["bisect", arguments.good, arguments.bad, *settings]
     return show(bisect(matrix, arguments.good, arguments.bad, typed))
 
 

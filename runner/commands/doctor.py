@@ -4,16 +4,17 @@ import argparse
 import math
 import os
 import shutil
-import tempfile
 from pathlib import Path
 from statistics import median
 
 from runner.analysis.summary import summarize
 from runner.engine.jobs.group import measure_group
 from runner.machine import host
+from runner.machine.scratch import Scratch
 from runner.matrix import app
 from runner.matrix.cells import plan
 from runner.processes.pool import Pool
+from runner.processes.sandboxes import mechanisms
 from runner.records.machine import Machine
 from runner.records.misfits import misfits
 from runner.records.results import Cell, Job
@@ -37,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     matrix = app.load_matrix([*kept, *arguments.overrides])
     assert matrix
     setups, progress = [draft.setup for draft in matrix.drafts], Progress()
-    with Pool(setups, progress.say, trust.import_folder(setups)) as pool, tempfile.TemporaryDirectory() as scratch:
+    with Pool(setups, progress.say, trust.import_folder(setups)) as pool, Scratch() as scratch:
         machine = pool.machines()[setups[0].python]
         terminal.show([_machine_table(machine), [Line("problem", text) for text in misfits(machine.packages)], []])
         groups, cells = plan(matrix.drafts, matrix.versus, pool.machines())
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         def show(sets: int, share: float) -> None:
             progress.update(share, "comparing a cell with itself")
 
-        samples = measure_group(Job(scratch, groups[0].id, cells), pool, show, progress.say)
+        samples = measure_group(Job(str(scratch), groups[0].id, cells), pool, show, progress.say)
     progress.clear()
     cells = summarize(groups[0], cells, samples)[1]
     if not any(cell.speedup for cell in cells):
@@ -71,8 +72,18 @@ def _machine_table(machine: Machine) -> Table:
         "CUDA toolkit": _cuda_toolkit() or "none: aoti will be unsupported on a GPU",
         "Triton": _triton(machine.packages) or "none: compile and aoti will be unsupported on a GPU",
         "TorchScript": machine.torchscript,
+        "scripts": _protection(),
     }
     return Table(["this machine", "has"], [list(row) for row in rows.items()], (0, 1))
+
+
+def _protection() -> str:
+    offered = mechanisms.offered()
+    return {
+        "overlay": "an overlay, which throws their writes away",
+        "landlock": f"Landlock, which refuses writes outside a copy of their project, since {offered.obstacles}",
+        "none": f"no protection, so they need task.protect=false: {offered.obstacles}",
+    }[offered.mechanism]
 
 
 def _cuda_toolkit() -> str | None:

@@ -8,6 +8,7 @@ from runner.engine.stored import lookup
 from runner.matrix.schema import TrackingConfig
 from runner.records.text import printable, without_secrets
 from runner.render import output
+from runner.render.progress import Progress
 from runner.storage.folder import read_results
 from runner.tracking.tracker import Tracker
 
@@ -25,6 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
         outputs.write_all(results, folder)
     experiment = arguments.experiment or (results.tracking or TrackingConfig).experiment
     with Tracker(lookup.store_of(results, arguments.uri)) as tracker:
+        Progress().say_wrapped(outputs.what_is_logged(results, tracker.uri))
         logged = outputs.log(tracker, results, folder, experiment)
     output.write(f"{printable(without_secrets(tracker.uri))} has this sweep as run {logged['run']}\n")
     return 0

@@ -23,7 +23,7 @@ from runner.records.errors import UserError
 from runner.records.results import Bisection, Cause, Cell, Job, Results, Sources, Speedup
 from runner.records.setup import WORKING_TREE, Setup
 from runner.render.answers import bisection as wording
-from runner.storage import sources
+from runner.storage import leftovers, sources
 from runner.storage.claim import claimed
 from runner.storage.folder import SweepFolder
 from runner.storage.revisions import Revisions
@@ -52,7 +52,8 @@ def go_on(plan: Plan, stored: Stored, uri: str | None) -> Outcome:
 def _follow(plan: Plan, folder: SweepFolder, session: Session, revisions: Revisions) -> Outcome:
     comparisons = Comparisons(session, folder, revisions, dataclasses.replace(plan.results, bisection=STOPPED))
     try:
-        found = _find(comparisons, revisions, plan.drafts, plan.commits)
+        with leftovers.building_in(folder):
+            found = _find(comparisons, revisions, plan.drafts, plan.commits)
     except KeyboardInterrupt:
         if not comparisons.has_measured:
             raise

@@ -7,14 +7,14 @@ import getpass
 import math
 import platform
 import secrets
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from runner.analysis.exit_status import all_gate_pairs
 from runner.engine.outcome import Outcome
 from runner.engine.session import STARTING, Session, check_here, deadline_of
 from runner.machine import host
+from runner.machine.scratch import Scratch
+from runner.masking.settings import concealed_arguments
 from runner.matrix.cells import plan
 from runner.matrix.drafts import Draft, Matrix
 from runner.matrix.values import BEST_LIMITS
@@ -24,7 +24,7 @@ from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results, Sources, Tracking
 from runner.records.setup import Effort, Setup
-from runner.records.text import scrubbed, without_secrets
+from runner.records.text import without_secrets
 from runner.render.progress import Progress
 from runner.storage import sources, trust
 from runner.storage.claim import claimed
@@ -45,7 +45,7 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None, started: float, keep
     if matrix.drafts[0].setup.limit.time_s:
         matrix = _for_its_time_limit(matrix)
     with contextlib.ExitStack() as stack:
-        path = Path(stack.enter_context(tempfile.TemporaryDirectory())) if matrix.dry_run else matrix.folder
+        path = stack.enter_context(Scratch()) / "sweep" if matrix.dry_run else matrix.folder
         folder = stack.enter_context(claimed(path))
         revisions = Revisions(folder.revisions)
         drafts, setups = in_their_revisions(matrix.drafts, revisions)
@@ -56,7 +56,7 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None, started: float, keep
             machines = _machines_for_dry_run(setups) if launcher.is_local else {}
         groups, cells = plan(drafts, matrix.versus, machines)
         own, script = scripts.split(arguments or [])
-        typed = [*(scrubbed(argument) for argument in own if argument not in ("-m", "--multirun")), *script]
+        typed = [*(argument for argument in own if argument not in ("-m", "--multirun")), *script]
         results = new_results(
             matrix,
             ["-m", *typed] if arguments is not None else ["reproduce", str(path), "--trust"],
@@ -97,7 +97,7 @@ def new_results(matrix: Matrix, arguments: list[str], **plan: Any) -> Results:
     store = store_of(matrix)
     return Results(
         **new_header(host.git_state()),
-        arguments=arguments,
+        arguments=concealed_arguments(arguments),
         gate=matrix.gate,
         details=matrix.details,
         launched_elsewhere=not matrix.launcher.is_local,

@@ -10,7 +10,7 @@ from runner.records import shell
 from runner.records.results import FAULTS, Results
 from runner.render.answers import dry_run, gate
 from runner.render.formats import terminal
-from runner.render.sweep import brief
+from runner.render.sweep import brief, script
 from runner.render.sweep.blocks import Block, Line
 from runner.storage.folder import SweepFolder
 
@@ -48,7 +48,7 @@ class Outcome:
         paths = [Line("path", f"{name:8}{place}") for name, place in places.items() if place]
         body = brief.blocks(shown)
         closing = [*(gate.blocks(results, *judge(results)) if results.gate else []), *closing]
-        blocks = [*body, *closing]
+        blocks = [*body, *closing, *script.discarded(shown.cells)]
         answer = next(filter(_has_answer, [*closing, *body]))
         lines_from_answer = terminal.as_text([*blocks[blocks.index(answer) :], paths]).count("\n")
         if lines_from_answer > SCREEN_LINES:  # the answer has scrolled away, so repeat it

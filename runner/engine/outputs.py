@@ -2,12 +2,15 @@
 
 from runner.analysis.exit_status import judge
 from runner.engine.stored.partial import so_far
+from runner.records import shell
 from runner.records.results import Results
+from runner.records.text import without_secrets
 from runner.render.answers import gate
 from runner.render.formats import csv, html, json, requirements, terminal
-from runner.render.sweep import command_lines, overview, run_names, wording
+from runner.render.sweep import command_lines, overview, run_names, stored_files, wording
 from runner.storage.folder import SweepFolder, write_atomically
 from runner.tracking.tracker import Tracker
+from runner.tracking.uri import local_file
 
 
 def write_data(results: Results, folder: SweepFolder) -> None:
@@ -21,6 +24,11 @@ def write_all(results: Results, folder: SweepFolder) -> None:
     if results.gate:
         write_atomically(folder.gate, gate.render(results, *judge(results)))
     write_atomically(folder.requirements, requirements.render(results))
+
+
+def what_is_logged(results: Results, store: str) -> str:
+    file = local_file(store)
+    return stored_files.going_to_mlflow(results.sources, shell.quoted(file) if file else without_secrets(store))
 
 
 def log(tracker: Tracker, results: Results, folder: SweepFolder, experiment: str) -> dict[str, str]:

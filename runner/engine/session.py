@@ -1,12 +1,11 @@
 """The processes and locks of a running sweep. Every command that measures goes through here."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 import shutil
-import textwrap
 from collections.abc import Callable
+from dataclasses import replace
 
 from runner.engine import interrupts, outputs, standby
 from runner.engine.jobs.group import measure_group
@@ -15,29 +14,27 @@ from runner.engine.outcome import Outcome
 from runner.engine.stored import lookup
 from runner.machine import gpu, host, lock
 from runner.machine.monitor import Monitor
+from runner.masking import vault
 from runner.matrix.launcher import Launcher
 from runner.processes.connection import OutOfTimeError
 from runner.processes.pool import Pool
-from runner.records import shell
+from runner.processes.sandboxes import mechanisms
+from runner.records import codec, scripts, shell
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Job, Results
 from runner.records.samples import GroupSamples
 from runner.records.setup import Setup
 from runner.render.progress import Progress
-from runner.storage import sources, trust
+from runner.storage import leftovers, sources, trust
 from runner.storage.folder import SweepFolder
 from runner.tracking.tracker import Tracker, TrackingError
 from runner.tracking.uri import local_file
 
 STARTING = "Starting: importing torch, and checking the settings."
 NO_TIME = "limit.time_s passed before one step was timed: importing torch counts too. Raise it."
-WHAT_IS_PROTECTED = (
-    "Your script runs many times, in a copy of its folder that is thrown away. What it writes by relative paths stays "
-    "there, and Weights & Biases, MLflow and TensorBoard record nothing. Not protected: absolute paths outside the "
-    "project, the network, and data folders or files over 1 MB that it changes through another program or a library's "
-    "own C code (torch.save and safetensors are safe). Ctrl-C stops it now."
-)
+PROTECTED = "Your script runs many times. Your files are protected; the network is not."
+UNPROTECTED = "Warning: task.protect=false. Your script runs many times, and really writes."
 OUTPUTS_S = 3
 
 
@@ -54,16 +51,22 @@ class Session(contextlib.ExitStack):
         self.progress = Progress()
         self._store, self._launcher, self._is_stored = store, launcher, is_stored
         self._keeps_processes = keeps_processes
+        self._has_named_files = False
         self._pool: Pool | None = None
         self._tracker: Tracker | None = None
         self.callback(self.progress.clear)
 
     def start(self, setups: list[Setup], check_devices: bool = True, deadline: float = math.inf) -> dict[str, Machine]:
         """Start the templates and MLflow in parallel. Returns each interpreter's `Machine`, if the cells run here."""
-        if any(setup.model.is_script for setup in setups):
-            for line in textwrap.wrap(WHAT_IS_PROTECTED, 80):
-                self.progress.say(line)
-        if self._launcher and not self._launcher.is_local:
+        vault.require(codec.dumps(setups))
+        leftovers.remove()
+        is_local = not self._launcher or self._launcher.is_local
+        scripted = [setup for setup in setups if setup.model.is_script]
+        for setup in scripted if is_local else ():
+            mechanisms.for_script(setup)  # it refuses now, before the slow imports
+        if scripted:
+            self.progress.say(PROTECTED if all(map(scripts.is_protected, scripted)) else UNPROTECTED)
+        if self._launcher and not is_local:
             if self._launcher.hides_gpus and gpu.driver():
                 self.progress.say("Warning: this launcher hides the GPUs unless hydra.launcher.gpus_per_node is set.")
             return {}
@@ -103,6 +106,7 @@ class Session(contextlib.ExitStack):
 
     def measure(self, results: Results, folder: SweepFolder) -> Outcome:
         measurement, interrupted = Measurement(results, folder, self.progress), False
+        self.say_what_is_logged(results)
         try:
             lookup.remember_as_latest(folder)
             self._remember_as_own(results)
@@ -112,12 +116,19 @@ class Session(contextlib.ExitStack):
         with interrupts.ignored():
             return self.finish(measurement.collect(), folder, interrupted)
 
+    def say_what_is_logged(self, results: Results) -> None:
+        """Say, once, which of the user's files will go to MLflow, if the cells run any."""
+        if self._store and not self._has_named_files and (results.sources.files or results.sources.withheld):
+            self._has_named_files = True
+            self.progress.say_wrapped(outputs.what_is_logged(results, self._store))
+
     def finish(self, results: Results, folder: SweepFolder, interrupted: bool) -> Outcome:
         """Write the results to their files and to MLflow."""
         with interrupts.ignored():
             self.progress.clear()
-            for change in sources.changes(dataclasses.replace(results.sources, data={})):
-                self.progress.say(f"Warning: {change} since the sweep began. The cells ran the copy in source/.")
+            self.say_what_is_logged(results)
+            for change in sources.changes(replace(results.sources, data={}), folder):
+                self.progress.say(f"Warning: {change} since the sweep began. The cells ran a copy of it as it was.")
             self._remember_as_own(results)  # a search has more cells by now
             outputs.write_all(results, folder)
             if not interrupted and all(cell.status != "pending" for cell in results.cells):

@@ -8,6 +8,7 @@ from typing import Any
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from runner.masking.settings import concealed, concealed_setup
 from runner.matrix import program
 from runner.matrix.expand import Composer, Point
 from runner.matrix.launcher import Launcher
@@ -89,7 +90,8 @@ def to_matrix(
 
 
 def _draft(point: Point, swept: list[str]) -> Draft:
-    setup = to_setup(point.config, point.choices, point.defaults)
+    own_config = concealed("", {key: value for key, value in point.config.items() if key not in KEYS})
+    setup = concealed_setup(to_setup(point.config, point.choices, point.defaults))
     strategies = point.config["task"]["strategies"]
     skip_reason = None
     if setup.requires_grad not in strategies:
@@ -111,14 +113,14 @@ def _draft(point: Point, swept: list[str]) -> Draft:
         if key.startswith("model.sizes."):  # as typed, since the setup has `dim0` under the name `batch`
             values[key] = (point.config["model"].get("sizes") or {}).get(key.removeprefix("model.sizes."))
         if key not in point.choices and key.partition(".")[0] not in KEYS:  # a key of the user's own configs
-            values[key] = OmegaConf.select(OmegaConf.create(point.config), key)
+            values[key] = OmegaConf.select(OmegaConf.create(own_config), key)
     not_in_id = [
         f"{part}.{key}"
         for part in PARTS
         for key, default in point.defaults[part].items()
         if getattr(setup, part).built_in and key not in FIRST_OPTIONS[part] and point.config[part][key] == default
     ]
-    return Draft(setup, values, [*not_in_id, *METRIC_KEYS, "model.folder"], skip_reason)
+    return Draft(setup, values, [*not_in_id, *METRIC_KEYS, "model.folder", "task.protect"], skip_reason)
 
 
 def _refuse_unknown_strategies(drafts: list[Draft], points: list[Point], composer: Composer) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
+from runner.masking.settings import concealed, concealed_override
 from runner.matrix.spelling import escaped, key_of, literal
 
 BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
@@ -56,6 +58,7 @@ class Launcher:
         """Launch `run` once for each file, with the file as `config.job`. Re-raises the first failure."""
         self._hydra.sweep.dir = escaped(folder)
         self._config.tracking.uri = None  # a launcher may write its config to a file, and this may hold a password
+        _conceal(self._config, "")
         launcher = Plugins.instance().instantiate_launcher(self._context, run, self._config)
         shared = [*self._shared, f"hydra.sweep.dir={literal(escaped(folder))}"]
         for job in launcher.launch([[*shared, f"+job={literal(escaped(file))}"] for file in job_files], first):
@@ -63,3 +66,18 @@ class Launcher:
 
     def end_sweep(self) -> None:
         self._context.callbacks.on_multirun_end(config=self._config, config_name=self._hydra.job.config_name)
+
+
+def _conceal(config: Any, name: str) -> None:
+    """Take the secrets out of Hydra's own config, in place. A job reads its cells from a file, not from that."""
+    plain: Any = OmegaConf.to_container(config)
+    for key, value in plain.items() if isinstance(plain, dict) else enumerate(plain):
+        own_name = f"{name.rpartition('.')[2]}.{key}".lstrip(".") if isinstance(key, str) else name
+        if isinstance(value, dict | list):
+            _conceal(config[key], own_name)
+        elif own_name == "overrides.task":
+            config[key] = concealed_override(value)
+        elif own_name == "job.override_dirname":
+            config[key] = ""
+        elif (without := concealed(own_name, value)) != value:
+            config[key] = without

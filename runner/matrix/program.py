@@ -9,13 +9,11 @@ from typing import Any
 from runner.records import scripts
 from runner.records.errors import UserError
 from runner.records.setup import Setup
-from runner.records.text import scrubbed
 
 EXAMPLE = "-- python train.py --epochs 10"
 # A script keeps the system's allocator, so that it is timed as it would run without us.
 DEFAULTS = ("model=script", "task=script", "allocator=system")
 HARMLESS_FLAGS = ("-u", "-B")
-SECRET_FLAG = re.compile(r"--?([\w-]*[-_])?(token|password|secret|api[-_]?key)(=.+)?", re.IGNORECASE)
 IGNORED_BY_RANKS = ("master-addr", "master-port", "node-rank", "rdzv-backend", "rdzv-endpoint", "rdzv-id")
 # Any other axis skips the cell, so that a new setting is never timed under its name without having been applied.
 SCRIPT_AXES = (
@@ -68,11 +66,6 @@ def options(program: list[str]) -> dict[str, Any]:
         command = command[1:]
     if not command or (command[0].startswith("-") and (command[0] != "-m" or len(command) < 2)):
         raise UserError(f"After `python` comes a file, or -m and a module, as in: {EXAMPLE}")
-    if secret := next((word for word in command if SECRET_FLAG.fullmatch(word) or scrubbed(word) != word), None):
-        name = scrubbed(secret).partition("=")[0]
-        raise UserError(
-            f"The command is stored with the sweep, and {name} looks like a secret. Pass it in the environment."
-        )
     file = _file_of(command[1]) if command[0] == "-m" else Path(command[0]).expanduser()
     if file.suffix != ".py" or not file.is_file():
         raise UserError(f"There is no Python file {file} in {Path.cwd()}.")

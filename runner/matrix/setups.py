@@ -99,8 +99,6 @@ def _model(name: str, section: dict[str, Any], in_file: dict[str, Any]) -> Model
         )
     if len(given) > 1 and not model.is_program:
         raise UserError(f"{given[0]} and {given[1]} both describe the inputs. Leave one out.")
-    if not model.is_user_code and "token" in model.options.get("kwargs", {}):
-        raise UserError("model.kwargs.token would be stored with the sweep. Set HF_TOKEN in the environment instead.")
     for arguments, function in ("input_kwargs", "inputs"), ("data_kwargs", "data"):
         if model.options.get(arguments) and not model.options.get(function) and not model.is_live:
             raise UserError(f"model.{arguments} needs a function to go to. Add model.{function}=path/to/file.py:name.")

@@ -269,7 +269,7 @@ RULES: dict[str, Rule] = {
     "task.workers": _integer(0),
     "task.which_optimizer": _which_optimizer,
     "task.new_tokens": _integer(2),
-    **dict.fromkeys(["task.fused", "task.train", "task.find_unused"], _flag),
+    **dict.fromkeys(["task.fused", "task.train", "task.find_unused", "task.protect"], _flag),
     **dict.fromkeys(["task.function", "task.optimizer"], _task_function),
     **dict.fromkeys(["model.kwargs", "model.input_kwargs", "model.data_kwargs", "task.kwargs"], _mapping),
 }

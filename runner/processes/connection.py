@@ -11,7 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, cast
 
+from runner.processes.log import Log
 from runner.processes.process import Process
+from runner.processes.sandboxes.sandbox import Sandbox
 from runner.records import protocol, shell
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Resolved
@@ -19,7 +21,6 @@ from runner.records.setup import Setup
 
 SLICE_S = 0.5
 PAUSE_S = 1.0  # a wait that overruns by this much means that this process or the machine was suspended
-LARGEST_LOG_BYTES = 64 * 2**20
 WAITING: Any = object()  # in the place of a reply
 
 
@@ -50,17 +51,24 @@ class LiveReplicate(protocol.Replicate, Protocol):
 
 
 def connect(
-    process: Process, log: Path, timeout_s: float, deadline: Callable[[], float] = lambda: math.inf
+    process: Process,
+    log: Log,
+    timeout_s: float,
+    deadline: Callable[[], float] = lambda: math.inf,
+    sandbox: Sandbox | None = None,
 ) -> LiveReplicate:
     """Wrap a process as a replicate. `deadline` returns when time is up, on the monotonic clock."""
-    return cast(LiveReplicate, Connection(process, log, timeout_s, deadline))
+    return cast(LiveReplicate, Connection(process, log, timeout_s, deadline, sandbox))
 
 
 class Connection:
     """Sends each method of `protocol.Replicate` to the process, where `TorchReplicate` runs it."""
 
-    def __init__(self, process: Process, log: Path, timeout_s: float, deadline: Callable[[], float]) -> None:
+    def __init__(
+        self, process: Process, log: Log, timeout_s: float, deadline: Callable[[], float], sandbox: Sandbox | None
+    ) -> None:
         self._process, self._log, self._timeout_s, self._deadline = process, log, timeout_s, deadline
+        self._sandbox = sandbox
         self._oom_kills = _oom_kills()
         self._ended = False
         self.pid = process.pid
@@ -92,7 +100,7 @@ class Connection:
     def _reply(self, method: str, wait_s: float) -> Any:
         """Wait up to `wait_s`, and return the answer, a CellError, or WAITING."""
         if (line := self._process.receive(wait_s)) is None:
-            self._trim_log()
+            self._log.trim()
             return WAITING
         reply = protocol.decode_reply(method, line) if line.endswith(b"\n") else self._cause_of_death()
         if isinstance(reply, CellError) and reply.status == "disk_full":
@@ -101,6 +109,8 @@ class Connection:
                 f"A disk is full, or a file is over its limit: {reply.reason}. What was measured is kept. "
                 f"Free some space in the sweep's folder and in TMPDIR, then:\n  {shell.command('resume', 'latest')}"
             )
+        if isinstance(reply, CellError) and reply.status == "write_refused" and self._sandbox:
+            return self._sandbox.explain(reply)
         return reply
 
     def close(self) -> int | None:
@@ -108,7 +118,9 @@ class Connection:
             return None
         self._ended = True
         exit_code = self._process.end()
-        self._trim_log()
+        self._log.store()
+        if self._sandbox:
+            self._sandbox.release()
         return exit_code
 
     def _timeout(self, request: str) -> CellError:
@@ -128,17 +140,6 @@ class Connection:
         if code == -signal.SIGKILL and _oom_kills() > self._oom_kills:
             return CellError("oom", "the system ran out of memory and killed it")
         return CellError("failed", f"its process was killed by {signal.Signals(-code).name}")
-
-    def _trim_log(self) -> None:
-        """Cut the middle out of an oversized log, so that a model that prints without end cannot fill the disk."""
-        with contextlib.suppress(OSError):
-            if self._log.stat().st_size > LARGEST_LOG_BYTES:
-                with self._log.open("r+b") as file:
-                    file.seek(-(2**20), os.SEEK_END)
-                    ending = file.read(2**20)
-                    file.seek(2**20)
-                    file.write(b"\n[... cut: this log outgrew 64 MB ...]\n" + ending)
-                    file.truncate()
 
 
 def ask_together(method: str, arguments: dict[Connection, tuple[Any, ...]]) -> list[Any]:

@@ -2,20 +2,25 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import os
 import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar, cast
 
 from runner.machine import gpu, host
+from runner.machine.scratch import Scratch
+from runner.masking import vault
 from runner.processes.connection import Connection, LiveReplicate, OutOfTimeError, PausedError, connect
 from runner.processes.janitor import Janitor
+from runner.processes.log import Log
 from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
+from runner.processes.sandboxes.sandbox import Sandbox, Sandboxes
 from runner.processes.team import Ranks, Team
 from runner.records import codec
 from runner.records.errors import CellError, UserError
@@ -46,7 +51,8 @@ class Pool:
         templates: int | None = None,
     ) -> None:
         """Start the templates without waiting. They import in the background, looking in `import_folder` first."""
-        self.scratch = Path(tempfile.mkdtemp(prefix="torch-matrix-"))
+        self._scratch = Scratch()
+        self.scratch, self._log_numbers = self._scratch.path, itertools.count()
         self._import_folder, self._janitor = import_folder, Janitor(str(self.scratch))
         self._unforkable: set[str] = set()  # interpreters whose imports start CUDA
         self._machines: dict[str, Machine] = {}
@@ -60,7 +66,8 @@ class Pool:
         """Prepare for these setups, reusing the running templates. Returns False if their import folder differs."""
         if import_folder != self._import_folder:
             return False
-        self._say = say
+        self._say, self.sandboxes = say, Sandboxes(self.scratch, say)
+        self._snapshots: dict[str, str] = {}
         self.deadline = math.inf  # after it, replicates raise OutOfTimeError
         self.builds: Path | None = None  # a folder in which cells' builds outlive the pool
         if more := _modules_to_preload(setups) - self._preload:
@@ -86,7 +93,7 @@ class Pool:
             template.release()
         for template in self._templates.values():
             template.close()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._scratch.close()
         self._janitor.dismiss()
 
     def machines(self) -> dict[str, Machine]:
@@ -114,25 +121,37 @@ class Pool:
         for template in [self._template(*key) for key in self._wanted if key[0] not in self._unforkable]:
             self._wait_for(template)
 
-    def start(self, setup: Setup, template: int, log: Path, name: str) -> LiveReplicate:
-        """Start a replicate. Replicates with the same `name` share their caches, until `forget`."""
-        link = self.scratch / name / BUILT  # a symlink, since compilers fail on a space in the user's path
-        if self.builds and not link.exists():
-            for folder in self.builds / name, link.parent:
-                folder.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(self.builds / name)
-        return connect(self._process(setup, template, log, name), log, setup.measure.timeout_s, lambda: self.deadline)
+    def start(
+        self,
+        setup: Setup,
+        template: int,
+        log: Path,
+        name: str,
+        copies: Mapping[str, str] | None = None,
+        team: list[Resolved] | None = None,
+    ) -> LiveReplicate:
+        """Start a replicate. Replicates with the same `name` share their caches, until `forget`.
 
-    def start_team(self, setup: Setup, resolved: list[Resolved], template: int, log: Path, name: str) -> LiveReplicate:
-        """Start a replicate with one process for each of `resolved`. All but the first get numbered log files."""
+        `copies` has the user's files as they were when the sweep began.
+        A `team` gets a process for each of its members. All but the first have numbered log files.
+        """
+        self._link_builds(name)
+        copies = {file: self._snapshot(file) if copy == file else copy for file, copy in (copies or {}).items()}
+        writable = [self.scratch, *([(self.builds / name).resolve()] if self.builds else [])]
+        sandbox = self.sandboxes.open(setup, copies, writable, name) if setup.model.is_script else None
+        logs = [log, *(log.with_suffix(f".{number}.log") for number in range(1, len(team or ())))]
         with contextlib.ExitStack() as on_error:
-            logs = (log.with_suffix(f".{number}.log") if number else log for number in range(len(resolved)))
-            members = [
-                on_error.enter_context(contextlib.closing(self.start(setup, template, own, name))) for own in logs
-            ]
+            members = []
+            for own in logs:
+                members.append(self._connect(setup, template, own, name, setup.measure.timeout_s, sandbox))
+                on_error.callback(members[-1].close)
+                if copies and not sandbox:  # which shows the script the copies themselves
+                    members[-1].pin_sources(copies)
             on_error.pop_all()
-        team = (Ranks if setup.ranks else Team)(cast(list[Connection], members), resolved, self.scratch / name)
-        return cast(LiveReplicate, team)
+        if not team:
+            return members[0]
+        kind = Ranks if setup.ranks else Team
+        return cast(LiveReplicate, kind(cast(list[Connection], members), team, self.scratch / name))
 
     def forget(self, name: str, builds_too: bool = True) -> None:
         shutil.rmtree(self.scratch / name, ignore_errors=True)
@@ -168,19 +187,38 @@ class Pool:
         is_wanted = setup.measure.start == "fork" or (setup.measure.start == "auto" and sys.platform == "linux")
         return is_wanted and setup.python not in self._unforkable
 
-    def _process(self, setup: Setup, template: int, log: Path, name: str) -> Process:
+    def _snapshot(self, file: str) -> str:
+        """A private copy of a file that the sweep may not store, so that an edit cannot mix two programs in a cell."""
+        if file not in self._snapshots:
+            self._snapshots[file] = shutil.copy(file, tempfile.mkdtemp(dir=self.scratch))
+        return self._snapshots[file]
+
+    def _link_builds(self, name: str) -> None:
+        link = self.scratch / name / BUILT  # a symlink, since compilers fail on a space in the user's path
+        if self.builds and not link.exists():
+            for folder in self.builds / name, link.parent:
+                folder.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(self.builds / name)
+
+    def _connect(
+        self, setup: Setup, template: int, stored_log: Path | None, name: str, timeout_s: float, sandbox: Sandbox | None
+    ) -> LiveReplicate:
+        log = Log(self.scratch / f"replicate-{next(self._log_numbers)}.log", stored_log)
+        variables = {LOG: str(log.raw)} | vault.kept() | (sandbox.variables_for_a_process() if sandbox else {})
+        process: Process
         if self._forks(setup):
-            return Forked(self._template(setup.python, template), log, self._caches(name) | {LOG: str(log)})
-        command = self._command(setup.python, "spawn", _modules_to_preload([setup]))
-        return Spawned(command, self._environment(name) | {LOG: str(log)}, log, self._janitor.note)
+            process = Forked(self._template(setup.python, template), log.raw, self._caches(name) | variables)
+        else:
+            command = self._command(setup.python, "spawn", _modules_to_preload([setup]))
+            process = Spawned(command, self._environment(name) | variables, log.raw, self._janitor.note)
+        return connect(process, log, timeout_s, lambda: self.deadline, sandbox)
 
     def _validation_error(self, setup: Setup) -> str | None:
         return self._ask_once(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup))
 
     def _ask_once(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
-        log = self.scratch / "probe.log"
         while True:
-            replicate = connect(self._process(setup, 0, log, "probe"), log, timeout_s, lambda: self.deadline)
+            replicate = self._connect(setup, 0, None, "probe", timeout_s, None)
             with contextlib.closing(replicate), contextlib.suppress(PausedError):
                 return ask(replicate)
 

@@ -39,9 +39,6 @@ class Team:
         self._setup = setup
         return lambda: self._start([(setup, own, trace_file) for own in self._resolved])
 
-    def pin_sources(self, copies: dict[str, str]) -> None:
-        self._ask_all("pin_sources", copies)
-
     def calls(self, count: int, duration_ms: float) -> list[float]:
         return self._as_one(self._ask_all("calls", count, duration_ms))
 

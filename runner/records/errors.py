@@ -7,8 +7,9 @@ from typing import Literal
 MOST_VALUES_LISTED = 16
 
 Status = Literal["ok", "pending", "skipped", "unsupported", "wrong", "failed", "oom", "timeout"]
-# These never reach the results: the cell is tried alone if its device is busy, and a full disk stops the sweep.
-Trouble = Literal["busy", "disk_full"]
+# These never reach the results. The cell is tried alone if its device is busy, a full disk stops the sweep, and a
+# script whose write was refused gets another sandbox, or fails.
+Trouble = Literal["busy", "disk_full", "write_refused"]
 
 
 class UserError(Exception):
@@ -18,10 +19,11 @@ class UserError(Exception):
 class CellError(Exception):
     """One cell cannot be measured. The other cells continue."""
 
-    def __init__(self, status: Status | Trouble, reason: str) -> None:
+    def __init__(self, status: Status | Trouble, reason: str, file: str = "") -> None:
+        """`file` is the one that could not be written, if that is known."""
         super().__init__(reason)
         self.status: Status | Trouble = status
-        self.reason = reason
+        self.reason, self.file = reason, file
 
 
 def suggest(typed: object, valid: Iterable[str]) -> str:

@@ -17,6 +17,7 @@ from runner.records.together import Place
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # an environment variable: the folder that a group's replicates share
 LOG = "TORCH_MATRIX_LOG"  # an environment variable: the file that a replicate's output goes to
 BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
+EVIDENCE = "evidence.json"  # in BUILT: what a script has computed, which its trial by `best` must match
 PROGRESS = "progress-of-rank-{}"  # a file in that temporary folder: the collectives and exchanges that a rank has begun
 
 
@@ -121,7 +122,7 @@ def decode_request(line: bytes) -> tuple[str, dict[str, Any]]:
 
 
 def encode_reply(value: Any) -> bytes:
-    reply = {"status": value.status, "reason": value.reason} if isinstance(value, CellError) else {"value": value}
+    reply = vars(value) if isinstance(value, CellError) else {"value": value}
     return codec.dumps(reply).encode() + b"\n"
 
 

@@ -166,6 +166,7 @@ class Cell(PlannedCell):
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, unless it is the baseline
     losses: list[float | None] = field(default_factory=list)  # of a script's first steps
+    discarded: list[str] = field(default_factory=list)  # paths that a script wrote, which was thrown away
     metric: float | None = None
     evaluation: Evaluation | None = None
     not_evaluated: str | None = None
@@ -244,6 +245,15 @@ class Tracking:
 
 
 @dataclass(frozen=True)
+class Withheld:
+    """A file that the cells need and that was not copied, since git ignores it or it holds credentials."""
+
+    place: str  # as seen from the folder in which the sweep was started
+    sha256: str
+    name: str | None = None  # its path below the root, if it belongs among the files in `source/`
+
+
+@dataclass(frozen=True)
 class Sources:
     """The user's own files, as they were when the sweep began."""
 
@@ -251,6 +261,8 @@ class Sources:
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 by path below the root
     data: dict[str, str] = field(default_factory=dict)  # SHA-256 by full path, of files that were not copied
     revisions: dict[str, str] = field(default_factory=dict)  # the commit that each revision meant
+    masked: list[str] = field(default_factory=list)  # those of `files` in which variables stand for secrets
+    withheld: list[Withheld] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -290,6 +290,7 @@ class CellSamples:
     overtime_from: int | None = None  # the first set beyond the budget
     counted: Counted | None = None
     blame: Blame | None = None
+    discarded: list[str] = field(default_factory=list)  # paths that a script wrote, in its sandbox
 
     @property
     def batches_differ(self) -> bool:

@@ -1,6 +1,8 @@
 """A script's command line, which follows `--` and may hold placeholders."""
 
+import os
 import re
+from pathlib import Path
 
 from runner.records.setup import Setup
 
@@ -23,6 +25,20 @@ def placeholders(command: list[str]) -> set[str]:
 
 def takes_batch_size(setup: Setup) -> bool:
     return BATCH_SIZE in placeholders(setup.model.options["command"])
+
+
+def is_protected(setup: Setup) -> bool:
+    return setup.task.options.get("protect", True)
+
+
+def file_of(setup: Setup) -> Path:
+    """Where the script is in the user's working tree."""
+    return Path(os.path.normpath(Path(setup.model.options["folder"]).resolve() / setup.model.options["place"]))
+
+
+def project_of(folder: Path) -> Path:
+    """The repository that the folder is in, or else the folder."""
+    return next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder)
 
 
 def command_of(setup: Setup) -> list[str]:

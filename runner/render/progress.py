@@ -3,6 +3,7 @@
 import math
 import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable
 from typing import TextIO
@@ -33,6 +34,10 @@ class Progress:
             self._warnings.add(message)
         self.clear()
         self._write(f"{printable(message)}\n")
+
+    def say_wrapped(self, message: str) -> None:
+        for line in textwrap.wrap(message, 80, break_long_words=False, break_on_hyphens=False):
+            self.say(line)
 
     def announce(self, doing: str) -> None:
         """Show a line that the next replaces on a terminal, and that stays elsewhere."""

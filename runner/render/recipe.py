@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from runner.masking import vault
 from runner.recipes import script
 from runner.recipes.source import Found, expression, source
 from runner.records.machine import Resolved
@@ -62,6 +63,8 @@ def duties(cell: Cell) -> Iterator[str]:
     setup = cell.setup
     if setup.model.is_script:
         return
+    for variable in dict.fromkeys(vault.VARIABLE.findall(str(setup.mode.options))):
+        yield f"In best.py, replace {variable} by its secret"
     if setup.instances > 1:
         numbers = "0 and 1" if setup.instances == 2 else f"0 to {setup.instances - 1}"
         yield f"Start {setup.instances} workers. Each calls best.pin(N) with its number, {numbers}, and then load()"

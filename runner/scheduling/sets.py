@@ -10,6 +10,7 @@ from typing import TypeVar
 from runner.analysis.allocation import HeatCost
 from runner.machine.monitor import Monitor
 from runner.processes.connection import PausedError
+from runner.processes.sandboxes.sandbox import MadeRoomError
 from runner.records import shell
 from runner.records.errors import CellError, UserError
 from runner.records.results import PlannedCell
@@ -129,11 +130,15 @@ class Sets:
 def despite_pauses(
     attempt: Callable[[], T], say: Callable[[str], None], during: str = "a check, so it is done again"
 ) -> T:
-    """Call `attempt`, and retry if Ctrl-Z or a suspended machine interrupts it."""
-    for _ in range(MAX_PAUSES):
+    """Call `attempt`, and retry if Ctrl-Z or a suspended machine interrupts it, or a script needs another sandbox."""
+    pauses = 0
+    while pauses < MAX_PAUSES:
         try:
             return attempt()
+        except MadeRoomError:
+            continue
         except PausedError:
+            pauses += 1
             say(f"The machine paused during {during}.")
     raise UserError(
         f"This machine paused {MAX_PAUSES} times in a row, as when it swaps. What was measured is kept. "
@@ -155,5 +160,5 @@ def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:
 
 
 def failed(samples: CellSamples, error: CellError) -> CellSamples:
-    status = "failed" if error.status in ("busy", "disk_full") else error.status
+    status = "failed" if error.status in ("busy", "disk_full", "write_refused") else error.status
     return dataclasses.replace(samples, status=status, reason=error.reason)

@@ -83,7 +83,7 @@ class LocalTestbed(Testbed):
             self._pool.forget(name, builds_too=False)
 
     def completed(self, samples: GroupSamples) -> GroupSamples:
-        """Add the host's environment to the samples, and name any library version that may explain a failure."""
+        """Add the host's environment and what a script wrote, and name any library that may explain a failure."""
         measured = (cell for cell in self._cells if cell.id in samples.cells)
         cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in measured}
         return dataclasses.replace(samples, cells=cells, packages=self._machines[self._cells[0].id].packages)
@@ -179,20 +179,14 @@ class LocalTestbed(Testbed):
     def _connect(
         self, cell: PlannedCell, template: int, on_error: contextlib.ExitStack, team: list[Resolved] | None = None
     ) -> LiveReplicate:
-        log, pool = self._folder.log(cell.id), self._pool
+        log = self._folder.log(cell.id)
         try:
             log.parent.mkdir(exist_ok=True)
             log.touch()
-            replicate = (
-                pool.start_team(cell.setup, team, template, log, cell.id)
-                if team
-                else pool.start(cell.setup, template, log, cell.id)
-            )
+            replicate = self._pool.start(cell.setup, template, log, cell.id, self._copies, team)
         except OSError as error:
             raise UserError(f"Cannot start a process: {error}. The files written so far are intact.") from error
         on_error.callback(replicate.close)
-        if self._copies:
-            replicate.pin_sources(self._copies)
         return replicate
 
     def _with_environment(self, cell: PlannedCell, samples: CellSamples) -> CellSamples:
@@ -203,4 +197,5 @@ class LocalTestbed(Testbed):
         suspects = misfits(machine.packages, cell.setup) if samples.status in ("failed", "unsupported") else []
         notes = [text for text in suspects if text not in str(samples.reason)]  # a resumed group has them already
         reason = "; ".join([str(samples.reason), *notes]) if notes else samples.reason
-        return dataclasses.replace(samples, environment=seen, reason=reason)
+        discarded = list(dict.fromkeys([*samples.discarded, *self._pool.sandboxes.discarded.get(cell.id, [])]))
+        return dataclasses.replace(samples, environment=seen, reason=reason, discarded=discarded)

@@ -9,7 +9,8 @@ from typing import Any
 
 from runner.records import scripts
 from runner.records.errors import CellError
-from runner.records.results import Cell, Results
+from runner.records.parts import split_reference
+from runner.records.results import Cell, Results, Sources
 from runner.records.samples import HandedOver
 from runner.render import recipe
 from runner.scheduling.sets import despite_pauses
@@ -26,6 +27,8 @@ def hand_over(
     def attempt() -> HandedOver:
         shutil.rmtree(untried, ignore_errors=True)
         write_atomically(untried / folder.recipe.name, text)
+        if own_mode := _file_of_own_mode(winner, results.sources):
+            shutil.copy(own_mode, untried / "own_mode.py")
         replicate, _ = testbed.start(_on_trial(winner, untried / folder.recipe.name), 0, cold=False)
         with contextlib.closing(replicate):
             return replicate.hand_over(str(untried), winner.way, recipe.summary(winner, results))
@@ -38,6 +41,14 @@ def hand_over(
     untried.rename(folder.handed_over)
     write_atomically(folder.recipe, text)
     return {"recipe": folder.recipe.name, "folder": handed}
+
+
+def _file_of_own_mode(cell: Cell, sources: Sources) -> Path | None:
+    """The file of the user's own mode, unless it has secrets or was withheld. `best.py` then imports the original."""
+    file = Path(split_reference(cell.setup.mode.code)[0])
+    private = [*sources.masked, *(one.name for one in sources.withheld if one.name)]
+    is_private = any(file == Path(sources.root, name) for name in private)
+    return file if file.suffix == ".py" and not is_private else None
 
 
 def _on_trial(cell: Cell, recipe_file: Path) -> Cell:

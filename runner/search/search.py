@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import shutil
 import time
 from typing import Any
 
@@ -33,7 +32,7 @@ from runner.search.journal import Entry, Journal
 from runner.search.largest_batch import BatchSearch, the_one_way
 from runner.search.race import Race
 from runner.search.stages import Stages
-from runner.storage import set_log, sources
+from runner.storage import leftovers, set_log, sources
 from runner.storage.claim import claimed
 from runner.storage.folder import SweepFolder, write_atomically
 from runner.storage.revisions import Revisions
@@ -85,7 +84,8 @@ def _follow(plan: Plan, folder: SweepFolder, session: Session, started: float) -
     planned, pool = plan.results, session.pool
     pool.deadline, pool.builds = math.inf, folder.builds
     job = Job(str(folder.path), planned.groups[0].id, planned.cells, copies=sources.copies(planned.sources, folder))
-    with testbed_for(job, pool, session.progress.say) as testbed:
+    session.say_what_is_logged(planned)
+    with leftovers.building_in(folder), testbed_for(job, pool, session.progress.say) as testbed:
         candidates = Candidates(plan.drafts, plan.versus, pool.machines())
         limit_s = deadline_of(planned.cells[0].setup, started) - time.monotonic()
         search = (BatchSearch if planned.cells[0].setup.goal == "batch" else Search)(
@@ -94,12 +94,11 @@ def _follow(plan: Plan, folder: SweepFolder, session: Session, started: float) -
         interrupted = search.run()
     with interrupts.ignored():
         results = search.results()
+        # Builds are large, and `resume` needs only the finalists'.
+        leftovers.remove_builds(folder, but_for=results.best.finalists if results.best and interrupted else [])
         outcome = session.finish(results, folder, interrupted)
         if not interrupted:
             plans.discard(folder)
-        for build in folder.builds.glob("*"):  # builds are large, and `resume` needs only the finalists'
-            if results.best and build.name not in results.best.finalists:
-                shutil.rmtree(build, ignore_errors=True)
         return outcome
 
 

@@ -1,68 +1,102 @@
-"""A copy of the user's own code in the sweep's folder, and setups that point at such a copy."""
+"""A copy of the user's own code in the sweep's folder, without its secrets, and setups that point at such a copy."""
 
 import dataclasses
 import functools
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from runner.masking import names, vault
 from runner.records import scripts
 from runner.records.errors import UserError
 from runner.records.parts import FILE_OPTIONS, PLACE_OPTIONS, image_names, split_reference
-from runner.records.results import Results, Sources
+from runner.records.results import Cell, Results, Sources, Withheld
 from runner.records.setup import Setup
-from runner.storage.archive import stays_inside
-from runner.storage.folder import SweepFolder
+from runner.storage import file_secrets, ignored, named_files
+from runner.storage.file_secrets import CONFIG_SUFFIXES
+from runner.storage.folder import SweepFolder, write_atomically
 from runner.storage.user_imports import own_files, references
 from runner.ways.folder import file_digest
 
-LARGEST_COPIED_MODEL, LARGEST_COPIED_CONFIG = 256 * 2**20, 2**20
-CONFIG_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+LARGEST_COPIED_MODEL = 256 * 2**20
 
 
-def take(results: Results, folder: SweepFolder) -> Results:
-    find = functools.cache(lambda reference, paths: own_files(reference, list(paths)))
-    code: set[Path] = set()
-    data: set[Path] = set()
-    cells = []
-    for cell in results.cells:
-        setup = _with_live_model_copied(cell.setup, folder) if cell.setup.model.is_live else cell.setup
-        options = setup.model.options
-        found = [pair for ref in references(setup) for pair in find(ref, tuple(setup.import_paths)).items()]
-        code |= {file for file, _ in found} | _named_in_command(setup)
-        data |= {Path(options[key]) for key in FILE_OPTIONS if options.get(key)}
-        if options.get("path") and Path(options["path"]).stat().st_size <= LARGEST_COPIED_MODEL:
-            code.add(Path(options["path"]))  # a saved model is its own source
-        paths = dict.fromkeys([*setup.import_paths, *(str(root) for _, root in found if root)])
-        cells.append(dataclasses.replace(cell, setup=dataclasses.replace(setup, import_paths=list(paths))))
+def take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withheld] | None = None) -> Results:
+    """Copy the code that the cells run into `source/`, and hash all else that they name.
 
-    code |= {file for file in data if file.is_relative_to(folder.path)}  # a revision's, which is about to be removed
-    folders = [file.parent for file in code] + [Path(path) for cell in cells for path in cell.setup.import_paths]
+    `given_back` has the files that an earlier sweep withheld, by where they are now. They are withheld again.
+    """
+    cells, code = _with_their_code(results.cells, folder)
+    setups = [cell.setup for cell in cells]
+    data = {Path(place) for setup in setups for key in PLACE_OPTIONS if (place := setup.model.options.get(key))}
+    saved = {Path(path) for setup in setups if (path := setup.model.options.get("path"))}  # each is its own source
+    saved = {file for file in saved if file.stat().st_size <= LARGEST_COPIED_MODEL}
+    saved |= {
+        file for file in data if file.is_relative_to(folder.path) and file.is_file()
+    }  # a revision's, soon removed
+    credentials = {file: typed for setup in setups for file, typed in named_files.credentials(setup).items()}
+
+    outside = {file for file in code | saved if not file.is_relative_to(folder.path)}
+    private = ignored.among(outside) | set(filter(names.is_named_as_credentials, code)) | credentials.keys()
+    private |= {file for file in code if not file_secrets.is_searchable(file)} | set(given_back or ())
+    saved -= private
+    folders = [file.parent for file in code | saved] + [Path(path) for one in setups for path in one.import_paths]
     root = Path(os.path.commonpath([os.path.normpath(path) for path in folders])) if folders else Path()
-    files = {Path(os.path.normpath(file)).relative_to(root).as_posix(): file for file in sorted(code)}
-    for name, file in files.items():
-        _copy(file, folder.source / name)
-    datasets = {Path(place) for cell in cells if (place := cell.setup.model.options.get("dataset"))}
+
+    withheld = []
+    for file in sorted(private - data):
+        file_secrets.learn(file, file in credentials or names.is_named_as_credentials(file))
+        place = given_back[file].place if given_back and file in given_back else credentials.get(file)
+        name = file.relative_to(root).as_posix() if file in code else None
+        withheld.append(Withheld(place or _place_in_the_project(file, folder), file_digest(file), name))
+    files = {file.relative_to(root).as_posix(): file for file in sorted((code | saved) - private)}
+    masked = [name for name, file in files.items() if _store(file, folder.source / name)]
     sources = dataclasses.replace(
         results.sources,
         root=str(root) if folders else "",
         files={name: file_digest(folder.source / name) for name in files},
-        data={str(place): data_digest(place) for place in sorted(data - code | datasets)},
+        data={str(place): data_digest(place) for place in sorted(data - saved)},
+        masked=masked,
+        withheld=withheld,
     )
     return dataclasses.replace(results, cells=cells, sources=sources)
 
 
-def _named_in_command(setup: Setup) -> set[Path]:
-    """Find the config files that a script's arguments name, in the same revision as the script."""
-    if not setup.model.is_script:
-        return set()
-    script, place = Path(split_reference(setup.model.options["script"])[0]), Path(setup.model.options["place"])
-    words = (Path(word.rpartition("=")[2]) for word in scripts.command_of(setup))
-    configs = (word for word in words if word.suffix in CONFIG_SUFFIXES and not word.is_absolute())
-    files = (Path(os.path.normpath(script.parent / os.path.relpath(word, place.parent))) for word in configs)
-    return {file for file in files if file.is_file() and file.stat().st_size <= LARGEST_COPIED_CONFIG}
+def _with_their_code(cells: list[Cell], folder: SweepFolder) -> tuple[list[Cell], set[Path]]:
+    """Return the cells with the folders that their imports need, and the Python and config files of them all."""
+    find = functools.cache(lambda reference, paths: own_files(reference, list(paths)))
+    code: set[Path] = set()
+    completed = []
+    for cell in cells:
+        setup = _with_live_model_copied(cell.setup, folder) if cell.setup.model.is_live else cell.setup
+        found = [pair for ref in references(setup) for pair in find(ref, tuple(setup.import_paths)).items()]
+        code |= {Path(os.path.normpath(file)) for file, _ in found} | named_files.configs(setup)
+        paths = dict.fromkeys([*setup.import_paths, *(str(root) for _, root in found if root)])
+        completed.append(dataclasses.replace(cell, setup=dataclasses.replace(setup, import_paths=list(paths))))
+    return completed, code
+
+
+def _place_in_the_project(file: Path, folder: SweepFolder) -> str:
+    """Where the file is as seen from the current folder. For a revision's file, that is its place in the repository."""
+    if file.is_relative_to(folder.revisions):
+        file = scripts.project_of(Path.cwd()).joinpath(*file.relative_to(folder.revisions).parts[1:])
+    return os.path.relpath(file)
+
+
+def _store(file: Path, to: Path) -> bool:
+    """Copy the file without its secrets, and return whether it had any."""
+    if file.suffix not in CONFIG_SUFFIXES:
+        copy(file, to)
+        return file.suffix == ".pickle" and vault.PREFIX.encode() in to.read_bytes()  # a live model, concealed already
+    content = file_secrets.concealed(file)
+    has_secrets = content != file.read_bytes()
+    if has_secrets:
+        write_atomically(to, content)
+    else:
+        copy(file, to)
+    return has_secrets
 
 
 def digests_outside(setups: list[Setup], folder: SweepFolder) -> dict[str, str]:
@@ -86,34 +120,42 @@ def _with_live_model_copied(setup: Setup, folder: SweepFolder) -> Setup:
     file = Path(setup.model.options["path"])
     kept = folder.source / file.name
     if not kept.exists():
-        _copy(file, kept)
+        copy(file, kept)
     return relocated(setup, lambda _: kept)
 
 
 def copies(sources: Sources, folder: SweepFolder) -> dict[str, str]:
-    """Map each Python file's original path to its copy in the sweep's folder, leaving out altered copies."""
-    found = ((name, folder.source / name, digest) for name, digest in sources.files.items() if name.endswith(".py"))
-    return {str(Path(sources.root, name)): str(copy) for name, copy, digest in found if _has_digest(copy, digest)}
+    """Map each Python or config file's original path to its copy in the sweep's folder, leaving out altered copies.
+
+    A withheld file has no copy there, and maps to itself.
+    """
+    texts = {name: digest for name, digest in sources.files.items() if name.endswith(CONFIG_SUFFIXES)}
+    intact = (name for name, digest in texts.items() if has_digest(folder.source / name, digest))
+    withheld = (str(Path(sources.root, one.name)) for one in sources.withheld if one.name)
+    return {str(Path(sources.root, name)): str(folder.source / name) for name in intact} | {
+        one: one for one in withheld
+    }
 
 
-def changes(sources: Sources) -> list[str]:
+def changes(sources: Sources, folder: SweepFolder) -> list[str]:
     """How the original files differ from when the snapshot was taken."""
-    hashes = {str(Path(sources.root, name)): digest for name, digest in sources.files.items()} | sources.data
-    changed = (path for path, digest in hashes.items() if not _has_digest(Path(path), digest))
-    return [f"{path} {'has changed' if Path(path).exists() else 'is gone'}" for path in changed]
+    hashes = {Path(sources.root, name): digest for name, digest in sources.files.items()}
+    hashes |= {Path(sources.root, one.name): one.sha256 for one in sources.withheld if one.name}
+    hashes |= {Path(path): digest for path, digest in sources.data.items()}
+    with_secrets = {Path(sources.root, name): folder.source / name for name in sources.masked}
+    changed = (
+        path
+        for path, digest in hashes.items()
+        if not has_digest(path, digest) and not (path in with_secrets and recover_secrets(with_secrets[path], path))
+    )
+    return [f"{path} {'has changed' if path.exists() else 'is gone'}" for path in changed]
 
 
-def restore(sources: Sources, stored: SweepFolder, into: SweepFolder) -> None:
-    """Copy one sweep's snapshot into another's folder."""
-    for name, digest in sources.files.items():
-        if not stays_inside(name):
-            raise UserError(f"The sweep lists a source file outside its own folder ({name}); nothing was copied.")
-        if not _has_digest(stored.source / name, digest):
-            raise UserError(
-                f"{stored.source / name} is missing or was changed. Use the sweep's whole folder, or its run id."
-            )
-    for name in sources.files:
-        _copy(stored.source / name, into.source / name)
+def recover_secrets(stored: Path, original: Path) -> bool:
+    """Take a stored file's secrets from the original. Return False if that is missing, or differs in anything else."""
+    if stored.suffix not in CONFIG_SUFFIXES or not (stored.is_file() and original.is_file()):
+        return False
+    return vault.recover(os.fsdecode(stored.read_bytes()), os.fsdecode(original.read_bytes()))
 
 
 def relocated(setup: Setup, move: Callable[[Path], Path]) -> Setup:
@@ -136,11 +178,11 @@ def relocated(setup: Setup, move: Callable[[Path], Path]) -> Setup:
     )
 
 
-def _has_digest(place: Path, digest: str) -> bool:
+def has_digest(place: Path, digest: str) -> bool:
     return (place.is_file() or place.is_dir()) and data_digest(place) == digest
 
 
-def _copy(file: Path, to: Path) -> None:
+def copy(file: Path, to: Path) -> None:
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
         if not (to.exists() and to.samefile(file)):

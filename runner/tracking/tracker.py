@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from runner.machine.scratch import Scratch
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.text import scrubbed, without_secrets
@@ -35,6 +36,7 @@ class Tracker:
 
     def __init__(self, uri: str) -> None:
         self.uri = uri
+        self._scratch = Scratch()  # for its archives, which it cannot remove when it is killed
         package_parent = str(Path(__file__).resolve().parents[2])
         start = f"import sys; sys.path[0] = {package_parent!r}; from runner.tracking.service import serve; serve()"
         self._process = subprocess.Popen(
@@ -42,7 +44,7 @@ class Tracker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | QUIET_MLFLOW,
+            env=os.environ | QUIET_MLFLOW | {"TMPDIR": str(self._scratch.path)},
             start_new_session=True,  # Ctrl-C must not reach it half-way through a run
             text=True,
         )
@@ -58,6 +60,7 @@ class Tracker:
     def __exit__(self, *_: object) -> None:
         self._process.kill()
         self._process.wait()
+        self._scratch.close()
 
     def serves(self, uri: str) -> bool:
         """Whether the tracker is idle and has this store open, and the store's file has not been replaced."""

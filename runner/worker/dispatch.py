@@ -1,11 +1,15 @@
 """A replicate's main loop: it reads a request, calls that method, and writes the answer."""
 
 import contextlib
+import dataclasses
 import faulthandler
+import functools
 import importlib
 import io
 import itertools
+import json
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -15,7 +19,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
+from runner.masking import texts
+from runner.masking.settings import revealed_setup
 from runner.records import protocol
+from runner.records.errors import CellError
+from runner.records.setup import Setup
 from runner.worker import error_kinds
 from runner.worker.replicate import TorchReplicate
 
@@ -36,7 +44,7 @@ def _converse(replicate: TorchReplicate, requests: Iterable[bytes], replies: Bin
     except RuntimeError as error:
         if not error_kinds.is_from_loader(error):
             raise
-        replies.write(protocol.encode_reply(replicate.classify_error(error)))  # the answer to this or the next request
+        replies.write(_error_reply(replicate, error))  # the answer to this or the next request
         replies.flush()
 
 
@@ -45,7 +53,7 @@ def _starts_a_script(line: bytes) -> bool:
 
 
 def _beside_the_script(before: TorchReplicate, requests: Iterable[bytes], replies: BinaryIO) -> None:
-    replicate = importlib.import_module("runner.worker.script.replicate").ScriptReplicate(before.copies, before.peers)
+    replicate = importlib.import_module("runner.worker.script.replicate").ScriptReplicate(before.peers)
 
     def converse() -> None:
         _converse(replicate, requests, replies)
@@ -61,11 +69,34 @@ def _beside_the_script(before: TorchReplicate, requests: Iterable[bytes], replie
 def answer(replicate: TorchReplicate, line: bytes) -> bytes:
     method, arguments = protocol.decode_request(line)
     try:
-        return protocol.encode_reply(getattr(replicate, method)(**arguments))
+        revealed = {name: _revealed(value) for name, value in arguments.items()}
+        return _without_secrets(protocol.encode_reply(getattr(replicate, method)(**revealed)))
     except BaseException as error:  # a model may call sys.exit
         with contextlib.suppress(OSError):  # the log's disk may be full
             traceback.print_exc()
-        return protocol.encode_reply(replicate.classify_error(error))
+        return _error_reply(replicate, error)
+
+
+def _revealed(argument: object) -> object:
+    if isinstance(argument, protocol.Baseline):
+        return dataclasses.replace(argument, setup=revealed_setup(argument.setup))
+    return revealed_setup(argument) if isinstance(argument, Setup) else argument
+
+
+def _without_secrets(reply: bytes) -> bytes:
+    """Mask any known secret in an answer, as in a compiler's reason for compiling again, which can quote a value."""
+    secrets = [value for value in texts.distinct_values() if json.dumps(value)[1:-1].encode() in reply]
+    if not secrets:
+        return reply
+    pattern = re.compile("|".join(map(re.escape, secrets)))
+    return protocol.encode_reply(
+        texts.in_each_text(functools.partial(pattern.sub, texts.MASK), json.loads(reply)["value"])
+    )
+
+
+def _error_reply(replicate: TorchReplicate, error: BaseException) -> bytes:
+    found = replicate.classify_error(error)
+    return protocol.encode_reply(CellError(found.status, texts.masked(found.reason), found.file))
 
 
 def _prepare_process() -> None:

@@ -8,6 +8,7 @@ from types import FrameType
 
 import torch
 
+from runner.masking.texts import masked
 from runner.records.errors import CellError, UserError
 from runner.worker import cuda
 
@@ -123,4 +124,5 @@ def one_line(error: BaseException) -> str:
 
 
 def _shortened(text: str) -> str:
+    text = masked(text)  # first, since half a secret is not recognized
     return text if len(text) <= LONGEST_REASON else text[: LONGEST_REASON - 1] + "…"

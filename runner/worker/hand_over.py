@@ -17,7 +17,6 @@ from typing import Any
 import torch
 
 from runner.records.errors import CellError
-from runner.records.parts import split_reference
 from runner.records.samples import HandedOver
 from runner.ways.aliases import unwrapped
 from runner.ways.arguments import in_words, ranges_of
@@ -53,8 +52,6 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     if saved:
         for file in (file for file in preparation.folder.iterdir() if file.name != NOTES):
             shutil.copyfile(file, folder / file.name)  # not the permissions: ONNX's weights are owner-only
-    elif not setup.mode.built_in and (own := split_reference(setup.mode.code)[0]).endswith(".py"):
-        shutil.copy(own, folder / "own_mode.py")
     to_build = ["torch", *setup.mode.traits.packages, *["torchao"] * setup.quantizes_by_torchao]
     modules = [*task.recipe.runtime.requires, *facts.get("operators_from", ())] if saved else to_build
     requires = {module: _package(module) for module in modules}

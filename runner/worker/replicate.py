@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +52,6 @@ from runner.worker.user_code.threads import Threads
 class TorchReplicate(Replicate):
     _task: Task
     _timer: Timer
-    copies: Mapping[str, str] = {}
     peers = Peers()
     _parallel: DataParallel | None = None
     _cores_used = 1.0
@@ -80,7 +79,6 @@ class TorchReplicate(Replicate):
 
     def pin_sources(self, copies: dict[str, str]) -> None:
         pinned_sources.pin(copies)
-        self.copies = copies
 
     def open_store(self) -> int:
         self._store = open_store()

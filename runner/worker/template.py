@@ -16,6 +16,8 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
+from runner.sandbox import confinement
+
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -27,6 +29,7 @@ def main(how: str, preload: str) -> NoReturn:
         requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        confinement.entered()  # before the imports, which start threads
         _preload(preload).serve(requests, replies)
     else:
         control = socket.socket(fileno=os.dup(0))
@@ -133,6 +136,7 @@ class TemplateServer:
             os.dup2(output, 1)
             os.dup2(output, 2)
             os.environ.update(environment)
+            confinement.entered()
             connection = socket.socket(fileno=channel)
             self._dispatch.serve(connection.makefile("rb"), connection.makefile("wb"))
         except BaseException:

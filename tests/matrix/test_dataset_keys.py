@@ -101,9 +101,9 @@ def test_a_folder_is_hashed_and_neither_copied_nor_moved(project):
     assert (list(results.sources.data), results.sources.files) == ([str(photos)], {})
     assert sources.relocated(setup, lambda _: Path("elsewhere")) == setup
     project.write("photos/.DS_Store", "a viewer has been here")
-    assert sources.changes(results.sources) == []
+    assert sources.changes(results.sources, SweepFolder(project.path / "sweep")) == []
     project.write("photos/cat/1.jpg", "a larger image")
-    assert sources.changes(results.sources) == [f"{photos} has changed"]
+    assert sources.changes(results.sources, SweepFolder(project.path / "sweep")) == [f"{photos} has changed"]
 
 
 @pytest.mark.parametrize(("place", "content"), [("photos", "moved/cat/1.jpg"), ("a/reviews.csv", "moved")])
@@ -113,6 +113,6 @@ def test_a_sweep_is_reproduced_with_a_copy_of_its_dataset(project, place, conten
     with pytest.raises(UserError, match=r"is missing\. Get a copy, and add model\.dataset=PATH"):
         adaptation.adapt(original, {}, adaptation.FILE_KEYS, {})
     again = adaptation.adapt(original, adaptation.parse(["model.dataset=moved"]), adaptation.FILE_KEYS, {})
-    assert adaptation.changed_data(original, again) == []
+    assert adaptation.changed_files(original, again, {}) == []
     project.write(content, "other content")
-    assert "that the original used" in adaptation.changed_data(original, again)[0]
+    assert "that the original used" in adaptation.changed_files(original, again, {})[0]

@@ -57,7 +57,7 @@ def test_a_script_that_does_not_train_gets_its_reason_its_last_lines_and_the_fix
         ("batch_size=1,2 -- python epochs.py", "Put {batch_size} into its command"),
         ("model=resnet18 -- python epochs.py", "brings its own model"),
         ("task=script", "end the command with"),
-        ("-- python epochs.py --hub_token=abc", "looks like a secret"),
+        ("task.protect=never -- python epochs.py", "it takes true or false"),
     ],
 )
 def test_mistakes_are_refused(scripts, monkeypatch, arguments, message):

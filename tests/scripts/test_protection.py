@@ -1,92 +1,224 @@
-"""A script's writes stay out of the user's folder, and its trackers record nothing."""
+"""Whatever a script writes, and whoever runs it on whichever machine, the user's files stay as they are."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import sqlite3
+import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
-TRAINING = """
-import torch
-model = torch.nn.Linear(2, 2)
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
-while True:
-    model(torch.ones(2)).sum().backward()
-    optimizer.step()
+from runner.machine import scratch
+from runner.processes.sandboxes import mechanisms
+from tests.scripts import writing
+from tests.support import restricted
+from tests.support.project import TRAINING
+from tests.support.world import World, printed
+
+ONCE = "measure.max_sets=1 threads=1"
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be root, or mount a disk")
+pytestmark = pytest.mark.skipif(mechanisms.offered().mechanism != "overlay", reason="this machine has no overlays")
+
+
+@pytest.fixture
+def world():
+    folder = Path(tempfile.mkdtemp()).resolve()
+    yield World(folder)
+    scratch.remove(folder)
+
+
+def furnish(world):
+    """Give each way of writing its files in each kind of place, and return those places as the script is told them."""
+    shutil.copy(writing.__file__, world.project / "train.py")
+    for name, count in ("long", 1100), ("short", 3):
+        (world.project / "data" / name).mkdir(parents=True)
+        for number in range(count):
+            (world.project / "data" / name / f"{number}.txt").touch()
+    (world.project / "data/link.txt").symlink_to("long/0.txt")
+    (world.project / "data/elsewhere").symlink_to(world.disk)
+    (world.project / "linked").symlink_to(world.disk)
+    with contextlib.closing(sqlite3.connect(world.disk / "db")) as database:
+        database.execute("create table old (a)")
+    places = ["runs", str(world.project / ".ckpt"), "linked/outputs", "~/checkpoints"]
+    for place in places:
+        for folder in (world.project / place.replace("~", "..") / rank / way for rank in "01" for way in writing.WAYS):
+            (folder / "tree").mkdir(parents=True)
+            (folder / "tree/old").write_text("old")
+            (folder / "old").write_text("old")
+            shutil.copy(world.disk / "db", folder)
+    return places
+
+
+@pytest.mark.parametrize("who", [pytest.param("root", marks=needs_root), "user"])
+def test_under_an_overlay_every_write_succeeds_at_the_real_paths_and_is_thrown_away(world, who):
+    places = furnish(world)
+    world.restrict(who)
+    before, plain = world.state(), world.python("./train.py").stdout
+
+    done = world.sweep(f"{ONCE} ranks=null,2", "./train.py", "--insist", *places)
+
+    assert list(done.statuses.values()) == ["ok", "ok"], done.said
+    assert world.state() == before and len(writing.WAYS) >= 50
+    assert printed(done, "FAILED") == [{}] * 3
+    assert printed(done, "SEES") == [json.loads(plain.removeprefix("SEES"))] * 3
+    assert "Thrown away: what the script did to .ckpt/0/append/old," in done.said
+    assert not list(world.ours.glob("torch-matrix-*"))
+
+
+@pytest.mark.parametrize("who", [pytest.param("root", marks=needs_root), "user"])
+def test_under_landlock_a_script_that_must_write_gets_a_copy_and_nothing_gets_through(world, who):
+    places = furnish(world)
+    world.restrict(f"{who},namespaces")
+    before, plain = world.state(), json.loads(world.python("train.py").stdout.removeprefix("SEES"))
+
+    done = world.sweep(f"{ONCE} ranks=null,2", "train.py", "--insist", *places)
+
+    assert list(done.statuses.values()) == ["ok", "ok"] and "goes on in a copy" in done.said, done.said
+    assert world.state() == before
+    sights, failures = printed(done, "SEES"), printed(done, "FAILED")
+    assert plain in sights and all(seen["walk"] == plain["walk"] and seen["rglob"] == plain["rglob"] for seen in sights)
+    assert len(failures) == 3
+    for failed in failures:
+        assert failed.keys() == set(places[2:]), failed  # only those outside the project
+        assert writing.WAYS.keys() - failed["~/checkpoints"] == {"chmod", "chown", "utime", "xattr", "chmod_program"}
+
+
+def test_under_landlock_writes_at_the_real_paths_change_nothing(world):
+    places = furnish(world)
+    world.restrict("namespaces")
+    before, plain = world.state(), world.python("train.py").stdout
+
+    done = world.sweep(ONCE, "train.py", *places)
+
+    assert done.statuses == {"eager": "ok"} and world.state() == before, done.said
+    assert printed(done, "SEES") == [json.loads(plain.removeprefix("SEES"))]
+    assert printed(done, "FAILED")[0].keys() == set(places)
+
+
+REFUSED = """
+import os, sqlite3, subprocess, sys, torch
+way, file = sys.argv[1], os.path.expanduser("~/last.pt")
+if way == "torch":
+    torch.save({}, file)
+if way == "sqlite":
+    sqlite3.connect(file).execute("create table t (a)")
+if way == "cp":
+    subprocess.run(["cp", __file__, file], check=True)
+if way == "forbidden":
+    open("read-only", "w")
+if way == "loader":
+    next(iter(torch.utils.data.DataLoader(range(4), num_workers=1)))
 """
-WRITING = """
-import os, pathlib, shutil, sqlite3, sys, numpy, safetensors.torch, torch
-assert pathlib.Path("../beside/large.bin").stat().st_size == 2**21 == pathlib.Path("checkpoint.pt").stat().st_size
-torch.save({}, "checkpoint.pt")
-torch.save({}, pathlib.Path(__file__).resolve().parent / "runs/model.pt")
-safetensors.torch.save_file({"a": torch.ones(1)}, "runs/model.safetensors")
-torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save("runs/traced.pt")
-torch.save({}, pathlib.Path("linked/resolved.pt").resolve())
-open(os.path.realpath(".hidden/resolved"), "w").close()
-numpy.save(sys.argv[1].partition("=")[2], numpy.ones(2))
-with open("runs/log.txt", "a") as log:
-    log.write("more")
-assert pathlib.Path("runs/log.txt").stat().st_size == 2**21 + 4
-open("../beside/large.bin", "w").close()
-pathlib.Path("runs/new").write_text("")
-os.replace("runs/new", "runs/replaced")
-os.remove(".hidden/removed")
-shutil.rmtree("linked/old")
-sqlite3.connect(".hidden/new.db").execute("create table t (a)")
-os.system("echo more >> small.txt")
-os.chdir(".hidden/deeper")
-open("log", "w").close()
+
+
+def test_a_write_that_landlock_refuses_names_the_file_and_the_fix(world):
+    (world.project / "train.py").write_text(REFUSED + TRAINING)
+    (world.home / "last.pt").touch()
+    (world.project / "read-only").touch(0o400)
+    world.restrict("user,namespaces")
+
+    done = world.sweep(f"{ONCE} +args.way=torch,sqlite,cp,forbidden,loader", "train.py", "{way}")
+
+    for way in "torch", "sqlite", "cp":
+        reason = done.cells[f"way={way}"]["reason"]
+        assert reason.startswith("the script cannot write ~/last.pt") and "task.protect=false" in reason, reason
+    assert done.cells["way=forbidden"]["reason"].startswith("the script raised")
+    assert done.statuses["way=loader"] == "ok" and not (world.home / "last.pt").read_bytes()
+
+
+def test_with_neither_it_refuses_at_once_unless_the_user_lets_the_script_write(world):
+    (world.project / "train.py").write_text(f"open('log', 'w').close(){TRAINING}")
+    world.restrict("namespaces,landlock")
+    before = world.state()
+
+    refused = world.sweep(ONCE, "train.py")
+
+    assert (refused.status, world.state()) == (1, before) and "Starting" not in refused.said
+    assert all(words in refused.said for words in ("overlay", "Landlock", "add task.protect=false")), refused.said
+    allowed = world.sweep(f"{ONCE} task.protect=false", "train.py")
+    assert allowed.status == 0 and (world.project / "log").exists() and "really writes" in allowed.said
+
+
+SURROUNDINGS = """
+import os, pathlib, socket, sys, tempfile, torch
+shared, server = sys.argv[1:]
+assert pathlib.Path(shared, "rows").read_text() == pathlib.Path(tempfile.gettempdir(), "staged").read_text() == "mine"
+os.remove(f"{shared}/rows")
+socket.socket(socket.AF_UNIX).connect(server)
+assert not os.access("read-only", os.W_OK)
+for name in "../../disk/lab/mine/last.pt", "lab/last.pt":
+    torch.save({}, name)
+next(iter(torch.utils.data.DataLoader(range(4), num_workers=1)))
 """
-LARGE = "checkpoint.pt runs/model.pt runs/model.safetensors runs/rows.npy runs/log.txt runs/replaced .hidden/removed"
-LARGE += " runs/traced.pt .hidden/resolved"
 
 
-def contents(folder):
-    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+@needs_root
+def test_an_ordinary_user_has_shared_memory_sockets_and_folders_of_other_owners(world):
+    (world.project / "train.py").write_text(SURROUNDINGS + TRAINING)
+    (world.project / "read-only").touch(0o400)
+    (world.ours / "staged").write_text("mine")
+    for folder in world.disk / "lab/mine", world.project / "lab":
+        folder.mkdir(parents=True)
+    world.restrict("user")
+    os.chown(world.disk / "lab", 0, 0)
+    os.chown(world.project / "lab", restricted.ORDINARY_USER, restricted.ORDINARY_USER + 1)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as shared, socket.socket(socket.AF_UNIX) as server:
+        Path(shared, "rows").write_text("mine")
+        server.bind(str(world.ours / "server"))
+        server.listen()
+        subprocess.run(["chown", "-R", "54321:54321", shared, world.ours / "server"], check=True)
+        before = world.state()
+
+        done = world.sweep(ONCE, "train.py", shared, world.ours / "server")
+
+        assert done.statuses == {"eager": "ok"} and world.state() == before and Path(shared, "rows").exists(), done.said
 
 
-def test_whatever_it_writes_the_users_files_stay_as_they_are(project):
-    for name in [
-        *(f"work/{name}" for name in LARGE.split()),
-        "beside/large.bin",
-        "beside/resolved.pt",
-        "beside/old/a",
-        "work/.hidden/deeper/log",
-    ]:
-        project.write(name, "x" * 2**21)
-    project.write("work/small.txt", "small")
-    project.write("work/train.py", WRITING + TRAINING)
-    (project.path / "work/linked").symlink_to(project.path / "beside")
-    top, project.path = project.path, project.path / "work"
-    before, out = contents(top), top.with_name(f"{top.name}-out")
+@needs_root
+@pytest.mark.parametrize("who", ["user", "admin"])
+def test_a_project_with_a_disk_mounted_in_it_takes_writes_at_its_real_paths(world, who):
+    writes = "for name in 'new', 'old', 'data/old', 'runs/old':\n    open(name, 'a').write('more')"
+    (world.project / "train.py").write_text(writes + TRAINING)
+    for file in (world.project / name for name in ("old", "data/old", "runs/old")):
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("old")
+    world.restrict("user")  # under `admin`, root writes in another user's project
+    world.restrictions, before = f"{who},mounted", world.state()
 
-    arguments = project.sweep_arguments("measure.max_sets=2", f"hydra.sweep.dir={out}")
-    done = project.run(*arguments, "--", "python", "train.py", f"rows={project.path}/runs/rows.npy", folder=out)
+    done = world.sweep(ONCE, "train.py")
 
-    assert done.statuses == {"eager": "ok"}, done.said
-    assert contents(top) == before
+    assert done.statuses == {"eager": "ok"} and world.state() == before and "copy" not in done.said, done.said
+    assert sorted(done.cells["eager"]["discarded"]) == ["data/old", "new", "old", "runs/old"]
 
 
-def test_a_write_by_an_absolute_path_into_the_project_is_refused(scripts):
-    file = scripts.project.write("checkpoint.pt", "mine")
-    scripts.project.write("train.py", f"import torch\ntorch.save({{}}, {str(file)!r})" + TRAINING)
+IN_A_CHILD = """
+import multiprocessing, subprocess, sys
 
-    done = scripts.sweep("", "train.py")
+def train():
+    exec(%r)
 
-    assert file.read_text() == "mine" and "give it a relative path" in done.cells["eager"]["reason"]
-
-
-@pytest.mark.extended
-def test_trackers_record_nothing_even_where_the_script_names_their_places(scripts, tmp_path_factory):
-    elsewhere = tmp_path_factory.mktemp("elsewhere")
-    tracking = f"""
-import mlflow, wandb
-from torch.utils.tensorboard import SummaryWriter
-assert wandb.init(mode="offline", dir={str(elsewhere)!r}).disabled
-mlflow.set_tracking_uri("sqlite:///{elsewhere}/mlflow.db")
-mlflow.set_experiment("mine")
-mlflow.log_metric("loss", 1)
-with SummaryWriter({str(elsewhere)!r}) as writer:
-    writer.add_scalar("loss", 1)
+if __name__ == "__main__":
+    if sys.argv[1] == "child":
+        train()
+    elif sys.argv[1] == "subprocess":
+        subprocess.run([sys.executable, __file__, "child"])
+    else:
+        (child := multiprocessing.get_context(sys.argv[1]).Process(target=train)).start()
+        child.join()
 """
-    scripts.project.write("train.py", tracking + TRAINING)
 
-    done = scripts.sweep("measure.max_sets=1", "train.py")
 
-    assert done.statuses == {"eager": "ok"} and not contents(elsewhere), done.said
+@pytest.mark.parametrize("how", ["fork", "subprocess", pytest.param("spawn", marks=pytest.mark.extended)])
+def test_a_script_that_trains_in_a_child_is_told_so_while_that_runs(scripts, how):
+    scripts.project.write("train.py", IN_A_CHILD % f"open('trained.pt', 'w').close(){TRAINING}")
+    trained = scripts.project.write("trained.pt", "300 steps")
+
+    done = scripts.sweep("", f"train.py {how}")
+
+    assert done.cells["eager"]["reason"].startswith("the script starts processes of its own and trains in those")
+    assert trained.read_text() == "300 steps" and "what the script did to trained.pt." in done.said
+    assert not scripts.project.processes()

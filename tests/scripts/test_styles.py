@@ -15,7 +15,7 @@ def test_ways_are_applied_and_checked_and_validation_is_no_part_of_a_step(script
     done = scripts.sweep(f"{ways} {ONE_SET} tracking=mlflow", "epochs.py --wait-ms 2")
 
     plain, lossy, other_layout, _ = done.cells.values()
-    assert done.status == 0 and "a copy of its folder" in done.said, done.said
+    assert done.status == 0 and "Your files are protected" in done.said, done.said
     assert list(plain["phases_ms"]) == ["data", "forward", "backward", "optimizer", "rest"]
     assert plain["phases_ms"]["rest"] > 2 and plain["step_ms"]["p99"] < 50  # the sleep after validation
     assert (found(plain)["models"], found(plain)["optimizer"], plain["facts"]["rows"]) == (["Net"], "SGD", 8)

@@ -12,6 +12,7 @@ import uuid
 from dataclasses import replace
 
 from runner.processes.connection import connect
+from runner.processes.log import Log
 from runner.processes.process import Process
 from runner.records.machine import Resolved
 from runner.render.formats import terminal
@@ -110,7 +111,7 @@ class InProcess:
 
     def _connect(self, cell):
         process = ThisProcess(self._project.path / "scratch" / cell.id, self._monkeypatch, self.card)
-        return connect(process, self._project.path / "log", 600)
+        return connect(process, Log(self._project.path / "log"), 600)
 
     @property
     def _resolved(self):

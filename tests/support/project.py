@@ -25,6 +25,14 @@ BRIEF = (
     "measure.budget_s=0.01",
     "measure.warmup_s=0.01",
 )
+TRAINING = """
+import torch
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+while True:
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+"""
 READ_LATE = {"XDG_STATE_HOME", "MKL_CBWR", "MALLOC_TOP_PAD_", "MLFLOW_ALLOW_FILE_STORE", "COMP_LINE", "WHO", "CXX"}
 PROGRAM = (sys.executable, "-m", "runner")
 

@@ -10,12 +10,13 @@ from runner.matrix.values import clean
 from runner.records.errors import UserError, suggest
 from runner.records.machine import MACHINE_AXES, Machine
 from runner.records.parts import PLACE_OPTIONS
-from runner.records.results import Cell, Results
+from runner.records.results import Cell, Results, Withheld
 from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.storage.sources import data_digest
 
 FILE_KEYS = ("python", *(f"model.{option}" for option in PLACE_OPTIONS))
-KEYS = (*MACHINE_AXES, *FILE_KEYS, "tracking", "tracking.uri", "tracking.experiment")
+SWITCHES = {"true": True, "false": False}
+KEYS = (*MACHINE_AXES, *FILE_KEYS, "task.protect", "tracking", "tracking.uri", "tracking.experiment")
 
 
 def parse(overrides: list[str]) -> dict[str, Any]:
@@ -23,20 +24,24 @@ def parse(overrides: list[str]) -> dict[str, Any]:
     for key, _, value in (override.partition("=") for override in overrides):
         if key not in KEYS or not value:
             raise UserError(f"reproduce cannot change `{key}`. {suggest(key, KEYS)}")
-        parsed[key] = clean(key, value)
+        parsed[key] = clean(key, SWITCHES.get(value.lower(), value) if key == "task.protect" else value)
     if (tracking := parsed.get("tracking", "none")) not in ("none", "mlflow"):
         raise UserError(f"tracking={tracking} does not exist. {suggest(tracking, ['none', 'mlflow'])}")
     return parsed
 
 
-def planned(cell: Cell) -> Cell:
+def planned(cell: Cell, overrides: dict[str, Any]) -> Cell:
     """Return the cell as it was before measuring, with each `auto` replaced by the value that it had then."""
     resolved = {key: cell.axes[key] for key in MACHINE_AXES if key in cell.axes}
     skip = {"status": cell.status, "reason": cell.reason} if cell.status == "skipped" else {}
     setup = dataclasses.replace(cell.setup, **resolved)
     if setup.model.is_script:  # the script looks for its data from the current folder
         model = dataclasses.replace(setup.model, options=setup.model.options | {"folder": str(Path.cwd())})
-        setup = dataclasses.replace(setup, model=model)
+        # Only the user whose files are at stake may leave them unprotected.
+        protect = {"protect": overrides.get("task.protect", True)}
+        setup = dataclasses.replace(
+            setup, model=model, task=dataclasses.replace(setup.task, options=setup.task.options | protect)
+        )
     return Cell.of(cell, setup=setup, **skip)
 
 
@@ -55,14 +60,15 @@ def adapt(results: Results, overrides: dict[str, Any], keys: tuple[str, ...], ma
     return dataclasses.replace(results, cells=cells)
 
 
-def changed_data(original: Results, results: Results) -> list[str]:
-    """Warnings about checkpoints and datasets whose content is not the original's."""
+def changed_files(original: Results, results: Results, given_back: dict[Path, Withheld]) -> list[str]:
+    """Warnings about checkpoints, datasets and withheld files whose content is not the original's."""
     files = {cell.setup.model.options.get(key) for cell in results.cells for key in PLACE_OPTIONS} - {None}
     known = {*original.sources.data.values(), *original.sources.files.values()}
     unknown = (place for place in map(Path, map(str, files)) if data_digest(place) not in known)
+    others = [Path(one.place) for file, one in given_back.items() if data_digest(file) != one.sha256]
     return [
         f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
-        for place in unknown
+        for place in (*unknown, *others)
     ]
 
 

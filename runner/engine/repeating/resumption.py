@@ -18,7 +18,7 @@ from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results
 from runner.records.setup import Setup
-from runner.storage import claim, sources, trust
+from runner.storage import claim, restoring, sources, trust
 
 # A model's own code may set flags and load libraries, so only a measured cell knows them.
 UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "libraries")
@@ -45,7 +45,8 @@ def unchanged_session(
 ) -> Iterator[Session]:
     """Open a session for the setups. Refuse if the model's files or the environment have changed since `begun`."""
     if setups:
-        _refuse(sources.changes(begun.sources), "its model's files are not what they were")
+        _refuse(sources.changes(begun.sources, stored.folder), "its model's files are not what they were")
+        restoring.require_secrets(begun, stored.folder)
     store = lookup.store_of(begun, uri) if begun.tracking else None
     with claim.occupying(stored.folder.path), Session(store, launcher, is_stored=True) as session:
         if setups:

@@ -5,13 +5,12 @@ import contextlib
 import dataclasses
 import os
 import re
-import shutil
-import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.analysis.summary import with_group
+from runner.machine.scratch import Scratch
 from runner.records import shell
 from runner.records.errors import UserError, suggest
 from runner.records.results import Cell, Results, Tracking
@@ -131,9 +130,9 @@ def _latest_elsewhere() -> Path:
 
 
 def _scratch() -> Path:
-    scratch = Path(tempfile.mkdtemp(prefix="torch-matrix-"))
-    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-    return scratch
+    scratch = Scratch()
+    atexit.register(scratch.close)
+    return scratch.path
 
 
 def _download(run_id: str, uri: str) -> Stored:

@@ -2,7 +2,7 @@
 
 from runner.records.results import Cell
 from runner.render.numbers import counted, figure, listed
-from runner.render.sweep.blocks import Table
+from runner.render.sweep.blocks import Line, Table
 
 SHOWN_STEPS = 5
 
@@ -26,6 +26,11 @@ def found(cells: list[Cell]) -> list[str]:
         counts = listed([f"{count:,} with {what}" for what, count in script.left_out.items()], 4)
         text += f" Of its first {counted(script.steps, 'step')}, {counts} did not count."
     return [text]
+
+
+def discarded(cells: list[Cell]) -> list[list[Line]]:
+    paths = list(dict.fromkeys(path for cell in cells for path in cell.discarded))
+    return [[Line("note", f"Thrown away: what the script did to {listed(paths, 4)}.")]] if paths else []
 
 
 def phases(cells: list[Cell]) -> list[Table]:

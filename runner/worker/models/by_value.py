@@ -8,6 +8,7 @@ import marshal
 import pickle
 import sys
 import types
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -30,8 +31,10 @@ def own_modules() -> dict[str, types.ModuleType]:
 
 
 class Pickler(cloudpickle.Pickler):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, keeps: Callable[[str, Any], bool] = lambda name, value: True, **kwargs: Any) -> None:
+        """`keeps` chooses which variables of the caller's modules are sent."""
         super().__init__(*args, **kwargs)
+        self._keeps = keeps
         self._modules = own_modules()
         self._blanks = {name: _Blank(name) for name in self._modules}
         self._globals = {
@@ -58,9 +61,11 @@ class Pickler(cloudpickle.Pickler):
         if isinstance(value, _Variables):
             return vars, (value["of"],)
         if isinstance(value, types.CodeType):  # cloudpickle would drop the file name, which leads to the source
-            return _code, (marshal.dumps(value), self._imported_by(value))
+            return _code, (marshal.dumps(value.replace(co_consts=())), self._imported_by(value), value.co_consts)
         if isinstance(value, types.ModuleType) and self._modules.get(value.__name__) is value:
-            variables = {key: one for key, one in vars(value).items() if key != "__builtins__"}
+            variables = {
+                key: one for key, one in vars(value).items() if key != "__builtins__" and self._keeps(key, one)
+            }
             return _itself, (self._blanks[value.__name__],), variables, None, None, _install
         if id(value) in self._globals and _is_bound_to_its_process(value):
             return _made_anew, self._globals[id(value)]
@@ -124,8 +129,10 @@ def _is_bound_to_its_process(value: Any) -> bool:
     return False
 
 
-def _code(marshalled: bytes, _: list[types.ModuleType]) -> types.CodeType:
-    return marshal.loads(marshalled)
+def _code(marshalled: bytes, _: list[types.ModuleType], constants: tuple[Any, ...] | None = None) -> types.CodeType:
+    """The constants are pickled apart, where their secrets can be seen. Earlier releases stored them in the code."""
+    code = marshal.loads(marshalled)
+    return code if constants is None else code.replace(co_consts=constants)
 
 
 def _itself(module: types.ModuleType) -> types.ModuleType:
@@ -133,7 +140,10 @@ def _itself(module: types.ModuleType) -> types.ModuleType:
 
 
 def _install(module: types.ModuleType, variables: dict[str, Any]) -> None:
-    vars(module).update(variables)
+    def not_sent(name: str) -> None:
+        raise AttributeError(f"{module.__name__}.{name} was not sent along: the model's code must name it in full")
+
+    vars(module).update({"__getattr__": not_sent} | variables)
     sys.modules[module.__name__] = module
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import linecache
-import os
 import pickle
 import re
 import sys
@@ -15,12 +14,14 @@ from typing import Any
 
 import torch
 
+from runner.masking import names, pickles, texts, vault
 from runner.records.errors import UserError
 from runner.ways.aliases import as_module
 from runner.ways.structures import map_tensors, tensors
 from runner.worker.data.source import Batch, Source
 from runner.worker.data.supplies import as_data, as_loss
 from runner.worker.models import by_value
+from runner.worker.models.needs import Needs
 
 
 @dataclass(frozen=True)
@@ -46,20 +47,40 @@ def save(path: Path, model: Any, given: Given) -> None:
     if isinstance(model, type) or not callable(model):
         found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
         raise UserError(f"The model must be a torch.nn.Module, a function or a dict of those, not {found}.")
-    # TorchScript reads source text, and a notebook's is only in this cache.
-    cells = {name: entry[2] for name, entry in linecache.cache.items() if len(entry) == 4 and not Path(name).is_file()}
-    content, data = io.BytesIO(), io.BytesIO()
-    pickling: Any = types.SimpleNamespace(Pickler=by_value.Pickler, __name__="pickle")
+    objects = model, None, None, given.loss, given.metric, given.task_functions, by_value.patches(model)
+    rows = given.inputs, given.targets, given.data  # apart: they are loaded onto the CPU
     try:
-        objects = model, None, None, given.loss, given.metric, given.task_functions, by_value.patches(model)
-        torch.save(objects, content, pickling)
-        torch.save((given.inputs, given.targets, given.data), data, pickling)  # apart: they are loaded onto the CPU
+        needs = Needs((objects, rows))
+        cells = _without_secrets(needs)  # TorchScript reads source text, and a notebook's is in no file
+        content = sys.path, cells, _saved(objects, needs), _saved(rows, needs)
     except (TypeError, RuntimeError, NotImplementedError, pickle.PicklingError) as error:
         raise UserError(f"The model cannot be sent to another process: {error}. Use model=custom instead.") from error
-    files = (str(module.__file__) for module in by_value.own_modules().values())
-    pickled = content.getvalue() + data.getvalue()
-    cells |= {file: linecache.getlines(file) for file in files if os.fsencode(file) in pickled}
-    path.write_bytes(pickle.dumps((sys.path, cells, content.getvalue(), data.getvalue())))
+    path.write_bytes(pickle.dumps(content))
+
+
+def _without_secrets(needs: Needs) -> dict[str, list[str]]:
+    """Move every secret that the model holds to the environment. Return the lines of its source, without those."""
+    for name, text in needs.named_texts:
+        if names.is_secret_in_code(name, text):
+            vault.variable_for(name, text)
+    texts.concealed("\n".join(needs.texts))
+    sources = {name: texts.concealed(text, texts.in_python(text)) for name, text in needs.source_texts().items()}
+    return {name: text.splitlines(keepends=True) for name, text in sources.items()}
+
+
+def _saved(value: Any, needs: Needs) -> bytes:
+    class Pickler(by_value.Pickler):
+        def __init__(self, file: io.BytesIO, protocol: int) -> None:
+            self._file, self._plain = file, io.BytesIO()
+            super().__init__(self._plain, protocol=protocol, keeps=needs.keeps)
+
+        def dump(self, value: Any) -> None:
+            super().dump(value)
+            self._file.write(pickles.concealed(self._plain.getvalue()))
+
+    pickling: Any = types.SimpleNamespace(Pickler=Pickler, __name__="pickle")
+    torch.save(value, saved := io.BytesIO(), pickling, pickles.PROTOCOL)
+    return saved.getvalue()
 
 
 def origin(model: Any, given: Given) -> str:
@@ -76,7 +97,9 @@ def origin(model: Any, given: Given) -> str:
 def load(path: str, name: str, device: torch.device) -> Source:
     search_path, cells, content, *data = pickle.loads(Path(path).read_bytes())
     sys.path += [entry for entry in search_path if entry not in sys.path]
-    linecache.cache.update({cell: (len("".join(lines)), None, lines, cell) for cell, lines in cells.items()})
+    for cell, lines in cells.items():
+        text = vault.revealed("".join(lines))
+        linecache.cache[cell] = len(text), None, text.splitlines(keepends=True), cell
     # A file of an earlier release lacks the later items, and holds the inputs beside the model.
     model, inputs, targets, loss, *later = torch.load(io.BytesIO(content), map_location=device, weights_only=False)
     metric, task_functions, patches = [*later, None, None, None][:3]

@@ -5,36 +5,55 @@ import sys
 import traceback
 from pathlib import Path
 
+from runner.masking.texts import masked
 from runner.records.errors import CellError
 from runner.records.protocol import LOG
 from runner.worker import error_kinds
+from runner.worker.script.children import TRAINS_IN_A_CHILD, Children
 from runner.worker.script.observer import Observer
+from runner.worker.script.running import Running
+from runner.worker.script.writes import Writes
 
-LAST_LINES, LONGEST_LINE, READ_BYTES = 3, 160, 2000
+LAST_LINES, LONGEST_LINE, READ_BYTES = 3, 160, 20_000
 
 
 class Endings:
-    def __init__(self, seen: Observer, mirror: Path) -> None:
-        self._seen, self._mirror, self._log = seen, mirror, Path(os.environ[LOG])
-        self._log_start = self._log.stat().st_size  # earlier replicates have written the rest
+    def __init__(self, seen: Observer, running: Running, writes: Writes, children: Children) -> None:
+        self._seen, self._running, self._writes, self._children = seen, running, writes, children
+        self._log = Path(os.environ[LOG])
 
     def timeout(self, seconds: float) -> CellError:
         why = f"no step ended in {seconds:.0f} s{self._instead()}, or raise measure.timeout_s"
         return CellError("timeout", self._with_last_lines(why))
 
+    def in_a_child(self) -> CellError | None:
+        """The error for a script that has left the training to a process that it started."""
+        is_in_a_child = self._children.have_trained() and not self._seen.steps
+        return CellError("failed", TRAINS_IN_A_CHILD) if is_in_a_child else None
+
     def ended(self, error: BaseException, was_changed: bool) -> CellError:
         """Return the error for a script that exited or raised. `was_changed`: an applied way may be the cause."""
+        found = self.in_a_child()
+        if found:
+            return found
+        is_refused, file = self._writes.refusal(error, self._printed())
         if isinstance(error, SystemExit):
-            return CellError("failed", self._with_last_lines(self._why_it_exited(error)))
-        frames = [
-            one for one in traceback.extract_tb(error.__traceback__) if one.filename.startswith(str(self._mirror))
-        ]
+            is_refused = is_refused and bool(error.code)
+            found = CellError("failed", self._with_last_lines(self._why_it_exited(error)))
+        else:
+            found = self._raised(error, was_changed)
+        if is_refused:
+            return CellError("write_refused", found.reason, self._running.as_the_user_knows(str(file or "")))
+        return found
+
+    def _raised(self, error: BaseException, was_changed: bool) -> CellError:
+        frames = [one for one in traceback.extract_tb(error.__traceback__) if self._running.is_own_file(one.filename)]
         where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
         if isinstance(error, EOFError) and "reading a line" in str(error):
             return CellError(
                 "failed", self._with_last_lines(f"the script waits for input{where}; pass it as an argument")
             )
-        raised = error_kinds.one_line(error).replace(str(self._mirror), "")
+        raised = self._running.as_the_user_knows(error_kinds.one_line(error))
         reason = self._with_last_lines(f"the script raised {raised}{where}")
         traceback.print_exception(error)
         if error_kinds.is_disk_full(error):
@@ -69,10 +88,15 @@ class Endings:
         return ": it called no model and no optimizer in this process; give it the arguments with which it trains"
 
     def _with_last_lines(self, reason: str) -> str:
+        lines = [line.strip()[:LONGEST_LINE] for line in masked(self._printed()).splitlines() if line.strip()]
+        return (
+            f"{reason}. Its last lines: {' | '.join(lines[-LAST_LINES:])}" if lines else f"{reason}. It printed nothing"
+        )
+
+    def _printed(self) -> str:
+        """The end of what the script has printed."""
         sys.stdout.flush()
         sys.stderr.flush()
         with self._log.open("rb") as file:
-            file.seek(max(self._log_start, self._log.stat().st_size - READ_BYTES))
-            text = file.read().decode(errors="replace").replace(str(self._mirror), "")
-        lines = [line.strip()[:LONGEST_LINE] for line in text.splitlines() if line.strip()][-LAST_LINES:]
-        return f"{reason}. Its last lines: {' | '.join(lines)}" if lines else f"{reason}. It printed nothing"
+            file.seek(max(0, self._log.stat().st_size - READ_BYTES))
+            return self._running.as_the_user_knows(file.read().decode(errors="replace"))

@@ -5,7 +5,7 @@ import dataclasses
 import importlib
 import json
 import math
-import multiprocessing
+import multiprocessing.util
 import os
 import queue
 import re
@@ -14,7 +14,6 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -27,9 +26,10 @@ from runner.recipes import script as recipe
 from runner.records import codec, scripts
 from runner.records.errors import CellError
 from runner.records.machine import Resolved
-from runner.records.protocol import BUILT, Baseline, Checked, DevicePeaks, Started, Usage
+from runner.records.protocol import BUILT, EVIDENCE, Baseline, Checked, DevicePeaks, Started, Usage
 from runner.records.samples import Facts, FoundInScript, HandedOver, Inspection, Loader, Ran
 from runner.records.setup import Setup
+from runner.sandbox.confinement import entered
 from runner.ways.outside import Outside
 from runner.ways.runtimes import compile as compiling
 from runner.worker.check.inspection import over_limit
@@ -38,7 +38,7 @@ from runner.worker.data.source import seed_everything
 from runner.worker.describe import environment, switches
 from runner.worker.recipe import as_module
 from runner.worker.replicate import TorchReplicate, end_compile_workers
-from runner.worker.script import protection
+from runner.worker.script.children import Children
 from runner.worker.script.comparison import compare
 from runner.worker.script.endings import Endings
 from runner.worker.script.evidence import Evidence
@@ -46,6 +46,8 @@ from runner.worker.script.observer import REST, Observer
 from runner.worker.script.pacer import Order, Pacer
 from runner.worker.script.refusals import refusals
 from runner.worker.script.running import Running
+from runner.worker.script.trackers import silence_trackers
+from runner.worker.script.writes import Writes
 from runner.worker.timing.allocator import make_steady
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
@@ -55,14 +57,15 @@ from runner.worker.together.peers import Peers, collectives
 PHASES = ("data", "forward", "backward", "optimizer", REST)
 STEPS_IN_A_BLOCK = 8  # on a device that the host does not wait for
 FEWEST_LOSSES = 20
+LOOK_FOR_CHILDREN_S = 0.5
 FOR_VALIDATION = re.compile("grad_mode|training")  # in the reason for compiling again
 NO_COLLECTIVES = "the script's ranks exchange nothing in a step, so they train apart; it must use DDP or FSDP itself"
 SIGNS_OF_TRAINING = re.compile(r"optim|Trainer|\.fit\(|\.train\(\)|backward")
 
 
 class ScriptReplicate(TorchReplicate):
-    def __init__(self, copies: Mapping[str, str], peers: Peers) -> None:
-        self.copies, self.peers, self._variables = copies, peers, environment.speed_variables()
+    def __init__(self, peers: Peers) -> None:
+        self.peers, self._variables = peers, environment.speed_variables()
         self._evidence: Evidence | None = None
         self._weights_apart = False
         self._asked: queue.SimpleQueue[tuple[Setup, Resolved]] = queue.SimpleQueue()
@@ -92,7 +95,7 @@ class ScriptReplicate(TorchReplicate):
     def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started:
         self._asked.put((setup, resolved))
         self._is_set_up.wait()
-        first = self._arrived(self._pacer.wait(self._patience_s))
+        first = self._first_step()
         devices = {weight.device for model in self._ways.models for weight in model.parameters()}
         if (
             devices
@@ -229,7 +232,7 @@ class ScriptReplicate(TorchReplicate):
         return error if isinstance(error, CellError) else super().classify_error(error)
 
     def _set_up(self, setup: Setup, resolved: Resolved) -> Running:
-        """Prepare the process, the mirror and the observer. Unlike `set_up`, it lets the script set its own threads."""
+        """Prepare the process and the observer. Unlike `set_up`, it lets the script set its own threads."""
         if resolved.allocator == "steady":
             make_steady()
         if self._device.type == "cuda":
@@ -239,21 +242,22 @@ class ScriptReplicate(TorchReplicate):
         if torch.get_num_threads() != resolved.threads:
             torch.set_num_threads(resolved.threads)
         self._memory, self._faults = MemoryMeter(self._device), PageFaultMeter()
-        self._own_evidence = Path(tempfile.gettempdir(), BUILT, "evidence.json")
-        trial = setup.task.options.get(scripts.TRIAL)
-        with self.peers.first_rank_first():
-            running = Running(setup, self.copies, is_first=not self.peers.rank)
-            if trial and not self.peers.rank:
-                running.add(Path(trial), recipe.LINES)
+        scratch, confinement = Path(tempfile.gettempdir()), entered()
+        assert confinement
+        self._own_evidence = scratch / BUILT / EVIDENCE
+        trial, running = setup.task.options.get(scripts.TRIAL), Running(setup, confinement)
         which = setup.task.options["which_optimizer"]
         self._which_optimizer = None if which == "none" else 1 if which == "auto" else int(which)
         may_train = which != "auto" or bool(SIGNS_OF_TRAINING.search(running.script.read_text(errors="replace")))
-        self._ways = _ways_beside(running.script, Path(trial).stem) if trial else _ways_of(setup)
+        self._ways = _imported_ways(running.script.resolve().parent, Path(trial).stem) if trial else _ways_of(setup)
         self._seen = Observer(self._ways, self._pacer, self._which_optimizer, may_train)
-        self._endings = Endings(self._seen, running.mirror.root)
+        writes = Writes(confinement.mechanism, self._seen.note_checkpoint)
+        self._endings = Endings(self._seen, running, writes, Children(scratch))
+        silence_trackers(Path(tempfile.mkdtemp(prefix="trackers-")))
         shorten_socket_paths()
-        protection.silence_trackers(running.mirror.root / "torch-matrix-trackers")
-        protection.guard_writes(running.mirror, running.project, self._seen.note_checkpoint)
+        if confinement.mechanism != "landlock":  # which would refuse every write there
+            _use_temporary_folder(confinement.temporary)
+        writes.attach()
         self._seen.attach()
         if not trial:
             self._ways.apply()
@@ -284,6 +288,15 @@ class ScriptReplicate(TorchReplicate):
     def _patience_s(self) -> float:
         return 0.9 * self._setup.measure.timeout_s  # time out before the controller, which cannot say why
 
+    def _first_step(self) -> Order:
+        looks = math.ceil(self._patience_s / LOOK_FOR_CHILDREN_S)
+        for _ in range(looks):
+            if order := self._pacer.wait(self._patience_s / looks):
+                return order
+            if error := self._endings.in_a_child():
+                raise error
+        return self._arrived(None)
+
     def _take(self, order: Order) -> Order:
         return self._arrived(self._pacer.take(order, self._patience_s))
 
@@ -309,9 +322,19 @@ def _ways_of(setup: Setup) -> Outside:
     return as_module(recipe.source(setup)).ways()
 
 
-def _ways_beside(script: Path, name: str) -> Outside:
-    """Build the ways of the module `name` beside the script, and make the script get that same object."""
-    sys.path.insert(0, str(script.parent))
+def _use_temporary_folder(folder: str | None) -> None:
+    """Give the script the user's own TMPDIR, where its data may be. Sockets stay in ours, which is removed."""
+    multiprocessing.util.get_temp_dir()
+    tempfile.tempdir = None
+    if folder is None:
+        del os.environ["TMPDIR"]
+    else:
+        os.environ["TMPDIR"] = folder
+
+
+def _imported_ways(folder: Path, name: str) -> Outside:
+    """Build the ways of the module `name` in the folder, and make the script get that same object."""
+    sys.path.insert(0, str(folder))
     module: Any = importlib.import_module(name)
     del sys.path[0]
     ways = module.ways()

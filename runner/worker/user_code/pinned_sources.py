@@ -6,6 +6,8 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType
 
+from runner.masking.vault import revealed_file
+
 
 def pin(copies: dict[str, str]) -> None:
     """Make imports read each file's copy in `copies`. Modules keep their own paths, by which they may find data."""
@@ -15,7 +17,7 @@ def pin(copies: dict[str, str]) -> None:
     def get_pinned_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         if (copy := by_real_path.get(Path(loader.path).resolve())) is None:
             return get_code(loader, name)
-        source = copy.read_bytes()
+        source = revealed_file(copy.read_bytes())
         lines = importlib.util.decode_source(source).splitlines(keepends=True)
         linecache.cache[loader.path] = len(source), None, lines, loader.path  # TorchScript reads the text again
         return loader.source_to_code(source, loader.path)

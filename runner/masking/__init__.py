@@ -1,0 +1,1 @@
+"""Recognizing secrets, and keeping them out of all that is stored. Replicates import it, so it needs no library."""

@@ -1,0 +1,115 @@
+"""Taking the secrets out of a command line and a cell's settings, and putting them back in a replicate."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from runner.masking import names, texts, vault
+from runner.records import scripts
+from runner.records.axes import ARGUMENT_KEYS, PARTS
+from runner.records.setup import AXES, Setup
+from runner.records.text import scrubbed
+
+# A value on Hydra's command line: quoted, or up to the next comma that is not escaped.
+TYPED_VALUE = re.compile(r"""'((?:\\.|[^'\\])*)'|"((?:\\.|[^"\\])*)"|((?:\\.|[^,\[\]])+)""")
+
+
+def concealed_setup(setup: Setup) -> Setup:
+    """Put variables in the place of the secrets among all that goes to the user's own code."""
+    if setup.model.is_script and "args" in setup.task.options:
+        command = setup.model.options["command"]
+        flags = {name: flag for flag, value in flags_of(command) for name in scripts.placeholders([value])}
+        args = {
+            name: concealed(flags.get(name, ""), concealed(name, value))
+            for name, value in setup.task.options["args"].items()
+        }
+        model = dataclasses.replace(setup.model, options=setup.model.options | {"command": concealed_command(command)})
+        task = dataclasses.replace(setup.task, options=setup.task.options | {"args": args})
+        return dataclasses.replace(setup, model=model, task=task)
+    return _with_arguments(setup, concealed)
+
+
+def revealed_setup(setup: Setup) -> Setup:
+    """Put the secrets back. A script's are left, since its command is handed over too."""
+    return _with_arguments(setup, lambda name, value: texts.in_each_text(vault.revealed_setting, value))
+
+
+def concealed(name: str, value: Any) -> Any:
+    """Conceal a config's value, at any depth. As in a file, a value is judged by its last two keys."""
+    last_key = name.rpartition(".")[2]
+    if isinstance(value, dict):
+        return {key: concealed(f"{last_key}.{key}".lstrip("."), item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [concealed(name, item) for item in value]
+    if type(value) is int and names.is_secret_in_code(name, str(value)):
+        return vault.variable_for(name + vault.OF_A_NUMBER, str(value))
+    if not isinstance(value, str):
+        return value
+    for variable, secret in vault.kept().items():  # it may have come here by an interpolation
+        if value == secret:
+            return variable
+    if names.is_secret(name, value):
+        return vault.variable_for(name, value)
+    pairs = [*texts.by_name(value, texts.QUOTED_PAIR), *texts.by_name(value, texts.BARE_PAIR)]
+    return texts.concealed(value, pairs)
+
+
+def concealed_command(command: list[str]) -> list[str]:
+    """Conceal a script's arguments: `--token X`, `--token=X`, `hf.token=X`, and secrets inside other values."""
+    found = []
+    for before, word in zip(["", *command], command, strict=False):
+        key, equals, value = word.partition("=")
+        if _is_value_of(before, word) and names.is_secret(before, word):
+            found.append(concealed(before, word))
+        elif equals and re.fullmatch(r"[\w.+~/-]+", key):
+            found.append(f"{key}={concealed(key, value)}")
+        else:
+            found.append(concealed("", word))
+    return found
+
+
+def flags_of(command: list[str]) -> Iterator[tuple[str, str]]:
+    """Each flag or key of a script's command, with its value."""
+    for before, word in zip(["", *command], command, strict=False):
+        key, equals, value = word.partition("=")
+        if equals:
+            yield key, value
+        elif _is_value_of(before, word):
+            yield before, word
+
+
+def concealed_arguments(arguments: list[str]) -> list[str]:
+    """Conceal a whole command line, after its settings have been through `concealed_setup`."""
+    own, script = scripts.split(arguments)
+    return [*map(concealed_override, own), *concealed_command(script)]
+
+
+def concealed_override(override: str) -> str:
+    key, equals, typed = override.partition("=")
+    name = key.lstrip("+")
+    if not equals or name in AXES or name.startswith(("tracking", "hydra", "measure", "limit")):
+        return scrubbed(override)
+    name = ".".join(name.split(".")[-2:])
+
+    def conceal(found: re.Match[str]) -> str:
+        value = found[found.lastindex or 0]
+        return found[0].replace(value, concealed(name, value))
+
+    return f"{key}={TYPED_VALUE.sub(conceal, typed)}"
+
+
+def _is_value_of(flag: str, word: str) -> bool:
+    return flag.startswith("-") and "=" not in flag and not word.startswith("--")
+
+
+def _with_arguments(setup: Setup, change: Callable[[str, Any], Any]) -> Setup:
+    """Apply `change` to each option that the user's functions get, by its name and value."""
+    changed = {}
+    for kind in PARTS:
+        part = getattr(setup, kind)
+        keys = [key for key in part.options if f"{kind}.{key}" in ARGUMENT_KEYS or not part.built_in]
+        options = {key: change("" if key.endswith("kwargs") else key, part.options[key]) for key in keys}
+        if any(options.values()):
+            changed[kind] = dataclasses.replace(part, options=part.options | options)
+    return dataclasses.replace(setup, **changed) if changed else setup

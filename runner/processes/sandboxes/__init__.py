@@ -1,0 +1,1 @@
+"""The sandboxes of a script's replicates, from the controller's side."""

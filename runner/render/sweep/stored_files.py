@@ -1,0 +1,31 @@
+"""Saying which of the user's files a sweep sends to MLflow, before it does."""
+
+from pathlib import PurePath
+
+from runner.records.results import Sources
+from runner.render.numbers import listed
+
+MOST_NAMES = 8
+
+
+def going_to_mlflow(sources: Sources, store: str) -> str:
+    names = list(dict.fromkeys(_short(name, sources) for name in sources.files))
+    if names:
+        text = f"MLflow ({store}) gets the results and a copy of {listed(names, MOST_NAMES)}."
+    else:
+        text = f"MLflow ({store}) gets the results, and none of your files."
+    if sources.masked:
+        masked = list(dict.fromkeys(_short(name, sources) for name in sources.masked))
+        text += f" The secrets in {listed(masked, MOST_NAMES)} are masked."
+    if sources.withheld:
+        places = list(dict.fromkeys(one.place for one in sources.withheld))
+        text += f" Left out, as credentials or ignored by git: {listed(places, MOST_NAMES)}."
+    return text
+
+
+def _short(name: str, sources: Sources) -> str:
+    """A file's name, without the folder that its revision was unpacked in."""
+    parts = PurePath(name).parts
+    trees = {commit[:12] for commit in sources.revisions.values()}
+    start = max((index + 1 for index, part in enumerate(parts) if part in trees), default=0)
+    return "/".join(parts[start:])

@@ -1,0 +1,40 @@
+"""The files that a script's arguments name."""
+
+import os
+from pathlib import Path
+
+from runner.masking import names
+from runner.masking.settings import flags_of
+from runner.records import scripts
+from runner.records.parts import split_reference
+from runner.records.setup import Setup
+from runner.storage.file_secrets import CONFIG_SUFFIXES, LARGEST_CONFIG
+
+
+def configs(setup: Setup) -> set[Path]:
+    """The config files, in the same revision as the script."""
+    if not setup.model.is_script:
+        return set()
+    words = (Path(word.rpartition("=")[2]) for word in scripts.command_of(setup))
+    files = (_beside(setup, word) for word in words if word.suffix in CONFIG_SUFFIXES and not word.is_absolute())
+    return {file for file in files if file.is_file() and file.stat().st_size <= LARGEST_CONFIG}
+
+
+def credentials(setup: Setup) -> dict[Path, str]:
+    """The files that a flag names as credentials, each with its path as it was typed."""
+    found = {}
+    for flag, typed in flags_of(scripts.command_of(setup)) if setup.model.is_script else ():
+        if typed and names.names_credentials(flag):
+            in_the_working_tree = Path(os.path.abspath(os.path.expanduser(typed)))  # noqa: PTH100, PTH111  no `..`
+            places = [in_the_working_tree] if typed.startswith((os.sep, "~")) else [_beside(setup, Path(typed))]
+            for file in *places, in_the_working_tree:
+                if os.path.isfile(file):  # noqa: PTH113  it never raises
+                    found[file] = typed
+                    break
+    return found
+
+
+def _beside(setup: Setup, path: Path) -> Path:
+    """The file that a relative path means in the tree that the cell's script is in."""
+    script, place = Path(split_reference(setup.model.options["script"])[0]), Path(setup.model.options["place"])
+    return Path(os.path.normpath(script.parent / os.path.relpath(path, place.parent)))

@@ -1,0 +1,107 @@
+"""Watching a script's writes, to leave its checkpoints out of the steps and to name a file that is refused.
+
+The sandbox protects the user's files. Nothing here is needed for that.
+"""
+
+import errno
+import functools
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.sandbox.confinement import Mechanism
+from runner.ways.outside import wrap
+from runner.worker.script.import_hooks import when_imported
+
+# How a refusal reads, also from libraries that give no error number.
+BY_AN_OVERLAY = (
+    r"Read-only file system|Value too large for defined data type|Invalid cross-device link|Device or resource busy"
+    r"|readonly database|unable to open database file|File .* cannot be opened"
+)
+REFUSALS = {"overlay": re.compile(BY_AN_OVERLAY), "landlock": re.compile(f"{BY_AN_OVERLAY}|Permission denied")}
+QUOTED_PATH = re.compile(r"""['"\u2018]([^'"\u2019]+)['"\u2019]|(?:^|: )([^\s:]*[./][^\s:]+): """)
+
+
+class Writes:
+    def __init__(self, mechanism: Mechanism, on_checkpoint: Callable[[], None]) -> None:
+        self._mechanism, self._on_checkpoint = mechanism, on_checkpoint
+        self._unnamed: dict[BaseException, Any] = {}  # the file behind each error of a library that does not name it
+        self._database: Any = None
+
+    def attach(self) -> None:
+        scripted = torch.jit.ScriptModule, torch.jit.RecursiveScriptModule
+        for owner in torch, torch.serialization, torch.export, torch.jit, *scripted:
+            wrap(owner, "save", functools.partial(self._save, "f"))
+        save_file = functools.partial(self._save, "filename")
+        when_imported("safetensors.torch", lambda module: wrap(module, "save_file", save_file))
+        when_imported("sqlite3", lambda module: wrap(module, "connect", self._connect))
+        if self._mechanism != "none":
+            for name in "rename", "replace":
+                wrap(os, name, _rename)
+
+    def refusal(self, error: BaseException, printed: str) -> tuple[bool, Path | None]:
+        """Whether the sandbox may have ended the script by refusing a write, and the file if that is known."""
+        if not (pattern := REFUSALS.get(self._mechanism)):
+            return False, None
+        for cause in _causes(error):
+            if pattern.search(str(cause)):
+                return True, self._file_of(cause)
+        if isinstance(error, SystemExit | subprocess.CalledProcessError):  # the cause was only printed
+            for line in reversed(printed.splitlines()):
+                if pattern.search(line):
+                    return True, _path_in(line)
+        return False, None
+
+    def _file_of(self, error: BaseException) -> Path | None:
+        is_of_sqlite = type(error).__module__ == "sqlite3"
+        named = getattr(error, "filename2", None) or getattr(error, "filename", None)
+        name = self._database if is_of_sqlite else self._unnamed.get(error, named)
+        if isinstance(name, str | bytes | os.PathLike):
+            return Path(os.fsdecode(name)).absolute()
+        return _path_in(str(error).strip().rpartition("\n")[2])
+
+    def _save(self, keyword: str, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._on_checkpoint()
+        try:
+            return save(*args, **kwargs)
+        except Exception as error:
+            self._unnamed = {error: args[1] if len(args) > 1 else kwargs.get(keyword)}
+            raise
+
+    def _connect(self, connect: Callable[..., Any], database: Any, *args: Any, **kwargs: Any) -> Any:
+        self._database = os.fsdecode(database).removeprefix("file:").partition("?")[0]
+        return connect(database, *args, **kwargs)
+
+
+def _rename(rename: Callable[..., None], /, src: Any, dst: Any, **folders: Any) -> None:
+    """Rename, or else copy and remove: two overlays count as two disks, and so may an overlay's own layers."""
+    try:
+        rename(src, dst, **folders)
+    except OSError as error:
+        if error.errno != errno.EXDEV or folders:
+            raise
+        source, target = Path(os.fsdecode(src)), Path(os.fsdecode(dst))
+        if source.is_dir() and not source.is_symlink():
+            shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+            shutil.rmtree(source)
+        else:
+            target.unlink(missing_ok=True)
+            shutil.copy2(source, target, follow_symlinks=False)
+            source.unlink()
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _path_in(line: str) -> Path | None:
+    found = QUOTED_PATH.search(line)
+    return Path(found[1] or found[2]).absolute() if found else None
