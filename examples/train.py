@@ -10,6 +10,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--epochs", type=int, default=20)
 parser.add_argument("--batch-size", type=int, default=32)
 parser.add_argument("--workers", type=int, default=0)
+parser.add_argument("--save", help="a file for the weights, after each epoch")
 options = parser.parse_args()
 
 images = TensorDataset(torch.randn(4096, 3, 32, 32), torch.randint(10, (4096,)))
@@ -27,3 +28,5 @@ for epoch in range(options.epochs):
         loss.backward()
         optimizer.step()
     print(f"epoch {epoch}: loss {loss.item():.3f}")
+    if options.save:
+        torch.save(model.state_dict(), options.save)

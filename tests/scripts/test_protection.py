@@ -65,7 +65,7 @@ def test_under_an_overlay_every_write_succeeds_at_the_real_paths_and_is_thrown_a
     assert world.state() == before and len(writing.WAYS) >= 50
     assert printed(done, "FAILED") == [{}] * 3
     assert printed(done, "SEES") == [json.loads(plain.removeprefix("SEES"))] * 3
-    assert "Thrown away: what the script did to .ckpt/0/append/old," in done.said
+    assert "Thrown away: what the script did to .ckpt/, runs/," in done.said
     assert not list(world.ours.glob("torch-matrix-*"))
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from runner.analysis.ranking import by_goal
+from runner.masking import vault
 from runner.records import shell
 from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
@@ -217,17 +218,17 @@ def for_the_script(results: Results) -> list[tuple[str, str]]:
     if not (folder and folder.command):
         return []
     ranks = next((cell.setup.ranks for cell in results.cells if cell is winner(results)), None)
-    command = (
-        "command",
-        " ".join([f"torchrun --nproc-per-node {ranks}" if ranks else "python", *map(shell.quoted, folder.command)]),
-    )
+    program = f"torchrun --nproc-per-node {ranks}" if ranks else "python"
+    command = [("command", " ".join([program, *map(shell.quoted, folder.command)]))]
+    if variables := list(dict.fromkeys(vault.VARIABLE.findall(" ".join(folder.command)))):
+        command.append(("note", f"Type your own secret in the place of {listed(variables, 8)}."))
     if not folder.lines:
-        return [("note", f"The script needs no change. This command was tried for {folder.steps} steps:"), command]
+        return [("note", f"The script needs no change. This command was tried for {folder.steps} steps:"), *command]
     return [
         ("note", "Put best.py beside the script, and add to its top:"),
         *(("command", line) for line in folder.lines),
         ("note", f"With these lines, this command was tried for {folder.steps} steps:"),
-        command,
+        *command,
     ]
 
 

@@ -4,7 +4,7 @@ from runner.records.results import Cell
 from runner.render.numbers import counted, figure, listed
 from runner.render.sweep.blocks import Line, Table
 
-SHOWN_STEPS = 5
+SHOWN_STEPS, SHOWN_PATHS = 5, 4
 
 
 def found(cells: list[Cell]) -> list[str]:
@@ -29,8 +29,20 @@ def found(cells: list[Cell]) -> list[str]:
 
 
 def discarded(cells: list[Cell]) -> list[list[Line]]:
+    """Say what the script wrote or removed. Many paths are summed up by their folders, the deepest first."""
     paths = list(dict.fromkeys(path for cell in cells for path in cell.discarded))
-    return [[Line("note", f"Thrown away: what the script did to {listed(paths, 4)}.")]] if paths else []
+    depth = max((path.rstrip("/").count("/") for path in paths), default=0)
+    while len(paths) > SHOWN_PATHS and depth > 0:
+        paths = list(dict.fromkeys(_up_to(depth, path) for path in paths))
+        depth -= 1
+    return [[Line("note", f"Thrown away: what the script did to {listed(paths, SHOWN_PATHS)}.")]] if paths else []
+
+
+def _up_to(depth: int, path: str) -> str:
+    """The folder of the path's first `depth` parts, if the path goes deeper. `/` and `~/` alone would say nothing."""
+    parts = path.rstrip("/").split("/")
+    is_deeper = len(parts) > depth and parts[:depth] not in ([""], ["~"])
+    return "/".join(parts[:depth]) + "/" if is_deeper else path
 
 
 def phases(cells: list[Cell]) -> list[Table]:
