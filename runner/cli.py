@@ -55,8 +55,8 @@ def dispatch(arguments: list[str]) -> int:
         command.add_arguments(parser)
         own, script = scripts.split(arguments[1:]) if first in ("best", "bisect") else (arguments[1:], [])
         parsed = parser.parse_intermixed_args(own, argparse.Namespace(script=script))
-        if first != "resume":  # which first takes hold of the builds that it needs
-            importlib.import_module("runner.storage.leftovers").remove()
+        leftovers = importlib.import_module("runner.storage.leftovers")
+        leftovers.remove(builds_too=first != "resume")  # which first takes hold of those that it needs
         return command.run(parsed)
     if first.isalpha():
         raise UserError(f"`{first}` is not a command. {suggest(first, COMMANDS)} A sweep takes key=value; see --help.")

@@ -26,7 +26,7 @@ from runner.records.results import Job, Results
 from runner.records.samples import GroupSamples
 from runner.records.setup import Setup
 from runner.render.progress import Progress
-from runner.storage import leftovers, sources, trust
+from runner.storage import leftovers, nearby_secrets, sources, trust
 from runner.storage.folder import SweepFolder
 from runner.tracking.tracker import Tracker, TrackingError
 from runner.tracking.uri import local_file
@@ -58,7 +58,8 @@ class Session(contextlib.ExitStack):
 
     def start(self, setups: list[Setup], check_devices: bool = True, deadline: float = math.inf) -> dict[str, Machine]:
         """Start the templates and MLflow in parallel. Returns each interpreter's `Machine`, if the cells run here."""
-        vault.require(codec.dumps(setups))
+        vault.require({"the settings": codec.dumps(setups)})
+        nearby_secrets.learn_for(setups)
         leftovers.remove()
         is_local = not self._launcher or self._launcher.is_local
         scripted = [setup for setup in setups if setup.model.is_script]

@@ -6,28 +6,32 @@ import re
 from pathlib import PurePath
 
 # A name that holds none of these is never a secret's, which saves most of the work.
-HINT = "pass|pwd|secret|cred|token|key|auth|cookie|account|webhook|dsn|pat"
+HINT = "pass|pw|secret|cred|token|key|auth|cookie|account|webhook|dsn|pat"
 
 ALWAYS = re.compile(
     r"\b(\w*(password|passwd|passphrase|secret|apikey|authtoken|accesstoken)s?|credentials?|creds|authorization"
     r"|(api|access|private|account|license|subscription|signing|encryption) keys?|service account)\b"
 )
-OF_A_SERVICE = re.compile(
-    r"\b(wandb|comet|neptune|clearml|mlflow|hf|hub|openai|anthropic|kaggle|roboflow|github|slack|aws|s3|azure|gcp"
-    r"|db|database|pg|postgres|mysql|redis|smtp|ssh|proxy|auth|basic|http|admin|user|app|client) (key|pass|pwd|auth)$"
-    r"|^(pass|auth)$"
+SERVICES = (
+    "wandb|comet|neptune|clearml|mlflow|hf|hub|huggingface|openai|anthropic|kaggle|roboflow|github|gitlab|slack"
+    "|telegram|discord|bot|aws|azure|gcp|db|database|pg|postgres|mysql|redis|smtp|ssh|proxy|admin|api|access|auth"
 )
-IF_RANDOM = re.compile(r"\b(\w*(key|token)s?|auth|pass|pwd|cookie|webhook|dsn|pat)\b")
+OF_A_SERVICE = re.compile(rf"\b({SERVICES}) (key|tokens?|pass|pwd?|auth)$|\b(user|basic|http) (pass|pwd?|auth)$")
+BY_THEMSELVES = {"token", "auth", "pass", "pwd", "pw"}  # as a whole key
+IF_RANDOM = re.compile(r"\b(\w*(key|token)s?|auth|pass|pwd?|cookie|webhook|dsn|pat)\b")
 OF_A_TOKENIZER = re.compile(
-    r"\b(eos|bos|pad|padding|unk|sep|cls|class|mask|eot|eod|start|end|stop|special|blank|boundary|delimiter|prefix"
-    r"|suffix|placeholder|initializer|instance|image|audio|video|lang|language|task|first|last|next|per|max|min|num)\b"
+    r"\b(eos|bos|sos|pad|unk|sep|cls|mask|start|end|stop|special|placeholder|per|max|min|num)\b"
 )
 # As a name's last word, these say where a secret is, or something about it.
 PLACES = {"file", "path", "dir", "folder", "json"}
 DESCRIPTIONS = {"id", "ids", "name", "type", "env", "var", "sock", "size", "len", "length", "dim", "bits", "count"}
 
-NO_VALUE = re.compile(r"|true|false|yes|no|on|off|null|none|auto|~|\?\?\?|\*+|\.\.\.|\d{1,3}|\d*\.\d+", re.IGNORECASE)
-REFERENCE = re.compile(r"\$\{.*|\$[A-Z_]+|<.*>|\[\w*\]|\{\w*\}|[|>][+-]?")  # `${oc.env:KEY}`, `</s>`, `[PAD]`
+NO_VALUE = re.compile(
+    r"|true|false|yes|no|on|off|null|none|auto|forward|backward|~|\?\?\?|\*+|\.\.\.|\d{1,3}|\d*\.\d+", re.IGNORECASE
+)
+REFERENCE = re.compile(r"\$\{.*|\$[A-Z_]+|<.*>|\[\w*\]|\{\w*\}|%s|[|>][+-]?")  # `${oc.env:KEY}`, `</s>`, `[PAD]`
+WORD = re.compile(r"[A-Za-z_]{1,11}|[a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+|.* .*")
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 FILE_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".txt", ".pem", ".key", ".p12", ".env")
 SHORTEST_TOKEN, SHORTEST_RANDOM = 8, 12
 
@@ -37,32 +41,39 @@ def is_secret(name: str, value: str) -> bool:
     """Judge a flag, a config's key or a variable by its name and value. Of a dotted name, every part counts."""
     if not re.search(HINT, name, re.IGNORECASE) or NO_VALUE.fullmatch(value) or REFERENCE.fullmatch(value):
         return False
-    words = _words(name)
+    words, last_key = _words(name), _words(name.rpartition(".")[2])
     if words[-1] in PLACES | DESCRIPTIONS or _is_a_file(value):
         return False
-    spaced = " ".join(words)
-    if ALWAYS.search(spaced) or OF_A_SERVICE.search(spaced):
+    if is_always_secret(name) or OF_A_SERVICE.search(" ".join(words)) or " ".join(last_key) in BY_THEMSELVES:
         return True
-    if words[-1] == "token" and not OF_A_TOKENIZER.search(" ".join(words[-3:])):
-        return True
-    return bool(IF_RANDOM.search(spaced)) and looks_random(value)
+    if words[-1] == "token" and not OF_A_TOKENIZER.search(" ".join(last_key)) and not re.search(r"[|<>\[\]]", value):
+        return name.isupper() or not WORD.fullmatch(value)  # a variable's is one even if it is a word, unlike a flag's
+    return bool(IF_RANDOM.search(" ".join(words))) and looks_random(value)
 
 
 def is_secret_in_code(name: str, value: str) -> bool:
     """Like `is_secret`, but stricter: in a program, a `token` is as often a word of a text."""
-    if not is_secret(name, value):
-        return False
-    is_word = len(value) < SHORTEST_TOKEN or bool(re.fullmatch(r"[A-Z]?[a-z]+|.* .*", value))
-    return not is_word or bool(ALWAYS.search(" ".join(_words(name))))
+    is_word = len(value) < SHORTEST_TOKEN or bool(WORD.fullmatch(value))
+    return is_secret(name, value) and (is_always_secret(name) or not is_word)
+
+
+def is_always_secret(name: str) -> bool:
+    """Whether the name alone settles it, as `password` does and `key` does not."""
+    return bool(ALWAYS.search(" ".join(_words(name))))
+
+
+def below(name: str, key: str) -> str:
+    """The name by which a nested key is judged: with its parent, as in `wandb.key`, or with all since `secrets`."""
+    parent = name if is_always_secret(name) else name.rpartition(".")[2]
+    return f"{parent}.{key}".lstrip(".")
 
 
 def names_credentials(flag: str) -> bool:
     """Whether the file that this flag names holds a secret, as with `--credentials` and `--token-file`."""
     words = [word for word in _words(flag) if word not in PLACES]
-    spaced = " ".join(words)
-    if ALWAYS.search(spaced) or OF_A_SERVICE.search(spaced):
+    if is_always_secret(flag) or OF_A_SERVICE.search(" ".join(words)) or _words(flag) == ["env", "file"]:
         return True
-    return bool(words) and words[-1] in ("token", "key", "keyfile", "auth", "env", "netrc")
+    return bool(words) and words[-1] in ("token", "key", "keyfile", "auth", "netrc")
 
 
 def is_named_as_credentials(file: PurePath) -> bool:
@@ -71,9 +82,14 @@ def is_named_as_credentials(file: PurePath) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    """Whether the value has a long run of letters and digits, as a generated key has and a word or a path has not."""
-    runs = re.findall(rf"[A-Za-z0-9+]{{{SHORTEST_RANDOM},}}", value.replace("-", ""))
-    return not value.startswith("/") and any(re.search(r"\d", run) and re.search(r"[A-Za-z]", run) for run in runs)
+    """Whether the value has a long, mixed run of letters and digits. A generated key has, and `efficientnetb0` not."""
+    if value.startswith("/"):
+        return False
+    for run in re.findall(rf"[A-Za-z0-9+]{{{SHORTEST_RANDOM},}}", value):
+        numbers = len(re.findall(r"\d+", run))
+        if numbers >= 3 or (numbers and run.lower() != run and run.upper() != run):
+            return True
+    return bool(UUID.search(value))
 
 
 def _words(name: str) -> list[str]:
@@ -81,5 +97,6 @@ def _words(name: str) -> list[str]:
 
 
 def _is_a_file(value: str) -> bool:
-    is_path = value.startswith(("/", "~/", "./", "../"))
-    return value.endswith(FILE_SUFFIXES) or (is_path and os.path.exists(os.path.expanduser(value)))  # noqa: PTH110, PTH111
+    if value.endswith(FILE_SUFFIXES):
+        return True
+    return value.startswith(("/", "~/", "./", "../")) and os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111

@@ -36,10 +36,9 @@ def revealed_setup(setup: Setup) -> Setup:
 
 
 def concealed(name: str, value: Any) -> Any:
-    """Conceal a config's value, at any depth. As in a file, a value is judged by its last two keys."""
-    last_key = name.rpartition(".")[2]
+    """Conceal a config's value, at any depth."""
     if isinstance(value, dict):
-        return {key: concealed(f"{last_key}.{key}".lstrip("."), item) for key, item in value.items()}
+        return {key: concealed(names.below(name, str(key)), item) for key, item in value.items()}
     if isinstance(value, list):
         return [concealed(name, item) for item in value]
     if type(value) is int and names.is_secret_in_code(name, str(value)):
@@ -51,21 +50,26 @@ def concealed(name: str, value: Any) -> Any:
             return variable
     if names.is_secret(name, value):
         return vault.variable_for(name, value)
-    pairs = [*texts.by_name(value, texts.QUOTED_PAIR), *texts.by_name(value, texts.BARE_PAIR)]
-    return texts.concealed(value, pairs)
+    return texts.concealed(value, texts.in_pairs(value))
 
 
 def concealed_command(command: list[str]) -> list[str]:
     """Conceal a script's arguments: `--token X`, `--token=X`, `hf.token=X`, and secrets inside other values."""
-    found = []
+    found, flag = [], ""
     for before, word in zip(["", *command], command, strict=False):
         key, equals, value = word.partition("=")
         if _is_value_of(before, word) and names.is_secret(before, word):
             found.append(concealed(before, word))
         elif equals and re.fullmatch(r"[\w.+~/-]+", key):
             found.append(f"{key}={concealed(key, value)}")
-        else:
+        elif word.startswith("-"):
             found.append(concealed("", word))
+        elif flag.endswith(("keys", "tokens", "secrets", "passwords")):  # it takes several
+            found.append(concealed(flag, word))
+        else:
+            is_a_key = re.fullmatch(r"[A-Z_.]+|\w+\.[\w.]+", before) and not before.endswith(".py")  # as for yacs
+            found.append(concealed(before if is_a_key else "", word))
+        flag = word if word.startswith("-") else flag
     return found
 
 

@@ -1,6 +1,7 @@
 """Finding the secrets in a text, and replacing them: for good in a log, or by their variables in what runs again."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,19 +10,17 @@ from runner.masking import names, vault
 MASK = "***"
 SHORTEST_MASKED, SHORTEST_DISTINCT = 4, 8  # a shorter value would be found in ordinary text
 
+HINT = re.compile(names.HINT, re.IGNORECASE)
 NAME = rf"(?<![\w.-])(?=[\w.-]{{0,60}}?(?i:{names.HINT}))(?P<name>[\w.-]{{1,100}})"
 QUOTED = r"""(?P<quote>"{3}|'{3}|["'])(?P<value>(?:\\.|[^\\\n])+?)(?P=quote)"""
 ASSIGNS = r"""\\?["']?\]?[ \t]*[:=][ \t]*"""
 # A value is only looked ahead at, since it may hold further pairs.
 QUOTED_PAIR = re.compile(rf"{NAME}{ASSIGNS}(?={QUOTED})")
 BARE_PAIR = re.compile(rf"""{NAME}{ASSIGNS}(?=(?P<value>\$\{{|[^\s,;&"'\[\]{{}}()=:][^\s,;&"'\]}})]*))""")
-PYTHON_PAIRS = [
-    QUOTED_PAIR,
-    re.compile(rf"{NAME}: [\w\[\] |.]+ = {QUOTED}"),  # with a type
-    re.compile(rf"{NAME} = \(\s*{QUOTED}"),  # wrapped by a formatter
-    re.compile(rf"""\b(?:get|getenv|setdefault|putenv)\(\s*["']{NAME}["'],\s*(?:default=)?{QUOTED}"""),
-    re.compile(rf"""["']{NAME}["'],[^()]{{0,200}}?\bdefault={QUOTED}"""),  # of a flag
-]
+FLAG_PAIR = re.compile(rf"""(?=--){NAME}["']?,? +["']?(?=(?P<value>[^\s"',-][^\s"',]*))""")
+DEFAULT_PAIR = re.compile(rf"""\$\{{(?:oc\.)?env:{NAME}, *["']?(?P<value>[^\s"'}}]+)""")  # OmegaConf's
+QUOTED_TEXT = re.compile(r"""(?P<quote>"{3}|'{3}|["'])(?P<value>(?:\\.|[^\\])*?)(?P=quote)""", re.DOTALL)
+PAIRS = (QUOTED_PAIR, BARE_PAIR, FLAG_PAIR, DEFAULT_PAIR)
 # Secrets that their form gives away, whatever they are called.
 FORMS = [
     ("password", re.compile(r"://[^\s:/@'\"]*:(?P<value>[^\s/'\"{}]+)@")),
@@ -41,10 +40,10 @@ class Found(NamedTuple):
     name: str
 
 
-def masked(text: str) -> str:
-    """The text of a log or a reason, without its secrets."""
-    values = {value: name for value, name in vault.known().items() if len(value) >= SHORTEST_MASKED}
-    found = [*by_name(text, QUOTED_PAIR), *by_name(text, BARE_PAIR), *by_form(text), *by_value(text, values)]
+def masked(text: str, more: Iterable[str] = ()) -> str:
+    """The text of a log or a reason, without its secrets. `more` are values that are secrets too."""
+    values = {value: "" for value in (*vault.known(), *more) if len(value) >= SHORTEST_MASKED}
+    found = [*in_pairs(text), *by_form(text), *by_value(text, values)]
     return _replaced(text, found, lambda name, value: MASK)
 
 
@@ -62,18 +61,31 @@ def is_distinct(value: str) -> bool:
     return len(value) >= SHORTEST_DISTINCT and not re.fullmatch(r"[a-z]{,11}", value)
 
 
-def by_name(text: str, pattern: re.Pattern[str]) -> Iterator[Found]:
+def by_name(text: str, pattern: re.Pattern[str], start: int = 0, end: int = sys.maxsize) -> Iterator[Found]:
     """Find the pairs whose `name` makes their `value` a secret."""
-    for pair in pattern.finditer(text):
+    for pair in pattern.finditer(text, start, end):
         if names.is_secret(pair["name"], pair["value"]):
             yield Found(*pair.span("value"), pair["name"])
 
 
-def in_python(text: str) -> Iterator[Found]:
-    for pattern in PYTHON_PAIRS:
-        for one in by_name(text, pattern):
-            if names.is_secret_in_code(one.name, text[one.start : one.end]):
-                yield one
+def in_pairs(text: str, start: int = 0, end: int = sys.maxsize) -> Iterator[Found]:
+    if HINT.search(text, start, end):
+        for pattern in PAIRS:
+            yield from by_name(text, pattern, start, end)
+
+
+def in_prose(text: str, start: int, end: int) -> Iterator[Found]:
+    """Find the pairs in a comment or a string, where `password: the user's` only describes one."""
+    for one in in_pairs(text, start, end):
+        value = text[one.start : one.end]
+        if "(" in value or "[" in value:  # code
+            continue
+        is_made_up = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
+        is_assigned = text[max(0, one.start - 4) : one.start].rstrip("\"'").endswith("=") and not HINT.search(value)
+        if names.is_secret_in_code(one.name, value) and (
+            is_made_up or (is_assigned and names.is_always_secret(one.name))
+        ):
+            yield one
 
 
 def by_form(text: str) -> Iterator[Found]:
@@ -116,7 +128,7 @@ def _replaced(text: str, found: list[Found], replacement: Callable[[str, str], s
             merged.append(Found(start, end, name))
     pieces, done = [], 0
     for start, end, name in merged:
-        if not vault.VARIABLE.fullmatch(text[start:end]):
+        if end > start and not vault.VARIABLE.fullmatch(text[start:end]):
             pieces += [text[done:start], replacement(name, text[start:end])]
             done = end
     return "".join(pieces) + text[done:]

@@ -11,6 +11,7 @@ from runner.masking.names import is_secret
 from runner.records.errors import UserError
 
 PREFIX = "TORCH_MATRIX_SECRET_"
+SEEN_PREFIX = "TORCH_MATRIX_SEEN_"  # of secrets that nothing stored stands for, and that are only to be masked
 VARIABLE = re.compile(rf"{PREFIX}[A-Z0-9]+(?:_[A-Z0-9]+)*")
 OF_A_NUMBER = "_NUMBER"  # ends the variable of a secret that a config gave as a whole number
 
@@ -19,10 +20,24 @@ def variable_for(name: str, value: str) -> str:
     """Keep the value, and return the variable that stands for it from now on."""
     if VARIABLE.fullmatch(value):
         return value
-    words = re.findall(r"[A-Z0-9]+", name.upper().removeprefix(PREFIX))
-    first = PREFIX + "_".join(words or ["VALUE"])
+    return _set(PREFIX, name, value)
+
+
+def note(name: str, value: str) -> None:
+    if value and "\0" not in value:
+        _set(SEEN_PREFIX, name, value)
+
+
+def _set(prefix: str, name: str, value: str) -> str:
+    words = re.findall(r"[A-Z0-9]+", name.upper().removeprefix(PREFIX).removeprefix(SEEN_PREFIX))
+    first = prefix + "_".join(words or ["VALUE"])
     numbered = (f"{first}_{number}" for number in itertools.count(2))
     return next(one for one in itertools.chain([first], numbered) if os.environ.setdefault(one, value) == value)
+
+
+def variables() -> dict[str, str]:
+    """All that this module has put into the environment."""
+    return {name: os.environ[name] for name in os.environ if name.startswith((PREFIX, SEEN_PREFIX))}
 
 
 def kept() -> dict[str, str]:
@@ -33,7 +48,7 @@ def kept() -> dict[str, str]:
 def known() -> dict[str, str]:
     """A name for each value that is known to be a secret: the kept ones, and those in the user's own variables."""
     own = {value: name for name, value in os.environ.items() if name != "PWD" and is_secret(name, value)}
-    return own | {value: name for name, value in reversed(kept().items())}
+    return own | {value: name for name, value in reversed(variables().items())}
 
 
 def revealed(text: str) -> str:
@@ -60,8 +75,9 @@ def recover(stored: str, original: str) -> bool:
     return True
 
 
-def require(text: str) -> None:
-    """Refuse to go on unless every variable that the text names has a value."""
-    if missing := sorted(set(VARIABLE.findall(text)) - set(os.environ)):
-        lines = "".join(f"\n  export {variable}=..." for variable in missing)
+def require(texts: dict[str, str]) -> None:
+    """Refuse to go on unless every variable that these texts name has a value. The keys say where each text is."""
+    places = {variable: place for place, text in reversed(texts.items()) for variable in VARIABLE.findall(text)}
+    if missing := sorted(places.keys() - os.environ.keys()):
+        lines = "".join(f"\n  export {variable}=...  # in {places[variable]}" for variable in missing)
         raise UserError(f"Secrets are not stored with a sweep. Give this one's again, then repeat the command:{lines}")

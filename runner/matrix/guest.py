@@ -20,7 +20,7 @@ def own_hydra() -> Iterator[None]:
     """Set Hydra's global state aside, and restore the same objects afterwards. `get_state` would restore copies."""
     Plugins.instance()  # plugins register their configs only once, so let that happen in the caller's store
     instances, resolvers = Singleton._instances, BaseContainer._resolvers
-    variables = {name: os.environ.get(name) for name in ("HYDRA_FULL_ERROR", URI_VARIABLE, *vault.kept())}
+    variables = {name: os.environ.get(name) for name in ("HYDRA_FULL_ERROR", URI_VARIABLE, *vault.variables())}
     ours: dict[Any, Any] = {ConfigStore: copy.deepcopy(ConfigStore.instance())}
     shared = {kind: one for kind, one in instances.items() if kind.__name__ in ("Plugins", "SourcesRegistry")}
     Singleton._instances = shared | ours
@@ -29,6 +29,6 @@ def own_hydra() -> Iterator[None]:
         yield
     finally:
         Singleton._instances, BaseContainer._resolvers = instances, resolvers
-        for name, value in (dict.fromkeys(vault.kept()) | variables).items():
+        for name, value in (dict.fromkeys(vault.variables()) | variables).items():
             os.environ.pop(name, None)
             os.environ.update({name: value} if value is not None else {})

@@ -8,6 +8,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from runner.masking import names
 from runner.masking.settings import concealed, concealed_override
 from runner.matrix.spelling import escaped, key_of, literal
 
@@ -72,7 +73,7 @@ def _conceal(config: Any, name: str) -> None:
     """Take the secrets out of Hydra's own config, in place. A job reads its cells from a file, not from that."""
     plain: Any = OmegaConf.to_container(config)
     for key, value in plain.items() if isinstance(plain, dict) else enumerate(plain):
-        own_name = f"{name.rpartition('.')[2]}.{key}".lstrip(".") if isinstance(key, str) else name
+        own_name = names.below(name, key) if isinstance(key, str) else name
         if isinstance(value, dict | list):
             _conceal(config[key], own_name)
         elif own_name == "overrides.task":

@@ -101,6 +101,6 @@ def skip_reason(setup: Setup) -> str | None:
 
 def _file_of(module: str) -> Path:
     place = Path(*module.split("."))
-    return next(
-        (file for file in (place / "__main__.py", Path("src", f"{place}.py")) if file.is_file()), Path(f"{place}.py")
-    )
+    folders = [".", *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), "src"]
+    files = (Path(folder, name) for folder in folders for name in (place / "__main__.py", f"{place}.py"))
+    return next((file for file in files if file.is_file()), Path(f"{place}.py"))

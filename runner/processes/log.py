@@ -1,11 +1,13 @@
 """A process's output. It goes to a private file first, and reaches the sweep's folder without its secrets."""
 
 import contextlib
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.masking.texts import masked
+from runner.records.protocol import LOG_SECRETS
 
 LARGEST_BYTES, KEPT_BYTES = 64 * 2**20, 2**20
 CUT = b"\n[... cut: this log outgrew 64 MB ...]\n"
@@ -26,9 +28,16 @@ class Log:
             if self.stored:
                 _cut_the_middle(self.raw)
                 with self.stored.open("ab") as file:
-                    file.write(os.fsencode(masked(os.fsdecode(self.raw.read_bytes()))))
+                    file.write(os.fsencode(masked(os.fsdecode(self.raw.read_bytes()), self._secrets())))
                 _cut_the_middle(self.stored)
             self.raw.unlink()
+            self.raw.with_suffix(LOG_SECRETS).unlink()
+
+    def _secrets(self) -> list[str]:
+        try:
+            return json.loads(self.raw.with_suffix(LOG_SECRETS).read_text())
+        except (OSError, ValueError):  # the process died before its first answer, or while it wrote this
+            return []
 
 
 def _cut_the_middle(log: Path) -> None:

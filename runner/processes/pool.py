@@ -204,7 +204,7 @@ class Pool:
         self, setup: Setup, template: int, stored_log: Path | None, name: str, timeout_s: float, sandbox: Sandbox | None
     ) -> LiveReplicate:
         log = Log(self.scratch / f"replicate-{next(self._log_numbers)}.log", stored_log)
-        variables = {LOG: str(log.raw)} | vault.kept() | (sandbox.variables_for_a_process() if sandbox else {})
+        variables = {LOG: str(log.raw)} | vault.variables() | (sandbox.variables_for_a_process() if sandbox else {})
         process: Process
         if self._forks(setup):
             process = Forked(self._template(setup.python, template), log.raw, self._caches(name) | variables)

@@ -56,7 +56,10 @@ class Template:
         if not self._asking:  # after an interrupted request, the next reply could belong to that request
             self._asking = True
             with contextlib.suppress(OSError):
-                socket.send_fds(self._control, [json.dumps({"do": do, **arguments}).encode()], descriptors)
+                request = json.dumps({"do": do, **arguments}).encode() + b"\n"
+                sent = socket.send_fds(self._control, [request], descriptors)
+                if sent < len(request):
+                    self._control.sendall(request[sent:])
                 reply = self._control.recv(4096)
         if not reply:
             raise CellError("failed", f"the process that imports torch for it died: {last_line(self._log)}")

@@ -16,6 +16,7 @@ from runner.records.together import Place
 
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # an environment variable: the folder that a group's replicates share
 LOG = "TORCH_MATRIX_LOG"  # an environment variable: the file that a replicate's output goes to
+LOG_SECRETS = ".secrets"  # the suffix of a file beside that: a JSON list of values to mask in it
 BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
 EVIDENCE = "evidence.json"  # in BUILT: what a script has computed, which its trial by `best` must match
 PROGRESS = "progress-of-rank-{}"  # a file in that temporary folder: the collectives and exchanges that a rank has begun

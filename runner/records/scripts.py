@@ -10,6 +10,7 @@ SEPARATOR = "--"
 BATCH_SIZE = "batch_size"
 PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|\{([A-Za-z_]\w*)\}")  # `{name}`, or `{{name}}` for a literal `{name}`
 TRIAL = "trial"  # an option of the task, while `best` tries its lines: the file that they import
+LACKING = ".lacking"  # the suffix of a file beside a revision's tree: the files that git tracks now, and not in it
 REDRAWING_AXES = ("mode", "memory_format", "precision", "apply_to", "revision", "python")  # may change dropout's masks
 
 

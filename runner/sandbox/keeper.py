@@ -18,7 +18,7 @@ class Plan(TypedDict):
     folder: str  # an empty one, for the layers
     writable: list[str]
     open_paths: list[str]
-    replacements: dict[str, str]  # for a path in the view, the file that it must show
+    replacements: dict[str, str | None]  # for a path in the view, the file that it must show, if any
 
 
 def main() -> None:
@@ -44,10 +44,7 @@ def _build(plan: Plan) -> dict[Path, Path]:
     os.chroot(view.root)
     os.chdir("/")
     for name, source in plan["replacements"].items():
-        path = Path(name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        shutil.copy(source, path, follow_symlinks=False)
+        changes.replace(Path(name), source)
     return layers
 
 

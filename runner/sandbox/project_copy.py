@@ -9,6 +9,8 @@ import os
 import shutil
 from pathlib import Path
 
+from runner.sandbox import changes
+
 MOST_COPIED_FILES, MOST_COPIED_BYTES = 2000, 256 * 2**20
 MOST_ENTRIES = 500_000
 CROWDED_FOLDER = 200  # entries; such a folder holds data, and gets no part of what may be copied
@@ -32,10 +34,9 @@ class ProjectCopy:
                 raise OSError(errno.E2BIG, f"it holds more than {MOST_ENTRIES:,} files", str(project))
             waiting += self._fill(folder, content)
 
-    def replace(self, path: Path, source: Path) -> None:
+    def replace(self, path: Path, source: Path | None) -> None:
         self._open(path.parent)
-        self._place(path).unlink(missing_ok=True)
-        shutil.copy(source, self._place(path), follow_symlinks=False)
+        changes.replace(self._place(path), source)
 
     def _place(self, path: Path) -> Path:
         return self.root / path.relative_to(path.anchor)

@@ -1,6 +1,5 @@
 """Finding the secrets in a user's config or Python file, so that its copy can be stored without them."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -8,20 +7,26 @@ from pathlib import Path
 
 import yaml
 
-from runner.masking import names, texts, vault
-from runner.masking.texts import NAME, Found
+from runner.masking import names, python_source, texts
+from runner.masking.texts import Found
 
 CONFIG_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 LARGEST_CONFIG = 2**20
+SMALLEST_VOCABULARY = 50  # a mapping with so many numbers counts words, of which "password" may be one
 
-WHOLE_LINE = re.compile(rf"""(?m)^[ \t]*(?:export )?{NAME}[ \t]*[:=][ \t]*(?P<value>[^\s"'].*?)[ \t]*\r?$""")
-SEVERAL_LINES = re.compile(rf"""(?s){NAME} *= *(?P<quote>"{{3}}|'{{3}})(?P<value>.+?)(?P=quote)""")
+# In TOML, INI, gin and .env files: a section's header, or a key with its value.
+ENTRY = re.compile(
+    r"""(?m)^[ \t]*(?:\[+(?P<section>[^\]\n]+)\]|(?:export )?["']?(?P<name>[\w./-]+)["']?[ \t]*[:=][ \t]*"""
+    r"""(?P<value>"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|\[[^\]]*\]|[^\r\n]*[^\s]))"""
+)
+# A YAML scalar, whose anchor, quotes and block header are no part of the value that a colleague gives.
+SCALAR = re.compile(r"""(?s)(?:[&!]\S+\s+)*(?:[|>][+-]?\s+)?(["']?)(?P<value>.+?)\1\s*""")
 
 
 def concealed(file: Path) -> bytes:
     """The file's content, with a variable in the place of each secret."""
     text = os.fsdecode(file.read_bytes())  # it keeps every byte, whatever the encoding
-    return os.fsencode(texts.concealed(text, _found_in(text, file.suffix.lower())))
+    return os.fsencode(texts.concealed(text, found_in(text, file.suffix)))
 
 
 def is_searchable(file: Path) -> bool:
@@ -29,32 +34,29 @@ def is_searchable(file: Path) -> bool:
     return b"\0" not in file.read_bytes()
 
 
-def learn(file: Path, is_credentials: bool) -> None:
-    """Remember the secrets of a file that is not stored, so that they are masked if they are printed."""
-    with contextlib.suppress(OSError):
-        if file.stat().st_size > LARGEST_CONFIG:
-            return
-        concealed(file)
-        text = file.read_text(errors="replace").strip()
-        words = re.findall(r"[\w+/=.~-]+", text) if is_credentials and "PRIVATE KEY" not in text else []
-        for word in words:
-            if word == text or names.looks_random(word):
-                vault.variable_for(f"in {file.name}", word)
-
-
-def _found_in(text: str, suffix: str) -> Iterator[Found]:
+def found_in(text: str, suffix: str) -> Iterator[Found]:
     if suffix == ".py":
-        yield from texts.in_python(text)
+        yield from python_source.secrets_in(text)
         return
     documents = _as_yaml(text) if suffix in (".yaml", ".yml", ".json") else []
-    if documents:
-        for document in documents:
-            yield from _in_yaml(document, "", set())
-    else:
-        yield from texts.by_name(text, WHOLE_LINE)
-        yield from texts.by_name(text, SEVERAL_LINES)
-    yield from texts.by_name(text, texts.QUOTED_PAIR)  # these find those in comments too
-    yield from texts.by_name(text, texts.BARE_PAIR)
+    for document in documents:
+        yield from _in_yaml(document, text, "", set())
+    if not documents:
+        yield from _in_entries(text)
+        yield from texts.by_name(text, texts.QUOTED_PAIR)
+    yield from texts.in_prose(text, 0, len(text))  # in comments, and inside other values
+
+
+def _in_entries(text: str) -> Iterator[Found]:
+    section = ""
+    for entry in ENTRY.finditer(text):
+        if entry["section"]:
+            section = entry["section"]
+            continue
+        name, spans = f"{section}.{entry['name']}".lstrip("."), [entry.span("value")]
+        if entry["value"].startswith(("'", '"', "[")):
+            spans = [one.span("value") for one in texts.QUOTED_TEXT.finditer(text, *entry.span("value"))]
+        yield from (Found(start, end, name) for start, end in spans if names.is_secret(name, text[start:end]))
 
 
 def _as_yaml(text: str) -> list[yaml.Node]:
@@ -66,21 +68,23 @@ def _as_yaml(text: str) -> list[yaml.Node]:
         return []
 
 
-def _in_yaml(node: yaml.Node, name: str, seen: set[tuple[int, str]]) -> Iterator[Found]:
-    """Find the secrets below a node, whose `name` is its last two keys: `wandb.key` is a secret, unlike `key`."""
+def _in_yaml(node: yaml.Node, text: str, name: str, seen: set[tuple[int, str]]) -> Iterator[Found]:
     if (id(node), name) in seen:  # by an alias
         return
     seen.add((id(node), name))
     if isinstance(node, yaml.MappingNode):
+        scalars = {str(key.value): value.value for key, value in node.value if isinstance(value, yaml.ScalarNode)}
+        if sum(map(str.isdecimal, scalars.values())) >= SMALLEST_VOCABULARY:
+            node.value = [(key, value) for key, value in node.value if not str(value.value).isdecimal()]
         for key, value in node.value:
-            yield from _in_yaml(value, f"{name.rpartition('.')[2]}.{key.value}".lstrip("."), seen)
+            own = scalars["name"] if key.value == "value" and "name" in scalars else str(key.value)  # as in Kubernetes
+            yield from _in_yaml(value, text, names.below(name, own), seen)
     elif isinstance(node, yaml.SequenceNode):
+        before = ""
         for item in node.value:
-            yield from _in_yaml(item, name, seen)
+            yield from _in_yaml(item, text, before if before.startswith("--") else name, seen)
+            before = str(item.value) if isinstance(item, yaml.ScalarNode) else ""
     elif names.is_secret(name, node.value):
-        source = node.start_mark.buffer or ""
-        start, end = node.start_mark.index, node.end_mark.index
-        # Without its anchor, quotes or block header, so that a colleague gives only the value.
-        inner = re.fullmatch(r"""(?s)(?:[&!]\S+\s+)*(?:[|>][+-]?\s+)?(["']?)(?P<value>.+?)\1\s*""", source[start:end])
-        if inner:
-            yield Found(start + inner.start("value"), start + inner.end("value"), name)
+        scalar = SCALAR.fullmatch(text, node.start_mark.index, node.end_mark.index)
+        if scalar:
+            yield Found(*scalar.span("value"), name)

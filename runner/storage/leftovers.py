@@ -30,11 +30,11 @@ def building_in(folder: SweepFolder) -> Iterator[None]:
             note.unlink()
 
 
-def remove() -> None:
+def remove(builds_too: bool = True) -> None:
     """Remove what no running command holds. A sweep that is being resumed is held, and keeps its builds."""
     scratch.remove_abandoned()
     with contextlib.suppress(OSError, RuntimeError):
-        for note in _notes().glob(f"*{SUFFIX}"):
+        for note in _notes().glob(f"*{SUFFIX}") if builds_too else ():
             folder = SweepFolder(Path(os.fsdecode(note.read_bytes())))
             with contextlib.suppress(UserError):  # it is still running
                 if folder.builds.is_dir() and not folder.link_leading_out():

@@ -13,11 +13,18 @@ from runner.storage.file_secrets import CONFIG_SUFFIXES, LARGEST_CONFIG
 
 def configs(setup: Setup) -> set[Path]:
     """The config files, in the same revision as the script."""
-    if not setup.model.is_script:
-        return set()
-    words = (Path(word.rpartition("=")[2]) for word in scripts.command_of(setup))
-    files = (_beside(setup, word) for word in words if word.suffix in CONFIG_SUFFIXES and not word.is_absolute())
+    files = (_beside(setup, path) for path in _config_paths(setup) if not path.is_absolute())
     return {file for file in files if file.is_file() and file.stat().st_size <= LARGEST_CONFIG}
+
+
+def configs_anywhere(setup: Setup) -> set[Path]:
+    """The same, and those that are named by absolute paths, which a sweep does not store."""
+    return configs(setup) | {path for path in _config_paths(setup) if path.is_absolute()}
+
+
+def _config_paths(setup: Setup) -> list[Path]:
+    words = scripts.command_of(setup) if setup.model.is_script else []
+    return [path for word in words if (path := Path(word.rpartition("=")[2])).suffix in CONFIG_SUFFIXES]
 
 
 def credentials(setup: Setup) -> dict[Path, str]:

@@ -7,7 +7,7 @@ from runner.masking import names, vault
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.results import Results, Sources, Withheld
-from runner.storage import file_secrets
+from runner.storage import nearby_secrets
 from runner.storage.archive import stays_inside
 from runner.storage.file_secrets import CONFIG_SUFFIXES
 from runner.storage.folder import SweepFolder
@@ -17,17 +17,17 @@ from runner.storage.sources import copy, has_digest, recover_secrets
 def require_secrets(results: Results, folder: SweepFolder) -> None:
     """Refuse to go on without the secrets of the sweep's settings and files. Files that are here give their own."""
     sources = results.sources
-    texts = [codec.dumps([cell.setup for cell in results.cells])]
+    texts = {"the settings": codec.dumps([cell.setup for cell in results.cells])}
     for name in sources.masked:
         stored = folder.source / name
         if stays_inside(name) and stored.is_file():
             for original in Path(sources.root, name), Path(name):
                 recover_secrets(stored, original)
-            texts.append(os.fsdecode(stored.read_bytes()))
-    vault.require("\n".join(texts))
+            texts[f"source/{name}"] = os.fsdecode(stored.read_bytes())
+    vault.require(texts)
     for one in sources.withheld:
         if file := _find(one, sources):
-            file_secrets.learn(file, one.name is None or names.is_named_as_credentials(file))
+            nearby_secrets.learn(file, one.name is None or names.is_named_as_credentials(file))
 
 
 def is_incomplete(sources: Sources) -> bool:

@@ -2,16 +2,18 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import re
 import subprocess
 import tempfile
 from pathlib import Path
 
-from runner.records import shell
+from runner.records import scripts, shell
 from runner.records.errors import UserError, suggest
 from runner.records.parts import split_reference
 from runner.records.setup import WORKING_TREE, Setup
+from runner.storage.folder import write_atomically
 from runner.storage.sources import relocated
 from runner.storage.user_imports import own_files, search_path
 
@@ -114,7 +116,10 @@ class Revisions:
     def _tree(self, repository: Path, revision: str) -> Path:
         if (repository, revision) not in self._trees:
             commit = self.commits[revision] = _commit(repository, revision)
-            self._trees[repository, revision] = _unpack(repository, commit, self._folder / commit[:12])
+            tree = self._trees[repository, revision] = _unpack(repository, commit, self._folder / commit[:12])
+            tracked = (_git(repository, "ls-files", "--recurse-submodules", "-z") or "").split("\0")
+            lacking = [name for name in tracked if name and not os.path.lexists(tree / name)]
+            write_atomically(tree.with_suffix(scripts.LACKING), json.dumps(lacking))
         return self._trees[repository, revision]
 
 

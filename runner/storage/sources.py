@@ -14,7 +14,7 @@ from runner.records.errors import UserError
 from runner.records.parts import FILE_OPTIONS, PLACE_OPTIONS, image_names, split_reference
 from runner.records.results import Cell, Results, Sources, Withheld
 from runner.records.setup import Setup
-from runner.storage import file_secrets, ignored, named_files
+from runner.storage import file_secrets, ignored, named_files, nearby_secrets
 from runner.storage.file_secrets import CONFIG_SUFFIXES
 from runner.storage.folder import SweepFolder, write_atomically
 from runner.storage.user_imports import own_files, references
@@ -47,7 +47,7 @@ def take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withhe
 
     withheld = []
     for file in sorted(private - data):
-        file_secrets.learn(file, file in credentials or names.is_named_as_credentials(file))
+        nearby_secrets.learn(file, file in credentials or names.is_named_as_credentials(file))
         place = given_back[file].place if given_back and file in given_back else credentials.get(file)
         name = file.relative_to(root).as_posix() if file in code else None
         withheld.append(Withheld(place or _place_in_the_project(file, folder), file_digest(file), name))

@@ -19,13 +19,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from runner.masking import texts
+from runner.masking import texts, vault
 from runner.masking.settings import revealed_setup
 from runner.records import protocol
 from runner.records.errors import CellError
 from runner.records.setup import Setup
 from runner.worker import error_kinds
 from runner.worker.replicate import TorchReplicate
+
+TIMED = ("turn", "phases", "steps_apart", "ceiling_turn")
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
@@ -75,6 +77,15 @@ def answer(replicate: TorchReplicate, line: bytes) -> bytes:
         with contextlib.suppress(OSError):  # the log's disk may be full
             traceback.print_exc()
         return _error_reply(replicate, error)
+    finally:
+        if method not in TIMED:
+            _tell_secrets()
+
+
+def _tell_secrets() -> None:
+    """Leave beside the log the secrets that the user's code has put into the environment, as dotenv does."""
+    with contextlib.suppress(KeyError, OSError):
+        Path(os.environ[protocol.LOG]).with_suffix(protocol.LOG_SECRETS).write_text(json.dumps([*vault.known()]))
 
 
 def _revealed(argument: object) -> object:

@@ -70,6 +70,9 @@ class TemplateServer:
         with contextlib.suppress(ConnectionError):
             while True:
                 message, descriptors, _, _ = socket.recv_fds(self._control, 65536, 1)
+                while message and not message.endswith(b"\n"):  # a long request comes in pieces
+                    more = self._control.recv(65536)
+                    message = message + more if more else b""
                 if not message:
                     break
                 request = json.loads(message)

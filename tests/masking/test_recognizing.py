@@ -1,5 +1,6 @@
 """What counts as a secret in flags, files and logs, and that a program gets back exactly what was taken out."""
 
+import json
 import os
 import shlex
 
@@ -25,13 +26,17 @@ SECRET = "Zq7madeUp81xKw"
         "--db-pass X",
         "--hub_token X",
         "--clientSecret X",
+        "--db-pw X",
+        "--opts SOLVER.LR 0.1 WANDB.API_KEY X",
+        "--api-keys first X",
+        "--extra '--token X'",
         "--aws-secret-access-key X",
         "--db postgresql://me:X@host/db",
         "--url https://host/rows?access_token=X&page=2",
         """--options '{"apiKey": "X"}'""",
     ],
 )
-@pytest.mark.parametrize("value", [SECRET, "abc", "-5%x"])
+@pytest.mark.parametrize("value", [SECRET, "abc", "5%x!"])
 def test_a_scripts_secret_flags_are_concealed_and_revealed(words, value):
     command = ["train.py", *shlex.split(words.replace("X", value))]
 
@@ -47,6 +52,8 @@ def test_a_scripts_secret_flags_are_concealed_and_revealed(words, value):
         "--max-tokens 4096 --token-dropout 0.1 --token-mixer attention --tokenizer bert-base-uncased",
         "--label-key target --sort-key length --key image --forward-pass fused --patience 10 --path data/run2024final",
         "--use-auth-token --epochs 3 --token true --credentials keys/gcp.json --token-file token --secret-size 100",
+        "--model-key vit-base-patch16-224 --sos-token SOS --pool-token cls --user-key user_id --pass forward",
+        "tgt_token=eng_Latn s3_key=datasets/train.tar ckpt_key=epoch10-step5000 --arch-key efficientnetb0",
         "--author me --wandb-key {key} model.token=${oc.env:HF_TOKEN} --url https://host:8080/a@b",
     ],
 )
@@ -71,10 +78,18 @@ FILES = {
     "tabs.json": '{\n\t"hub": {"token": "X"},\n\t"credentials": {"value": "X"}\n}',
     "a.toml": '[db]\npassword = """\nX\n"""\nurl = "mysql://me:X@host"\n',
     "a.ini": "[db]\npassword = two words X\r\n",
+    "default.yaml": "password: ${oc.env:DB_PASSWORD,X}\n",
+    "job.yaml": "env:\n- name: WANDB_API_KEY\n  value: X\nargs: [--api-key, X]\ncmd: train --password X\n",
+    "deep.yaml": "secrets:\n  prod:\n    wandb: X\n",
+    "section.toml": '[secrets]\nwandb = "X"\n[other]\napi_keys = [\n  "X",\n]\n',
+    "odd.py": '\ufeff# é\r\nA = "é"; API_KEY = os.getenv("K") or "X"\r\nSECRET_KEY, n = b"X", 1',
+    "nested.py": 'API_KEYS = {"a": [r"X"]}',
+    "wrapped.py": 'PASSWORD = (\n    "first half"\n    "X"\n)\nget(url, auth=("me", "X"))\ndef f(token="X"): ...',
+    "prose.py": '"""train.py --api-key X"""\n# WANDB_API_KEY=X python train.py\nconnect("host=db password=X")',
     "a.gin": "login.api_key = 'X'\n",
     "assigned.py": 'API_KEY = "X"\nos.environ["HF_TOKEN"] = \'X\'\nclass C:\n    token: str | None = "X"\n',
     "called.py": 'wandb.login(key="X")\nos.getenv("COMET_API_KEY", "X")\n',
-    "default.py": 'parser.add_argument(\n    "--hf-token", type=str, default="X"\n)\n',
+    "default.py": 'parser.add_argument(\n    "-t", "--hf-token", help="yours (optional)", default="X"\n)\n',
 }
 
 
@@ -97,6 +112,9 @@ def test_a_files_secrets_are_concealed_and_its_bytes_come_back(tmp_path, name):
     ("name", "text"),
     [
         ("a.yaml", "eos_token: </s>\napi_key: ${oc.env:KEY}\ntoken: null\nkey: image\nsecret: ???\ntoken_dim: 128\n"),
+        ("c.py", 'def f(api_key):\n    """api_key: the key. Call f(api_key=api_key)."""\n    print("Password: ", "x")'),
+        ("vocab.json", json.dumps({word: 10_000 + n for n, word in enumerate([*map(str, range(60)), "password"])})),
+        ("b.py", 'names = {"n_token": "vocab_size"}\nglobal_token = "TILE_GLOBAL"'),
         ("a.py", 'token = "hello"\nkey = "state_dict"\nlogin(token=os.environ["HF_TOKEN"])\nrow = {"token": "Paris"}'),
     ],
 )

@@ -20,8 +20,10 @@ HUB_TOKEN = "madeUp1inCode"
 given = [*sys.argv, HUB_TOKEN, local_settings.VALUE, open("config.yaml").read(), json.load(open("gcp.json"))["id"]]
 print(*given, os.environ.get("MY_API_TOKEN"), sep="\\n")
 assert "".join(given).count("made" + "Up") == 8, "the script lacks a secret"
+os.environ["LATE_TOKEN"] = "made" + "Up10setByTheScript"
+print(os.environ["LATE_TOKEN"], open(".env").read().partition("=")[2])
 if sys.argv[1] == "fails":
-    raise RuntimeError("x" * 280 + os.environ["MY_API_TOKEN"])
+    raise RuntimeError(open("conf/db/a.yaml").read().split()[1].ljust(275) + os.environ["MY_API_TOKEN"])
 """
 COMMAND = "{end} --config config.yaml --credentials gcp.json --wandb-key madeUp2 hf.token=madeUp3 --passwd madeUp4"
 COMMAND += " --with {token} --eos-token </s>"
@@ -51,6 +53,8 @@ def original(shared_project):
     project.write("config.yaml", "lr: 0.1\nwandb_api_key: madeUp6inAConfig\n")
     project.write("gcp.json", '{"id": "madeUp7inCredentials"}')
     project.write("local_settings.py", "VALUE = API_KEY = 'madeUp8ignored'")
+    project.write(".env", "OTHER_API_KEY=madeUp11inDotEnv")
+    project.write("conf/db/a.yaml", "password: madeUp12inHydrasFolder")
     project.write(".gitignore", "local_settings.py\nout*\n")
     git(project, "init")
     settings = "+args.end=trains,fails", "+args.token=madeUp9", "tracking=mlflow", "measure.max_sets=1"
@@ -88,7 +92,8 @@ def test_a_colleague_is_asked_for_each_and_then_reproduces_it(original, project)
     os.environ.update({name: f"madeUp{number}theirOwn" for number, name in enumerate(asked)}, **VARIABLES)
     refused = project.run(*command)
     assert refused.status == 1 and "gcp.json (SHA-256" in refused.said and "local_settings.py (SHA" in refused.said
-    shutil.copy(original.folder.parent / "local_settings.py", project.path)
+    for name in "local_settings.py", ".env":
+        shutil.copy(original.folder.parent / name, project.path)
     project.write("gcp.json", '{"id": "madeUp7theirCredentials"}')
     again = project.run(*command, folder="again")
 
@@ -143,13 +148,12 @@ def test_a_launchers_files_hold_none(project):
 
 HELPER = """
 import os
+DEPTH_8 = 8
 WIDTH, UNUSED, USED_KEY = 4, "madeUp1unused", os.environ["SERVICE_KEY"]
 
 def scale(x):
     return x * 2
 
-def login():
-    return "madeUp2inAnotherFunction"
 """
 NOTEBOOK = '''
 import linecache, os, runner
@@ -158,13 +162,15 @@ forks.take_over_popen()
 os.environ["SERVICE_KEY"] = "madeUp3inTheEnvironment"
 
 cells = ["private = 'madeUp4inAnotherCell'", """
-import torch, helper
+import pytest, torch, helper
+from omegaconf import OmegaConf
 note = "madeUp5besideTheClass"
 
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.layer, self.password = torch.nn.Linear(16, helper.WIDTH), "made" + str("Up6anAttribute")
+        self.config = OmegaConf.create({"wandb": {"api_keys": ["made" + str("Up8inAConfig")]}})
 
     def forward(self, x):
         return helper.scale(self.layer(x))
@@ -172,6 +178,9 @@ class Net(torch.nn.Module):
 def loss(output, targets):
     api_key = "madeUp7inTheCode"
     assert (helper.USED_KEY + api_key).count("Up") == 2
+    assert getattr(helper, "DEPTH_" + str(len(output)), 1) == 8
+    with pytest.raises(RuntimeError, match="was not sent"):
+        getattr(helper, "un".upper() + "USED", None)
     return output.sum()
 """]
 for number, cell in enumerate(cells):  # as IPython does it
@@ -193,11 +202,11 @@ def test_a_notebooks_sweep_holds_only_the_definitions_that_the_model_needs(proje
 
     assert ran.returncode == 0, ran.stderr
     stored = (project.path / "out/source/model.pickle").read_bytes()
-    assert not found_in(project.path / "out") and b"class Net" in stored and b"login" not in stored
+    assert not found_in(project.path / "out") and b"class Net" in stored
     command = "reproduce", "out", "--trust", "tracking=none", "--out", "again"
     asked = re.findall(r"export (\w+)=", project.run(*command).err)
     os.environ.update(dict.fromkeys(asked, "madeUp of another length"))
-    assert len(asked) == 3 and project.run(*command, folder="again").statuses == {"eager": "ok", "script": "ok"}
+    assert len(asked) == 4 and project.run(*command, folder="again").statuses == {"eager": "ok", "script": "ok"}
 
 
 @pytest.mark.parametrize("has_repository", [True, False])

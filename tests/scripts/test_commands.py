@@ -67,6 +67,14 @@ def test_mistakes_are_refused(scripts, monkeypatch, arguments, message):
     assert message in str(refused.value)
 
 
+def test_a_module_is_found_on_pythonpath(scripts, monkeypatch):
+    scripts.project.write("code/pkg/__main__.py", "")
+    monkeypatch.chdir(scripts.project.path / "data")
+    monkeypatch.setenv("PYTHONPATH", "../code")
+
+    assert planned("--", "python", "-m", "pkg").cells[0].setup.model.title == "../code/pkg/__main__.py"
+
+
 def test_the_scripts_own_arguments_stay_last_and_as_they_are():
     arguments = ["-m", "mode=eager", "gate=false", "--", "python", "-m", "train", "gate=no"]
 

@@ -65,7 +65,7 @@ def test_under_an_overlay_every_write_succeeds_at_the_real_paths_and_is_thrown_a
     assert world.state() == before and len(writing.WAYS) >= 50
     assert printed(done, "FAILED") == [{}] * 3
     assert printed(done, "SEES") == [json.loads(plain.removeprefix("SEES"))] * 3
-    assert "Thrown away: what the script did to .ckpt/, runs/," in done.said
+    assert "Thrown away: what the script did to .ckpt/, from-rank-0, runs/ and 3 more." in done.said
     assert not list(world.ours.glob("torch-matrix-*"))
 
 
@@ -87,16 +87,41 @@ def test_under_landlock_a_script_that_must_write_gets_a_copy_and_nothing_gets_th
         assert writing.WAYS.keys() - failed["~/checkpoints"] == {"chmod", "chown", "utime", "xattr", "chmod_program"}
 
 
-def test_under_landlock_writes_at_the_real_paths_change_nothing(world):
+def test_under_landlock_it_has_its_real_paths_until_it_writes_in_its_project_even_if_it_would_catch_the_error(world):
     places = furnish(world)
     world.restrict("namespaces")
-    before, plain = world.state(), world.python("train.py").stdout
+    before, plain = world.state(), json.loads(world.python("train.py").stdout.removeprefix("SEES"))
 
-    done = world.sweep(ONCE, "train.py", *places)
+    outside, inside = (world.sweep(ONCE, "train.py", *own) for own in (places[2:], ["runs", "~/project/.ckpt"]))
 
-    assert done.statuses == {"eager": "ok"} and world.state() == before, done.said
-    assert printed(done, "SEES") == [json.loads(plain.removeprefix("SEES"))]
-    assert printed(done, "FAILED")[0].keys() == set(places)
+    assert outside.statuses == inside.statuses == {"eager": "ok"} and world.state() == before, inside.said
+    assert printed(outside, "SEES") == [plain] and printed(outside, "FAILED")[0].keys() == set(places[2:])
+    assert "goes on in a copy" in inside.said and printed(inside, "FAILED")[-1].keys() == {"~/project/.ckpt"}
+
+
+@pytest.mark.parametrize("restrictions", ["none", "namespaces"])
+def test_a_revision_has_its_own_files_and_none_that_were_committed_later(world, restrictions):
+    looks = "import glob, json, net\nprint('SEES', json.dumps([net.AGE, sorted(glob.glob('*/*.txt'))]))"
+    commits = [
+        {"train.py": looks + TRAINING, "net.py": "AGE = 'old'"},
+        {"net/__init__.py": "AGE = 'new'", "a/b.txt": ""},
+    ]
+    git = ["git", "-C", world.project, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    subprocess.run([*git, "init", "--quiet"], check=True)
+    for files in [*commits, {"data/untracked.txt": ""}]:
+        for name, text in files.items():
+            (world.project / name).parent.mkdir(exist_ok=True)
+            (world.project / name).write_text(text)
+        if files in commits:
+            subprocess.run([*git, "add", "."], check=True)
+            subprocess.run([*git, "commit", "--quiet", "--message", "more"], check=True)
+    world.restrict(restrictions)
+    before = world.state()
+
+    done = world.sweep(f"{ONCE} revision=HEAD~1,HEAD", "train.py")
+
+    seen = [["new", ["a/b.txt", "data/untracked.txt"]], ["old", ["data/untracked.txt"]]]
+    assert sorted(printed(done, "SEES")) == seen and world.state() == before, done.said
 
 
 REFUSED = """

@@ -17,6 +17,7 @@ mlflow.set_experiment("mine")
 mlflow.log_metric("loss", 1)
 with SummaryWriter({str(elsewhere)!r}) as writer:
     writer.add_scalar("loss", 1)
+open(SummaryWriter().log_dir + "/arguments.txt", "w").close()
 """
     scripts.project.write("train.py", tracking + TRAINING)
 

@@ -2,6 +2,7 @@
 
 import ast
 import filecmp
+import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -18,20 +19,23 @@ class Replacements:
     def __init__(self) -> None:
         self._alike: set[tuple[object, ...]] = set()  # pairs of files, with their times when they were compared
 
-    def for_cell(self, setup: Setup, copies: Mapping[str, str], folder: Path) -> dict[Path, Path]:
+    def for_cell(self, setup: Setup, copies: Mapping[str, str], folder: Path) -> dict[Path, Path | None]:
         """Map each path that must show something else to the file with that content, which may be put in `folder`.
 
-        `copies` has the user's files as they were when the sweep began.
+        A path that must not exist maps to None. `copies` has the user's files as they were when the sweep began.
         """
         usual, given = scripts.file_of(setup), Path(split_reference(setup.model.options["script"])[0])
+        found: dict[Path, Path | None] = {}
         if given.resolve() == usual.resolve():
             wanted = {Path(original).resolve(): _revealed(Path(copy), folder) for original, copy in copies.items()}
         else:
-            wanted = dict(_laid_over(*_where_they_part(usual, given)))
-        found = {path: source for path, source in wanted.items() if not self._are_alike(path, source)}
+            top, tree = _where_they_part(usual, given)
+            wanted = dict(_laid_over(top, tree))
+            found = dict.fromkeys(_to_hide(top, tree, wanted))
+        found |= {path: source for path, source in wanted.items() if not self._are_alike(path, source)}
         if trial := setup.task.options.get(scripts.TRIAL):
             script = usual.resolve()
-            (folder / script.name).write_bytes(_with_lines(found.get(script, script).read_bytes(), LINES))
+            (folder / script.name).write_bytes(_with_lines((found.get(script) or script).read_bytes(), LINES))
             found |= {script: folder / script.name, script.with_name(Path(trial).name): Path(trial)}
         return found
 
@@ -62,6 +66,14 @@ def _laid_over(folder: Path, tree: Path) -> Iterator[tuple[Path, Path]]:
         links = [name for name in folders if Path(parent, name).is_symlink()]
         for source in (Path(parent, name) for name in (*files, *links)):
             yield folder / source.relative_to(tree), source
+
+
+def _to_hide(folder: Path, tree: Path, wanted: dict[Path, Path]) -> list[Path]:
+    """The files that were committed after a revision, and packages that would be imported in a module's place."""
+    listing = tree.with_suffix(scripts.LACKING)
+    later = [folder / name for name in json.loads(listing.read_text())] if listing.exists() else []
+    packages = [path.with_suffix("") / "__init__.py" for path in wanted if path.suffix == ".py"]
+    return [path for path in (*later, *packages) if path not in wanted and os.path.isfile(path)]  # noqa: PTH113
 
 
 def _where_they_part(usual: Path, given: Path) -> tuple[Path, Path]:

@@ -15,6 +15,7 @@ from runner.processes.sandboxes.keeper import Keeper
 from runner.processes.sandboxes.replacements import Replacements
 from runner.records import codec, scripts
 from runner.records.errors import CellError, UserError
+from runner.records.paths import summed_up
 from runner.records.setup import Setup
 from runner.sandbox import changes, confinement
 from runner.sandbox.confinement import Confinement, Mechanism
@@ -83,7 +84,7 @@ class Sandbox:
         return self._copy is not None
 
     def build(
-        self, writable: list[Path], open_paths: list[Path], replacements: dict[Path, Path], needs_a_copy: bool
+        self, writable: list[Path], open_paths: list[Path], replacements: dict[Path, Path | None], needs_a_copy: bool
     ) -> None:
         """Prefer the script's real paths. Only an overlay can show other files there, and not in every folder."""
         open_paths = [self._here, Path(os.path.realpath(os.path.expanduser("~"))), *open_paths]  # noqa: PTH111
@@ -114,9 +115,8 @@ class Sandbox:
         written = self._keeper.close() if self._keeper else []
         if self._copy:
             written += changes.changed(self._before, self._listing_of_the_copy())
-        for path in _worth_naming(written, self._here, self.project):
-            if len(self._discarded) < MOST_DISCARDED and (name := masked(path)) not in self._discarded:
-                self._discarded.append(name)
+        paths = summed_up([*self._discarded, *_worth_naming(written, self._here, self.project)], MOST_DISCARDED)
+        self._discarded[:] = map(masked, paths[:MOST_DISCARDED])
         scratch.remove(self._folder)
 
     def explain(self, refusal: CellError) -> CellError:
@@ -124,6 +124,8 @@ class Sandbox:
         file = Path(refusal.file).resolve() if refusal.file else None
         if file and not _could_be_written(file):
             return CellError("failed", refusal.reason)  # it fails under plain `python` too
+        if file and file.is_relative_to(self._folder.parent):  # our own folder, where only `chmod` can have failed
+            return CellError("failed", f"under Landlock, no file can be made executable; {refusal.reason}")
         if self._maker.make_room(file, self):
             raise MadeRoomError
         what = _shown(file, self._here) if file else "a file"
@@ -134,21 +136,21 @@ class Sandbox:
         if self.mechanism == "landlock" and (data := _data_in_shared_memory()) and file is None:
             return f"Move {data} elsewhere, so that a loader's workers may use {SHARED_MEMORY}"
         if file and file.is_relative_to(self.project):
-            return "Give it a new name to write to"
+            return "Give it a new name to write to, by a relative path"
         return "Give it a new path in the project to write to"
 
-    def _keep_a_view(self, writable: list[Path], open_paths: list[Path], replacements: dict[Path, Path]) -> None:
+    def _keep_a_view(self, writable: list[Path], open_paths: list[Path], replacements: dict[Path, Path | None]) -> None:
         self._keeper = Keeper(
             {
                 "folder": tempfile.mkdtemp(dir=self._folder),
                 "writable": [*map(str, writable)],
                 "open_paths": [*map(str, open_paths)],
-                "replacements": {str(path): str(source) for path, source in replacements.items()},
+                "replacements": {str(path): str(source) if source else None for path, source in replacements.items()},
             }
         )
         self._confinement = dataclasses.replace(self._confinement, keeper=self._keeper.pid)
 
-    def _make_a_copy(self, replacements: dict[Path, Path]) -> None:
+    def _make_a_copy(self, replacements: dict[Path, Path | None]) -> None:
         copy = ProjectCopy(self._folder / "copy", self.project)
         for path, source in replacements.items():
             copy.replace(path, source)

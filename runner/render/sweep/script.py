@@ -1,5 +1,6 @@
 """What is said of a script: what a step of it is, where its time goes, and its loss under each way."""
 
+from runner.records.paths import summed_up
 from runner.records.results import Cell
 from runner.render.numbers import counted, figure, listed
 from runner.render.sweep.blocks import Line, Table
@@ -29,20 +30,8 @@ def found(cells: list[Cell]) -> list[str]:
 
 
 def discarded(cells: list[Cell]) -> list[list[Line]]:
-    """Say what the script wrote or removed. Many paths are summed up by their folders, the deepest first."""
-    paths = list(dict.fromkeys(path for cell in cells for path in cell.discarded))
-    depth = max((path.rstrip("/").count("/") for path in paths), default=0)
-    while len(paths) > SHOWN_PATHS and depth > 0:
-        paths = list(dict.fromkeys(_up_to(depth, path) for path in paths))
-        depth -= 1
+    paths = summed_up([path for cell in cells for path in cell.discarded], SHOWN_PATHS)
     return [[Line("note", f"Thrown away: what the script did to {listed(paths, SHOWN_PATHS)}.")]] if paths else []
-
-
-def _up_to(depth: int, path: str) -> str:
-    """The folder of the path's first `depth` parts, if the path goes deeper. `/` and `~/` alone would say nothing."""
-    parts = path.rstrip("/").split("/")
-    is_deeper = len(parts) > depth and parts[:depth] not in ([""], ["~"])
-    return "/".join(parts[:depth]) + "/" if is_deeper else path
 
 
 def phases(cells: list[Cell]) -> list[Table]:

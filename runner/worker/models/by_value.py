@@ -66,7 +66,8 @@ class Pickler(cloudpickle.Pickler):
             variables = {
                 key: one for key, one in vars(value).items() if key != "__builtins__" and self._keeps(key, one)
             }
-            return _itself, (self._blanks[value.__name__],), variables, None, None, _install
+            left_out = [key for key in vars(value) if key not in variables and not key.startswith("__")]
+            return _without, (self._blanks[value.__name__], " ".join(["", *left_out])), variables, None, None, _install
         if id(value) in self._globals and _is_bound_to_its_process(value):
             return _made_anew, self._globals[id(value)]
         return super().reducer_override(value)
@@ -136,14 +137,24 @@ def _code(marshalled: bytes, _: list[types.ModuleType], constants: tuple[Any, ..
 
 
 def _itself(module: types.ModuleType) -> types.ModuleType:
+    """Models that earlier releases stored name this."""
+    return module
+
+
+def _without(module: types.ModuleType, left_out: str) -> types.ModuleType:
+    """Make the module refuse the variables that were not sent. Their names are one text, which names no variable."""
+
+    def missing(name: str) -> None:
+        if name in left_out.split():  # no AttributeError, or `getattr` would go on with its default
+            raise RuntimeError(f"{module.__name__}.{name} was not sent along: name it in full, or keep it on the model")
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+
+    vars(module)["__getattr__"] = missing
     return module
 
 
 def _install(module: types.ModuleType, variables: dict[str, Any]) -> None:
-    def not_sent(name: str) -> None:
-        raise AttributeError(f"{module.__name__}.{name} was not sent along: the model's code must name it in full")
-
-    vars(module).update({"__getattr__": not_sent} | variables)
+    vars(module).update(variables)
     sys.modules[module.__name__] = module
 
 

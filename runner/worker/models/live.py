@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from runner.masking import names, pickles, texts, vault
+from runner.masking import names, pickles, python_source, texts, vault
 from runner.records.errors import UserError
 from runner.ways.aliases import as_module
 from runner.ways.structures import map_tensors, tensors
@@ -64,7 +64,9 @@ def _without_secrets(needs: Needs) -> dict[str, list[str]]:
         if names.is_secret_in_code(name, text):
             vault.variable_for(name, text)
     texts.concealed("\n".join(needs.texts))
-    sources = {name: texts.concealed(text, texts.in_python(text)) for name, text in needs.source_texts().items()}
+    sources = {
+        name: texts.concealed(text, python_source.secrets_in(text)) for name, text in needs.source_texts().items()
+    }
     return {name: text.splitlines(keepends=True) for name, text in sources.items()}
 
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
+from runner.masking.texts import HINT
 from runner.worker.models import by_value
 
-LOOK_UP_BY_NAME = {"getattr", "globals", "vars"}
+LOOK_UP_BY_NAME = {"getattr", "hasattr", "globals", "vars", "dir"}
 OF_EVERY_MODULE = ("__name__", "__file__", "__package__", "__path__", "__spec__", "__getattr__")
 
 
@@ -25,7 +26,7 @@ class Needs(by_value.Pickler):
         self._classes: set[str] = set()
         self._computes_names = False
         self.texts: set[str] = set()
-        self.named_texts: set[tuple[str, str]] = set()  # the attributes and variables among those
+        self.named_texts: set[tuple[str, str]] = set()  # those that may be secrets, with their names
         while True:  # each variable that turns out to be needed may need more
             count = len(self._words)
             super().__init__(io.BytesIO(), keeps=self.keeps)
@@ -46,12 +47,13 @@ class Needs(by_value.Pickler):
         elif isinstance(value, type):
             self._classes.add(value.__name__)
         elif isinstance(value, dict):
-            self.named_texts.update((key, item) for key, item in value.items() if type(key) is type(item) is str)
+            hinted = (key for key in value if type(key) is str and HINT.search(key))
+            self.named_texts.update((key, text) for key in hinted for text in _texts_in(value[key]))
         return "bulk" if torch.is_storage(value) or isinstance(value, bytes) else None
 
     def keeps(self, name: str, value: Any) -> bool:
-        """Whether a module's variable is sent. Code that computes names gets every function and class too."""
-        may_be_looked_up = self._computes_names and isinstance(value, type | types.FunctionType)
+        """Whether a module's variable is sent. Code that computes names gets every definition and number too."""
+        may_be_looked_up = self._computes_names and isinstance(value, type | types.FunctionType | int | float)
         return name in self._words or name in OF_EVERY_MODULE or may_be_looked_up
 
     def source_texts(self) -> dict[str, str]:
@@ -79,3 +81,14 @@ class Needs(by_value.Pickler):
                 first = min(one.lineno for one in (node, *node.decorator_list))
                 if node.name in self._classes if isinstance(node, ast.ClassDef) else first in starts:
                     yield first, node.end_lineno or first
+
+
+def _texts_in(value: Any, depth: int = 4) -> Iterator[str]:
+    """The value if it is a text, or else those in a list, a dict or one of OmegaConf's nodes."""
+    if type(value) is str:
+        yield value
+    elif depth and type(value).__module__.startswith("omegaconf."):
+        yield from _texts_in(vars(value).get("_val", vars(value).get("_content")), depth - 1)
+    elif depth and type(value) in (list, tuple, dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item, depth - 1)

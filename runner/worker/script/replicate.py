@@ -257,6 +257,8 @@ class ScriptReplicate(TorchReplicate):
         shorten_socket_paths()
         if confinement.mechanism != "landlock":  # which would refuse every write there
             _use_temporary_folder(confinement.temporary)
+        elif not confinement.copy:
+            writes.foresee_refusals(confinement, self._on_refusal)
         writes.attach()
         self._seen.attach()
         if not trial:
@@ -264,6 +266,9 @@ class ScriptReplicate(TorchReplicate):
         seed_everything(setup.seed + self.peers.rank)
         torch.manual_seed(setup.seed + self.peers.rank)  # for a GPU that the script has yet to start
         return running
+
+    def _on_refusal(self, file: Path) -> None:
+        self._pacer.fail(CellError("write_refused", "the script writes in its project", str(file)))
 
     def _evidence_so_far(self, fewest_steps: int) -> Evidence:
         with contextlib.suppress(CellError):  # fewer will do

@@ -22,6 +22,8 @@ def silence_trackers(folder: Path) -> None:
         return get(registry, store)
 
     def own_folder(init: Callable[..., Any], writer: Any, logdir: str, *args: Any, **kwargs: Any) -> None:
+        if "://" not in str(logdir):
+            Path(logdir).mkdir(parents=True, exist_ok=True)  # scripts put files of their own there
         init(writer, str(folder / "tensorboard"), *args, **kwargs)
 
     when_imported("wandb", lambda module: wrap(module, "init", disabled))

@@ -9,13 +9,14 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from runner.sandbox.confinement import Mechanism
+from runner.sandbox.confinement import Confinement, Mechanism
 from runner.ways.outside import wrap
 from runner.worker.script.import_hooks import when_imported
 
@@ -25,6 +26,8 @@ BY_AN_OVERLAY = (
     r"|readonly database|unable to open database file|File .* cannot be opened"
 )
 REFUSALS = {"overlay": re.compile(BY_AN_OVERLAY), "landlock": re.compile(f"{BY_AN_OVERLAY}|Permission denied")}
+CHANGES = {"open", "os.mkdir", "os.rename", "shutil.rmtree"}  # Python's audit events
+WRITING = os.O_WRONLY | os.O_RDWR
 QUOTED_PATH = re.compile(r"""['"\u2018]([^'"\u2019]+)['"\u2019]|(?:^|: )([^\s:]*[./][^\s:]+): """)
 
 
@@ -44,6 +47,23 @@ class Writes:
         if self._mechanism != "none":
             for name in "rename", "replace":
                 wrap(os, name, _rename)
+
+    def foresee_refusals(self, confinement: Confinement, on_refusal: Callable[[Path], None]) -> None:
+        """Report a write in the project before it fails: a script that catches the error would do other work."""
+
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event not in CHANGES or (event == "open" and not arguments[2] & WRITING):
+                return
+            if not isinstance(arguments[0], str | bytes | os.PathLike):
+                return
+            path = Path(os.path.realpath(os.fsdecode(arguments[0])))
+            is_needless = "__pycache__" in path.parts or (event == "os.mkdir" and os.access(path, os.F_OK))
+            is_ours = any(map(path.is_relative_to, confinement.writable))
+            may_write = os.access(path if os.access(path, os.F_OK) else path.parent, os.W_OK)
+            if path.is_relative_to(confinement.project) and may_write and not is_needless and not is_ours:
+                on_refusal(path)
+
+        sys.addaudithook(audit)
 
     def refusal(self, error: BaseException, printed: str) -> tuple[bool, Path | None]:
         """Whether the sandbox may have ended the script by refusing a write, and the file if that is known."""
