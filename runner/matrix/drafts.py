@@ -17,6 +17,7 @@ from runner.matrix.setups import to_setup
 from runner.matrix.spelling import key_of
 from runner.records.axes import PARTS, WAY_AXES, WORK_AXES, value_of
 from runner.records.errors import UserError, suggest
+from runner.records.settings import NO_PART_OF_THE_WORK
 from runner.records.setup import Setup
 
 # These options are always part of a cell's id. Any other option of a built-in part is left out of the id while it has
@@ -120,7 +121,7 @@ def _draft(point: Point, swept: list[str]) -> Draft:
         for key, default in point.defaults[part].items()
         if getattr(setup, part).built_in and key not in FIRST_OPTIONS[part] and point.config[part][key] == default
     ]
-    return Draft(setup, values, [*not_in_id, *METRIC_KEYS, "model.folder", "task.protect"], skip_reason)
+    return Draft(setup, values, [*not_in_id, *METRIC_KEYS, *NO_PART_OF_THE_WORK], skip_reason)
 
 
 def _refuse_unknown_strategies(drafts: list[Draft], points: list[Point], composer: Composer) -> None:

@@ -10,13 +10,15 @@ from runner.records.codec import plain
 from runner.records.grouping import grouped
 from runner.records.setup import AXES, Setup
 
+NO_PART_OF_THE_WORK = ("model.folder", "task.protect")
+
 
 def what_runs(setup: Setup) -> dict[str, str]:
     """The settings that decide what a cell runs. A file is given by its name, since its folder differs by machine."""
     found = {key: value_of(setup, key) for key, axis in AXES.items() if axis.applies(setup)} | {"seed": setup.seed}
     for part in PARTS:
         found |= flattened(getattr(setup, part).options, f"{part}.")
-    given = ((key, spelled(value)) for key, value in found.items() if value is not None and key != "model.folder")
+    given = ((key, spelled(value)) for key, value in found.items() if value is not None and key not in NO_PART_OF_THE_WORK)
     return {key: PurePath(text).name if key in PATH_KEYS else text for key, text in given}
 
 

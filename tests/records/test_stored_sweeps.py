@@ -20,6 +20,16 @@ def test_format_1_is_reproduced_with_the_allocator_that_it_had(project):
 
 
 @pytest.mark.slow
+def test_a_scripts_sweep_from_before_the_sandbox_is_reproduced_with_no_setting_changed(project):
+    command = "reproduce", STORED.with_name("format-1-script"), "--trust", "tracking=none", "threads=1"
+
+    again = project.run(*command, "--out", "again", folder="again")
+
+    assert set(again.statuses.values()) == {"ok"} and "task.protect" not in again.said, again.said
+    assert not (project.path / "train.py").exists()
+
+
+@pytest.mark.slow
 def test_a_sweep_that_the_first_release_left_interrupted_is_resumed(project):
     folder = shutil.copytree(STORED.with_name("format-1-interrupted"), project.path / "old")
     results = json.loads((folder / "results.json").read_text())
