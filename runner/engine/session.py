@@ -34,7 +34,11 @@ from runner.tracking.uri import local_file
 STARTING = "Starting: importing torch, and checking the settings."
 NO_TIME = "limit.time_s passed before one step was timed: importing torch counts too. Raise it."
 PROTECTED = "Your script runs many times. Your files are protected; the network is not."
-UNPROTECTED = "Warning: task.protect=false. Your script runs many times, and really writes."
+OPENINGS = {
+    "overlay": PROTECTED,
+    "landlock": f"{PROTECTED} On this machine, its writes outside the project fail.",
+    "none": "Warning: task.protect=false. Your script runs many times, and really writes.",
+}
 OUTPUTS_S = 3
 
 
@@ -62,11 +66,8 @@ class Session(contextlib.ExitStack):
         nearby_secrets.learn_for(setups)
         leftovers.remove()
         is_local = not self._launcher or self._launcher.is_local
-        scripted = [setup for setup in setups if setup.model.is_script]
-        for setup in scripted if is_local else ():
-            mechanisms.for_script(setup)  # it refuses now, before the slow imports
-        if scripted:
-            self.progress.say(PROTECTED if all(map(scripts.is_protected, scripted)) else UNPROTECTED)
+        for opening in dict.fromkeys(_opening(setup, is_local) for setup in setups if setup.model.is_script):
+            self.progress.say_wrapped(opening)
         if self._launcher and not is_local:
             if self._launcher.hides_gpus and gpu.driver():
                 self.progress.say("Warning: this launcher hides the GPUs unless hydra.launcher.gpus_per_node is set.")
@@ -165,6 +166,13 @@ class Session(contextlib.ExitStack):
             command = shell.command("sync", folder.path)
             self.progress.say(f"Warning: {error}. Nothing is lost; to log it later: {command}")
             return None
+
+
+def _opening(script: Setup, is_local: bool) -> str:
+    """Say how the user's files are protected. If they cannot be, this refuses, before the slow imports."""
+    if is_local:
+        return OPENINGS[mechanisms.for_script(script)]
+    return PROTECTED if scripts.is_protected(script) else OPENINGS["none"]
 
 
 def deadline_of(setup: Setup, started: float) -> float:

@@ -20,7 +20,7 @@ OF_A_SERVICE = re.compile(rf"\b({SERVICES}) (key|tokens?|pass|pwd?|auth)$|\b(use
 BY_THEMSELVES = {"token", "auth", "pass", "pwd", "pw"}  # as a whole key
 IF_RANDOM = re.compile(r"\b(\w*(key|token)s?|auth|pass|pwd?|cookie|webhook|dsn|pat)\b")
 OF_A_TOKENIZER = re.compile(
-    r"\b(eos|bos|sos|pad|unk|sep|cls|mask|start|end|stop|special|placeholder|per|max|min|num)\b"
+    r"\b(eos|bos|sos|pad|unk|sep|cls|mask|start|end|stop|special|sentinel|placeholder|per|max|min|num)\b"
 )
 # As a name's last word, these say where a secret is, or something about it.
 PLACES = {"file", "path", "dir", "folder", "json"}
@@ -78,7 +78,8 @@ def names_credentials(flag: str) -> bool:
 
 def is_named_as_credentials(file: PurePath) -> bool:
     """Whether a file says by its own name that it holds secrets, as `local_secrets.py` does."""
-    return bool(re.search(r"\b(secrets?|credentials?|creds|api keys?|service account)$", " ".join(_words(file.stem))))
+    spaced = " ".join(_words(file.stem))
+    return bool(re.search(rf"\b(secrets?|credentials?|creds|({SERVICES}) (keys?|token)|service account)$", spaced))
 
 
 def looks_random(value: str) -> bool:
@@ -93,7 +94,7 @@ def looks_random(value: str) -> bool:
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*", name)]
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def _is_a_file(value: str) -> bool:

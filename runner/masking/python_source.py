@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from runner.masking import names, texts
 from runner.masking.texts import Found
 
-LOOK_UPS = ("get", "getenv", "setdefault", "putenv")  # their first argument names the second
+LOOK_UPS = ("get", "getenv", "setdefault", "putenv", "config", "env", "DEFINE_string")  # of a name, with a default
+WRAPPERS = ("str", "Field", "field", "SecretStr", "encode", "strip")  # they give the text that they get
 
 
 def secrets_in(source: str) -> Iterator[Found]:
@@ -63,8 +64,10 @@ def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
                 yield "api_key", keyword.value
             else:
                 yield subject if keyword.arg == "default" else keyword.arg or "", keyword.value
-        if _name_of(node.func) in LOOK_UPS and len(node.args) == 2:
+        if _name_of(node.func) in LOOK_UPS and len(node.args) >= 2:
             yield _name_of(node.args[0]), node.args[1]
+        elif _name_of(node.func) == "login" and node.args:
+            yield "token", node.args[-1]
 
 
 def _name_of(node: ast.expr | None) -> str:
@@ -87,6 +90,11 @@ def _literals(value: ast.expr | None) -> Iterator[tuple[ast.expr, str]]:
     elif isinstance(value, ast.IfExp):
         parts = [value.body, value.orelse]
     elif isinstance(value, ast.Call) and _name_of(value.func) in LOOK_UPS:
-        parts = value.args[1:]
+        parts = value.args[1:2]
+    elif isinstance(value, ast.Call) and _name_of(value.func) in WRAPPERS:
+        receiver = [value.func.value] if isinstance(value.func, ast.Attribute) else []
+        parts = [*receiver, *value.args, *(one.value for one in value.keywords if one.arg == "default")]
+    elif isinstance(value, ast.JoinedStr) and len(value.values) == 1:  # an f-string without a field
+        yield from ((value, text) for _, text in _literals(value.values[0]))
     for part in parts:
         yield from _literals(part)

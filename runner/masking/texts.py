@@ -29,6 +29,7 @@ FORMS = [
     ("token", re.compile(r"(?:Bearer|Basic) (?P<value>(?=[A-Za-z]*[\d_.~+/=-]|[A-Za-z]{20})[\w.~+/=-]{12,})")),
     ("token", re.compile(r"\b(?P<value>(?:hf|gh[pousr])_[A-Za-z0-9]{30,}|(?:github_pat_|wandb_v1_)\w{30,})")),
     ("key", re.compile(r"\b(?P<value>(?:sk|glpat|xox[abps])-[\w-]{20,}|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b)")),
+    ("key", re.compile(r"\bwandb login (?:--\w+ )*(?P<value>(?=[A-Za-z]*\d)\w{8,})")),
     ("webhook", re.compile(r"hooks\.slack\.com/services/(?P<value>[\w/]{20,})")),
     ("private_key", re.compile(r"(?P<value>-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\:,-]*?PRIVATE KEY-----)")),
 ]

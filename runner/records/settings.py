@@ -18,7 +18,9 @@ def what_runs(setup: Setup) -> dict[str, str]:
     found = {key: value_of(setup, key) for key, axis in AXES.items() if axis.applies(setup)} | {"seed": setup.seed}
     for part in PARTS:
         found |= flattened(getattr(setup, part).options, f"{part}.")
-    given = ((key, spelled(value)) for key, value in found.items() if value is not None and key not in NO_PART_OF_THE_WORK)
+    given = (
+        (key, spelled(value)) for key, value in found.items() if value is not None and key not in NO_PART_OF_THE_WORK
+    )
     return {key: PurePath(text).name if key in PATH_KEYS else text for key, text in given}
 
 

@@ -1,22 +1,10 @@
-"""Changing a sandbox's files before a script runs, and finding what the script has changed since."""
+"""Finding what was written in a folder, by looking at it before and after."""
 
 import contextlib
 import os
-import shutil
 from pathlib import Path
 
 Listing = dict[str, tuple[int, int]]
-
-
-def replace(path: Path, source: Path | str | None) -> None:
-    """Make the path show `source`, or nothing. It must be in a sandbox."""
-    path.unlink(missing_ok=True)
-    if source:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, path, follow_symlinks=False)
-    else:
-        with contextlib.suppress(OSError):  # unless the folder holds more
-            os.removedirs(path.parent)
 
 
 def listing(folder: Path, seen_at: Path) -> Listing:

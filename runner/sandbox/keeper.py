@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import TypedDict
 
-from runner.sandbox import changes, namespace
+from runner.sandbox import changes, namespace, replacing
 from runner.sandbox.overlay import View
 
 
@@ -43,8 +43,8 @@ def _build(plan: Plan) -> dict[Path, Path]:
     layers = {folder: Path(f"/proc/self/fd/{os.open(layer, os.O_PATH)}") for folder, layer in view.written.items()}
     os.chroot(view.root)
     os.chdir("/")
-    for name, source in plan["replacements"].items():
-        changes.replace(Path(name), source)
+    replacements = {Path(path): Path(source) if source else None for path, source in plan["replacements"].items()}
+    replacing.replace(replacements, place_of=lambda path: path)
     return layers
 
 

@@ -9,8 +9,6 @@ import os
 import shutil
 from pathlib import Path
 
-from runner.sandbox import changes
-
 MOST_COPIED_FILES, MOST_COPIED_BYTES = 2000, 256 * 2**20
 MOST_ENTRIES = 500_000
 CROWDED_FOLDER = 200  # entries; such a folder holds data, and gets no part of what may be copied
@@ -34,9 +32,10 @@ class ProjectCopy:
                 raise OSError(errno.E2BIG, f"it holds more than {MOST_ENTRIES:,} files", str(project))
             waiting += self._fill(folder, content)
 
-    def replace(self, path: Path, source: Path | None) -> None:
+    def own_place(self, path: Path) -> Path:
+        """Where the path is in the copy, with no link on the way there."""
         self._open(path.parent)
-        changes.replace(self._place(path), source)
+        return self._place(path)
 
     def _place(self, path: Path) -> Path:
         return self.root / path.relative_to(path.anchor)

@@ -15,6 +15,7 @@ from runner.storage.file_secrets import CONFIG_SUFFIXES
 
 LARGEST_FILE, MOST_FILES, MOST_FOLDERS = 2**15, 200, 200
 CROWDED_FOLDER = 200  # entries; such a folder holds data
+WORTH_PARSING = re.compile(r"passw|secret|credential|api.?key", re.IGNORECASE)
 OUTPUTS = {"multirun", "outputs", "mlartifacts", "mlruns", "wandb", "node_modules", "__pycache__"}
 
 
@@ -24,25 +25,35 @@ def learn_for(setups: list[Setup]) -> None:
         return
     for file in {file for setup in setups for file in named_files.credentials(setup)}:
         learn(file, is_credentials=True)
-    named = {file for setup in setups for file in named_files.configs_anywhere(setup)}
-    for file in named | set(_configs_below([Path.cwd(), scripts.project_of(Path.cwd())])):
+    for file in {file for setup in setups for file in named_files.configs_anywhere(setup)}:
+        learn(file, names.is_named_as_credentials(file))
+    learn_below([Path.cwd(), scripts.project_of(Path.cwd())])
+
+
+def learn_below(tops: list[Path]) -> None:
+    for file in _configs_below(tops):
         learn(file, names.is_named_as_credentials(file))
 
 
 def learn(file: Path, is_credentials: bool) -> None:
-    """In credentials, any word that looks random is a secret, and so is the whole file if it is one word."""
+    """Note only what is surely a secret. The file may be data, and each value will be masked wherever it turns up."""
     with contextlib.suppress(OSError):
         text = file.read_text(errors="replace") if file.stat().st_size <= LARGEST_FILE else ""
-        if is_credentials or re.search(f"{names.HINT}|://", text, re.IGNORECASE):
-            for one in *file_secrets.found_in(text, file.suffix), *texts.by_form(text):
-                vault.note(one.name, text[one.start : one.end])
+        found = [*texts.in_pairs(text), *texts.by_form(text)]
+        if is_credentials or WORTH_PARSING.search(text):
+            found += file_secrets.found_in(text, file.suffix)
+        for start, end, name in found:
+            value = text[start:end]
+            is_no_word = texts.is_distinct(value) or re.fullmatch(r"(?=.*\d)(?=.*\D).{6,}", value)
+            if names.looks_random(value) or (names.is_always_secret(name) and is_no_word):
+                vault.note(name, value)
         for word in re.findall(r"[\w+/=.~-]+", text) if is_credentials and "PRIVATE KEY" not in text else []:
             if word == text.strip() or names.looks_random(word):
                 vault.note(file.stem, word)
 
 
 def _configs_below(tops: list[Path]) -> Iterator[Path]:
-    """The nearest config and `.env` files, outside hidden folders, environments and folders of data."""
+    """The nearest config and `.env` files, outside tools' folders, environments and folders of data."""
     waiting, count = collections.deque(dict.fromkeys(tops)), 0
     for _ in range(MOST_FOLDERS):
         if not waiting or count >= MOST_FILES:
@@ -53,9 +64,15 @@ def _configs_below(tops: list[Path]) -> Iterator[Path]:
             if (folder / "pyvenv.cfg").exists() or (is_data and folder not in tops):
                 continue
             for entry in entries:
-                is_config = entry.name.endswith(CONFIG_SUFFIXES) and not entry.name.endswith(".py")
-                if entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".") and entry.name not in OUTPUTS:
-                    waiting.append(Path(entry))
-                elif ".env" in entry.name or (is_config and count < MOST_FILES):
+                if entry.is_dir(follow_symlinks=False):
+                    if entry.name not in OUTPUTS and (not entry.name.startswith(".") or "secret" in entry.name):
+                        waiting.append(Path(entry))
+                elif _may_hold_secrets(Path(entry.name)) and entry.is_file():
                     count += 1
                     yield Path(entry)
+
+
+def _may_hold_secrets(file: Path) -> bool:
+    if file.suffix in (".py", ".example", ".sample", ".template"):
+        return False
+    return file.suffix in CONFIG_SUFFIXES or ".env" in file.name or names.is_named_as_credentials(file)

@@ -13,6 +13,7 @@ from runner.records import scripts, shell
 from runner.records.errors import UserError, suggest
 from runner.records.parts import split_reference
 from runner.records.setup import WORKING_TREE, Setup
+from runner.storage import nearby_secrets
 from runner.storage.folder import write_atomically
 from runner.storage.sources import relocated
 from runner.storage.user_imports import own_files, search_path
@@ -118,8 +119,9 @@ class Revisions:
             commit = self.commits[revision] = _commit(repository, revision)
             tree = self._trees[repository, revision] = _unpack(repository, commit, self._folder / commit[:12])
             tracked = (_git(repository, "ls-files", "--recurse-submodules", "-z") or "").split("\0")
-            lacking = [name for name in tracked if name and not os.path.lexists(tree / name)]
+            lacking = [name for name in tracked if not (tree / name).is_file() and not (tree / name).is_symlink()]
             write_atomically(tree.with_suffix(scripts.LACKING), json.dumps(lacking))
+            nearby_secrets.learn_below([tree])  # an old commit may have one that was removed since
         return self._trees[repository, revision]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from runner.masking import texts, vault
 from runner.masking.settings import concealed_arguments, concealed_command
-from runner.storage import file_secrets
+from runner.storage import file_secrets, nearby_secrets
 
 SECRET = "Zq7madeUp81xKw"
 
@@ -86,6 +86,7 @@ FILES = {
     "nested.py": 'API_KEYS = {"a": [r"X"]}',
     "wrapped.py": 'PASSWORD = (\n    "first half"\n    "X"\n)\nget(url, auth=("me", "X"))\ndef f(token="X"): ...',
     "prose.py": '"""train.py --api-key X"""\n# WANDB_API_KEY=X python train.py\nconnect("host=db password=X")',
+    "calls.py": 'api_key: str = Field("X")\nAPI_KEY2 = f"X"\nsecret = "X".encode()\nlogin("X")\nrun("wandb login X")',
     "a.gin": "login.api_key = 'X'\n",
     "assigned.py": 'API_KEY = "X"\nos.environ["HF_TOKEN"] = \'X\'\nclass C:\n    token: str | None = "X"\n',
     "called.py": 'wandb.login(key="X")\nos.getenv("COMET_API_KEY", "X")\n',
@@ -141,6 +142,19 @@ def test_a_log_is_masked(line):
     shown = texts.masked(line.replace("X", SECRET).replace("FROM_A_VARIABLE", "from a 'variable'"))
 
     assert SECRET not in shown and "variable" not in shown and "***" in shown
+
+
+def test_of_the_projects_files_only_secrets_are_learned_and_no_words_of_its_data(project):
+    project.write("data/example.json", json.dumps([{"token": word} for word in ("shapes", "TransformerEncoder")]))
+    project.write(".env.example", "PASSWORD=example1")
+    project.write(".env", "PASSWORD=test\nDB_PASSWORD=hunter2\nREDIS_PASSWORD=1234")
+    project.write("wandb_key.txt", "first-secret\n")
+    project.write(".secrets/all.toml", f'token = "{SECRET}"')
+
+    nearby_secrets.learn_below([project.path])
+
+    ordinary = "shapes TransformerEncoder example1 test 1234"
+    assert texts.masked(f"{ordinary} hunter2 first-secret {SECRET}") == f"{ordinary} *** *** ***"
 
 
 def test_an_ordinary_log_stays():

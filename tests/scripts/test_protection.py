@@ -16,7 +16,7 @@ from runner.machine import scratch
 from runner.processes.sandboxes import mechanisms
 from tests.scripts import writing
 from tests.support import restricted
-from tests.support.project import TRAINING
+from tests.support.project import TRAINING, Project
 from tests.support.world import World, printed
 
 ONCE = "measure.max_sets=1 threads=1"
@@ -101,27 +101,29 @@ def test_under_landlock_it_has_its_real_paths_until_it_writes_in_its_project_eve
 
 @pytest.mark.parametrize("restrictions", ["none", "namespaces"])
 def test_a_revision_has_its_own_files_and_none_that_were_committed_later(world, restrictions):
-    looks = "import glob, json, net\nprint('SEES', json.dumps([net.AGE, sorted(glob.glob('*/*.txt'))]))"
-    commits = [
-        {"train.py": looks + TRAINING, "net.py": "AGE = 'old'"},
-        {"net/__init__.py": "AGE = 'new'", "a/b.txt": ""},
-    ]
+    looks = "import glob, json, net\nprint('SEES', json.dumps([net.AGE, sorted(glob.glob('*/*') + glob.glob('b'))]))"
+    looks += "\nprint(open('a.yaml').read().split()[-1])"
+    old = {"net.py": "AGE = 'old'", "a.yaml": "password: removed4good", "b": "", "c/d": ""}
+    new = {"net/__init__.py": "AGE = 'new'", "a.yaml": "lr: 1", "b/e": "", "c": ""}
     git = ["git", "-C", world.project, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run([*git, "init", "--quiet"], check=True)
-    for files in [*commits, {"data/untracked.txt": ""}]:
-        for name, text in files.items():
-            (world.project / name).parent.mkdir(exist_ok=True)
-            (world.project / name).write_text(text)
-        if files in commits:
-            subprocess.run([*git, "add", "."], check=True)
-            subprocess.run([*git, "commit", "--quiet", "--message", "more"], check=True)
+    project = Project(world.project)
+    for files in old, new:
+        subprocess.run([*git, "rm", "-r", "--quiet", "--ignore-unmatch", "."], check=True)
+        for name, text in (files | {"train.py": looks + TRAINING}).items():
+            project.write(name, text)
+        subprocess.run([*git, "add", "."], check=True)
+        subprocess.run([*git, "commit", "--quiet", "--message", "more"], check=True)
+    for untracked in "data/rows", "net/__pycache__/stale.pyc":
+        project.write(untracked, "")
     world.restrict(restrictions)
     before = world.state()
 
     done = world.sweep(f"{ONCE} revision=HEAD~1,HEAD", "train.py")
 
-    seen = [["new", ["a/b.txt", "data/untracked.txt"]], ["old", ["data/untracked.txt"]]]
-    assert sorted(printed(done, "SEES")) == seen and world.state() == before, done.said
+    seen = {age: [name for name in names if not name.startswith("__")] for age, names in printed(done, "SEES")}
+    assert seen["old"] == ["b", "c/d", "data/rows"] and "b/e" in seen["new"] and world.state() == before, done.said
+    assert not any("removed4good" in log.read_text() for log in (done.folder / "logs").iterdir())
 
 
 REFUSED = """
@@ -135,6 +137,11 @@ if way == "cp":
     subprocess.run(["cp", __file__, file], check=True)
 if way == "forbidden":
     open("read-only", "w")
+if way == "caught":
+    try:
+        torch.save({}, "cache.pt")
+    except RuntimeError:
+        sys.exit("it took another path")
 if way == "loader":
     next(iter(torch.utils.data.DataLoader(range(4), num_workers=1)))
 """
@@ -146,13 +153,15 @@ def test_a_write_that_landlock_refuses_names_the_file_and_the_fix(world):
     (world.project / "read-only").touch(0o400)
     world.restrict("user,namespaces")
 
-    done = world.sweep(f"{ONCE} +args.way=torch,sqlite,cp,forbidden,loader", "train.py", "{way}")
+    done = world.sweep(f"{ONCE} +args.way=torch,sqlite,cp,forbidden,caught,loader", "train.py", "{way}")
 
     for way in "torch", "sqlite", "cp":
         reason = done.cells[f"way={way}"]["reason"]
         assert reason.startswith("the script cannot write ~/last.pt") and "task.protect=false" in reason, reason
     assert done.cells["way=forbidden"]["reason"].startswith("the script raised")
-    assert done.statuses["way=loader"] == "ok" and not (world.home / "last.pt").read_bytes()
+    assert (
+        done.statuses["way=loader"] == done.statuses["way=caught"] == "ok" and not (world.home / "last.pt").read_bytes()
+    )
 
 
 def test_with_neither_it_refuses_at_once_unless_the_user_lets_the_script_write(world):

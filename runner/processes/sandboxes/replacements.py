@@ -43,7 +43,7 @@ class Replacements:
         if source.is_symlink():
             return path.is_symlink() and path.readlink() == source.readlink()
         if not path.is_file():
-            return path.is_dir()  # no file can take a folder's place
+            return False
         now = path.stat()
         pair = path, now.st_ctime_ns, now.st_size, source
         if pair not in self._alike and filecmp.cmp(path, source, shallow=False):

@@ -17,7 +17,7 @@ from runner.records import codec, scripts
 from runner.records.errors import CellError, UserError
 from runner.records.paths import summed_up
 from runner.records.setup import Setup
-from runner.sandbox import changes, confinement
+from runner.sandbox import changes, confinement, replacing
 from runner.sandbox.confinement import Confinement, Mechanism
 from runner.sandbox.overlay import SHARED_MEMORY
 from runner.sandbox.project_copy import ProjectCopy
@@ -152,8 +152,7 @@ class Sandbox:
 
     def _make_a_copy(self, replacements: dict[Path, Path | None]) -> None:
         copy = ProjectCopy(self._folder / "copy", self.project)
-        for path, source in replacements.items():
-            copy.replace(path, source)
+        replacing.replace(replacements, copy.own_place)
         self._copy = copy
         self._before = self._listing_of_the_copy()
         self._confinement = dataclasses.replace(self._confinement, copy=str(copy.root))

@@ -26,7 +26,7 @@ BY_AN_OVERLAY = (
     r"|readonly database|unable to open database file|File .* cannot be opened"
 )
 REFUSALS = {"overlay": re.compile(BY_AN_OVERLAY), "landlock": re.compile(f"{BY_AN_OVERLAY}|Permission denied")}
-CHANGES = {"open", "os.mkdir", "os.rename", "shutil.rmtree"}  # Python's audit events
+CHANGES = {"open", "os.mkdir", "os.remove", "os.rename", "shutil.rmtree"}  # Python's audit events
 WRITING = os.O_WRONLY | os.O_RDWR
 QUOTED_PATH = re.compile(r"""['"\u2018]([^'"\u2019]+)['"\u2019]|(?:^|: )([^\s:]*[./][^\s:]+): """)
 
@@ -36,6 +36,7 @@ class Writes:
         self._mechanism, self._on_checkpoint = mechanism, on_checkpoint
         self._unnamed: dict[BaseException, Any] = {}  # the file behind each error of a library that does not name it
         self._database: Any = None
+        self._before_writing: Callable[[Any], None] = lambda name: None
 
     def attach(self) -> None:
         scripted = torch.jit.ScriptModule, torch.jit.RecursiveScriptModule
@@ -51,18 +52,22 @@ class Writes:
     def foresee_refusals(self, confinement: Confinement, on_refusal: Callable[[Path], None]) -> None:
         """Report a write in the project before it fails: a script that catches the error would do other work."""
 
-        def audit(event: str, arguments: tuple[Any, ...]) -> None:
-            if event not in CHANGES or (event == "open" and not arguments[2] & WRITING):
+        def before_writing(name: Any, event: str = "open") -> None:
+            if not isinstance(name, str | bytes | os.PathLike):
                 return
-            if not isinstance(arguments[0], str | bytes | os.PathLike):
-                return
-            path = Path(os.path.realpath(os.fsdecode(arguments[0])))
-            is_needless = "__pycache__" in path.parts or (event == "os.mkdir" and os.access(path, os.F_OK))
-            is_ours = any(map(path.is_relative_to, confinement.writable))
-            may_write = os.access(path if os.access(path, os.F_OK) else path.parent, os.W_OK)
-            if path.is_relative_to(confinement.project) and may_write and not is_needless and not is_ours:
+            path = Path(os.path.realpath(os.fsdecode(name)))
+            exists = os.access(path, os.F_OK)
+            changes_something = event == "open" or (not exists if event == "os.mkdir" else exists)
+            is_ours = "__pycache__" in path.parts or any(map(path.is_relative_to, confinement.writable))
+            is_the_users = path.is_relative_to(confinement.project) and not is_ours
+            if changes_something and is_the_users and os.access(path if exists else path.parent, os.W_OK):
                 on_refusal(path)
 
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in CHANGES and (event != "open" or arguments[2] & WRITING):
+                before_writing(arguments[0], event)
+
+        self._before_writing = before_writing
         sys.addaudithook(audit)
 
     def refusal(self, error: BaseException, printed: str) -> tuple[bool, Path | None]:
@@ -87,11 +92,13 @@ class Writes:
         return _path_in(str(error).strip().rpartition("\n")[2])
 
     def _save(self, keyword: str, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        target = args[1] if len(args) > 1 else kwargs.get(keyword)
         self._on_checkpoint()
+        self._before_writing(target)
         try:
             return save(*args, **kwargs)
         except Exception as error:
-            self._unnamed = {error: args[1] if len(args) > 1 else kwargs.get(keyword)}
+            self._unnamed = {error: target}
             raise
 
     def _connect(self, connect: Callable[..., Any], database: Any, *args: Any, **kwargs: Any) -> Any:
