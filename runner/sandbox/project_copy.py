@@ -9,6 +9,9 @@ import os
 import shutil
 from pathlib import Path
 
+from runner.sandbox import changes
+from runner.sandbox.spare_folders import UNTOUCHED_NS, Links, SpareFolders
+
 MOST_COPIED_FILES, MOST_COPIED_BYTES = 2000, 256 * 2**20
 MOST_ENTRIES = 500_000
 CROWDED_FOLDER = 200  # entries; such a folder holds data, and gets no part of what may be copied
@@ -16,21 +19,27 @@ TOOLS_FOLDERS = {".git", "__pycache__", "node_modules", "multirun", "mlartifacts
 
 
 class ProjectCopy:
-    def __init__(self, root: Path, project: Path) -> None:
+    def __init__(self, root: Path, project: Path, spares: SpareFolders) -> None:
         """Build the copy below `root`, which stands for `/` and links to all else, so that `../data` is found too."""
-        self.root, self._project = root, project
-        self._files_left, self._bytes_left = MOST_COPIED_FILES, MOST_COPIED_BYTES
+        self.root, self._project, self._spares = root, project, spares
+        self._files_left, self._bytes_left, self._entries_left = MOST_COPIED_FILES, MOST_COPIED_BYTES, MOST_ENTRIES
+        self._links: dict[Path, Links] = {}  # the folders that hold only links to the user's files, by place
         root.symlink_to(os.sep)
-        self._open(project.parent)
-        self._place(project).unlink(missing_ok=True)
-        waiting, entries = collections.deque([project]), 0
+        self.own_place(project).unlink(missing_ok=True)
+        waiting = collections.deque([project])
         while waiting:  # nearest first
-            with os.scandir(folder := waiting.popleft()) as found:
-                content = list(found)
-            entries += len(content)
-            if entries > MOST_ENTRIES:
-                raise OSError(errno.E2BIG, f"it holds more than {MOST_ENTRIES:,} files", str(project))
-            waiting += self._fill(folder, content)
+            folder = waiting.popleft()
+            if links := spares.take(folder, self._place(folder)):
+                self._links[self._place(folder)] = links
+            else:
+                waiting += self._fill(folder)
+
+    def listing(self) -> changes.Listing:
+        return changes.listing(self.root, seen_at=Path("/"), as_a_whole=set(map(str, self._links)))
+
+    def give_back_spares(self) -> None:
+        for place, links in self._links.items():
+            self._spares.give_back(links, place)
 
     def own_place(self, path: Path) -> Path:
         """Where the path is in the copy, with no link on the way there."""
@@ -40,9 +49,13 @@ class ProjectCopy:
     def _place(self, path: Path) -> Path:
         return self.root / path.relative_to(path.anchor)
 
-    def _fill(self, folder: Path, content: list[os.DirEntry[str]]) -> list[Path]:
+    def _fill(self, folder: Path) -> list[Path]:
         """Copy or link a folder's files, and return its subfolders that are still to be filled."""
-        copy, subfolders = self._place(folder), []
+        changed_ns, content = folder.stat().st_mtime_ns, list(os.scandir(folder))
+        self._entries_left -= len(content)
+        if self._entries_left < 0:
+            raise OSError(errno.E2BIG, f"it holds more than {MOST_ENTRIES:,} files", str(self._project))
+        copy, subfolders, linked = self._place(folder), [], 0
         copy.mkdir()
         for entry in content:
             place = f"{copy}{os.sep}{entry.name}"
@@ -54,6 +67,10 @@ class ProjectCopy:
                 shutil.copy2(entry, place)
             else:
                 os.symlink(entry.path, place)  # noqa: PTH211
+                linked += 1
+        if content and linked == len(content):
+            os.utime(copy, ns=(UNTOUCHED_NS, UNTOUCHED_NS))
+            self._links[copy] = Links(folder, changed_ns, copy.stat().st_ino)
         return subfolders
 
     def _target_of(self, link: Path) -> Path:

@@ -21,6 +21,7 @@ from runner.sandbox import changes, confinement, replacing
 from runner.sandbox.confinement import Confinement, Mechanism
 from runner.sandbox.overlay import SHARED_MEMORY
 from runner.sandbox.project_copy import ProjectCopy
+from runner.sandbox.spare_folders import SpareFolders
 
 MOST_DISCARDED, MOST_OPEN_PATHS = 100, 20
 IN_A_COPY = "The script may not write in its folder here, so it goes on in a copy of that."
@@ -40,6 +41,7 @@ class Sandboxes:
         self._replacements = Replacements()
         self._needs_a_copy = False
         self._open_paths: list[Path] = []  # outside the project, where a write was refused
+        self.spares = SpareFolders(folder)
         self.discarded: dict[str, list[str]] = {}  # by cell id
 
     def open(self, setup: Setup, copies: Mapping[str, str], writable: list[Path], name: str) -> "Sandbox":
@@ -114,7 +116,8 @@ class Sandbox:
         """Throw away what was written, and note what that was."""
         written = self._keeper.close() if self._keeper else []
         if self._copy:
-            written += changes.changed(self._before, self._listing_of_the_copy())
+            written += changes.changed(self._before, self._copy.listing())
+            self._copy.give_back_spares()
         paths = summed_up([*self._discarded, *_worth_naming(written, self._here, self.project)], MOST_DISCARDED)
         self._discarded[:] = map(masked, paths[:MOST_DISCARDED])
         scratch.remove(self._folder)
@@ -151,15 +154,11 @@ class Sandbox:
         self._confinement = dataclasses.replace(self._confinement, keeper=self._keeper.pid)
 
     def _make_a_copy(self, replacements: dict[Path, Path | None]) -> None:
-        copy = ProjectCopy(self._folder / "copy", self.project)
+        copy = ProjectCopy(self._folder / "copy", self.project, self._maker.spares)
         replacing.replace(replacements, copy.own_place)
         self._copy = copy
-        self._before = self._listing_of_the_copy()
+        self._before = copy.listing()
         self._confinement = dataclasses.replace(self._confinement, copy=str(copy.root))
-
-    def _listing_of_the_copy(self) -> changes.Listing:
-        assert self._copy
-        return changes.listing(self._copy.root, seen_at=Path("/"))
 
 
 def _data_in_shared_memory() -> Path | None:
