@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 TEMPLATES_ENDING_S = 1
 
@@ -47,7 +47,10 @@ def _clean_up_when_the_controller_is_gone(scratch: str) -> None:
         with contextlib.suppress(OSError, AttributeError):  # children that it has orphaned already
             os.killpg(pid, signal.SIGKILL)
     time.sleep(TEMPLATES_ENDING_S)
-    shutil.rmtree(scratch, ignore_errors=True)
+    sys.path[0] = str(Path(__file__).resolve().parents[2])
+    from runner.machine.scratch import remove
+
+    remove(Path(scratch))
 
 
 if __name__ == "__main__":

@@ -28,29 +28,29 @@ def take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withhe
 
     `given_back` has the files that an earlier sweep withheld, by where they are now. They are withheld again.
     """
+    try:
+        return _take(results, folder, given_back or {})
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def _take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withheld]) -> Results:
     cells, code = _with_their_code(results.cells, folder)
     setups = [cell.setup for cell in cells]
     data = {Path(place) for setup in setups for key in PLACE_OPTIONS if (place := setup.model.options.get(key))}
-    saved = {Path(path) for setup in setups if (path := setup.model.options.get("path"))}  # each is its own source
-    saved = {file for file in saved if file.stat().st_size <= LARGEST_COPIED_MODEL}
-    saved |= {
-        file for file in data if file.is_relative_to(folder.path) and file.is_file()
-    }  # a revision's, soon removed
+    saved = _data_to_copy(setups, data, folder)
     credentials = {file: typed for setup in setups for file, typed in named_files.credentials(setup).items()}
-
-    outside = {file for file in code | saved if not file.is_relative_to(folder.path)}
-    private = ignored.among(outside) | set(filter(names.is_named_as_credentials, code)) | credentials.keys()
-    private |= {file for file in code if not file_secrets.is_searchable(file)} | set(given_back or ())
+    private = _private_among(code, saved, folder) | credentials.keys() | given_back.keys()
     saved -= private
     folders = [file.parent for file in code | saved] + [Path(path) for one in setups for path in one.import_paths]
     root = Path(os.path.commonpath([os.path.normpath(path) for path in folders])) if folders else Path()
 
+    places = credentials | {file: one.place for file, one in given_back.items()}
     withheld = []
     for file in sorted(private - data):
         nearby_secrets.learn(file, file in credentials or names.is_named_as_credentials(file))
-        place = given_back[file].place if given_back and file in given_back else credentials.get(file)
         name = file.relative_to(root).as_posix() if file in code else None
-        withheld.append(Withheld(place or _place_in_the_project(file, folder), file_digest(file), name))
+        withheld.append(Withheld(places.get(file) or _place_in_the_project(file, folder), file_digest(file), name))
     files = {file.relative_to(root).as_posix(): file for file in sorted((code | saved) - private)}
     masked = [name for name, file in files.items() if _store(file, folder.source / name)]
     sources = dataclasses.replace(
@@ -62,6 +62,20 @@ def take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withhe
         withheld=withheld,
     )
     return dataclasses.replace(results, cells=cells, sources=sources)
+
+
+def _data_to_copy(setups: list[Setup], data: set[Path], folder: SweepFolder) -> set[Path]:
+    """Saved models, each of which is its own source, and a revision's files, which will be removed."""
+    models = {Path(path) for setup in setups if (path := setup.model.options.get("path"))}
+    small = {file for file in models if file.stat().st_size <= LARGEST_COPIED_MODEL}
+    return small | {file for file in data if file.is_relative_to(folder.path) and file.is_file()}
+
+
+def _private_among(code: set[Path], saved: set[Path], folder: SweepFolder) -> set[Path]:
+    """The files that must not be copied. Git may ignore the sweep's own folder, which says nothing of its files."""
+    outside = {file for file in code | saved if not file.is_relative_to(folder.path)}
+    suspect = {file for file in code if names.is_named_as_credentials(file) or not file_secrets.is_searchable(file)}
+    return ignored.among(outside) | suspect
 
 
 def _with_their_code(cells: list[Cell], folder: SweepFolder) -> tuple[list[Cell], set[Path]]:

@@ -9,9 +9,11 @@ import zipfile
 
 import pytest
 
-from runner.storage import ignored
+from runner.storage import ignored, sources
+from runner.storage.folder import SweepFolder
 from tests.support import forks
 from tests.support.project import TRAINING, Project
+from tests.support.records import planned
 
 MADE_UP = re.compile(rb"madeUp\w*")
 SCRIPT = """
@@ -207,6 +209,20 @@ def test_a_notebooks_sweep_holds_only_the_definitions_that_the_model_needs(proje
     asked = re.findall(r"export (\w+)=", project.run(*command).err)
     os.environ.update(dict.fromkeys(asked, "madeUp of another length"))
     assert len(asked) == 4 and project.run(*command, folder="again").statuses == {"eager": "ok", "script": "ok"}
+
+
+def test_an_ignored_saved_model_and_a_config_in_utf_16_are_only_hashed(project, monkeypatch):
+    monkeypatch.chdir(project.path)
+    project.write(".gitignore", "*.pt")
+    project.write("train.py", "")
+    (project.path / "a.yaml").write_text("api_key: madeUp1", encoding="utf-16")
+    model, folder = project.write("model.pt", ""), SweepFolder(project.path / "out")
+
+    of_model = sources.take(planned("model=saved", "model.path=model.pt", "model.input_shape=[2]"), folder).sources
+    of_script = sources.take(planned("--", "python", "train.py", "a.yaml"), folder).sources
+
+    assert (of_model.files, list(of_model.data)) == ({}, [str(model)])
+    assert (list(of_script.files), [one.place for one in of_script.withheld]) == (["train.py"], ["a.yaml"])
 
 
 @pytest.mark.parametrize("has_repository", [True, False])

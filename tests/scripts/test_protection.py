@@ -175,6 +175,8 @@ def test_with_neither_it_refuses_at_once_unless_the_user_lets_the_script_write(w
     assert all(words in refused.said for words in ("overlay", "Landlock", "add task.protect=false")), refused.said
     allowed = world.sweep(f"{ONCE} task.protect=false", "train.py")
     assert allowed.status == 0 and (world.project / "log").exists() and "really writes" in allowed.said
+    again = world.python("-m", "runner", "reproduce", allowed.folder, "--trust", "tracking=none")
+    assert again.returncode == 1 and "task.protect=false" in again.stderr  # a sweep cannot choose that for its reader
 
 
 SURROUNDINGS = """

@@ -38,10 +38,8 @@ def planned(cell: Cell, overrides: dict[str, Any]) -> Cell:
     if setup.model.is_script:  # the script looks for its data from the current folder
         model = dataclasses.replace(setup.model, options=setup.model.options | {"folder": str(Path.cwd())})
         # Only the user whose files are at stake may leave them unprotected.
-        protect = {"protect": overrides.get("task.protect", True)}
-        setup = dataclasses.replace(
-            setup, model=model, task=dataclasses.replace(setup.task, options=setup.task.options | protect)
-        )
+        options = setup.task.options | {"protect": overrides.get("task.protect", True)}
+        setup = dataclasses.replace(setup, model=model, task=dataclasses.replace(setup.task, options=options))
     return Cell.of(cell, setup=setup, **skip)
 
 

@@ -63,7 +63,7 @@ def _without_secrets(needs: Needs) -> dict[str, list[str]]:
     for name, text in needs.named_texts:
         if names.is_secret_in_code(name, text):
             vault.variable_for(name, text)
-    texts.concealed("\n".join(needs.texts))
+    texts.concealed("\n".join(needs.texts))  # this keeps those that their form or value gives away
     sources = {
         name: texts.concealed(text, python_source.secrets_in(text)) for name, text in needs.source_texts().items()
     }
