@@ -228,8 +228,7 @@ def _changed_files(a: Results, b: Results) -> list[str]:
     """List the user's files whose content differs. They are matched by name, since each sweep has its own root."""
 
     def digests(results: Results) -> dict[str, list[str]]:
-        files = results.sources.files | results.sources.data
-        files |= {one.name: one.sha256 for one in results.sources.withheld if one.name}
+        files = results.sources.files | results.sources.data | results.sources.withheld_code
         return grouped((PurePath(path).name, digest) for path, digest in files.items())
 
     ours, theirs = digests(a), digests(b)

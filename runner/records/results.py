@@ -264,6 +264,11 @@ class Sources:
     masked: list[str] = field(default_factory=list)  # those of `files` in which variables stand for secrets
     withheld: list[Withheld] = field(default_factory=list)
 
+    @property
+    def withheld_code(self) -> dict[str, str]:
+        """Like `files`, for the withheld files that belong among those."""
+        return {one.name: one.sha256 for one in self.withheld if one.name}
+
 
 @dataclass(frozen=True)
 class Cause:

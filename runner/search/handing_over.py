@@ -46,8 +46,7 @@ def hand_over(
 def _file_of_own_mode(cell: Cell, sources: Sources) -> Path | None:
     """The file of the user's own mode, unless it has secrets or was withheld. `best.py` then imports the original."""
     file = Path(split_reference(cell.setup.mode.code)[0])
-    private = [*sources.masked, *(one.name for one in sources.withheld if one.name)]
-    is_private = any(file == Path(sources.root, name) for name in private)
+    is_private = any(file == Path(sources.root, name) for name in (*sources.masked, *sources.withheld_code))
     return file if file.suffix == ".py" and not is_private else None
 
 

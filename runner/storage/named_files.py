@@ -33,11 +33,12 @@ def credentials(setup: Setup) -> dict[Path, str]:
     for flag, typed in flags_of(scripts.command_of(setup)) if setup.model.is_script else ():
         if typed and names.names_credentials(flag):
             in_the_working_tree = Path(os.path.abspath(os.path.expanduser(typed)))  # noqa: PTH100, PTH111  no `..`
-            places = [in_the_working_tree] if typed.startswith((os.sep, "~")) else [_beside(setup, Path(typed))]
-            for file in *places, in_the_working_tree:
-                if os.path.isfile(file):  # noqa: PTH113  it never raises
-                    found[file] = typed
-                    break
+            in_the_revision = _beside(setup, Path(typed))
+            is_relative = not typed.startswith((os.sep, "~"))
+            if is_relative and os.path.isfile(in_the_revision):  # noqa: PTH113  it never raises
+                found[in_the_revision] = typed
+            elif os.path.isfile(in_the_working_tree):  # noqa: PTH113
+                found[in_the_working_tree] = typed
     return found
 
 

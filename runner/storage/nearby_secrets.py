@@ -26,17 +26,18 @@ def learn_for(setups: list[Setup]) -> None:
     for file in {file for setup in setups for file in named_files.credentials(setup)}:
         learn(file, is_credentials=True)
     for file in {file for setup in setups for file in named_files.configs_anywhere(setup)}:
-        learn(file, names.is_named_as_credentials(file))
+        learn(file)
     learn_below([Path.cwd(), scripts.project_of(Path.cwd())])
 
 
 def learn_below(tops: list[Path]) -> None:
     for file in _configs_below(tops):
-        learn(file, names.is_named_as_credentials(file))
+        learn(file)
 
 
-def learn(file: Path, is_credentials: bool) -> None:
+def learn(file: Path, is_credentials: bool = False) -> None:
     """Note only what is surely a secret. The file may be data, and each value will be masked wherever it turns up."""
+    is_credentials = is_credentials or names.is_named_as_credentials(file)
     with contextlib.suppress(OSError):
         text = file.read_text(errors="replace") if file.stat().st_size <= LARGEST_FILE else ""
         found = [*texts.in_pairs(text), *texts.by_form(text)]

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from runner.masking import names, vault
+from runner.masking import vault
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.results import Results, Sources, Withheld
@@ -27,18 +27,18 @@ def require_secrets(results: Results, folder: SweepFolder) -> None:
     vault.require(texts)
     for one in sources.withheld:
         if file := _find(one, sources):
-            nearby_secrets.learn(file, one.name is None or names.is_named_as_credentials(file))
+            nearby_secrets.learn(file, is_credentials=one.name is None)
 
 
 def is_incomplete(sources: Sources) -> bool:
     """Whether the code in `source/` cannot run as it is there."""
     is_masked = any(name.endswith(CONFIG_SUFFIXES) for name in sources.masked)
-    return is_masked or any(one.name for one in sources.withheld)
+    return is_masked or bool(sources.withheld_code)
 
 
 def restore(sources: Sources, stored: SweepFolder, into: Path) -> dict[Path, Withheld]:
     """Write the sweep's code into a folder, with its secrets. Return the withheld files, by where they are now."""
-    for name in *sources.files, *(one.name for one in sources.withheld if one.name):
+    for name in *sources.files, *sources.withheld_code:
         if not stays_inside(name):
             raise UserError(f"The sweep lists a source file outside its own folder ({name}); nothing was copied.")
     for name, digest in sources.files.items():

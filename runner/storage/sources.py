@@ -48,7 +48,7 @@ def _take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withh
     places = credentials | {file: one.place for file, one in given_back.items()}
     withheld = []
     for file in sorted(private - data):
-        nearby_secrets.learn(file, file in credentials or names.is_named_as_credentials(file))
+        nearby_secrets.learn(file, is_credentials=file in credentials)
         name = file.relative_to(root).as_posix() if file in code else None
         withheld.append(Withheld(places.get(file) or _place_in_the_project(file, folder), file_digest(file), name))
     files = {file.relative_to(root).as_posix(): file for file in sorted((code | saved) - private)}
@@ -145,16 +145,14 @@ def copies(sources: Sources, folder: SweepFolder) -> dict[str, str]:
     """
     texts = {name: digest for name, digest in sources.files.items() if name.endswith(CONFIG_SUFFIXES)}
     intact = (name for name, digest in texts.items() if has_digest(folder.source / name, digest))
-    withheld = (str(Path(sources.root, one.name)) for one in sources.withheld if one.name)
-    return {str(Path(sources.root, name)): str(folder.source / name) for name in intact} | {
-        one: one for one in withheld
-    }
+    stored = {str(Path(sources.root, name)): str(folder.source / name) for name in intact}
+    withheld = [str(Path(sources.root, name)) for name in sources.withheld_code]
+    return stored | {file: file for file in withheld}
 
 
 def changes(sources: Sources, folder: SweepFolder) -> list[str]:
     """How the original files differ from when the snapshot was taken."""
-    hashes = {Path(sources.root, name): digest for name, digest in sources.files.items()}
-    hashes |= {Path(sources.root, one.name): one.sha256 for one in sources.withheld if one.name}
+    hashes = {Path(sources.root, name): digest for name, digest in (sources.files | sources.withheld_code).items()}
     hashes |= {Path(path): digest for path, digest in sources.data.items()}
     with_secrets = {Path(sources.root, name): folder.source / name for name in sources.masked}
     changed = (

@@ -136,7 +136,7 @@ class Sandbox:
         return CellError("failed", f"{why}. {self._fix(file)}, {UNPROTECTED}. In full, {refusal.reason}")
 
     def _fix(self, file: Path | None) -> str:
-        if self.mechanism == "landlock" and (data := _data_in_shared_memory()) and file is None:
+        if self.mechanism == "landlock" and file is None and (data := _data_in_shared_memory()):
             return f"Move {data} elsewhere, so that a loader's workers may use {SHARED_MEMORY}"
         if file and file.is_relative_to(self.project):
             return "Give it a new name to write to, by a relative path"
