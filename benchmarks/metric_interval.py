@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from benchmarks.rows import Figure, Row
-from runner.analysis.evaluation import evaluation
+from runner.analysis.accuracy.evaluation import evaluation
 from runner.worker.check.metrics import Answers
 from runner.worker.check.scores import Run, Scored, paired
 

@@ -15,7 +15,7 @@ from typing import Any
 from benchmarks.costs import RUNNER, import_seconds, seconds
 from benchmarks.rows import Figure, Row
 from benchmarks.trials import HERE
-from runner.analysis.levels import find_levels
+from runner.analysis.across_sweeps.levels import find_levels
 
 Found = list[dict[str, Any]]
 SERIES, NIGHTS, NOISE, OUTLIER_SHARE, STEP = 2000, 60, 0.03, 0.05, math.log(1.1)

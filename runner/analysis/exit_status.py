@@ -15,9 +15,13 @@ def judge(results: Results) -> tuple[int, list[str]]:
         if not results.best.cell:
             return UNDECIDED if results.best.stopped else BAD_CELLS, []
         return OK if results.best.confirmed else UNDECIDED, []
-    nothing_works = not any(cell.ok for cell in results.cells)
-    if not results.gate:
-        return BAD_CELLS if nothing_works or any(cell.status in BROKEN for cell in results.cells) else OK, []
+    if results.gate:
+        return _judge_gate(results)
+    is_broken = any(cell.status in BROKEN for cell in results.cells) or not any(cell.ok for cell in results.cells)
+    return BAD_CELLS if is_broken else OK, []
+
+
+def _judge_gate(results: Results) -> tuple[int, list[str]]:
     pairs = all_gate_pairs(results)
     if slower := [new.name for new, _ in pairs if new.gate and new.gate.verdict == "slower"]:
         return SLOWER, slower
@@ -25,17 +29,17 @@ def judge(results: Results) -> tuple[int, list[str]]:
     # A change that fixes a broken model must pass the gate.
     fixed = {old.id for new, old in pairs if new.ok and old.status in FAULTS} - {new.id for new, _ in pairs}
     broken = [c.name for c in results.cells if c.id in lost or (c.status in BROKEN and c.id not in fixed)]
-    if broken or nothing_works:
+    if broken or not any(cell.ok for cell in results.cells):
         return BAD_CELLS, broken
     working = [new for new, _ in pairs if new.ok]
-    undecided = [new.name for new in working if not _passes(new)]
+    undecided = [new.name for new in working if not new.slowdown_ruled_out or is_unproven(new)]
+    undecided += [new.name for new, _ in pairs if new.status == "skipped"]
     return (UNDECIDED, undecided) if undecided or not working else (OK, [])
 
 
-def _passes(cell: Cell) -> bool:
-    if cell.slowdown_ruled_out is None:  # it is unpaired, or from an older sweep without this field
-        return cell.gate is not None and cell.gate.low >= 1 / (1 + cell.setup.measure.margin)
-    return cell.slowdown_ruled_out
+def is_unproven(cell: Cell) -> bool:
+    """Whether the user has set a limit on results, and the cell is not shown to keep to it."""
+    return cell.is_doubtful and cell.setup.limit.allows_loss
 
 
 def all_gate_pairs(results: Results) -> list[tuple[Cell, Cell]]:
@@ -54,8 +58,14 @@ def gate_pairs(group: Group, cells: list[Cell], swept: list[str]) -> list[tuple[
     pairs = []
     for cell in cells:
         changed = next((key for key in versions if cell.axes[key] != first.axes[key]), None)
-        if cell.status == "skipped" or cell is first or (versions and not changed):
+        if cell is first or (versions and not changed):
             continue
-        wanted = swept_values(cell) | {changed: first.axes[changed]} if changed else None
-        pairs.append((cell, next((other for other in cells if swept_values(other) == wanted), first)))
+        twin = None
+        if changed:
+            wanted = swept_values(cell) | {changed: first.axes[changed]}
+            twin = next((other for other in cells if swept_values(other) == wanted), None)
+        # A way that the old version takes and the new one does not has been measured for only one of them.
+        is_newly_skipped = twin is not None and twin.ok and bool(cell.environment)
+        if cell.status != "skipped" or is_newly_skipped:
+            pairs.append((cell, twin or first))
     return pairs

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
-from runner.analysis import rule
-from runner.analysis.intervals import Estimate, student
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import Estimate, student
 from runner.records.results import Cell, Results, Speedup
 
 Interval = tuple[float, float, float]  # low, value and high of a figure for which more is better

@@ -4,16 +4,19 @@ import dataclasses
 import math
 from statistics import fmean, median
 
-from runner.analysis import findings, load, memory, noise, rule, steady_state
-from runner.analysis.breakdowns import median_of_known, slowest_backward, typical_breakdown
-from runner.analysis.evaluation import evaluation
+from runner.analysis import findings
+from runner.analysis.accuracy.evaluation import evaluation
 from runner.analysis.exit_status import all_gate_pairs, gate_pairs
-from runner.analysis.ratios import Timings, log_ratio, log_time
-from runner.analysis.scaling import scaling_of
-from runner.analysis.step_times import left_out_ms, step_times
-from runner.analysis.work import work_of
+from runner.analysis.explanation import memory
+from runner.analysis.explanation.breakdowns import median_of_known, slowest_backward, typical_breakdown
+from runner.analysis.explanation.work import work_of
+from runner.analysis.statistics import rule
+from runner.analysis.timing import load, noise, steady_state
+from runner.analysis.timing.ratios import Timings, log_ratio, log_time
+from runner.analysis.timing.scaling import scaling_of
+from runner.analysis.timing.step_times import left_out_ms, step_times
 from runner.records.machine import MACHINE_AXES
-from runner.records.results import Cell, Generation, Group, Results, StepTime
+from runner.records.results import Cell, Generation, Group, PlannedCell, Results, StepTime
 from runner.records.samples import CellSamples, GroupSamples, ReplicateSamples
 
 
@@ -37,7 +40,7 @@ def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_
 
 
 def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple[Group, list[Cell]]:
-    cells = [_described(cell, samples.cells[cell.id]) if cell.id in samples.cells else cell for cell in planned]
+    cells = [described(cell, samples.cells[cell.id]) if cell.id in samples.cells else cell for cell in planned]
     working = [cell for cell in cells if cell.ok]
     baseline = next((cell for cell in working if cell.id == group.asked_baseline), next(iter(working), None))
     if baseline:
@@ -57,7 +60,7 @@ def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple
     return group, [dataclasses.replace(cell, findings=findings.of(cell, group, cells)) for cell in cells]
 
 
-def _described(planned: Cell, samples: CellSamples) -> Cell:
+def described(planned: PlannedCell, samples: CellSamples) -> Cell:
     """The cell with its status, environment and check results, which a failed cell has too."""
     resolved = {key: samples.environment[key] for key in MACHINE_AXES if key in samples.environment}
     found = samples.inspection
@@ -82,6 +85,7 @@ def _described(planned: Cell, samples: CellSamples) -> Cell:
         unfit=found.unfit,
         deviation=found.deviation,
         not_compared=found.not_compared,
+        draws_other_numbers=found.draws_other_numbers,
         losses=found.losses,
         discarded=samples.discarded,
         gradient_check=found.gradient_check,

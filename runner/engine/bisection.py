@@ -6,7 +6,7 @@ import math
 import shutil
 from collections.abc import Callable
 
-from runner.analysis.bisection import Bisector, confirm
+from runner.analysis.across_sweeps.bisection import Bisector, confirm
 from runner.analysis.summary import with_group
 from runner.engine import outputs
 from runner.engine.new_sweep import at_revision, new_results, store_of

@@ -36,14 +36,14 @@ class Monitor:
         self._was_crowded = False
         self._totals = dict.fromkeys(("wall", "others", "steal", "all"), 0.0)
         self._readings: list[gpu.Reading] = []
-        self._other_processes: list[int] = []
+        self._sees_gpu_processes = False
         self._strangers: set[int] = set()
         self._busy_strangers: set[int] = set()
 
     def before_heat(self) -> None:
         """Note which processes hold the GPU. No replicate is alive now, so they are all someone else's."""
         if self._gpu_uuid and (found := gpu.processes(self._gpu_uuid)) is not None:
-            self._other_processes.append(len(found))
+            self._sees_gpu_processes = True
             self._strangers = set(found)
 
     def begin(self) -> None:
@@ -92,8 +92,7 @@ class Monitor:
             steal_share=totals["steal"] / totals["all"] if long_enough and totals["all"] else None,
             gpu_clocks_mhz=[min(clocks), max(clocks)] if clocks else [],
             gpu_throttling=_throttling(self._readings, max(clocks, default=0)),
-            gpu_other_processes=max(self._other_processes, default=None),
-            gpu_busy_processes=len(self._busy_strangers) if self._other_processes else None,
+            gpu_busy_processes=len(self._busy_strangers) if self._sees_gpu_processes else None,
             crowded=self._was_crowded,
         )
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import fmean, harmonic_mean, median
@@ -17,7 +16,6 @@ from runner.records.setup import Setup
 from runner.records.together import Place
 
 # Errors that a rank raises only because another rank has died.
-ONLY_AN_ECHO = re.compile(r"by peer|Broken pipe|Dist\w+Error|gloo/transport|NCCL (error|communicator)", re.IGNORECASE)
 PASSES_APART, STEPS_APART = 2, 3  # in each round of phases; the ranks change cores between passes
 
 
@@ -111,10 +109,12 @@ class Team:
             raise self._cause(errors) from None
 
     def _cause(self, errors: dict[int, CellError]) -> CellError:
-        number = min(errors, key=lambda number: bool(ONLY_AN_ECHO.search(errors[number].reason)))
+        number = min(errors, key=lambda number: errors[number].code == "echo")
         error = errors[number]
         is_of_the_cell = error.status in ("skipped", "wrong") or len(self._members) == 1
-        return error if is_of_the_cell else CellError(error.status, f"{self.noun} {number}: {error.reason}")
+        if is_of_the_cell:
+            return error
+        return CellError(error.status, f"{self.noun} {number}: {error.reason}", code=error.code)
 
 
 class Ranks(Team):

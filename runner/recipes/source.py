@@ -1,15 +1,14 @@
 """Writing a cell's runtime and settings as code. A sweep may be untrusted, so its text only ever becomes a literal."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 from runner.recipes.assembly import assemble, files
 from runner.records.errors import UserError
 from runner.records.machine import Resolved
 from runner.records.parts import Mode
-from runner.records.samples import Size
+from runner.records.samples import RecipeInputs
 from runner.records.setup import AXES, Setup, as_list
 from runner.records.text import printable
 from runner.ways.sizes import EVERY_TENSOR
@@ -59,18 +58,7 @@ if __name__ == "__main__":
 """
 
 
-@dataclass(frozen=True)
-class Found:
-    """What the recipe depends on besides the setup."""
-
-    resolved: Resolved
-    batch_sizes: list[int]
-    training: bool | None  # the model's mode; None leaves it as it is
-    call_has_gradients: bool | None = None  # in a custom step's call of the model; None if not observed
-    sizes: Sequence[Size] = ()
-
-
-def source(setup: Setup, found: Found) -> str:
+def source(setup: Setup, found: RecipeInputs) -> str:
     interface = INTERFACE.format(expression(setup, found).replace("\n", "\n    "))
     interface += PIN.format(int(setup.instances), int(found.resolved.threads)) * (setup.instances > 1)
     return assemble(interface + CALIBRATE * setup.is_calibrated) + MAIN
@@ -83,7 +71,7 @@ def runtime_class(mode: Mode) -> str:
     return mode.code.capitalize()
 
 
-def _sizes(setup: Setup, found: Found) -> list[Any]:
+def _sizes(setup: Setup, found: RecipeInputs) -> list[Any]:
     """List the sizes that may vary. Submodules and custom steps do not take the batch, so there only axes are named."""
     is_named = not setup.apply_to and setup.task.code != "custom"
     sizes = [
@@ -96,7 +84,7 @@ def _sizes(setup: Setup, found: Found) -> list[Any]:
     return sizes
 
 
-def expression(setup: Setup, found: Found) -> str:
+def expression(setup: Setup, found: RecipeInputs) -> str:
     """Write the cell's `Recipe(...)`. Submodules and decode steps get a recipe inside that of the whole model."""
     for key, axis in AXES.items():
         if axis.choices and getattr(setup, key) not in axis.choices:
@@ -140,7 +128,7 @@ def _runtime(setup: Setup, resolved: Resolved) -> str:
     return _call(runtime_class(mode), *(_keyword(key, value) for key, value in (options | applied).items()))
 
 
-def _exact_settings(setup: Setup, found: Found, runs_torch: bool) -> Iterator[str]:
+def _exact_settings(setup: Setup, found: RecipeInputs, runs_torch: bool) -> Iterator[str]:
     resolved = found.resolved
     if resolved.device == "cpu":
         yield from [_call("Threads", _literal(resolved.threads))] * runs_torch

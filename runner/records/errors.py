@@ -8,8 +8,11 @@ MOST_VALUES_LISTED = 16
 
 Status = Literal["ok", "pending", "skipped", "unsupported", "wrong", "failed", "oom", "timeout"]
 # These never reach the results. The cell is tried alone if its device is busy, a full disk stops the sweep, and a
-# script whose write was refused gets another sandbox, or fails.
+# program whose write was refused gets another sandbox, or fails.
 Trouble = Literal["busy", "disk_full", "write_refused"]
+
+# For the few reasons that other code acts on. `echo`: a rank has failed only because another one had.
+ReasonCode = Literal["not_finite", "echo"]
 
 
 class UserError(Exception):
@@ -19,11 +22,12 @@ class UserError(Exception):
 class CellError(Exception):
     """One cell cannot be measured. The other cells continue."""
 
-    def __init__(self, status: Status | Trouble, reason: str, file: str = "") -> None:
+    def __init__(self, status: Status | Trouble, reason: str, file: str = "", code: ReasonCode | None = None) -> None:
         """`file` is the one that could not be written, if that is known."""
         super().__init__(reason)
         self.status: Status | Trouble = status
         self.reason, self.file = reason, file
+        self.code: ReasonCode | None = code
 
 
 def suggest(typed: object, valid: Iterable[str]) -> str:

@@ -17,7 +17,6 @@ class Counted:
     weight_bytes: float = 0
     operations: float = 0
     elements: float = 0  # of its inputs
-    steps: int = 0  # how many steps were counted
     not_counted: list[str] = field(default_factory=list)  # operators with much arithmetic, and no formula for it
     problem: str | None = None  # why nothing was counted
 
@@ -46,7 +45,6 @@ class Work:
     bottleneck: Bottleneck = "unknown"
     ceiling: str | None = None  # the kernel that reached the ceiling
     rounds: int = 0  # in which the ceiling was measured
-    counted_steps: int = 0
     operations: float = 0  # in eager
     bytes: float = 0
     weight_share: float = 0  # of the bytes

@@ -22,6 +22,7 @@ class LoggedCell:
     reason: str = ""
     origin: str = ""  # of the user's model; earlier releases logged none
     in_search: bool = False  # of `best` or `bisect`
+    in_gate: bool = False
 
 
 @dataclass(frozen=True)

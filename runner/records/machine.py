@@ -94,8 +94,7 @@ class Conditions:
     steal_share: float | None = None  # of CPU time, taken by the hypervisor
     gpu_clocks_mhz: list[int] = field(default_factory=list)  # lowest and highest seen
     gpu_throttling: list[str] = field(default_factory=list)
-    gpu_other_processes: int | None = None
-    gpu_busy_processes: int | None = None  # how many of the other processes ran kernels
+    gpu_busy_processes: int | None = None  # how many other processes ran kernels on the GPU
     crowded: bool = False  # for a while, other processes held cores that a step's threads needed
 
     @staticmethod

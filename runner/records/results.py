@@ -10,9 +10,13 @@ from runner.records.machine import Conditions
 from runner.records.samples import Check, Deviation, Facts, HandedOver, Layer, Operator, StopReason
 from runner.records.setup import Setup
 from runner.records.together import GradientCheck, Scaling
+from runner.records.verdict import Doubtful, Verdict, verdict_on
 from runner.records.version import FORMAT, VERSION
 
-Verdict = Literal["faster", "slower", "same", "inconclusive"]
+SpeedVerdict = Literal["faster", "slower", "same", "inconclusive"]
+# Why a working candidate of `best` cannot win at any speed; and why it has lost, for that or another reason.
+Obstacle = Literal[Doubtful, "over_latency_limit", "over_memory_limit"]
+Loss = Literal[Obstacle, "slower", "probably_slower", "undecided", "dropped", "no_time"]
 FAULTS = ("wrong", "failed", "oom", "timeout")
 
 
@@ -39,7 +43,7 @@ class Speedup:
     value: float
     low: float
     high: float
-    verdict: Verdict
+    verdict: SpeedVerdict
     confidence: float = 0.95  # of the interval from low to high
 
     @property
@@ -165,6 +169,7 @@ class Cell(PlannedCell):
     unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, unless it is the baseline
+    draws_other_numbers: bool = False  # only its random numbers, not its code, kept it from being compared
     losses: list[float | None] = field(default_factory=list)  # of a script's first steps
     discarded: list[str] = field(default_factory=list)  # paths that a script wrote, which was thrown away
     metric: float | None = None
@@ -175,6 +180,10 @@ class Cell(PlannedCell):
     random_data: list[str] = field(default_factory=list)  # "weights", "inputs": random, and a figure depends on them
     findings: list[Finding] = field(default_factory=list)
     facts: Facts | None = None
+    results_verdict: Verdict | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "results_verdict", verdict_on(self))  # so that it always follows from the fields
 
     @classmethod
     def of(cls, plan: PlannedCell, **values: Any) -> "Cell":
@@ -186,7 +195,7 @@ class Cell(PlannedCell):
         return self.status == "ok"
 
     @property
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> SpeedVerdict | None:
         return self.speedup.verdict if self.speedup else None
 
     @property
@@ -217,16 +226,20 @@ class Cell(PlannedCell):
         return self.deviation is not None and not self.deviation.same
 
     @property
-    def is_judged_by_metric(self) -> bool:
-        """Whether `limit.metric_drop` applies. Even a lossy way that passed the check may lose on other rows."""
-        may_lose = self.differs or self.not_compared is not None or self.setup.is_lossy
-        return may_lose and self.setup.limit.metric_drop is not None
+    def results_code(self) -> str | None:
+        """The reason for the verdict on its results."""
+        return self.results_verdict.code if self.results_verdict else None
 
     @property
-    def has_too_few_rows(self) -> bool:
-        """Whether `limit.metric_drop` applies, and the rows that it was evaluated on cannot resolve it."""
-        found, limit = self.evaluation, self.setup.limit.metric_drop
-        return self.is_judged_by_metric and found is not None and limit is not None and not found.resolves(limit)
+    def is_doubtful(self) -> bool:
+        """Whether it works, but is not shown to give results that the user accepts."""
+        return self.results_verdict is not None and self.results_verdict.ruling == "doubtful"
+
+    @property
+    def breaks_a_limit(self) -> bool:
+        """Whether only a limit on its results makes it wrong. Its mode has then agreed with eager."""
+        verdict = self.results_verdict
+        return verdict is not None and verdict.ruling == "wrong" and verdict.code != "fails_check"
 
 
 @dataclass(frozen=True)
@@ -303,6 +316,7 @@ class Best:
     confirmed: bool = False  # on fresh sets
     finalists: list[str] = field(default_factory=list)
     lost: dict[str, str] = field(default_factory=dict)  # by id, why each other working cell lost
+    lost_codes: dict[str, Loss] = field(default_factory=dict)  # the same as codes
     not_tried: list[str] = field(default_factory=list)
     recipe_problem: str | None = None  # why there is no recipe
     folder: HandedOver | None = None

@@ -3,22 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from runner.records.errors import Status
+from runner.records.errors import ReasonCode, Status
 from runner.records.explanation import Blame, Ceiling, Counted, Held
-from runner.records.machine import Conditions
+from runner.records.machine import Conditions, Resolved
 from runner.records.together import GradientCheck
 
 StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
 CheckMethod = Literal["close", "rounding", "distribution"]
 
-RANDOM_VARIATION = "its results vary from run to run about as much as they differ from the baseline's"
-OTHER_RANDOM_NUMBERS = "it draws other random numbers, as for dropout or shuffling"
 JIT_CALLS = 3  # the JIT profiles on one call and optimizes on the next, so these first calls may not be steady
-
-
-def is_only_random(not_compared: str | None) -> bool:
-    """Whether results were not compared only because other random numbers explain their difference."""
-    return not_compared is not None and not_compared.startswith((RANDOM_VARIATION, OTHER_RANDOM_NUMBERS))
 
 
 @dataclass(frozen=True)
@@ -73,12 +66,12 @@ class Inspection:
 
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, where there should be one
+    draws_other_numbers: bool = False  # only its random numbers, not its code, kept it from being compared
     metric: float | None = None
     scores: Scores | None = None
     not_evaluated: str | None = None  # why there are no scores, though they were asked for
     random_data: list[str] = field(default_factory=list)  # "weights", "inputs": random, and a figure depends on them
     repeat_speedup: float | None = None  # how much faster the model is on a repeated input, if markedly
-    over_limit: str | None = None  # the reason why the cell is wrong
     unchecked: str | None = None  # why its results were not looked at
     unfit: str | None = None  # why it cannot take the model's place, though its tensors agreed on these inputs
     shapes: list[list[int]] = field(default_factory=list)  # of the first tensor, in the calls at other sizes
@@ -154,6 +147,17 @@ class Size:
 
 
 @dataclass(frozen=True)
+class RecipeInputs:
+    """What a replicate has written its recipe from, besides the setup. `best.py` is written from the same."""
+
+    resolved: Resolved
+    batch_sizes: list[int] = field(default_factory=list)
+    training: bool | None = None  # the model's mode; None leaves it as it is
+    call_has_gradients: bool | None = None  # in a custom step's call of the model; None if not observed
+    sizes: list[Size] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Epoch:
     """What was found in `model.data` or `model.dataset`."""
 
@@ -218,15 +222,11 @@ class Facts:
     sizes: list[Size] = field(default_factory=list)  # that the mode was built for, besides `batch_sizes`
     calibration_rows: int | None = None
     new_tokens: int | None = None  # that a step generates for each row
-    is_function: bool = False  # the model is no module
     quantized_share: float | None = None  # of the weights' elements
     attention: str | None = None  # the model's implementation: `eager` or `sdpa` if it has a switch, else `own`
     has_convolutions: bool = False
     convolution_share: float = 0  # of the weights
-    is_plain_call: bool = False  # tensors go in by position, and come out bare or in a tuple
-    in_training_mode: bool | None = None
     has_optimizer: bool | None = None
-    call_has_gradients: bool | None = None  # in the user's own step
     largest_parts: list[str] = field(default_factory=list)  # submodules that take and return only tensors
     script: FoundInScript | None = None
     blocks: list[str] = field(default_factory=list)  # repeated modules that can be checkpointed; only in training
@@ -234,6 +234,17 @@ class Facts:
     processes: int = 1  # how many work at once; `rows` is per process
     weights_apart: bool = False  # a script's ranks have different weights, which are no shards
     finds_unused: bool = False  # DDP looks for weights without a gradient in every step
+    recipe_inputs: RecipeInputs | None = None
+
+    @property
+    def own_settings(self) -> list[str]:
+        """The settings that the user's code makes by itself, in every cell."""
+        return self.script.own_ways if self.script else []
+
+    @property
+    def chooses_its_batch(self) -> bool:
+        """Whether the user's code decides what each rank gets, so that it may share one batch out among them."""
+        return self.script is not None
 
 
 @dataclass(frozen=True)
@@ -281,6 +292,7 @@ class ReplicateSamples:
 class CellSamples:
     status: Status = "ok"
     reason: str | None = None
+    reason_code: ReasonCode | None = None
     replicates: list[ReplicateSamples] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)
     facts: Facts | None = None

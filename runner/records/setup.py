@@ -180,6 +180,11 @@ class Setup:
         return {key: axis.default for key, axis in axes if axis.is_lossy and getattr(self, key) not in axis.lossless}
 
     @property
+    def lossless(self) -> "Setup":
+        """The same cell with every lossy setting off."""
+        return self.changed(**self.lossy_axes)
+
+    @property
     def program(self) -> tuple[object, ...]:
         """A key that is equal for cells that run the same code on the same weights and inputs."""
         return self.model, self.task, self.batch_size, self.shapes, self.seed, self.revision, self.python

@@ -4,6 +4,7 @@ import math
 
 from runner.records.results import Cell, Speedup, StepTime
 
+LARGEST_SHARE = 1e4
 UNBOUNDED = 1e20  # a single set gives no interval; that is stored as an interval this wide
 MEANINGLESS = 100  # the digits of an interval that reaches this many times its value say nothing
 
@@ -39,7 +40,7 @@ def ratio(value: float) -> str:
 
 def share(value: float) -> str:
     """Format a relative error as a percentage, unless that would be all zeros or too large to mean anything."""
-    if value >= 1e4:
+    if value >= LARGEST_SHARE:
         return "over 1,000,000%"
     if value >= 0.001:
         return f"{value:,.{0 if value >= 0.1 else 1}%}"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from runner.masking import vault
 from runner.recipes import script
-from runner.recipes.source import Found, expression, source
-from runner.records.machine import Resolved
+from runner.recipes.source import expression, source
 from runner.records.results import Cell, Results
+from runner.records.samples import RecipeInputs
 from runner.records.text import printable
 from runner.render.numbers import ratio, share
 from runner.render.sweep import evaluation
@@ -89,11 +89,6 @@ def _comments(cell: Cell, results: Results) -> str:
     return "".join(f"# {printable(line)}.\n" for line in (summary(cell, results), *duties(cell)))
 
 
-def _found(cell: Cell) -> Found:
-    facts, axes, task = cell.facts, cell.axes, cell.setup.task.code
-    assert facts
-    resolved = Resolved(axes["device"], cell.environment.get("threads", 1), axes.get("allocator") or "system")
-    training = facts.in_training_mode
-    if training is None and task != "custom":  # an older sweep has not noted it
-        training = task in ("train", "input_grad")
-    return Found(resolved, facts.batch_sizes, training, facts.call_has_gradients, facts.sizes)
+def _found(cell: Cell) -> RecipeInputs:
+    assert cell.facts and cell.facts.recipe_inputs
+    return cell.facts.recipe_inputs

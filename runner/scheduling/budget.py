@@ -3,7 +3,7 @@
 import math
 from statistics import fmean, median
 
-from runner.analysis.allocation import HeatCost, assess, best_rounds
+from runner.analysis.effort.allocation import HeatCost, assess, best_rounds
 from runner.records.samples import CellSamples, GroupSamples, StopReason
 from runner.records.setup import Effort
 from runner.scheduling.warmup import LONG_STEP_MS

@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 from collections.abc import Callable
 
-from runner.records.errors import CellError, Status
+from runner.analysis.accuracy.limits import why_wrong
+from runner.analysis.summary import described
+from runner.records.errors import CellError
 from runner.records.parts import Part
 from runner.records.protocol import Baseline, Checked, Replicate
 from runner.records.results import PlannedCell
@@ -36,7 +38,8 @@ class Checker:
                 return checked
             close_others()
             checked = _unless_oom(lambda: self._ask_a_new_replicate(cell, on_cpu=False))
-            return checked or self._check_on_cpu(cell, device_mb) or _unchecked(cell)
+            checked = checked or self._check_on_cpu(cell, device_mb)
+            return checked or Checked(None, Inspection(unchecked=NO_ROOM))
         finally:
             self.seconds += self._testbed.now_s() - started_s
 
@@ -71,22 +74,31 @@ class Checker:
 
     def _ask(self, cell: PlannedCell, replicate: Replicate, on_cpu: bool) -> Checked:
         first = self.baseline or cell
-        baseline = Baseline(first.way, first.setup, self._testbed.recording_file(first))
-        is_candidate = cell.setup.goal == "throughput" or cell.setup.as_shipped
-        if is_candidate and (size := cell.setup.batch_size) != first.setup.batch_size:
-            name = first.setup.mode.name + " on the same micro-batches" * (cell.setup.goal != "throughput")
-            baseline = Baseline(name, first.setup.changed(batch_size=size, task=_accumulating_as(cell, first)), None)
-        checked = replicate.check(baseline, first is cell, self._is_alone, on_cpu, self._evaluates or first is cell)
+        evaluates = self._evaluates or first is cell
+        checked = replicate.check(self._baseline_for(cell), first is cell, self._is_alone, on_cpu, evaluates)
         self.baseline = first
         return checked
 
+    def _baseline_for(self, cell: PlannedCell) -> Baseline:
+        """The group's baseline; for a candidate of `best` with another batch size, the baseline at that size."""
+        first, size = self.baseline or cell, cell.setup.batch_size
+        is_candidate = cell.setup.goal == "throughput" or cell.setup.as_shipped
+        if not is_candidate or size == first.setup.batch_size:
+            return Baseline(first.way, first.setup, self._testbed.recording_file(first))
+        name = first.setup.mode.name
+        if cell.setup.goal != "throughput":
+            name += " on the same micro-batches"
+        return Baseline(name, first.setup.changed(batch_size=size, task=_accumulating_as(cell, first)), None)
 
-def with_check(samples: CellSamples, checked: Checked) -> CellSamples:
-    reason = checked.inspection.over_limit
-    status: Status = "wrong" if reason else "ok"
-    return dataclasses.replace(
-        samples, status=status, reason=reason, check=checked.check, inspection=checked.inspection
-    )
+    def with_verdict(self, cell: PlannedCell, samples: CellSamples, checked: Checked) -> CellSamples:
+        """Add what the check has found to the cell's samples, with the status that its verdict gives it."""
+        samples = dataclasses.replace(
+            samples, status="ok", reason=None, check=checked.check, inspection=checked.inspection
+        )
+        judged = described(cell, samples)
+        if not judged.breaks_a_limit:
+            return samples
+        return dataclasses.replace(samples, status="wrong", reason=why_wrong(judged, self._baseline_for(cell).name))
 
 
 def _unless_oom(check: Callable[[], Checked]) -> Checked | None:
@@ -96,12 +108,6 @@ def _unless_oom(check: Callable[[], Checked]) -> Checked | None:
         if error.status != "oom":
             raise
         return None
-
-
-def _unchecked(cell: PlannedCell) -> Checked:
-    is_limited = cell.setup.limit.allows_loss
-    over_limit = f"a limit is set, and its results cannot be compared: {NO_ROOM}" if is_limited else None
-    return Checked(None, Inspection(unchecked=NO_ROOM, over_limit=over_limit))
 
 
 def _accumulating_as(cell: PlannedCell, baseline: PlannedCell) -> Part:

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import TypeVar
 
+from runner.analysis.summary import described
 from runner.processes.connection import LiveReplicate
 from runner.records.errors import CellError
 from runner.records.explanation import Blame, Ceiling, Counted
@@ -60,14 +61,15 @@ def explained(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> Cell
     if samples.status == "ok":
         counted = _ask(testbed, cell, lambda replicate: replicate.count_work(), Counted)
         samples = dataclasses.replace(samples, counted=counted)
-    deviation = samples.inspection.deviation
-    overflows = samples.status == "failed" and cell.setup.has_lossy_layers and "not finite" in str(samples.reason)
-    is_off = overflows or samples.status == "wrong" or (samples.status == "ok" and deviation and not deviation.same)
-    return blamed(testbed, cell, samples) if is_off and not samples.blame else samples
+    overflows = samples.reason_code == "not_finite" and cell.setup.has_lossy_layers
+    differs = samples.status == "ok" and described(cell, samples).differs
+    if (overflows or differs or samples.status == "wrong") and not samples.blame:
+        return blamed(testbed, cell, samples)
+    return samples
 
 
 def blamed(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> CellSamples:
-    blames_mode = not cell.setup.is_lossy or (samples.status == "wrong" and not samples.inspection.over_limit)
+    blames_mode = not cell.setup.is_lossy or described(cell, samples).results_code == "fails_check"
     blame = _ask(testbed, cell, lambda replicate: replicate.layer_errors(blames_mode), Blame)
     return dataclasses.replace(samples, blame=blame)
 

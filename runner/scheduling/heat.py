@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Any
 
-from runner.analysis.allocation import HeatCost
+from runner.analysis.effort.allocation import HeatCost
 from runner.machine.monitor import Monitor
 from runner.processes.connection import LiveReplicate
 from runner.records.errors import CellError
 from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, ReplicateSamples
-from runner.scheduling.checker import Checker, with_check
+from runner.scheduling.checker import Checker
 from runner.scheduling.explaining import SETS_WITH_CEILINGS, Ceilings
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
@@ -170,7 +170,7 @@ class Heat(contextlib.ExitStack):
             with self._dropping_on_error(one.cell, may_be_crowded=False), contextlib.closing(one.replicate):
                 device_mb = samples.replicates[0].peak_device_memory_mb or 0
                 checked = checker.check(one.cell, one.replicate if one in self.alive else None, device_mb, self.close)
-                found[one.cell.id] = with_check(samples, checked)
+                found[one.cell.id] = checker.with_verdict(one.cell, samples, checked)
         return found
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
-from runner.analysis import overtime
+from runner.analysis.effort import overtime
 from runner.machine.monitor import Monitor
 from runner.processes.connection import OutOfTimeError
 from runner.records.machine import Conditions

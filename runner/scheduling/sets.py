@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from runner.analysis.allocation import HeatCost
+from runner.analysis.effort.allocation import HeatCost
 from runner.machine.monitor import Monitor
 from runner.processes.connection import PausedError
 from runner.processes.sandboxes.sandbox import MadeRoomError
@@ -161,4 +161,4 @@ def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:
 
 def failed(samples: CellSamples, error: CellError) -> CellSamples:
     status = "failed" if error.status in ("busy", "disk_full", "write_refused") else error.status
-    return dataclasses.replace(samples, status=status, reason=error.reason)
+    return dataclasses.replace(samples, status=status, reason=error.reason, reason_code=error.code)

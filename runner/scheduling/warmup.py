@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from statistics import median
 
-from runner.analysis.ratios import COLD_FACTOR
-from runner.analysis.steady_state import settled_at
+from runner.analysis.timing.ratios import COLD_FACTOR
+from runner.analysis.timing.steady_state import settled_at
 from runner.records.protocol import Replicate
 from runner.records.samples import JIT_CALLS, CellSamples, ReplicateSamples
 from runner.records.setup import Effort

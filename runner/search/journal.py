@@ -9,14 +9,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from runner.analysis.allocation import HeatCost
+from runner.analysis.effort.allocation import HeatCost
 from runner.machine.monitor import Monitor
 from runner.processes.connection import OutOfTimeError
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Conditions
 from runner.records.results import Cell
 from runner.records.samples import GroupSamples, StopReason
-from runner.scheduling.checker import Checker, with_check
+from runner.scheduling.checker import Checker
 from runner.scheduling.explaining import blamed
 from runner.scheduling.sets import Rounds, Samples, Sets, despite_pauses, failed
 from runner.scheduling.testbed import Testbed
@@ -91,7 +91,8 @@ class Journal:
             self._say(f"Evaluating {cell.name}.")
             evaluate = functools.partial(self._checker.evaluate, cell, cell.peak_device_memory_mb or 0)
             try:
-                return Entry(asked, {cell.id: with_check(samples[cell.id], despite_pauses(evaluate, self._say))})
+                checked = despite_pauses(evaluate, self._say)
+                return Entry(asked, {cell.id: self._checker.with_verdict(cell, samples[cell.id], checked)})
             except CellError as error:
                 return Entry(asked, {cell.id: failed(samples[cell.id], error)})
 

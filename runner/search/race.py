@@ -1,22 +1,34 @@
-"""The measuring behind `best`: candidates race in short sets, and the last few are confirmed on fresh ones."""
+"""The measuring behind `best`: candidates race in short sets, and the last few are confirmed on fresh ones.
+
+A *set* times each cell once, in a new process. The candidates of a new stage are its *entrants*, and those that are
+still in the race are the *contenders*. The *field* is the baseline and the contenders. A contender that falls behind
+is dropped, and becomes a *reserve*, to be called back if a finalist fails.
+"""
 
 import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
 
-from runner.analysis import overtime
-from runner.analysis.allocation import HeatCost
+from runner.analysis.effort import overtime
+from runner.analysis.effort.allocation import HeatCost
 from runner.analysis.summary import summarize
 from runner.processes.connection import OutOfTimeError
-from runner.records.results import Best, Cell, Group
+from runner.records.results import Best, Cell, Group, Loss
 from runner.records.samples import CellSamples, GroupSamples, StopReason
 from runner.records.setup import Effort
-from runner.render.numbers import counted
+from runner.render.answers.losing import why_lost
 from runner.scheduling.budget import SETS_OF_LONG_STEPS, Budget
 from runner.scheduling.sets import Rounds, Samples
 from runner.search.journal import Journal
-from runner.search.standings import FINALISTS, Standings, awaits_evaluation, obstacle
+from runner.search.standings import (
+    FINALISTS,
+    Standings,
+    awaits_evaluation,
+    lasting_obstacle,
+    obstacle,
+    obstacle_before_the_metric,
+)
 from runner.search.timetable import Timetable
 
 FEWEST_SETS = 2  # that an entrant must survive before the next stage starts
@@ -70,7 +82,8 @@ class Race:
         self._journal.read_the_clock()
         self._contenders, self._timetable.is_handed_over = [], True
         for cell in sorted(self.left_waiting, key=lambda cell: not cell.setup.mode.is_eager):  # eager needs no building
-            if spare_s := self._timetable.admit([cell], self._field(), must_confirm=False):
+            spare_s = self._timetable.admit([cell], self._field(), must_confirm=False)
+            if spare_s:
                 self._announce("Using the last seconds for", [cell])
                 with contextlib.suppress(OutOfTimeError):
                     self._measure(lambda cost: 0, [cell], spare_s)
@@ -80,18 +93,24 @@ class Race:
 
     def fastest_to_miss_its_limit(self) -> Cell | None:
         """The fastest candidate whose results are beyond the user's limit, if it is ahead of all that could win."""
-        missed = {id_: one for id_, one in self._samples.items() if one.inspection.over_limit and one.replicates}
-        if not (missed and self._field()):
+        missed = {cell.id for cell in self.cells if cell.breaks_a_limit and self._samples[cell.id].replicates}
+        if not missed or not self._field():
             return None
-        as_if_ok = self._samples | {id_: dataclasses.replace(one, status="ok") for id_, one in missed.items()}
-        ordered = sorted(self.cells, key=lambda cell: cell.id in missed)
-        baseline, *others = (
-            c for c in summarize(Group(""), ordered, GroupSamples(as_if_ok, self._stopped, 0))[1] if c.ok
-        )
-        able = [cell for cell in (baseline, *others) if cell.id not in missed and not obstacle(cell, is_final=False)]
-        least = max((cell.merit(baseline) for cell in able), default=0) * (1 + baseline.setup.measure.margin)
-        ahead = [cell for cell in others if cell.id in missed and cell.merit(baseline) > least]
-        return self._cells[max(ahead, key=lambda cell: cell.merit(baseline)).id] if ahead else None
+        baseline, *others = self._timed_as_if_ok(missed)
+        able = [cell for cell in (baseline, *others) if cell.id not in missed and not lasting_obstacle(cell)]
+        to_beat = max((cell.merit(baseline) for cell in able), default=0) * (1 + baseline.setup.measure.margin)
+        ahead = [cell for cell in others if cell.id in missed and cell.merit(baseline) > to_beat]
+        if not ahead:
+            return None
+        fastest = max(ahead, key=lambda cell: cell.merit(baseline))
+        return self._cells[fastest.id]
+
+    def _timed_as_if_ok(self, wrong: set[str]) -> list[Cell]:
+        """The working cells, and after them these wrong ones with the times that they would have had."""
+        samples = self._samples | {id_: dataclasses.replace(self._samples[id_], status="ok") for id_ in wrong}
+        ordered = sorted(self.cells, key=lambda cell: cell.id in wrong)
+        _, cells = summarize(Group(""), ordered, GroupSamples(samples, self._stopped, 0))
+        return [cell for cell in cells if cell.ok]
 
     def with_layer_errors(self, cell: Cell) -> Cell:
         if not cell.layer_trials:
@@ -104,30 +123,45 @@ class Race:
 
     def best(self) -> Best:
         best = self._answer or self._decide("interrupted")
-        late = {id_: "no time to confirm it" for id_ in self._late if id_ in self._cells and self._cells[id_].ok}
-        return dataclasses.replace(best, lost=best.lost | late)
+        losses = dict(best.lost_codes)
+        for cell in self.cells:
+            if cell.ok and cell.id in self._late:
+                losses[cell.id] = "no_time"
+        in_words = {id_: why_lost(loss, self._cells[id_]) for id_, loss in losses.items()}
+        return dataclasses.replace(best, lost=in_words, lost_codes=losses)
 
     def _decide(self, stopped: StopReason | None) -> Best:
-        if not (field := self._field()):
+        field = self._field()
+        if not field:
             return Best(None, stopped=stopped)
-        standings = self._standings()
+        standings, baseline = self._standings(), field[0]
         best = standings.decide(field, is_final=stopped != "interrupted" and self._first_fresh_set is not None)
-        if stopped == "limit" and best.cell == field[0].id:  # an untried candidate may beat the baseline
+        if stopped == "limit" and best.cell == baseline.id:  # an untried candidate may beat it
             best = Best(None)
-        leader = self._cells.get(best.cell or "", field[0])
+        leader = self._cells[best.cell] if best.cell else baseline
+        losses = {}
+        for cell in self.cells:
+            if cell.ok and cell.id not in (best.cell, *best.tied):
+                loss = self._loss(cell, leader, standings)
+                if loss:
+                    losses[cell.id] = loss
+        return dataclasses.replace(best, finalists=[cell.id for cell in field], lost_codes=losses, stopped=stopped)
 
-        def why(cell: Cell) -> str:
-            barred = obstacle(cell, is_evaluated=cell in field or cell.id in self._not_evaluated)
-            return barred or (standings.against(cell, leader) if cell in field else _behind(cell))
-
-        others = (cell for cell in self.cells if cell.ok and cell.id not in (best.cell, *best.tied))
-        lost = {cell.id: reason for cell in others if (reason := why(cell))}
-        return dataclasses.replace(best, finalists=[cell.id for cell in field], lost=lost, stopped=stopped)
+    def _loss(self, cell: Cell, leader: Cell, standings: Standings) -> Loss | None:
+        """Why a working cell has not won. None for a baseline that leads only since time ran out."""
+        if cell in self._field():
+            if cell is leader:
+                return obstacle(cell)
+            return obstacle(cell) or standings.loss(cell, leader)
+        if cell.id in self._not_evaluated:
+            return obstacle(cell) or "dropped"
+        return obstacle_before_the_metric(cell) or "dropped"
 
     def _enter(self, entrants: list[Cell]) -> None:
         """Race the entrants against the contenders, until at most FINALISTS are left or time is short."""
         spare_s = self._timetable.admit(entrants, self._field(), self._has_a_promising_leader())
-        if not (entrants := [cell for cell in entrants if cell.id in spare_s]):
+        entrants = [cell for cell in entrants if cell.id in spare_s]
+        if not entrants:
             return
         self._announce("Trying", entrants)
         first = self.sets
@@ -138,9 +172,14 @@ class Race:
             self._evaluate_the_leaders(1)
             self._drop_the_hopeless()
             self._after_set()
-            is_known = self.sets - first >= FEWEST_SETS or not spare_s.keys() & set(self._contenders)
-            keep_s = self._timetable.confirming_s(entrants[0].setup.measure, 1) * self._has_a_promising_leader()
-            if (is_known and len(self._contenders) <= FINALISTS) or not self._has_time_for_a_set(keep_s):
+            has_entrants_left = any(cell.id in self._contenders for cell in entrants)
+            are_entrants_known = self.sets - first >= FEWEST_SETS or not has_entrants_left
+            if are_entrants_known and len(self._contenders) <= FINALISTS:
+                return
+            keep_s = 0.0
+            if self._has_a_promising_leader():
+                keep_s = self._timetable.confirming_s(entrants[0].setup.measure, 1)
+            if not self._has_time_for_a_set(keep_s):
                 return
             self._measure(_short_set)
 
@@ -149,9 +188,8 @@ class Race:
         while self._field():
             self._evaluate_the_leaders(FINALISTS + 1 if math.isinf(self._timetable.left_s) else 1)
             baseline, *contenders = self._field()
-            effort, timetable = baseline.setup.measure, self._timetable
-            room = sum(timetable.confirming_s(effort, count + 1) <= timetable.left_s for count in range(FINALISTS))
-            able = [cell for cell in contenders if not obstacle(cell, is_final=False)][: max(1, room)]
+            effort = baseline.setup.measure
+            able = [cell for cell in contenders if not lasting_obstacle(cell)][: self._affordable_finalists(effort)]
             self._contenders = [cell.id for cell in able]
             if self.left_waiting and not able:
                 raise OutOfTimeError  # measuring the baseline alone would decide nothing
@@ -160,47 +198,68 @@ class Race:
             self._measure_afresh(effort)
             self._evaluate_the_leaders(1)
             is_intact = all(self._cells[id_].ok and not obstacle(self._cells[id_]) for id_ in in_the_running)
-            if not is_intact and (reserves := self._reserves()):
+            reserves = [] if is_intact else self._reserves()
+            if reserves:
                 self._contenders = [cell.id for cell in self._field()[1:] if not obstacle(cell)]
                 self._dropped -= {cell.id for cell in reserves}
                 self._enter(reserves)
             elif self._cells[baseline.id].ok:
                 return
 
+    def _affordable_finalists(self, effort: Effort) -> int:
+        """How many finalists there is time to confirm; at least one."""
+        for count in range(FINALISTS, 1, -1):
+            if self._timetable.confirming_s(effort, count) <= self._timetable.left_s:
+                return count
+        return 1
+
     def _measure_afresh(self, effort: Effort) -> None:
         """Run the confirming sets, and overtime if a finalist may yet win. Stop early if the baseline fails."""
-        first, baseline = self.sets, self._field()[0]
-        budget, self._first_fresh_set = Budget(effort, len(self._field()), self._timetable.left_s), None
-
-        def changed(cells: list[Cell], **values: int) -> Samples:
-            return {cell.id: dataclasses.replace(self._samples[cell.id], **values) for cell in cells}  # type: ignore[arg-type]
-
-        def one_more_set() -> bool:
-            if not self._has_time_for_a_set():
-                raise OutOfTimeError
-            self._measure(budget.rounds)
-            budget.charge(self._journal.entries[-1].cost_s)
-            if budget.sets == min(SETS_OF_LONG_STEPS, effort.min_sets, effort.max_sets):
-                self._summarize(self._samples | changed(self._field()[1:], first_counted_set=first), self.cells)
-                self._first_fresh_set = first
-            self._after_set()
-            return self._cells[baseline.id].ok
-
-        while not (stopped := budget.why_stop(changed(self._field(), first_counted_set=first))):
-            if budget.sets >= effort.min_sets and not self._has_time_for_a_set():
+        first = self.sets
+        budget = Budget(effort, len(self._field()), self._timetable.left_s)
+        self._first_fresh_set = None
+        while True:
+            stopped = budget.why_stop(self._counted_from(first, self._field()))
+            if not stopped and budget.sets >= effort.min_sets and not self._has_time_for_a_set():
                 stopped = "time"
+            if stopped:
                 break
-            if not one_more_set():
+            if not self._confirming_set(budget, effort, first):
                 return
-        self._stopped, in_budget = stopped, budget.sets
-        last = min(effort.max_sets, overtime.LONGEST_OVERTIME * in_budget) * (effort.overtime and stopped != "precise")
-        for look in min(last, math.ceil(overtime.MIDWAY * in_budget)), last:
+        self._stopped = stopped
+        if effort.overtime and stopped != "precise":
+            self._go_into_overtime(budget, effort, first)
+
+    def _go_into_overtime(self, budget: Budget, effort: Effort, first: int) -> None:
+        """Measure beyond the budget while that may show a finalist to be faster. The figures are looked at twice."""
+        in_budget = budget.sets
+        last = min(effort.max_sets, overtime.LONGEST_OVERTIME * in_budget)
+        midway = min(last, math.ceil(overtime.MIDWAY * in_budget))
+        for look in midway, last:
             if budget.sets >= look or not self._standings().may_yet_be_beaten(self._field(), last / budget.sets):
                 return
-            self._samples |= changed(self._field(), overtime_from=first + in_budget)
+            for cell in self._field():
+                self._samples[cell.id] = dataclasses.replace(self._samples[cell.id], overtime_from=first + in_budget)
             while budget.sets < look:
-                if not one_more_set():
+                if not self._confirming_set(budget, effort, first):
                     return
+
+    def _confirming_set(self, budget: Budget, effort: Effort, first: int) -> bool:
+        """Measure one set of the confirmation that began with set `first`. Return whether the baseline still works."""
+        baseline = self._field()[0]
+        if not self._has_time_for_a_set():
+            raise OutOfTimeError
+        self._measure(budget.rounds)
+        budget.charge(self._journal.entries[-1].cost_s)
+        has_just_enough_sets = budget.sets == min(SETS_OF_LONG_STEPS, effort.min_sets, effort.max_sets)
+        if has_just_enough_sets:  # from now on, only the fresh sets count
+            self._summarize(self._samples | self._counted_from(first, self._field()[1:]), self.cells)
+            self._first_fresh_set = first
+        self._after_set()
+        return self._cells[baseline.id].ok
+
+    def _counted_from(self, first: int, cells: list[Cell]) -> Samples:
+        return {cell.id: dataclasses.replace(self._samples[cell.id], first_counted_set=first) for cell in cells}
 
     def _field(self) -> list[Cell]:
         """Return the baseline, and then the contenders that still work."""
@@ -210,9 +269,13 @@ class Race:
 
     def _shared_sets(self) -> int:
         """Count the latest sets that had the whole field in them, back to the confirmation's start if there is one."""
-        own = [{one.set for one in self._samples[cell.id].replicates} for cell in self._field()]
-        counting = range(self.sets - 1, (self._first_fresh_set or 0) - 1, -1)
-        return next((n for n, number in enumerate(counting) if not all(number in sets for sets in own)), len(counting))
+        sets_by_cell = [{one.set for one in self._samples[cell.id].replicates} for cell in self._field()]
+        count = 0
+        for number in reversed(range(self._first_fresh_set or 0, self.sets)):
+            if not all(number in sets for sets in sets_by_cell):
+                break
+            count += 1
+        return count
 
     def _standings(self) -> Standings:
         shared = self._shared_sets()  # none, if a cell that was dropped has just replaced a failed baseline
@@ -224,9 +287,10 @@ class Race:
     def _spare_s(self) -> float:
         """Return the seconds that new work must leave: to hand over, and for half a confirmation if one is owed."""
         rivals = [cell for cell in self._field() if not awaits_evaluation(cell) or cell is self._field()[0]]
-        is_owed = self._first_fresh_set is None and rivals and self._standings().has_a_promising_leader(rivals)
-        half_s = self._timetable.confirming_s(rivals[0].setup.measure, 1) / 2 if is_owed else 0
-        return self._timetable.handing_over_s + half_s
+        spare_s = self._timetable.handing_over_s
+        if self._first_fresh_set is None and rivals and self._standings().has_a_promising_leader(rivals):
+            spare_s += self._timetable.confirming_s(rivals[0].setup.measure, 1) / 2
+        return spare_s
 
     def _has_time_for_a_set(self, keep_s: float = 0) -> bool:
         return self._timetable.set_s(len(self._field())) + keep_s <= self._timetable.left_s
@@ -254,7 +318,7 @@ class Race:
     def _evaluate_the_leaders(self, count: int) -> None:
         """Run the metric, which is slow, only on the `count` fastest cells that may win, counting the baseline."""
         while field := self._field():
-            ranked = self._standings().ranked([cell for cell in field if not obstacle(cell, is_final=False)])
+            ranked = self._standings().ranked([cell for cell in field if not lasting_obstacle(cell)])
             cell = next((cell for cell in ranked[:count] if cell is not field[0] and awaits_evaluation(cell)), None)
             if cell is None:
                 return
@@ -274,12 +338,8 @@ class Race:
         """Return the fastest dropped candidates, to replace a finalist that has since failed or broken a limit."""
         field = self._field()
         out = (self._cells[id_] for id_ in sorted(self._dropped))
-        able = [cell for cell in out if cell.ok and cell not in field and not obstacle(cell, is_evaluated=False)]
+        able = [cell for cell in out if cell.ok and cell not in field and not obstacle_before_the_metric(cell)]
         return sorted(able, key=lambda cell: -cell.merit(field[0]))[:FINALISTS]
-
-
-def _behind(cell: Cell) -> str:
-    return f"behind after {counted(cell.replicates, 'repeat')}"
 
 
 def _short_set(cost: HeatCost) -> int:

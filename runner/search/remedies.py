@@ -1,12 +1,12 @@
 """Variations that may bring a candidate within a limit, if it needs too much memory or loses too much accuracy."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 
-from runner.analysis import blame
+from runner.analysis.explanation import blame
 from runner.records.results import Cell
 from runner.search.candidates import Candidates, Changes
 from runner.search.race import Race
-from runner.search.standings import OVER_MEMORY, obstacle
+from runner.search.standings import lasting_obstacle
 
 SAVING_MEMORY = ("checkpointing", "batch_size", "task.accumulate")
 MORE_SPARED = 3  # times as many modules, in a second try
@@ -20,19 +20,26 @@ class Remedies:
     def for_memory(self, first: Cell) -> Iterator[list[Cell]]:
         """If training needs too much memory, try checkpointing, then smaller micro-batches; if neither fits, both."""
         measured = self._measured(first)
-        if not (first.setup.limit.memory_mb and measured) or not (measured.status == "oom" or _is_too_large(measured)):
+        if not (first.setup.limit.memory_mb and measured and _is_too_large(measured)):
             return
-        has_blocks = "checkpointing" not in self._typed and (not measured.facts or measured.facts.blocks)
-        recomputing: list[Changes] = [{"checkpointing": "blocks"}] * bool(has_blocks)
+        recomputing: list[Changes] = []
+        if "checkpointing" not in self._typed and (not measured.facts or measured.facts.blocks):
+            recomputing.append({"checkpointing": "blocks"})
         splits = list(_micro_batches(measured))
-        has_fitted = False
-        for ladder in recomputing, splits, [both | split for both in recomputing for split in splits]:
-            for changes in [] if has_fitted and ladder is not splits else ladder:
-                yield (stage := self._candidates.varied(first, changes))
-                tried = [cell for cell in map(self._measured, stage) if cell]
-                if not any(cell.status == "oom" or _is_too_large(cell) for cell in tried):
-                    has_fitted |= any(cell.ok for cell in tried)
-                    break
+        fits_by_recomputing = yield from self._until_one_fits(first, recomputing)
+        fits_by_splitting = yield from self._until_one_fits(first, splits)
+        if not (fits_by_recomputing or fits_by_splitting):
+            yield from self._until_one_fits(first, [changes | split for changes in recomputing for split in splits])
+
+    def _until_one_fits(self, first: Cell, ladder: list[Changes]) -> Generator[list[Cell], None, bool]:
+        """Yield a stage for each of the changes, until one is not too large. Return whether that one works."""
+        for changes in ladder:
+            stage = self._candidates.varied(first, changes)
+            yield stage
+            tried = [cell for cell in map(self._measured, stage) if cell]
+            if not any(map(_is_too_large, tried)):
+                return any(cell.ok for cell in tried)
+        return False
 
     def for_accuracy(self) -> Iterator[list[Cell]]:
         """If the fastest candidate of all has missed the limit on its results, keep its worst modules in float."""
@@ -40,12 +47,15 @@ class Remedies:
         if not missed or missed.id in self._blamed or missed.setup.keep_float or not missed.setup.has_lossy_layers:
             return
         self._blamed.add(missed.id)
-        if not blame.can_spare(missed := self._race.with_layer_errors(missed)):
+        missed = self._race.with_layer_errors(missed)
+        if not blame.can_spare(missed):
             return
         few = blame.to_spare(missed)
         more = blame.to_spare(missed, min(MORE_SPARED * len(few), len(missed.layer_errors) // 2))
-        for names in [few, *[more] * (len(more) > len(few))]:
-            yield (stage := self._candidates.varied(missed, {"keep_float": names if names[1:] else names[0]}))
+        tries = [few, more] if len(more) > len(few) else [few]
+        for names in tries:
+            stage = self._candidates.varied(missed, {"keep_float": names if len(names) > 1 else names[0]})
+            yield stage
             if not any(cell and cell.status == "wrong" for cell in map(self._measured, stage)):
                 return
 
@@ -54,7 +64,7 @@ class Remedies:
 
 
 def _is_too_large(cell: Cell) -> bool:
-    return cell.ok and obstacle(cell, is_final=False) == OVER_MEMORY
+    return cell.status == "oom" or (cell.ok and lasting_obstacle(cell) == "over_memory_limit")
 
 
 def _micro_batches(cell: Cell) -> Iterator[Changes]:
@@ -63,6 +73,8 @@ def _micro_batches(cell: Cell) -> Iterator[Changes]:
     if setup.task.code != "train" or setup.goal != "latency" or (facts and not facts.batch_size_used):
         return
     rows, last = setup.batch_size * setup.task.options.get("accumulate", 1), setup.batch_size
-    for size in range(last // 2, 1 if not facts or facts.has_batch_norm else 0, -1):
+    smallest = 2 if not facts or facts.has_batch_norm else 1  # BatchNorm cannot train on one row
+    for size in reversed(range(smallest, last // 2 + 1)):
         if rows % size == 0 and 2 * size <= last:
-            yield {"batch_size": (last := size), "task.accumulate": rows // size}
+            last = size
+            yield {"batch_size": size, "task.accumulate": rows // size}

@@ -11,7 +11,7 @@ from runner.search import variations
 from runner.search.candidates import Candidates, Changes
 from runner.search.race import Race
 from runner.search.remedies import SAVING_MEMORY, Remedies
-from runner.search.standings import doubt_about_results, obstacle
+from runner.search.standings import doubt_about_results, lasting_obstacle, obstacle
 
 LARGEST_BATCH = 4096
 INT8_LEAD = 1.5  # int8's speedup over the fastest unquantized cell, at which the search ends early
@@ -158,7 +158,7 @@ class Stages:
 
     def _is_in_vain(self, parent: Cell, changes: Changes) -> bool:
         """Whether to skip a costly CPU compilation, since these settings were tried before and helped in no mode."""
-        is_dear = parent.setup.mode.uses_inductor and parent.axes["device"] == "cpu" and not obstacle(parent, False)
+        is_dear = parent.setup.mode.uses_inductor and parent.axes["device"] == "cpu" and not lasting_obstacle(parent)
         return is_dear and not any(self._has_paid.get(setting, True) for setting in changes.items())
 
     def _is_settled_by_int8(self) -> bool:
@@ -232,7 +232,7 @@ class Stages:
 
     def _able(self) -> list[Cell]:
         """Return the sound cells that also keep to the latency and memory limits so far."""
-        return [cell for cell in self._sound() if not obstacle(cell, is_final=False)]
+        return [cell for cell in self._sound() if not lasting_obstacle(cell)]
 
 
 def _by_mode(seeds: list[Cell]) -> list[list[Cell]]:

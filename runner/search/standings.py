@@ -3,59 +3,59 @@
 import dataclasses
 import functools
 import math
+from typing import cast
 
-from runner.analysis import overtime, rule
-from runner.analysis.intervals import Estimate
-from runner.analysis.ratios import Timings
-from runner.records.results import Best, Cell, Speedup, Verdict
-from runner.records.samples import CellSamples, is_only_random
+from runner.analysis.effort import overtime
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import Estimate
+from runner.analysis.timing.ratios import Timings
+from runner.records.results import Best, Cell, Loss, Obstacle, Speedup, SpeedVerdict
+from runner.records.samples import CellSamples
 
 FINALISTS = 3  # besides the baseline
 HOPELESS, GROSS = 3, 1.15  # times slower than the leader: in one set, and in each of two or more
 SETS_BEFORE_CUTS = 3
 KEPT_BY_A_CUT = 2 / 3
-OVER_MEMORY = "over limit.memory_mb"
 
 
-def obstacle(cell: Cell, is_final: bool = True, is_evaluated: bool = True) -> str | None:
-    """Return why a working cell cannot win at any speed. Unless `is_final`, only what more sets cannot change."""
-    return doubt_about_results(cell, is_final and is_evaluated) or _broken_limit(cell, is_final)
+def obstacle(cell: Cell) -> Obstacle | None:
+    """Why a working cell cannot win at any speed, as its figures stand."""
+    return _doubt(cell) or _broken_limit(cell, is_final=True)
 
 
-def doubt_about_results(cell: Cell, needs_metric: bool = False) -> str | None:
-    limit, check = cell.setup.limit, cell.check
-    if cell.unchecked or (check and not check.compared):
-        return "its results could not be checked"
-    if cell.unfit:
-        return "it cannot take the model's place"
-    is_random = is_only_random(cell.not_compared) or (check is not None and check.method == "distribution")
-    if cell.not_compared and (cell.setup.is_lossy or not is_random) and limit.metric_drop is None:
-        return "its results could not be compared"
-    if cell.differs and not limit.allows_loss:
-        return "its results differ"
-    if cell.is_judged_by_metric and limit.metric_drop is not None:
-        if awaits_evaluation(cell) and needs_metric:
-            return "not evaluated"
-        if cell.evaluation and cell.evaluation.doubt and cell.evaluation.name != "metric":
-            return "the metric cannot judge it"
-        if cell.has_too_few_rows:
-            return "too few rows to judge it"
-    return None
+def lasting_obstacle(cell: Cell) -> Obstacle | None:
+    """The same, but only if neither more sets nor running the metric could remove it."""
+    return doubt_about_results(cell) or _broken_limit(cell, is_final=False)
 
 
-def _broken_limit(cell: Cell, is_final: bool) -> str | None:
-    assert cell.step_ms
-    limit = cell.setup.limit
-    if limit.latency_ms and (cell.step_ms.p99 if is_final else cell.step_ms.median) > limit.latency_ms:
-        return "over limit.latency_ms"
-    is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling inflates peaks
-    if limit.memory_mb and is_memory_known and (cell.peak_mb or 0) > limit.memory_mb:
-        return OVER_MEMORY
-    return None
+def obstacle_before_the_metric(cell: Cell) -> Obstacle | None:
+    """The same, for a cell on which the metric was not due, since it was too slow to be among the leaders."""
+    return doubt_about_results(cell) or _broken_limit(cell, is_final=True)
+
+
+def doubt_about_results(cell: Cell) -> Obstacle | None:
+    """The verdict's reason against the cell, unless that is only that its metric has yet to run."""
+    return None if awaits_evaluation(cell) else _doubt(cell)
 
 
 def awaits_evaluation(cell: Cell) -> bool:
-    return cell.is_judged_by_metric and cell.evaluation is None
+    return cell.results_code == "not_evaluated"
+
+
+def _doubt(cell: Cell) -> Obstacle | None:
+    return cast(Obstacle, cell.results_code) if cell.is_doubtful else None
+
+
+def _broken_limit(cell: Cell, is_final: bool) -> Obstacle | None:
+    assert cell.step_ms
+    limit = cell.setup.limit
+    latency_ms = cell.step_ms.p99 if is_final else cell.step_ms.median
+    if limit.latency_ms and latency_ms > limit.latency_ms:
+        return "over_latency_limit"
+    is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling inflates peaks
+    if limit.memory_mb and is_memory_known and (cell.peak_mb or 0) > limit.memory_mb:
+        return "over_memory_limit"
+    return None
 
 
 class Standings:
@@ -71,7 +71,7 @@ class Standings:
 
     def survivors(self, field: list[Cell], sets: int) -> list[Cell]:
         """Return the candidates that stay in the race, fastest first."""
-        ranked = self.ranked([cell for cell in field if not obstacle(cell, is_final=False)])
+        ranked = self.ranked([cell for cell in field if not lasting_obstacle(cell)])
         # A cell that may yet break a limit must not put the others out.
         leader = next((cell for cell in ranked if not obstacle(cell)), None)
         kept = [cell for cell in ranked if not leader or not self._is_behind(cell, leader)]
@@ -84,18 +84,17 @@ class Standings:
 
     def has_a_promising_leader(self, field: list[Cell]) -> bool:
         """Whether a candidate would win if its figures so far held."""
-        able = [cell for cell in field if not obstacle(cell, is_final=False)]
+        able = [cell for cell in field if not lasting_obstacle(cell)]
         least = math.log1p(self._margin) if self._baseline in able else -math.inf
         return any(self._lead(cell, self._baseline).centre > least for cell in able if cell is not self._baseline)
 
     def may_yet_be_beaten(self, field: list[Cell], growth: float) -> bool:
         """Whether no finalist has beaten the baseline, and one might with `growth` times the sets."""
         leads = [self._lead(cell, self._baseline) for cell in field[1:] if not obstacle(cell)]
-        return not any(rule.verdict(lead, self._margin) == "faster" for lead in leads) and any(
-            overtime.would_settle(lead, growth, self._margin)
-            for lead in leads
-            if lead.centre > math.log1p(self._margin)
-        )
+        if any(rule.verdict(lead, self._margin) == "faster" for lead in leads):
+            return False
+        promising = [lead for lead in leads if lead.centre > math.log1p(self._margin)]
+        return any(overtime.would_settle(lead, growth, self._margin) for lead in promising)
 
     def decide(self, finalists: list[Cell], is_final: bool) -> Best:
         """Pick the winner. It needs the verdict `faster` over the baseline, unless a limit bars the baseline.
@@ -118,10 +117,14 @@ class Standings:
             confirmed=is_final and bool(shown or not far_ahead),
         )
 
-    def against(self, finalist: Cell, winner: Cell) -> str:
-        """How a finalist that has not won compares with the winner. Empty for the winner itself."""
-        outcome = rule.speedup(self._lead(finalist, winner), winner.name, self._margin).outcome
-        return "" if finalist is winner else outcome if outcome in ("slower", "probably slower") else "undecided"
+    def loss(self, finalist: Cell, winner: Cell) -> Loss:
+        """How a finalist that has not won compares with the winner."""
+        found = rule.speedup(self._lead(finalist, winner), winner.name, self._margin)
+        if found.verdict == "slower":
+            return "slower"
+        if found.verdict == "inconclusive" and found.high < 1:
+            return "probably_slower"
+        return "undecided"
 
     def _simplest_of_the_level(self, ranked: list[Cell]) -> Cell:
         """Return the simplest cell that is as fast as the first: `same`, or behind by under half the margin."""
@@ -132,7 +135,7 @@ class Standings:
         level = (cell for cell in ranked if is_level(self._lead(ranked[0], cell)))
         return min(level, key=functools.partial(_burden, self._baseline))
 
-    def _verdict(self, cell: Cell, other: Cell) -> Verdict:
+    def _verdict(self, cell: Cell, other: Cell) -> SpeedVerdict:
         return rule.verdict(self._lead(cell, other), self._margin)
 
     def _is_far_ahead(self, cell: Cell, other: Cell) -> bool:

@@ -58,5 +58,7 @@ class Timetable:
 
     def _expected_s(self, cell: Cell) -> float:
         mode = cell.setup.mode
-        unseen_s = max(self._compiling_s * mode.compiles, SHORTEST_COMPILATION_S * mode.uses_inductor)
+        unseen_s = self._compiling_s if mode.compiles else 0  # for a mode that has not entered yet
+        if mode.uses_inductor:
+            unseen_s = max(unseen_s, SHORTEST_COMPILATION_S)
         return max(self.set_s(1), self._entering_s.get(mode.code, unseen_s))

@@ -17,6 +17,7 @@ from runner.records.samples import GroupSamples
 from runner.records.setup import Setup
 from runner.records.version import FORMAT
 from runner.shipped import mode_traits
+from runner.storage.upgrades import decode_stored
 
 T = TypeVar("T")
 
@@ -134,7 +135,7 @@ def read_results(path: Path) -> Results:
 
 
 def _with_traits(setup: Setup) -> Setup:
-    """Give the setup's mode the traits that it has in this release. Older sweeps stored no traits."""
+    """Give the setup's mode the traits that it has in this release, which may be other than when it ran."""
     return replace(setup, mode=replace(setup.mode, traits=mode_traits().get(setup.mode.code, Traits())))
 
 
@@ -161,6 +162,6 @@ def _parse(path: Path) -> Any:
 
 def _decode(kind: type[T], data: Any, path: Path) -> T:
     try:
-        return codec.decode(kind, data)
+        return decode_stored(kind, data)
     except TypeError as error:
         raise UserError(f"{path} is damaged: {str(error).replace('.__init__()', '')}. Copy it again.") from error

@@ -14,6 +14,7 @@ from typing import TypeVar
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.samples import GroupSamples
+from runner.storage.upgrades import decode_stored
 
 T = TypeVar("T")
 
@@ -52,4 +53,4 @@ def append_record(path: Path, record: object) -> None:
 def records(path: Path, kind: type[T]) -> Iterator[T]:
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with contextlib.suppress(ValueError, TypeError):  # cut short by a kill or a full disk, and measured again
-            yield codec.decode(kind, json.loads(line))
+            yield decode_stored(kind, json.loads(line))

@@ -5,7 +5,6 @@ import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from runner.records import codec
 from runner.records.current_folder import is_in_a_sweeps_folder
@@ -13,13 +12,8 @@ from runner.records.errors import UserError
 from runner.records.results import Results
 from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.records.text import printable
+from runner.storage.upgrades import as_first_marked
 from runner.storage.user_imports import references
-
-# What the first release hashed, in its order, so that its marks still hold.
-FIRST_FIELDS = """model mode task measure batch_size requires_grad bailout_depth shapes device precision memory_format
-threads label python revision seed layers profile import_paths""".split()  # noqa: SIM905
-FIRST_EFFORT = """margin timeout_s templates min_sets max_sets budget_s set_ms turn_ms warmup_s min_rounds warmup_calls
-start allow_nonfinite""".split()  # noqa: SIM905
 
 
 def code_in(results: Results, more: Sequence[Setup] = ()) -> list[str]:
@@ -71,12 +65,6 @@ def _code_of(setup: Setup) -> list[str]:
 
 
 def _mark(results: Results, plan: str) -> Path:
-    asked = [results.sweep_id, results.arguments, results.tracking, [_as_marked(cell.setup) for cell in results.cells]]
+    setups = [as_first_marked(cell.setup) for cell in results.cells]
+    asked = [results.sweep_id, results.arguments, results.tracking, setups]
     return state_file(codec.dumps(asked) + plan)
-
-
-def _as_marked(setup: Setup) -> dict[str, Any]:
-    mode = {name: value for name, value in codec.plain(setup.mode).items() if name not in ("lossy", "traits")}
-    effort = {name: value for name, value in codec.plain(setup.measure).items() if name in FIRST_EFFORT}
-    fields = {key: getattr(setup, key) for key in (*FIRST_FIELDS, *setup.non_default_axes)}
-    return fields | {"mode": mode, "measure": effort}

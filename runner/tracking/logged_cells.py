@@ -43,6 +43,7 @@ def _cell(run: Run, sweep: Run) -> LoggedCell:
         reason=tags.get("reason", ""),
         origin=tags.get("model_origin", ""),
         in_search="search" in sweep.data.tags or "best" in tags,
+        in_gate="gate" in sweep.data.tags,
     )
 
 

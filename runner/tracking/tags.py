@@ -22,8 +22,14 @@ def shared(results: Results) -> dict[str, str]:
 
 
 def of_sweep(results: Results) -> dict[str, str]:
-    search = "best" if results.best else "bisect" if results.bisection else None
-    return {"kind": "sweep"} | ({"search": search} if search else {})
+    found = {"kind": "sweep"}
+    if results.best:
+        found["search"] = "best"
+    elif results.bisection:
+        found["search"] = "bisect"
+    if results.gate:
+        found["gate"] = "true"
+    return found
 
 
 def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
@@ -41,6 +47,7 @@ def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
         "position": f"{position:06}",
         "mlflow.runColor": COLOURS.get(verdict, NOT_OK_COLOUR),
         "results": cell.deviation and ("differ" if cell.differs else "same"),
+        "results_verdict": cell.results_code,
         "reason": cell.reason,
         "findings": ", ".join(finding.code for finding in cell.findings),
         "model_origin": cell.setup.origin,

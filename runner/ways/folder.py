@@ -14,9 +14,9 @@ from typing import Any
 
 from .aliases import as_module, with_forward
 from .cpu import cpu_features
+from .error import largest_gap
 from .layouts import builder
 from .recipe import Recipe
-from .structures import is_array, is_tensor, leaves
 from .watching import leaving_buffers, stored_tensors
 from .way import converting
 
@@ -48,7 +48,8 @@ class Folder:
 
     def _compare(self, model: Any) -> str:
         args, kwargs, wanted = self._sample()
-        error = largest_error(self.recipe.entry(self._load(model))(*args, **kwargs), wanted)
+        output = self.recipe.entry(self._load(model))(*args, **kwargs)
+        error = largest_gap(output, wanted, self.manifest["sample"]["sizes"])
         if error > self._allowed():
             raise RuntimeError(
                 f"On this machine the output on the sample is off by {error:.2g}. Run `best` here, {AGAIN}."
@@ -70,7 +71,8 @@ class Folder:
         args, kwargs, wanted = self._sample(as_tensors=True)
         with torch.no_grad(), leaving_buffers(model):
             output = converting(with_forward(model, self.recipe.method), self.recipe.convert)(*args, **kwargs)
-        if largest_error(output, wanted) > 3 * self._allowed():  # a model in low precision adds its own error
+        error = largest_gap(output, wanted, self.manifest["sample"]["sizes"])
+        if error > 3 * self._allowed():  # a model in low precision adds its own error
             raise ValueError("This model computes something else than the saved one. Call prepare(model, *example).")
 
     def differences(self) -> list[str]:
@@ -124,23 +126,6 @@ class Folder:
         else:
             flat = iter(importlib.import_module("torch").load(self.path / sample["file"], weights_only=True))
         return *builder(sample["inputs"], as_tensors or not is_numpy)(flat), list(flat)
-
-
-def largest_error(output: Any, wanted: list[Any]) -> float:
-    """Return the largest error, relative to the largest value of its tensor. Infinite if the shapes differ."""
-    found = [leaf for _, leaf in leaves(output) if is_tensor(leaf) or is_array(leaf)]
-    if [tuple(one.shape) for one in found] != [tuple(one.shape) for one in wanted]:
-        return float("inf")
-    errors = [0.0]
-    for got, expected in zip(found, wanted, strict=True):
-        got = got.detach() if is_tensor(got) else got
-        got, expected = (got.numpy(force=True) if is_tensor(got) and is_array(expected) else got) * 1.0, expected * 1.0
-        differs = (got != expected) & ((got == got) | (expected == expected))  # two NaNs agree
-        ordinary = abs(expected[abs(expected) < 1e30])  # without masked values
-        if differs.any():
-            error = float(abs(got - expected)[differs].max()) / ((len(ordinary) and float(ordinary.max())) or 1)
-            errors.append(error if error < 1e30 else 1e30)
-    return max(errors)
 
 
 def file_digest(path: Path) -> str:

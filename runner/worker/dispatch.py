@@ -108,7 +108,7 @@ def _without_secrets(reply: bytes) -> bytes:
 
 def _error_reply(replicate: TorchReplicate, error: BaseException) -> bytes:
     found = replicate.classify_error(error)
-    return protocol.encode_reply(CellError(found.status, texts.masked(found.reason), found.file))
+    return protocol.encode_reply(CellError(found.status, texts.masked(found.reason), found.file, found.code))
 
 
 def _prepare_process() -> None:

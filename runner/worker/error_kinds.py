@@ -1,5 +1,6 @@
 """Recognizing kinds of exception, and summarizing one in a line."""
 
+import os
 import re
 import sysconfig
 import traceback
@@ -22,6 +23,7 @@ CALLS_INTO_MODEL = re.compile(
 )
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
 OUT_OF_BOUNDS = re.compile(r"out of (bounds|range)|must match the (existing )?size|exceeds dimension size")
+LOST_PEER = re.compile(r"by peer|Broken pipe|Dist\w+Error|gloo/transport|NCCL (error|communicator)", re.IGNORECASE)
 LONGEST_REASON = 300
 OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|not enough memory|failed to allocate memory|bad_alloc|ALLOC(ATION)?_FAILED",
@@ -70,6 +72,11 @@ def is_from_loader(error: BaseException) -> bool:
     return is_cut_off or bool(
         re.match(r"DataLoader worker \(pid|Caught \w+ in DataLoader worker", str(error).strip("'\""))
     )
+
+
+def is_an_echo(message: str) -> bool:
+    """Whether torch.distributed says that this rank has lost another, whose own error is then the one to report."""
+    return "RANK" in os.environ and bool(LOST_PEER.search(message))
 
 
 def is_refusal(error: BaseException) -> bool:

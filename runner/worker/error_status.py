@@ -27,6 +27,8 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
         return CellError("disk_full", reason)
     if "busy or unavailable" in str(error):  # another process holds a GPU that is in exclusive mode
         return CellError("busy", reason)
+    if error_kinds.is_an_echo(repr(error)):
+        return CellError("failed", reason, code="echo")
     if error_kinds.is_from_loader(error):
         return CellError("failed", reason)
     if "CUDA error: out of memory" in str(error):  # no context fits on the device, so it looks dead as well
@@ -52,8 +54,8 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
         return CellError("failed", f"a bug in torch-matrix-runner, not in your code, at {place}: {reason}")
     if suspect is None:
         if isinstance(error, NonFiniteError):
-            reason = f"{error} is not finite (NaN or infinity); {error.remedy}"
-        if "Expected more than 1 value per channel when training" in reason:
+            return CellError("failed", f"{error} is not finite (NaN or infinity); {error.remedy}", code="not_finite")
+        if "Expected more than 1 value per channel when training" in str(error):
             reason = "BatchNorm cannot train on one value per channel; add batch_size=2"
         return CellError("failed", reason)
     diverged = isinstance(error, NonFiniteError)

@@ -21,11 +21,12 @@ from runner.records.samples import HandedOver
 from runner.ways.aliases import unwrapped
 from runner.ways.arguments import in_words, ranges_of
 from runner.ways.cpu import cpu_features
-from runner.ways.folder import file_digest, largest_error, weights_digest
+from runner.ways.folder import file_digest, weights_digest
 from runner.ways.layouts import layout_of
 from runner.ways.structures import is_array, is_tensor, leaves
 from runner.ways.way import Example
 from runner.worker import error_kinds
+from runner.worker.check.error import largest_error, ordinary_sizes
 from runner.worker.check.references import has_random_weights
 from runner.worker.data.source import seed_everything
 from runner.worker.preparation import NOTES, Preparation
@@ -42,7 +43,7 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     if preparation.is_loaded and preparation.notes["weights"] != weights_digest(task.written):
         shutil.rmtree(preparation.folder)  # the factory ignores the seed, and the sample is of this model
         preparation.run()
-    exact = build_reference(setup.changed(**setup.lossy_axes), task.device)
+    exact = build_reference(setup.lossless, task.device)
     if exact.initial_weights != task.initial_weights:
         exact.take_weights_of(task)
     runtime, program = task.recipe.runtime, preparation.program
@@ -51,7 +52,7 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     saved = runtime.file if preparation.is_loaded and sample else None  # a saved file is tested on the sample
     if saved:
         for file in (file for file in preparation.folder.iterdir() if file.name != NOTES):
-            shutil.copyfile(file, folder / file.name)  # not the permissions: ONNX's weights are owner-only
+            shutil.copyfile(file, folder / file.name)  # not the permissions: an exporter may make a file owner-only
     to_build = ["torch", *setup.mode.traits.packages, *["torchao"] * setup.quantizes_by_torchao]
     modules = [*task.recipe.runtime.requires, *facts.get("operators_from", ())] if saved else to_build
     requires = {module: _package(module) for module in modules}
@@ -117,7 +118,7 @@ def _sample(task: Task, exact: Task, file: Path) -> dict[str, Any] | None:
             raise
         traceback.print_exc()
         return None
-    return {"file": file.name, "inputs": inputs, "tolerance": tolerance}
+    return {"file": file.name, "inputs": inputs, "sizes": ordinary_sizes(first), "tolerance": tolerance}
 
 
 def _output(task: Task, example: Example, seed: int) -> Any:

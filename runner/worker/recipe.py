@@ -9,16 +9,17 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from runner.recipes import assembly
-from runner.recipes.source import Found, source
+from runner.recipes.source import source
 from runner.records.errors import CellError
 from runner.records.parts import Mode
+from runner.records.samples import RecipeInputs
 from runner.records.setup import Setup
 from runner.worker.user_code.references import find
 
 assembly.files()  # once, in the template
 
 
-def imported(setup: Setup, found: Found) -> Any:
+def imported(setup: Setup, found: RecipeInputs) -> Any:
     module = as_module(source(setup, found))
     vars(module).update(missed=_refuse_fallback, own_function=find)
     vars(module).setdefault("FACTS", {})

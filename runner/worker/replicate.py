@@ -193,6 +193,7 @@ class TorchReplicate(Replicate):
         return dataclasses.replace(
             found,
             allocator_cost=cost,
+            recipe_inputs=self._task.recipe_inputs,
             finds_unused=bool(self._parallel and self._parallel.finds_unused),
             growth=self._growth,
             overflowing=self._task.overflowing,

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from runner.analysis.bisection import Bisector, Boundary, search
+from runner.analysis.across_sweeps.bisection import Bisector, Boundary, search
 from runner.records.results import Speedup
 from runner.render.answers.bisection import answer
 

@@ -1,5 +1,5 @@
-from runner.analysis.breakdowns import slowest_backward, typical_breakdown
-from runner.analysis.steady_state import first_calls_ms
+from runner.analysis.explanation.breakdowns import slowest_backward, typical_breakdown
+from runner.analysis.timing.steady_state import first_calls_ms
 from runner.records.samples import Breakdown, Layer, ReplicateSamples
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from runner.analysis.comparison import compare, conclusion, sameness
+from runner.analysis.across_sweeps.comparison import compare, conclusion, sameness
 from runner.engine.stored.lookup import Stored
 from runner.engine.stored.two_sweeps import compare_sweeps
 from runner.records.errors import UserError

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from runner.analysis import rule
-from runner.analysis.intervals import Estimate, estimate, moderated
-from runner.analysis.steady_state import settled_at
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import Estimate, estimate, moderated
+from runner.analysis.timing.steady_state import settled_at
 
 
 def test_few_values_get_students_interval():

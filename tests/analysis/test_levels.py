@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from runner.analysis.levels import find_levels
+from runner.analysis.across_sweeps.levels import find_levels
 
 
 def series(factors, seed=0, noise=0.01):

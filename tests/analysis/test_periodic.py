@@ -1,6 +1,6 @@
 import pytest
 
-from runner.analysis.periodic import amortized, find_pattern
+from runner.analysis.timing.periodic import amortized, find_pattern
 from runner.records.samples import Ran, ReplicateSamples
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from runner.analysis.scaling import scaling_of
+from runner.analysis.timing.scaling import scaling_of
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.samples import Ran

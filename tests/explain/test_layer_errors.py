@@ -1,6 +1,6 @@
 import pytest
 
-from runner.analysis.blame import to_spare
+from runner.analysis.explanation.blame import to_spare
 from tests.support.records import planned
 
 FROZEN_BRANCH = """

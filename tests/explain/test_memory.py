@@ -8,7 +8,7 @@ import torchvision
 import transformers
 from torch import nn
 
-from runner.analysis.memory import by_kind, notable_change
+from runner.analysis.explanation.memory import by_kind, notable_change
 from runner.records.explanation import Held
 from runner.records.results import Speedup
 from runner.records.samples import Facts, ReplicateSamples

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from runner.analysis.work import work_of
+from runner.analysis.explanation.work import work_of
 from runner.records.explanation import Ceiling, Counted, Kernel
 from runner.records.results import StepTime
 from runner.records.samples import Facts, ReplicateSamples

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from runner.analysis import noise
+from runner.analysis.timing import noise
 from runner.machine import gpu
 from runner.machine.monitor import Monitor
 from runner.records.machine import Machine
@@ -59,10 +59,7 @@ def test_another_process_is_noise_only_if_it_is_busy(nvml, utilization, causes):
     monitor.before_heat()
     monitor.begin()
     monitor.end()
-    assert (monitor.conditions().gpu_other_processes, noise.causes(bare_cells("a")[0], monitor.conditions())) == (
-        1,
-        causes,
-    )
+    assert noise.causes(bare_cells("a")[0], monitor.conditions()) == causes
 
 
 def test_a_mig_instance_is_found_by_the_uuid_that_cuda_gives(nvml):

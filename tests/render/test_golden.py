@@ -13,6 +13,8 @@ from runner.storage.folder import read_results
 
 TESTS = Path(__file__).parent.parent
 SWEEPS = sorted(path.name for path in (TESTS / "stored").iterdir() if path.is_dir())
+# Fields that nothing read or documented. The last two are now in `recipe_inputs`.
+RETIRED = {"is_function", "is_plain_call", "gpu_other_processes", "in_training_mode", "call_has_gradients"}
 SUFFIXES = {"table": "txt", "markdown": "md", "csv": "csv", "html": "html"}
 
 
@@ -60,7 +62,7 @@ def test_compare(printed):
 
 def contains(whole, part):
     if isinstance(part, dict):
-        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+        return all(key in whole and contains(whole[key], part[key]) for key in part.keys() - RETIRED)
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(contains, whole, part))
     return whole == part

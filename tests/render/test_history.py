@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from runner.analysis.history import history
+from runner.analysis.across_sweeps.history import history
 from runner.records.history import LoggedCell
 from runner.render.answers import history as answers
 from runner.render.formats import terminal

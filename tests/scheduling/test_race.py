@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from runner.analysis.step_times import upper_bound
+from runner.analysis.timing.step_times import upper_bound
 from runner.processes.connection import PausedError
 from runner.records.errors import CellError
 from runner.records.protocol import Checked
@@ -180,7 +180,7 @@ def lossy_race(monkeypatch, scores, **step_ms):
         if evaluates:
             evaluated.append(self.name)
             scored = Scores("accuracy", rows, rows, 0.9 - lost / rows, 0.9, lost, is_count=True)
-            found = replace(found, scores=scored, over_limit="beyond" if lost > 0.01 * rows else None)
+            found = replace(found, scores=scored)
         return Checked(None, found)
 
     monkeypatch.setattr(ScriptedReplicate, "check", check)

@@ -154,13 +154,11 @@ def test_two_sweeps_open_on_what_differs_and_what_changed(view, links, page):
     expect(page.get_by_role("row").filter(has_text="env.torch")).to_have_text("env.torch2.13.02.14.1")
 
 
-def test_a_copied_address_shows_a_colleague_the_results_on_a_server_with_the_released_app_name(
-    view, page, shared_project
-):
+def test_a_copied_address_shows_a_colleague_the_results_on_a_plain_server(view, page, shared_project):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "mlflow", "server", "--app-name", "torch-matrix", "--workers", "1"]
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
     command += ["--port", str(port), "--backend-store-uri", f"sqlite:///{shared_project.path / 'mlflow.db'}"]
     environment = os.environ | QUIET_MLFLOW | LIGHT_SERVER
     server = subprocess.Popen(command, cwd=shared_project.path / "elsewhere", env=environment, start_new_session=True)

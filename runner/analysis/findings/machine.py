@@ -1,7 +1,7 @@
 """Findings about the host and its GPU."""
 
-from runner.analysis import noise
 from runner.analysis.findings.siblings import sibling
+from runner.analysis.timing import noise
 from runner.records.results import Cell, Group
 
 FAULTS_SHARE = 0.1

@@ -26,8 +26,10 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
     if found.caveats and not setup.model.is_script:
         remedy = "To compare the code alone, give both the same weights with model.checkpoint=FILE"
         return f"{message}, and {' and '.join(found.caveats)}.", remedy
-    if cell.has_too_few_rows:
+    if cell.results_code == "too_few_rows":
         return f"{message}, and the rows are too few to judge that by your limit.", "Give it more rows."
+    if setup.limit.allows_loss and cell.is_doubtful:
+        return f"{message}, and it is not shown to keep to your limit.", "Its notes say why."
     if setup.limit.allows_loss:
         return f"{message}, but within your limit.", "Use this cell only if you can accept that much difference."
     if not setup.is_lossy:

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from runner.analysis import noise
+from runner.analysis.timing import noise
 from runner.records.results import Cell, Group
 
 PERIODIC_SHARE = 0.05

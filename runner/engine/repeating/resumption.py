@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.analysis.comparison import environment_differences, package_differences
+from runner.analysis.across_sweeps.comparison import environment_differences, package_differences
 from runner.engine.outcome import Outcome
 from runner.engine.session import Session
 from runner.engine.stored import lookup

@@ -3,14 +3,14 @@
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
+from runner.analysis.across_sweeps.history import history
 from runner.analysis.exit_status import VERSION_AXES
-from runner.analysis.history import history
-from runner.records import codec
 from runner.records.axes import MODEL_PATH_KEYS
 from runner.records.errors import UserError, suggest
 from runner.records.grouping import grouped
 from runner.records.history import History, LoggedCell
 from runner.records.text import without_secrets
+from runner.storage.upgrades import decode_stored
 from runner.tracking import uri as tracking_uri
 from runner.tracking.tracker import Tracker
 
@@ -19,7 +19,7 @@ def load_history(filters: list[str], uri: str | None) -> History:
     wanted = dict(map(_parse, filters))
     experiment, store = wanted.pop("tracking.experiment", None), wanted.pop("tracking.uri", uri)
     with Tracker(tracking_uri.resolve(store)) as tracker:
-        cells = codec.decode(list[LoggedCell], tracker.ask("logged_cells", experiment=experiment))
+        cells = decode_stored(list[LoggedCell], tracker.ask("logged_cells", experiment=experiment))
     if not cells:
         raise UserError(f"{without_secrets(tracker.uri)} holds no sweep. Name the store with --uri.")
     if not (cells := _of_plain_sweeps(cells, with_versions=bool(wanted.keys() & VERSION_AXES))):
@@ -36,8 +36,8 @@ def _of_plain_sweeps(cells: list[LoggedCell], with_versions: bool) -> list[Logge
 
     `with_versions` keeps the gates.
     """
-    left_out = {cell.sweep_id for cell in cells if cell.in_search or cell.arguments[:1] in (["bisect"], ["best"])}
-    gated = ((cell.sweep_id, cell) for cell in cells if "gate=true" in cell.arguments and not with_versions)
+    left_out = {cell.sweep_id for cell in cells if cell.in_search}
+    gated = ((cell.sweep_id, cell) for cell in cells if cell.in_gate and not with_versions)
     for sweep_id, own in grouped(gated).items():
         if len({tuple(map(cell.params.get, VERSION_AXES)) for cell in own}) > 1:
             left_out.add(sweep_id)

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from runner.analysis.comparison import compare
-from runner.analysis.pairing import pair
+from runner.analysis.across_sweeps.comparison import compare
+from runner.analysis.across_sweeps.pairing import pair
 from runner.analysis.summary import with_group
 from runner.engine.stored.lookup import Stored
 from runner.records import settings

@@ -10,7 +10,7 @@ from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
 from runner.records.samples import HandedOver
 from runner.render import recipe
-from runner.render.answers import largest_batch
+from runner.render.answers import largest_batch, losing
 from runner.render.numbers import (
     counted,
     duration,
@@ -29,8 +29,6 @@ from runner.render.sweep.blocks import Table
 
 REAL_WEIGHTS = {"weights": "DEFAULT", "pretrained": "true", "checkpoint": "FILE"}  # by the keys that a model has
 MOST_ARGUMENTS = 8
-# A bare "slower" would read as slower than the baseline, which the speedup beside it is against.
-FINAL_OUTCOMES = {"slower": "behind the winner", "probably slower": "probably behind"}
 STEPS_FOR_P99 = 299  # 0.99 to this power is under 5%
 
 
@@ -118,7 +116,10 @@ def table(results: Results, most: int | None = None) -> Table:
     best = results.best
     assert best
     working = ranked(results)
-    outcomes = {id_: FINAL_OUTCOMES.get(why, why) if best.cell else why for id_, why in best.lost.items()} | best.places
+    outcomes = best.lost | best.places
+    for id_, loss in best.lost_codes.items():
+        if best.cell and loss in losing.BESIDE_A_WINNER:
+            outcomes[id_] = losing.BESIDE_A_WINNER[loss]
     limit, is_throughput = results.cells[0].setup.limit, results.cells[0].setup.goal == "throughput"
     kept = [cell for place, cell in enumerate(working) if not most or place < most or cell.id in best.finalists]
     metric = next((cell.evaluation.name for cell in kept if cell.evaluation), "")
@@ -144,18 +145,18 @@ def table(results: Results, most: int | None = None) -> Table:
 def what_is_missing(results: Results) -> Iterator[str]:
     best, cell = results.best, winner(results)
     assert best
-    for reason, cells in grouped((one.unfit, one) for one in results.cells if one.ok and one.unfit).items():
+    for reason, cells in grouped((one.unfit, one) for one in results.cells if one.results_code == "unfit").items():
         yield f"{names(cells)} cannot win: {reason}."
     if best.stopped != "interrupted" and (advice := _with_more_time(results)):
         yield advice
-    late = [one for one in ranked(results) if best.lost.get(one.id) == "no time to confirm it"]
+    late = [one for one in ranked(results) if best.lost_codes.get(one.id) == "no_time"]
     late = [one for one in late if (one.peak_mb or 0) <= (one.setup.limit.memory_mb or math.inf)]
     lead = best.speedup.value if best.speedup else 1
     if ahead := [one for one in late if one.relative_speed > lead * (1 + one.setup.measure.margin)]:
         yield f"{names(ahead)} may be faster still, judging by one repeat. To find out, raise limit.time_s."
     if best.not_tried:
         yield f"Not tried: {'; '.join(best.not_tried)}."
-    for other in (one for one in results.cells if one.id in best.lost and one.ok and one.has_too_few_rows):
+    for other in (one for one in results.cells if one.id in best.lost and one.results_code == "too_few_rows"):
         yield f"{other.name} cannot win: {evaluation.too_few_rows(other)} ({evaluation.phrase(other)})."
     if cell and cell.differs and cell.random_data:
         yield f"Its deviation comes from random {' and '.join(cell.random_data)}; real ones can give another."
@@ -197,7 +198,7 @@ def _why_no_winner(best: Best, cells: list[Cell]) -> str:
 
 def _undecided(results: Results) -> list[Cell]:
     """The finalists that are neither level with the winner nor likely to be behind it."""
-    return [cell for cell in results.cells if results.best and results.best.lost.get(cell.id) == "undecided"]
+    return [cell for cell in results.cells if results.best and results.best.lost_codes.get(cell.id) == "undecided"]
 
 
 def _with_more_time(results: Results) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from runner.analysis.bisection import MUCH, Suspect
+from runner.analysis.across_sweeps.bisection import MUCH, Suspect
 from runner.records.results import Cell, Results, Speedup
 from runner.render.numbers import listed, with_interval
 from runner.render.sweep.blocks import Table

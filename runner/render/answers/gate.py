@@ -1,5 +1,6 @@
 """What `gate=true` concluded."""
 
+from runner.analysis.exit_status import BAD_CELLS, OK, SLOWER, is_unproven
 from runner.records.results import Results
 from runner.render.formats import markdown
 from runner.render.numbers import counted, listed, with_interval
@@ -24,7 +25,7 @@ def _headline(results: Results, status: int, culprits: list[str]) -> str:
     working = [cell for cell in results.cells if cell.ok]
     warnings = agreement.warnings(working, uncompared=working)
     limit = results.cells[0].setup.limit
-    if status == 0 and warnings and not limit.allows_loss:
+    if status == OK and warnings and not limit.allows_loss:
         opening = "No cell is slower, but the gate judged speed alone."
         return " ".join([opening, *warnings, "To fail on that, set limit.error."])
     return " ".join([_conclusion(results, status, culprits), *warnings])
@@ -32,14 +33,18 @@ def _headline(results: Results, status: int, culprits: list[str]) -> str:
 
 def _conclusion(results: Results, status: int, culprits: list[str]) -> str:
     cells = [cell for cell in results.cells if cell.name in culprits]
-    if status == 0:
+    if status == OK:
         return "Gate passed: no cell is slower than the one that it is compared with."
-    if status == 4:
+    if status == SLOWER:
         return f"Gate failed: {listed([f'{c.name} is slower than {c.gate.baseline}' for c in cells if c.gate])}."
-    if status == 3:
+    if status == BAD_CELLS:
         return f"Gate failed: {listed([f'{c.name} is {c.status}' for c in cells] or ['no cell could be measured'])}."
     if not cells:
         return "Gate undecided: no two cells could be compared."
+    if skipped := [f"{cell.name} is skipped, since {cell.reason}" for cell in cells if cell.status == "skipped"]:
+        return f"Gate undecided: {listed(skipped)}."
     if unpaired := [cell.name for cell in cells if not cell.gate]:
         return f"Gate undecided: there is no working cell to compare {listed(unpaired)} with."
+    if unproven := [cell.name for cell in cells if is_unproven(cell)]:
+        return f"Gate undecided: the results of {listed(unproven)} are not shown to keep to your limit."
     return f"Gate undecided: a slowdown cannot be ruled out for {listed(culprits)}."

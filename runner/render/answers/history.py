@@ -4,7 +4,7 @@ import dataclasses
 import math
 from statistics import median
 
-from runner.analysis.levels import MIN_POINTS, MIN_STRETCH
+from runner.analysis.across_sweeps.levels import MIN_POINTS, MIN_STRETCH
 from runner.records import codec
 from runner.records.grouping import grouped
 from runner.records.history import Change, Failure, History, Point, Series

@@ -4,20 +4,21 @@ from collections.abc import Iterable, Iterator
 
 from runner.records.grouping import grouped
 from runner.records.results import Cell
-from runner.render.numbers import counted, listed, share
+from runner.render.numbers import LARGEST_SHARE, counted, listed, share
 
 MODE_AXES = ("mode", "bailout_depth", "label")
+DOUBTS = {  # by the code of a verdict
+    "unchecked": "The results of {} were not checked.",
+    "unfit": "{} cannot take the model's place.",
+    "metric_in_doubt": "The metric cannot judge {}.",
+    "too_few_rows": "The rows are too few to judge {}.",
+}
 
 
 def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
     """Warnings about differing or wrong results, to show beside any claim about speed."""
-    found = []
-    for baseline, differing in _by_baseline(cell for cell in cells if cell.ok and cell.differs).items():
-        error = max(cell.deviation.error for cell in differing if cell.deviation)
-        verb, up_to = (
-            ("deviate", "up to " * (not share(error).startswith("over"))) if len(differing) > 1 else ("deviates", "")
-        )
-        found.append(f"The results differ: {_ways(differing)} {verb} from {baseline} by {up_to}{share(error)}.")
+    differing = _by_baseline(cell for cell in cells if cell.ok and cell.differs)
+    found = [_how_they_differ(alike, baseline) for baseline, alike in differing.items()]
     found += doubts(cells, uncompared)
     if wrong := [cell for cell in cells if cell.status == "wrong"]:
         found.append(f"{_ways(wrong)} {'is' if len(wrong) == 1 else 'are'} wrong.")
@@ -25,15 +26,25 @@ def warnings(cells: list[Cell], uncompared: Iterable[Cell] = ()) -> list[str]:
 
 
 def doubts(cells: list[Cell], uncompared: Iterable[Cell]) -> list[str]:
-    """Warnings about working cells that are not shown to do the baseline's work."""
+    """Warnings about working cells that are not shown to do the baseline's work.
+
+    A cell that could not be compared is named only if it is among `uncompared`, those that a claim is made about.
+    """
     found = []
-    if uncompared := [cell for cell in uncompared if cell.ok and cell.not_compared]:
-        found.append(f"The results of {_ways(uncompared)} could not be compared.")
-    if unchecked := [cell for cell in cells if cell.ok and cell.unchecked]:
-        found.append(f"The results of {_ways(unchecked)} were not checked.")
-    if unfit := [cell for cell in cells if cell.ok and cell.unfit]:
-        found.append(f"{_ways(unfit)} cannot take the model's place.")
+    if named := [cell for cell in uncompared if cell.results_code in ("not_compared", "only_random")]:
+        found.append(f"The results of {_ways(named)} could not be compared.")
+    for code, sentence in DOUBTS.items():
+        if named := [cell for cell in cells if cell.results_code == code]:
+            found.append(sentence.format(_ways(named)))
     return found
+
+
+def _how_they_differ(cells: list[Cell], baseline: str) -> str:
+    error = max(cell.deviation.error for cell in cells if cell.deviation)
+    if len(cells) == 1:
+        return f"The results differ: {_ways(cells)} deviates from {baseline} by {share(error)}."
+    size = share(error) if error >= LARGEST_SHARE else f"up to {share(error)}"
+    return f"The results differ: {_ways(cells)} deviate from {baseline} by {size}."
 
 
 def paragraphs(cells: list[Cell]) -> list[str]:

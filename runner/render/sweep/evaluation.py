@@ -33,9 +33,9 @@ def phrase(cell: Cell) -> str:
 
 def why_not_ok(cell: Cell) -> str | None:
     """Return why a cell is not ok; with the metric and its interval, if the cell is beyond limit.metric_drop."""
-    limit = cell.setup.limit.metric_drop
-    is_beyond = cell.status == "wrong" and cell.evaluation and limit is not None and cell.evaluation.drop > limit
-    return f"it has {phrase(cell)}, beyond limit.metric_drop={limit:g}" if is_beyond else cell.reason
+    if cell.results_code == "over_metric_limit":
+        return f"it has {phrase(cell)}, beyond limit.metric_drop={cell.setup.limit.metric_drop:g}"
+    return cell.reason
 
 
 def caveats(cell: Cell) -> Iterator[str]:
@@ -44,11 +44,9 @@ def caveats(cell: Cell) -> Iterator[str]:
         yield f"no metric, since {cell.not_evaluated}"
     if found and found.doubt:
         yield found.doubt
-    if not found or limit is None or not cell.ok or not cell.is_judged_by_metric:
-        return
-    if cell.has_too_few_rows:
+    if cell.results_code == "too_few_rows":
         yield too_few_rows(cell)
-    elif found.high is not None and found.high > limit:
+    elif cell.results_code == "within_limit" and found and limit is not None and (found.high or 0) > limit:
         yield "the drop is within limit.metric_drop, but its interval reaches beyond; more rows would settle that"
 
 

@@ -1,6 +1,6 @@
 """Which layer loses the accuracy, and the command that spares it."""
 
-from runner.analysis import blame
+from runner.analysis.explanation import blame
 from runner.records.explanation import ROOT
 from runner.records.results import Cell, Results
 from runner.render.numbers import counted, listed, share

@@ -1,6 +1,7 @@
 """What a sweep of several groups opens with: the best way in each, and the best batch size."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from runner.analysis import ranking
 from runner.records.axes import is_way, name_prefix
@@ -50,18 +51,14 @@ def table(results: Results) -> Table:
     names, rows = group_names(results), []
     for group, cells in results.by_group():
         if (best := ranking.likeliest_way(cells)) and best.step_ms:
-            remark = " (results differ)" if best.differs else " (not checked)" if best.unchecked else ""
-            remark += " (see its note)" * bool(best.unfit)
-            undecided = (c.speedup for c in cells if c.speedup and c.verdict == "inconclusive" and c is not best)
-            is_open = any(speedup.high > best.relative_speed for speedup in undecided)
-            remark += " (not settled)" * is_open
-            remark += " (partial)" * (best.stopped == "interrupted")
+            way = f"probably {best.way}" if best.outcome == "probably faster" else best.way
+            remarks = _remarks(best, cells)
             times = step_time(best.step_ms), tail(best.step_ms), figure(best.samples_per_s)
             gain = ratio(best.speedup.value) if best.speedup else "-"
             rows.append(
                 [
                     names[group.id],
-                    "probably " * (best.outcome == "probably faster") + best.way + remark,
+                    " ".join([way, *(f"({remark})" for remark in remarks)]),
                     gain,
                     *times,
                     megabytes(best.peak_mb),
@@ -69,6 +66,21 @@ def table(results: Results) -> Table:
             )
     headers = ["group", "best way", "speedup", "step ms", p99_header(results.cells), "samples/s", "MB"]
     return Table(headers, rows, (0, 1), optional=(6, 4), minor=(4, 5, 6))
+
+
+def _remarks(best: Cell, cells: list[Cell]) -> Iterator[str]:
+    """What qualifies a group's best way."""
+    if best.differs:
+        yield "results differ"
+    if best.results_code == "unchecked":
+        yield "not checked"
+    elif best.is_doubtful and best.results_code != "differs":
+        yield "see its note"
+    undecided = (cell.speedup for cell in cells if cell.verdict == "inconclusive" and cell is not best)
+    if any(speedup and speedup.high > best.relative_speed for speedup in undecided):
+        yield "not settled"
+    if best.stopped == "interrupted":
+        yield "partial"
 
 
 def best_batch_sizes(results: Results) -> list[str]:

@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from runner.records.samples import RANDOM_VARIATION, Check, Deviation
+from runner.records.samples import Check, Deviation
 from runner.records.setup import Setup
 from runner.worker.check import updates
 from runner.worker.check.against_eager import RANDOMNESS_ALLOWANCE, mean_square
@@ -24,52 +24,79 @@ class NotComparableError(Exception):
     """Raised with a message that completes "X cannot be compared with the baseline: ..."."""
 
 
+class RandomVariationError(NotComparableError):
+    """The difference from the baseline is no larger than that between two seeds."""
+
+
 def deviation(references: References, check: Check | None, baseline: Recording, its_setup: Setup) -> Deviation:
+    """Find how far the cell's results are from the baseline's, and whether rounding explains that."""
     setup = references.task.setup
     if setup.task.code != its_setup.task.code:
         raise NotComparableError("it does another task")
-    other_strategy = setup.requires_grad != its_setup.requires_grad
-    narrow = _CommonPart(references.cell, baseline, other_strategy)
+    has_other_strategy = setup.requires_grad != its_setup.requires_grad
+    common_part = _CommonPart(references.cell, baseline, has_other_strategy)
+    baseline = common_part.baseline
+
     # What a lossy setting costs would drown in other dropout masks. The cell's own eager has the baseline's.
-    by_its_eager = bool(setup.is_lossy and check and check.method == "distribution" and check.random)
-    cell, baseline = narrow(references.eager if by_its_eager else references.cell), narrow.baseline
-    found = differences(cell, baseline)
-    if not found:
-        raise NotComparableError("their outputs hold no tensor that can be reached")
-    if other := next((one for one in found if one.problem and one.problem != MISSING), None):
-        raise NotComparableError(f"it has {other.problem} in {other.where}")
-    worst = largest([dataclasses.replace(one, error=1.0) if one.problem else one for one in found])
-    tolerance = references.tolerance(cell.output_dtypes & baseline.output_dtypes)
+    has_other_masks = check is not None and check.method == "distribution" and check.random
+    is_judged_by_its_eager = setup.is_lossy and has_other_masks
+    cell = common_part(references.eager if is_judged_by_its_eager else references.cell)
+    found = _comparable_differences(cell, baseline)
+    worst = largest(found)
+
+    tolerance, tf32_tolerance = references.tolerance(cell.output_dtypes & baseline.output_dtypes), None
     # A lossy setting must not hide in TF32's allowance, and nor must other code or other weights.
-    may_round = worst.error > tolerance and not setup.is_lossy and setup.program == its_setup.program
-    tf32_tolerance = references.tf32_tolerance if may_round else None
-    tolerance = tf32_tolerance or tolerance
+    if worst.error > tolerance and not setup.is_lossy and setup.program == its_setup.program:
+        tf32_tolerance = references.tf32_tolerance
+        tolerance = tf32_tolerance or tolerance
     same = worst.error <= tolerance
     if not same:
         if not alike(cell.inputs, baseline.inputs):
             raise NotComparableError("it gets other inputs")
         # A mode that has passed its check has the results of its own eager, which can be run more exactly.
-        judged = narrow(references.eager) if check and check.method != "distribution" else cell
-        same = not setup.is_lossy and _is_rounding(references, narrow, judged, tolerance)
-        if not same and _is_random_variation(references, found):
-            raise NotComparableError(RANDOM_VARIATION)
-    left = updates.compare(references, [] if other_strategy else references.cell.updates, baseline.updates, same)
-    worst, same = largest([worst, *left.faults]), same and not left.faults
-    other_weights = [] if same or alike(cell.weights, baseline.weights) else ["their weights differ"]
+        has_passed_strictly = check is not None and check.method != "distribution"
+        judged = common_part(references.eager) if has_passed_strictly else cell
+        same = not setup.is_lossy and _is_rounding(references, common_part, judged, tolerance)
+    if not same and _is_random_variation(references, differences(cell, baseline)):
+        raise RandomVariationError("its results vary from run to run about as much as they differ from the baseline's")
+
+    own_updates = [] if has_other_strategy else references.cell.updates
+    of_updates = updates.compare(references, own_updates, baseline.updates, by_value=same)
+    worst = largest([worst, *of_updates.faults])
+    same = same and not of_updates.faults
+
+    where = worst.where
+    if worst.problem:
+        where += ", which is missing"
+    if is_judged_by_its_eager:
+        where += " of eager in its settings"
+    if same:
+        remarks = caveats(references, baseline)
+    else:
+        remarks = [] if alike(cell.weights, baseline.weights) else ["their weights differ"]
     return Deviation(
-        error=min(worst.error or left.error or 0, LARGEST_ERROR),
+        error=min(worst.error or of_updates.error or 0, LARGEST_ERROR),
         same=same,
         cosine=_cosine(cell, baseline),
         top1=_top1(cell, baseline),
         baseline=baseline.name,
-        where=worst.where
-        + (", which is missing" if worst.problem else "")
-        + " of eager in its settings" * by_its_eager,
-        compared=baseline.kinds + left.kinds,
-        caveats=caveats(references, baseline) if same else other_weights,
+        where=where,
+        compared=baseline.kinds + of_updates.kinds,
+        caveats=remarks,
         tf32_tolerance=tf32_tolerance if same else None,
         inputs=min(cell.length, baseline.length) if references.sequence.is_unseen else 1,
     )
+
+
+def _comparable_differences(cell: Recording, baseline: Recording) -> list[Difference]:
+    """The differences, with an error of 1 for a missing tensor. Raises if the results are of another form."""
+    found = differences(cell, baseline)
+    if not found:
+        raise NotComparableError("their outputs hold no tensor that can be reached")
+    for one in found:
+        if one.problem and one.problem != MISSING:
+            raise NotComparableError(f"it has {one.problem} in {one.where}")
+    return [dataclasses.replace(one, error=1.0) if one.problem else one for one in found]
 
 
 class _CommonPart:
@@ -88,17 +115,15 @@ class _CommonPart:
 
     def __call__(self, recording: Recording, rename: bool = True) -> Recording:
         renamed = self._renamed if rename else {}
-        calls = [
-            {
-                kind: {
-                    renamed.get((kind, path), (kind, path))[1]: tensor
-                    for path, tensor in found.items()
-                    if (kind, path) not in self._left_out
-                }
-                for kind, found in call.items()
-            }
-            for call in recording.before_update().calls
-        ]
+        calls = []
+        for call in recording.before_update().calls:
+            kept: dict[str, dict[str, torch.Tensor]] = {kind: {} for kind in call}
+            for kind, tensors in call.items():
+                for path, tensor in tensors.items():
+                    if (kind, path) not in self._left_out:
+                        _, new_path = renamed.get((kind, path), (kind, path))
+                        kept[kind][new_path] = tensor
+            calls.append(kept)
         return dataclasses.replace(recording, calls=calls, ends_with_update=False)
 
 
@@ -110,17 +135,17 @@ def _is_written(buffer: Key, cell: Recording, baseline: Recording) -> bool:
     return any(not torch.equal(series[0], series[-1]) for series in sides)
 
 
-def _is_rounding(references: References, narrow: _CommonPart, judged: Recording, tolerance: float) -> bool:
+def _is_rounding(references: References, common_part: _CommonPart, judged: Recording, tolerance: float) -> bool:
     """Whether rounding explains the difference: both sides are near the more exact run.
 
     Otherwise one side has lost precision, or computes something else.
     """
-    if largest(differences(judged, narrow.baseline)).error <= tolerance:
+    if largest(differences(judged, common_part.baseline)).error <= tolerance:
         return True
-    exact = narrow(references.exact or references.jittered or references.eager)
+    exact = common_part(references.exact or references.jittered or references.eager)
     return not any(
-        Rounding(side, exact).unexplained(judged, narrow.baseline, tolerance, references.gradient_sensitivity)
-        for side in (judged, narrow.baseline)
+        Rounding(side, exact).unexplained(judged, common_part.baseline, tolerance, references.gradient_sensitivity)
+        for side in (judged, common_part.baseline)
     )
 
 

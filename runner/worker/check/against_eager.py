@@ -41,24 +41,27 @@ def check_against_eager(references: References) -> Check | None:
         method = "rounding"
         if unexplained := _beyond_rounding(references, tolerance):
             method, is_random = "distribution", _within_spread(references, found, unexplained)
-    left = updates.compare(references, cell.updates, eager.updates, by_value=method != "distribution")
-    if left.faults:
-        worst = largest(left.faults)
+    of_updates = updates.compare(references, cell.updates, eager.updates, by_value=method != "distribution")
+    if of_updates.faults:
+        worst = largest(of_updates.faults)
         raise CellError(
             "wrong", f"it leaves other weights than eager: {worst.where} (relative error {worst.error:.2g})"
         )
-    error = largest(found).error or left.error or 0
-    is_coarse = method == "rounding" and error > COARSE_ROUNDING
-    coarse = [f"rounding alone moves its results by up to {error:.0%}, so agreement is weak evidence"] * is_coarse
-    elsewhere = ["eager ran on the CPU for this check, as it does not fit on the device"] * references.ran_elsewhere
+
+    error = largest(found).error or of_updates.error or 0
+    remarks = [*caveats(references, eager.before_update()), *frozen_counters(references)]
+    if method == "rounding" and error > COARSE_ROUNDING:
+        remarks.append(f"rounding alone moves its results by up to {error:.0%}, so agreement is weak evidence")
+    if references.ran_elsewhere:
+        remarks.append("eager ran on the CPU for this check, as it does not fit on the device")
     return Check(
         inputs=len(references.sequence),
-        compared=eager.kinds + left.kinds,
+        compared=eager.kinds + of_updates.kinds,
         largest_error=error if math.isfinite(error) else None,
         method=method,
         unseen=references.sequence.is_unseen,
         random=is_random,
-        caveats=[*caveats(references, eager.before_update()), *frozen_counters(references), *coarse, *elsewhere],
+        caveats=remarks,
         tf32_tolerance=tf32_tolerance,
     )
 

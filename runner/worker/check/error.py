@@ -1,8 +1,11 @@
 """The error between two tensors, which no huge, infinite or tiny value elsewhere in them can hide."""
 
 import math
+from typing import Any
 
 import torch
+
+from runner.ways.error import largest_gap, relative_gaps
 
 QUANTILE = 0.9
 SAMPLE = 10_000
@@ -35,14 +38,16 @@ def ordinary_size(tensors: list[torch.Tensor]) -> float:
 def relative_errors(actual: torch.Tensor, expected: torch.Tensor, size: float, noise: float = 0) -> torch.Tensor:
     """Each element's difference beyond `noise`, as a share of that element, or of `size` if the element is smaller."""
     size = max(size, *(torch.finfo(t.dtype).tiny for t in (actual, expected) if is_inexact(t)))  # no subnormals
-    actual, expected = as_real(actual), as_real(expected)
-    return (gaps(actual, expected) - noise).clamp_min(0) / expected.abs().nan_to_num(0, 0, 0).clamp_min(size)
+    return relative_gaps(as_real(actual), as_real(expected), size, noise)
 
 
-def gaps(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-    """Return the elementwise absolute difference. A NaN or an infinity is infinitely far from all but itself."""
-    agree = (actual == expected) | (actual.isnan() & expected.isnan())
-    return (actual - expected).abs().masked_fill(agree, 0).nan_to_num(math.inf, math.inf)
+def largest_error(output: Any, wanted: list[torch.Tensor]) -> float:
+    """The largest relative error among an output's tensors, as a handed-over folder finds it on its sample."""
+    return largest_gap(output, wanted, ordinary_sizes(wanted))
+
+
+def ordinary_sizes(tensors: list[torch.Tensor]) -> list[float]:
+    return [ordinary_size([tensor]) or 1.0 for tensor in tensors]
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:

@@ -63,11 +63,13 @@ class InputReads(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, given, name = func(*args, **(kwargs or {})), tensors((args, kwargs)), getattr(func, "__name__", "")
-        if not (depends := max((self._depends.get(tensor, 0) for tensor in given), default=0)):
+        depends = max((self._depends.get(tensor, 0) for tensor in given), default=0)
+        if not depends:
             return result
         is_masking = name == "__getitem__" and any(tensor.dtype == torch.bool for tensor in given[1:])
         is_sized = name in SIZED_BY_VALUES or is_masking or (name == "where" and len(args) == 1)
-        for tensor in given[:1] if name == "__setitem__" else tensors(result):
+        written = given[:1] if name == "__setitem__" else tensors(result)
+        for tensor in written:
             self._depends[tensor] = SIZE if is_sized else depends
         if name in READS_VALUES or (depends == SIZE and name in READS_SIZES):
             frame = caller_of_torch(sys._getframe(1))

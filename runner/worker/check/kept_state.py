@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from runner.ways.folder import largest_error
 from runner.ways.structures import tensors
 from runner.ways.watching import is_dense, stored_tensors
+from runner.worker.check.error import largest_error
 from runner.worker.check.references import References
 from runner.worker.data.source import seed_everything
 from runner.worker.state.snapshot import Snapshot
@@ -64,6 +64,7 @@ def _unshared_buffer(modules: nn.Module, before: dict[str, Any], trains: bool) -
     for name, now in modules.named_buffers():
         buffer, values = before.get(name, (None, None))
         is_changed = buffer is not None and now.shape == values.shape and largest_error(now, [values]) > 0
-        if is_changed and (now is not buffer if trains else id(now) in stored):
+        has_own_copy = now is not buffer if trains else id(now) in stored
+        if is_changed and has_own_copy:
             return name
     return None

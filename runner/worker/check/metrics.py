@@ -63,7 +63,8 @@ def answers(output: object, batch: Batch, rows: int) -> Answers | None:
 
 def _classes(scores: list[torch.Tensor], mask: torch.Tensor | None, batch: Batch) -> Answers:
     chosen = [one.argmax(-1).masked_fill(one.isnan().any(-1), NO_CLASS).reshape(len(one), -1) for one in scores]
-    if len(scores) > 1 or (first := scores[0].float()).dim() == 3:
+    first = scores[0].float()
+    if len(scores) > 1 or first.dim() == 3:
         return Answers(torch.cat(chosen, 1), mask if len(scores) == 1 else None)
     is_bounded = bool(((first >= 0) & (first <= 1)).all()) and not _are_distributions(first)
     targets = _targets(batch)

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from runner.ways.error import gaps
 from runner.worker.check.differences import Difference, differences, is_gradient, largest, pairs
-from runner.worker.check.error import as_real, gaps, is_inexact
+from runner.worker.check.error import as_real, is_inexact
 from runner.worker.check.recording import Key, Recording
 
 ALLOWANCE = 3  # times eager's own error

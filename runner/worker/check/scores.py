@@ -12,6 +12,7 @@ from runner.worker.check import metrics
 
 LEAST_KAPPA = 0.1  # the share of the way from chance to perfect
 ONE_CLASS, MOST_TOKENS = 0.99, 0.5
+FEWEST_ROWS_FOR_A_DOUBT = 20
 
 
 class NoMetricError(Exception):
@@ -45,7 +46,8 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
     elif not all(one.answers for pair in pairs for one in pair):
         raise NoMetricError("its output is of another kind than the baseline's")
     elif _labels(references) is not None and _labels([ours for ours, _ in pairs]) is not None:
-        name, (ours, theirs) = "accuracy", (_are_right([pair[side] for pair in pairs]) for side in (0, 1))
+        name = "accuracy"
+        ours, theirs = _are_right([own for own, _ in pairs]), _are_right(references)
     else:
         both = [(a.answers, b.answers) for a, b in pairs if a.answers and b.answers]
         name = "cosine" if both[0][1].values.is_floating_point() else "agreement"
@@ -81,7 +83,10 @@ def load(dumped: dict[int, Any]) -> Run:
 
 def _labels(batches: list[Scored]) -> torch.Tensor | None:
     found = [one.labels.flatten() for one in batches if one.labels is not None]
-    return labels if len(found) == len(batches) and ((labels := torch.cat(found)) >= 0).any() else None
+    if len(found) < len(batches):
+        return None
+    labels = torch.cat(found)
+    return labels if (labels >= 0).any() else None
 
 
 def _are_right(batches: list[Scored]) -> torch.Tensor:
@@ -105,7 +110,10 @@ def _unread(batches: list[Scored]) -> str | None:
 def _doubt(batches: list[Scored], is_only_a_start: bool) -> str | None:
     """Return why the scores say little, if so: against a baseline that only guesses, every way would pass."""
     found = [one.answers for one in batches if one.answers and one.answers.classes]
-    if len(found) < len(batches) or len(chosen := torch.cat([one.values.flatten() for one in found])) < 20:
+    if len(found) < len(batches):
+        return None
+    chosen = torch.cat([one.values.flatten() for one in found])
+    if len(chosen) < FEWEST_ROWS_FOR_A_DOUBT:
         return None
     if (labels := _labels(batches)) is None:
         is_constant = _commonest_share(found) >= ONE_CLASS

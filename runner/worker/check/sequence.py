@@ -1,6 +1,5 @@
 """The calls that a cell and its references are all put through: unseen inputs, one after the other."""
 
-import math
 import time
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -36,10 +35,13 @@ class CallSequence:
         self._batches: list[Batch] = []
         self.is_fixed = _repeats_its_inputs(task, varied=False)
         self.is_resampled = self.is_fixed and not _repeats_its_inputs(task, varied=True)
-        self._pads = True
+        self._pads, self._is_last_padded = True, False
         free = task.ranges if task.takes_any_size else []
-        self._ends = ranges.beyond_the_data(free) * resizes
-        self._other_sizes = [*self._ends, *ranges.between_the_data(free) * resizes]
+        self._ends: list[list[int]] = []  # of the ranges of sizes, where the data does not reach them
+        self._other_sizes: list[list[int]] = []
+        if resizes:
+            self._ends = ranges.beyond_the_data(free)
+            self._other_sizes = [*self._ends, *ranges.between_the_data(free)]
         self._required = task.data.survey.required if task.data else 0
         # Other sizes come last, so that a cell without them pairs up with the baseline, and at one index in all cells.
         self._fixed_length = max(self._required, INPUTS_BEFORE_OTHER_SIZES) if free else None
@@ -57,56 +59,74 @@ class CallSequence:
         return self._batches[self._fixed_length or len(self) :]
 
     def begin(self, eager: Task, fewest: int, open_ended: bool) -> Recording:
-        """Record eager, which fixes the sequence's length. It ends early if eager fails on an input."""
-        recording, deadline, is_padded = Recording(), time.monotonic() + BUDGET_S, [False]
+        """Record eager, which fixes the sequence's length. It ends early if eager fails on an input.
 
-        def drawn() -> Iterator[Batch]:
-            size, least = 0, max(FEWEST_INPUTS, self._required)
-            while len(self) < (self._fixed_length or max(MOST_INPUTS, least)):
-                is_enough = len(self) >= fewest and (not open_ended or time.monotonic() > deadline)
-                if (
-                    not self._fixed_length
-                    and len(self) >= least
-                    and (is_enough or size + recording.bytes > BUDGET_BYTES)
-                ):
-                    return
-                batch = map_tensors(torch.Tensor.clone, self._source.unseen(len(self), self.is_resampled))
-                size += sum(tensor.nbytes for tensor in batch.tensors if tensor.layout == torch.strided)
-                yield batch
-            yield from map(self._at_sizes, self._other_sizes)
-
-        def batches() -> Iterator[Batch]:
-            for whole in drawn():
-                # The user's own data has its own padding, unless its batches have one row.
-                is_due = not self._source.data and len(self) % PADDED_EVERY == PADDED_EVERY - 1
-                is_due = is_due or (len(self) >= (self._fixed_length or math.inf) and self._source.rows_of(whole) > 1)
-                batch = padded(whole) if self._pads and is_due else whole
-                is_padded.append(batch is not whole)
-                yield batch
-                self._batches.append(batch)
-
+        It has at least `fewest` inputs if those fit in memory, and if `open_ended` more while there is time.
+        """
+        recording = Recording()
+        self._is_last_padded = False
         try:
-            self._record(eager, batches(), recording)
+            self._record(eager, self._accepted(self._drawn(recording, fewest, open_ended)), recording)
         except Exception as error:
             if isinstance(error, CellError) or error_kinds.is_infrastructure_error(error):
                 raise
-            if is_padded[-1]:  # the input's integers are not tokens, so retry without padding
-                self._pads, self._batches = False, []
-            elif (number := len(self) - (self._fixed_length or math.inf)) >= 0 and number < len(self._ends):
-                sizes = " and ".join(map(str, self._ends[int(number)]))
-                raise CellError(
-                    "failed", f"at a size of {sizes}, eager raises {error_kinds.one_line(error)}; narrow model.sizes"
-                ) from error
-            elif self._batches:
-                return recording
-            elif recording.calls:  # the first call used its arguments up, so retry without the second
-                self._calls_twice = False
-            elif self.is_resampled:  # retry on the inputs as they are
-                self.is_resampled = False
-            else:
-                raise CellError("failed", f"on an unseen input, eager raises {error_kinds.one_line(error)}") from error
-            return self.begin(eager, fewest, open_ended)
+            if self._can_try_again(error, has_called_once=bool(recording.calls)):
+                return self.begin(eager, fewest, open_ended)
         return recording
+
+    def _drawn(self, recording: Recording, fewest: int, open_ended: bool) -> Iterator[Batch]:
+        """Yield unseen inputs while the budget lasts, and then inputs of other sizes."""
+        deadline, input_bytes = time.monotonic() + BUDGET_S, 0
+        least = max(FEWEST_INPUTS, self._required)
+        while len(self) < (self._fixed_length or max(MOST_INPUTS, least)):
+            may_stop = not self._fixed_length and len(self) >= least
+            has_time = open_ended and time.monotonic() <= deadline
+            is_enough = len(self) >= fewest and not has_time
+            if may_stop and (is_enough or input_bytes + recording.bytes > BUDGET_BYTES):
+                return
+            batch = map_tensors(torch.Tensor.clone, self._source.unseen(len(self), self.is_resampled))
+            input_bytes += sum(tensor.nbytes for tensor in batch.tensors if tensor.layout == torch.strided)
+            yield batch
+        yield from map(self._at_sizes, self._other_sizes)
+
+    def _accepted(self, drawn: Iterator[Batch]) -> Iterator[Batch]:
+        """Yield each input, some of them padded. It joins the sequence once eager has taken it."""
+        for whole in drawn:
+            batch = padded(whole) if self._pads and self._is_due_for_padding(whole) else whole
+            self._is_last_padded = batch is not whole
+            yield batch
+            self._batches.append(batch)
+
+    def _is_due_for_padding(self, batch: Batch) -> bool:
+        if self._number_among_other_sizes() is not None and self._source.rows_of(batch) > 1:
+            return True
+        # The user's own data has its own padding.
+        return not self._source.data and len(self) % PADDED_EVERY == PADDED_EVERY - 1
+
+    def _number_among_other_sizes(self) -> int | None:
+        """Which of `_other_sizes` the next input has. None while the inputs have their own sizes."""
+        if self._fixed_length is None or len(self) < self._fixed_length:
+            return None
+        return len(self) - self._fixed_length
+
+    def _can_try_again(self, error: Exception, has_called_once: bool) -> bool:
+        """After eager has failed on an input, do without what may have caused that. False to keep the inputs so far."""
+        number = self._number_among_other_sizes()
+        if self._is_last_padded:  # its integers are no tokens
+            self._pads, self._batches = False, []
+        elif number is not None and number < len(self._ends):
+            sizes = " and ".join(map(str, self._ends[number]))
+            reason = f"at a size of {sizes}, eager raises {error_kinds.one_line(error)}; narrow model.sizes"
+            raise CellError("failed", reason) from error
+        elif self._batches:
+            return False
+        elif has_called_once:  # the first call has used its arguments up
+            self._calls_twice = False
+        elif self.is_resampled:
+            self.is_resampled = False
+        else:
+            raise CellError("failed", f"on an unseen input, eager raises {error_kinds.one_line(error)}") from error
+        return True
 
     def record(self, task: Task, seed: int = 0, called_attributes: Collection[str] = ()) -> Recording:
         recording = Recording()

@@ -27,22 +27,34 @@ class Compared:
 
     @property
     def kinds(self) -> list[str]:
-        return [KIND] * (self.error is not None or bool(self.faults))
+        return [KIND] if self.error is not None or self.faults else []
 
 
 def compare(references: References, actual: list[Updates], expected: list[Updates], by_value: bool) -> Compared:
     """Compare the weight updates of a step on each of the same few inputs. Weights that one side lacks are skipped."""
-    names = [name for name in expected[0] if name in actual[0]] if actual and expected else []
-    steps = {name: [[step[name] is not None for step in side] for side in (actual, expected)] for name in names}
-    one_sided = [name for name, sides in steps.items() if any(map(all, sides)) and not all(map(any, sides))]
     errors = _errors(actual, expected)
     is_coarse = bool(references.dtypes & HALF) or references.task.setup.is_lossy
     if not by_value or is_coarse or (max(errors.values(), default=0) > TOLERANCE and references.tf32_tolerance):
         errors = {}
     suspects = {name: error for name, error in errors.items() if error > TOLERANCE}
     usual = median(errors.values()) if 2 * len(suspects) < len(errors) else None
-    suspects = _beyond_noise(references, suspects) | dict.fromkeys(_not_by_rounding(references, one_sided), 1.0)
+    suspects = _beyond_noise(references, suspects)
+    suspects |= dict.fromkeys(_not_by_rounding(references, _changed_by_one_side(actual, expected)), 1.0)
     return Compared([Difference(error, (KIND, f"[{name!r}]")) for name, error in suspects.items()], usual)
+
+
+def _changed_by_one_side(actual: list[Updates], expected: list[Updates]) -> list[str]:
+    """The weights that one side changes in every step, and the other side in none."""
+    if not actual or not expected:
+        return []
+    found = []
+    for name in expected[0]:
+        if name in actual[0]:
+            ours = [step[name] is not None for step in actual]
+            theirs = [step[name] is not None for step in expected]
+            if (all(ours) and not any(theirs)) or (all(theirs) and not any(ours)):
+                found.append(name)
+    return found
 
 
 def _not_by_rounding(references: References, names: list[str]) -> list[str]:

@@ -9,10 +9,8 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from runner.records.samples import Facts
-from runner.ways.aliases import unwrapped
 from runner.ways.runtimes import torchscript
 from runner.ways.structures import floats, is_opaque, leaves, tensors
-from runner.worker.data.source import Batch
 from runner.worker.describe import structure, switches
 from runner.worker.describe.fingerprints import fingerprint
 from runner.worker.recipe import hook
@@ -73,15 +71,11 @@ def gather(task: Task) -> Facts:
         sizes=task.sizes,
         calibration_rows=found.get("calibration_rows"),
         new_tokens=task.new_tokens,
-        is_function=unwrapped(task.written) is not task.written,
         quantized_share=_quantized_share(task),
         attention=structure.attention_in_use(task.written),
         has_convolutions=has_convolutions(task.model),
         convolution_share=_convolution_share(task),
-        is_plain_call=_is_plain_call(task.batches[0], outputs[:1]),
-        in_training_mode=getattr(task.written, "training", None),
         has_optimizer=task.has_optimizer(),
-        call_has_gradients=task.call_has_gradients,
         largest_parts=parts,
         blocks=blocks,
         has_batch_norm=has_batch_norm(task.written),
@@ -101,11 +95,6 @@ def main_dtype(task: Task) -> str:
     """The data type of the largest weight, or else of the largest input."""
     sizes = ((one.numel(), one.dtype) for one in floats(list(task.model.parameters()) or task.batches[0].inputs))
     return str(max(sizes, key=lambda size: size[0], default=(0, torch.float32))[1]).removeprefix("torch.")
-
-
-def _is_plain_call(batch: Batch, outputs: list[Any]) -> bool:
-    returned = [one for output in outputs for one in (output if type(output) is tuple else [output])]
-    return not batch.kwargs and all(isinstance(value, torch.Tensor) for value in (*batch.args, *returned))
 
 
 def _convolution_share(task: Task) -> float:

@@ -10,10 +10,10 @@ from statistics import median
 import torch
 from torch import nn
 
-from runner.recipes.source import Found
 from runner.records.explanation import Kernel
 from runner.records.machine import Resolved
 from runner.records.parts import EAGER, Model, Part
+from runner.records.samples import RecipeInputs
 from runner.records.setup import Setup
 from runner.worker import recipe
 from runner.worker.timing.clock import Clock
@@ -76,7 +76,7 @@ class CeilingMeter:
         return self._prepared(setup, "convolutions", layers, image, per_pixel * width**2)
 
     def _prepared(self, setup: Setup, kind: str, layers: nn.Module, tensor: torch.Tensor, flops: int) -> Probe:
-        ways = recipe.imported(setup, Found(self._resolved, [setup.batch_size], training=False)).recipe()
+        ways = recipe.imported(setup, RecipeInputs(self._resolved, [setup.batch_size], training=False)).recipe()
         tensor = tensor.to(self._resolved.device, self._dtype)
         tensor = ways.convert(tensor) if ways.convert else tensor
         fast = ways.prepare(layers.to(self._dtype).requires_grad_(False), (tensor,), {})

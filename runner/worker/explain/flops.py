@@ -46,7 +46,7 @@ def count_work(setup: Setup, device: torch.device) -> Counted:
                 task.step(batch, ignore_phase)
             counter.totals["elements"] += task.micro_batches * counting.elements(batch)
     means: dict[str, Any] = {name: total / steps for name, total in counter.totals.items()}
-    return Counted(**means, steps=steps, not_counted=sorted(counter.not_counted))
+    return Counted(**means, not_counted=sorted(counter.not_counted))
 
 
 def _batches(task: Task) -> Iterator[Batch]:

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from runner.recipes.source import Found
 from runner.records.grouping import grouped
 from runner.records.machine import Resolved
+from runner.records.samples import RecipeInputs
 from runner.records.setup import Setup, as_list
 from runner.ways.outside import call_as
 from runner.ways.structures import converted, fill, tensors
@@ -39,11 +39,11 @@ class Trial:
 
     def __init__(self, way: Setup, resolved: Resolved) -> None:
         self._way = way
-        self.task = task = build_reference(way.changed(**way.lossy_axes), torch.device(resolved.device))
+        self.task = task = build_reference(way.lossless, torch.device(resolved.device))
         self.modules: dict[str, nn.Module] = dict(task.written.named_modules())
         self.problem = "the model has no module that the way applies to"
         of_parts = way.changed(apply_to="*", as_shipped=False, checkpointing="none")
-        self._ways = recipe.imported(of_parts, Found(resolved, task.batch_sizes, training=None))
+        self._ways = recipe.imported(of_parts, RecipeInputs(resolved, task.batch_sizes, training=None))
         settings = {type(setting).__name__: setting for setting in self._ways.recipe().settings}
         self._recipe = settings["Parts"].recipe
         self._keeping: Any = settings.get("KeepFloat")

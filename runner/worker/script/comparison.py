@@ -3,7 +3,7 @@
 import math
 from statistics import fmean, median, stdev
 
-from runner.records.samples import OTHER_RANDOM_NUMBERS, Deviation, Inspection
+from runner.records.samples import Deviation, Inspection
 from runner.records.setup import Setup
 from runner.worker.check.against_baseline import LARGEST_ERROR, alike
 from runner.worker.check.updates import KIND as UPDATES
@@ -52,7 +52,8 @@ def _by_mean_loss(ours: list[float], theirs: list[float], setup: Setup, name: st
         return Inspection(not_compared="it has other random weights, inputs or masks")
     where, error = f"mean loss over {len(ours)} steps", _mean_error(ours, theirs)
     if not setup.is_lossy and (error <= MEAN_LOSS or _is_within_chance(ours, theirs)):
-        return Inspection(not_compared=f"{OTHER_RANDOM_NUMBERS}; its {where} agrees, which is weak evidence")
+        why = f"it draws other random numbers, as for dropout or shuffling; its {where} agrees, which is weak evidence"
+        return Inspection(not_compared=why, draws_other_numbers=True)
     where = f"its {where}, on other random numbers"
     return Inspection(Deviation(min(error, LARGEST_ERROR), False, baseline=name, where=where, compared=["losses"]))
 

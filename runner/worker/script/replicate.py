@@ -32,7 +32,6 @@ from runner.records.setup import Setup
 from runner.sandbox.confinement import entered
 from runner.ways.outside import Outside
 from runner.ways.runtimes import compile as compiling
-from runner.worker.check.inspection import over_limit
 from runner.worker.data.feed import shorten_socket_paths
 from runner.worker.data.source import seed_everything
 from runner.worker.describe import environment, switches
@@ -210,8 +209,7 @@ class ScriptReplicate(TorchReplicate):
             may_redraw = any(getattr(setup, key) != getattr(first, key) for key in scripts.REDRAWING_AXES)
             found = self._compared(ours, Path(baseline.recording), baseline.name, may_redraw)
         losses = [loss if math.isfinite(loss) else None for loss in ours.losses]
-        reason = over_limit(found, baseline.name, setup, is_same_code=setup.revision == first.revision)
-        return Checked(None, dataclasses.replace(found, losses=losses, over_limit=reason))
+        return Checked(None, dataclasses.replace(found, losses=losses))
 
     def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
         """Check that the script with the lines added, which this replicate runs, computes what the timed one did."""

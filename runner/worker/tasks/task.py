@@ -11,10 +11,9 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from runner.recipes.source import Found
 from runner.records.errors import UserError, suggest
 from runner.records.machine import Resolved
-from runner.records.samples import Size
+from runner.records.samples import RecipeInputs, Size
 from runner.records.setup import Setup
 from runner.ways.aliases import with_forward
 from runner.ways.arguments import takes_of, tensor_paths
@@ -70,7 +69,8 @@ class Task(Batches):
         self.method = _method_of(self.written, setup.model.options.get("method"))
         self.model = with_forward(self.written, self.method)
         self.sizes = self._named_sizes()
-        self.ways = recipe.imported(self._as_timed(dtype), self._found())
+        self.recipe_inputs = self._recipe_inputs()
+        self.ways = recipe.imported(self._as_timed(dtype), self.recipe_inputs)
         self.recipe = self.ways.recipe()
         self._place(dtype)
         loss = placement.beside_the_model(source.loss, device, self.output_dtype)
@@ -243,10 +243,10 @@ class Task(Batches):
         is_as_today = setup.mode.is_eager and setup.requires_grad == "no_grad" and not setup.apply_to
         return setup.changed(as_shipped=False) if is_as_today else setup
 
-    def _found(self) -> Found:
+    def _recipe_inputs(self) -> RecipeInputs:
         # The allocator is set before the model is built, for the references too.
         resolved = Resolved(str(self.device), torch.get_num_threads(), "system")
-        return Found(resolved, self.batch_sizes, self.is_in_training_mode(), sizes=self.sizes)
+        return RecipeInputs(resolved, self.batch_sizes, self.is_in_training_mode(), sizes=self.sizes)
 
     def _named_sizes(self) -> list[Size]:
         if not self.ranges:

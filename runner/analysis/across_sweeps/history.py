@@ -3,9 +3,9 @@
 import itertools
 import math
 
-from runner.analysis import series
-from runner.analysis.comparison import CAN_MATTER
-from runner.analysis.levels import MIN_CHANGE, MIN_POINTS, OUTLIER_DEVIATIONS, Levels, find_levels
+from runner.analysis.across_sweeps import series
+from runner.analysis.across_sweeps.comparison import CAN_MATTER
+from runner.analysis.across_sweeps.levels import MIN_CHANGE, MIN_POINTS, OUTLIER_DEVIATIONS, Levels, find_levels
 from runner.records.grouping import grouped
 from runner.records.history import Change, Failure, History, LoggedCell, Point, Series
 from runner.records.results import FAULTS
@@ -101,7 +101,7 @@ def _what_changed(before: LoggedCell, after: LoggedCell) -> list[str]:
 def _causes(cell: LoggedCell) -> dict[str, str]:
     """What is recorded about a cell and can change its speed."""
     found = {"commit": cell.commit[:SHORT_COMMIT] + " with changes" * cell.dirty} if cell.commit else {}
-    for key, value in ({"env.allocator": "system"} | cell.params).items():  # older sweeps all used this one
+    for key, value in cell.params.items():
         words = key.split(".")
         if key == "runner_version" or (words[0] == "env" and words[1] in CAN_MATTER and key not in REDUNDANT):
             found[key.removeprefix("env.")] = value

@@ -42,7 +42,6 @@ def work_of(cell: Cell, counted: Counted, replicates: list[ReplicateSamples], el
         bottleneck=_bottleneck(cell, share, memory_ms and memory_ms / step_ms, is_short),
         ceiling=measured[0][0].kernel.name if measured else None,
         rounds=len(in_a_step),
-        counted_steps=counted.steps,
         operations=counted.operations,
         bytes=moved,
         weight_share=weights / moved if moved else 0,

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import TypeVar
 
-from runner.analysis import periodic
-from runner.analysis.intervals import Estimate, estimate, moderated, trimmed_mean
+from runner.analysis.statistics.intervals import Estimate, estimate, moderated, trimmed_mean
+from runner.analysis.timing import periodic
 from runner.records.grouping import grouped
 from runner.records.samples import CellSamples, Facts, ReplicateSamples
 

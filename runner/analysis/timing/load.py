@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, linear_regression
 
-from runner.analysis.intervals import estimate, trimmed_mean, variance, winsorized
-from runner.analysis.ratios import Measure, Series
+from runner.analysis.statistics.intervals import estimate, trimmed_mean, variance, winsorized
+from runner.analysis.timing.ratios import Measure, Series
 from runner.records.results import UnderLoad
 
 CONFIDENCE = 0.99

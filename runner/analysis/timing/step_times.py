@@ -3,9 +3,9 @@
 import math
 from statistics import median
 
-from runner.analysis import rule
-from runner.analysis.intervals import estimate, trimmed_mean
-from runner.analysis.ratios import Timings, log_ratio, log_time
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import estimate, trimmed_mean
+from runner.analysis.timing.ratios import Timings, log_ratio, log_time
 from runner.records.results import StepTime
 from runner.records.samples import CellSamples
 

@@ -4,9 +4,9 @@ import itertools
 import math
 from statistics import median
 
-from runner.analysis import rule
-from runner.analysis.intervals import estimate
-from runner.analysis.ratios import Series
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import estimate
+from runner.analysis.timing.ratios import Series
 from runner.records.results import Speedup
 from runner.records.samples import JIT_CALLS, ReplicateSamples
 

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
-from runner.analysis.pairing import pair
+from runner.analysis.across_sweeps.pairing import pair
 from runner.analysis.ranking import by_goal
 from runner.records import settings
 from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Difference, Match, Side
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
 from runner.records.machine import MACHINE_AXES
-from runner.records.results import Cell, Results, Speedup, Verdict
+from runner.records.results import Cell, Results, Speedup, SpeedVerdict
 from runner.records.samples import Fingerprint
 from runner.records.setup import WORKING_TREE
 from runner.shipped import mode_traits
@@ -167,7 +167,7 @@ def _within(speedup: Speedup, margin: float) -> Speedup:
     faster, slower = 1 + margin, 1 / (1 + margin)
     if speedup.verdict != "same" or (slower <= speedup.low and speedup.high <= faster):
         return speedup
-    verdict: Verdict = "faster" if speedup.low > faster else "slower" if speedup.high < slower else "inconclusive"
+    verdict: SpeedVerdict = "faster" if speedup.low > faster else "slower" if speedup.high < slower else "inconclusive"
     return dataclasses.replace(speedup, verdict=verdict)
 
 

@@ -2,8 +2,8 @@
 
 import math
 
-from runner.analysis import rule
-from runner.analysis.intervals import student
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import student
 from runner.records.results import Evaluation
 from runner.records.samples import Scores
 

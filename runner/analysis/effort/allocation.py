@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from statistics import median
 
-from runner.analysis import rule
-from runner.analysis.intervals import BORROWED_FREEDOM, student, trimmed_mean, variance
-from runner.analysis.overtime import LONGEST_OVERTIME
-from runner.analysis.ratios import Measure, Timings, log_time, paired_rounds
+from runner.analysis.effort.overtime import LONGEST_OVERTIME
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import BORROWED_FREEDOM, student, trimmed_mean, variance
+from runner.analysis.timing.ratios import Measure, Timings, log_time, paired_rounds
 from runner.records.samples import CellSamples
 from runner.records.setup import Effort
 

@@ -2,9 +2,9 @@
 
 import math
 
-from runner.analysis import rule
-from runner.analysis.intervals import Estimate
-from runner.analysis.ratios import Timings
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import Estimate
+from runner.analysis.timing.ratios import Timings
 from runner.records.samples import CellSamples
 from runner.records.setup import Effort
 

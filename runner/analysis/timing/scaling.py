@@ -2,10 +2,10 @@
 
 from statistics import geometric_mean, median
 
-from runner.analysis import rule
-from runner.analysis.breakdowns import AGREEMENT
-from runner.analysis.intervals import estimate
-from runner.analysis.ratios import Timings
+from runner.analysis.explanation.breakdowns import AGREEMENT
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import estimate
+from runner.analysis.timing.ratios import Timings
 from runner.records.results import Cell
 from runner.records.samples import ReplicateSamples
 from runner.records.together import Interval, Scaling

@@ -8,8 +8,8 @@ depend on what shows, so the look at the budget and the two extra ones share the
 
 import math
 
-from runner.analysis.intervals import Estimate
-from runner.records.results import Speedup, Verdict
+from runner.analysis.statistics.intervals import Estimate
+from runner.records.results import Speedup, SpeedVerdict
 
 SHOWN = 0.95
 DECIDING = 0.998  # over all looks
@@ -22,7 +22,7 @@ def speedup(log_ratio: Estimate, baseline: str, margin: float, confidence: float
     return Speedup(baseline, value, low, high, verdict(log_ratio, margin, confidence), confidence)
 
 
-def verdict(log_ratio: Estimate, margin: float, shown: float = SHOWN) -> Verdict:
+def verdict(log_ratio: Estimate, margin: float, shown: float = SHOWN) -> SpeedVerdict:
     distance, deciding = abs(log_ratio.centre), max(shown, EXTRA_LOOK if log_ratio.is_extra_look else FIRST_LOOK)
     if distance > max(math.log1p(margin), log_ratio.half_width(deciding)):
         return "faster" if log_ratio.centre > 0 else "slower"

@@ -1,0 +1,1 @@
+"""How much more a group should be measured."""

@@ -1,0 +1,1 @@
+"""What `explain=true` and `layers=true` have measured, summed up."""

@@ -1,0 +1,1 @@
+"""Intervals, and the one rule that turns them into verdicts. These take numbers, not cells."""

@@ -1,0 +1,1 @@
+"""Step times and speedups, and whether they can be trusted."""
