@@ -1,5 +1,6 @@
 """How much of resnet18's step `layers=true` attributes, and what its hooks cost."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -17,15 +18,17 @@ def measure() -> dict[str, float]:
     import torch
 
     from runner.matrix import app
+    from runner.worker.explain.layers import LayerTimer, time_layers
     from runner.worker.tasks.build import build_reference
     from runner.worker.timing.clock import Clock
-    from runner.worker.timing.layers import LayerTimer, time_layers
+    from runner.workloads.task.worker.steps import TaskSteps
 
     matrix = app.load_matrix(["model=resnet18", "task=train"])
     assert matrix
     setup = matrix.drafts[0].setup
     task, clock = build_reference(setup, torch.device("cpu")), Clock()
-    unattributed = time_layers(task, clock).unattributed
+    steps = TaskSteps(task)
+    unattributed = time_layers(steps, clock).unattributed
 
     def timed(step: Any) -> int:
         task.restore()
@@ -35,8 +38,8 @@ def measure() -> dict[str, float]:
 
     ratios = []
     for _ in range(PAIRS):
-        with LayerTimer(task, clock).hooked() as timer:
-            hooked = timed(timer.step)
+        with LayerTimer(steps, clock).hooked() as timer:
+            hooked = timed(functools.partial(steps.take, timer))
         ratios.append(hooked / timed(task.next_step()[1]))
     return {"attributed": 1 - unattributed["backward"], "added": median(ratios) - 1}
 

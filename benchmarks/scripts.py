@@ -14,8 +14,8 @@ from typing import Any
 from benchmarks import trials
 from benchmarks.costs import RUNNER
 from benchmarks.rows import Figure, Row
-from runner.processes.sandboxes import mechanisms
 from runner.records.grouping import grouped
+from runner.workloads.script.sandboxes import mechanisms
 
 Found = list[dict[str, Any]]
 

@@ -20,13 +20,13 @@ from runner.matrix.drafts import Draft, Matrix
 from runner.matrix.guest import own_hydra
 from runner.matrix.spelling import as_override, escaped
 from runner.records import shell
+from runner.records.applicability import BEST, SWEEP
 from runner.records.errors import UserError
 from runner.records.parts import GIVEN
 from runner.records.results import Cell, Results
 from runner.render.answers import dry_run
 from runner.render.answers.best import winner
 from runner.render.formats import csv, html, terminal
-from runner.search import variations
 from runner.search.search import find_best
 from runner.worker.models import live
 
@@ -77,20 +77,18 @@ def sweep(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
     Other `settings` are the command line's keys. A list sweeps one, and `__` stands for a dot: `mode__backend="eager"`.
     """
     measure = functools.partial(run_matrix, arguments=None, started=time.monotonic(), keeps_processes=True)
-    return _run(measure, model, inputs, settings, [])
+    return _run(measure, model, inputs, settings, SWEEP)
 
 
 def best(model: Any, inputs: Any = None, **settings: Any) -> Sweep:
     """Find the fastest correct way to run a model. Takes the arguments of `sweep`, plus `goal` and the limits."""
     search = functools.partial(find_best, arguments=None, started=time.monotonic(), keeps_processes=True)
-    return _run(search, model, inputs, settings, [variations.all_modes()])
+    return _run(search, model, inputs, settings, BEST)
 
 
-def _run(
-    run: Callable[[Matrix], Outcome], model: Any, inputs: Any, settings: dict[str, Any], defaults: list[str]
-) -> Sweep:
+def _run(run: Callable[[Matrix], Outcome], model: Any, inputs: Any, settings: dict[str, Any], command: str) -> Sweep:
     with _one_at_a_time, Scratch() as scratch, own_hydra():
-        outcome = run(_matrix(model, *_split(inputs, settings), defaults, scratch))
+        outcome = run(_matrix(model, *_split(inputs, settings), command, scratch))
     if outcome.interrupted and outcome.folder:
         raise KeyboardInterrupt(f"What was measured is kept. To go on: {shell.command('resume', outcome.folder.path)}")
     return Sweep(outcome.results, outcome.folder.path if outcome.folder else None)
@@ -112,7 +110,7 @@ def _split(inputs: Any, settings: dict[str, Any]) -> tuple[live.Given, dict[str,
     return given, implied | {key: _plain(value) for key, value in keys.items()} | dict.fromkeys(functions, GIVEN)
 
 
-def _matrix(model: Any, given: live.Given, keys: dict[str, Any], defaults: list[str], scratch: Path) -> Matrix:
+def _matrix(model: Any, given: live.Given, keys: dict[str, Any], command: str, scratch: Path) -> Matrix:
     named = model if isinstance(model, dict) else {getattr(model, "__name__", type(model).__name__): model}
     if not named:
         raise UserError("The dict of models is empty.")
@@ -127,7 +125,7 @@ def _matrix(model: Any, given: live.Given, keys: dict[str, Any], defaults: list[
     # Not a file in conf/model, or --help and glob(*) would offer it.
     ConfigStore.instance().store(group="model", name="live", node={"source": "live", "path": "???", "name": "???"})
     overrides = [as_override(key, value) for key, value in (ours | keys).items()]
-    matrix = app.load_matrix(overrides, defaults=[f"batch_size={given.batch_size() or 1}", *defaults])
+    matrix = app.load_matrix(overrides, command, defaults=[f"batch_size={given.batch_size() or 1}"])
     assert matrix
     return dataclasses.replace(matrix, drafts=[_with_own_file(draft, files, origins) for draft in matrix.drafts])
 

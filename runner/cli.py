@@ -10,7 +10,7 @@ import textwrap
 from typing import NoReturn
 
 from runner.commands import COMMANDS
-from runner.records import scripts
+from runner.records import shell
 from runner.records.errors import UserError, suggest
 from runner.records.text import printable, scrubbed
 from runner.records.version import VERSION
@@ -53,8 +53,8 @@ def dispatch(arguments: list[str]) -> int:
         command = importlib.import_module(f"runner.commands.{first}")
         parser = argparse.ArgumentParser(prog=f"torch-matrix {first}", description=COMMANDS[first])
         command.add_arguments(parser)
-        own, script = scripts.split(arguments[1:]) if first in ("best", "bisect") else (arguments[1:], [])
-        parsed = parser.parse_intermixed_args(own, argparse.Namespace(script=script))
+        own, rest = shell.split_at_dashes(arguments[1:]) if first in ("best", "bisect") else (arguments[1:], [])
+        parsed = parser.parse_intermixed_args(own, argparse.Namespace(rest=rest))
         leftovers = importlib.import_module("runner.storage.leftovers")
         leftovers.remove(builds_too=first != "resume")  # which first takes hold of those that it needs
         return command.run(parsed)

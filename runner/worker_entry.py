@@ -1,4 +1,4 @@
-"""Starts a template, or a spawned replicate. Run as a script, by any interpreter that has torch."""
+"""Starts a template, or a spawned replicate. It is run as a file, by any interpreter that has torch."""
 
 import importlib
 import importlib.util

@@ -6,6 +6,7 @@ dynamic: null # torch's default: static until a size changes
 fullgraph: false
 freezing: false # Inductor takes the weights as constants
 traits:
+  in_place: true
   search_order: 8
   inductor: true
   own_guards: true

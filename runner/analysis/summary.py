@@ -199,6 +199,7 @@ def _explained(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
     return dataclasses.replace(
         cell,
         work=work_of(cell, counted, replicates, elements) if counted and not counted.problem else None,
+        functions=own.functions,
         no_work=counted.problem if counted else None,
         memory_mb=memory.by_kind(held, cell) if held else {},
         peak_phase=held.phase if held else None,

@@ -35,6 +35,6 @@ def add_config_dir_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def sweep_arguments(arguments: argparse.Namespace) -> list[str]:
-    """Return --config-dir, the overrides and the script of `best` or `bisect`, as a sweep's command line."""
+    """Return --config-dir, the overrides and what follows `--` in `best` or `bisect`, as a sweep's command line."""
     config_dir = ["--config-dir", arguments.config_dir] if arguments.config_dir else []
-    return [*config_dir, *arguments.overrides, *arguments.script]
+    return [*config_dir, *arguments.overrides, *arguments.rest]

@@ -4,8 +4,8 @@ import argparse
 
 from runner.commands import add_config_dir_argument, process_start, sweep_arguments
 from runner.matrix import app
+from runner.records.applicability import BEST
 from runner.render.formats import terminal
-from runner.search import variations
 from runner.search.search import find_best
 
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     started = process_start()
     settings = sweep_arguments(arguments)
-    matrix = app.load_matrix(settings, defaults=["mode=eager,compile" if arguments.script else variations.all_modes()])
+    matrix = app.load_matrix(settings, BEST)
     assert matrix
     outcome = find_best(matrix, ["best", *settings], started)
     terminal.show(outcome.blocks())

@@ -6,6 +6,7 @@ from runner.commands import add_config_dir_argument, sweep_arguments
 from runner.engine.bisection import bisect
 from runner.engine.outcome import Outcome
 from runner.matrix import app
+from runner.records.applicability import BISECT
 from runner.records.errors import UserError
 from runner.render import output
 from runner.render.formats import terminal
@@ -22,14 +23,14 @@ def run(arguments: argparse.Namespace) -> int:
     if "=" in arguments.good + arguments.bad:
         raise UserError("bisect takes two revisions first: torch-matrix bisect GOOD BAD model=custom ...")
     settings = sweep_arguments(arguments)
-    matrix = app.load_matrix(settings)
+    matrix = app.load_matrix(settings, BISECT)
     assert matrix
     typed = ["bisect", arguments.good, arguments.bad, *settings]
     return show(bisect(matrix, arguments.good, arguments.bad, typed))
 
 
 def show(outcome: Outcome) -> int:
-    """Print the outcome and return the exit status. A culprit's hash is printed last, for scripts to read."""
+    """Print the outcome and return the exit status. A culprit's hash is printed last, for other programs to read."""
     terminal.show(outcome.blocks())
     if outcome.results.bisection and outcome.results.bisection.culprit:
         output.write(f"{outcome.results.bisection.culprit}\n")

@@ -10,19 +10,19 @@ from statistics import median
 from runner.analysis.summary import summarize
 from runner.engine.jobs.group import measure_group
 from runner.machine import host
+from runner.machine.misfits import misfits
 from runner.machine.scratch import Scratch
 from runner.matrix import app
 from runner.matrix.cells import plan
 from runner.processes.pool import Pool
-from runner.processes.sandboxes import mechanisms
 from runner.records.machine import Machine
-from runner.records.misfits import misfits
 from runner.records.results import Cell, Job
 from runner.render.formats import terminal
 from runner.render.progress import Progress
 from runner.render.sweep import sections, tables
 from runner.render.sweep.blocks import Line, Table
 from runner.storage import trust
+from runner.workloads.script.sandboxes import mechanisms
 
 SELF_COMPARISON = ["model=pointwise_mlp", "batch_size=256", "label=a,b,c"]
 

@@ -6,7 +6,7 @@ from runner.matrix import app
 
 def run(arguments: list[str]) -> int:
     started = process_start()
-    matrix = app.load_matrix(arguments, COMMANDS)
+    matrix = app.load_matrix(arguments, listed_in_help=COMMANDS)
     if matrix is None:
         return 0
     # Imported only now, so that a mistake is refused at once.

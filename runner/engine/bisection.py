@@ -21,7 +21,7 @@ from runner.matrix.drafts import Draft, Matrix
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.results import Bisection, Cause, Cell, Job, Results, Sources, Speedup
-from runner.records.setup import WORKING_TREE, Setup
+from runner.records.setup import Setup
 from runner.render.answers import bisection as wording
 from runner.storage import leftovers, sources
 from runner.storage.claim import claimed
@@ -136,12 +136,6 @@ def _ends(drafts: list[Draft], commits: list[str], revisions: Revisions) -> list
 
 
 def _drafts(matrix: Matrix) -> list[Draft]:
-    if any(draft.setup.revision != WORKING_TREE for draft in matrix.drafts):
-        raise UserError("bisect chooses the revisions itself. Leave out revision=.")
-    if matrix.gate or matrix.dry_run or not matrix.launcher.is_local:
-        raise UserError(
-            "bisect measures on this machine, one step after the other. Leave out gate, dry_run and launchers."
-        )
     drafts = {codec.dumps(draft.setup): draft for draft in matrix.drafts if not draft.skip_reason}
     if not drafts:
         raise UserError(f"There is nothing to measure: {matrix.drafts[0].skip_reason}.")

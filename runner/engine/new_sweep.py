@@ -17,9 +17,8 @@ from runner.machine.scratch import Scratch
 from runner.masking.settings import concealed_arguments
 from runner.matrix.cells import plan
 from runner.matrix.drafts import Draft, Matrix
-from runner.matrix.values import BEST_LIMITS
 from runner.processes.pool import Pool
-from runner.records import scripts
+from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results, Sources, Tracking
@@ -39,8 +38,6 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None, started: float, keep
 
     `arguments` is the command line that would repeat it, if any. `started` is when it began, on the monotonic clock.
     """
-    if key := next((key for key in ("goal", *BEST_LIMITS) if key in matrix.typed), None):
-        raise UserError(f"{key} is for a search, and a sweep measures every cell. Type `best` before the settings.")
     launcher, store = matrix.launcher, store_of(matrix)
     if matrix.drafts[0].setup.limit.time_s:
         matrix = _for_its_time_limit(matrix)
@@ -55,8 +52,8 @@ def run_matrix(matrix: Matrix, arguments: list[str] | None, started: float, keep
         else:
             machines = _machines_for_dry_run(setups) if launcher.is_local else {}
         groups, cells = plan(drafts, matrix.versus, machines)
-        own, script = scripts.split(arguments or [])
-        typed = [*(argument for argument in own if argument not in ("-m", "--multirun")), *script]
+        own, rest = shell.split_at_dashes(arguments or [])
+        typed = [*(argument for argument in own if argument not in ("-m", "--multirun")), *rest]
         results = new_results(
             matrix,
             ["-m", *typed] if arguments is not None else ["reproduce", str(path), "--trust"],
@@ -126,7 +123,8 @@ def in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[D
             if is_end or revisions.has_model(one.setup):
                 setup = revisions.apply(revisions.with_origin(one.setup))
                 drafts.append(dataclasses.replace(one, to_run=setup))
-                setups += [setup] * is_end
+                if is_end:
+                    setups.append(setup)
             else:
                 drafts.append(dataclasses.replace(one, skip_reason="this commit lacks the model's file"))
     return drafts, setups

@@ -8,9 +8,10 @@ from runner.analysis.exit_status import INTERRUPTED, OK, judge
 from runner.engine.stored.partial import so_far
 from runner.records import shell
 from runner.records.results import FAULTS, Results
+from runner.records.workloads import kind_of
 from runner.render.answers import dry_run, gate
 from runner.render.formats import terminal
-from runner.render.sweep import brief, script
+from runner.render.sweep import brief
 from runner.render.sweep.blocks import Block, Line
 from runner.storage.folder import SweepFolder
 
@@ -48,7 +49,8 @@ class Outcome:
         paths = [Line("path", f"{name:8}{place}") for name, place in places.items() if place]
         body = brief.blocks(shown)
         closing = [*(gate.blocks(results, *judge(results)) if results.gate else []), *closing]
-        blocks = [*body, *closing, *script.discarded(shown.cells)]
+        blocks = [*body, *closing]
+        blocks += [[Line("note", text)] for text in kind_of(shown.cells[0].setup).closing_notes(shown.cells)]
         answer = next(filter(_has_answer, [*closing, *body]))
         lines_from_answer = terminal.as_text([*blocks[blocks.index(answer) :], paths]).count("\n")
         if lines_from_answer > SCREEN_LINES:  # the answer has scrolled away, so repeat it

@@ -18,13 +18,13 @@ from runner.masking import vault
 from runner.matrix.launcher import Launcher
 from runner.processes.connection import OutOfTimeError
 from runner.processes.pool import Pool
-from runner.processes.sandboxes import mechanisms
-from runner.records import codec, scripts, shell
+from runner.records import codec, shell
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Job, Results
 from runner.records.samples import GroupSamples
 from runner.records.setup import Setup
+from runner.records.workloads import kind_of
 from runner.render.progress import Progress
 from runner.storage import leftovers, nearby_secrets, sources, trust
 from runner.storage.folder import SweepFolder
@@ -33,12 +33,6 @@ from runner.tracking.uri import local_file
 
 STARTING = "Starting: importing torch, and checking the settings."
 NO_TIME = "limit.time_s passed before one step was timed: importing torch counts too. Raise it."
-PROTECTED = "Your script runs many times. Your files are protected; the network is not."
-OPENINGS = {
-    "overlay": PROTECTED,
-    "landlock": f"{PROTECTED} On this machine, its writes outside the project fail.",
-    "none": "Warning: task.protect=false. Your script runs many times, and really writes.",
-}
 OUTPUTS_S = 3
 
 
@@ -66,7 +60,8 @@ class Session(contextlib.ExitStack):
         nearby_secrets.learn_for(setups)
         leftovers.remove()
         is_local = not self._launcher or self._launcher.is_local
-        for opening in dict.fromkeys(_opening(setup, is_local) for setup in setups if setup.model.is_script):
+        openings = dict.fromkeys(kind_of(setup).opening(setup, is_local) for setup in setups)
+        for opening in filter(None, openings):
             self.progress.say_wrapped(opening)
         if self._launcher and not is_local:
             if self._launcher.hides_gpus and gpu.driver():
@@ -166,13 +161,6 @@ class Session(contextlib.ExitStack):
             command = shell.command("sync", folder.path)
             self.progress.say(f"Warning: {error}. Nothing is lost; to log it later: {command}")
             return None
-
-
-def _opening(script: Setup, is_local: bool) -> str:
-    """Say how the user's files are protected. If they cannot be, this refuses, before the slow imports."""
-    if is_local:
-        return OPENINGS[mechanisms.for_script(script)]
-    return PROTECTED if scripts.is_protected(script) else OPENINGS["none"]
 
 
 def deadline_of(setup: Setup, started: float) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from runner.masking import names, texts, vault
-from runner.records import scripts
+from runner.records import shell
 from runner.records.axes import ARGUMENT_KEYS, PARTS
 from runner.records.setup import AXES, Setup
 from runner.records.text import scrubbed
@@ -17,21 +17,11 @@ TYPED_VALUE = re.compile(r"""'((?:\\.|[^'\\])*)'|"((?:\\.|[^"\\])*)"|((?:\\.|[^,
 
 def concealed_setup(setup: Setup) -> Setup:
     """Put variables in the place of the secrets among all that goes to the user's own code."""
-    if setup.model.is_script and "args" in setup.task.options:
-        command = setup.model.options["command"]
-        flags = {name: flag for flag, value in flags_of(command) for name in scripts.placeholders([value])}
-        args = {
-            name: concealed(flags.get(name, ""), concealed(name, value))
-            for name, value in setup.task.options["args"].items()
-        }
-        model = dataclasses.replace(setup.model, options=setup.model.options | {"command": concealed_command(command)})
-        task = dataclasses.replace(setup.task, options=setup.task.options | {"args": args})
-        return dataclasses.replace(setup, model=model, task=task)
     return _with_arguments(setup, concealed)
 
 
 def revealed_setup(setup: Setup) -> Setup:
-    """Put the secrets back. A script's are left, since its command is handed over too."""
+    """Put back the secrets that `concealed_setup` took out."""
     return _with_arguments(setup, lambda name, value: texts.in_each_text(vault.revealed_setting, value))
 
 
@@ -54,7 +44,7 @@ def concealed(name: str, value: Any) -> Any:
 
 
 def concealed_command(command: list[str]) -> list[str]:
-    """Conceal a script's arguments: `--token X`, `--token=X`, `hf.token=X`, and secrets inside other values."""
+    """Conceal another program's arguments: `--token X`, `--token=X`, `hf.token=X`, and secrets inside other values."""
     found, flag = [], ""
     for before, word in zip(["", *command], command, strict=False):
         key, equals, value = word.partition("=")
@@ -74,7 +64,7 @@ def concealed_command(command: list[str]) -> list[str]:
 
 
 def flags_of(command: list[str]) -> Iterator[tuple[str, str]]:
-    """Each flag or key of a script's command, with its value."""
+    """Each flag or key of another program's command, with its value."""
     for before, word in zip(["", *command], command, strict=False):
         key, equals, value = word.partition("=")
         if equals:
@@ -85,8 +75,8 @@ def flags_of(command: list[str]) -> Iterator[tuple[str, str]]:
 
 def concealed_arguments(arguments: list[str]) -> list[str]:
     """Conceal a whole command line, after its settings have been through `concealed_setup`."""
-    own, script = scripts.split(arguments)
-    return [*map(concealed_override, own), *concealed_command(script)]
+    own, rest = shell.split_at_dashes(arguments)
+    return [*map(concealed_override, own), *concealed_command(rest)]
 
 
 def concealed_override(override: str) -> str:

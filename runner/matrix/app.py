@@ -1,6 +1,7 @@
 """The Hydra application: its registration, its command line and its error messages."""
 
 import contextlib
+import importlib
 import os
 import re
 import secrets
@@ -21,15 +22,16 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.matrix import help, hints, program, sweep_files
+from runner.matrix import help, hints, sweep_files
 from runner.matrix.drafts import Matrix, to_matrix
 from runner.matrix.launcher import Launcher
 from runner.matrix.schema import KEYS, SweeperConfig, open_schema
 from runner.matrix.spelling import as_override, key_of, respell
-from runner.records import scripts
+from runner.records import shell
+from runner.records.applicability import BEST, SWEEP
 from runner.records.errors import UserError, suggest
 from runner.records.text import URI_VARIABLE, without_secrets
-from runner.shipped import CONF, PACKAGE
+from runner.shipped import CONF, PACKAGE, searched_modes
 
 INFORMATION_FLAGS = ("--cfg", "-c", "--info", "-i", "--help", "-h", "--hydra-help")
 COMPLETION_FLAGS = ("--shell-completion", "-sc")
@@ -40,29 +42,41 @@ class HandBack(BaseException):
 
 
 def load_matrix(
-    arguments: list[str], commands: dict[str, str] | None = None, defaults: Sequence[str] = ()
+    arguments: list[str],
+    command: str = SWEEP,
+    defaults: Sequence[str] = (),
+    listed_in_help: dict[str, str] | None = None,
 ) -> Matrix | None:
-    """Parse a command line into a `Matrix`. Returns None if Hydra only printed something, as for --help.
+    """Parse a command's arguments into a `Matrix`. Returns None if Hydra only printed something, as for --help.
 
-    `commands` are listed in that help. `defaults` are overrides that hold unless the user has set their keys.
+    `defaults` are overrides that hold unless the user has set their keys.
     """
-    arguments, script = _without_script(arguments)
-    command, ranks = program.without_torchrun(script[1:])
-    defaults = [*defaults, *ranks, *(program.defaults(command) if script else ())]
+    if command == BEST:
+        defaults = [*defaults, f"mode={','.join(searched_modes())}"]
+    arguments, rest = shell.split_at_dashes(arguments)
+    script = _script(arguments, rest, command)
+    if script:
+        arguments, defaults = script.arguments, [*defaults, *script.defaults]
     with _explaining_errors():
-        composed = _compose(arguments, commands or {})
-        return to_matrix(*composed, defaults, program.options(command) if script else {}) if composed else None
+        composed = _compose(arguments, listed_in_help or {})
+        if composed is None:
+            return None
+        return to_matrix(*composed, command, defaults, script.model_options() if script else {})
 
 
 def load_launcher(arguments: list[str]) -> Launcher | None:
+    arguments, rest = shell.split_at_dashes(arguments)
+    script = _script(arguments, rest, SWEEP)
     with _explaining_errors():
-        composed = _compose(_without_script(arguments)[0], {})
+        composed = _compose(script.arguments if script else arguments, {})
     return Launcher(*composed) if composed else None
 
 
-def _without_script(arguments: list[str]) -> tuple[list[str], list[str]]:
-    own, script = scripts.split(arguments)
-    return [*map(program.respelled, own)] if script else own, script
+def _script(arguments: list[str], rest: list[str], command: str) -> Any:
+    """What follows `--`, if anything. Its package builds on this one, and so is found by name."""
+    if not rest:
+        return None
+    return importlib.import_module("runner.workloads.script.program").read(arguments, rest, command)
 
 
 def _compose(arguments: list[str], commands: dict[str, str]) -> tuple[HydraContext, DictConfig, list[str]] | None:
@@ -200,3 +214,4 @@ def _register(commands: dict[str, str]) -> None:
     OmegaConf.register_new_resolver("commands", lambda: help.columns(commands, 11), replace=True)
     OmegaConf.register_new_resolver("ready_sweeps", help.ready_sweeps, replace=True)
     OmegaConf.register_new_resolver("axes", help.axes, replace=True)
+    OmegaConf.register_new_resolver("exceptions", help.exceptions, replace=True)

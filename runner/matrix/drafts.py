@@ -9,16 +9,18 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from runner.masking.settings import concealed, concealed_setup
-from runner.matrix import program
 from runner.matrix.expand import Composer, Point
 from runner.matrix.launcher import Launcher
-from runner.matrix.schema import KEYS
+from runner.matrix.schema import KEYS, open_schema
 from runner.matrix.setups import to_setup
 from runner.matrix.spelling import key_of
+from runner.matrix.values import clean
+from runner.records import applicability
 from runner.records.axes import PARTS, WAY_AXES, WORK_AXES, value_of
 from runner.records.errors import UserError, suggest
-from runner.records.settings import NO_PART_OF_THE_WORK
+from runner.records.settings import NO_PART_OF_THE_WORK, flattened
 from runner.records.setup import Setup
+from runner.records.workloads import kind_of
 
 # These options are always part of a cell's id. Any other option of a built-in part is left out of the id while it has
 # its default, so that adding an option changes no id.
@@ -58,9 +60,14 @@ class Matrix:
 
 
 def to_matrix(
-    context: HydraContext, config: DictConfig, overrides: list[str], defaults: Sequence[str], script: dict[str, Any]
+    context: HydraContext,
+    config: DictConfig,
+    overrides: list[str],
+    command: str,
+    defaults: Sequence[str],
+    model_options: dict[str, Any],
 ) -> Matrix:
-    """Expand the composed config into a `Matrix`. `script` has the options of `model=script`, if there is a script."""
+    """Expand the composed config into a `Matrix`. `model_options` come from what follows `--`."""
     hydra, typed = config.hydra, frozenset(filter(None, map(key_of, overrides)))
     overrides = [*(default for default in defaults if key_of(default) not in typed), *overrides]
     composer = Composer(context.config_loader, hydra.job.config_name, overrides, [*hydra.overrides.hydra])
@@ -69,14 +76,16 @@ def to_matrix(
         for effort in (point.config["measure"] for point in points):
             effort["max_sets"] = max(effort["max_sets"], effort["min_sets"])
     swept = [axis.key for axis in composer.axes if len(axis.values) > 1]
-    for point in (point for point in points if point.choices["model"] == "script"):
-        point.config["model"] |= script
-    drafts = [_draft(point, swept) for point in points]
-    for setup in (draft.setup for draft in drafts):
-        if script or setup.model.is_script or (setup.task.code == "script" and "task" not in swept):
-            program.refuse_mistakes(setup, typed)
+    for point in points:
+        model = point.config["model"]
+        model |= {key: value for key, value in model_options.items() if key in model}  # another model is refused below
+    first, launcher = points[0].config, Launcher(context, config, overrides)
+    if command == applicability.BEST and clean("goal", first["goal"]) == "batch":
+        command = applicability.LARGEST_BATCH
+    setups = [to_setup(point.config, point.choices, point.defaults) for point in points]
+    applicability.refuse(_keys_that_are_set(points, typed, launcher), setups, command)
+    drafts = [_draft(point, setup, swept, typed) for point, setup in zip(points, setups, strict=True)]
     _refuse_unknown_strategies(drafts, points, composer)
-    first = points[0].config
     return Matrix(
         drafts=drafts,
         versus=_versus(first["versus"], swept),
@@ -85,28 +94,43 @@ def to_matrix(
         details=first["details"],
         tracking=first["tracking"],
         folder=Path(hydra.sweep.dir).expanduser().absolute(),
-        launcher=Launcher(context, config, overrides),
+        launcher=launcher,
         typed=typed,
     )
 
 
-def _draft(point: Point, swept: list[str]) -> Draft:
-    own_config = concealed("", {key: value for key, value in point.config.items() if key not in KEYS})
-    setup = concealed_setup(to_setup(point.config, point.choices, point.defaults))
-    strategies = point.config["task"]["strategies"]
-    skip_reason = None
+def _keys_that_are_set(points: list[Point], typed: frozenset[str], launcher: Launcher) -> list[str]:
+    """The keys of ours that differ from their defaults. An option counts only if typed, as a file serves many tasks."""
+    schema: Any = OmegaConf.to_container(open_schema())
+    defaults = flattened(schema)
+    found = {key: None for key in sorted(typed) if key in (*PARTS, "measure", "tracking")}
+    for point in points:
+        for key, value in flattened({key: one for key, one in point.config.items() if key in schema}).items():
+            part = key.partition(".")[0]
+            if part not in PARTS and value != defaults.get(key):
+                found[key] = None
+    for key in sorted(typed):
+        part, *words = key.split(".")
+        if part in PARTS and words and any(point.config[part].get(words[0]) is not None for point in points):
+            found[key] = None
+    return [*found] if launcher.is_local else [*found, "hydra/launcher"]
+
+
+def _skip_reason(setup: Setup, strategies: list[str], swept: list[str]) -> str | None:
     if setup.requires_grad not in strategies:
-        skip_reason = f"requires_grad={setup.requires_grad} means nothing for task={setup.task.name}"
-    elif setup.task.options.get("function", "") is None:
-        skip_reason = f"task={setup.task.name} needs your step: add task.function=path/to/file.py:name"
+        return f"requires_grad={setup.requires_grad} means nothing for task={setup.task.name}"
+    if setup.task.options.get("function", "") is None:
+        reason = f"task={setup.task.name} needs your step: add task.function=path/to/file.py:name"
         if "task" not in swept:
-            raise UserError(f"{skip_reason}.")
-    elif setup.ranks and (setup.task.code not in ("train", "custom", "script") or setup.is_inference):
-        skip_reason = "ranks is for training, with task=train, task=custom or a script; instances is for inference"
-    elif setup.instances > 1 and not (setup.is_inference or setup.task.code == "inference"):
-        skip_reason = "instances is for inference; ranks is for training"
-    elif setup.task.code == "script":
-        skip_reason = program.skip_reason(setup) if setup.model.is_script else "task=script needs a script after `--`"
+            raise UserError(f"{reason}.")
+        return reason
+    return applicability.skip_reason(setup)
+
+
+def _draft(point: Point, setup: Setup, swept: list[str], typed: frozenset[str]) -> Draft:
+    own_config = concealed("", {key: value for key, value in point.config.items() if key not in KEYS})
+    setup = concealed_setup(kind_of(setup).checked(setup, typed))
+    skip_reason = _skip_reason(setup, point.config["task"]["strategies"], swept)
     values = {key: point.choices[key] if key in point.choices else value_of(setup, key) for key in swept}
     for key in swept:  # the arguments of a `_target_` have moved into kwargs
         if values[key] is None and key.startswith("model."):

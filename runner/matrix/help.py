@@ -5,6 +5,8 @@ import textwrap
 from omegaconf import OmegaConf
 
 from runner.matrix import sweep_files
+from runner.records import applicability
+from runner.records.applicability import ROWS
 from runner.records.setup import AXES
 from runner.shipped import CONF
 
@@ -28,4 +30,20 @@ def axes(kind: str) -> str:
     )
     values = {key: ", ".join(axis.choices) for key, axis in AXES.items()} | {"requires_grad": strategies}
     chosen = {key: axis for key, axis in AXES.items() if axis.is_way == (kind == "way")}
-    return columns({key: axis.help + (f" ({values[key]})" if values[key] else "") for key, axis in chosen.items()})
+    return columns(
+        {key: f"{axis.help} ({values[key]})" if values[key] else axis.help for key, axis in chosen.items()}, 16
+    )
+
+
+def exceptions() -> str:
+    """List what does not apply to each command and workload."""
+    rows = {}
+    for command in applicability.NEW:
+        rows[command] = "refuses " + ", ".join(key for key in ROWS if command not in ROWS[key].commands)
+    rows[applicability.REPRODUCE] = "takes only " + ", ".join(applicability.keys_of(applicability.REPRODUCE))
+    for workload in applicability.WORKLOADS:
+        outcomes = {key: applicability.outcome(workload, key, row.commands[0]) for key, row in ROWS.items()}
+        skipped = ", ".join(key for key in ROWS if outcomes[key] == "skipped")
+        refused = ", ".join(key for key in ROWS if outcomes[key] == "refused")
+        rows[workload] = f"skips a cell with {skipped}; refuses {refused}"
+    return columns(rows, 17)

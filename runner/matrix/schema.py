@@ -47,7 +47,7 @@ Config = dataclasses.make_dataclass(
         *(
             _entry(one)
             for one in dataclasses.fields(Setup)
-            if one.name not in (*_SECTIONS, "import_paths", "as_shipped")
+            if one.name not in (*_SECTIONS, "import_paths", "as_shipped", "origin")
         ),
         ("versus", Any, field(default_factory=list)),
         ("gate", bool, False),

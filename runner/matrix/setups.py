@@ -4,6 +4,7 @@ from typing import Any
 
 from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS
 from runner.matrix.values import clean
+from runner.records.applicability import takes
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
 from runner.records.parts import GIVEN, SHARED_OPTIONS, Mode, Model, Part, Traits
@@ -51,9 +52,7 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
     if GIVEN in task.options.values() and not model.is_live:
         raise UserError(f"`{GIVEN}` stands for a function that is passed to runner.sweep. Name yours as file.py:name.")
     limit = Limits(**{key: clean(f"limit.{key}", value) for key, value in config["limit"].items()})
-    if limit.metric_drop is not None and not model.options.get("metric") and not model.is_live:
-        _refuse_without_metric(model, task)
-    return Setup(
+    setup = Setup(
         model=model,
         limit=limit,
         goal=clean("goal", config["goal"]),
@@ -62,13 +61,15 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
         measure=Effort(**{key: clean(f"measure.{key}", value) for key, value in config["measure"].items()}),
         **scalars,
     ).changed()
+    has_metric = model.options.get("metric") or model.is_live
+    if limit.metric_drop is not None and takes(setup, "limit.metric_drop") and not has_metric:
+        _refuse_without_metric(model, task)
+    return setup
 
 
 def _refuse_without_metric(model: Model, task: Part) -> None:
     """Refuse `limit.metric_drop` where no default metric applies: those judge predictions, and need real inputs."""
     own = "model.metric=path/to/file.py:name"
-    if model.is_script:
-        raise UserError("limit.metric_drop is not available for a script. limit.error=0.01 lets its loss differ by 1%.")
     if task.code in ("train", "input_grad"):
         raise UserError(f"limit.metric_drop needs a metric for task={task.name}. Add {own}.")
     if not any(map(model.options.get, ("dataset", "data", "inputs"))):
@@ -91,9 +92,11 @@ def _model(name: str, section: dict[str, Any], in_file: dict[str, Any]) -> Model
     source = section["source"]
     section = _target_as_factory(section, in_file) if source == "custom" else section
     model = Model(name, source, section.get("fixed", {}) | _options("model", section))
+    if model.workload != "task":  # it has none of these options, and the table refuses them
+        return model
     _check_dataset(model)
     given = [f"model.{key}" for key in ("inputs", "input_shape", "data") if model.options.get(key)]
-    if not given and model.definition and not model.is_script:
+    if not given and model.definition:
         raise UserError(
             "This model has no inputs. Add 'model.input_shape=[3,224,224]' or model.inputs=path/to/file.py:name."
         )

@@ -16,7 +16,7 @@ from runner.records.setup import AXES, CURRENT_PYTHON
 
 Rule = Callable[[str, Any], Any]
 
-BEST_LIMITS = ("limit.latency_ms", "limit.memory_mb")
+AMOUNTS = ("limit.latency_ms", "limit.memory_mb", "limit.time_s")
 CHOICES = {
     **{key: axis.choices for key, axis in AXES.items() if axis.choices},
     "task.optimizer": ("sgd", "momentum", "adam", "adamw", "rmsprop"),
@@ -232,7 +232,7 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
 
 
 OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
-OPTIONAL |= {*BEST_LIMITS, "limit.time_s", "model.method", "task.function", "task.clip", "task.train", "task.workers"}
+OPTIONAL |= {*AMOUNTS, "model.method", "task.function", "task.clip", "task.train", "task.workers"}
 OPTIONAL |= {"model.text_column", "model.label_column", "model.eval_rows", "model.sizes", "ranks"}
 OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.function", "model.path"}
 RULES: dict[str, Rule] = {
@@ -247,7 +247,7 @@ RULES: dict[str, Rule] = {
     **{f"model.{option}": _file for option in FILE_OPTIONS},
     **{key: _integer(axis.least, axis.default) for key, axis in AXES.items() if axis.least is not None},
     **{key: _switch for key, axis in AXES.items() if axis.is_switch},
-    **dict.fromkeys([*BEST_LIMITS, "limit.time_s"], _positive()),
+    **dict.fromkeys([*AMOUNTS], _positive()),
     "mode.freezing": _flag,
     **dict.fromkeys(["apply_to", "keep_float"], _submodules),
     "seed": _integer(0),

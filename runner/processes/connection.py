@@ -13,11 +13,11 @@ from typing import Any, Protocol, cast
 
 from runner.processes.log import Log
 from runner.processes.process import Process
-from runner.processes.sandboxes.sandbox import Sandbox
 from runner.records import protocol, shell
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Resolved
 from runner.records.setup import Setup
+from runner.records.workloads import Sandbox
 
 SLICE_S = 0.5
 PAUSE_S = 1.0  # a wait that overruns by this much means that this process or the machine was suspended

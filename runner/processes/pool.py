@@ -9,27 +9,27 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar, cast
 
 from runner.machine import gpu, host
+from runner.machine.misfits import misfits
 from runner.machine.scratch import Scratch
 from runner.masking import vault
 from runner.processes.connection import Connection, LiveReplicate, OutOfTimeError, PausedError, connect
 from runner.processes.janitor import Janitor
 from runner.processes.log import Log
 from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
-from runner.processes.sandboxes.sandbox import Sandbox, Sandboxes
 from runner.processes.team import Ranks, Team
 from runner.records import codec
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine, Resolved
-from runner.records.misfits import misfits
 from runner.records.parts import split_reference
-from runner.records.protocol import BUILT, GROUP_FOLDER, LOG
+from runner.records.protocol import BUILT, GROUP_FOLDER, LOG, SHARES_MAIN_THREAD
 from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.records.text import URI_VARIABLE
+from runner.records.workloads import Sandbox, Sandboxes, kind_of, worker_module
 
 T = TypeVar("T")
 
@@ -66,7 +66,8 @@ class Pool:
         """Prepare for these setups, reusing the running templates. Returns False if their import folder differs."""
         if import_folder != self._import_folder:
             return False
-        self._say, self.sandboxes = say, Sandboxes(self.scratch, say)
+        self._say = say
+        self._sandboxes: dict[str, Sandboxes | None] = {}  # by workload
         self._snapshots: dict[str, str] = {}
         self.deadline = math.inf  # after it, replicates raise OutOfTimeError
         self.builds: Path | None = None  # a folder in which cells' builds outlive the pool
@@ -114,7 +115,7 @@ class Pool:
                 # Code that crashes or hangs on import is reported later by its cells, which keep the log.
                 with contextlib.suppress(CellError):
                     if mistake := self._validation_error(setup):
-                        suspects = misfits(self.machines()[setup.python].packages, setup) * ("Error" in mistake)
+                        suspects = misfits(self.machines()[setup.python].packages, setup)
                         raise UserError("\n".join([mistake, *suspects]))
 
     def wait_until_idle(self) -> None:
@@ -129,29 +130,38 @@ class Pool:
         name: str,
         copies: Mapping[str, str] | None = None,
         team: list[Resolved] | None = None,
+        outputs: Sequence[Path] = (),
     ) -> LiveReplicate:
         """Start a replicate. Replicates with the same `name` share their caches, until `forget`.
 
         `copies` has the user's files as they were when the sweep began.
         A `team` gets a process for each of its members. All but the first have numbered log files.
+        `outputs` are folders that it must be able to write to, even in a sandbox.
         """
         self._link_builds(name)
         copies = {file: self._snapshot(file) if copy == file else copy for file, copy in (copies or {}).items()}
-        writable = [self.scratch, *([(self.builds / name).resolve()] if self.builds else [])]
-        sandbox = self.sandboxes.open(setup, copies, writable, name) if setup.model.is_script else None
+        builds = [self.builds / name] if self.builds else []
+        sandbox = self._sandbox(setup, copies, [self.scratch, *(path.resolve() for path in (*builds, *outputs))], name)
+        variables = {SHARES_MAIN_THREAD: "1"} if kind_of(setup).is_whole_program else {}
         logs = [log, *(log.with_suffix(f".{number}.log") for number in range(1, len(team or ())))]
         with contextlib.ExitStack() as on_error:
             members = []
             for own in logs:
-                members.append(self._connect(setup, template, own, name, setup.measure.timeout_s, sandbox))
+                members.append(self._connect(setup, template, own, name, setup.measure.timeout_s, sandbox, variables))
                 on_error.callback(members[-1].close)
-                if copies and not sandbox:  # which shows the script the copies themselves
+                if copies and not sandbox:  # which shows its process the copies themselves
                     members[-1].pin_sources(copies)
             on_error.pop_all()
         if not team:
             return members[0]
         kind = Ranks if setup.ranks else Team
         return cast(LiveReplicate, kind(cast(list[Connection], members), team, self.scratch / name))
+
+    def discarded(self, name: str) -> list[str]:
+        """The paths that replicates of this name have written in their sandboxes."""
+        return [
+            path for sandboxes in self._sandboxes.values() if sandboxes for path in sandboxes.discarded.get(name, [])
+        ]
 
     def forget(self, name: str, builds_too: bool = True) -> None:
         shutil.rmtree(self.scratch / name, ignore_errors=True)
@@ -193,6 +203,13 @@ class Pool:
             self._snapshots[file] = shutil.copy(file, tempfile.mkdtemp(dir=self.scratch))
         return self._snapshots[file]
 
+    def _sandbox(self, setup: Setup, copies: Mapping[str, str], writable: list[Path], name: str) -> Sandbox | None:
+        workload = setup.model.workload
+        if workload not in self._sandboxes:
+            self._sandboxes[workload] = kind_of(setup).sandboxes(self.scratch, self._say)
+        sandboxes = self._sandboxes[workload]
+        return sandboxes.open(setup, copies, writable, name) if sandboxes else None
+
     def _link_builds(self, name: str) -> None:
         link = self.scratch / name / BUILT  # a symlink, since compilers fail on a space in the user's path
         if self.builds and not link.exists():
@@ -201,10 +218,19 @@ class Pool:
             link.symlink_to(self.builds / name)
 
     def _connect(
-        self, setup: Setup, template: int, stored_log: Path | None, name: str, timeout_s: float, sandbox: Sandbox | None
+        self,
+        setup: Setup,
+        template: int,
+        stored_log: Path | None,
+        name: str,
+        timeout_s: float,
+        sandbox: Sandbox | None = None,
+        more: Mapping[str, str] | None = None,
     ) -> LiveReplicate:
         log = Log(self.scratch / f"replicate-{next(self._log_numbers)}.log", stored_log)
-        variables = {LOG: str(log.raw)} | vault.variables() | (sandbox.variables_for_a_process() if sandbox else {})
+        variables = {LOG: str(log.raw), **(more or {})} | vault.variables()
+        if sandbox:
+            variables |= sandbox.variables_for_a_process()
         process: Process
         if self._forks(setup):
             process = Forked(self._template(setup.python, template), log.raw, self._caches(name) | variables)
@@ -218,7 +244,7 @@ class Pool:
 
     def _ask_once(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
         while True:
-            replicate = self._connect(setup, 0, None, "probe", timeout_s, None)
+            replicate = self._connect(setup, 0, None, "probe", timeout_s)
             with contextlib.closing(replicate), contextlib.suppress(PausedError):
                 return ask(replicate)
 
@@ -277,12 +303,12 @@ def _modules_to_preload(setups: list[Setup]) -> set[str]:
         modules.add("runner.ways.settings.quantize")
     if not all(map(_runs_without_dynamo, setups)):
         modules.add("torch._dynamo")
-    if has_script := any(setup.model.is_script for setup in setups):
-        modules.add("runner.worker.script.replicate")
+    modules |= set(map(worker_module, setups))
+    has_whole_program = any(kind_of(setup).is_whole_program for setup in setups)
     references = {text for setup in setups for part in (setup.model, setup.task) for text in part.functions.values()}
     for place in {split_reference(reference)[0] for reference in references}:
         text = Path(place).read_text(errors="replace") if Path(place).is_file() else place
-        if not (has_script and "environ" in text):  # it may set variables that a library reads when it is imported
+        if not (has_whole_program and "environ" in text):  # a library may read its variables when it is imported
             modules |= {module for library, module in PRELOADABLE.items() if library in text}
     if any(setup.model.is_live for setup in setups):
         modules |= {module for library, module in PRELOADABLE.items() if library in sys.modules}

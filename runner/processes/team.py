@@ -16,6 +16,8 @@ from runner.records.setup import Setup
 from runner.records.together import Place
 
 # Errors that a rank raises only because another rank has died.
+# The first rank answers these, but may need the others to step beside it.
+TAKE_ALL_RANKS = ("check", "hand_over", "breakdown", "profile_functions", "count_work", "layer_errors")
 PASSES_APART, STEPS_APART = 2, 3  # in each round of phases; the ranks change cores between passes
 
 
@@ -42,6 +44,9 @@ class Team:
 
     def seek(self, place: int) -> None:
         self._ask_all("seek", place)
+
+    def advance_to(self, step: int) -> None:
+        self._ask_all("advance_to", step)
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
         self._turns.append(self._ask_all("turn", duration_ms, at_least, block))
@@ -143,15 +148,21 @@ class Ranks(Team):
         slowest = max(found, key=lambda ran: sum(map(sum, ran.steps_ms)))
         return dataclasses.replace(slowest, apart_ms=self._apart_ms)
 
-    def check(self, *args: Any) -> Any:
-        return self._ask_all("check", *args)[0]
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method in TAKE_ALL_RANKS:
+            return lambda *args: self._ask_all(method, *args)[0]
+        return super().__getattr__(method)
 
-    def hand_over(self, *args: Any) -> Any:
-        members = self._members if self._setup.model.is_script else self._members[:1]  # a script runs steps here
-        return self._ask("hand_over", [args] * len(members), members)[0]
+    def set_up(self, setup: Setup, resolved: Resolved) -> None:
+        self._setup = setup
+        self._meet()
+        self._ask("set_up", [(setup, own) for own in self._resolved], self._members)
+
+    def _meet(self) -> None:
+        self._join(self._ask("open_store", [()], self._members[:1])[0])
 
     def _start(self, arguments: list[tuple[Any, ...]]) -> Started:
-        self._join(self._ask("open_store", [()], self._members[:1])[0])
+        self._meet()
         found: list[Started] = self._ask("start", arguments, self._members)
         self._steps_in_a_sample = len(found[0].calls_ms) * (found[0].steps_per_sample or 1)
         self._apart_ms: list[list[float]] = []

@@ -6,7 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-WAYS = Path(__file__).resolve().parent.parent / "ways"
+PACKAGE = Path(__file__).resolve().parent.parent
+WAYS = PACKAGE / "ways"
 MISSING_LIBRARY = """try:
     {}
 except ModuleNotFoundError as error:
@@ -52,7 +53,9 @@ def assemble(code: str) -> str:
 
 @functools.cache
 def files() -> dict[str, File]:
-    return {_key(path): _parse(path) for path in sorted(WAYS.rglob("[a-z]*.py"))}
+    """The files of the ways by their paths, with those that a workload adds."""
+    paths = [*WAYS.rglob("[a-z]*.py"), *PACKAGE.glob("workloads/*/ways/[a-z]*.py")]
+    return {_key(path): _parse(path) for path in sorted(paths)}
 
 
 @functools.cache
@@ -67,13 +70,22 @@ def _parse(path: Path) -> File:
         if isinstance(node, ast.Import):
             imports += [(one.name.partition(".")[0], one.name, f"import {one.name}") for one in node.names]
         elif isinstance(node, ast.ImportFrom):
-            module = str(node.module)
-            module = f".{_key(path.parents[node.level - 1] / module.replace('.', '/'))}" if node.level else module
+            module = _module_of(node, path)
             imports += [(one.name, module, f"from {module} import {one.name}") for one in node.names]
         elif name := _defined(node):
             first = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
             found[name] = Definition(_key(path), "\n".join(lines[first - 1 : node.end_lineno]), _names(node))
     return File(str(ast.get_docstring(tree)).partition("\n")[0], imports, found)
+
+
+def _module_of(node: ast.ImportFrom, path: Path) -> str:
+    """The name of a library's module, or a dot and the key of a file among the ways."""
+    module = str(node.module)
+    if node.level:
+        return f".{_key(path.parents[node.level - 1] / module.replace('.', '/'))}"
+    if module.startswith(f"{PACKAGE.name}."):
+        return f".{_key(PACKAGE.parent / module.replace('.', '/'))}"
+    return module
 
 
 def _in_order(paths: list[str]) -> list[str]:
@@ -102,4 +114,4 @@ def _names(node: ast.AST) -> frozenset[str]:
 
 
 def _key(path: Path) -> str:
-    return path.relative_to(WAYS).with_suffix("").as_posix()
+    return path.relative_to(WAYS if path.is_relative_to(WAYS) else PACKAGE).with_suffix("").as_posix()

@@ -58,10 +58,13 @@ if __name__ == "__main__":
 """
 
 
-def source(setup: Setup, found: RecipeInputs) -> str:
-    interface = INTERFACE.format(expression(setup, found).replace("\n", "\n    "))
-    interface += PIN.format(int(setup.instances), int(found.resolved.threads)) * (setup.instances > 1)
-    return assemble(interface + CALIBRATE * setup.is_calibrated) + MAIN
+def source(setup: Setup, inputs: RecipeInputs) -> str:
+    interface = INTERFACE.format(expression(setup, inputs).replace("\n", "\n    "))
+    if setup.instances > 1:
+        interface += PIN.format(int(setup.instances), int(inputs.resolved.threads))
+    if setup.is_calibrated:
+        interface += CALIBRATE
+    return assemble(interface) + MAIN
 
 
 def runtime_class(mode: Mode) -> str:
@@ -71,103 +74,114 @@ def runtime_class(mode: Mode) -> str:
     return mode.code.capitalize()
 
 
-def _sizes(setup: Setup, found: RecipeInputs) -> list[Any]:
-    """List the sizes that may vary. Submodules and custom steps do not take the batch, so there only axes are named."""
-    is_named = not setup.apply_to and setup.task.code != "custom"
-    sizes = [
-        (size.least, size.most, [(path if is_named else EVERY_TENSOR, axis) for path, axis in size.places])
-        for size in found.sizes
-    ]
-    rows = [1, setup.task.options["samples"]] if setup.task.code == "input_grad" else []
-    if len(rows := [*rows, *found.batch_sizes]) > 1:
-        sizes.append((min(rows), max(rows), [(EVERY_TENSOR, 0)]))
-    return sizes
-
-
-def expression(setup: Setup, found: RecipeInputs) -> str:
+def expression(setup: Setup, inputs: RecipeInputs) -> str:
     """Write the cell's `Recipe(...)`. Submodules and decode steps get a recipe inside that of the whole model."""
-    for key, axis in AXES.items():
-        if axis.choices and getattr(setup, key) not in axis.choices:
-            raise UserError(f"This sweep is damaged: {key}={printable(getattr(setup, key))} does not exist.")
-    task, method, resolved = setup.task.code, setup.model.options.get("method"), found.resolved
-    runtime, lossy = _runtime(setup, resolved), list(_lossy_settings(setup, resolved))
-    sizes = {"sizes": _sizes(setup, found) or None, "is_strict": None if setup.as_shipped else False}
-    is_plain = setup.apply_to or not setup.mode.traits.own_kernels
-    settings = list(_exact_settings(setup, found, runs_torch=bool(is_plain)))
+    task, method, resolved = setup.task.code, setup.model.options.get("method"), inputs.resolved
+    runs_torch = bool(setup.apply_to) or not setup.mode.traits.own_kernels
+    settings = list(exact_settings(setup, resolved, sets_threads=runs_torch, runs_torch=runs_torch))
+    outermost, lossy = runtime(setup, resolved), list(lossy_settings(setup, resolved))
+    sizes = {"sizes": _sizes(setup, inputs) or None, "is_strict": None if setup.as_shipped else False}
     if setup.apply_to:
-        runtime, lossy = (
-            "Eager()",
-            [_call("Parts", _literal(as_list(setup.apply_to)), _call("Recipe", runtime, *lossy, **sizes))],
-        )
-    if setup.keep_float:  # first, as it marks what the lossy settings leave alone
-        rest = {
-            "dtype": None if setup.dtype == "auto" else setup.dtype,
-            "autocast": setup.precision != "float32" or None,
-        }
-        settings.append(_call("KeepFloat", _literal(as_list(setup.keep_float)), _literal(resolved.device), **rest))
-    replaces = [method] * (task == "custom") if method else None
+        of_each_part = call("Recipe", outermost, *lossy, **sizes)
+        outermost, lossy = "Eager()", [call("Parts", literal(as_list(setup.apply_to)), of_each_part)]
+    if setup.keep_float:  # before the lossy settings, as it marks what they leave alone
+        settings.append(keep_float(setup, resolved))
+
+    replaces = None  # the methods of the model that the fast one stands in for, if not just its call
     if task == "generate":
-        decoding = _call("Recipe", runtime, method=method)
-        runtime = _call("Generation", _literal(setup.task.options["cache"]), decoding)
+        outermost = call("Generation", literal(setup.task.options["cache"]), call("Recipe", outermost, method=method))
         method, replaces = None, ["generate"]
-    gradients = not setup.is_inference if found.call_has_gradients is None else found.call_has_gradients
+    elif method:
+        replaces = [method] if task == "custom" else []
+    gradients = not setup.is_inference if inputs.call_has_gradients is None else inputs.call_has_gradients
     trains = gradients and task not in ("inference", "generate")
-    keywords = {"method": method, "replaces": replaces, "gradients": gradients or None, "trains": trains or None}
-    placement = _call("Placement", _literal(resolved.device), _keyword("training", found.training))  # after a cast
-    arguments = [runtime, *settings, *lossy, placement, *_keywords(keywords | sizes)]
+    named = {"method": method, "replaces": replaces, "gradients": gradients or None, "trains": trains or None}
+    placement = call("Placement", literal(resolved.device), _keyword("training", inputs.training))  # after a cast
+    arguments = [outermost, *settings, *lossy, placement, *keywords(named | sizes)]
     return "Recipe(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
-def _runtime(setup: Setup, resolved: Resolved) -> str:
+def runtime(setup: Setup, resolved: Resolved) -> str:
     mode = setup.mode
     if not mode.built_in:
-        return _call("Own", *map(_literal, [mode.name, mode.code, mode.options]))
+        return call("Own", *map(literal, [mode.name, mode.code, mode.options]))
     # What is handed over has been saved and loaded in any case.
     options = {key: value for key, value in mode.options.items() if not (key == "reload" and setup.as_shipped)}
     applied = {key: getattr(resolved if hasattr(resolved, key) else setup, key) for key in mode.traits.applies}
-    return _call(runtime_class(mode), *(_keyword(key, value) for key, value in (options | applied).items()))
+    return call(runtime_class(mode), *(_keyword(key, value) for key, value in (options | applied).items()))
 
 
-def _exact_settings(setup: Setup, found: RecipeInputs, runs_torch: bool) -> Iterator[str]:
-    resolved = found.resolved
-    if resolved.device == "cpu":
-        yield from [_call("Threads", _literal(resolved.threads))] * runs_torch
-        yield from ["SteadyAllocator()"] * (resolved.allocator == "steady")
-    for flag in ("tf32", "cudnn_benchmark") if runs_torch else ():
-        if getattr(setup, flag) != "auto":
-            yield _call("CudaFlag", _literal(flag), _literal(getattr(setup, flag)))
+def exact_settings(setup: Setup, resolved: Resolved, sets_threads: bool, runs_torch: bool = True) -> Iterator[str]:
+    for key, axis in AXES.items():
+        if axis.choices and getattr(setup, key) not in axis.choices:
+            raise UserError(f"This sweep is damaged: {key}={printable(getattr(setup, key))} does not exist.")
+    if sets_threads and (resolved.device == "cpu" or setup.threads != "auto"):
+        yield call("Threads", literal(resolved.threads))
+    if resolved.device == "cpu" and resolved.allocator == "steady":
+        yield call("SteadyAllocator")
+    for flag in "tf32", "cudnn_benchmark":
+        if runs_torch and getattr(setup, flag) != "auto":
+            yield call("CudaFlag", literal(flag), literal(getattr(setup, flag)))
     if isinstance(setup.bailout_depth, int):
-        yield _call("BailoutDepth", _literal(setup.bailout_depth))
-    yield from ["ChannelsLast()"] * (setup.memory_format == "channels_last")
-    yield from ["Checkpointing()"] * (setup.checkpointing == "blocks")
-    yield from ["Frozen()"] * (setup.requires_grad == "frozen" and setup.task.code == "inference")
+        yield call("BailoutDepth", literal(setup.bailout_depth))
+    yield from (call(axis.setting) for axis in setup.non_default_axes.values() if axis.setting)
+    if setup.requires_grad == "frozen" and setup.task.code == "inference":
+        yield call("Frozen")
     if setup.attention != "auto":
-        yield _call("Attention", _literal(setup.attention))
-        yield from [_call("AttentionKernel", _literal(setup.attention))] * (runs_torch and setup.attention != "eager")
+        yield call("Attention", literal(setup.attention))
+    if runs_torch and setup.attention not in ("auto", "eager"):
+        yield call("AttentionKernel", literal(setup.attention))
     if setup.is_inference and setup.as_shipped:  # otherwise the loop holds the grad mode
-        yield "NoGrad()" if setup.requires_grad == "no_grad" else "InferenceMode()"
+        yield call("NoGrad" if setup.requires_grad == "no_grad" else "InferenceMode")
 
 
-def _lossy_settings(setup: Setup, resolved: Resolved) -> Iterator[str]:
-    left = {key: _literal(getattr(setup, key)) for key in setup.lossy_axes if key not in setup.mode.traits.applies}
-    yield from [_call("Cast", left["dtype"])] if "dtype" in left else ()
-    yield from [_call("Quantize", left["quantize"])] if "quantize" in left else ()
-    yield from [_call("Autocast", _literal(resolved.device), left["precision"])] if "precision" in left else ()
+def lossy_settings(setup: Setup, resolved: Resolved) -> Iterator[str]:
+    """Yield the lossy settings that the mode does not apply by itself."""
+    left = setup.lossy_axes.keys() - setup.mode.traits.applies
+    if "dtype" in left:
+        yield call("Cast", literal(setup.dtype))
+    if "quantize" in left:
+        yield call("Quantize", literal(setup.quantize))
+    if "precision" in left:
+        yield call("Autocast", literal(resolved.device), literal(setup.precision))
 
 
-def _call(name: str, *arguments: str, **keywords: Any) -> str:
-    return f"{name}({', '.join([*arguments, *_keywords(keywords)])})"
+def keep_float(setup: Setup, resolved: Resolved) -> str:
+    dtype = None if setup.dtype == "auto" else setup.dtype
+    autocast = setup.precision != "float32" or None
+    patterns = literal(as_list(setup.keep_float))
+    return call("KeepFloat", patterns, literal(resolved.device), dtype=dtype, autocast=autocast)
 
 
-def _keywords(values: dict[str, Any]) -> list[str]:
+def call(name: str, *arguments: str, **named: Any) -> str:
+    return f"{name}({', '.join([*arguments, *keywords(named)])})"
+
+
+def keywords(values: dict[str, Any]) -> list[str]:
+    """Write the values that are not None as keyword arguments."""
     return [_keyword(key, value) for key, value in values.items() if value is not None]
+
+
+def literal(value: object) -> str:
+    return f'"{value}"' if isinstance(value, str) and re.fullmatch(r"[\w:./-]*", value, re.ASCII) else ascii(value)
 
 
 def _keyword(key: str, value: Any) -> str:
     if not key.isidentifier():
         raise UserError(f"This sweep is damaged: {printable(key)} is not a name.")
-    return f"{key}={_literal(value)}"
+    return f"{key}={literal(value)}"
 
 
-def _literal(value: object) -> str:
-    return f'"{value}"' if isinstance(value, str) and re.fullmatch(r"[\w:./-]*", value, re.ASCII) else ascii(value)
+def _sizes(setup: Setup, inputs: RecipeInputs) -> list[Any]:
+    """List the sizes that may vary. Submodules and custom steps do not take the batch, so there only axes are named."""
+    is_named = not setup.apply_to and setup.task.code != "custom"
+    sizes = [
+        (size.least, size.most, [(path if is_named else EVERY_TENSOR, axis) for path, axis in size.places])
+        for size in inputs.sizes
+    ]
+    rows = list(inputs.batch_sizes)
+    if setup.task.code == "input_grad":
+        rows += [1, setup.task.options["samples"]]
+    if len(rows) > 1:
+        sizes.append((min(rows), max(rows), [(EVERY_TENSOR, 0)]))
+    return sizes

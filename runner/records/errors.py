@@ -30,6 +30,10 @@ class CellError(Exception):
         self.code: ReasonCode | None = code
 
 
+class MadeRoomError(Exception):
+    """A replicate could not write, and will be able to in its next sandbox. What was being measured must be redone."""
+
+
 def suggest(typed: object, valid: Iterable[str]) -> str:
     """Name the valid values nearest to a typed one, and all of them if they are few."""
     values = list(valid)

@@ -1,9 +1,10 @@
-"""What `explain=true` finds: a step's arithmetic, what holds its memory, and which modules lose accuracy."""
+"""What `explain=true` finds: a step's arithmetic and functions, what holds its memory, and what loses accuracy."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
 ROOT = "(model)"  # stands for the whole model in a list of modules
+OUTSIDE_OPERATORS = "(outside torch's operators)"  # stands for Python and for waiting, in a list of operators
 Bottleneck = Literal["arithmetic", "memory", "overhead", "loader", "unknown"]
 
 
@@ -49,6 +50,29 @@ class Work:
     bytes: float = 0
     weight_share: float = 0  # of the bytes
     memory_ms: float | None = None  # the time to move `bytes` at this machine's memory bandwidth
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    place: str  # its file and line
+    is_own: bool  # the user's, and not a library's
+    calls: float
+    own_ms: float  # with the calls that it makes into C
+    total_ms: float  # with all that it calls
+
+
+@dataclass(frozen=True)
+class PhaseProfile:
+    """The Python functions of one phase under `cProfile`: in a mean step, or a mean batch of a loader's workers."""
+
+    phase: str
+    total_ms: float
+    functions: list[Function]
+    outside_ms: float = 0  # in the lines of the loop itself, and in the profiler
+    count: int = 1  # of the steps or batches that were profiled
+    in_workers: bool = False
+    problem: str | None = None  # why there are no functions
 
 
 @dataclass(frozen=True)

@@ -53,9 +53,9 @@ class Model(Part):
         return self.code == "live"
 
     @property
-    def is_script(self) -> bool:
-        """True for the program that follows `--`."""
-        return self.code == "script"
+    def workload(self) -> str:
+        """The package in `runner.workloads` that runs it."""
+        return "script" if self.code == "script" else "task"
 
     @property
     def is_user_code(self) -> bool:
@@ -77,7 +77,7 @@ class Model(Part):
 
     @property
     def title(self) -> str:
-        if self.is_script:
+        if self.workload == "script":
             return str(self.options["place"])
         if self.name in ("custom", "function", "saved"):
             return PurePath(self.definition or self.options["path"]).name
@@ -91,6 +91,7 @@ class Traits:
     packages: list[str] = field(default_factory=list)  # what the mode's extra installs; the first is its runtime
     applies: list[str] = field(default_factory=list)  # axes that its class takes, and applies by itself
     own_kernels: bool = False  # the mode runs none of torch's kernels
+    in_place: bool = False  # it runs the module's own Python code, with whatever has been added to that
     inductor: bool = False
     own_guards: bool = False  # it notices another size by itself, and compiles again
     search_order: int | None = None  # None if `best` tries it only when asked
@@ -119,7 +120,7 @@ class Mode(Part):
         return self.built_in and not self.is_eager and not self.torchscript
 
 
-EAGER = Mode("eager", "eager", own_random_numbers=False, traits=Traits(search_order=0))
+EAGER = Mode("eager", "eager", own_random_numbers=False, traits=Traits(in_place=True, search_order=0))
 
 
 def split_reference(reference: str) -> tuple[str, str]:

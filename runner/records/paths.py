@@ -1,4 +1,6 @@
-"""Summing many paths up by their folders."""
+"""Summing paths up by their folders, and finding the project that one is in."""
+
+from pathlib import Path
 
 
 def summed_up(paths: list[str], most: int) -> list[str]:
@@ -16,3 +18,8 @@ def _up_to(depth: int, path: str) -> str:
     parts = path.rstrip("/").split("/")
     is_deeper = len(parts) > depth and parts[:depth] not in ([""], ["~"])
     return "/".join(parts[:depth]) + "/" if is_deeper else path
+
+
+def project_of(folder: Path) -> Path:
+    """The repository that the folder is in, or else the folder."""
+    return next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder)

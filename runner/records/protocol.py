@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from runner.records import codec
 from runner.records.errors import CellError
-from runner.records.explanation import Blame, Counted, Kernel
+from runner.records.explanation import Blame, Counted, Kernel, PhaseProfile
 from runner.records.machine import DeviceRoom, Machine, Resolved
 from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
@@ -17,8 +17,9 @@ from runner.records.together import Place
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # an environment variable: the folder that a group's replicates share
 LOG = "TORCH_MATRIX_LOG"  # an environment variable: the file that a replicate's output goes to
 LOG_SECRETS = ".secrets"  # the suffix of a file beside that: a JSON list of values to mask in it
+SHARES_MAIN_THREAD = "TORCH_MATRIX_SHARES_MAIN_THREAD"  # an environment variable, set if the workload needs that
 BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
-EVIDENCE = "evidence.json"  # in BUILT: what a script has computed, which its trial by `best` must match
+EVIDENCE = "evidence.json"  # in BUILT: what a cell has computed, if its trial by `best` must match that
 PROGRESS = "progress-of-rank-{}"  # a file in that temporary folder: the collectives and exchanges that a rank has begun
 
 
@@ -29,7 +30,7 @@ class Started:
     has_phases: bool
     steps_per_sample: int | None = None  # set with the user's data, where turns go by step count and not by time
     can_start_beside_others: bool = False
-    cannot_rewind: bool = False  # true for a script, whose `seek` takes a number of steps
+    cannot_rewind: bool = False  # it goes through its data only once, so it takes `advance_to` and not `seek`
     dtype: str = "float32"  # of its largest weight
     convolves: bool = False
 
@@ -87,6 +88,9 @@ class Replicate(Protocol):
     def seek(self, place: int) -> None:
         """Warm up on the other kinds of batch, then go to `place` in the data, where the whole heat starts."""
 
+    def advance_to(self, step: int) -> None:
+        """Take steps until it has taken so many since its start."""
+
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]: ...
     def steps_apart(self, count: int, block: int) -> list[float]:
         """Time a turn in which the ranks do not synchronize. Empty if synchronizing cannot be turned off."""
@@ -107,6 +111,9 @@ class Replicate(Protocol):
         """Complete a folder that holds only `best.py`, and test that it works."""
 
     # These need only `set_up`.
+    def profile_functions(self) -> list[PhaseProfile]:
+        """Ask this first, since it must see a loader's workers start."""
+
     def count_work(self) -> Counted: ...
     def layer_errors(self, blames_mode: bool) -> Blame: ...
     def find_ceiling(self, dtype: str, convolves: bool) -> Kernel: ...

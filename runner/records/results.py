@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runner.records.errors import Status
-from runner.records.explanation import Blame, LayerError, Work
+from runner.records.explanation import Blame, LayerError, PhaseProfile, Work
 from runner.records.machine import Conditions
 from runner.records.samples import Check, Deviation, Facts, HandedOver, Layer, Operator, StopReason
 from runner.records.setup import Setup
@@ -160,6 +160,7 @@ class Cell(PlannedCell):
     slowest_backward: str | None = None  # the module, if the replicates agree on it
     layers_unattributed: dict[str, float] = field(default_factory=dict)
     operators: list[Operator] = field(default_factory=list)
+    functions: list[PhaseProfile] = field(default_factory=list)  # those that make its batches, and the rest of its loop
     work: Work | None = None
     no_work: str | None = None  # why `work` is missing, though it was asked for
     layer_errors: list[LayerError] = field(default_factory=list)
@@ -170,8 +171,8 @@ class Cell(PlannedCell):
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, unless it is the baseline
     draws_other_numbers: bool = False  # only its random numbers, not its code, kept it from being compared
-    losses: list[float | None] = field(default_factory=list)  # of a script's first steps
-    discarded: list[str] = field(default_factory=list)  # paths that a script wrote, which was thrown away
+    losses: list[float | None] = field(default_factory=list)  # of its first steps, where the check compares those
+    discarded: list[str] = field(default_factory=list)  # paths that it wrote in its sandbox, which was thrown away
     metric: float | None = None
     evaluation: Evaluation | None = None
     not_evaluated: str | None = None

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runner.records.errors import ReasonCode, Status
-from runner.records.explanation import Blame, Ceiling, Counted, Held
+from runner.records.explanation import Blame, Ceiling, Counted, Held, PhaseProfile
 from runner.records.machine import Conditions, Resolved
 from runner.records.together import GradientCheck
 
 StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
 CheckMethod = Literal["close", "rounding", "distribution"]
 
+DATA = "data"  # the phase of waiting for a batch
 JIT_CALLS = 3  # the JIT profiles on one call and optimizes on the next, so these first calls may not be steady
 
 
@@ -301,6 +302,7 @@ class CellSamples:
     first_counted_set: int = 0  # earlier sets chose this cell as a finalist, so they are biased in its favour
     overtime_from: int | None = None  # the first set beyond the budget
     counted: Counted | None = None
+    functions: list[PhaseProfile] = field(default_factory=list)
     blame: Blame | None = None
     discarded: list[str] = field(default_factory=list)  # paths that a script wrote, in its sandbox
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
-from runner.records import scripts
+from runner.records import shell
 from runner.records.axes import PARTS, PATH_KEYS, spelled, value_of
 from runner.records.codec import plain
 from runner.records.grouping import grouped
@@ -34,7 +34,7 @@ def typed(arguments: list[str]) -> dict[str, str]:
     """The settings on a command line."""
     return {
         key.lstrip("+"): value
-        for key, _, value in (text.partition("=") for text in scripts.split(arguments)[0])
+        for key, _, value in (text.partition("=") for text in shell.split_at_dashes(arguments)[0])
         if value
     }
 

@@ -25,6 +25,10 @@ class Axis:
     lossless: tuple[Any, ...] = ()
     is_switch: bool = False  # takes true, false or the default
     applies: Callable[["Setup"], bool] = lambda setup: True
+    goes_with: str = ""  # in words, where it applies
+    setting: str | None = None  # the class in `ways/settings` that applies its other value, if that takes no argument
+    redraws: bool = False  # another value may give other dropout masks from the same seed
+    for_convolutions: Any = None  # a value that can make convolutions faster, and does nothing else
     is_bare: bool = False  # a cell's name shows the value without the key
     in_title: str | None = "{key}={value}"  # how a group's title shows a shared value other than the default
     in_mlflow_key: bool = True
@@ -93,22 +97,40 @@ class Setup:
     task: Part = _first_axis("what one step is", stored=REQUIRED, is_way=False, is_bare=True)
     shapes: str = _first_axis("whether the batch size changes", "fixed", is_way=False, choices=("fixed", "varying"))
     device: str = _first_axis("cpu, cuda, cuda:N or mps", "auto", is_way=False)
-    mode: Mode = _first_axis("how to run the model", stored=REQUIRED, is_bare=True)
+    mode: Mode = _first_axis("how to run the model", stored=REQUIRED, is_bare=True, redraws=True)
     requires_grad: str = _first_axis("what needs gradients, by task", "auto", stored=REQUIRED, is_bare=True)
     bailout_depth: int | str | None = _first_axis(
-        "of TorchScript's optimizer", "default", stored=None, least=0, applies=lambda setup: setup.mode.torchscript
+        "of TorchScript's optimizer",
+        "default",
+        stored=None,
+        least=0,
+        applies=lambda setup: setup.mode.torchscript,
+        goes_with="a mode of TorchScript, such as mode=trace",
     )
     precision: str = _axis(
-        "of autocast", "float32", choices=("float32", "bfloat16", "float16"), is_lossy=True, is_bare=True, in_title=None
+        "of autocast",
+        "float32",
+        choices=("float32", "bfloat16", "float16"),
+        is_lossy=True,
+        is_bare=True,
+        in_title=None,
+        redraws=True,
     )
     memory_format: str = _axis(
-        "of 4-dimensional tensors", "contiguous", choices=("contiguous", "channels_last"), is_bare=True, in_title=None
+        "of 4-dimensional tensors",
+        "contiguous",
+        choices=("contiguous", "channels_last"),
+        is_bare=True,
+        in_title=None,
+        setting="ChannelsLast",
+        redraws=True,
+        for_convolutions="channels_last",
     )
     dtype: str = _axis(
         "that weights and inputs are cast to", "auto", choices=("auto", "float32", "bfloat16", "float16"), is_lossy=True
     )
     quantize: str = _axis(
-        "linear layers, by torchao or ONNX Runtime; int8_static is for onnx, and takes convolutions too",
+        "linear layers, by torchao or by the mode's own runtime, whose int8_static takes convolutions too",
         "none",
         choices=("none", "int8", "int8_weights", "int8_static"),
         is_lossy=True,
@@ -117,6 +139,7 @@ class Setup:
         "its implementation, or torch's kernel",
         "auto",
         choices=("auto", "eager", "sdpa", "math", "flash", "efficient", "cudnn"),
+        redraws=True,
     )
     tf32: bool | str = _axis(
         "TF32 on CUDA (auto, true, false)", "auto", is_switch=True, is_lossy=True, lossless=(False,)
@@ -126,14 +149,20 @@ class Setup:
         "the submodules that get the mode and the lossy settings: encoder, [a,b] or 'layers.*'",
         None,
         applies=lambda setup: not setup.mode.is_eager or setup.has_lossy_layers,
+        goes_with="a mode other than eager, or with precision, dtype or quantize",
+        redraws=True,
     )
     keep_float: str | list[str] | None = _axis(
         "the submodules that the lossy settings leave alone: [blocks.3]",
         None,
         applies=lambda setup: setup.has_lossy_layers,
+        goes_with="precision, dtype or quantize",
     )
     checkpointing: str = _axis(
-        "blocks computes each repeated block again in backward, to save memory", "none", choices=("none", "blocks")
+        "blocks computes each repeated block again in backward, to save memory",
+        "none",
+        choices=("none", "blocks"),
+        setting="Checkpointing",
     )
     threads: int | str = _first_axis("that torch uses on the CPU", "auto", least=1)
     instances: int = _axis("copies of an inference cell that work at once, each on cores of its own", 1, least=1)
@@ -148,9 +177,14 @@ class Setup:
     label: str = _axis(
         "text with no effect: label=a,b compares a cell with itself", "", is_text=True, is_bare=True, in_title=None
     )
-    python: str = _first_axis("the path of another interpreter, with its own torch", CURRENT_PYTHON, is_text=True)
+    python: str = _first_axis(
+        "the path of another interpreter, with its own torch", CURRENT_PYTHON, is_text=True, redraws=True
+    )
     revision: str = _first_axis(
-        "a git revision of your model's repository: revision=main,HEAD compares two", WORKING_TREE, is_text=True
+        "a git revision of your model's repository: revision=main,HEAD compares two",
+        WORKING_TREE,
+        is_text=True,
+        redraws=True,
     )
 
     seed: int = 0
@@ -168,6 +202,17 @@ class Setup:
         """A copy with these values. Axes that then do not apply are reset."""
         setup = dataclasses.replace(self, **values)
         return dataclasses.replace(setup, **{key: STORED[key] for key, axis in AXES.items() if not axis.applies(setup)})
+
+    def with_values(self, values: dict[str, Any]) -> "Setup":
+        """The same, by the keys that a user types: `threads`, or an option such as `task.fused`."""
+        setup = self
+        for key, value in values.items():
+            name, _, option = key.partition(".")
+            if option:
+                part = getattr(setup, name)
+                value = dataclasses.replace(part, options=part.options | {option: value})
+            setup = setup.changed(**{name: value})
+        return setup
 
     @property
     def non_default_axes(self) -> dict[str, Axis]:
@@ -244,3 +289,4 @@ class Setup:
 
 AXES: dict[str, Axis] = {one.name: one.metadata["axis"] for one in dataclasses.fields(Setup) if one.metadata}
 STORED: dict[str, Any] = {one.name: one.default for one in dataclasses.fields(Setup)}
+FOR_CONVOLUTIONS = {key: axis.for_convolutions for key, axis in AXES.items() if axis.for_convolutions}

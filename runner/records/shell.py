@@ -8,12 +8,18 @@ from pathlib import Path
 
 from runner.records.text import printable
 
-SCRIPT = "torch-matrix"
+EXECUTABLE = "torch-matrix"
 
 
 def command(*arguments: object) -> str:
     """Format a command of the runner, invoked the way that the user invoked this process."""
     return " ".join(map(quoted, [*_program(), *arguments]))
+
+
+def split_at_dashes(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Split a command line into the runner's own arguments, and the rest from `--` on."""
+    at = arguments.index("--") if "--" in arguments else len(arguments)
+    return arguments[:at], arguments[at:]
 
 
 def quoted(argument: object) -> str:
@@ -33,7 +39,7 @@ def quoted(argument: object) -> str:
 
 
 def _program() -> list[str]:
-    if Path(sys.argv[0]).stem == SCRIPT:
-        return [SCRIPT if shutil.which(SCRIPT) == sys.argv[0] else sys.argv[0]]
+    if Path(sys.argv[0]).stem == EXECUTABLE:
+        return [EXECUTABLE if shutil.which(EXECUTABLE) == sys.argv[0] else sys.argv[0]]
     interpreter, *options = sys.orig_argv[:4] or [sys.executable]
     return [interpreter if "runner" in options else sys.executable, "-m", "runner"]

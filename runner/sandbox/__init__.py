@@ -1,1 +1,1 @@
-"""Keeping a script from changing the user's files, by what Linux offers. It imports only the standard library."""
+"""Keeping a process from changing the user's files, by what Linux offers. It imports only the standard library."""

@@ -1,4 +1,4 @@
-"""What a script's replicate is told about its sandbox, and how it enters that."""
+"""What a replicate is told about its sandbox, and how it enters that."""
 
 import functools
 import json
@@ -20,7 +20,7 @@ class Confinement:
     writable: list[str] = field(default_factory=list)  # folders, under Landlock
     keeper: int = 0  # the process that holds the overlay
     project: str = ""
-    copy: str = ""  # if the script runs in a copy of its project: the folder that stands for `/`
+    copy: str = ""  # if it runs in a copy of its project: the folder that stands for `/`
     temporary: str | None = None  # the user's own TMPDIR
 
 

@@ -1,4 +1,4 @@
-"""A copy of the user's project for a script to run in, where no overlay can cover the project itself.
+"""A copy of the user's project for a replicate to run in, where no overlay can cover the project itself.
 
 Every folder is a real one, since `os.walk` does not follow links. Files are copied while they are few, and then linked.
 """

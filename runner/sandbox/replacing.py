@@ -1,4 +1,4 @@
-"""Making a sandbox show other files than the user's, before the script starts."""
+"""Making a sandbox show other files than the user's, before its process starts."""
 
 import shutil
 from collections.abc import Callable, Mapping

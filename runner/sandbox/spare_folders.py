@@ -34,7 +34,7 @@ class SpareFolders:
         return links
 
     def give_back(self, links: Links, place: Path) -> None:
-        """Keep the folder, unless the script has changed it."""
+        """Keep the folder, unless the sandbox's process has changed it."""
         with contextlib.suppress(OSError):
             found = place.lstat()
             if (found.st_ino, found.st_mtime_ns) == (links.inode, UNTOUCHED_NS):

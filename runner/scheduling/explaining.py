@@ -2,19 +2,17 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
-from typing import TypeVar
 
 from runner.analysis.summary import described
 from runner.processes.connection import LiveReplicate
 from runner.records.errors import CellError
-from runner.records.explanation import Blame, Ceiling, Counted
+from runner.records.explanation import Blame, Ceiling, Counted, PhaseProfile
+from runner.records.parts import Model, Part
 from runner.records.protocol import Started
 from runner.records.results import PlannedCell
-from runner.records.samples import CellSamples
+from runner.records.samples import DATA, CellSamples
+from runner.records.setup import AXES, Setup
 from runner.scheduling.testbed import Testbed
-
-T = TypeVar("T")
 
 SETS_WITH_CEILINGS = 3
 
@@ -40,7 +38,8 @@ class Ceilings(contextlib.ExitStack):
         key = repr((*place, *lossy, started.dtype, started.convolves))
         if key not in self._keys.values():
             with contextlib.suppress(CellError):  # as on a full device; the cell then has no ceiling
-                replicate = self.enter_context(contextlib.closing(self._testbed.without_model(cell, self._template)))
+                probing = dataclasses.replace(cell, setup=_for_probes(setup))
+                replicate = self.enter_context(contextlib.closing(self._testbed.without_model(probing, self._template)))
                 self._running[key] = replicate, Ceiling(replicate.find_ceiling(started.dtype, started.convolves), [])
         self._keys[cell.id] = key
 
@@ -57,10 +56,9 @@ class Ceilings(contextlib.ExitStack):
 
 
 def explained(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> CellSamples:
-    """Add the FLOP count to a checked cell's samples and, if its results are off, the modules to blame."""
+    """Add functions and the FLOP count to a checked cell's samples and, if its results are off, modules to blame."""
     if samples.status == "ok":
-        counted = _ask(testbed, cell, lambda replicate: replicate.count_work(), Counted)
-        samples = dataclasses.replace(samples, counted=counted)
+        samples = _studied_in_eager(testbed, cell, samples)
     overflows = samples.reason_code == "not_finite" and cell.setup.has_lossy_layers
     differs = samples.status == "ok" and described(cell, samples).differs
     if (overflows or differs or samples.status == "wrong") and not samples.blame:
@@ -70,14 +68,30 @@ def explained(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> Cell
 
 def blamed(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> CellSamples:
     blames_mode = not cell.setup.is_lossy or described(cell, samples).results_code == "fails_check"
-    blame = _ask(testbed, cell, lambda replicate: replicate.layer_errors(blames_mode), Blame)
+    try:
+        with contextlib.closing(testbed.without_model(cell, 0)) as replicate:
+            blame = replicate.layer_errors(blames_mode)
+    except CellError as error:
+        blame = Blame(problem=error.reason)
     return dataclasses.replace(samples, blame=blame)
 
 
-def _ask(testbed: Testbed, cell: PlannedCell, ask: Callable[[LiveReplicate], T], record: Callable[..., T]) -> T:
-    """Run `ask` in a new replicate. A failure becomes the record's `problem`, and does not fail the cell."""
+def _studied_in_eager(testbed: Testbed, cell: PlannedCell, samples: CellSamples) -> CellSamples:
+    """A failure becomes the `problem` of what is missing, and does not fail the cell."""
+    functions = None
     try:
         with contextlib.closing(testbed.without_model(cell, 0)) as replicate:
-            return ask(replicate)
+            functions = replicate.profile_functions()
+            counted = replicate.count_work()
     except CellError as error:
-        return record(problem=error.reason)
+        counted = Counted(problem=error.reason)
+        if functions is None and samples.facts and samples.facts.loader:
+            functions = [PhaseProfile(DATA, 0, [], problem=error.reason)]
+    return dataclasses.replace(samples, functions=functions or [], counted=counted)
+
+
+def _for_probes(setup: Setup) -> Setup:
+    """The cell's runtime and data types, without what concerns its model or its work."""
+    of_the_model = ["apply_to", "keep_float", "attention", *(key for key, axis in AXES.items() if axis.setting)]
+    work = {"model": Model("", ""), "task": Part("inference", "inference"), "requires_grad": "no_grad"}
+    return setup.changed(**work, **{key: AXES[key].default for key in of_the_model}, as_shipped=False)

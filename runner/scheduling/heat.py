@@ -28,7 +28,7 @@ SETS_WITH_LAYERS = 5  # one layer can be six times slower in one process than in
 FEWEST_ROUNDS_OF_LONG_STEPS = 2
 PHASE_ROUNDS_SHARE = 0.25
 LONGER_TURNS_SHARE = 1 / 3  # in turns of one length, cold lead-ins would look like a periodic cost
-MOST_STEPS_AHEAD, AHEAD_MS = 50, 300  # limits on the random extra steps that scripts take before timing
+MOST_STEPS_AHEAD, AHEAD_MS = 50, 300  # limits on the random extra steps before timing, where steps cannot be repeated
 CROWDING = ("oom", "busy")
 CROWDING_ON_ACCELERATOR = (*CROWDING, "failed", "unsupported")  # GPU libraries report a lack of memory in many ways
 
@@ -178,18 +178,19 @@ class Heat(contextlib.ExitStack):
         super().close()
 
     def _line_up(self) -> None:
-        """Advance all scripts to one step number, past every warm-up, so that a round has the same steps in each.
+        """Bring the replicates that cannot rewind to one step, past every warm-up, so that a round has the same steps.
 
-        The number is random, or every set would miss the same costs, such as logging in every tenth step.
+        That step is random, or every set would miss the same costs, such as logging in every tenth step.
         """
-        if not (scripts := [one for one in self.alive if one.started.cannot_rewind]):
+        one_way = [one for one in self.alive if one.started.cannot_rewind]
+        if not one_way:
             return
-        started_s, step_ms = self._testbed.now_s(), max(one.warmup.cycle_ms for one in scripts)
+        started_s, step_ms = self._testbed.now_s(), max(one.warmup.cycle_ms for one in one_way)
         ahead = self._shuffler.randint(0, min(MOST_STEPS_AHEAD, int(AHEAD_MS / step_ms)))
-        place = max(len(one.warmup.calls_ms) for one in scripts) + ahead
-        for one in scripts:
+        step = max(len(one.warmup.calls_ms) for one in one_way) + ahead
+        for one in one_way:
             with self._dropping_on_error(one.cell):
-                one.replicate.seek(place)
+                one.replicate.advance_to(step)
         self.start_s += self._testbed.now_s() - started_s
 
     def _samples_of(self, one: TimedReplicate, set_number: int, heat_number: int) -> CellSamples:

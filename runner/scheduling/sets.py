@@ -10,9 +10,8 @@ from typing import TypeVar
 from runner.analysis.effort.allocation import HeatCost
 from runner.machine.monitor import Monitor
 from runner.processes.connection import PausedError
-from runner.processes.sandboxes.sandbox import MadeRoomError
 from runner.records import shell
-from runner.records.errors import CellError, UserError
+from runner.records.errors import CellError, MadeRoomError, UserError
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples
 from runner.scheduling.checker import Checker
@@ -130,7 +129,7 @@ class Sets:
 def despite_pauses(
     attempt: Callable[[], T], say: Callable[[str], None], during: str = "a check, so it is done again"
 ) -> T:
-    """Call `attempt`, and retry if Ctrl-Z or a suspended machine interrupts it, or a script needs another sandbox."""
+    """Call `attempt`, and retry if Ctrl-Z or a suspended machine interrupts it, or it needs another sandbox."""
     pauses = 0
     while pauses < MAX_PAUSES:
         try:

@@ -11,16 +11,17 @@ from typing import Any, Protocol
 import psutil
 
 from runner.machine import host
+from runner.machine.misfits import misfits
 from runner.machine.monitor import Monitor
 from runner.processes.connection import LiveReplicate
 from runner.processes.pool import RECORDINGS, Pool
 from runner.records.codec import plain
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine, Resolved
-from runner.records.misfits import misfits
 from runner.records.protocol import Started
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, GroupSamples
+from runner.records.workloads import kind_of
 from runner.storage.folder import SweepFolder
 
 RESERVE_MB = 300
@@ -83,7 +84,7 @@ class LocalTestbed(Testbed):
             self._pool.forget(name, builds_too=False)
 
     def completed(self, samples: GroupSamples) -> GroupSamples:
-        """Add the host's environment and what a script wrote, and name any library that may explain a failure."""
+        """Add the host's environment and what was thrown away, and name any library that may explain a failure."""
         measured = (cell for cell in self._cells if cell.id in samples.cells)
         cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in measured}
         return dataclasses.replace(samples, cells=cells, packages=self._machines[self._cells[0].id].packages)
@@ -111,7 +112,8 @@ class LocalTestbed(Testbed):
 
     def without_model(self, cell: PlannedCell, template: int) -> LiveReplicate:
         with contextlib.ExitStack() as on_error:
-            replicate = self._connect(cell, template, on_error)
+            needs_its_ranks = cell.setup.ranks and kind_of(cell.setup).is_whole_program
+            replicate = self._connect(cell, template, on_error, self._team_of(cell) if needs_its_ranks else None)
             replicate.set_up(cell.setup, self._resolved[cell.id])
             on_error.pop_all()
         return replicate
@@ -179,11 +181,12 @@ class LocalTestbed(Testbed):
     def _connect(
         self, cell: PlannedCell, template: int, on_error: contextlib.ExitStack, team: list[Resolved] | None = None
     ) -> LiveReplicate:
-        log = self._folder.log(cell.id)
+        log, outputs = self._folder.log(cell.id), [self._folder.traces] if cell.setup.profile else []
         try:
-            log.parent.mkdir(exist_ok=True)
+            for folder in log.parent, *outputs:
+                folder.mkdir(exist_ok=True)
             log.touch()
-            replicate = self._pool.start(cell.setup, template, log, cell.id, self._copies, team)
+            replicate = self._pool.start(cell.setup, template, log, cell.id, self._copies, team, outputs)
         except OSError as error:
             raise UserError(f"Cannot start a process: {error}. The files written so far are intact.") from error
         on_error.callback(replicate.close)
@@ -197,5 +200,5 @@ class LocalTestbed(Testbed):
         suspects = misfits(machine.packages, cell.setup) if samples.status in ("failed", "unsupported") else []
         notes = [text for text in suspects if text not in str(samples.reason)]  # a resumed group has them already
         reason = "; ".join([str(samples.reason), *notes]) if notes else samples.reason
-        discarded = list(dict.fromkeys([*samples.discarded, *self._pool.sandboxes.discarded.get(cell.id, [])]))
+        discarded = list(dict.fromkeys([*samples.discarded, *self._pool.discarded(cell.id)]))
         return dataclasses.replace(samples, environment=seen, reason=reason, discarded=discarded)

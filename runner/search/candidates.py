@@ -11,7 +11,6 @@ from runner.records.axes import applies, name_prefix, spelled, value_of
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Cell
-from runner.records.setup import Setup
 
 Changes = dict[str, Any]
 
@@ -69,22 +68,12 @@ def _firsts(cells: list[Cell]) -> list[Cell]:
 
 
 def _changed(draft: Draft, changes: Changes) -> Draft:
-    setup = _with(draft.setup, changes)
+    setup = draft.setup.with_values(changes)
     swept = draft.swept | {key: value for key, value in changes.items() if key in draft.swept}
     return dataclasses.replace(
         draft,
         setup=setup,
         swept=swept | {key: value_of(setup, key) for key in VARIED_OPTIONS},
         not_in_id=[key for key in draft.not_in_id if value_of(setup, key) == value_of(draft.setup, key)],
-        to_run=_with(draft.to_run or draft.setup, changes),
+        to_run=(draft.to_run or draft.setup).with_values(changes),
     )
-
-
-def _with(setup: Setup, changes: Changes) -> Setup:
-    for key, value in changes.items():
-        name, _, option = key.partition(".")
-        part = getattr(setup, name)
-        setup = setup.changed(
-            **{name: dataclasses.replace(part, options=part.options | {option: value}) if option else value}
-        )
-    return setup

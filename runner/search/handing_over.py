@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runner.records import scripts
 from runner.records.errors import CellError
 from runner.records.parts import split_reference
 from runner.records.results import Cell, Results, Sources
 from runner.records.samples import HandedOver
+from runner.records.workloads import kind_of
 from runner.render import recipe
 from runner.scheduling.sets import despite_pauses
 from runner.scheduling.testbed import Testbed
@@ -29,7 +29,8 @@ def hand_over(
         write_atomically(untried / folder.recipe.name, text)
         if own_mode := _file_of_own_mode(winner, results.sources):
             shutil.copy(own_mode, untried / "own_mode.py")
-        replicate, _ = testbed.start(_on_trial(winner, untried / folder.recipe.name), 0, cold=False)
+        on_trial = kind_of(winner.setup).on_trial(winner.setup, untried / folder.recipe.name)
+        replicate, _ = testbed.start(dataclasses.replace(winner, setup=on_trial), 0, cold=False)
         with contextlib.closing(replicate):
             return replicate.hand_over(str(untried), winner.way, recipe.summary(winner, results))
 
@@ -48,11 +49,3 @@ def _file_of_own_mode(cell: Cell, sources: Sources) -> Path | None:
     file = Path(split_reference(cell.setup.mode.code)[0])
     is_private = any(file == Path(sources.root, name) for name in (*sources.masked, *sources.withheld_code))
     return file if file.suffix == ".py" and not is_private else None
-
-
-def _on_trial(cell: Cell, recipe_file: Path) -> Cell:
-    """Return the cell to try the folder with. A script gets its ways from added lines, and not from outside."""
-    if not cell.setup.model.is_script:
-        return cell
-    task = dataclasses.replace(cell.setup.task, options=cell.setup.task.options | {scripts.TRIAL: str(recipe_file)})
-    return dataclasses.replace(cell, setup=cell.setup.changed(task=task))

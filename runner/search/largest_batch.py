@@ -34,11 +34,8 @@ def the_one_way(matrix: Matrix) -> list[Draft]:
     """Return the one draft to size: by default eager with the system's allocator, as in a plain program."""
     drafts = [draft for draft in matrix.drafts if "mode" in matrix.typed or draft.setup.mode.is_eager]
     setup = drafts[0].setup
-    if len(drafts) > 1 or setup.limit.latency_ms or setup.limit.allows_loss or setup.layers or setup.profile:
-        raise UserError(
-            "goal=batch finds how many rows fit in one cell. Give each key one value, and leave out explain, layers, "
-            "profile and any limit but limit.memory_mb and limit.time_s."
-        )
+    if len(drafts) > 1:
+        raise UserError("goal=batch finds how many rows fit in one cell. Give each key one value.")
     allocator = setup.allocator if "allocator" in matrix.typed else "system"
     measure = dataclasses.replace(setup.measure, templates=1)
     return [dataclasses.replace(drafts[0], setup=setup.changed(allocator=allocator, measure=measure))]
@@ -153,9 +150,8 @@ class BatchSearch:
             samples = despite_pauses(lambda: self._measure(cell, earlier), self._progress.say, "a trial")
         except CellError as error:
             self._samples[size] = failed(earlier, error)
-            self._trials += [BatchTrial(size, None, False, error.reason)] * (
-                error.status == "oom" or bool(self._trials)
-            )
+            if error.status == "oom" or self._trials:
+                self._trials.append(BatchTrial(size, memory_mb=None, fits=False, failure=error.reason))
             return bool(self._trials)
         facts, last = samples.facts, samples.replicates[-1]
         if facts and not facts.batch_size_used:

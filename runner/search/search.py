@@ -19,6 +19,7 @@ from runner.engine.stored.lookup import Stored
 from runner.matrix.drafts import Draft, Matrix
 from runner.processes.connection import OutOfTimeError
 from runner.records import codec
+from runner.records.applicability import takes
 from runner.records.errors import UserError
 from runner.records.results import Cell, Group, Job, Results, Sources
 from runner.records.setup import Effort, Setup
@@ -52,7 +53,7 @@ def find_best(matrix: Matrix, arguments: list[str] | None, started: float, keeps
         revisions = Revisions(folder.revisions)
         drafts, setups = in_their_revisions(asked, revisions)
         machines = session.start(_to_prepare_for(setups), deadline=deadline_of(first, started))
-        versus = [*matrix.versus, *["batch_size"] * (first.goal == "throughput")]
+        versus = [*matrix.versus, "batch_size"] if first.goal == "throughput" else matrix.versus
         seeds = Candidates(drafts, versus, machines).seeds
         results = new_results(
             matrix,
@@ -74,9 +75,10 @@ def go_on(plan: Plan, stored: Stored, uri: str | None) -> Outcome:
 
 def _to_prepare_for(setups: list[Setup]) -> list[Setup]:
     """Add an int8 setup if loss is allowed, so that the templates import what a lossy candidate needs."""
-    return setups + [setups[0].changed(quantize="int8")] * (
-        setups[0].limit.allows_loss and not setups[0].model.is_script
-    )
+    first = setups[0]
+    if first.limit.allows_loss and takes(first, "quantize"):
+        return [*setups, first.changed(quantize="int8")]
+    return setups
 
 
 def _follow(plan: Plan, folder: SweepFolder, session: Session, started: float) -> Outcome:
@@ -184,10 +186,6 @@ class Search:
 
 
 def _drafts(matrix: Matrix) -> list[Draft]:
-    if matrix.gate or matrix.dry_run or not matrix.launcher.is_local:
-        raise UserError(
-            "best chooses each candidate by the last ones, on this machine. Leave out gate, dry_run and launchers."
-        )
     first = next((draft.setup for draft in matrix.drafts if not draft.skip_reason), None)
     if first is None:
         raise UserError(f"There is nothing to measure: {matrix.drafts[0].skip_reason}.")

@@ -41,7 +41,7 @@ class Stages:
         first = self._seeds[0]
         yield [first]
         self._leave_out_what_cannot_apply()
-        if self._work() == "train" and not first.setup.model.is_script:
+        if self._work() == "train":
             yield from self._remedies.for_memory(first)
         yield from itertools.islice(self._batch_sizes(), 1 if first.setup.limit.time_s else None)
         leading = self._candidates.changes(self._able()[0]) if self._able() else {}
@@ -76,7 +76,7 @@ class Stages:
             self.passed_over.append("bfloat16, for which this CPU has no instructions")
 
     def _own_kernels(self) -> Iterator[Stage]:
-        """Try each runtime that has its own kernels, such as onnx, and vary its settings before the next runtime."""
+        """Try each runtime that has its own kernels, and vary its settings before the next runtime."""
         for seeds in _by_mode([seed for seed in self._seeds if seed.setup.mode.traits.own_kernels]):
             yield self._at(seeds)
             yield from self._vary(
@@ -168,7 +168,8 @@ class Stages:
         if "mode" in self._typed or not (able and in_floats) or merits[able[0].id] < INT8_LEAD * in_floats[0]:
             return False
         lead = f"{merits[able[0].id] / in_floats[0]:.1f}"
-        why = f"since int8 is {lead}× ahead of every other way (mode=eager,onnx,compile tries them)"
+        modes = ",".join(dict.fromkeys(["eager", able[0].setup.mode.name, "compile"]))
+        why = f"since int8 is {lead}× ahead of every other way (mode={modes} tries them)"
         self.passed_over.append(f"compile and torch's own settings, {why}")
         return True
 

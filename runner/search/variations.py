@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from runner.records.applicability import takes
 from runner.records.results import Cell
+from runner.records.setup import FOR_CONVOLUTIONS
 from runner.search.candidates import Changes
-from runner.shipped import mode_traits
 from runner.ways.cpu import cpu_features
 
 SHORT_STEP_MS = 10  # below this, the cost of threads and of Python can count
@@ -23,42 +24,44 @@ TOGETHER: list[tuple[Setting, Setting]] = [
 ]
 
 
-def all_modes() -> str:
-    orders = {name: traits.search_order for name, traits in mode_traits().items() if traits.search_order is not None}
-    return f"mode={','.join(sorted(orders, key=orders.__getitem__))}"
-
-
 def worth_trying(cell: Cell) -> list[Changes]:
     """Return the changes to try on a cell: single settings, and the pairs that help only together."""
     mode = cell.setup.mode
-    for_torch = _for_script if cell.setup.model.is_script else _for_torch
-    exact = _for_inductor(cell) if mode.uses_inductor else [] if mode.traits.own_kernels else for_torch(cell)
-    threads = [] if mode.uses_inductor else _threads(cell)
-    singles = [*exact, *threads, *(lossy(cell) if cell.setup.limit.allows_loss else [])]
-    return [*(dict([setting]) for setting in singles), *(dict(pair) for pair in TOGETHER if set(pair) <= set(singles))]
+    if mode.uses_inductor:
+        singles = list(_for_inductor(cell))
+    elif mode.traits.own_kernels:
+        singles = list(_threads(cell))
+    else:
+        singles = [*_for_torch(cell), *_threads(cell)]
+    if cell.setup.limit.allows_loss:
+        singles += lossy(cell)
+    singles = [setting for setting in singles if takes(cell.setup, setting[0]) and not _is_made_already(setting, cell)]
+    pairs = [pair for pair in TOGETHER if set(pair) <= set(singles)]
+    return [dict([setting]) for setting in singles] + [dict(pair) for pair in pairs]
 
 
 def lossy(cell: Cell) -> list[Setting]:
-    mode, on_cuda = cell.setup.mode, _is_on_cuda(cell)
-    found: list[Setting] = [("precision", "bfloat16")] + [("precision", "float16"), ("tf32", True)] * on_cuda
+    traits, on_cuda = cell.setup.mode.traits, _is_on_cuda(cell)
+    found: list[Setting] = [("precision", "bfloat16")]
+    if on_cuda:
+        found += [("precision", "float16"), ("tf32", True)]
     if cell.setup.is_inference:
-        found += [("dtype", "bfloat16")]
-        has_linear_layers = not cell.facts or cell.facts.convolution_share < ALL_CONVOLUTIONS
-        if has_linear_layers and (mode.traits.own_kernels or mode.uses_inductor):  # torchao needs a compiler to gain
-            found += ("quantize", "int8"), ("quantize", "int8_weights")
-        found += [("quantize", "int8_static")] * mode.traits.own_kernels
-    found = [(key, value) for key, value in found if not mode.traits.own_kernels or key in mode.traits.applies]
-    if on_cuda and mode.traits.own_kernels:  # of these, only weights in int8 have a kernel there
-        found = [setting for setting in found if setting[1] not in ("int8", "int8_static")]
-    found = [(key, value) for key, value in found if value != "bfloat16" or not emulates_bfloat16(cell)]
-    return found + [("dtype", "float16")] * (on_cuda and cell.setup.is_inference)
+        found += [("dtype", "bfloat16"), *(("quantize", kind) for kind in _quantizations(cell))]
+    if traits.own_kernels:
+        found = [(key, value) for key, value in found if key in traits.applies]
+    if emulates_bfloat16(cell):
+        found = [(key, value) for key, value in found if value != "bfloat16"]
+    if on_cuda and cell.setup.is_inference:
+        found.append(("dtype", "float16"))
+    return found
 
 
 def instance_counts(most: int) -> list[int]:
     """Return `most` and those of its divisors that are at most half the count before, all above 1."""
-    counts = [most] * (most > 1)
+    counts = [most] if most > 1 else []
     for count in range(most // 2, 1, -1):
-        counts += [count] * (most % count == 0 and 2 * count <= counts[-1])
+        if most % count == 0 and 2 * count <= counts[-1]:
+            counts.append(count)
     return counts
 
 
@@ -78,8 +81,9 @@ def _for_torch(cell: Cell) -> Iterator[Setting]:
     if cell.setup.requires_grad == "no_grad" and (has_short_steps(cell) or cell.setup.mode.is_eager):
         yield "requires_grad", "inference_mode"
     if facts.has_convolutions:
-        yield "memory_format", "channels_last"
-        yield from [("cudnn_benchmark", True)] * on_cuda
+        yield from FOR_CONVOLUTIONS.items()
+    if facts.has_convolutions and on_cuda:
+        yield "cudnn_benchmark", True
     if facts.attention in ("eager", "sdpa"):
         yield "attention", "eager" if facts.attention == "sdpa" else "sdpa"
     if facts.attention and on_cuda:
@@ -88,21 +92,38 @@ def _for_torch(cell: Cell) -> Iterator[Setting]:
         yield "task.fused", True
     if "cache" in options:
         yield "task.cache", "static"
+    if "workers" in options:
+        yield from (("task.workers", count) for count in _worker_counts(cell))
 
 
-def _for_script(cell: Cell) -> Iterator[Setting]:
-    facts = cell.facts
-    assert facts and facts.script
-    if facts.has_convolutions and "channels_last" not in facts.script.own_ways:
-        yield "memory_format", "channels_last"
-    if facts.has_convolutions and _is_on_cuda(cell) and "cudnn_benchmark" not in facts.script.own_ways:
-        yield "cudnn_benchmark", True
-    if facts.has_optimizer and "fused" not in facts.script.own_ways:
-        yield "task.fused", True
-    if facts.loader and cell.phases_ms.get("data", 0) > WAITING_SHARE * sum(cell.phases_ms.values()):
-        now, cores = facts.loader.workers or 0, cell.environment.get("usable_cores") or 1
-        counts = dict.fromkeys([0, min(2 * now or 2, cores), min(4 * now or 8, cores)])
-        yield from (("task.workers", count) for count in counts if count != now)
+def _worker_counts(cell: Cell) -> list[int]:
+    """Other numbers of workers for the cell's loader, if a step waits for that."""
+    waits = cell.phases_ms.get("data", 0) > WAITING_SHARE * sum(cell.phases_ms.values())
+    if not (waits and cell.facts and cell.facts.loader):
+        return []
+    now, cores = cell.facts.loader.workers or 0, cell.environment.get("usable_cores") or 1
+    counts = dict.fromkeys([0, min(2 * now or 2, cores), min(4 * now or 8, cores)])
+    return [count for count in counts if count != now]
+
+
+def _quantizations(cell: Cell) -> list[str]:
+    mode = cell.setup.mode
+    has_linear_layers = not cell.facts or cell.facts.convolution_share < ALL_CONVOLUTIONS
+    if mode.traits.own_kernels and _is_on_cuda(cell):  # only weights in int8 have a kernel there
+        return ["int8_weights"] if has_linear_layers else []
+    found = []
+    if has_linear_layers and (mode.traits.own_kernels or mode.uses_inductor):  # torchao needs a compiler to gain
+        found += ["int8", "int8_weights"]
+    if mode.traits.own_kernels:
+        found.append("int8_static")
+    return found
+
+
+def _is_made_already(setting: Setting, cell: Cell) -> bool:
+    """Whether the user's own code makes this setting. Those go by the name of their value or their option."""
+    key, value = setting
+    own = cell.facts.own_settings if cell.facts else []
+    return value in own or key.removeprefix("task.") in own
 
 
 def _for_inductor(cell: Cell) -> Iterator[Setting]:
@@ -119,8 +140,10 @@ def _for_inductor(cell: Cell) -> Iterator[Setting]:
 def _threads(cell: Cell) -> Iterator[Setting]:
     threads = cell.axes["threads"]
     if cell.axes["device"] == "cpu" and isinstance(threads, int):
-        yield from [("threads", 1)] * (threads > 1 and has_short_steps(cell))
-        yield from [("threads", threads // 2)] * (threads >= MANY_THREADS)
+        if threads > 1 and has_short_steps(cell):
+            yield "threads", 1
+        if threads >= MANY_THREADS:
+            yield "threads", threads // 2
 
 
 def _is_on_cuda(cell: Cell) -> bool:

@@ -5,18 +5,15 @@ import json
 import math
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from runner.records import codec
 from runner.records.errors import UserError
-from runner.records.parts import Traits
 from runner.records.results import Results
 from runner.records.samples import GroupSamples
-from runner.records.setup import Setup
 from runner.records.version import FORMAT
-from runner.shipped import mode_traits
 from runner.storage.upgrades import decode_stored
 
 T = TypeVar("T")
@@ -131,12 +128,7 @@ def read_results(path: Path) -> Results:
         raise UserError(f"{path} is damaged: its ids are not ones that a sweep writes.")
     if problem := _impossible_in(results):
         raise UserError(f"{path} is damaged: {problem}. Copy it again.")
-    return replace(results, cells=[replace(cell, setup=_with_traits(cell.setup)) for cell in results.cells])
-
-
-def _with_traits(setup: Setup) -> Setup:
-    """Give the setup's mode the traits that it has in this release, which may be other than when it ran."""
-    return replace(setup, mode=replace(setup.mode, traits=mode_traits().get(setup.mode.code, Traits())))
+    return results
 
 
 def _impossible_in(results: Results) -> str | None:

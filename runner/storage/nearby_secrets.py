@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.masking import names, texts, vault
-from runner.records import scripts
+from runner.records.paths import project_of
 from runner.records.setup import Setup
-from runner.storage import file_secrets, named_files
+from runner.records.workloads import kind_of
+from runner.storage import file_secrets
 from runner.storage.file_secrets import CONFIG_SUFFIXES
 
 LARGEST_FILE, MOST_FILES, MOST_FOLDERS = 2**15, 200, 200
@@ -20,14 +21,15 @@ OUTPUTS = {"multirun", "outputs", "mlartifacts", "mlruns", "wandb", "node_module
 
 
 def learn_for(setups: list[Setup]) -> None:
-    """Read what the user's code is likely to: the files that a script's arguments name, and the project's configs."""
+    """Read what the user's code is likely to: the files that its arguments name, and the project's configs."""
     if not any(setup.runs_own_code for setup in setups):
         return
-    for file in {file for setup in setups for file in named_files.credentials(setup)}:
+    named = [kind_of(setup).named_files(setup) for setup in setups]
+    for file in {file for files in named for file in files.credentials}:
         learn(file, is_credentials=True)
-    for file in {file for setup in setups for file in named_files.configs_anywhere(setup)}:
+    for file in {file for files in named for file in files.configs | files.outside_configs}:
         learn(file)
-    learn_below([Path.cwd(), scripts.project_of(Path.cwd())])
+    learn_below([Path.cwd(), project_of(Path.cwd())])
 
 
 def learn_below(tops: list[Path]) -> None:

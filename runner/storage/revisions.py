@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from runner.records import scripts, shell
+from runner.records import shell
 from runner.records.errors import UserError, suggest
 from runner.records.parts import split_reference
 from runner.records.setup import WORKING_TREE, Setup
@@ -18,6 +18,7 @@ from runner.storage.folder import write_atomically
 from runner.storage.sources import relocated
 from runner.storage.user_imports import own_files, search_path
 
+LACKING = ".lacking"  # the suffix of a file beside a revision's tree: the files that git tracks now, and not in it
 SHORT_HASH = 10
 GITLINK = "160000"  # the mode of a submodule in a tree
 
@@ -120,7 +121,7 @@ class Revisions:
             tree = self._trees[repository, revision] = _unpack(repository, commit, self._folder / commit[:12])
             tracked = (_git(repository, "ls-files", "--recurse-submodules", "-z") or "").split("\0")
             lacking = [name for name in tracked if not (tree / name).is_file() and not (tree / name).is_symlink()]
-            write_atomically(tree.with_suffix(scripts.LACKING), json.dumps(lacking))
+            write_atomically(tree.with_suffix(LACKING), json.dumps(lacking))
             nearby_secrets.learn_below([tree])  # an old commit may have one that was removed since
         return self._trees[repository, revision]
 

@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from runner.masking import names, vault
-from runner.records import scripts
 from runner.records.errors import UserError
 from runner.records.parts import FILE_OPTIONS, PLACE_OPTIONS, image_names, split_reference
+from runner.records.paths import project_of
 from runner.records.results import Cell, Results, Sources, Withheld
 from runner.records.setup import Setup
-from runner.storage import file_secrets, ignored, named_files, nearby_secrets
+from runner.records.workloads import kind_of
+from runner.storage import file_secrets, ignored, nearby_secrets
 from runner.storage.file_secrets import CONFIG_SUFFIXES
 from runner.storage.folder import SweepFolder, write_atomically
 from runner.storage.user_imports import own_files, references
@@ -39,7 +40,9 @@ def _take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withh
     setups = [cell.setup for cell in cells]
     data = {Path(place) for setup in setups for key in PLACE_OPTIONS if (place := setup.model.options.get(key))}
     saved = _data_to_copy(setups, data, folder)
-    credentials = {file: typed for setup in setups for file, typed in named_files.credentials(setup).items()}
+    credentials = {
+        file: typed for setup in setups for file, typed in kind_of(setup).named_files(setup).credentials.items()
+    }
     private = _private_among(code, saved, folder) | credentials.keys() | given_back.keys()
     saved -= private
     folders = [file.parent for file in code | saved] + [Path(path) for one in setups for path in one.import_paths]
@@ -86,7 +89,7 @@ def _with_their_code(cells: list[Cell], folder: SweepFolder) -> tuple[list[Cell]
     for cell in cells:
         setup = _with_live_model_copied(cell.setup, folder) if cell.setup.model.is_live else cell.setup
         found = [pair for ref in references(setup) for pair in find(ref, tuple(setup.import_paths)).items()]
-        code |= {Path(os.path.normpath(file)) for file, _ in found} | named_files.configs(setup)
+        code |= {Path(os.path.normpath(file)) for file, _ in found} | kind_of(setup).named_files(setup).configs
         paths = dict.fromkeys([*setup.import_paths, *(str(root) for _, root in found if root)])
         completed.append(dataclasses.replace(cell, setup=dataclasses.replace(setup, import_paths=list(paths))))
     return completed, code
@@ -95,7 +98,7 @@ def _with_their_code(cells: list[Cell], folder: SweepFolder) -> tuple[list[Cell]
 def _place_in_the_project(file: Path, folder: SweepFolder) -> str:
     """Where the file is as seen from the current folder. For a revision's file, that is its place in the repository."""
     if file.is_relative_to(folder.revisions):
-        file = scripts.project_of(Path.cwd()).joinpath(*file.relative_to(folder.revisions).parts[1:])
+        file = project_of(Path.cwd()).joinpath(*file.relative_to(folder.revisions).parts[1:])
     return os.path.relpath(file)
 
 

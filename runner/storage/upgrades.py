@@ -4,14 +4,17 @@ Each function changes a record's parsed JSON in place, and leaves a current reco
 missing needs none: it gets its default.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from runner.records import codec
 from runner.records.history import LoggedCell
+from runner.records.parts import Mode, Traits
 from runner.records.results import Best, Cell
 from runner.records.samples import CellSamples, Inspection
 from runner.records.setup import Setup
+from runner.shipped import mode_traits
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -102,6 +105,11 @@ def _add_the_recipes_inputs(facts: Json, environment: Json) -> None:
     }
 
 
+def _take_todays_traits(mode: Json) -> None:
+    """A mode's traits are what this release knows of it, whatever was stored."""
+    mode["traits"] = dataclasses.asdict(mode_traits().get(mode["code"], Traits()))
+
+
 def _add_the_codes_of_losses(best: Json) -> None:
     best.setdefault("lost_codes", {id_: LOSSES.get(why, "dropped") for id_, why in best.get("lost", {}).items()})
 
@@ -124,6 +132,7 @@ UPGRADES: dict[type, list[Callable[[Json], None]]] = {
     ],
     CellSamples: [_add_the_recipes_inputs_to_samples],
     Inspection: [_add_whether_it_draws_other_numbers],
+    Mode: [_take_todays_traits],
     Best: [_add_the_codes_of_losses],
     LoggedCell: [_add_what_the_command_was, _add_the_allocator],
 }

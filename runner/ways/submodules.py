@@ -33,6 +33,15 @@ def outermost(names: list[str]) -> list[str]:
     return [name for name in names if not any(name.startswith(f"{other}.") for other in names)]
 
 
+def called_as(module: Any) -> Call:
+    return module._compiled_call_impl or module._call_impl
+
+
+def call_as(module: Any, call: Call | None) -> None:
+    """Make the module run `call`, as `module.compile()` does. Weight names, copies and checkpoints are unaffected."""
+    vars(module)["_compiled_call_impl"] = call
+
+
 def wrap_forward(module: Any, wrapper: Call, name: str) -> None:
     """Make the module call `wrapper(module, forward, *args, **kwargs)`, unless it has a wrapper of that name.
 

@@ -4,18 +4,14 @@ import contextlib
 import dataclasses
 import faulthandler
 import functools
-import importlib
 import io
-import itertools
 import json
 import os
 import re
 import signal
 import sys
 import tempfile
-import threading
 import traceback
-from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,7 +20,7 @@ from runner.masking.settings import revealed_setup
 from runner.records import protocol
 from runner.records.errors import CellError
 from runner.records.setup import Setup
-from runner.worker import error_kinds
+from runner.worker import error_kinds, main_thread
 from runner.worker.replicate import TorchReplicate
 
 TIMED = ("turn", "phases", "steps_apart", "ceiling_turn")  # asked in every round, and answered with numbers
@@ -32,15 +28,22 @@ TIMED = ("turn", "phases", "steps_apart", "ceiling_turn")  # asked in every roun
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     _prepare_process()
-    _converse(TorchReplicate(), requests, replies)
+
+    def converse_and_exit() -> None:
+        try:
+            _converse(requests, replies)
+        finally:
+            os._exit(0)
+
+    if os.environ.pop(protocol.SHARES_MAIN_THREAD, None):
+        main_thread.share(converse_and_exit)
+    _converse(requests, replies)
 
 
-def _converse(replicate: TorchReplicate, requests: Iterable[bytes], replies: BinaryIO) -> None:
+def _converse(requests: BinaryIO, replies: BinaryIO) -> None:
+    replicate = TorchReplicate()
     try:
         for line in requests:
-            if type(replicate) is TorchReplicate and _starts_a_script(line):
-                _beside_the_script(replicate, itertools.chain([line], requests), replies)
-                return
             replies.write(answer(replicate, line))
             replies.flush()
     except RuntimeError as error:
@@ -48,24 +51,6 @@ def _converse(replicate: TorchReplicate, requests: Iterable[bytes], replies: Bin
             raise
         replies.write(_error_reply(replicate, error))  # the answer to this or the next request
         replies.flush()
-
-
-def _starts_a_script(line: bytes) -> bool:
-    return line.startswith(b'["start"') and protocol.decode_request(line)[1]["setup"].model.is_script
-
-
-def _beside_the_script(before: TorchReplicate, requests: Iterable[bytes], replies: BinaryIO) -> None:
-    replicate = importlib.import_module("runner.worker.script.replicate").ScriptReplicate(before.peers)
-
-    def converse() -> None:
-        _converse(replicate, requests, replies)
-        os._exit(0)
-
-    thread = threading.Thread(target=converse, daemon=True)
-    thread.start()
-    replicate.run_script()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the workers of the script's loader may exit now
-    thread.join()
 
 
 def answer(replicate: TorchReplicate, line: bytes) -> bytes:

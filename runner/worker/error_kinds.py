@@ -18,7 +18,7 @@ TORCH_FOLDER = Path(torch.__file__).resolve().parent
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 # Our functions that call a model or a mode. If torch raises under any other function of ours, the bug is ours.
 CALLS_INTO_MODEL = re.compile(
-    r"ways/|worker/(models/|tasks/|explain/|together/|hand_over|replicate|timing/(timer|fed_timer|profiling)|"
+    r"ways/|workloads/task/|worker/(models/|tasks/|explain/|together/|hand_over|replicate|timing/(timer|fed_timer)|"
     r"data/(source|feed|supplies|user_data|survey)|check/evaluation|user_code/references)"
 )
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded")

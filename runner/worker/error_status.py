@@ -9,15 +9,15 @@ from typing import Any, cast
 
 from runner.records.errors import CellError
 from runner.records.parts import Mode
+from runner.ways.runtimes.own import CAPTURING
 from runner.worker import cuda, error_kinds
 from runner.worker.tasks.task import NonFiniteError
 from runner.worker.user_code.references import find
 
-# torch's packages that capture graphs. An error from one of them means that the mode does not support the model.
-CAPTURING = ("jit", "fx", "export", "_export", "_dynamo", "_inductor", "_functorch", "onnx", "ao", "compiler")
 
-
-def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callable[[bool], None]) -> CellError:
+def classify_error(
+    error: BaseException, suspect: Mode | None = None, run_eager: Callable[[bool], None] = lambda _: None
+) -> CellError:
     """Return the status and reason for an error. The `suspect` mode is blamed only if eager can do the same work.
 
     `run_eager` is told whether to look for divergence.
@@ -64,7 +64,7 @@ def classify_error(error: BaseException, suspect: Mode | None, run_eager: Callab
     except BaseException as eagers_error:
         print("Eager fails too:")
         traceback.print_exc(chain=False)
-        return classify_error(eagers_error, None, run_eager)
+        return classify_error(eagers_error)
     if diverged:
         return CellError("wrong", f"{error} is not finite, though eager's is")
     if not suspect.built_in and (place := _place_of_mistake(error, suspect)):

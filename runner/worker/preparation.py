@@ -39,7 +39,7 @@ def refuse_impossible(setup: Setup, device: torch.device) -> None:
         raise CellError("skipped", f"torch's attention kernels mean nothing for mode={mode.name}")
     if setup.keep_float and mode.traits.own_kernels and "precision" in setup.lossy_axes.keys() & mode.traits.applies:
         raise CellError("skipped", f"mode={mode.name} has one precision for its whole graph; name the rest in apply_to")
-    if setup.checkpointing != "none" and mode.built_in and mode.code not in ("eager", "compile"):
+    if setup.checkpointing != "none" and mode.built_in and not mode.traits.in_place:
         raise CellError("skipped", f"mode={mode.name} would drop checkpointing; eager and compile keep it")
     extra, packages = ("quantize", ["torchao"]) if setup.quantizes_by_torchao else (mode.code, mode.traits.packages)
     if not all(map(importlib.util.find_spec, packages)):
@@ -57,8 +57,6 @@ class Preparation:
         task, setup = self._task, self._task.setup
         if setup.quantize != "none" and task.is_in_training_mode():
             raise CellError("skipped", "quantize means nothing in training: whole numbers have no gradients")
-        if setup.checkpointing != "none" and (setup.is_inference or not task.trains):
-            raise CellError("skipped", "checkpointing means nothing without a backward pass; add task=train")
         hook(setup.mode, "preload")()
         with contextlib.ExitStack() as undo:  # flags hold only while the cell runs, as references run here too
             task.recipe.set_up(undo)

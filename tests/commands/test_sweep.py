@@ -176,7 +176,7 @@ def test_no_import_is_counted_as_preparation_or_warm_up(project):
         import runner.worker.dispatch, runner.ways.runtimes.trace, runner.ways.runtimes.script
         from runner.records.machine import Resolved
         from runner.worker.replicate import TorchReplicate
-        import numpy.random, runner.worker.models.simple_net, runner.worker.tasks.inference
+        import numpy.random, runner.worker.models.simple_net, runner.workloads.task.worker.workload
         for task in "inference", "train":
             asked = ["model=simple_net", f"task={task}", "mode=trace,script"]
             drafts = app.load_matrix(asked).drafts

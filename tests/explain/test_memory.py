@@ -16,6 +16,7 @@ from runner.render.sweep.memory import trade_offs
 from runner.ways.settings.checkpointing import Checkpointing, repeated_blocks
 from runner.worker.explain.holdings import held_at_peak
 from runner.worker.tasks.build import build_task
+from runner.workloads.task.worker.steps import TaskSteps
 from tests.support.records import bare_cells, planned
 
 MB = 2**20
@@ -30,7 +31,8 @@ def held(in_process, *settings):
     overrides = "model=custom", f"model.factory={in_process.file(STACK)}:build", "model.input_shape=[256]"
     task = build_task(planned(*overrides, *settings).cells[0].setup, torch.device("cpu"))
     task.adopt(task.written)
-    return held_at_peak(task, has_hooks=True)
+    with TaskSteps(task).running() as steps:
+        return held_at_peak(steps)
 
 
 def test_with_few_rows_the_peak_is_in_the_optimizer(in_process):

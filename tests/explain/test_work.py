@@ -8,6 +8,8 @@ from runner.records.explanation import Ceiling, Counted, Kernel
 from runner.records.results import StepTime
 from runner.records.samples import Facts, ReplicateSamples
 from runner.worker.explain.flops import count_work
+from runner.worker.tasks.build import build_reference
+from runner.workloads.task.worker.steps import TaskSteps
 from tests.support.records import bare_cells, planned
 
 ATTENTION = """
@@ -49,7 +51,7 @@ def test_batches_of_several_lengths_are_all_counted(in_process):
     data = "def data(batch_size):\n    return [torch.randn(batch_size, 1, n, 4) for n in (2, 2, 2, 2, 2, 2, 2, 50)]\n"
     file = in_process.file(ATTENTION.format(False) + data)
     setup = planned("model=custom", f"model.factory={file}:build", f"model.data={file}:data").cells[0].setup
-    assert count_work(setup, torch.device("cpu")).flops == 4 * 4 * (7 * 2**2 + 50**2) / 8
+    assert count_of(setup).flops == 4 * 4 * (7 * 2**2 + 50**2) / 8
 
 
 def test_bytes_are_those_that_operators_read_and_write(in_process):
@@ -62,7 +64,12 @@ def test_bytes_are_those_that_operators_read_and_write(in_process):
 def counted(in_process, model, shape, *settings):
     file = in_process.file(model if "\n" in model else f"def build():\n    return {model}\n")
     overrides = "model=custom", f"model.factory={file}:build", f"model.input_shape={shape}", "batch_size=8"
-    return count_work(planned(*overrides, *settings).cells[0].setup, torch.device("cpu"))
+    return count_of(planned(*overrides, *settings).cells[0].setup)
+
+
+def count_of(setup):
+    with TaskSteps(build_reference(setup, torch.device("cpu"))).running() as steps:
+        return count_work(steps)
 
 
 def work(flops=0, bytes=0, operations=1, waiting_ms=0, slowdown=1):

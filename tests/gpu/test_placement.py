@@ -75,6 +75,8 @@ SOURCES = "custom torchscript exported live hf timm squeezenet1_0 convnet simple
 def test_every_tensor_is_where_it_belongs(source):
     for task in "task=inference", "task=train", "task=input_grad task.samples=4":
         overrides = () if isinstance(source, Model) else source
+        if task == "task=inference":
+            overrides = [override for override in overrides if not override.startswith("model.loss")]
         setup = setup_of(*overrides, *task.split(), "batch_size=2")
         setup = setup if overrides else setup.changed(model=source)
         built = build_task(setup, META)

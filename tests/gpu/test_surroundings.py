@@ -18,8 +18,8 @@ from runner.processes.pool import Pool
 from runner.processes.process import Spawned
 from runner.records.machine import Machine
 from runner.worker import cuda
+from runner.worker.explain.operators import kernels_without_operator
 from runner.worker.timing import memory
-from runner.worker.timing.profiling import kernels_without_operator
 from tests.support.project import wait_until
 from tests.support.records import MACHINE, matrix, planned, setup_of
 from tests.support.scripted import ScriptedTestbed, measured, steady

@@ -28,13 +28,17 @@ print(json.dumps([cells, len(results.groups), title(results.cells[2:], results.s
 """
 
 
-def test_a_new_way_is_one_entry_and_a_new_option_one_line_and_neither_changes_an_id(tmp_path):
+def test_a_new_way_is_an_entry_and_a_row_and_a_new_option_one_line_and_neither_changes_an_id(tmp_path):
     for folder in "runner", "conf", "sweeps", "tests/support":
         shutil.copytree(ROOT / folder, tmp_path / folder)
     table = tmp_path / "runner/records/setup.py"
     table.write_text(table.read_text().replace("    seed: int = 0\n", f"{NEW_WAY}    seed: int = 0\n"))
     with (tmp_path / "conf/mode/compile.yaml").open("a") as file:
         file.write("tiling: false\n")
+    unlisted = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True)
+    assert "packing is no key that can be set" in unlisted.stderr
+    rows = tmp_path / "runner/records/applicability.py"
+    rows.write_text(rows.read_text().replace("TABLE = (\n", 'TABLE = (\n    Row(("packing",)),\n'))
     printed = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr
     cells, groups, title, help_text, refusal = json.loads(printed.stdout)

@@ -1,6 +1,6 @@
 import pytest
 
-from runner.records.misfits import misfits
+from runner.machine.misfits import misfits
 from tests.support.records import bare_cells
 
 

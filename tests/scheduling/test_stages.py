@@ -24,7 +24,7 @@ BUILD_S = {"onnx": 15, "openvino": 18, "compile": 60, "aoti": 70}
 
 @functools.cache
 def asked(task, batch_size=1):
-    return app.load_matrix([f"task={task}", "threads=1", f"batch_size={batch_size}"], defaults=[variations.all_modes()])
+    return app.load_matrix([f"task={task}", "threads=1", f"batch_size={batch_size}"], "best")
 
 
 @dataclass

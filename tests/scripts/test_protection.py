@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from runner.machine import scratch
-from runner.processes.sandboxes import mechanisms
+from runner.workloads.script.sandboxes import mechanisms
 from tests.scripts import writing
 from tests.support import restricted
 from tests.support.project import TRAINING, Project

@@ -173,7 +173,8 @@ def measure(testbed, names="ab", **effort):
 def measured(results, testbed):
     for group, cells in results.by_group():
         pending = [cell for cell in cells if cell.status == "pending"]
-        results = with_group(results, group.id, schedule(pending, testbed))
+        if pending:
+            results = with_group(results, group.id, schedule(pending, testbed))
     return results
 
 

@@ -13,12 +13,13 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from runner.records.errors import UserError
+from runner.worker.explain.layers import time_layers
 from runner.worker.models import checkpoints, saved, torchvision
 from runner.worker.tasks.build import build_reference
 from runner.worker.tasks.task import ignore_phase
 from runner.worker.timing.clock import Clock
-from runner.worker.timing.layers import time_layers
 from runner.worker.user_code.references import find
+from runner.workloads.task.worker.steps import TaskSteps
 from tests.support.project import CASES
 from tests.support.records import setup_of
 
@@ -67,8 +68,8 @@ class OperationCounter(TorchDispatchMode):
 
 def layers_by_operations(*arguments):
     task = stepped(*arguments, "task=train")
-    with OperationCounter() as counter:
-        found = time_layers(task, Clock(lambda: counter.now_ns))
+    with TaskSteps(task).running() as steps, OperationCounter() as counter:
+        found = time_layers(steps, Clock(lambda: counter.now_ns))
     return found.unattributed, {layer.module: layer for layer in found.layers}
 
 

@@ -32,12 +32,15 @@ template: |
   limit.time_s   the most seconds for the whole command
   measure        how hard to measure; measure.margin is the least that counts
   details        true: also show start-up, phases and every note
-  explain        true: say what limits the step, what holds the memory, and
-                   which layer loses accuracy
-    layers         true: time each module, forward and backward
+  explain        true: say what limits the step, which modules and functions
+                 take its time, what holds the memory, and what loses accuracy
+  layers         true: time each module, forward and backward
   profile        true: save a profiler trace of each cell
   dry_run        true: list the cells, and measure nothing
   tracking       none: log nothing to MLflow; tracking.uri names a store
+
+  == Keys that do not apply to every command and workload ==
+  ${exceptions:}
 
   == Values of the config groups ==
   $APP_CONFIG_GROUPS

@@ -1,5 +1,6 @@
 """Findings about the user's model, its data and its results."""
 
+from runner.records.applicability import takes
 from runner.records.results import Cell, Group
 
 # For each switch: its name in the message, and the line that turns it off.
@@ -23,7 +24,7 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
         return None
     found, setup = cell.deviation, cell.setup
     message = f"Its results differ from those of {found.baseline}, most in {found.where}"
-    if found.caveats and not setup.model.is_script:
+    if found.caveats and takes(setup, "model.checkpoint"):
         remedy = "To compare the code alone, give both the same weights with model.checkpoint=FILE"
         return f"{message}, and {' and '.join(found.caveats)}.", remedy
     if cell.results_code == "too_few_rows":
@@ -34,11 +35,16 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
         return f"{message}, but within your limit.", "Use this cell only if you can accept that much difference."
     if not setup.is_lossy:
         return f"{message}. Rounding does not explain that.", "To fail such a cell, add limit.error=0.0001"
-    if setup.model.is_script:
-        return f"{message}, as expected with a lossy setting.", "To say how much is too much, add limit.error=0.01"
-    remedy = "limit.metric_drop=0.01" if cell.metric is not None else "limit.error=0.05, or model.metric=FILE:NAME"
-    which = ". To see which layer loses it, add explain=true" * (setup.has_lossy_layers and not setup.explain)
-    return f"{message}, as expected with a lossy setting.", f"To say how much is too much, add {remedy}{which}"
+    if not takes(setup, "model.metric"):
+        remedy = "limit.error=0.01"
+    elif cell.metric is not None:
+        remedy = "limit.metric_drop=0.01"
+    else:
+        remedy = "limit.error=0.05, or model.metric=FILE:NAME"
+    advice = f"To say how much is too much, add {remedy}"
+    if setup.has_lossy_layers and not setup.explain:
+        advice += ". To see which layer loses it, add explain=true"
+    return f"{message}, as expected with a lossy setting.", advice
 
 
 def ranks_train_apart(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:

@@ -106,7 +106,7 @@ class Timings:
     def more_processes(self, cell: str, baseline: str) -> float:
         """Return the term to add to a log ratio of step times to get a log ratio of throughputs."""
         ours, theirs = self._facts[cell], self._facts[baseline]
-        may_split = ours.script and ours.processes != theirs.processes  # a script may share one batch out among ranks
+        may_split = ours.chooses_its_batch and ours.processes != theirs.processes
         rows = ours.rows / theirs.rows if may_split and ours.rows and theirs.rows else 1
         return math.log(rows * ours.processes / theirs.processes)
 

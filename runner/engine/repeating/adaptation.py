@@ -7,16 +7,18 @@ from typing import Any
 
 from runner.machine import host
 from runner.matrix.values import clean
+from runner.records import applicability
 from runner.records.errors import UserError, suggest
 from runner.records.machine import MACHINE_AXES, Machine
 from runner.records.parts import PLACE_OPTIONS
 from runner.records.results import Cell, Results, Withheld
 from runner.records.setup import CURRENT_PYTHON, Setup
+from runner.records.workloads import kind_of
 from runner.storage.sources import data_digest
 
 FILE_KEYS = ("python", *(f"model.{option}" for option in PLACE_OPTIONS))
 SWITCHES = {"true": True, "false": False}
-KEYS = (*MACHINE_AXES, *FILE_KEYS, "task.protect", "tracking", "tracking.uri", "tracking.experiment")
+KEYS = applicability.keys_of(applicability.REPRODUCE)
 
 
 def parse(overrides: list[str]) -> dict[str, Any]:
@@ -30,16 +32,21 @@ def parse(overrides: list[str]) -> dict[str, Any]:
     return parsed
 
 
+def refuse_unused(overrides: dict[str, Any], results: Results) -> None:
+    """Refuse an override that would change none of the sweep's cells."""
+    setups = [cell.setup for cell in results.cells]
+    applicability.refuse(overrides, setups, applicability.REPRODUCE)
+    for option in PLACE_OPTIONS:
+        if f"model.{option}" in overrides and not any(setup.model.options.get(option) for setup in setups):
+            raise UserError(f"This sweep has no model.{option}, so there is nothing to put that in the place of.")
+
+
 def planned(cell: Cell, overrides: dict[str, Any]) -> Cell:
     """Return the cell as it was before measuring, with each `auto` replaced by the value that it had then."""
     resolved = {key: cell.axes[key] for key in MACHINE_AXES if key in cell.axes}
     skip = {"status": cell.status, "reason": cell.reason} if cell.status == "skipped" else {}
     setup = dataclasses.replace(cell.setup, **resolved)
-    if setup.model.is_script:  # the script looks for its data from the current folder
-        model = dataclasses.replace(setup.model, options=setup.model.options | {"folder": str(Path.cwd())})
-        # Only the user whose files are at stake may leave them unprotected.
-        options = setup.task.options | {"protect": overrides.get("task.protect", True)}
-        setup = dataclasses.replace(setup, model=model, task=dataclasses.replace(setup.task, options=options))
+    setup = kind_of(setup).for_reproduction(setup, overrides)
     return Cell.of(cell, setup=setup, **skip)
 
 

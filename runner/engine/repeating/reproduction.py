@@ -27,6 +27,7 @@ def reproduce(
     # Never the store that the sweep names: it may come from anywhere.
     store = None if overrides.get("tracking") == "none" else tracking_uri.resolve(overrides.get("tracking.uri", uri))
     then = original.results
+    adaptation.refuse_unused(overrides, then)
     finalists = then.best.finalists if then.best else []
     experiment = overrides.get("tracking.experiment", (then.tracking or TrackingConfig).experiment)
     results = Results(

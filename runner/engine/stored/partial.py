@@ -1,6 +1,6 @@
 """Provisional results for interrupted groups, computed from their finished sets.
 
-They are for display only. In results.json the cells stay pending, so that no script or gate takes them for an answer.
+They are for display only. In results.json the cells stay pending, so that no program or gate takes them for an answer.
 """
 
 from runner.analysis.summary import with_group

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator
 
 from runner.analysis.ranking import by_goal
-from runner.masking import vault
-from runner.records import shell
 from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
 from runner.records.samples import HandedOver
+from runner.records.workloads import kind_of
 from runner.render import recipe
 from runner.render.answers import largest_batch, losing
 from runner.render.numbers import (
@@ -24,7 +23,6 @@ from runner.render.numbers import (
     with_interval,
 )
 from runner.render.sweep import agreement, command_lines, evaluation, memory, notes, together
-from runner.render.sweep import script as script_notes
 from runner.render.sweep.blocks import Table
 
 REAL_WEIGHTS = {"weights": "DEFAULT", "pretrained": "true", "checkpoint": "FILE"}  # by the keys that a model has
@@ -98,7 +96,7 @@ def about_the_winner(results: Results) -> list[str]:
                 ],
             )
         ),
-        *script_notes.found([cell]),
+        *kind_of(cell.setup).notes([cell]),
         *caveats,
         *handed,
     ]
@@ -213,24 +211,9 @@ def _with_more_time(results: Results) -> str | None:
     return "There were too few repeats to be sure. For more, add measure=careful."
 
 
-def for_the_script(results: Results) -> list[tuple[str, str]]:
-    """Return (kind, text) lines that say what to add to a script, and how to run it then."""
-    folder = results.best and results.best.folder
-    if not (folder and folder.command):
-        return []
-    ranks = next((cell.setup.ranks for cell in results.cells if cell is winner(results)), None)
-    program = f"torchrun --nproc-per-node {ranks}" if ranks else "python"
-    command = [("command", " ".join([program, *map(shell.quoted, folder.command)]))]
-    if variables := list(dict.fromkeys(vault.VARIABLE.findall(" ".join(folder.command)))):
-        command.append(("note", f"Type your own secret in the place of {listed(variables, 8)}."))
-    if not folder.lines:
-        return [("note", f"The script needs no change. This command was tried for {folder.steps} steps:"), *command]
-    return [
-        ("note", "Put best.py beside the script, and add to its top:"),
-        *(("command", line) for line in folder.lines),
-        ("note", f"With these lines, this command was tried for {folder.steps} steps:"),
-        *command,
-    ]
+def instructions(results: Results) -> list[tuple[str, str]]:
+    cell, folder = winner(results), results.best.folder if results.best else None
+    return kind_of(cell.setup).instructions(cell, folder) if cell and folder else []
 
 
 def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:

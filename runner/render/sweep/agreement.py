@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from runner.records.grouping import grouped
 from runner.records.results import Cell
+from runner.records.workloads import kind_of
 from runner.render.numbers import LARGEST_SHARE, counted, listed, share
 
 MODE_AXES = ("mode", "bailout_depth", "label")
@@ -101,10 +102,13 @@ def _match_baseline(working: list[Cell]) -> Iterator[str]:
         error = max(deviation.error for deviation in found)
         what = _kinds(deviation.compared for deviation in found)
         size = _size(error, error > 1e-4, [deviation.tf32_tolerance for deviation in found])
-        by_itself = ", in one rank by itself" * any(
-            (cell.setup.ranks or 1) > 1 and not cell.setup.model.is_script for cell in matching
-        )
+        has_one_rank_alone = any(_was_checked_in_one_rank(cell) for cell in matching)
+        by_itself = ", in one rank by itself" if has_one_rank_alone else ""
         yield f"{what} of {_ways(matching)} match those of {baseline}{by_itself} ({size})."
+
+
+def _was_checked_in_one_rank(cell: Cell) -> bool:
+    return (cell.setup.ranks or 1) > 1 and not kind_of(cell.setup).is_whole_program
 
 
 def _passed_strictly(cell: Cell) -> bool:

@@ -11,7 +11,7 @@ def answer(cells: list[Cell]) -> str | None:
     if len({cell.facts.rows for cell in timed if cell.facts}) < 2:
         return None
     most, quickest = (ranking.leaders(timed, by) for by in (ranking.samples_per_s, ranking.steps_per_s))
-    if len({cell.setup.batch_size for cell in timed}) == 1:  # a script's own flags have changed its rows
+    if len({cell.setup.batch_size for cell in timed}) == 1:  # the user's own code has chosen the rows
         rate = figure(most[0].samples_per_s)
         return f"The steps differ in their rows, and {most[0].way} has the most samples/s ({rate})."
     throughput = _best(most, f"{figure(most[0].samples_per_s)} samples/s")

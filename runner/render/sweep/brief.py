@@ -4,7 +4,7 @@ from collections import Counter
 
 from runner.records.results import Cell, Results
 from runner.render.numbers import counted
-from runner.render.sweep import agreement, notes, overview, script, sections, tables, together, wording
+from runner.render.sweep import agreement, notes, overview, sections, tables, together, wording
 from runner.render.sweep.blocks import Block, Line, Table
 
 MOST_NOTES = 2
@@ -62,8 +62,8 @@ def _tables(results: Results) -> list[Table]:
             *together.scaling(own),
             *tables.generation(own),
             *tables.deviations(own),
-            *script.phases(own),
-            *script.losses(own),
+            *tables.phases_of_programs(own),
+            *tables.losses(own),
         ]
     cells: list[Cell] = [cell for _, own in results.by_group() for cell in own]
     if len(cells) > MOST_ROWS or not any(cell.speedup for cell in cells):

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from runner.records import scripts, shell
+from runner.records import shell
 from runner.records.axes import applies
 from runner.records.results import Cell, Group, Results
 
@@ -46,16 +46,17 @@ def narrowed(results: Results, kept: list[Cell], more: dict[str, str]) -> str:
         asked = (c.setup.threads if key == "threads" else c.axes[key] for c in kept if applies(c.setup, key))
         overrides[key] = ",".join(dict.fromkeys(map(_spelled, asked)))
     overrides |= more
-    own, script = scripts.split(results.arguments)
+    own, rest = shell.split_at_dashes(results.arguments)
 
     def stays(argument: str) -> bool:
-        key = re.sub(r"^args\.", "task.args." if script else "args.", argument.partition("=")[0].lstrip("+"))
-        is_unused = key.startswith(("model.", "mode.", "task.")) and not any(applies(cell.setup, key) for cell in kept)
-        is_dropped = is_unused and "=" in argument and "_target_" not in key
-        return key not in (*overrides, "hydra.sweep.dir") and not is_dropped
+        key, equals, _ = argument.lstrip("+").partition("=")
+        if any(applies(cell.setup, f"task.{key}") for cell in kept) and key.startswith("args."):
+            key = f"task.{key}"
+        is_unused = equals and "_target_" not in key and not any(applies(cell.setup, key) for cell in kept)
+        return key not in (*overrides, "hydra.sweep.dir") and not is_unused
 
     added = (f"{key}={value}" for key, value in overrides.items() if value)
-    return _command([*filter(stays, own), *added, *script])
+    return _command([*filter(stays, own), *added, *rest])
 
 
 def in_turns(arguments: list[str], key: str, values: list[str]) -> str | None:
@@ -76,12 +77,12 @@ def bisect(arguments: list[str], good: str, bad: str) -> str:
 
 
 def _edited(arguments: list[str], without: tuple[str, ...] = (), more: tuple[str, ...] = ()) -> list[str]:
-    """Drop the keys in `without` and add `more`, before a script's own arguments.
+    """Drop the keys in `without` and add `more`, before what follows `--`.
 
     The folder is always dropped, since a sweep would refuse to overwrite it.
     """
-    own, script = scripts.split(arguments)
-    return [*(one for one in own if one.partition("=")[0] not in (*without, "hydra.sweep.dir")), *more, *script]
+    own, rest = shell.split_at_dashes(arguments)
+    return [*(one for one in own if one.partition("=")[0] not in (*without, "hydra.sweep.dir")), *more, *rest]
 
 
 def _short(revision: str) -> str:

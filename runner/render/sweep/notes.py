@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Group, Results
+from runner.records.workloads import kind_of
 from runner.render.numbers import counted, listed
-from runner.render.sweep import agreement, evaluation, script, together
+from runner.render.sweep import agreement, evaluation, together
 
 UNLIKE_THE_EPOCH = 1.15
 
@@ -19,7 +20,7 @@ def on_results(cells: list[Cell]) -> list[str]:
     """The metrics, and the limits of what was checked."""
     metrics = [f"{cell.way}: {evaluation.phrase(cell)}." for cell in cells if cell.evaluation]
     return (
-        script.found(cells)
+        kind_of(cells[0].setup).notes(cells)
         + metrics
         + _by_cell(cells, lambda cell: [*agreement.caveats(cell), *evaluation.caveats(cell), *together.remarks(cell)])
     )

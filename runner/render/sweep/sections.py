@@ -7,11 +7,11 @@ from runner.render.numbers import listed
 from runner.render.sweep import (
     command_lines,
     evaluation,
+    functions,
     layer_errors,
     memory,
     notes,
     overview,
-    script,
     tables,
     together,
     wording,
@@ -63,9 +63,9 @@ def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> 
     blocks: list[Block] = [
         title,
         [line for line in answer if line.text],
-        [Line(*line) for line in best.for_the_script(results)],
+        [Line(*line) for line in best.instructions(results)],
         *([table] if table.rows else []),
-        *(script.losses([results.cells[0], winner]) if winner else []),
+        *(tables.losses([results.cells[0], winner]) if winner else []),
         *(explanation(results, [winner]) if winner and with_findings else []),
         [*problems(results.cells), *(Line("open", text) for text in best.what_is_missing(results))],
         [Line("finding", finding.message) for finding in findings if not brief or finding.code in DOUBTS],
@@ -76,7 +76,12 @@ def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> 
 
 def explanation(results: Results, cells: list[Cell]) -> list[Block]:
     """What `explain=true` has found in a group."""
-    parts = *work.operators_by_kind(cells), *work.blocks(results, cells), *memory.blocks(cells)
+    parts = (
+        *work.operators_by_kind(cells),
+        *functions.blocks(cells),
+        *work.blocks(results, cells),
+        *memory.blocks(cells),
+    )
     return [block for block in (*parts, *layer_errors.blocks(results, cells)) if block]
 
 
@@ -127,7 +132,7 @@ def _tables(cells: list[Cell]) -> list[Table]:
         *together.scaling(cells),
         *tables.generation(cells),
         *tables.deviations(cells),
-        *script.losses(cells),
+        *tables.losses(cells),
     ]
     return [*speeds, tables.startup(cells), *(table for _, table in tables.phases(cells)), *tables.breakdowns(cells)]
 

@@ -4,10 +4,12 @@ from runner.records.codec import plain
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
 from runner.records.results import Cell
+from runner.records.workloads import kind_of
 from runner.render.numbers import duration, figure, listed, megabytes, p99_header, share, step_time, tail, with_interval
 from runner.render.sweep.blocks import Table
 
 MOST_LAYERS = 8
+SHOWN_STEPS = 5
 
 
 def speed(cells: list[Cell], percentiles: tuple[str, ...] = ("p99",)) -> Table:
@@ -113,6 +115,30 @@ def _phase_table(cells: list[Cell]) -> Table:
     rows = [list(row) for row in zip(*(column for _, column in columns), strict=True)]
     bars = {f"time of {cells[-1].way}": [*cells[-1].phases_ms.values(), 0]}
     return Table([header for header, _ in columns], rows, left, bars=bars)
+
+
+def phases_of_programs(cells: list[Cell]) -> list[Table]:
+    """Tabulate where the time of a whole program goes, in one row for each cell."""
+    timed = [cell for cell in cells if kind_of(cell.setup).is_whole_program and len(cell.phases_ms) > 1]
+    names = list(dict.fromkeys(name for cell in timed for name in cell.phases_ms))
+    rows = [[cell.way, *(figure(cell.phases_ms.get(name)) for name in names)] for cell in timed]
+    return [Table(["ms in", *names], rows)] if rows else []
+
+
+def losses(cells: list[Cell]) -> list[Table]:
+    """Tabulate the loss at a few steps, for the baseline and for each cell that is not shown to match it."""
+    known = [cell for cell in cells if cell.losses]
+    shown = known[:1] + [cell for cell in known[1:] if not (cell.deviation and cell.deviation.same)]
+    if len({cell.id for cell in shown}) < 2:
+        return []
+    last = min(len(cell.losses) for cell in shown) - 1
+    steps = sorted({round(last * number / (SHOWN_STEPS - 1)) for number in range(SHOWN_STEPS)})
+    rows = [[cell.way, *(_loss(cell.losses[step]) for step in steps)] for cell in shown]
+    return [Table(["loss at step", *(str(step + 1) for step in steps)], rows)]
+
+
+def _loss(value: float | None) -> str:
+    return "NaN" if value is None else f"{value:#.4g}"
 
 
 def breakdowns(cells: list[Cell], most: int = MOST_LAYERS) -> list[Table]:

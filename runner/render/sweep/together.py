@@ -31,7 +31,7 @@ def remarks(cell: Cell) -> Iterator[str]:
             f"{megabytes(cell.peak_process_mb)} MB together. A step is one call in one of them, and its latency has no "
             "queueing in it"
         )
-    if cell.scaling and cell.facts and cell.facts.script and not cell.facts.loader:
+    if cell.scaling and cell.facts and cell.facts.chooses_its_batch and not cell.facts.loader:
         yield "it has no DataLoader to count rows by, so each rank is taken to have as many as one rank alone"
     if cell.scaling and not cell.scaling.against:
         yield f"for the scaling efficiency, measure one rank beside it: ranks=1,{setup.ranks}"

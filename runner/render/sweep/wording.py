@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from runner.records import scripts
 from runner.records.axes import WORK_AXES, is_way, spelled
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Group, Results
 from runner.records.setup import AXES
+from runner.records.workloads import kind_of
 from runner.render.numbers import counted, figure, listed, ratio
 from runner.render.sweep import agreement, batch_sizes, memory, together
 
@@ -42,14 +42,12 @@ def title(cells: list[Cell], swept: list[str]) -> str:
     axes = {key: common([cell.axes.get(key) for cell in cells]) for key in cells[0].axes}
     device, threads = axes["device"], axes["threads"]
     torch = common([cell.environment["torch"] for cell in cells if "torch" in cell.environment] or [None])
-    is_script = cells[0].setup.model.is_script
-    has_size = not is_script or scripts.takes_batch_size(cells[0].setup)
+    work, has_batch_size = kind_of(cells[0].setup).describe_work(cells[0].setup)
+    around = "around " if axes["shapes"] == "varying" else ""
     words = [
         common([cell.setup.model.title for cell in cells]),
-        "as it is" if is_script else axes["task"],
-        axes["batch_size"]
-        and has_size
-        and f"batch {'around ' if axes['shapes'] == 'varying' else ''}{axes['batch_size']}",
+        work if axes["task"] else None,
+        f"batch {around}{axes['batch_size']}" if axes["batch_size"] and has_batch_size else None,
         *(
             f"{key}={axes[key]}"
             for key in swept

@@ -5,11 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from runner.analysis import ranking
-from runner.records.explanation import Work
+from runner.records.applicability import takes
+from runner.records.axes import applies
+from runner.records.explanation import OUTSIDE_OPERATORS, Work
 from runner.records.results import Cell, Results
+from runner.records.samples import DATA
+from runner.records.workloads import kind_of
 from runner.render.numbers import counted, duration, figure, listed
-from runner.render.sweep import command_lines
+from runner.render.sweep import command_lines, functions
 from runner.render.sweep.blocks import Block, Line, Table
+from runner.shipped import searched_modes
 
 NEAR_THE_CEILING = 0.6
 LIMITS = {"memory": "memory traffic", "unknown": "-"}
@@ -34,7 +39,7 @@ def blocks(results: Results, cells: list[Cell]) -> list[Block]:
     if not (known := [(cell, cell.work) for cell in cells if cell.work]):
         return [uncounted]
     leader = next((pair for pair in known if pair[0] is ranking.likeliest_way(cells)), known[0])
-    told = [known[0], *[leader] * (leader is not known[0])]
+    told = [leader] if leader is known[0] else [known[0], leader]
     sentences = [
         *(Line("finding", f"{cell.way}: {_why(cell, work)}") for cell, work in told),
         *_advice(results, *leader),
@@ -95,12 +100,30 @@ def _caveats(known: list[tuple[Cell, Work]]) -> Iterator[Line]:
 
 def _advice(results: Results, cell: Cell, work: Work) -> list[Line]:
     if work.bottleneck == "loader":
-        return [Line("advice", "Sweep its workers: +model.data_kwargs.workers=0,2, if your function takes that.")]
-    for advice, overrides in [] if results.best else _next_sweeps(cell, work):
+        return _about_workers(results, cell)
+    if results.best:
+        return []
+    for advice, overrides in _next_sweeps(cell, work):
         key, values = next(reversed(overrides.items()))
-        if not any(str(other.axes[key]) == values.rpartition(",")[2] for other in results.cells):
+        is_new = not any(str(other.axes[key]) == values.rpartition(",")[2] for other in results.cells)
+        if is_new and _can_be_followed(cell, overrides):
             return [Line("advice", advice), Line("command", command_lines.narrowed(results, [cell], overrides))]
     return []
+
+
+def _about_workers(results: Results, cell: Cell) -> list[Line]:
+    if not applies(cell.setup, "task.workers"):
+        return [Line("advice", "Sweep its workers: +model.data_kwargs.workers=0,2, if your function takes that.")]
+    if results.best or "task.workers" in results.swept or not (cell.facts and cell.facts.loader):
+        return []
+    now = cell.facts.loader.workers or 0
+    command = command_lines.narrowed(results, [cell], {"task.workers": f"{now},{max(2, 2 * now)}"})
+    return [Line("advice", "More workers may hide that, if there are cores for them:"), Line("command", command)]
+
+
+def _can_be_followed(cell: Cell, overrides: dict[str, str]) -> bool:
+    _, has_batch_size = kind_of(cell.setup).describe_work(cell.setup)
+    return all(takes(cell.setup, key) and (key != "batch_size" or has_batch_size) for key in overrides)
 
 
 def _why(cell: Cell, work: Work) -> str:
@@ -117,8 +140,10 @@ def _why(cell: Cell, work: Work) -> str:
         each = f"{figure(1000 * step_ms / work.operations)} µs for each of the {work.operations:,.0f} that eager has"
         return f"the overhead of many small operations limits the step: it takes {each}."
     if work.bottleneck == "loader":
-        return f"the loader limits the step: {duration(cell.phases_ms['data'])} {of_step} go to getting the batch."
-    if cell.operators and cell.operators[0].name.startswith("(outside"):
+        waiting = f"the loader limits the step: {duration(cell.phases_ms[DATA])} {of_step} go to getting the batch"
+        slowest = functions.slowest_in_the_loader(cell)
+        return f"{waiting}, and {slowest}." if slowest else f"{waiting}."
+    if cell.operators and cell.operators[0].name == OUTSIDE_OPERATORS:
         time = f"under the profiler, {duration(cell.operators[0].own_ms)} go to Python or to waiting"
         return f"neither arithmetic nor memory traffic limits the step: {time}, more than to any operator."
     slowest = "".join(f"; its slowest operator is {one.name}, at {duration(one.own_ms)}" for one in cell.operators[:1])
@@ -128,23 +153,28 @@ def _why(cell: Cell, work: Work) -> str:
 def _next_sweeps(cell: Cell, work: Work) -> Iterator[tuple[str, dict[str, str]]]:
     """Yield advice and overrides for sweeps that may help, likeliest first. The last key's last value is new."""
     setup, on_cpu = cell.setup, cell.axes["device"] == "cpu"
-    predicts, own = setup.task.code == "inference" and setup.is_inference, setup.mode.name
-    is_fused, is_near = (
-        setup.mode.uses_inductor or setup.mode.traits.own_kernels,
-        (work.share_of_ceiling or 0) >= NEAR_THE_CEILING,
-    )
+    is_fused = setup.mode.uses_inductor or setup.mode.traits.own_kernels
+    is_near = (work.share_of_ceiling or 0) >= NEAR_THE_CEILING
     reads_weights = work.bottleneck == "memory" and work.weight_share > 0.5
     larger = {"batch_size": f"{setup.batch_size},{8 * setup.batch_size}"}
+    other_runtimes = []  # the first with kernels of its own that can quantize, where that is worth a try
+    if setup.task.code == "inference" and setup.is_inference and on_cpu:
+        other_runtimes = [name for name, traits in searched_modes().items() if "quantize" in traits.applies][:1]
+
     if reads_weights:
         yield "More rows share one reading of the weights:", larger
     elif not (is_fused or is_near):
-        yield "A compiler fuses operators and calls fewer:", {"mode": f"{own},{'onnx,' * (predicts and on_cpu)}compile"}
+        modes = [setup.mode.name, *other_runtimes, "compile"]
+        yield "A compiler fuses operators and calls fewer:", {"mode": ",".join(modes)}
     if work.bottleneck == "overhead":
         yield "More rows share the overhead:", larger
     elif work.bottleneck != "unknown" and not setup.is_lossy:
-        if predicts and on_cpu:
+        if other_runtimes:
             kind = "int8_static" if cell.facts and cell.facts.convolution_share > 0.5 else "int8"
-            modes = ",".join(dict.fromkeys([own, "onnx"]))
-            yield "A smaller data type is what can gain most:", {"mode": modes, "quantize": f"none,{kind}"}
+            overrides = {
+                "mode": ",".join(dict.fromkeys([setup.mode.name, *other_runtimes])),
+                "quantize": f"none,{kind}",
+            }
+            yield "A smaller data type is what can gain most:", overrides
         else:
             yield "A smaller data type gains most, where the hardware has it:", {"precision": "float32,bfloat16"}

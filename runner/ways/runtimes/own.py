@@ -10,6 +10,9 @@ from typing import Any
 from ..guard import Guarded
 from ..way import Call, Convert, Example, Mistake, Program, Runtime
 
+# torch's packages that capture graphs. An error from one of them means that the mode does not support the model.
+CAPTURING = ("jit", "fx", "export", "_export", "_dynamo", "_inductor", "_functorch", "onnx", "ao", "compiler")
+
 
 class Own(Guarded):
     def __init__(self, name: str, reference: str, options: dict[str, Any]) -> None:

@@ -21,8 +21,11 @@ class ChannelsLast(Setting):
     def on_model(self, model: Any) -> None:
         import torch
 
+        def laid_out(tensor: Any) -> Any:
+            return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
+
         if not any(map(torch.nn.parameter.is_lazy, model.parameters())):
-            model.to(memory_format=torch.channels_last)
+            model._apply(laid_out)  # `to` raises on 5 dimensions, and a model's own `to` may not take a layout
 
     def convert(self, tensor: Any) -> Any:
         import torch

@@ -27,6 +27,7 @@ class Feed:
     depth = restart_ns = 0  # how many batches can be prefetched; how long the latest `restart` took
     length: int | None = None
     loader: Loader | None = None  # if waiting for a batch is part of a step
+    data_loader: DataLoader[Any] | None = None
 
     def take(self) -> Batch:
         raise NotImplementedError
@@ -70,11 +71,12 @@ class Loading(Feed):
         self._data = make()
         self.length = length or _whole_batches(self._data)
         if isinstance(self._data, DataLoader):
-            self.loader = Loader(self._data.num_workers, self.length)
+            self.loader, self.data_loader = Loader(self._data.num_workers, self.length), self._data
             self.depth = self._data.num_workers * (self._data.prefetch_factor or 0)
         else:
             next(epoch := iter(self._data), None)  # noqa: F841  kept, or its workers would end
-            self.loader, self.depth = Loader(None, self.length), UNKNOWN_DEPTH * (_background_workers() > before)
+            self.loader = Loader(None, self.length)
+            self.depth = UNKNOWN_DEPTH if _background_workers() > before else 0
         self._epoch: Iterator[Any] = iter(())
         self._taken = self._epochs = 0
 
@@ -98,7 +100,7 @@ class Loading(Feed):
         if isinstance(self._data, Iterator):
             self._data = self._make()
         self._epochs += 1
-        seed_everything(self._seed + self._epochs * self._reshuffles)
+        seed_everything(self._seed + self._epochs if self._reshuffles else self._seed)
         self._epoch = itertools.islice(self._data, self.length)
         self.restart_ns = time.perf_counter_ns() - started
 

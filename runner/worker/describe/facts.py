@@ -91,9 +91,9 @@ def has_batch_norm(model: torch.nn.Module) -> bool:
     return any(isinstance(one, _BatchNorm) and one.training for one in model.modules())
 
 
-def main_dtype(task: Task) -> str:
-    """The data type of the largest weight, or else of the largest input."""
-    sizes = ((one.numel(), one.dtype) for one in floats(list(task.model.parameters()) or task.batches[0].inputs))
+def main_dtype(values: Any) -> str:
+    """The data type of the largest floating-point tensor among some weights or inputs."""
+    sizes = ((one.numel(), one.dtype) for one in floats(values))
     return str(max(sizes, key=lambda size: size[0], default=(0, torch.float32))[1]).removeprefix("torch.")
 
 

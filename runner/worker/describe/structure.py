@@ -15,6 +15,7 @@ from runner.ways.settings.checkpointing import repeated_blocks
 from runner.ways.settings.keep_float import callable_parts
 from runner.ways.structures import is_object, is_opaque, leaves, tensors
 from runner.ways.submodules import names_matching, outermost
+from runner.worker import main_thread
 
 MOST_PARTS, SMALLEST_SHARE = 2, 0.1  # of the weights
 
@@ -32,7 +33,7 @@ def refuse_ignored_attention(attention: str, run_eager: Callable[[], Any]) -> No
     """Skip the cell if the profiled operators do not match `attention`. A model may ignore the switch silently."""
     if attention == "auto":
         return
-    with torch.autograd.profiler.profile() as profile:
+    with main_thread.entered(torch.autograd.profiler.profile()) as profile:
         run_eager()
     uses_sdpa = any("scaled_dot_product" in event.name for event in profile.function_events)
     if uses_sdpa == (attention == "eager"):

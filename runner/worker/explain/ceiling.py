@@ -12,9 +12,9 @@ from torch import nn
 
 from runner.records.explanation import Kernel
 from runner.records.machine import Resolved
-from runner.records.parts import EAGER, Model, Part
+from runner.records.parts import EAGER
 from runner.records.samples import RecipeInputs
-from runner.records.setup import Setup
+from runner.records.setup import FOR_CONVOLUTIONS, Setup
 from runner.worker import recipe
 from runner.worker.timing.clock import Clock
 
@@ -37,7 +37,7 @@ class CeilingMeter:
 
     def __init__(self, setup: Setup, resolved: Resolved, clock: Clock, dtype: str, convolves: bool) -> None:
         self._resolved, self._clock, self._dtype = resolved, clock, getattr(torch, dtype)
-        self._probe = max(self._probes(_for_probes(setup), convolves), key=self._best_rate)
+        self._probe = max(self._probes(setup, convolves), key=self._best_rate)
         self.kernel = Kernel(self._probe.name, self._bytes_per_s())
 
     def turn(self, duration_ms: float) -> float:
@@ -54,8 +54,10 @@ class CeilingMeter:
             probe = self._products(in_torch, side)
             if probe.flops / self._best_rate(probe) > LONG_ENOUGH_S:
                 break
-        for way in [in_torch, *[setup] * setup.mode.traits.own_kernels]:
-            for make in [self._products, *[self._convolutions] * convolves]:
+        ways = [in_torch, setup] if setup.mode.traits.own_kernels else [in_torch]
+        makers = [self._products, self._convolutions] if convolves else [self._products]
+        for way in ways:
+            for make in makers:
                 with contextlib.suppress(NotImplementedError):  # for example, int8 leaves convolutions alone
                     yield make(way, side)
         if setup.quantizes_by_torchao and setup.quantize == "int8":
@@ -71,7 +73,7 @@ class CeilingMeter:
         per_pixel = CONVOLUTIONS * 2 * 9 * CHANNELS**2
         width = 2 + math.isqrt(2 * side**3 // per_pixel)
         layers = nn.Sequential(*(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1, bias=False) for _ in range(CONVOLUTIONS)))
-        setup = setup if setup.mode.traits.own_kernels else setup.changed(memory_format="channels_last")
+        setup = setup if setup.mode.traits.own_kernels else setup.changed(**FOR_CONVOLUTIONS)
         image = torch.randn(1, CHANNELS, width, width)
         return self._prepared(setup, "convolutions", layers, image, per_pixel * width**2)
 
@@ -96,10 +98,3 @@ class CeilingMeter:
         start = self._clock.read()
         run()
         return (self._clock.read() - start) / 1e9
-
-
-def _for_probes(setup: Setup) -> Setup:
-    """The cell's runtime and data types, without what concerns its model or task."""
-    plain = {"apply_to": None, "keep_float": None, "checkpointing": "none", "attention": "auto", "as_shipped": False}
-    work = {"model": Model("", ""), "task": Part("inference", "inference"), "requires_grad": "no_grad"}
-    return setup.changed(**plain, **work, memory_format="contiguous")

@@ -3,27 +3,22 @@
 import contextlib
 import math
 import re
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 from torch.utils.flop_counter import flop_registry
 
 from runner.records.explanation import Counted
-from runner.records.setup import Setup
+from runner.records.samples import DATA
 from runner.ways.settings.attention import AttentionKernel
 from runner.ways.structures import tensors
 from runner.ways.watching import is_dense
-from runner.worker.data import counting
-from runner.worker.data.feed import STRATA
-from runner.worker.data.source import Batch
-from runner.worker.tasks.build import build_reference
-from runner.worker.tasks.task import Task, ignore_phase
+from runner.worker.explain.steps import Steps, Watch
+from runner.worker.together.peers import local_shard
 
-MOST_BLOCKS, ENOUGH_S = 4, 5  # of the user's batches, if those differ
 HAS_MUCH_ARITHMETIC = re.compile(
     r"rnn|lstm|gru|attention|transformer|conv(?!ert)|mm($|_)|(?<![a-z])linear|trilinear$|fft|linalg_(?!vector_norm)|dist|matmul"
 )
@@ -33,35 +28,29 @@ MOVES_NOTHING = re.compile(r"(^|_)empty|_unsafe_view|_local_scalar_dense")
 Arguments = dict[str, Any]  # an operator's, by name
 
 
-def count_work(setup: Setup, device: torch.device) -> Counted:
-    """Count a step's FLOPs and bytes, always in eager: other runtimes do as much or less, but do not show it."""
-    task = build_reference(setup, device)
-    counter = OperatorCounter({one.untyped_storage().data_ptr() for one in task.model.parameters() if is_dense(one)})
-    with task.running(), contextlib.ExitStack() as undo:
+def count_work(steps: Steps) -> Counted:
+    """Count a step's FLOPs and bytes. `steps` are in eager: other runtimes do as much or less, but do not show it."""
+    weights = {one.untyped_storage().data_ptr() for one in map(local_shard, steps.weights) if is_dense(one)}
+    totals: Counter[str] = Counter()
+    not_counted: set[str] = set()
+    count = 0
+    with contextlib.ExitStack() as undo:
         AttentionKernel("sdpa").set_flags(undo)  # nn.MultiheadAttention's fast path is one operator, with no formula
-        task.step(task.example(), ignore_phase)  # an optimizer makes its state
-        for steps, batch in enumerate(_batches(task), 1):  # noqa: B007
-            task.put_state_back()
-            with counter:
-                task.step(batch, ignore_phase)
-            counter.totals["elements"] += task.micro_batches * counting.elements(batch)
-    means: dict[str, Any] = {name: total / steps for name, total in counter.totals.items()}
-    return Counted(**means, not_counted=sorted(counter.not_counted))
+        steps.take(Watch())  # an optimizer makes its state
+        for step in steps.representative():
+            counter = OperatorCounter(weights)
+            taken = step(counter)
+            if taken.is_usual:
+                count += 1
+                totals.update(counter.totals, elements=taken.input_elements)
+                not_counted |= counter.not_counted
+    if not count:
+        return Counted(problem="every step that was tried held other work, such as a validation")
+    means: dict[str, Any] = {name: total / count for name, total in totals.items()}
+    return Counted(**means, not_counted=sorted(not_counted))
 
 
-def _batches(task: Task) -> Iterator[Batch]:
-    """Yield the timed batches, in representative blocks if they vary: FLOPs need not be proportional to size."""
-    if not (task.data and task.data.survey.varies):
-        yield from task.batches
-        return
-    deadline = time.monotonic() + ENOUGH_S
-    for _ in range(MOST_BLOCKS):
-        yield from (task.fetch() for _ in range(STRATA))
-        if time.monotonic() > deadline:
-            return
-
-
-class OperatorCounter(TorchDispatchMode):
+class OperatorCounter(TorchDispatchMode, Watch):
     """Counts FLOPs by torch's formulas, and bytes. `FlopCounterMode` counts no bytes, and hides what it left out."""
 
     def __init__(self, weights: set[int]) -> None:
@@ -69,6 +58,16 @@ class OperatorCounter(TorchDispatchMode):
         self._weights = weights  # their addresses
         self.totals: Counter[str] = Counter()
         self.not_counted: set[str] = set()
+        self._before_phase = self.totals.copy(), self.not_counted.copy()
+
+    def mark(self, phase: str) -> None:
+        if phase == DATA:  # making the batch is no work of the model's
+            self.totals, self.not_counted = self._before_phase
+        self._before_phase = self.totals.copy(), self.not_counted.copy()
+        # The end of an `inference_mode` block turns off a mode that was entered inside it.
+        if _get_current_dispatch_mode() is self:
+            self.__exit__(None, None, None)
+            self.__enter__()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -77,7 +76,7 @@ class OperatorCounter(TorchDispatchMode):
                 if (output := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return output
         output = func(*args, **kwargs)
-        if func.namespace not in ("profiler", "prim"):
+        if func.namespace not in ("profiler", "prim", "c10d", "_c10d_functional"):
             self._note(func, args, kwargs, output)
         return output
 
@@ -89,11 +88,15 @@ class OperatorCounter(TorchDispatchMode):
         if func.is_view or MOVES_NOTHING.search(name):
             return
         read = output if READS_ONLY_ITS_OUTPUT.search(name) else (args, kwargs)
-        for tensor in filter(is_dense, tensors((read, output))):
+        for tensor in filter(is_dense, map(local_shard, tensors((read, output)))):
             storage = tensor.untyped_storage()
             size = min(tensor.nbytes, storage.nbytes())  # an expanded tensor repeats its values
             is_weight = storage.data_ptr() in self._weights
-            self.totals.update(bytes=size, matrix_bytes=size * bool(flops or is_weight), weight_bytes=size * is_weight)
+            self.totals["bytes"] += size
+            if flops or is_weight:
+                self.totals["matrix_bytes"] += size
+            if is_weight:
+                self.totals["weight_bytes"] += size
 
 
 def _flops(func: Any, args: Any, kwargs: Any, output: Any) -> int | None:

@@ -12,14 +12,13 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from runner.records.explanation import ROOT, Held
+from runner.records.explanation import Held
 from runner.ways.structures import tensors
 from runner.ways.watching import is_dense
+from runner.worker import main_thread
 from runner.worker.cuda import BYTES_PER_MB
-from runner.worker.data import counting
-from runner.worker.data.source import Batch
+from runner.worker.explain.steps import Range, Steps, until_usual
 from runner.worker.state.snapshot import is_scripted
-from runner.worker.tasks.task import Task, ignore_phase
 
 # Ranges that we put into the profile, and those that torch does.
 STEP, MODULE, GRADIENT = "step that counts", "module ", "gradient at "
@@ -43,31 +42,30 @@ class Block:
     place: Place
 
 
-def held_at_peak(task: Task, has_hooks: bool) -> Held:
-    """Profile a step, and return what holds its memory at the peak.
-
-    With `has_hooks` the model runs module by module, so that activations can be told apart by module.
-    """
-    batch, optimizers = _largest_batch(task), set[Any]()
-    with task.running(), contextlib.ExitStack() as undo:
-        task.restore()
+def held_at_peak(steps: Steps) -> Held:
+    """Profile a step, and return what holds its memory at the peak."""
+    optimizers: set[Any] = set()
+    trained = {weight for weight in steps.weights if weight.requires_grad and weight.is_leaf and steps.trains}
+    with contextlib.ExitStack() as undo:
         undo.enter_context(register_optimizer_step_pre_hook(lambda optimizer, *_: optimizers.add(optimizer)))
-        for weight in set(task.state.parameters().values()) if task.trains else ():
-            weight.grad = None  # the profiler knows only what it has seen being made
+        for weight in trained:
             undo.enter_context(weight.register_post_accumulate_grad_hook(_mark_gradient))
-        _mark_modules(task.model.named_modules() if has_hooks else (), undo)
-        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-            for name in "step before", STEP:
-                task.put_state_back()
-                task.result = None
-                with record_function(name):
-                    task.step(batch, ignore_phase)
-        task.restore()
+        if steps.runs_module_by_module:  # then activations can be told apart by module
+            _mark_modules(steps.modules, undo)
+        with main_thread.entered(profile(activities=[ProfilerActivity.CPU], profile_memory=True)) as profiler:
+            steps.take_largest(Range("step before"))  # the profiler knows only what it has seen being made
+            taken = until_usual(steps.take_largest, lambda: Range(STEP))
+            gradients = _storages(weight.grad for weight in trained)
     events = _in_order(profiler.profiler.kineto_results.experimental_event_tree())
-    at_peak, phase, kept = _replay(events, task.device)
-    sizes = Counter(weights=_bytes([*task.stepped.parameters(), *task.stepped.buffers()]), gradients=0)
-    sizes.update(optimizer=_bytes(tensors([list(one.state.values()) for one in optimizers])))
-    sizes.update(activations=_bytes(batch.tensors))
+    at_peak, phase, kept = _replay(events, steps.device)
+
+    seen_being_made = {event.extra_fields.ptr for event, _ in events if hasattr(event.extra_fields, "alloc_size")}
+    sizes = Counter(
+        weights=bytes_of(steps.weights),
+        gradients=sum(size for address, size in gradients.items() if address not in seen_being_made),
+        optimizer=bytes_of(tensors([list(one.state.values()) for one in optimizers])),
+        activations=taken.input_bytes,
+    )
     sizes.update(_sums((block.kind, block.size) for block in at_peak if block.kind in sizes))
     made = ((block.place.module, block.size) for block in kept if block.kind == "activations")
     modules = _sums((module, size) for module, size in made if module).most_common(MOST_MODULES)
@@ -81,7 +79,8 @@ def _replay(events: list[tuple[Any, Place]], device: torch.device) -> tuple[list
     kept: list[Block] = []
     total, most, peak_phase, counts = 0, -1, "forward", False
     for event, place in events:
-        counts |= event.name == STEP
+        if event.name == STEP:  # any earlier one held other work
+            most, kept, counts = -1, [], True
         if counts and place.phase == "backward" and not kept:
             kept = list(alive.values())
         if event.name.startswith(GRADIENT) and (block := alive.get(int(event.name.removeprefix(GRADIENT)))):
@@ -117,7 +116,7 @@ def _in_order(roots: Iterable[Any]) -> list[tuple[Any, Place]]:
     return sorted(found, key=lambda one: one[0].start_time_ns)
 
 
-def _mark_modules(modules: Iterable[tuple[str, torch.nn.Module]], undo: contextlib.ExitStack) -> None:
+def _mark_modules(modules: dict[str, torch.nn.Module], undo: contextlib.ExitStack) -> None:
     ranges: list[Any] = []
 
     def enter(name: str, *_: Any) -> None:
@@ -126,9 +125,9 @@ def _mark_modules(modules: Iterable[tuple[str, torch.nn.Module]], undo: contextl
     def leave(*_: Any) -> None:
         ranges.pop().__exit__(None, None, None)
 
-    for name, module in modules:
+    for name, module in modules.items():
         if not is_scripted(module):
-            undo.enter_context(module.register_forward_pre_hook(functools.partial(enter, name or ROOT), prepend=True))
+            undo.enter_context(module.register_forward_pre_hook(functools.partial(enter, name), prepend=True))
             undo.enter_context(module.register_forward_hook(leave, always_call=True))
 
 
@@ -136,11 +135,6 @@ def _mark_gradient(weight: Any) -> None:
     for address in _storages([weight.grad]):
         with record_function(f"{GRADIENT}{address}"):
             pass
-
-
-def _largest_batch(task: Task) -> Batch:
-    others = range(1, 1 + len(task.data.survey.checked)) if task.data and task.data.survey.varies else ()
-    return max(itertools.chain(task.batches, map(task.draw, others)), key=counting.elements)
 
 
 def _storages(found: Iterable[Any]) -> dict[int, int]:
@@ -154,7 +148,7 @@ def _storages(found: Iterable[Any]) -> dict[int, int]:
     return sizes
 
 
-def _bytes(found: Iterable[Any]) -> int:
+def bytes_of(found: Iterable[Any]) -> int:
     return sum(_storages(found).values())
 
 

@@ -8,6 +8,7 @@ import contextlib
 import heapq
 import math
 import time
+from collections.abc import Callable
 
 from runner.records.explanation import ROOT, Blame, LayerError
 from runner.records.machine import Resolved
@@ -16,12 +17,13 @@ from runner.records.setup import Setup
 from runner.ways.settings.attention import AttentionKernel
 from runner.ways.submodules import outermost
 from runner.worker.explain.trial import Trial, is_inside
+from runner.worker.tasks.task import Task
 
 ROUNDING = 1e-5
 SEARCHING_S = 45
 
 
-def layer_errors(setup: Setup, resolved: Resolved, blames_mode: bool) -> Blame:
+def layer_errors(setup: Setup, resolved: Resolved, exact_task: Callable[[], Task | None], blames_mode: bool) -> Blame:
     """Find the modules that cause the cell's error, worst first.
 
     Without `blames_mode`, eager replaces torch's modes: the cell has agreed with eager in its lossy settings.
@@ -30,7 +32,10 @@ def layer_errors(setup: Setup, resolved: Resolved, blames_mode: bool) -> Blame:
     way = setup if needs_mode else setup.changed(mode=EAGER)
     if way.mode.is_eager and not way.has_lossy_layers:
         return Blame(problem="it has no mode or lossy setting that could be applied to one module")
-    trial = Trial(way, resolved)
+    task = exact_task()
+    if task is None:
+        return Blame()
+    trial = Trial(way, resolved, task)
     with trial.task.running(), contextlib.ExitStack() as undo:
         AttentionKernel("sdpa").set_flags(undo)  # a transformer layer's fast path calls none of its modules
         if not way.mode.is_eager and way.mode.own_random_numbers and trial.is_random():
@@ -44,7 +49,9 @@ def layer_errors(setup: Setup, resolved: Resolved, blames_mode: bool) -> Blame:
     own = {name: error - sum(errors.get(child, 0) for child in _below(name, names)) for name, error in errors.items()}
     worst = sorted((name for name in own if own[name] > ROUNDING), key=lambda name: -own[name])
     found = [LayerError(name or ROOT, own[name], type(trial.modules[name]).__name__) for name in worst]
-    problem = None if found else "no single module causes an error" if errors else trial.problem
+    problem = None
+    if not found:
+        problem = "no single module causes an error" if errors else trial.problem
     return Blame(found, len(errors), untried, inputs, problem)
 
 

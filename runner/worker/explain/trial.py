@@ -7,6 +7,7 @@ import itertools
 import math
 import time
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,9 +17,8 @@ from runner.records.grouping import grouped
 from runner.records.machine import Resolved
 from runner.records.samples import RecipeInputs
 from runner.records.setup import Setup, as_list
-from runner.ways.outside import call_as
 from runner.ways.structures import converted, fill, tensors
-from runner.ways.submodules import named_parts
+from runner.ways.submodules import call_as, named_parts
 from runner.worker import error_kinds, recipe
 from runner.worker.check.against_baseline import LARGEST_ERROR
 from runner.worker.check.differences import MISSING, differences, largest
@@ -26,9 +26,10 @@ from runner.worker.check.recording import Recording
 from runner.worker.check.references import HALF
 from runner.worker.check.sequence import MOST_INPUTS
 from runner.worker.data.source import Batch, seed_everything
+from runner.worker.describe.fingerprints import fingerprint
 from runner.worker.state.model_state import named_state
 from runner.worker.state.snapshot import is_scripted
-from runner.worker.tasks.build import build_reference
+from runner.worker.tasks.task import Task
 
 CHOOSING_S = 2
 PLAIN_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -37,9 +38,8 @@ PLAIN_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 class Trial:
     """Runs the exact model on one input, with the way applied to one module at a time."""
 
-    def __init__(self, way: Setup, resolved: Resolved) -> None:
-        self._way = way
-        self.task = task = build_reference(way.lossless, torch.device(resolved.device))
+    def __init__(self, way: Setup, resolved: Resolved, task: Task) -> None:
+        self._way, self.task = way, task
         self.modules: dict[str, nn.Module] = dict(task.written.named_modules())
         self.problem = "the model has no module that the way applies to"
         of_parts = way.changed(apply_to="*", as_shipped=False, checkpointing="none")
@@ -81,16 +81,30 @@ class Trial:
 
     def choose_input(self) -> int:
         """Keep the input on which the whole model is furthest off. Returns the number that were tried."""
-        shapes, tried, worst = [tensor.shape for tensor in self._example.tensors], 0, -1.0
+        tried, worst = 0, -1.0
         with contextlib.suppress(Exception):  # the example will do, and the search says what has failed
             fast, deadline = self._in_the_way(""), math.inf
-            for batch in self._example, *(self.task.copy_of(self.task.unseen(n, False)) for n in range(MOST_INPUTS)):
-                if time.monotonic() < deadline and [tensor.shape for tensor in batch.tensors] == shapes:
-                    expected = self._run(batch)
-                    if (error := _error(self._run(batch, "", fast), expected)) > worst:
-                        worst, self._input, self._expected = error, batch, expected
-                    tried, deadline = tried + 1, min(deadline, time.monotonic() + CHOOSING_S)
+            for batch in self._inputs_like_the_example():
+                expected = self._run(batch)
+                error = _error(self._run(batch, "", fast), expected)
+                if error > worst:
+                    worst, self._input, self._expected = error, batch, expected
+                tried += 1
+                deadline = min(deadline, time.monotonic() + CHOOSING_S)  # the first has built the way
+                if time.monotonic() > deadline:
+                    break
         return max(1, tried)
+
+    def _inputs_like_the_example(self) -> Iterator[Batch]:
+        """Yield the example, and then each other input that has its shapes."""
+        yield self._example
+        shapes, seen = [tensor.shape for tensor in self._example.tensors], {fingerprint(self._example.tensors).sha256}
+        for number in range(MOST_INPUTS):
+            batch = self.task.copy_of(self.task.unseen(number, varied=False))
+            digest = fingerprint(batch.tensors).sha256
+            if [tensor.shape for tensor in batch.tensors] == shapes and digest not in seen:
+                seen.add(digest)
+                yield batch
 
     def build_at_once(self, names: list[str]) -> None:
         """Put these layers side by side into one graph, since each export takes seconds however small it is.

@@ -1,4 +1,4 @@
-"""Weights as training scripts save them."""
+"""Weights as training code saves them."""
 
 import argparse
 import pickle

@@ -104,8 +104,6 @@ class Batches:
     def ranges(self) -> list[Range]:
         """The dimensions that may vary. For `best` with `model.dataset`, rows and lengths do so by default."""
         data, asked = self.data, self.setup.model.options.get("sizes") or {}
-        if asked and not self.takes_any_size:
-            raise CellError("skipped", f"model.sizes means nothing for task={self.setup.task.name}")
         if not (data or asked):
             return []
         if isinstance(data, FromFiles) and self.setup.as_shipped and self.takes_any_size:

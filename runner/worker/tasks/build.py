@@ -33,7 +33,11 @@ def reference_setup(setup: Setup) -> Setup:
 
 def build_reference(setup: Setup, device: torch.device, dtype: torch.dtype | None = None) -> Task:
     """An eager task, built again from the seed: not every model can be copied, and a mode may change its model."""
-    task = build_task(reference_setup(setup), device, dtype)
+    return in_eager(build_task(reference_setup(setup), device, dtype))
+
+
+def in_eager(task: Task) -> Task:
+    """Make an eager task ready to step."""
     example = task.model_call()
     with task.preparing():
         program = task.recipe.capture(task.written, example)

@@ -7,9 +7,10 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from runner.records.errors import CellError
+from runner.records.samples import DATA
 from runner.ways.structures import fill, floats, map_tensors, tensors
 from runner.worker.data.source import Batch
-from runner.worker.tasks.task import DATA, Mark, Observation, ignore_phase
+from runner.worker.tasks.task import Mark, Observation, ignore_phase
 from runner.worker.tasks.train import Train
 
 
@@ -25,8 +26,6 @@ class InputGrad(Train):
         return self.size_to_draw(0)
 
     def copy_of(self, batch: Batch, copy: bool = True) -> Batch:
-        if self.setup.shapes != "fixed":
-            raise CellError("skipped", "shapes=varying means nothing for task=input_grad, whose step is a whole epoch")
         data = super().copy_of(batch, copy)
         if not floats(data.inputs):
             raise CellError("skipped", "task=input_grad means nothing here: no input is floating-point")
@@ -64,10 +63,6 @@ class InputGrad(Train):
         self.optimizers.restore(as_made=True)
         self._epoch(batch, ignore_phase)
         return {"input gradients": self._input_gradients(batch), "trained weights": self.state.parameters()}
-
-    def _user_data(self) -> None:
-        if self.source.data or self.setup.model.options.get("dataset"):
-            raise CellError("skipped", "your data means nothing for task=input_grad, which has a loader of its own")
 
     def _epoch(self, data: Batch, mark: Mark) -> None:
         order = torch.Generator().manual_seed(self.setup.seed)

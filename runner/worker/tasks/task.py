@@ -13,7 +13,7 @@ from torch import nn
 
 from runner.records.errors import UserError, suggest
 from runner.records.machine import Resolved
-from runner.records.samples import RecipeInputs, Size
+from runner.records.samples import DATA, RecipeInputs, Size
 from runner.records.setup import Setup
 from runner.ways.aliases import with_forward
 from runner.ways.arguments import takes_of, tensor_paths
@@ -33,7 +33,6 @@ Mark = Callable[[str], None]  # told the name of each phase as it ends
 Observation = dict[str, Any]  # what is compared with eager, by kind: outputs, gradients, ...
 Updates = dict[str, torch.Tensor | None]  # what a step adds to each weight, on the host; None if nothing
 
-DATA = "data"  # the phase of waiting for a batch
 STEPS_BETWEEN_RESTORES = 8
 
 

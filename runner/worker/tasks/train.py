@@ -9,10 +9,11 @@ import torch
 import torch._dynamo  # or the first optimizer would import it while being timed
 
 from runner.records.errors import UserError
+from runner.records.samples import DATA
 from runner.ways.structures import floats
 from runner.worker.data.source import Batch, default_loss
 from runner.worker.tasks.optimizers import MOST_OVERFLOWS, Optimizers, refuse_copied_weights
-from runner.worker.tasks.task import DATA, Mark, Observation, Task, Updates, ignore_phase
+from runner.worker.tasks.task import Mark, Observation, Task, Updates, ignore_phase
 
 WEIGHT_CHANGE = 0.9
 

@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import fmean
 
-from runner.records.samples import JIT_CALLS, Ran
+from runner.records.samples import DATA, JIT_CALLS, Ran
 from runner.worker.data import counting
 from runner.worker.data.feed import STRATA, Loading
 from runner.worker.data.source import Batch
 from runner.worker.data.user_data import UserData
-from runner.worker.tasks.task import DATA, Mark, Task, ignore_phase
+from runner.worker.tasks.task import Mark, Task, ignore_phase
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.timer import NS_PER_MS, Stopwatch, Timer, compilations, typical_phases
 from runner.worker.together.peers import Peers

@@ -106,6 +106,11 @@ def start_process_group(device: torch.device) -> None:
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
 
 
+def local_shard(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's part of a sharded tensor, or else the tensor itself."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
 def collectives() -> int:
     """Return the number of collective operations that this process has begun."""
     groups: list[Any] = list(dist.distributed_c10d._world.pg_map) if dist.is_initialized() else []

@@ -1,0 +1,58 @@
+"""What is said of a script: what a step of it is, what it wrote, and how to run it with the best ways."""
+
+from runner.masking import vault
+from runner.records import shell
+from runner.records.paths import summed_up
+from runner.records.results import Cell
+from runner.records.samples import FoundInScript, HandedOver
+from runner.render.numbers import counted, listed
+
+SHOWN_PATHS = 4
+
+
+def what_was_found(cells: list[Cell]) -> list[str]:
+    found = next((cell.facts.script for cell in cells if cell.facts and cell.facts.script), None)
+    if found is None:
+        return []
+    sentences = _what_ends_a_step(found)
+    if found.models:
+        sentences.append(f"Modes apply to {listed(found.models, 4)}; task.which_model=CLASS chooses another.")
+    else:
+        sentences.append("No model was found.")
+    if found.own_ways:
+        sentences.append(f"The script sets {listed(found.own_ways, 6)} by itself, in every cell.")
+    if found.left_out:
+        counts = listed([f"{count:,} with {what}" for what, count in found.left_out.items()], 4)
+        sentences.append(f"Of its first {counted(found.steps, 'step')}, {counts} did not count.")
+    return [" ".join(sentences)]
+
+
+def what_was_thrown_away(cells: list[Cell]) -> list[str]:
+    paths = summed_up([path for cell in cells for path in cell.discarded], SHOWN_PATHS)
+    return [f"Thrown away: what the script did to {listed(paths, SHOWN_PATHS)}."] if paths else []
+
+
+def instructions(winner: Cell, folder: HandedOver) -> list[tuple[str, str]]:
+    """Say what to add to the script, and how to run it then."""
+    if folder.lines:
+        lines = [("note", "Put best.py beside the script, and add to its top:")]
+        lines += [("command", line) for line in folder.lines]
+        lines.append(("note", f"With these lines, this command was tried for {folder.steps} steps:"))
+    else:
+        lines = [("note", f"The script needs no change. This command was tried for {folder.steps} steps:")]
+    program = f"torchrun --nproc-per-node {winner.setup.ranks}" if winner.setup.ranks else "python"
+    lines.append(("command", " ".join([program, *map(shell.quoted, folder.command)])))
+    variables = list(dict.fromkeys(vault.VARIABLE.findall(" ".join(folder.command))))
+    if variables:
+        lines.append(("note", f"Type your own secret in the place of {listed(variables, 8)}."))
+    return lines
+
+
+def _what_ends_a_step(found: FoundInScript) -> list[str]:
+    if found.optimizer is None:
+        return [f"No optimizer was found, so a step ends with a call of {found.models[0]}."]
+    passes = f", and has {found.backward_calls} backward passes" if found.backward_calls > 1 else ""
+    sentences = [f"A step ends with {found.optimizer}.step(){passes}."]
+    if len(found.optimizers) > 1:
+        sentences.append(f"The script steps {listed(found.optimizers, 4)}; task.which_optimizer=2 chooses the second.")
+    return sentences

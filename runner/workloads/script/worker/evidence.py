@@ -1,0 +1,128 @@
+"""What a script's first steps leave to compare: losses, and a sample of the inputs and of each weight's update."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from runner.ways.structures import floats, tensors
+from runner.worker.together.peers import local_shard
+
+COMPARED_STEPS = 3  # training blows rounding up, so that later steps can differ by any amount
+MOST_LOSSES = 200
+SAMPLE = 64
+
+
+@dataclass(frozen=True)
+class Evidence:
+    losses: list[float] = field(default_factory=list)  # by step, summed over its calls of backward
+    outputs: list[float] = field(default_factory=list)  # where a step is a call of the model
+    elements: int = 0  # of the first input, over all calls in the first step
+    inputs: list[float] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)  # before any update
+    updates: list[list[float]] = field(default_factory=list)  # by matrix or kernel, over the compared steps
+    vectors_moved: float = 0  # the share of the other weights that were updated
+    is_random: bool = False  # the model draws random numbers
+
+    def save(self, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(asdict(self)))  # a loss may be NaN, which our strict JSON refuses
+
+    @classmethod
+    def load(cls, file: Path) -> "Evidence":
+        return cls(**json.loads(file.read_text()))
+
+
+class Recorder:
+    """Collects a script's `Evidence`. Tensors stay on their device, since reading them would make the host wait."""
+
+    def __init__(self) -> None:
+        self._losses: list[list[torch.Tensor]] = [[]]
+        self._inputs: list[torch.Tensor] = []
+        self._outputs: list[torch.Tensor] = []
+        self._elements = 0
+        self._before: dict[torch.Tensor, torch.Tensor] = {}
+        self._updates: list[torch.Tensor] = []
+        self._is_random = False
+        self._scaled: Any = None  # a gradient scaler's last output
+        self._unscaled: Any = None  # and its input
+        self.is_early = True
+
+    @property
+    def weights(self) -> list[torch.Tensor]:
+        return list(self._before)
+
+    def watch_call(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        given, state = tensors((args, kwargs)), _random_state()
+        if given and len(self._losses) == 1:
+            self._elements += given[0].numel()
+        self._inputs += map(_sample, given[:1])
+        output = call(*args, **kwargs)
+        self._is_random |= not all(map(torch.equal, state, _random_state()))
+        return output
+
+    def note_output(self, output: Any) -> None:
+        if self.is_early:
+            self._outputs += map(_sample, floats(output) or tensors(output))
+
+    def note_scaling(self, unscaled: Any, scaled: Any) -> None:
+        self._unscaled, self._scaled = unscaled, scaled
+
+    def note_loss(self, loss: Any) -> None:
+        if loss is self._scaled:
+            loss = self._unscaled
+        self._unscaled = self._scaled = None
+        if len(self._losses) <= MOST_LOSSES and isinstance(loss, torch.Tensor) and loss.numel() == 1:
+            self._losses[-1].append(loss.detach().clone())
+
+    def note_weights(self, weights: Iterable[torch.Tensor]) -> None:
+        if not self.is_early:
+            return
+        for weight in weights:
+            if weight not in self._before:
+                self._before[weight] = _sample(weight)
+
+    def end_step(self) -> None:
+        if self.is_early and not any(update.any() for update in self._updates):  # a schedule may start at 0
+            self._updates = [_sample(weight) - before for weight, before in self._before.items()]
+        if len(self._losses) <= MOST_LOSSES:
+            self._losses.append([])
+        self.is_early = len(self._losses) <= COMPARED_STEPS
+
+    def evidence(self) -> Evidence:
+        updated = list(zip(self._before, self._updates, strict=False))
+        # A bias may have a gradient of zero in theory, of which Adam makes noise, so its values do not count.
+        vectors_moved = [bool(update.any()) for weight, update in updated if weight.dim() <= 1]
+        return Evidence(
+            losses=[sum(loss.item() for loss in step) for step in self._losses[:-1] if step],
+            outputs=_flat(self._outputs),
+            elements=self._elements,
+            inputs=_flat(self._inputs),
+            weights=_flat([before[:4] for before in self._before.values()]),
+            updates=[update.tolist() for weight, update in updated if weight.dim() > 1],
+            vectors_moved=fmean(vectors_moved) if vectors_moved else 0,
+            is_random=self._is_random,
+        )
+
+
+def _sample(tensor: torch.Tensor) -> torch.Tensor:
+    """Return evenly spaced elements, the same in any memory format. A sharded tensor gives this rank's shard."""
+    tensor = local_shard(tensor)
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_complex() or not tensor.numel():
+        return torch.zeros(0)
+    places = torch.linspace(0, tensor.numel() - 1, SAMPLE, dtype=torch.float64).long().to(tensor.device)
+    return tensor.detach().take(places).float()
+
+
+def _flat(samples: list[torch.Tensor]) -> list[float]:
+    return [value for sample in samples for value in sample.tolist()]
+
+
+def _random_state() -> list[torch.Tensor]:
+    if torch.cuda.is_initialized():
+        return [torch.get_rng_state(), torch.cuda.get_rng_state()]
+    return [torch.get_rng_state()]

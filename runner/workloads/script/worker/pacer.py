@@ -1,0 +1,127 @@
+"""Letting a script take a number of steps, and timing them. Between turns, the script waits in the main thread."""
+
+import contextlib
+import queue
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from runner.records.errors import CellError
+from runner.worker import main_thread
+from runner.worker.explain.steps import Watch
+from runner.worker.timing.clock import Clock
+from runner.worker.timing.timer import NS_PER_MS
+from runner.worker.together.peers import Peers
+
+T = TypeVar("T")
+
+COMPILING = "a compilation"
+
+
+@dataclass
+class Order:
+    """Steps that the script is to take, and then what they took. A step that holds other work does not count."""
+
+    count: int
+    duration_ms: float = 0  # the least time to keep stepping for
+    block: int = 1  # the steps after which the device is waited for
+    watch: Watch | None = None  # entered around each step
+    is_single: bool = False  # one step will do, whether it counts or not
+    elapsed_ms: list[float] = field(default_factory=list)  # of every step
+    left_out: set[int] = field(default_factory=set)  # the places among those that do not count
+
+    @property
+    def counted(self) -> int:
+        return len(self.elapsed_ms) - len(self.left_out)
+
+    @property
+    def steps_ms(self) -> list[float]:
+        return self.of_counted_steps(self.elapsed_ms)
+
+    @property
+    def is_done(self) -> bool:
+        if self.is_single:
+            return bool(self.elapsed_ms)
+        return self.counted >= self.count and self.duration_ms <= 0
+
+    def of_counted_steps(self, by_step: list[T]) -> list[T]:
+        return [value for place, value in enumerate(by_step) if place not in self.left_out]
+
+
+class Pacer:
+    def __init__(self, clock: Clock, peers: Peers) -> None:
+        self._clock, self._peers = clock, peers
+        self._unusual: dict[int, str] = {}  # by its place in the order, what a step held; until the ranks have agreed
+        self._answers: queue.SimpleQueue[CellError | None] = queue.SimpleQueue()
+        self._error: CellError | None = None
+        self._watching = contextlib.ExitStack()
+        self.order = Order(1)  # the first step is under way before anyone asks
+        self.counted = 0
+        self.left_out: Counter[str] = Counter()  # steps, by what they held
+        self.compiling_ms: list[float] = []
+        self.start_the_clock()
+
+    # These two are called from the thread that answers the controller. They return None on a timeout.
+
+    def take(self, order: Order, timeout_s: float) -> Order | None:
+        if not self._error:
+            main_thread.submit(lambda: setattr(self, "order", order))
+        return self.wait(timeout_s)
+
+    def wait(self, timeout_s: float) -> Order | None:
+        try:
+            self._error = self._error or self._answers.get(timeout=timeout_s)
+        except queue.Empty:
+            return None
+        if self._error:
+            raise self._error
+        return self.order
+
+    # The others are called from the script's thread.
+
+    def start_the_clock(self) -> None:
+        self._start = self._clock.unsynchronized()
+
+    def end_step(self, other_work: str | None) -> None:
+        """Record a step's time. `other_work` names what keeps it from counting. The first step always counts."""
+        order = self.order
+        waits_for_the_device = other_work or (order.counted + 1) % order.block == 0
+        end = self._clock.read() if waits_for_the_device else self._clock.unsynchronized()
+        elapsed_ms = (end - self._start) / NS_PER_MS
+        if other_work and self.counted:
+            self._unusual[len(order.elapsed_ms)] = other_work
+        else:
+            order.duration_ms -= elapsed_ms
+        order.elapsed_ms.append(elapsed_ms)
+        self.counted += 1
+
+    def wait_for_turn(self) -> None:
+        """If the order is done, wait for the next one. Called between two steps, off the clock."""
+        self._watching.close()
+        if self._peers.size == 1 or self.order.is_done:
+            self._leave_out_the_unusual()
+        if self.order.is_done:
+            done = self.order
+            self._answers.put(None)
+            while self.order is done:
+                main_thread.run_next_job()
+            self._peers.line_up()
+        if self.order.watch:
+            self._watching.enter_context(self.order.watch)
+        self.start_the_clock()
+
+    def fail(self, error: CellError) -> None:
+        self._answers.put(error)
+
+    def _leave_out_the_unusual(self) -> None:
+        """Leave out the steps that were unusual in any rank: when one saves a checkpoint, the others wait for it."""
+        in_any_rank: dict[int, str] = {}
+        for of_one_rank in self._peers.exchange(list(self._unusual.items())):
+            in_any_rank.update(of_one_rank)
+        for place, other_work in in_any_rank.items():
+            self.order.left_out.add(place)
+            self.left_out[other_work] += 1
+            self.counted -= 1
+            if other_work == COMPILING:
+                self.compiling_ms.append(self.order.elapsed_ms[place])
+        self._unusual = {}

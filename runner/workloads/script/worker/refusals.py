@@ -1,0 +1,88 @@
+"""Why a way was not applied to a script, or would add nothing. Such a cell must not be timed under its name."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from runner.records.errors import CellError
+from runner.records.setup import FOR_CONVOLUTIONS, Setup
+from runner.worker.describe import structure
+from runner.worker.describe.facts import has_convolutions
+from runner.workloads.script.worker.run import Run
+
+FOR_THE_PROCESS = ("threads", "allocator", "ranks", "label", "python", "revision", "device")  # the rest need a model
+NOT_WAYS = ("model", "task", "batch_size", "requires_grad")
+
+
+def refuse_after_the_first_step(run: Run, device: torch.device) -> None:
+    devices = {weight.device for model in run.ways.models for weight in model.parameters()}
+    # Only GPUs differ by their number.
+    is_there = any(one == device or (one.type == device.type and one.type != "cuda") for one in devices)
+    if devices and not is_there:
+        own = min(map(str, devices))
+        raise CellError("failed", f"the script runs on {own}, and not on {device}; add device={own}")
+    for reason in _reasons_to_skip(run):
+        raise CellError("skipped", reason)
+
+
+def refuse_what_the_model_ignores(run: Run, step_in_eager: Callable[[], Any]) -> None:
+    """As for any model, see that a step really uses what the cell's settings have changed."""
+    setup = run.setup
+    structure.refuse_ignored_attention(setup.attention, step_in_eager)
+    for model in run.ways.models:
+        structure.refuse_ignored_keep_float(setup, model, step_in_eager)
+        structure.blocks_in_use(setup, model, step_in_eager)
+
+
+def made_twice(setup: Setup, own: set[str]) -> Iterator[str]:
+    """Yield a reason for each of the cell's settings that the script makes by itself too."""
+    asked = {
+        "compile": not setup.mode.is_eager,
+        "autocast": setup.precision != "float32",
+        "tf32": setup.tf32 != "auto",
+        "cudnn_benchmark": setup.cudnn_benchmark != "auto",
+        "fused": setup.task.options["fused"],
+    }
+    asked |= {value: getattr(setup, key) == value for key, value in FOR_CONVOLUTIONS.items()}
+    for name in sorted(own):
+        if asked[name]:
+            yield f"the script sets {name} by itself; turn that off, or sweep its own flag with +args.NAME=a,b"
+
+
+def _reasons_to_skip(run: Run) -> Iterator[str]:
+    setup, seen, options = run.setup, run.observer, run.setup.task.options
+    if not run.is_on_trial:  # the script then applies our ways too
+        yield from made_twice(setup, run.own_settings.names)
+    yield from _reasons_in_the_models(run)
+    if setup.precision == "float16" and seen.in_a_step("backward"):
+        yield "training in float16 needs a gradient scaler, which cannot be added from outside; try bfloat16"
+    if setup.checkpointing != "none" and not seen.in_a_step("backward"):
+        yield "checkpointing means nothing without a backward pass"
+    if options["fused"] and not any(group.get("fused") for one in seen.optimizers for group in one.param_groups):
+        yield "task.fused means nothing here: the script steps no optimizer that has a fused form"
+    if options["workers"] is not None and seen.loader is None:
+        yield "task.workers means nothing here: the script takes no batch from a DataLoader"
+    if setup.threads != "auto" and torch.get_num_threads() != setup.threads:
+        yield f"the script sets {torch.get_num_threads()} threads by itself"
+
+
+def _reasons_in_the_models(run: Run) -> Iterator[str]:
+    setup, models = run.setup, run.ways.models
+    needing_a_model = [key for key in setup.non_default_axes if key not in (*FOR_THE_PROCESS, *NOT_WAYS, "mode")]
+    if not setup.mode.is_eager:
+        needing_a_model.insert(0, f"mode={setup.mode.name}")
+    if needing_a_model and not models:
+        wanted = f"of the class {run.ways.which_model}" if run.ways.which_model else "that the optimizer trains"
+        yield f"{needing_a_model[0]} needs the model, and the script calls no module {wanted} outside compiled code"
+    if setup.apply_to and not any(map(run.ways.parts_of, models)):
+        names = [name for model in models for name, _ in model.named_children()]
+        yield f"apply_to names no submodule; the model has {', '.join(names[:12]) or 'none'}"
+    if setup.apply_to and not run.has_called_a_part:
+        yield "apply_to names nothing that is called as a module; name what is, as with 'layers.*' for a list's items"
+    weights = [weight for model in models for weight in model.parameters() if weight.is_floating_point()]
+    if setup.precision != "float32" and any(weight.dtype != torch.float32 for weight in weights):
+        yield "the script has cast its weights by itself, so autocast would not mean what it says"
+    for key, value in FOR_CONVOLUTIONS.items():
+        if getattr(setup, key) == value and not any(map(has_convolutions, models)):
+            yield f"{value} means nothing here: the model has no convolution"

@@ -1,0 +1,1 @@
+"""A model, and a step that the runner takes with it."""
