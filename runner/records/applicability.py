@@ -50,7 +50,7 @@ OWN_MODEL = (
     "Leave that out, and end the command with: -- python train.py"
 )
 TABLE = (
-    Row(("batch_size", "mode", "mode.*", "task.*", "requires_grad", "bailout_depth", "label", "seed")),
+    Row(("batch_size", "mode", "mode.*", "task.*", "requires_grad", "label", "seed")),
     Row(("precision", "memory_format", "attention", "tf32", "cudnn_benchmark", "apply_to", "keep_float")),
     Row(("measure", "measure.*", "tracking.enabled")),
     Row(("device", "threads", "allocator", "python"), (*NEW, REPRODUCE)),
@@ -63,7 +63,7 @@ TABLE = (
     Row(("model.dataset",), (*NEW, REPRODUCE), _but("input_grad", SCRIPT), "skipped", "{key} means nothing for {work}"),
     Row(("model.sizes",), NEW, ("inference",), "skipped", "{key} means nothing for {work}"),
     Row(("shapes",), NEW, _but("input_grad", SCRIPT), "skipped", "shapes=varying means nothing for {work}"),
-    Row(("dtype", "mode.freezing"), NEW, TASKS, "skipped", NOT_FROM_OUTSIDE),
+    Row(("dtype", "bailout_depth", "mode.freezing"), NEW, TASKS, "skipped", NOT_FROM_OUTSIDE),
     Row(
         ("quantize",),
         workloads=("inference", "custom", "generate"),
