@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from runner.analysis.exit_status import judge
@@ -76,3 +78,9 @@ def test_but_passing_needs_no_such_allowance():
     compared = gated("label=range(10)", [10 + 0.03 * step for step in range(10)], by_process=0.01).cells[1:]
     assert any(cell.gate.low < 1 / 1.02 <= cell.speedup.low for cell in compared)
     assert [cell.slowdown_ruled_out for cell in compared] == [cell.speedup.low >= 1 / 1.02 for cell in compared]
+
+
+def test_a_way_that_only_the_new_version_skips_leaves_it_undecided():
+    results = gated(REVISIONS, (10, 5, 10, 5))
+    newly_skipped = replace(results.cells[3], status="skipped", reason="it sets that by itself", gate=None)
+    assert judge(replace(results, cells=[*results.cells[:3], newly_skipped])) == (5, ["revision=new script"])

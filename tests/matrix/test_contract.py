@@ -1,6 +1,5 @@
 """Every key, under every command and for every workload, does what the tables in docs/axes.md say."""
 
-import copy
 import functools
 import re
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from runner.engine.repeating import adaptation
-from runner.matrix import app, help, schema
+from runner.matrix import app, drafts, help, schema
 from runner.matrix.expand import Composer
 from runner.records.applicability import BEST, COMMANDS, LARGEST_BATCH, REPRODUCE, ROWS, WORKLOADS, row_of
 from runner.records.errors import UserError
@@ -100,6 +99,7 @@ SETTINGS_BY_WORKLOAD = {
 }
 
 
+@functools.cache
 def documented():
     """The keys in each column of the manual's tables, by the name of the row."""
     section = (ROOT / "docs/axes.md").read_text().partition("## What applies where")[2].partition("\n## ")[0]
@@ -125,30 +125,27 @@ def promised(workload, key, command):
 
 @pytest.fixture(scope="module", autouse=True)
 def composed_once():
-    """Hydra takes a quarter of a second for a command line, so what it has composed is used again."""
-    compose, points, expansions = app._compose, Composer.points, {}
+    """Hydra's part is the same for every command, so it is done once for each list of settings."""
+    compose, composers = app._compose, {}
 
     @functools.cache
     def application(*of_hydra):
-        context, config, _ = compose(list(of_hydra), {})
-        load = context.config_loader.load_configuration
-        load_once = functools.cache(lambda name, overrides, mode: load(name, list(overrides), mode))
-        context.config_loader.load_configuration = lambda name, overrides, mode: load_once(name, tuple(overrides), mode)
-        return context, config
+        return compose(list(of_hydra), {})[:2]
 
     def with_overrides(arguments, _):
         of_hydra = [argument for argument in arguments if argument.startswith("hydra")]
         return *application(*of_hydra), [argument for argument in arguments if argument not in of_hydra]
 
-    def points_once(composer):
-        key = repr(composer.axes)
-        if key not in expansions:
-            expansions[key] = points(composer)
-        return copy.deepcopy(expansions[key])
+    def composer_once(loader, name, overrides, hydra):
+        key = *sorted(overrides), *hydra
+        if key not in composers:
+            composers[key] = Composer(loader, name, overrides, hydra)
+            composers[key].points = functools.cache(composers[key].points)
+        return composers[key]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(app, "_compose", with_overrides)
-        patch.setattr(Composer, "points", points_once)
+        patch.setattr(drafts, "Composer", composer_once)
         yield
 
 

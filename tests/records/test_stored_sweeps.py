@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from runner.records.errors import UserError
+from runner.render import recipe
 from runner.storage import trust
 from runner.storage.folder import read_results
 
@@ -69,3 +70,13 @@ def test_a_sweep_that_an_earlier_release_marked_as_the_users_own_still_is(monkey
     (tmp_path / "torch-matrix").mkdir()
     (tmp_path / "torch-matrix" / "98c2fd91f2e4573e0ca3d8153bd0b7073580037807e2b1c83bb949bbc5064207").touch()
     assert trust.is_own(read_results(STORED / "results.json"))
+
+
+@pytest.mark.parametrize("sweep", ["format-1-search", "format-1-dataset", "format-1-script", "format-1-training"])
+def test_each_working_cell_of_a_stored_sweep_still_has_a_recipe(sweep):
+    results = read_results(STORED.with_name(sweep) / "results.json")
+    for cell in results.cells:
+        if cell.ok:
+            text = recipe.render(cell, results)
+            compile(text, "best.py", "exec")
+            assert cell.way in text and ("def prepare(" in text or "def apply(" in text)

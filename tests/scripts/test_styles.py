@@ -12,7 +12,7 @@ def found(cell):
 def test_ways_are_applied_and_checked_and_validation_is_no_part_of_a_step(scripts):
     ways = "memory_format=contiguous,channels_last precision=float32,bfloat16"
 
-    done = scripts.sweep(f"{ways} {ONE_SET} tracking=mlflow", "epochs.py --wait-ms 2")
+    done = scripts.sweep(f"{ways} {ONE_SET} tracking=mlflow", "epochs.py --wait-ms 2 --validation-ms 50")
 
     plain, lossy, other_layout, _ = done.cells.values()
     assert done.status == 0 and "Your files are protected" in done.said, done.said

@@ -14,7 +14,7 @@ from runner.worker.timing.clock import Clock
 from runner.worker.timing.fed_timer import FedTimer
 from tests.support.in_process import PREAMBLE
 from tests.support.project import codes
-from tests.support.records import setup_of
+from tests.support.records import planned, setup_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -74,6 +74,19 @@ def test_waiting_for_a_loader_is_a_phase_and_a_finding(project):
     assert alone["phases_ms"]["data"] >= 4 and with_workers["facts"]["loader"]["workers"] == 2, done.said
     assert "loader_bound" in codes(alone)
     assert with_workers["deviation"]["same"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_functions_that_make_the_batch_are_profiled_where_they_run(in_process, workers):
+    file = in_process.file(DATA)
+    model = "model=custom", f"model.factory={file}:build", f"model.data={file}:data", "batch_size=4"
+    (cell,) = planned(*model, f"+model.data_kwargs={{seconds:0.0005,num_workers:{workers}}}").cells
+
+    (profile,) = in_process.without_model(cell, 0).profile_functions()
+
+    slowest = profile.functions[0]
+    assert (profile.in_workers, slowest.name, slowest.calls) == (workers == 1, "Rows.__getitem__", 4)
+    assert slowest.own_ms > 2 and slowest.is_own
 
 
 def test_its_batches_are_the_unseen_inputs_and_what_the_metric_gets(in_process):

@@ -122,6 +122,12 @@ def loader_bound(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str]
         message = (
             f"The loader is the limit: {share:.0%} of a step is spent waiting for it, so a faster model gains little."
         )
-        return message, "Try more workers, persistent_workers=True, or less work for each sample."
-    message = f"Loading data slows the step: making the batch takes {share:.0%} of a step, which no mode can shorten."
-    return message, "Let it work beside the model, as a DataLoader with num_workers=2 does."
+        advice = "Try more workers, persistent_workers=True, or less work for each sample."
+    else:
+        message = (
+            f"Loading data slows the step: making the batch takes {share:.0%} of a step, which no mode can shorten."
+        )
+        advice = "Let it work beside the model, as a DataLoader with num_workers=2 does."
+    if not cell.setup.explain:
+        advice += " explain=true names the functions that make the batch."
+    return message, advice

@@ -24,6 +24,7 @@ def main():
     for flag, default in {"epochs": 500, "batch-size": 8, "workers": 0, "lr": 0.05, "dropout": 0.0}.items():
         parser.add_argument(f"--{flag}", type=type(default), default=default)
     parser.add_argument("--wait-ms", type=float, default=0)
+    parser.add_argument("--validation-ms", type=float, default=0)
     options = parser.parse_args()
     rows = TensorDataset(*torch.load("data/rows.pt"))
     loader = DataLoader(rows, options.batch_size, shuffle=True, num_workers=options.workers)
@@ -40,7 +41,7 @@ def main():
         model.eval()
         with torch.no_grad():
             accuracy = (model(rows.tensors[0]).argmax(1) == rows.tensors[1]).float().mean()
-        time.sleep(0.05)
+        time.sleep(options.validation_ms / 1000)
         print(f"epoch {epoch}: accuracy {accuracy:.2f}")
         torch.save(model.state_dict(), Path(__file__).resolve().parent / "checkpoint.pt")
 
