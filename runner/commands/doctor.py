@@ -90,7 +90,12 @@ def _cuda_toolkit() -> str | None:
     """Find the CUDA toolkit's folder, looking where torch does and in the same order."""
     nvcc = shutil.which("nvcc")
     named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    home = Path(named) if named else Path(nvcc).parent.parent if nvcc else Path("/usr/local/cuda")
+    if named:
+        home = Path(named)
+    elif nvcc:
+        home = Path(nvcc).parent.parent
+    else:
+        home = Path("/usr/local/cuda")
     return str(home) if home.is_dir() else None
 
 

@@ -67,7 +67,8 @@ def _print_links(address: str, sweep: lookup.Stored, runs: list[dict[str, str]],
         print("Both   ", saved_views.page_link(*place, run["run"], comparison_page))
         print("MLflow ", saved_views.compare_link(address, runs))
     else:
-        print("Cells  ", cells := saved_views.cells_link(*place, sweep_id, has_view=bool(run["view"])))
+        cells = saved_views.cells_link(*place, sweep_id, has_view=bool(run["view"]))
+        print("Cells  ", cells)
         print("Charts ", f"{cells}&compareRunsMode=CHART")
         print("Report ", saved_views.page_link(*place, run["run"], sweep.folder.report.name))
         print("Sweeps ", saved_views.view_link(*place, saved_views.ALL_SWEEPS))

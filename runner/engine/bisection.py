@@ -36,10 +36,12 @@ def bisect(matrix: Matrix, good: str, bad: str, arguments: list[str]) -> Outcome
     with claimed(matrix.folder) as folder, Session(store_of(matrix)) as session:
         revisions = Revisions(folder.revisions)
         commits = revisions.line(drafts[0].setup, good, bad)
-        session.start(ends := _ends(drafts, commits, revisions))
+        ends = _ends(drafts, commits, revisions)
+        session.start(ends)
         data = Sources(data=sources.digests_outside(ends, folder))
         results = new_results(matrix, arguments, swept=["revision"], sources=data, groups=[], cells=[])
-        plans.keep(plan := Plan(results, drafts, commits=commits), folder)
+        plan = Plan(results, drafts, commits=commits)
+        plans.keep(plan, folder)
         return _follow(plan, folder, session, revisions)
 
 

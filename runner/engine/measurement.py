@@ -98,6 +98,7 @@ class Measurement:
             del self._jobs[group_id]
 
     def _rewrite_results(self) -> None:
-        if (started := time.monotonic()) >= self._next_rewrite:
+        started = time.monotonic()
+        if started >= self._next_rewrite:
             outputs.write_data(self._results, self._folder)
             self._next_rewrite = started + REWRITE_SPACING * (time.monotonic() - started)

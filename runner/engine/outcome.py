@@ -1,6 +1,6 @@
 """How a sweep ended: its exit status, and what the terminal shows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
 
@@ -27,7 +27,9 @@ class Outcome:
 
     @property
     def exit_status(self) -> int:
-        return OK if self.folder is None else INTERRUPTED if self.interrupted else judge(self.results)[0]
+        if self.folder is None:
+            return OK
+        return INTERRUPTED if self.interrupted else judge(self.results)[0]
 
     def blocks(self, closing: Sequence[Block] = ()) -> list[Block]:
         results, folder = self.results, self.folder
@@ -41,7 +43,7 @@ class Outcome:
             "Report": shell.quoted(folder.report),
             "More": _what_is_left_out(shown),
             "Gate": results.gate and shell.quoted(folder.gate),
-            "Logs": statuses & {*FAULTS, *["unsupported"] * (not results.best)} and shell.quoted(folder.logs),
+            "Logs": _has_telling_logs(results.best is not None, statuses) and shell.quoted(folder.logs),
             "Traces": folder.traces.exists() and shell.quoted(folder.traces),
             "MLflow": self.run_id and f"{shell.command('ui')}   # run {self.run_id}",
             "Go on": self._can_go_on() and shell.command("resume", folder.path),
@@ -64,10 +66,15 @@ class Outcome:
         return any(cell.status == "pending" for cell in self.results.cells)
 
 
+def _has_telling_logs(is_a_search: bool, statuses: Collection[str]) -> bool:
+    """A search expects some of its candidates to be unsupported."""
+    return any(status in FAULTS for status in statuses) or ("unsupported" in statuses and not is_a_search)
+
+
 def _what_is_left_out(results: Results) -> str | None:
     if results.best or results.bisection or not brief.is_wanted(results) or not any(cell.ok for cell in results.cells):
         return None
-    phases = ["phases"] * any(len(cell.phases_ms) > 1 for cell in results.cells)
+    phases = ["phases"] if any(len(cell.phases_ms) > 1 for cell in results.cells) else []
     counts = brief.notes_left_out(results)
     topics = ["start-up", *phases, "memory"][: 3 - len(counts)]  # so that the line fits 80 columns
     return f"{', '.join([*topics, *counts])}: details=true shows them"

@@ -179,8 +179,9 @@ def check_here(
     pool: Pool, setups: list[Setup], say: Callable[[str], None], check_devices: bool = True
 ) -> dict[str, Machine]:
     machines = pool.machines()
-    for setup in setups if check_devices else ():
-        machines[setup.python].resolve_device(setup.device)
+    if check_devices:
+        for setup in setups:
+            machines[setup.python].resolve_device(setup.device)
     for reason in {machines[setup.python].unused_gpu(setup) for setup in setups} - {None}:
         say(f"Warning: measuring on the CPU. This machine has a GPU that torch cannot use: {reason}.")
     pool.validate(setups)

@@ -33,7 +33,10 @@ def holding(devices: Iterable[str], holder: str, on_wait: Callable[[str], None])
 
 def holding_all(holder: str, on_wait: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
     """Lock every device, for work such as imports, which would disturb a measurement on any of them."""
-    return holding(["cpu", *gpu.visible(), *["mps"] * (sys.platform == "darwin")], holder, on_wait)
+    devices = ["cpu", *gpu.visible()]
+    if sys.platform == "darwin":
+        devices.append("mps")
+    return holding(devices, holder, on_wait)
 
 
 def _acquire(path: Path, holder: str, on_wait: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:

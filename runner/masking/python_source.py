@@ -45,7 +45,8 @@ def secrets_in(source: str) -> Iterator[Found]:
 def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
     """The expressions that the node gives a name to: by assigning, as a keyword, a default, or an item of a dict."""
     if isinstance(node, ast.Assign | ast.AnnAssign):
-        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        for target in targets:
             if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
                 yield from zip(map(_name_of, target.elts), node.value.elts, strict=False)
             else:
@@ -75,7 +76,9 @@ def _name_of(node: ast.expr | None) -> str:
         return _name_of(node.slice)
     if isinstance(node, ast.Constant):
         return node.value if isinstance(node.value, str) else ""
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+    if isinstance(node, ast.Name):
+        return node.id
+    return node.attr if isinstance(node, ast.Attribute) else ""
 
 
 def _literals(value: ast.expr | None) -> Iterator[tuple[ast.expr, str]]:

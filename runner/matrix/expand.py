@@ -105,8 +105,8 @@ class Composer:
         if len(values) > 1 and key.partition(".")[0] in SWEEP_WIDE_KEYS:
             example = "[a,b]" if key == "versus" else values[0]
             raise UserError(f"{key} holds for the whole sweep and takes one value: '{key}={example}'.")
-        for value in values if options else ():
-            if str(value) not in options:
+        for value in values:
+            if options and str(value) not in options:
                 raise UserError(hints.no_such_option(key, str(value), options))
         if override.value_type == ValueType.GLOB_CHOICE_SWEEP:
             default = self._compose(()).choices.get(key)

@@ -55,7 +55,8 @@ def invalid_yaml(what: str, error: Exception) -> str:
         return (
             f"{what} sets {twice[1]} twice, the second time in line {twice[2]}. For several values, list them: [a, b]."
         )
-    return f"{what} is not valid YAML{' (indent with spaces, not tabs)' * (TAB in problem)}: {problem}"
+    hint = " (indent with spaces, not tabs)" if TAB in problem else ""
+    return f"{what} is not valid YAML{hint}: {problem}"
 
 
 def _model_by_name(name: str) -> str:
@@ -64,6 +65,9 @@ def _model_by_name(name: str) -> str:
         return f"For your own code, type model=custom {quoted(f'model.factory={factory}')}."
     if name.endswith((".pt", ".pt2", ".pth")):
         return f"For a saved program, type model=saved {quoted(f'model.path={name}')}."
-    source = "timm" if name.startswith("timm/") else "hf" if "/" in name else "torchvision"
-    others = ", or the same with model=timm or model=hf" * (source == "torchvision")
-    return f"For a library's model, type model={source} {quoted(f'model.name={name}')}{others}."
+    named = quoted(f"model.name={name}")
+    if name.startswith("timm/"):
+        return f"For a library's model, type model=timm {named}."
+    if "/" in name:
+        return f"For a library's model, type model=hf {named}."
+    return f"For a library's model, type model=torchvision {named}, or the same with model=timm or model=hf."

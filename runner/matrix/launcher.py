@@ -72,7 +72,8 @@ class Launcher:
 def _conceal(config: Any, name: str) -> None:
     """Take the secrets out of Hydra's own config, in place. A job reads its cells from a file, not from that."""
     plain: Any = OmegaConf.to_container(config)
-    for key, value in plain.items() if isinstance(plain, dict) else enumerate(plain):
+    items = plain.items() if isinstance(plain, dict) else enumerate(plain)
+    for key, value in items:
         own_name = names.below(name, key) if isinstance(key, str) else name
         if isinstance(value, dict | list):
             _conceal(config[key], own_name)

@@ -88,7 +88,8 @@ def _find(name: str, config_dir: Path | None) -> Path:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.load(raw := read_within_limits(path), _Loader)
+        raw = read_within_limits(path)
+        content = yaml.load(raw, _Loader)
         _keep_text_as_typed(content, yaml.load(raw, yaml.BaseLoader))
     except yaml.reader.ReaderError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
@@ -131,7 +132,10 @@ def _lift_overrides(content: dict[str, Any]) -> Iterator[str]:
             # A list or a comma string sweeps an axis, but is one value to the user's own function.
             is_argument = path.startswith(tuple(f"{mapping}." for mapping in ARGUMENT_KEYS))
             is_own_key = "." in path and key not in KEYS and path[0] != "+"  # for the user's configs to refer to
-            yield respell(f"{path}={literal(value)}") if is_argument else as_override("++" * is_own_key + path, value)
+            if is_argument:
+                yield respell(f"{path}={literal(value)}")
+            else:
+                yield as_override(f"++{path}" if is_own_key else path, value)
     hydra = content.get("hydra") or {}
     sweeper = hydra.get("sweeper") or {} if isinstance(hydra, dict) else None
     if not isinstance(sweeper, dict) or not isinstance(content.get("defaults", []), list):

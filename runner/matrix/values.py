@@ -192,8 +192,10 @@ def _mode_code(key: str, value: Any) -> str:
 
 
 def _task_function(key: str, value: Any) -> str:
+    if value == GIVEN:
+        return value
     is_choice = key in CHOICES and ":" not in str(value) and not str(value).endswith(".py")
-    return value if value == GIVEN else _choice(key, value) if is_choice else _function(key, value)
+    return _choice(key, value) if is_choice else _function(key, value)
 
 
 def _which_optimizer(key: str, value: Any) -> int | str:

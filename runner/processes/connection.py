@@ -168,7 +168,8 @@ def _answers(method: str, connections: list[Connection]) -> list[Any]:
             break
         started = time.time()  # unlike the monotonic clock, it runs on while the machine sleeps
         errors = look(SLICE_S)
-        if (elapsed_s := time.time() - started) > SLICE_S + PAUSE_S and not errors:
+        elapsed_s = time.time() - started
+        if elapsed_s > SLICE_S + PAUSE_S and not errors:
             raise PausedError
         waited_s += max(elapsed_s, 0)
         errors = errors and look(SLICE_S)  # look again: another process may have caused the error

@@ -184,7 +184,8 @@ class Pool:
         return dataclasses.replace(machine, threads=threads, gpu_problem=machine.gpu_problem or gpu.why_unseen(machine))
 
     def _has_started_cuda(self, python: str) -> bool:
-        self._wait_for(template := self._template(python, 0))
+        template = self._template(python, 0)
+        self._wait_for(template)
         return template.ask("has_started_cuda")
 
     def _wait_for(self, template: Template) -> None:

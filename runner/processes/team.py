@@ -139,7 +139,8 @@ class Ranks(Team):
         found = super().phases(0, lead_in)
         for _ in range(PASSES_APART if len(self._members) > 1 else 0):
             count = min(STEPS_APART, len(self._turns[-1][0]))
-            if all(steps_ms := self._ask_all("steps_apart", count, self._block)):
+            steps_ms = self._ask_all("steps_apart", count, self._block)
+            if all(steps_ms):
                 self._apart_ms.append([median(own[lead_in:] or own) for own in steps_ms])
         return found
 

@@ -328,8 +328,10 @@ class Best:
     @property
     def places(self) -> dict[str, str]:
         """A word for the winner and for those that tie with it, by id."""
-        first = {self.cell: "winner" if self.confirmed else "unconfirmed"} if self.cell else {}
-        return dict.fromkeys(self.tied, "tied") | first
+        places = dict.fromkeys(self.tied, "tied")
+        if self.cell:
+            places[self.cell] = "winner" if self.confirmed else "unconfirmed"
+        return places
 
 
 @dataclass(frozen=True, kw_only=True)

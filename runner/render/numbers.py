@@ -24,7 +24,9 @@ def duration(ms: float | None) -> str:
 
 
 def megabytes(size: float | None) -> str:
-    return "-" if size is None else "<1" if size < 1 else f"{size:,.0f}"
+    if size is None:
+        return "-"
+    return "<1" if size < 1 else f"{size:,.0f}"
 
 
 def clock_time(seconds: float) -> str:
@@ -35,7 +37,9 @@ def clock_time(seconds: float) -> str:
 
 def ratio(value: float) -> str:
     """Format a ratio, with a third decimal near 1, where two would hide the difference."""
-    return f"{value:.3f}" if abs(value - 1) < 0.03 else f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
+    if abs(value - 1) < 0.03:
+        return f"{value:.3f}"
+    return f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
 
 
 def share(value: float) -> str:
@@ -51,8 +55,14 @@ def with_interval(speedup: Speedup) -> str:
     if speedup.high > MEANINGLESS * speedup.value:
         return f"{ratio(speedup.value)} [{'none yet' if speedup.high > UNBOUNDED * speedup.value else 'very wide'}]"
     hides_its_side = any(0 < abs(end - 1) < 0.005 for end in (speedup.low, speedup.high))  # it would read 1.00
-    decimals = 3 if speedup.high - speedup.low < 0.03 or speedup.value < 0.1 or hides_its_side else 2
-    decimals = decimals if speedup.low < 10 else 1 if speedup.low < 100 else 0
+    if speedup.low >= 100:
+        decimals = 0
+    elif speedup.low >= 10:
+        decimals = 1
+    elif speedup.high - speedup.low < 0.03 or speedup.value < 0.1 or hides_its_side:
+        decimals = 3
+    else:
+        decimals = 2
     return f"{speedup.value:,.{decimals}f} [{speedup.low:,.{decimals}f}, {speedup.high:,.{decimals}f}]"
 
 

@@ -69,7 +69,8 @@ class Progress:
 
     def _redraw(self, line: str) -> None:
         """Replace the terminal's last line. One that wrapped could not be erased, so it is cut to fit."""
-        self._write(f"\r\x1b[2K{line[: shutil.get_terminal_size().columns - 1]}" * self._redraws)
+        if self._redraws:
+            self._write(f"\r\x1b[2K{line[: shutil.get_terminal_size().columns - 1]}")
 
     def _write(self, text: str) -> None:
         try:

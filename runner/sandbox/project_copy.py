@@ -103,5 +103,6 @@ class ProjectCopy:
                 real = place.resolve()
                 place.unlink()
                 place.mkdir()
-                for entry in real.iterdir() if real.is_dir() and os.access(real, os.R_OK) else ():
-                    (place / entry.name).symlink_to(entry)
+                if real.is_dir() and os.access(real, os.R_OK):
+                    for entry in real.iterdir():
+                        (place / entry.name).symlink_to(entry)

@@ -12,7 +12,8 @@ def replace(replacements: Mapping[Path, Path | None], place_of: Callable[[Path],
         _remove(place)
     for path, source in replacements.items():
         if source:
-            _remove(place := place_of(path))
+            place = place_of(path)
+            _remove(place)
             place.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, place, follow_symlinks=False)
     for place in hidden:

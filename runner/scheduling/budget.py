@@ -43,15 +43,19 @@ class Budget:
             return "no_cells"
         out_of_time = self.sets > 0 and self.sets + 0.5 > self._affordable_sets()
         if self.sets < min(effort.min_sets, effort.max_sets):
-            is_long = self._step_ms > LONG_STEP_MS
-            is_enough = self.sets >= SETS_OF_LONG_STEPS and out_of_time
-            return None if not is_enough else "time" if self._is_crowded else "long_steps" if is_long else None
+            if self.sets < SETS_OF_LONG_STEPS or not out_of_time:
+                return None
+            if self._is_crowded:
+                return "time"
+            return "long_steps" if self._step_ms > LONG_STEP_MS else None
         if self.sets >= self._next_check or out_of_time or self.sets >= effort.max_sets:
             self._next_check = math.ceil(self.sets * CHECK_SPACING)
             is_precise, self._share = assess(working, effort.margin)
             if is_precise:
                 return "precise"
-        return "max_sets" if self.sets >= effort.max_sets else "time" if out_of_time else None
+        if self.sets >= effort.max_sets:
+            return "max_sets"
+        return "time" if out_of_time else None
 
     def share_done(self) -> float:
         """Progress, assuming that the whole budget will be spent."""

@@ -116,12 +116,13 @@ class Heat(contextlib.ExitStack):
         step_ms = fmean(one.warmup.cycle_ms for one in self.alive)
         cold = {one.cell.id for one in self.alive if may_start_cold(earlier[one.cell.id])}
         lead_in = needs_lead_in(bool(cold), min(cycles_ms), turn_ms, on_accelerator)
-        duration_ms, block = turn_ms * lead_in, max(1, int(turn_ms / max(cycles_ms)))
+        duration_ms = turn_ms if lead_in else 0
+        block = max(1, int(turn_ms / max(cycles_ms)))
         count = max(1, round(turn_ms / math.sqrt(min(cycles_ms) * max(cycles_ms))))
         fewest = max(effort.min_rounds, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
         if max(cycles_ms) > LONG_STEP_MS or any((one.started.steps_per_sample or 1) > 1 for one in self.alive):
             fewest = FEWEST_ROUNDS_OF_LONG_STEPS
-        phases_share = PHASE_ROUNDS_SHARE * any(one.started.has_phases for one in self.alive)
+        phases_share = PHASE_ROUNDS_SHARE if any(one.started.has_phases for one in self.alive) else 0
 
         for one in self.alive:
             if one.cell.setup.explain and len(earlier[one.cell.id].replicates) < SETS_WITH_CEILINGS:
@@ -133,7 +134,8 @@ class Heat(contextlib.ExitStack):
         def time_steps(one: TimedReplicate) -> None:
             if self._place is None:
                 more = lead_in and one.cell.id in cold and self._shuffler.random() < LONGER_TURNS_SHARE
-                steps_ms = one.replicate.turn(duration_ms + more * one.warmup.cycle_ms, 1 + lead_in + more, block)
+                longer_ms = one.warmup.cycle_ms if more else 0
+                steps_ms = one.replicate.turn(duration_ms + longer_ms, 1 + lead_in + more, block)
             else:  # by count, so that all cells get the same batches
                 more = lead_in and random.Random(self._place + len(one.turns_ms)).random() < LONGER_TURNS_SHARE
                 steps_ms = one.replicate.turn(0, count + lead_in + more, block)

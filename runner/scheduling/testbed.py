@@ -195,7 +195,8 @@ class LocalTestbed(Testbed):
     def _with_environment(self, cell: PlannedCell, samples: CellSamples) -> CellSamples:
         machine = self._machines[cell.id]
         seen: dict[str, Any] = machine.environment | plain(self._resolved[cell.id]) | samples.environment
-        seen |= {"unused_gpu": reason} if (reason := machine.unused_gpu(cell.setup)) else {}
+        if reason := machine.unused_gpu(cell.setup):
+            seen["unused_gpu"] = reason
         seen |= host.describe(seen["gpu_uuid"], machine.packages)
         suspects = misfits(machine.packages, cell.setup) if samples.status in ("failed", "unsupported") else []
         notes = [text for text in suspects if text not in str(samples.reason)]  # a resumed group has them already

@@ -45,7 +45,7 @@ class Candidates:
         groups, planned = plan(self._drafts, self._versus, self._machines)  # all drafts, so that ids stay unique
         if len(groups) > 1 and not self._group:  # a later candidate may split the same rows into micro-batches
             differing = next(key for key in self._swept if len({str(cell.axes[key]) for cell in _firsts(planned)}) > 1)
-            hint = " To search batch sizes, add goal=throughput." * (differing == "batch_size")
+            hint = " To search batch sizes, add goal=throughput." if differing == "batch_size" else ""
             raise UserError(f"best compares cells that do the same work, so {differing} takes one value.{hint}")
         self._group = self._group or groups[0].id
         cells = []

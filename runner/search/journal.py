@@ -125,7 +125,8 @@ class Journal:
             if entry.asked != asked:
                 raise UserError("This search cannot go on: it now chooses other candidates than it did. Start anew.")
         else:
-            self._keep(entry := self._run(cells, samples, spare_s, run))
+            entry = self._run(cells, samples, spare_s, run)
+            self._keep(entry)
         self.entries.append(entry)
         if entry.found is None:
             raise OutOfTimeError

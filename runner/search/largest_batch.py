@@ -126,7 +126,8 @@ class BatchSearch:
             return limit_mb or math.inf
         if not limit_mb:
             raise UserError("On the CPU, goal=batch needs to know how much may be used. Add limit.memory_mb=4000.")
-        if limit_mb > (free_mb := host.available_memory_mb()):
+        free_mb = host.available_memory_mb()
+        if limit_mb > free_mb:
             raise UserError(
                 f"This machine has only {free_mb:,.0f} MB free, so it cannot try limit.memory_mb={limit_mb:g}."
             )

@@ -47,7 +47,8 @@ def find_best(matrix: Matrix, arguments: list[str] | None, started: float, keeps
     """Plan and run a new search. `started` is when the user asked, on the monotonic clock."""
     asked = _drafts(matrix)
     first = asked[0].setup
-    if (taken := SweepFolder(matrix.folder).handed_over).exists():
+    taken = SweepFolder(matrix.folder).handed_over
+    if taken.exists():
         raise UserError(f"{taken} exists, and a sweep overwrites nothing. Choose another folder.")
     with claimed(matrix.folder) as folder, Session(store_of(matrix), keeps_processes=keeps_processes) as session:
         revisions = Revisions(folder.revisions)
@@ -63,7 +64,8 @@ def find_best(matrix: Matrix, arguments: list[str] | None, started: float, keeps
             groups=[Group(seeds[0].group, asked_baseline=seeds[0].id)],
             cells=seeds,
         )
-        plans.keep(plan := Plan(sources.take(results, folder), drafts, versus, sorted(matrix.typed)), folder)
+        plan = Plan(sources.take(results, folder), drafts, versus, sorted(matrix.typed))
+        plans.keep(plan, folder)
         return _follow(plan, folder, session, started)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from runner.records.grouping import grouped
 from runner.records.results import Cell
+from runner.records.samples import Facts
 from runner.records.setup import AXES
 from runner.render.numbers import listed
 from runner.search import variations
@@ -43,7 +44,8 @@ class Stages:
         self._leave_out_what_cannot_apply()
         if self._work() == "train":
             yield from self._remedies.for_memory(first)
-        yield from itertools.islice(self._batch_sizes(), 1 if first.setup.limit.time_s else None)
+        most_doublings = 1 if first.setup.limit.time_s else None  # the modes must get their share of the time
+        yield from itertools.islice(self._batch_sizes(), most_doublings)
         leading = self._candidates.changes(self._able()[0]) if self._able() else {}
         self._size = {key: value for key, value in leading.items() if key in SAVING_MEMORY}
         yield self._at([seed for seed in self._seeds[1:] if seed.setup.mode.is_eager])
@@ -61,10 +63,14 @@ class Stages:
         yield from self._instances()
 
     def _work(self) -> str:
-        facts = next((cell.facts for cell in self._race.cells if cell.ok), None)
-        task = self._seeds[0].setup.task.code
-        trains = task in ("train", "input_grad") or (facts and facts.has_optimizer)
-        return "train" if trains else "generate" if task == "generate" else "predict"
+        task, facts = self._seeds[0].setup.task.code, self._facts()
+        if task in ("train", "input_grad") or (facts and facts.has_optimizer):
+            return "train"
+        return "generate" if task == "generate" else "predict"
+
+    def _facts(self) -> Facts | None:
+        """What the first working cell has found in the model."""
+        return next((cell.facts for cell in self._race.cells if cell.ok), None)
 
     def _leave_out_what_cannot_apply(self) -> None:
         first, work = self._seeds[0], self._work()
@@ -89,7 +95,7 @@ class Stages:
         seeds = [seed for seed in self._seeds if not seed.setup.mode.uses_inductor and not seed.setup.mode.is_eager]
         yield self._at([seed for seed in seeds if not seed.setup.mode.compiles])
         yield self._at([seed for seed in seeds if seed.setup.mode.compiles])
-        facts = next((cell.facts for cell in self._race.cells if cell.ok), None)
+        facts = self._facts()
         modes = [cell.setup.mode for cell in self._sound()]
         has_failed = not self._race.left_waiting and all(mode.is_eager or mode.uses_inductor for mode in modes)
         if has_failed and facts and "apply_to" not in self._typed:
@@ -106,16 +112,23 @@ class Stages:
         for seeds in _by_mode([seed for seed in self._seeds if seed.setup.mode.uses_inductor]):
             if seeds[0].setup.mode.traits.for_short_steps and not self._has_short_compiled_steps(seeds[0]):
                 continue
-            paid = {key: value for key, value in self._paid.items() if key != "requires_grad"}
-            exact = {key: value for key, value in paid.items() if key not in AXES or not AXES[key].is_lossy}
-            is_on_cpu = seeds[0].axes["device"] == "cpu"
-            freezes = is_on_cpu and seeds[0].setup.is_inference and "mode.freezing" not in self._typed
-            for freezing in [{"mode.freezing": True}] * freezes + [{}]:
-                yield (tried := self._at(seeds, exact | freezing))
-                parents = [cell for cell in self._sound() if cell.id in {one.id for one in tried}][:1]
-                yield from self._vary(parents)
-                if parents or any(cell in self._race.left_waiting for cell in tried):
-                    break
+            yield from self._compiled(seeds)
+
+    def _compiled(self, seeds: list[Cell]) -> Iterator[Stage]:
+        """Try one of Inductor's modes, and vary its settings. Without freezing only if it fails with that."""
+        helpful = {key: value for key, value in self._paid.items() if key != "requires_grad"}
+        exact = {key: value for key, value in helpful.items() if key not in AXES or not AXES[key].is_lossy}
+        attempts = [exact]
+        if seeds[0].axes["device"] == "cpu" and seeds[0].setup.is_inference and "mode.freezing" not in self._typed:
+            attempts.insert(0, exact | {"mode.freezing": True})
+        for changes in attempts:
+            tried = self._at(seeds, changes)
+            yield tried
+            tried_ids = {cell.id for cell in tried}
+            working = [cell for cell in self._sound() if cell.id in tried_ids]
+            yield from self._vary(working[:1])
+            if working or any(cell in self._race.left_waiting for cell in tried):
+                return
 
     def _parents(self) -> list[Cell]:
         """Return the cells whose settings to vary: the fastest torch mode, and the fastest of each other runtime.
@@ -124,37 +137,49 @@ class Stages:
         """
         parents: dict[str, Cell] = {}
         for ranked in self._sound(), self._able():
-            plain = [c for c in ranked if not self._candidates.changes(c).keys() - {*SAVING_MEMORY, "apply_to"}]
-            modes = ((cell.setup.mode, cell) for cell in plain if not cell.setup.mode.uses_inductor)
-            families = grouped((mode.traits.own_kernels and mode.code, cell) for mode, cell in modes)
-            parents |= {cells[0].id: cells[0] for cells in families.values()}
+            by_runtime: dict[str, Cell] = {}
+            for cell in ranked:
+                mode = cell.setup.mode
+                is_varied = bool(self._candidates.changes(cell).keys() - {*SAVING_MEMORY, "apply_to"})
+                if not (is_varied or mode.uses_inductor):
+                    by_runtime.setdefault(mode.code if mode.traits.own_kernels else "torch", cell)
+            parents |= {cell.id: cell for cell in by_runtime.values()}
         return list(parents.values())
 
     def _vary(self, parents: list[Cell]) -> Iterator[Stage]:
         """Try settings on each parent one at a time, and then combine the settings that made it faster."""
-        children = [
-            (parent, changes, child)
-            for parent in parents
-            for changes in variations.worth_trying(parent)
-            if not any(key in self._typed or _clashes(key, self._candidates.changes(parent)) for key in changes)
-            if not self._is_in_vain(parent, changes)
-            for child in self._candidates.varied(parent, changes)
-        ]
-        yield [child for *_, child in children]
-        merits, combined = self._merits(), []
+        children = {parent.id: self._children(parent) for parent in parents}
+        yield [child for own in children.values() for _, child in own]
+        combined = []
         for parent in parents:
-            least = merits.get(parent.id, 0) * (1 + parent.setup.measure.margin)
-            gains = [(merits.get(child.id, 0), changes) for own, changes, child in children if own is parent]
-            paid: Changes = {}
-            for merit, changes in sorted(gains, key=lambda gain: -gain[0]):
-                if merit > least and not any(_clashes(key, paid) for key in changes):
-                    paid |= changes
-            for setting in (setting for _, changes in gains for setting in changes.items()):
-                self._has_paid[setting] = self._has_paid.get(setting) or setting in paid.items()
+            paid = self._what_has_paid(parent, children[parent.id])
             combined += self._candidates.varied(parent, paid)
             if not parent.setup.mode.traits.own_kernels:
                 self._paid |= paid
         yield combined
+
+    def _children(self, parent: Cell) -> list[tuple[Changes, Cell]]:
+        """The parent under each setting that is worth trying on it, and that the user has not chosen."""
+        children = []
+        for changes in variations.worth_trying(parent):
+            is_taken = any(key in self._typed or _clashes(key, self._candidates.changes(parent)) for key in changes)
+            if not (is_taken or self._is_in_vain(parent, changes)):
+                children += [(changes, child) for child in self._candidates.varied(parent, changes)]
+        return children
+
+    def _what_has_paid(self, parent: Cell, children: list[tuple[Changes, Cell]]) -> Changes:
+        """Combine the settings that have beaten the parent, the best first, and note which did."""
+        merits = self._merits()
+        to_beat = merits.get(parent.id, 0) * (1 + parent.setup.measure.margin)
+        gains = [(merits.get(child.id, 0), changes) for changes, child in children]
+        paid: Changes = {}
+        for merit, changes in sorted(gains, key=lambda gain: -gain[0]):
+            if merit > to_beat and not any(_clashes(key, paid) for key in changes):
+                paid |= changes
+        for changes, _ in children:
+            for setting in changes.items():
+                self._has_paid[setting] = self._has_paid.get(setting) or setting in paid.items()
+        return paid
 
     def _is_in_vain(self, parent: Cell, changes: Changes) -> bool:
         """Whether to skip a costly CPU compilation, since these settings were tried before and helped in no mode."""
@@ -177,16 +202,23 @@ class Stages:
         """Double the leader's batch for as long as that pays. If nothing is within the limits, halve it."""
         if self._seeds[0].setup.goal != "throughput" or "batch_size" in self._typed:
             return
-        while working := self._able() or sorted(self._sound(), key=lambda cell: cell.setup.batch_size):
-            leader, was_able = working[0], bool(self._able())
+        while True:
+            able = self._able()
+            working = able or sorted(self._sound(), key=lambda cell: cell.setup.batch_size)
+            if not (working and working[0].facts and working[0].facts.batch_size_used):
+                return
+            leader = working[0]
             size, before = leader.setup.batch_size, self._merits()[leader.id]
-            sizes = [2 * size, 4 * size] if was_able else [size // 2]
-            possible = [n for n in sizes if 1 <= n <= LARGEST_BATCH and leader.facts and leader.facts.batch_size_used]
-            if not (stage := [cell for n in possible for cell in self._candidates.varied(leader, {"batch_size": n})]):
+            other_sizes = [2 * size, 4 * size] if able else [size // 2]
+            stage = []
+            for other_size in other_sizes:
+                if 1 <= other_size <= LARGEST_BATCH:
+                    stage += self._candidates.varied(leader, {"batch_size": other_size})
+            if not stage:
                 return
             yield stage
             after = max((self._merits()[cell.id] for cell in self._able()), default=0)
-            if was_able and after < before * (1 + leader.setup.measure.margin):
+            if able and after < before * (1 + leader.setup.measure.margin):
                 return
 
     def _instances(self) -> Iterator[Stage]:
@@ -196,12 +228,16 @@ class Stages:
         if not (is_wanted and ranked and first.axes["device"] == "cpu"):
             return
         leader, cores = ranked[0], self._candidates.cores(first)
-        size, threads = leader.setup.batch_size, leader.axes["threads"] if "threads" in self._typed else 1
+        size = leader.setup.batch_size
+        fewest_threads = leader.axes["threads"] if "threads" in self._typed else 1
         stage = []
-        for count in variations.instance_counts(cores // threads):
-            shared = {"instances": count} | ({} if "threads" in self._typed else {"threads": cores // count})
-            sizes = [] if "batch_size" in self._typed or size == 1 else [{"batch_size": max(1, size // count)}]
-            stage += [cell for rows in ({}, *sizes) for cell in self._candidates.varied(leader, shared | rows)]
+        for count in variations.instance_counts(cores // fewest_threads):
+            shared = {"instances": count}
+            if "threads" not in self._typed:
+                shared["threads"] = cores // count
+            stage += self._candidates.varied(leader, shared)
+            if size > 1 and "batch_size" not in self._typed:
+                stage += self._candidates.varied(leader, shared | {"batch_size": max(1, size // count)})
         yield stage
         if self._able() and self._able()[0].setup.instances > 1:
             yield from self._batch_sizes()
@@ -217,9 +253,11 @@ class Stages:
         return False
 
     def _at(self, seeds: list[Cell], changes: Changes | None = None) -> Stage:
-        if changes := self._size | (changes or {}):
-            return [cell for seed in seeds for cell in self._candidates.varied(seed, changes)]
-        return seeds
+        """The seeds with these changes, at the batch size that leads."""
+        changes = self._size | (changes or {})
+        if not changes:
+            return seeds
+        return [cell for seed in seeds for cell in self._candidates.varied(seed, changes)]
 
     def _merits(self) -> dict[str, float]:
         """Return, by id, the merit of each cell with acceptable results, even if over a latency or memory limit."""

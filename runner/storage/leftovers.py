@@ -33,8 +33,10 @@ def building_in(folder: SweepFolder) -> Iterator[None]:
 def remove(builds_too: bool = True) -> None:
     """Remove what no running command holds. A sweep that is being resumed is held, and keeps its builds."""
     scratch.remove_abandoned()
+    if not builds_too:
+        return
     with contextlib.suppress(OSError, RuntimeError):
-        for note in _notes().glob(f"*{SUFFIX}") if builds_too else ():
+        for note in _notes().glob(f"*{SUFFIX}"):
             folder = SweepFolder(Path(os.fsdecode(note.read_bytes())))
             with contextlib.suppress(UserError):  # it is still running
                 if folder.builds.is_dir() and not folder.link_leading_out():

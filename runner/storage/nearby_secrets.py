@@ -50,9 +50,10 @@ def learn(file: Path, is_credentials: bool = False) -> None:
             is_no_word = texts.is_distinct(value) or re.fullmatch(r"(?=.*\d)(?=.*\D).{6,}", value)
             if names.looks_random(value) or (names.is_always_secret(name) and is_no_word):
                 vault.note(name, value)
-        for word in re.findall(r"[\w+/=.~-]+", text) if is_credentials and "PRIVATE KEY" not in text else []:
-            if word == text.strip() or names.looks_random(word):
-                vault.note(file.stem, word)
+        if is_credentials and "PRIVATE KEY" not in text:
+            for word in re.findall(r"[\w+/=.~-]+", text):
+                if word == text.strip() or names.looks_random(word):
+                    vault.note(file.stem, word)
 
 
 def _configs_below(tops: list[Path]) -> Iterator[Path]:
@@ -61,7 +62,8 @@ def _configs_below(tops: list[Path]) -> Iterator[Path]:
     for _ in range(MOST_FOLDERS):
         if not waiting or count >= MOST_FILES:
             return
-        with contextlib.suppress(OSError), os.scandir(folder := waiting.popleft()) as found:
+        folder = waiting.popleft()
+        with contextlib.suppress(OSError), os.scandir(folder) as found:
             entries = sorted(found, key=lambda entry: entry.name)
             is_data = len(entries) > CROWDED_FOLDER
             if (folder / "pyvenv.cfg").exists() or (is_data and folder not in tops):

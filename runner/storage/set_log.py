@@ -31,8 +31,9 @@ def append(path: Path, samples: GroupSamples, set_number: int) -> None:
 def read(path: Path) -> GroupSamples | None:
     found: GroupSamples | None = None
     for later in records(path, GroupSamples):
-        for cell_id, cell in found.cells.items() if found else ():
-            later.cells[cell_id].replicates[:0] = cell.replicates
+        if found:
+            for cell_id, cell in found.cells.items():
+                later.cells[cell_id].replicates[:0] = cell.replicates
         found = later
     return found
 
@@ -51,6 +52,8 @@ def append_record(path: Path, record: object) -> None:
 
 
 def records(path: Path, kind: type[T]) -> Iterator[T]:
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+    if not path.exists():
+        return
+    for line in path.read_bytes().splitlines():
         with contextlib.suppress(ValueError, TypeError):  # cut short by a kill or a full disk, and measured again
             yield decode_stored(kind, json.loads(line))

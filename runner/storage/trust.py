@@ -29,7 +29,8 @@ def import_folder(setups: list[Setup], is_stored: bool = False) -> Path | None:
     A new sweep may always import, except that within a sweep's folder the user must have named code.
     """
     names_code, is_own_folder = any(map(_code_of, setups)), not is_in_a_sweeps_folder()
-    return Path.cwd() if (all if is_stored else any)([names_code, is_own_folder]) else None
+    may_import = (names_code and is_own_folder) if is_stored else (names_code or is_own_folder)
+    return Path.cwd() if may_import else None
 
 
 def require(code: list[str], trusted: bool) -> None:

@@ -72,7 +72,9 @@ def _imports(file: Path) -> Iterator[tuple[str, int]]:
 def _resolve(name: str, roots: list[Path]) -> list[tuple[Path, Path]]:
     """The files that importing a dotted name would run, from the first root that has any."""
     words = name.split(".")
-    for root in () if words[0] in LIBRARIES else roots:
+    if words[0] in LIBRARIES:
+        return []
+    for root in roots:
         places = [root.joinpath(*words[:length]) for length in range(1, len(words) + 1)]
         files = [file for place in places for file in (place / "__init__.py", Path(f"{place}.py")) if file.is_file()]
         if files:
@@ -90,5 +92,8 @@ def _installed_in(folder: Path) -> set[str]:
 def _targets(value: object) -> Iterator[str]:
     if isinstance(value, dict) and isinstance(value.get("_target_"), str):
         yield ":".join(value["_target_"].rsplit(".", 1))
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _targets(item)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _targets(item)

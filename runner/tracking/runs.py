@@ -108,7 +108,10 @@ class SweepLog:
         }
         self._client.log_batch(run_id, tags=[RunTag(key, encodable(value)) for key, value in closing.items()])
         statuses = {cell.status for cell in results.cells}
-        status = "KILLED" if "pending" in statuses else "FINISHED" if "ok" in statuses else "FAILED"
+        if "pending" in statuses:
+            status = "KILLED"
+        else:
+            status = "FINISHED" if "ok" in statuses else "FAILED"
         self._end(run, status, sum(group.seconds or 0 for group in results.groups))
 
     def _remove_old_views(self) -> None:

@@ -85,7 +85,7 @@ def find_sweep(uri: str, sweep_id: str) -> dict[str, str] | None:
     if run is None:
         return None
     has_view = saved_views.PREFIX + sweep_id in client.get_experiment(run.info.experiment_id).tags
-    return {"run": run.info.run_id, "experiment": run.info.experiment_id, "view": sweep_id * has_view}
+    return {"run": run.info.run_id, "experiment": run.info.experiment_id, "view": sweep_id if has_view else ""}
 
 
 def add_page(uri: str, run_id: str, name: str, text: str) -> None:
@@ -113,4 +113,5 @@ def _pages(fetch: Callable[[str | None], Any]) -> Iterator[Any]:
     page = fetch(None)
     yield from page
     while page.token:
-        yield from (page := fetch(page.token))
+        page = fetch(page.token)
+        yield from page

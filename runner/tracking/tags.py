@@ -64,7 +64,8 @@ def description(links: str, answer: str) -> str:
     size = 0
     # The opening has the table across groups, and the end the findings.
     for index in sorted(range(len(paragraphs)), key=lambda index: min(index - 2, len(paragraphs) - 1 - index)):
-        if size + (length := len(paragraphs[index]) + len(gap) + 4) <= room:
+        length = len(paragraphs[index]) + len(gap) + 4
+        if size + length <= room:
             kept, size = kept | {index}, size + length
     shown = (text if i in kept else gap for i, text in enumerate(paragraphs) if i in kept or i - 1 in kept or not i)
     body = "\n\n".join(shown)

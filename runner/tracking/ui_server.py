@@ -53,7 +53,8 @@ def serving(uri: str, port: int | None = None) -> Iterator[tuple[str, subprocess
 
 
 def _free_port(asked: int | None) -> int:
-    for port in [USUAL_PORT, 0] if asked is None else [asked]:
+    ports = [USUAL_PORT, 0] if asked is None else [asked]
+    for port in ports:
         with socket.socket() as probe, contextlib.suppress(OSError, OverflowError):
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind((HOST, port))

@@ -55,7 +55,8 @@ def described(takes: dict[str, Any], args: Any, kwargs: Any, takes_arrays: bool)
             found[path] = {"dtype": dtype, "shape": list(value.shape), "device": str(getattr(value, "device", "cpu"))}
         elif (text := as_text(value, takes["is_strict"])) != takes["defaults"].get(path):
             found[path] = text
-    if len(others := [name for name in kwargs if name not in (*names, *takes["keywords"])]) > 1:
+    others = [name for name in kwargs if name not in (*names, *takes["keywords"])]
+    if len(others) > 1:
         found["**kwargs"] = ", ".join(others)  # the model sees their order
     return found, inputs
 
@@ -65,9 +66,10 @@ def misfit(takes: dict[str, Any], found: dict[str, Any]) -> str | None:
         given, built = found.get(path), takes["arguments"].get(path)
         if given != built and not is_other_size(takes, path, given):
             return f"`{path}` is {in_words(given)}, and was {in_words(built, ranges_of(takes, path))} when it was built"
-    for _, _, places in takes["sizes"] if takes["is_strict"] else ():
-        if len({found[path]["shape"][axis] for path, axis in places}) > 1:
-            return f"{' and '.join(f'dimension {axis} of `{path}`' for path, axis in places)} must be equal"
+    if takes["is_strict"]:
+        for _, _, places in takes["sizes"]:
+            if len({found[path]["shape"][axis] for path, axis in places}) > 1:
+                return f"{' and '.join(f'dimension {axis} of `{path}`' for path, axis in places)} must be equal"
     return None
 
 
@@ -95,7 +97,8 @@ def in_words(description: Any, ranges: Any = ()) -> str:
 def nodes(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     yield path, value
     if id(value) not in seen:
-        seen.update([id(value)] * is_object(value))  # objects may refer to each other
+        if is_object(value):  # objects may refer to each other
+            seen.add(id(value))
         for key, child in (children(value) or {}).items():
             yield from nodes(child, f"{path}[{key!r}]", seen)
 

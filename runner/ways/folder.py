@@ -110,7 +110,8 @@ class Folder:
         for module in manifest["operators_from"]:
             importlib.import_module(module)
         if model is not None:
-            recipe.place(model := as_module(model))
+            model = as_module(model)
+            recipe.place(model)
             self._refuse_other(model)
         return recipe.fast(recipe.restore(self.path, manifest["takes"], manifest["layout"]), model)
 
@@ -139,6 +140,7 @@ def file_digest(path: Path) -> str:
 def weights_digest(model: Any) -> str:
     digest = hashlib.sha256()
     for tensor in stored_tensors(model):
-        if (flat := tensor.detach().contiguous().cpu()).nbytes:
+        flat = tensor.detach().contiguous().cpu()
+        if flat.nbytes:
             digest.update((ctypes.c_char * flat.nbytes).from_address(flat.data_ptr()))  # without NumPy
     return digest.hexdigest()

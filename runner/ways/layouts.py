@@ -21,7 +21,8 @@ def layout_of(value: Any, path: str) -> Any:
         raise Refusal(f"{path} is a {kind.__name__}, which a captured graph cannot return")
     if inside is None:
         return {"value": value}
-    CLASSES[name := f"{kind.__module__}:{kind.__qualname__}"] = kind
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    CLASSES[name] = kind
     named = zip(getattr(value, "_fields", inside), inside.values(), strict=True)
     items = [[key, layout_of(child, f"{path}[{key!r}]")] for key, child in named]
     return {"class": name, "is_sequence": isinstance(value, SEQUENCES), "items": items}

@@ -35,7 +35,8 @@ class Recipe:
         example = Example(args, kwargs, self.trains, self.sizes)
         example.calibration = lambda: [tensors(call) for call in calibration]
         self.set_up()
-        self.place(model := as_module(model))
+        model = as_module(model)
+        self.place(model)
         with torch.set_grad_enabled(self.gradients):
             return self.fast(self.build(model, example), model)
 

@@ -11,7 +11,8 @@ def free_sizes(sizes: Any, shapes: dict[str, list[int]]) -> list[Any]:
     taken = set()
     for number, (least, most, places) in enumerate(sizes or ()):
         for named, axis in places:
-            for path in shapes.keys() & {named} if named != EVERY_TENSOR else shapes:
+            paths = shapes.keys() if named == EVERY_TENSOR else shapes.keys() & {named}
+            for path in paths:
                 size = shapes[path][axis] if axis < len(shapes[path]) else 0
                 if least <= size <= most and (path, axis) not in taken:
                     taken.add((path, axis))

@@ -48,7 +48,8 @@ def wrap_forward(module: Any, wrapper: Call, name: str) -> None:
     The new `forward` is a bound method, so it follows a deep copy of the module, and the weights keep their names.
     """
     old = module.forward
-    if name in (names := getattr(old, "wrappers", ())):
+    names = getattr(old, "wrappers", ())
+    if name in names:
         return
     inner: Any = getattr(old, "__func__", lambda self, *args, **kwargs: old(*args, **kwargs))
 

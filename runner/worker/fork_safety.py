@@ -22,7 +22,8 @@ def counting_gpus_in_a_fork() -> Iterator[None]:
             undo.callback(setattr, torch._C, "_cuda_getDeviceCount", count)
             torch._C._cuda_getDeviceCount = functools.cache(lambda: _ask_a_fork(count))
         triton = importlib.import_module("torch.utils._triton")
-        undo.callback(setattr, triton, "has_triton", has_triton := triton.has_triton)
+        has_triton = triton.has_triton
+        undo.callback(setattr, triton, "has_triton", has_triton)
         template, in_a_fork = os.getpid(), functools.cache(lambda: bool(_ask_a_fork(has_triton)))
         # A module that imports `has_triton` by name keeps this replacement, also in the replicates.
         triton.has_triton = lambda: in_a_fork() if os.getpid() == template else has_triton()  # type: ignore[attr-defined]
@@ -35,7 +36,8 @@ def forks_cannot_use_gpus() -> bool:
 
 def _ask_a_fork(question: Callable[[], int]) -> int:
     """Call `question` in a fork, and return its answer through the exit status. Returns 0 if the call fails."""
-    if (pid := os.fork()) == 0:
+    pid = os.fork()
+    if pid == 0:
         try:
             os._exit(question())
         finally:

@@ -53,7 +53,9 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     if saved:
         for file in (file for file in preparation.folder.iterdir() if file.name != NOTES):
             shutil.copyfile(file, folder / file.name)  # not the permissions: an exporter may make a file owner-only
-    to_build = ["torch", *setup.mode.traits.packages, *["torchao"] * setup.quantizes_by_torchao]
+    to_build = ["torch", *setup.mode.traits.packages]
+    if setup.quantizes_by_torchao:
+        to_build.append("torchao")
     modules = [*task.recipe.runtime.requires, *facts.get("operators_from", ())] if saved else to_build
     requires = {module: _package(module) for module in modules}
     manifest = {
@@ -78,10 +80,12 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     (folder / "manifest.json").write_text(json.dumps(manifest, indent=2))
     pins = (f"{package}=={version.partition('+')[0]}\n" for package, version in requires.values())
     (folder / "requirements.txt").write_text("".join(pins))
-    (folder / "__init__.py").write_text(
-        f"from .best import {'INSTANCES, pin, ' * (setup.instances > 1)}check, load, prepare\n"
-    )
-    _try_saved(folder) if saved else _try_with_model(folder, exact, None if sample else task.model_call())
+    exported = "INSTANCES, pin, check, load, prepare" if setup.instances > 1 else "check, load, prepare"
+    (folder / "__init__.py").write_text(f"from .best import {exported}\n")
+    if saved:
+        _try_saved(folder)
+    else:
+        _try_with_model(folder, exact, None if sample else task.model_call())
     takes = program.takes or {"arguments": {}}
     accepts = [f"{path}: {in_words(kind, ranges_of(takes, path))}" for path, kind in takes["arguments"].items()]
     return HandedOver(

@@ -17,7 +17,9 @@ def evaluation(scores: Scores, is_baseline: bool = False) -> Evaluation:
     if is_baseline:
         reach = 0.0
     elif scores.units > 1:
-        squares = scores.squares * scores.units / (scores.units - 1) + ADDED_ROWS * scores.is_count
+        squares = scores.squares * scores.units / (scores.units - 1)
+        if scores.is_count:
+            squares += ADDED_ROWS
         reach = student(scores.units - 1, rule.SHOWN) * math.sqrt(squares) / scores.rows
     least = 0 if scores.name in ("agreement", "cosine") else -math.inf  # nothing agrees better than the baseline
     low, high = (None, None) if reach is None else (max(least, drop - reach), drop + reach)

@@ -15,7 +15,7 @@ from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Compar
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
 from runner.records.machine import MACHINE_AXES
-from runner.records.results import Cell, Results, Speedup, SpeedVerdict
+from runner.records.results import Cell, Results, Speedup
 from runner.records.samples import Fingerprint
 from runner.records.setup import WORKING_TREE
 from runner.shipped import mode_traits
@@ -167,8 +167,11 @@ def _within(speedup: Speedup, margin: float) -> Speedup:
     faster, slower = 1 + margin, 1 / (1 + margin)
     if speedup.verdict != "same" or (slower <= speedup.low and speedup.high <= faster):
         return speedup
-    verdict: SpeedVerdict = "faster" if speedup.low > faster else "slower" if speedup.high < slower else "inconclusive"
-    return dataclasses.replace(speedup, verdict=verdict)
+    if speedup.low > faster:
+        return dataclasses.replace(speedup, verdict="faster")
+    if speedup.high < slower:
+        return dataclasses.replace(speedup, verdict="slower")
+    return dataclasses.replace(speedup, verdict="inconclusive")
 
 
 def _rules_out(speedup: Speedup, verdict: str, margin: float) -> bool:

@@ -38,7 +38,11 @@ def history(cells: list[LoggedCell]) -> History:
 def _by_machine(cells: list[LoggedCell]) -> list[list[LoggedCell]]:
     """Split cells by kind of machine. A cell that failed before describing its machine gets the previous sweep's."""
     latest = next(filter(None, map(series.machine, cells)), None)
-    return list(grouped((latest := series.machine(cell) or latest, cell) for cell in cells).values())
+    by_machine: dict[str | None, list[LoggedCell]] = {}
+    for cell in cells:
+        latest = series.machine(cell) or latest
+        by_machine.setdefault(latest, []).append(cell)
+    return list(by_machine.values())
 
 
 def _failure(cells: list[LoggedCell], work: str) -> Failure:
@@ -100,7 +104,9 @@ def _what_changed(before: LoggedCell, after: LoggedCell) -> list[str]:
 
 def _causes(cell: LoggedCell) -> dict[str, str]:
     """What is recorded about a cell and can change its speed."""
-    found = {"commit": cell.commit[:SHORT_COMMIT] + " with changes" * cell.dirty} if cell.commit else {}
+    found = {}
+    if cell.commit:
+        found["commit"] = cell.commit[:SHORT_COMMIT] + (" with changes" if cell.dirty else "")
     for key, value in cell.params.items():
         words = key.split(".")
         if key == "runner_version" or (words[0] == "env" and words[1] in CAN_MATTER and key not in REDUNDANT):

@@ -33,7 +33,7 @@ def find_levels(values: Sequence[float]) -> Levels:
     while True:
         stretches = [values[start:end] for start, end in itertools.pairwise([0, *starts, len(values)])]
         neighbours = itertools.pairwise(stretches)
-        sizes = [abs(median(b) - median(a)) * (min(len(a), len(b)) >= MIN_STRETCH) for a, b in neighbours]
+        sizes = [abs(median(b) - median(a)) if min(len(a), len(b)) >= MIN_STRETCH else 0 for a, b in neighbours]
         if min(sizes, default=math.inf) >= MIN_CHANGE:
             return Levels(starts, [level for one in stretches for level in [median(one)] * len(one)], noise)
         del starts[sizes.index(min(sizes))]

@@ -26,7 +26,8 @@ def pair(a: Results, b: Results) -> Pairing:
     alike_a, alike_b = (grouped((tuple(map(own.get, shared)), id_) for id_, own in side.items()) for side in left)
     choice: list[str] = []
     for way, ids in alike_a.items():
-        if len(ids) == len(others := alike_b.get(way, [])) == 1:
+        others = alike_b.get(way, [])
+        if len(ids) == len(others) == 1:
             partners[ids[0]] = others[0]
         elif others and not choice:
             firsts = left[0][ids[0]], left[1][others[0]]

@@ -38,7 +38,9 @@ def machine(cell: LoggedCell) -> str | None:
     if "env.cpu" not in cell.params:
         return None
     gpu, cpu, cores = (cell.params.get(f"env.{key}", "null") for key in ("gpu", "cpu", "usable_cores"))
-    return f"{gpu} with {cpu}" if gpu != "null" else f"{cpu}, {cores} core{'s' * (cores != '1')}"
+    if gpu != "null":
+        return f"{gpu} with {cpu}"
+    return f"{cpu}, 1 core" if cores == "1" else f"{cpu}, {cores} cores"
 
 
 def works(latest: list[tuple[str, LoggedCell]]) -> list[str]:
@@ -47,9 +49,11 @@ def works(latest: list[tuple[str, LoggedCell]]) -> list[str]:
 
     def tell_apart(alike_in: Callable[[int], object], words_for: Callable[[list[int]], list[str]]) -> None:
         for indices in grouped((alike_in(index), index) for index in range(len(latest))).values():
-            if len(set(words := words_for(indices))) > 1:
+            words = words_for(indices)
+            if len(set(words)) > 1:
                 for index, own in zip(indices, words, strict=True):
-                    found[index] += f" · {own}" * bool(own)
+                    if own:
+                        found[index] += f" · {own}"
 
     def whole(index: int) -> object:
         return found[index], latest[index][1].name, machine(latest[index][1])

@@ -58,7 +58,7 @@ def best_rounds(cost: HeatCost, budget_s: float, share: float | None, effort: Ef
         return (budget_s / sets - cost.start_s) / cost.round_s
 
     def half_width(sets: int) -> float:
-        freedom = sets - 1 + BORROWED_FREEDOM * (cost.cells > 2)
+        freedom = sets - 1 + (BORROWED_FREEDOM if cost.cells > 2 else 0)
         return student(freedom, rule.DECIDING) * math.sqrt(((share or USUAL_SHARE) + 1 / rounds_for(sets)) / sets)
 
     fewest = max(2, min(effort.min_sets, effort.max_sets))

@@ -15,7 +15,8 @@ LAGGING = 1.1  # times the other ranks' median step
 
 def scaling_of(cell: Cell, cells: list[Cell], replicates: list[ReplicateSamples], timings: Timings) -> Scaling | None:
     """Return how the cell scales over its ranks, or None with one rank. `cells` are its group's working cells."""
-    if (ranks := cell.setup.ranks or 1) == 1:
+    ranks = cell.setup.ranks or 1
+    if ranks == 1:
         return None
     alike = [other for other in cells if other.axes | {"ranks": ranks} == cell.axes and (other.setup.ranks or 1) == 1]
     efficiency, one = None, max(alike, key=lambda other: other.setup.ranks or 0, default=None)

@@ -61,7 +61,8 @@ def run_launched(config: DictConfig) -> None:
             machines = pool.machines()
             pool.wait_until_idle()
         for setup in (setup for setup in setups if job.needs_gpu and setup.device == "auto"):
-            if not (machine := machines[setup.python]).gpu_names:
+            machine = machines[setup.python]
+            if not machine.gpu_names:
                 raise UserError(f"the job asked for a GPU, but {machine.gpu_problem or 'torch finds none'}")
         pool.validate(setups)
         measure_group(job, pool, lambda sets, share: None, print)

@@ -27,7 +27,8 @@ def parse(overrides: list[str]) -> dict[str, Any]:
         if key not in KEYS or not value:
             raise UserError(f"reproduce cannot change `{key}`. {suggest(key, KEYS)}")
         parsed[key] = clean(key, SWITCHES.get(value.lower(), value) if key == "task.protect" else value)
-    if (tracking := parsed.get("tracking", "none")) not in ("none", "mlflow"):
+    tracking = parsed.get("tracking", "none")
+    if tracking not in ("none", "mlflow"):
         raise UserError(f"tracking={tracking} does not exist. {suggest(tracking, ['none', 'mlflow'])}")
     return parsed
 

@@ -31,7 +31,9 @@ def load(folder: SweepFolder, trusted: bool) -> Plan:
     plan = read_record(Plan, folder.plan)
     as_written = folder.plan.read_text(errors="replace")  # the mark is of this text, whichever release wrote it
     setups = [setup for draft in plan.drafts for setup in (draft.setup, draft.to_run) if setup]
-    code = [*trust.code_in(plan.results, setups), *["the saved models in jobs/builds/"] * folder.builds.exists()]
+    code = [*trust.code_in(plan.results, setups)]
+    if folder.builds.exists():
+        code.append("the saved models in jobs/builds/")
     trust.require(code, trusted or trust.is_own(plan.results, as_written))
     return plan
 

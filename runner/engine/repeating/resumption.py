@@ -27,7 +27,7 @@ UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "libraries")
 def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:
     results, launcher = stored.results, None
     if results.best and not (results.best.confirmed or results.best.recipe):
-        more = ", with a larger limit.time_s" * (results.best.stopped == "limit")
+        more = ", with a larger limit.time_s" if results.best.stopped == "limit" else ""
         raise UserError(f"This search has ended without an answer, and cannot go on. Run its command again{more}.")
     if setups := [cell.setup for cell in results.cells if cell.status == "pending"]:
         command = [f"the Hydra command line {' '.join(results.arguments)}"] if results.launched_elsewhere else []

@@ -61,7 +61,8 @@ def locate(name: str, uri: str | None = None) -> Stored:
 
 def locate_folder(name: str) -> Stored:
     """Like `locate`, but only for a sweep's own folder, since the command will write to it."""
-    if not Path(name := _folder_for(name)).expanduser().exists():
+    name = _folder_for(name)
+    if not Path(name).expanduser().exists():
         raise UserError(f"There is no {name} here. Give a sweep's folder, or `latest`.")
     stored, path = locate(name), Path(name).expanduser()
     is_whole = stored.folder.jobs.is_dir() or stored.folder.all_samples.is_dir()

@@ -23,7 +23,8 @@ def compare_sweeps(a: Results, b: Stored, filters: list[str]) -> Comparison:
     (a, results), baselines = both, {group.baseline for group in a.groups}
     wanted = {theirs.id for ours, theirs in pair(a, results).pairs if ours.id in baselines}
     whole = b.results
-    for group, cells in [] if results.best else results.by_group():
+    groups = [] if results.best else results.by_group()  # a search's speedups are from its race
+    for group, cells in groups:
         baseline = next((cell.id for cell in cells if cell.ok and cell.id in wanted), None)
         if baseline and group.baseline not in wanted and (samples := b.folder.read_samples(group.id)):
             whole = with_group(whole, group.id, samples, baseline)

@@ -221,11 +221,14 @@ def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
         return
     why = f", since it cannot be saved ({folder.unsaved})" if folder.unsaved else ""
     how = f"load() gives it from {folder.saved}." if folder.saved else f"load(model) builds it from your model{why}."
-    how = "Its inputs cannot be stored, so build it with prepare(model, *example)." if folder.needs_example else how
-    how += f" It runs the model's {method}." if (method := cell.setup.model.options.get("method")) else ""
+    if folder.needs_example:
+        how = "Its inputs cannot be stored, so build it with prepare(model, *example)."
+    if method := cell.setup.model.options.get("method"):
+        how += f" It runs the model's {method}."
     otherwise = "raises, or goes to the model under load(model)" if folder.saved else "goes to the model itself"
     if accepts := "; ".join(folder.accepts[:MOST_ARGUMENTS]):
-        accepts += " and more (see manifest.json)" * (len(folder.accepts) > MOST_ARGUMENTS)
+        if len(folder.accepts) > MOST_ARGUMENTS:
+            accepts += " and more (see manifest.json)"
         yield f"{how} It accepts {accepts}, with other arguments at their defaults. Any other call {otherwise}."
         has_fixed_rows = cell.facts and not any(axis == 0 for size in cell.facts.sizes for _, axis in size.places)
         if has_fixed_rows and cell.setup.task.code == "inference" and cell.setup.shapes == "fixed":
@@ -254,7 +257,7 @@ def _results_of(cell: Cell) -> str:
             else ""
         )
         is_judged = cell.setup.limit.error is not None or not cell.evaluation
-        size = f"by {'up to ' * (not is_judged)}{share(found.error)}{on}{', within your limit' * is_judged}"
+        size = f"by {share(found.error)}{on}, within your limit" if is_judged else f"by up to {share(found.error)}{on}"
         return f"Its results deviate from those of {found.baseline} {size}{metric}."
     if cell.deviation:
         return f"Its results match those of {cell.deviation.baseline}{on} (deviation {share(cell.deviation.error)})."
@@ -264,7 +267,9 @@ def _results_of(cell: Cell) -> str:
 def _metric_of(cell: Cell, results: Results) -> str:
     """State the winner's metric, or the baseline's if the winner is exact and so was not evaluated."""
     evaluated = next((one for one in (cell, results.cells[0]) if one.evaluation), None)
-    return f"{'It' if evaluated is cell else evaluated.name} has {evaluation.phrase(evaluated)}." if evaluated else ""
+    if evaluated is None:
+        return ""
+    return f"{'It' if evaluated is cell else evaluated.name} has {evaluation.phrase(evaluated)}."
 
 
 def _latency_of(cell: Cell) -> str:
@@ -284,8 +289,9 @@ def _memory_of(cell: Cell, results: Results) -> str:
         return ""
     is_comparable = cell.memory_change and cell.setup.goal != "throughput"
     taken = memory.trade_off(cell, baseline) if is_comparable else f"{megabytes(cell.peak_mb)} MB"
-    whole = f"; its whole process takes {megabytes(cell.peak_process_mb)} MB on the host" * bool(cell.peak_process_mb)
-    return f"It takes {taken}{whole}."
+    if cell.peak_process_mb:
+        taken += f"; its whole process takes {megabytes(cell.peak_process_mb)} MB on the host"
+    return f"It takes {taken}."
 
 
 def _micro_batches(cell: Cell, asked: Cell) -> Iterator[str]:

@@ -38,7 +38,7 @@ def answer(suspects: list[Suspect], whole: Speedup, describe: Callable[[str, str
     if not (causes := [one for one in suspects if one.is_cause]):
         return f"No one commit is shown to be the cause. {overall} {_why_none(suspects[0], whole)}"
     rest = 1 - sum(one.share for one in causes)
-    unexplained = [f"No commit was found for the other {rest:.0%}."] * (rest >= MUCH)
+    unexplained = [f"No commit was found for the other {rest:.0%}."] if rest >= MUCH else []
     return " ".join([*(_cause(one, describe) for one in causes), overall, *unexplained])
 
 

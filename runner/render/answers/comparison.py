@@ -13,6 +13,7 @@ from runner.render.sweep.blocks import Block, Line, Table
 
 FORMATS = ("table", "markdown", "json", "html")
 NOTABLE_FACTOR = 1.25  # one machine drifts by less than this
+REBASED = "B had another baseline, so its speedups were worked out again against A's."
 MOST_SENTENCES, LONGEST_VALUES = 3, 40
 LABELS: dict[str | None, str] = {HOLDS: HOLDS, DOES_NOT_HOLD: DOES_NOT_HOLD, INCONCLUSIVE: "inconclusive"}
 
@@ -40,8 +41,7 @@ def blocks(comparison: Comparison) -> list[Block]:
         _how_to_choose(comparison),
         Table(["cell", "speedup in A", "speedup in B", "conclusion"], rows, (0, 1, 2, 3)),
         [Line("note", f"{match.name}: {match.why}.") for match in concluded if match.why],
-        [Line("note", "B had another baseline, so its speedups were worked out again against A's.")]
-        * comparison.rebased,
+        [Line("note", REBASED)] if comparison.rebased else [],
         _step_time_change(comparison),
         _sides(comparison),
         [*_other_differences(comparison), *_sameness(comparison.cells)],
@@ -60,17 +60,21 @@ def _concluded(comparison: Comparison) -> list[Match]:
 
 
 def _side(speedup: Speedup | None, status: str) -> str:
-    return with_interval(speedup) if speedup else "baseline" if status == "ok" else status
+    if speedup:
+        return with_interval(speedup)
+    return "baseline" if status == "ok" else status
 
 
 def _what_differs(comparison: Comparison) -> str:
     def named(difference: Difference) -> str:
         is_short = len(difference.a + difference.b) <= LONGEST_VALUES
-        return difference.key + f" ({difference.a} in A, {difference.b} in B)" * is_short
+        return f"{difference.key} ({difference.a} in A, {difference.b} in B)" if is_short else difference.key
 
     found = [named(difference) for difference in _differences(comparison) if difference.matters]
-    found += ["the code"] * bool(comparison.changed_files)
-    found += ["the effort of measuring"] * any(not difference.matters for difference in comparison.settings)
+    if comparison.changed_files:
+        found.append("the code")
+    if any(not difference.matters for difference in comparison.settings):
+        found.append("the effort of measuring")
     nothing = "nothing in the settings or the model's files, and nothing in the environment that is known to matter"
     return f"What differs: {listed(found or [nothing], 5)}."
 
@@ -93,8 +97,11 @@ def _in_each(match: Match) -> str:
     """Word a cell's speedup in both sweeps, as in "script gains 1.60× at batch 1 and 1.10× at batch 64"."""
     assert match.a_speedup and match.b_speedup
     places = ["in A", "in B"]
-    if len(match.differences) == 1 and len((only := match.differences[0]).a + only.b) <= LONGEST_VALUES:
-        places = [f"at batch {v}" if only.key == "batch_size" else f"with {only.key}={v}" for v in (only.a, only.b)]
+    if len(match.differences) == 1:
+        (only,) = match.differences
+        if len(only.a + only.b) <= LONGEST_VALUES:
+            opening = "at batch " if only.key == "batch_size" else f"with {only.key}="
+            places = [opening + only.a, opening + only.b]
     (verb, first), (other_verb, second) = map(_gain, (match.a_speedup, match.b_speedup))
     second = second if verb == other_verb else f"{other_verb} {second}"
     return " ".join(f"{match.name} {verb} {first} {places[0]} and {second} {places[1]}.".split())
@@ -130,10 +137,16 @@ def _count(comparison: Comparison) -> str:
     return f"Of {total}, {listed(parts)}." if parts else "There is no speedup to compare."
 
 
+def _commit(commit: str | None, is_dirty: bool) -> str:
+    if not commit:
+        return "none"
+    return f"{commit[:10]} with changes" if is_dirty else commit[:10]
+
+
 def _sides(comparison: Comparison) -> Table:
     """What each sweep was, and what differs between them that can change speed."""
     sides = comparison.sides
-    commits = [side.commit[:10] + " with changes" * side.dirty if side.commit else "none" for side in sides]
+    commits = [_commit(side.commit, side.dirty) for side in sides]
     rows = [
         ["sweep", comparison.a, comparison.b],
         ["model", *(listed(side.models) for side in sides)],
@@ -169,8 +182,9 @@ def _step_time_change(comparison: Comparison) -> list[Line]:
         if command and comparison.revisions:
             return [*lines, Line("open", f"{text} To measure both versions together:"), Line("command", command)]
         is_committed = all(side.commit and not side.dirty for side in comparison.sides)
-        advice = " Once git has both versions, revision=OLD,NEW measures them together." * (not is_committed)
-        lines.append(Line("open", text + advice))
+        if not is_committed:
+            text += " Once git has both versions, revision=OLD,NEW measures them together."
+        lines.append(Line("open", text))
     return lines
 
 

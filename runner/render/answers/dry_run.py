@@ -14,7 +14,8 @@ COMPILE_S = 30
 def blocks(results: Results) -> list[Block]:
     shown: list[Block] = []
     for _, cells in results.by_group():
-        lines = [Line("advice", c.way + f"  (skipped: {c.reason})" * (c.status == "skipped")) for c in cells]
+        ways = (f"{cell.way}  (skipped: {cell.reason})" if cell.status == "skipped" else cell.way for cell in cells)
+        lines = [Line("advice", way) for way in ways]
         shown.append([Line("title", wording.title(cells, results.swept)), *lines])
     pending = [cell for cell in results.cells if cell.status == "pending"]
     least, most = (START_S + sum(_seconds(cell)[end] for cell in pending) for end in (0, 1))

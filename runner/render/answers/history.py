@@ -91,7 +91,9 @@ def chart(series: Series) -> LineChart:
     ]
     places = {point.sweep_id: (number, point.level_ms) for number, point in points}
     marks = [(places[change.sweep_id], _size_and_date(change)) for change in series.changes]
-    note = f"{_span(series)} Sweeps are evenly spaced, and dates are in UTC.{' Rings mark the changes.' * bool(marks)}"
+    note = f"{_span(series)} Sweeps are evenly spaced, and dates are in UTC."
+    if marks:
+        note += " Rings mark the changes."
     drawn = LineChart.of((title(series), "", "step ms, log scale"), curves, (False, True), marks, note)
     labelled = (points[round(step * (len(points) - 1) / (AXIS_LABELS - 1))] for step in range(AXIS_LABELS))
     labels = {drawn.x.at(number): [point.started[:10], (point.commit or "")[:7]] for number, point in labelled}
@@ -122,7 +124,8 @@ def _looks_slower(series: Series) -> bool:
 def _unusual(series: Series) -> str:
     recent = series.points[-series.unusual_sweeps :]
     sweeps = f"the last {len(recent)} sweeps" if len(recent) > 1 else "the last sweep"
-    sweeps += " that worked" * (series.latest_status != "ok")
+    if series.latest_status != "ok":
+        sweeps += " that worked"
     took = (
         f"took {listed([figure(point.step_ms) for point in recent])} ms against a usual {figure(recent[-1].level_ms)}"
     )

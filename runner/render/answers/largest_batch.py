@@ -18,9 +18,8 @@ def answer(results: Results) -> str:
         return f"No batch fits {room}: {_needs(smallest)}."
     size = cell.setup.batch_size
     own = [trial for trial in best.trials if trial.batch_size == size]
-    peak = (
-        f"{megabytes(max(trial.memory_mb or 0 for trial in own))} MB in {len(own)} fresh process{'es' * (len(own) > 1)}"
-    )
+    processes = "1 fresh process" if len(own) == 1 else f"{len(own)} fresh processes"
+    peak = f"{megabytes(max(trial.memory_mb or 0 for trial in own))} MB in {processes}"
     if not best.confirmed:
         return f"Unconfirmed: batch_size={size} fits {room}, at up to {peak}. It stopped before it found the largest."
     over = min((trial for trial in best.trials if not trial.fits), key=lambda trial: trial.batch_size)
@@ -39,7 +38,9 @@ def blocks(results: Results) -> list[Block]:
         lines += [Line("note", f"Note: {text}.") for text in (*agreement.caveats(cell), *notes.data(cell))]
     trials = sorted(best.trials, key=lambda trial: trial.batch_size)
     rows = [[str(one.batch_size), megabytes(one.memory_mb), "yes" if one.fits else "no"] for one in trials]
-    found: list[Block] = [lines, *[Table(["batch_size", "peak MB", "fits"], rows, left=(2,))] * bool(rows)]
+    found: list[Block] = [lines]
+    if rows:
+        found.append(Table(["batch_size", "peak MB", "fits"], rows, left=(2,)))
     could_recompute = cell.facts and cell.facts.blocks and cell.setup.checkpointing == "none"
     if could_recompute and results.arguments[:1] == ["best"]:
         command = command_lines.with_more(results.arguments, "checkpointing=blocks")

@@ -81,10 +81,7 @@ def trade_offs(results: Results) -> list[LineChart]:
     ranked = best.ranked(results)
     leading = {id_: f" ({place})" for id_, place in results.best.places.items()}
     figures: dict[tuple[str, str], list[float | None]] = {
-        ("deviation", "largest relative error, log scale"): [
-            None if cell.not_compared else max(SMALLEST_ERROR, cell.deviation.error if cell.deviation else 0)
-            for cell in ranked
-        ],
+        ("deviation", "largest relative error, log scale"): [_drawn_error(cell) for cell in ranked],
         ("memory", "peak MB"): [cell.peak_mb for cell in ranked],
     }
     charts = []
@@ -95,9 +92,9 @@ def trade_offs(results: Results) -> list[LineChart]:
             if value is not None
         ]
         is_error = name == "deviation"
-        note = (
-            f"Equal results are drawn at {SMALLEST_ERROR:g}. " * is_error + "A line leads from a number to its point."
-        )
+        note = "A line leads from a number to its point."
+        if is_error:
+            note = f"Equal results are drawn at {SMALLEST_ERROR:g}. {note}"
         if points:
             charts.append(LineChart.of((f"Speed against {name}", unit, "speedup"), points, (is_error, True), note=note))
     return charts
@@ -157,3 +154,9 @@ def _cumulative(cells: list[Cell], styles: list[int], note: str) -> LineChart | 
     marks = [((steps, total_s(c, steps)), f"{c.way}: {steps:,} steps") for c in cells if (steps := c.break_even_steps)]
     note = f"Rings mark the break-even: {'; '.join(text for _, text in marks)}. {note}" if marks else note
     return LineChart.of(("Total time, start-up included", "steps", "seconds"), series, (False, False), marks, note)
+
+
+def _drawn_error(cell: Cell) -> float | None:
+    if cell.not_compared:
+        return None
+    return max(SMALLEST_ERROR, cell.deviation.error if cell.deviation else 0)

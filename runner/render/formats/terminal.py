@@ -82,7 +82,10 @@ def _show_table(table: Table, console: Console) -> None:
             line = Text()
             for index, (piece, width) in enumerate(zip(pieces, widths, strict=True)):
                 padding = " " * (width - cell_len(piece))
-                style = "dim" if row is rows[0] else WORD_STYLES.get(piece, "") if index else ""
+                if row is rows[0]:
+                    style = "dim"
+                else:
+                    style = WORD_STYLES.get(piece, "") if index else ""
                 line.append((piece + padding if index in left else padding + piece) + GAP, style)
             line.rstrip()
             text.append_text(line).append("\n")

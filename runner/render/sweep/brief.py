@@ -46,7 +46,8 @@ def _answer(results: Results) -> list[Line]:
     title = Line("title", wording.title(results.cells, results.swept))
     if len(results.groups) > 1:
         lines = sections.answer_across_groups(results)
-        if (more := len(lines) - MOST_ANSWERS) > 1:
+        more = len(lines) - MOST_ANSWERS
+        if more > 1:
             lines[MOST_ANSWERS:] = [Line("note", f"The report has {more} more such lines.")]
         return [title, *lines]
     return [title, Line("answer", wording.answer(*results.by_group()[0]))]

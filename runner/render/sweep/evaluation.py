@@ -13,7 +13,9 @@ _TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_UP)  # so that i
 
 def value(found: Evaluation, number: float | None = None) -> str:
     number = found.value if number is None else number
-    return f"{number:.1%}" if found.name in SHARES else f"{number:.4f}" if found.name == "cosine" else f"{number:.4g}"
+    if found.name in SHARES:
+        return f"{number:.1%}"
+    return f"{number:.4f}" if found.name == "cosine" else f"{number:.4g}"
 
 
 def phrase(cell: Cell) -> str:
@@ -61,7 +63,8 @@ def _change(found: Evaluation) -> str:
     sign = -1 if found.drop < 0 else 1
     ends = [] if found.low is None or found.high is None else sorted([sign * found.low, sign * found.high])
     size, *interval = (f"{100 * one:.1f}" if found.name in SHARES else f"{one:.2g}" for one in (abs(found.drop), *ends))
-    words = f"{size}{' points' * (found.name in SHARES)} {'higher' if sign < 0 else 'lower'}"
+    unit = " points" if found.name in SHARES else ""
+    words = f"{size}{unit} {'higher' if sign < 0 else 'lower'}"
     return f"{words} [{', '.join(interval)}]" if interval else f"{words}, with no interval from one batch"
 
 
@@ -71,4 +74,4 @@ def _rows_needed(found: Evaluation, limit: float) -> str:
         return ""
     factor = (found.high - max(found.drop, 0)) / limit
     fewest, most = (_TWO_DIGITS_UP.create_decimal(math.ceil(found.rows * factor**power)) for power in (1, 2))
-    return f"; it takes about {fewest:,.0f}" + f" to {most:,.0f}" * (most > fewest)
+    return f"; it takes about {fewest:,.0f} to {most:,.0f}" if most > fewest else f"; it takes about {fewest:,.0f}"

@@ -24,7 +24,7 @@ def _table(cell: Cell) -> Table:
     trials, worst = cell.layer_trials, cell.layer_errors[:MOST_MODULES]
     assert trials
     on = "one input" if trials.inputs == 1 else f"the worst of {trials.inputs} inputs"
-    untried = f"; {trials.untried:,} more were not" * bool(trials.untried)
+    untried = f"; {trials.untried:,} more were not" if trials.untried else ""
     caption = (
         f"{cell.way}: the error in the model's results that each module adds by itself, on {on}. "
         f"{counted(trials.tried, 'module')} {'was' if trials.tried == 1 else 'were'} tried{untried}."
@@ -36,7 +36,8 @@ def _table(cell: Cell) -> Table:
 def _advice(results: Results, cell: Cell, baseline: Cell) -> list[Line]:
     trials = cell.layer_trials
     assert trials
-    count = len(worst := blame.standing_out(cell))
+    worst = blame.standing_out(cell)
+    count = len(worst)
     if count > blame.FEW:
         opening = f"No module stands out: {count} have errors like the worst one's, so sparing a few may gain little."
     else:
@@ -46,10 +47,9 @@ def _advice(results: Results, cell: Cell, baseline: Cell) -> list[Line]:
     if ROOT in worst:
         opening += f" {ROOT} is the model's own forward: to spare that code, move it into a submodule."
     if not blame.can_spare(cell):
-        hint = " apply_to can limit this cell's changes to other modules." * (
-            ROOT not in worst and trials.tried > count
-        )
-        return [Line("finding", f"{cell.way}: {opening}{hint}")]
+        if ROOT not in worst and trials.tried > count:
+            opening += " apply_to can limit this cell's changes to other modules."
+        return [Line("finding", f"{cell.way}: {opening}")]
     spared = {"keep_float": f"[{','.join(blame.to_spare(cell))}]"}
     command = command_lines.narrowed(results, [baseline, cell], spared)
     return [Line("finding", f"{cell.way}: {opening} To keep the worst in float:"), Line("command", command)]

@@ -26,7 +26,8 @@ def headline(results: Results) -> str:
     text += ", ".join(f"{count:,} {status}" for status, count in statuses.items()) + "."
     if differing := sum(cell.ok and cell.differs for cell in results.cells):
         text += f" The results differ from the baseline's in {counted(differing, 'cell')}."
-    crowded = [wording.CROWDED] * any(group.conditions and group.conditions.crowded for group in results.groups)
+    is_crowded = any(group.conditions and group.conditions.crowded for group in results.groups)
+    crowded = [wording.CROWDED] if is_crowded else []
     cells = wording.named_apart(results).cells
     cautions = *agreement.doubts(cells, wording.faster_cells(cells)), *wording.repeated_inputs_only(cells)
     return " ".join([text, *crowded, *_wins(results), *cautions])
@@ -38,11 +39,13 @@ def _wins(results: Results) -> list[str]:
     probable = sum(cell.outcome == "probably faster" for cell in likeliest if cell)
     if winners:
         leads = listed([f"{way} in {count}" for way, count in winners.most_common()], most=4)
-        more = f", and probably in {probable} more" * bool(probable)
+        more = f", and probably in {probable} more" if probable else ""
         return [f"The baseline is beaten in {counted(winners.total(), 'group')}{more}. Highest speedup: {leads}."]
     if probable:
         return [f"The baseline is probably beaten in {counted(probable, 'group')}."]
-    return ["No cell is clearly faster than its baseline."] * any(cell.speedup for cell in results.cells)
+    if any(cell.speedup for cell in results.cells):
+        return ["No cell is clearly faster than its baseline."]
+    return []
 
 
 def table(results: Results) -> Table:
@@ -90,9 +93,9 @@ def best_batch_sizes(results: Results) -> list[str]:
     names = group_names(results, without=("batch_size",))
     by_work = grouped((names[cell.group], cell) for cell in _best_ways(results))
     answers = ((work, batch_sizes.answer(cells)) for work, cells in by_work.items())
-    caution = " Not every size was measured." * any(cell.status == "pending" for cell in results.cells)
+    caution = " Not every size was measured." if any(cell.status == "pending" for cell in results.cells) else ""
     is_named = len(set(names.values())) > 1
-    return [f"{work}: " * is_named + answer + caution for work, answer in answers if answer]
+    return [f"{work}: {answer}{caution}" if is_named else answer + caution for work, answer in answers if answer]
 
 
 def means_across_models(results: Results) -> list[str]:
@@ -104,7 +107,7 @@ def means_across_models(results: Results) -> list[str]:
         sound = (cell for cells in groups for cell in cells if not cell.unfit and not cell.repeat_speedup)
         means = [
             f"{way} {with_interval(ranking.geometric_mean(speedups))}"
-            + f" (on {len(speedups)} of them)" * (len(speedups) < len(groups))
+            + (f" (on {len(speedups)} of them)" if len(speedups) < len(groups) else "")
             for way, speedups in grouped((cell.way, cell.speedup) for cell in sound if cell.speedup).items()
             if len(speedups) > 1
         ]

@@ -19,7 +19,9 @@ def of_sweep(results: Results) -> str:
     values = settings.values_by_key(settings.of_cell(cell.setup) for cell in results.cells)
     typed = settings.typed(results.arguments)
     changed = (key for cell in results.cells for key in cell.setup.non_default_axes if AXES[key].default is not None)
-    chosen = [*typed, *([] if results.best else results.swept), *["seed"] * (values["seed"] != ["0"])]
+    chosen = [*typed] if results.best else [*typed, *results.swept]
+    if values["seed"] != ["0"]:
+        chosen.append("seed")
     words = {key: f"{key}={','.join(values.get(key) or [typed.get(key, '')])}" for key in (*chosen, *changed, "mode")}
     shown = [key for key in words if key not in overview.MODEL_KEYS and not key.startswith(LEFT_OUT)]
     early = [key for key in shown if key in chosen and not key.startswith(LATE_KEYS)]
@@ -35,8 +37,8 @@ def of_cells(results: Results) -> dict[str, dict[str, str]]:
         best = results.best.cell if results.best else getattr(ranking.best_way(cells), "id", None)
         for cell in cells:
             is_best = cell.id == best and len(cells) > 1 and not (results.best and not results.best.confirmed)
-            result = _gain(cell.speedup) if cell.speedup else "baseline" if cell.ok else cell.status.upper()
-            name = " · ".join(filter(None, [f"{result} {_way(cell)}{' ★' * is_best}", places[group.id]]))
+            star = " ★" if is_best else ""
+            name = " · ".join(filter(None, [f"{_outcome(cell)} {_way(cell)}{star}", places[group.id]]))
             found[cell.id] = {"name": name, "answer": _answer(cell, is_best)}
     return found
 
@@ -52,11 +54,13 @@ def _result(results: Results) -> str:
         return f"largest batch {working[0].setup.batch_size}" if results.best.confirmed else "no largest batch"
     if results.best:
         winner = _leader([cell for cell in working if cell.id == results.best.cell], working)
-        goal = ", by throughput" * (working[0].setup.goal == "throughput")
-        return "unconfirmed: " * (not results.best.confirmed) + winner + goal
+        if working[0].setup.goal == "throughput":
+            winner += ", by throughput"
+        return winner if results.best.confirmed else f"unconfirmed: {winner}"
     leaders = [cell for _, cells in results.by_group() if (cell := ranking.likeliest_way(cells))]
     faults = sum(cell.status in FAULTS for cell in results.cells)
-    return _leader(leaders, working) + f", {faults} not ok" * bool(faults)
+    leader = _leader(leaders, working)
+    return f"{leader}, {faults} not ok" if faults else leader
 
 
 def _leader(leaders: list[Cell], working: list[Cell]) -> str:
@@ -64,21 +68,33 @@ def _leader(leaders: list[Cell], working: list[Cell]) -> str:
     if best is None or best.step_ms is None:
         return "no winner"
     if best.speedup:
-        return f"{'up to ' * (len(leaders) > 1)}{_gain(best.speedup)} {_way(best)}"
+        gain = f"{_gain(best.speedup)} {_way(best)}"
+        return f"up to {gain}" if len(leaders) > 1 else gain
     return f"{figure(best.step_ms.deciding)} ms" if len(working) == 1 else "no gain shown"
 
 
+def _outcome(cell: Cell) -> str:
+    if cell.speedup:
+        return _gain(cell.speedup)
+    return "baseline" if cell.ok else cell.status.upper()
+
+
 def _gain(speedup: Speedup) -> str:
-    return f"{ratio(speedup.value)}×{'?' * (speedup.verdict == 'inconclusive')}"
+    doubt = "?" if speedup.verdict == "inconclusive" else ""
+    return f"{ratio(speedup.value)}×{doubt}"
 
 
 def _way(cell: Cell) -> str:
-    return cell.way + " (differs)" * (cell.ok and cell.differs)
+    return f"{cell.way} (differs)" if cell.ok and cell.differs else cell.way
 
 
 def _answer(cell: Cell, is_best: bool) -> str:
     if not cell.ok:  # the place first, since a long reason runs off the screen
         places = re.findall(r"[\w-]+\.py:\d+", cell.reason or "")
         return f"{cell.status}{f' at {places[-1]}' if places else ''}: {cell.reason}"
-    speed = f"{with_interval(cell.speedup)} {cell.outcome}" if cell.speedup else "baseline"
-    return speed + ", the best here" * is_best + ", results differ" * cell.differs
+    answer = f"{with_interval(cell.speedup)} {cell.outcome}" if cell.speedup else "baseline"
+    if is_best:
+        answer += ", the best here"
+    if cell.differs:
+        answer += ", results differ"
+    return answer

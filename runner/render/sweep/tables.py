@@ -13,7 +13,9 @@ SHOWN_STEPS = 5
 
 
 def speed(cells: list[Cell], percentiles: tuple[str, ...] = ("p99",)) -> Table:
-    rates = ["samples_per_s", *["tokens_per_s"] * any(cell.tokens_per_s for cell in cells)]
+    rates = ["samples_per_s"]
+    if any(cell.tokens_per_s for cell in cells):
+        rates.append("tokens_per_s")
     rows, extras = [], tuple(range(2, 2 + len(percentiles) + len(rates)))
     for cell in cells:
         if cell.step_ms is None:
@@ -68,7 +70,9 @@ def deviations(cells: list[Cell]) -> list[Table]:
 
 
 def _deviation(cell: Cell) -> str:
-    return "-" if cell.deviation is None else "none" if cell.ok and not cell.differs else share(cell.deviation.error)
+    if cell.deviation is None:
+        return "-"
+    return "none" if cell.ok and not cell.differs else share(cell.deviation.error)
 
 
 def _without_empty_columns(columns: dict[str, list[str]]) -> Table:

@@ -59,7 +59,9 @@ def _efficiency(found: Scaling) -> str:
 
 def _synchronizing(found: Scaling) -> str:
     size = abs(found.synchronizing_ms.value) if found.synchronizing_ms else 0
-    return _with_interval(found.synchronizing_ms, f"{{:,.{0 if size >= 100 else 1 if size >= 1 else 2}f}}")
+    if size >= 100:
+        return _with_interval(found.synchronizing_ms, "{:,.0f}")
+    return _with_interval(found.synchronizing_ms, "{:,.1f}" if size >= 1 else "{:,.2f}")
 
 
 def _with_interval(interval: Interval | None, form: str) -> str:

@@ -13,6 +13,7 @@ from runner.render.sweep import agreement, batch_sizes, memory, together
 
 MOST_NAMED = 4
 OUTCOMES = ("faster", "probably faster", "slower", "probably slower", "same", "inconclusive")
+BY_THROUGHPUT = "The speedups are of throughput, over all processes."
 CROWDED = "The machine was busy, so these figures may mislead."
 TOLD_APART = ("lagging_rank",)  # findings whose first message would be false of another cell
 TITLED_AXES = (*WORK_AXES, "model.name", "model.factory", "model.path")
@@ -85,9 +86,9 @@ def sweep_title(results: Results) -> str:
 def answer(group: Group, cells: list[Cell]) -> str:
     sets = max((cell.replicates for cell in cells if cell.stopped == "interrupted"), default=0)
     partial = [f"Partial, from the {counted(sets, 'repeat')} before an interrupt:"] if sets else []
-    crowded = [CROWDED] * bool(group.conditions and group.conditions.crowded)
+    crowded = [CROWDED] if group.conditions and group.conditions.crowded else []
     cautions = *agreement.warnings(cells, uncompared=faster_cells(cells)), *repeated_inputs_only(cells)
-    by_throughput = ["The speedups are of throughput, over all processes."] * together.compares_throughput(cells)
+    by_throughput = [BY_THROUGHPUT] if together.compares_throughput(cells) else []
     trade_offs = [text for cell in cells if cell.id == group.baseline for text in memory.trade_offs(cells, cell)]
     return " ".join([*crowded, *partial, _speed(group, cells), *by_throughput, *trade_offs, *cautions])
 
@@ -114,12 +115,12 @@ def _speed(group: Group, cells: list[Cell]) -> str:
     compared = sorted((cell for cell in cells if cell.speedup), key=lambda cell: -cell.relative_speed)
     by_outcome = {outcome: [cell for cell in compared if cell.outcome == outcome] for outcome in OUTCOMES}
     if not compared:
-        rate = f", for {figure(baseline.samples_per_s)} samples/s" * bool(
-            baseline.setup.processes > 1 and baseline.samples_per_s
-        )
+        rate = ""
+        if baseline.setup.processes > 1 and baseline.samples_per_s:
+            rate = f", for {figure(baseline.samples_per_s)} samples/s"
         return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step{rate}.{_slowest_layer(baseline)}"
     if by_size := batch_sizes.answer(cells):  # a shorter step on fewer rows is no win
-        return by_size + " The speedups compare step times." * (not together.compares_throughput(cells))
+        return by_size if together.compares_throughput(cells) else f"{by_size} The speedups compare step times."
     if leaders := by_outcome["faster"] or by_outcome["probably faster"]:
         best = leaders.pop(0)
         sentences = [f"{best.way} is {_how_much(best)} than {baseline.way}{_payoff(best)}."]

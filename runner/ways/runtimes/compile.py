@@ -58,9 +58,10 @@ def marking_lengths(compiled: Call, free: list[dict[int, Any]]) -> Call:
     """
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        for tensor, axes in zip(tensors((args, kwargs)), free, strict=False) if free else ():
-            torch._dynamo.maybe_mark_dynamic(tensor, [axis for axis in axes if 0 < axis < tensor.dim()])
-        free.clear()
+        if free:
+            for tensor, axes in zip(tensors((args, kwargs)), free, strict=False):
+                torch._dynamo.maybe_mark_dynamic(tensor, [axis for axis in axes if 0 < axis < tensor.dim()])
+            free.clear()
         return compiled(*args, **kwargs)
 
     return call

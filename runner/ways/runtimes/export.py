@@ -24,7 +24,8 @@ class Export(Graph):
         self._program = exported(model, example)
         if not self.reload:
             return self._program.module()
-        self.save(None, archive := io.BytesIO())
+        archive = io.BytesIO()
+        self.save(None, archive)
         archive.seek(0)
         return self.load(archive)
 

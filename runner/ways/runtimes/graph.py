@@ -30,7 +30,8 @@ class Graph(Guarded):
 
             def forward(self, *inputs: Any) -> Any:
                 args, kwargs = fill(example.inputs, map(convert, inputs) if convert else inputs)
-                outputs.append(output := self._original(*args, **kwargs))
+                output = self._original(*args, **kwargs)
+                outputs.append(output)
                 return output if is_tensor(output) else tuple(tensors(output))
 
         made = self.prepare(Flat(), example)

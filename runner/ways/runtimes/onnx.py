@@ -58,10 +58,11 @@ class Onnx(Graph):
         # ONNX Runtime has one TF32 switch for convolutions and matrix products. torch's default is convolutions only.
         tf32 = file.with_suffix(".tf32").exists() if self.tf32 == "auto" else self.tf32
         on_cuda = {"device_id": self.index, "use_tf32": int(tf32)} if self.device == "cuda" else {}
-        slower = ["SkipLayerNormFusion"] * (self.device == "cpu")  # slower than the two kernels it replaces
+        slower = ["SkipLayerNormFusion"] if self.device == "cpu" else []  # slower than the two kernels it replaces
         session = onnxruntime.InferenceSession(file, options, [(provider, on_cuda)], disabled_optimizers=slower)
         session.disable_fallback()
-        if (in_use := session.get_providers()[0]) != provider:  # ONNX Runtime falls back silently
+        in_use = session.get_providers()[0]
+        if in_use != provider:  # ONNX Runtime falls back silently
             raise Refusal(f"ONNX Runtime could not start {provider}, and would have used {in_use}")
         FACTS["mode"] = {"provider": in_use, "threads": session.get_session_options().intra_op_num_threads}
         return session
@@ -73,8 +74,9 @@ class Onnx(Graph):
         return on_arrays(lambda arrays: session.run(None, dict(zip(names, arrays, strict=True))))
 
     def _provider(self) -> str:
-        if (provider := PROVIDERS.get(self.device, "none")) not in import_onnxruntime().get_available_providers():
-            remedy = "; install onnxruntime-gpu in its place" * (self.device == "cuda")
+        provider = PROVIDERS.get(self.device, "none")
+        if provider not in import_onnxruntime().get_available_providers():
+            remedy = "; install onnxruntime-gpu in its place" if self.device == "cuda" else ""
             raise Refusal(f"this onnxruntime has no provider for {self.device}{remedy}")
         return provider
 
@@ -154,7 +156,8 @@ def operators(runtime: Onnx, file: Path, inputs: list[Any], steps: int) -> list[
     options = import_onnxruntime().SessionOptions()
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
-        call = runtime.calling(session := runtime.session(file, options))
+        session = runtime.session(file, options)
+        call = runtime.calling(session)
         for _ in range(2 + steps):  # the first two calls plan the memory
             call(*inputs)
         events = json.loads(Path(session.end_profiling()).read_text())

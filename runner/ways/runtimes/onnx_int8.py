@@ -21,7 +21,9 @@ def mark_spared(graph: Any, modules: Set[str]) -> None:
 
     An operator fused from several, such as a convolution and its batch norm, keeps every mark but only one's module.
     """
-    for node in graph if modules else ():
+    if not modules:
+        return
+    for node in graph:
         if modules & set(ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))):
             node.metadata_props[SPARED] = "true"
 
@@ -84,7 +86,8 @@ def quantize_calibrated(model: Any, nodes: list[str], example: Example, file: Pa
     """Quantize statically: each activation gets the range that it had in the calibration calls."""
     from onnxruntime import quantization
 
-    if len(calls := example.calibration() or [example.tensors]) == 1:
+    calls = example.calibration() or [example.tensors]
+    if len(calls) == 1:
         warnings.warn("int8_static is calibrated on one call, and clips what is beyond its range.", stacklevel=1)
     names = [one.name for one in model.graph.input]
     for given, declared in (pair for call in calls for pair in zip(call, model.graph.input, strict=True)):
@@ -156,7 +159,8 @@ def expose_linear_layers(model: Any) -> None:
         elif node.op_type == "Gemm" and node.input[1] in weights and is_plain:
             x, weight, *bias = filter(None, node.input)
             weight = transposed(weight, f"{weight}.T") if options.get("transB") else weight
-            nodes.append(helper.make_node("MatMul", [x, weight], [product := f"{node.output[0]}.product"], product))
+            product = f"{node.output[0]}.product"
+            nodes.append(helper.make_node("MatMul", [x, weight], [product], product))
             nodes.append(helper.make_node("Add" if bias else "Identity", [product, *bias], node.output, node.name))
         else:
             nodes.append(node)

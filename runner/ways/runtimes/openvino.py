@@ -34,7 +34,8 @@ class Openvino(Graph):
     def save(self, made: Any, file: Path) -> None:
         openvino = import_openvino()
         with tempfile.TemporaryDirectory() as folder:
-            made.save(source := Path(folder, "model.onnx"))
+            source = Path(folder, "model.onnx")
+            made.save(source)
             model = openvino.Core().read_model(source)
             if any(port.element_type.get_type_name() == "f64" for port in (*model.inputs, *model.outputs)):
                 raise Refusal("OpenVINO would compute this model's float64 in float32")

@@ -19,7 +19,8 @@ class Own(Guarded):
         self.name, self.reference, self.options = name, reference, options
 
     def prepare(self, model: Any, example: Example) -> Any:
-        if not callable(made := own_function(self.reference)(model, example, **self.options)):
+        made = own_function(self.reference)(model, example, **self.options)
+        if not callable(made):
             raise Mistake(f"the function of mode={self.name} returned {made!r:.40}, not a model")
         return made
 

@@ -24,7 +24,8 @@ class TorchScript(Guarded):
     def finished(self, module: Any) -> Any:
         if not self.reload:
             return module
-        jit("save")(module, archive := io.BytesIO())
+        archive = io.BytesIO()
+        jit("save")(module, archive)
         archive.seek(0)
         return jit("load")(archive)
 

@@ -34,9 +34,11 @@ class AttentionKernel(Setting):
 
         undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
         mha.set_fastpath_enabled(False)  # nn.MultiheadAttention's fast path would go round the kernel
-        for kind, name in KERNELS.items() if self.kind in KERNELS else ():
-            undo.callback(enable := getattr(cuda, f"enable_{name}_sdp"), getattr(cuda, f"{name}_sdp_enabled")())
-            enable(kind == self.kind)
+        if self.kind in KERNELS:
+            for kind, name in KERNELS.items():
+                enable, was_enabled = getattr(cuda, f"enable_{name}_sdp"), getattr(cuda, f"{name}_sdp_enabled")()
+                undo.callback(enable, was_enabled)
+                enable(kind == self.kind)
 
 
 def attention_switches(model: Any) -> list[Any]:

@@ -24,7 +24,8 @@ class Parts(Setting):
         FACTS["uncalled"] = set(self.patterns)
         for name, pattern in self.names(model).items():
             parent, _, attribute = name.rpartition(".")
-            part = getattr(type(found := model.get_submodule(name)), "plain_model", found)  # if it was prepared before
+            found = model.get_submodule(name)
+            part = getattr(type(found), "plain_model", found)  # if it was prepared before
             model.get_submodule(parent)._modules[attribute] = calling(
                 part, self.recipe.replaces, self._call(part, pattern)
             )

@@ -69,7 +69,10 @@ def _scored(task: Task, batch: Batch, rows: int) -> Scored:
 def _filled(task: Task, batch: Batch, rows: int) -> Batch | None:
     """Fill a short last batch by repeating its rows, since a mode may take only full ones. None if impossible."""
     found = task.data.survey if task.data else None
-    if not found or len(set(found.rows[: found.epoch.batches])) > 1 or rows >= (whole := found.rows[0]):
+    if not found or len(set(found.rows[: found.epoch.batches])) > 1:
+        return batch
+    whole = found.rows[0]
+    if rows >= whole:
         return batch
     filled = map_tensors(lambda tensor: resized(tensor, 0, whole) if tensor.dim() else tensor, batch)
     return filled if _is_all_rows(batch, rows) and task.is_within_its_ranges(filled) else None

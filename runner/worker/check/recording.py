@@ -45,13 +45,16 @@ class Recording:
         call: dict[str, dict[str, torch.Tensor]] = {kind: {} for kind in observation}
         if not self.calls:
             found = nodes(observation.get(OUTPUTS), "the output", set())
-            self.structure = {path: SAME_CLASSES.get(name := type(one).__name__, name) for path, one in found}
+            class_names = {path: type(one).__name__ for path, one in found}
+            self.structure = {path: SAME_CLASSES.get(name, name) for path, name in class_names.items()}
         for kind, values in observation.items():
             for path, leaf in leaves(values):
                 if (tensor := _as_tensor(leaf)) is not None:
                     call[kind][path] = tensor
-                elif is_opaque(leaf) and (name := f"{kind}{path} ({type(leaf).__name__})") not in self.unreached:
-                    self.unreached.append(name)
+                elif is_opaque(leaf):
+                    name = f"{kind}{path} ({type(leaf).__name__})"
+                    if name not in self.unreached:
+                        self.unreached.append(name)
         self.calls.append(call)
 
     @property

@@ -74,7 +74,8 @@ class Loading(Feed):
             self.loader, self.data_loader = Loader(self._data.num_workers, self.length), self._data
             self.depth = self._data.num_workers * (self._data.prefetch_factor or 0)
         else:
-            next(epoch := iter(self._data), None)  # noqa: F841  kept, or its workers would end
+            epoch = iter(self._data)  # kept, or its workers would end
+            next(epoch, None)
             self.loader = Loader(None, self.length)
             self.depth = UNKNOWN_DEPTH if _background_workers() > before else 0
         self._epoch: Iterator[Any] = iter(())

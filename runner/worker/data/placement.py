@@ -47,7 +47,9 @@ def find_lengths(
     if not any(isinstance(module, nn.RNNBase) for module in model.modules()):
         return set()
     candidates = [{index} for index, t in enumerate(draw().tensors) if t.dim() == 1 and t.dtype == torch.int64]
-    for positions in [set(), *candidates] if candidates else []:
+    if not candidates:
+        return set()
+    for positions in [set(), *candidates]:
         with contextlib.suppress(RuntimeError), torch.no_grad():
             call_leaving_on_cpu(positions)
             return positions

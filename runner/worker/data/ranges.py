@@ -52,7 +52,8 @@ def ranges(shapes: list[Shapes], asked: dict[str, list[int]], rows_axis: int = 0
     for one in dict.fromkeys(map(key, series)):
         places = [place for place in series if key(place) == one]
         seen = list(dict.fromkeys(series[places[0]]))
-        if len(set(sizes := [*seen, *wanted.get(one, ())])) > 1:
+        sizes = [*seen, *wanted.get(one, ())]
+        if len(set(sizes)) > 1:
             found.append(Range(places, seen, min(sizes), max(sizes)))
     return found
 
@@ -60,13 +61,15 @@ def ranges(shapes: list[Shapes], asked: dict[str, list[int]], rows_axis: int = 0
 def beyond_the_data(free: list[Range]) -> list[list[int]]:
     """List sizes outside the data, one per range: all at their least, and each at its most with the others small."""
     small = [max(min(one.seen), min(2, one.most)) for one in free]
-    found = [[one.least for one in free]] * any(one.least < min(one.seen) for one in free)
+    found = [[one.least for one in free]] if any(one.least < min(one.seen) for one in free) else []
     wider = (index for index, one in enumerate(free) if one.most > max(one.seen))
     return found + [[*small[:index], free[index].most, *small[index + 1 :]] for index in wider]
 
 
 def between_the_data(free: list[Range]) -> list[list[int]]:
-    return [[one.unseen or one.seen[0] for one in free]] * any(one.unseen for one in free)
+    if not any(one.unseen for one in free):
+        return []
+    return [[one.unseen or one.seen[0] for one in free]]
 
 
 def at_sizes(batches: list[Batch], free: list[Range], sizes: list[int]) -> Batch:

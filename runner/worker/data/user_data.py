@@ -45,7 +45,8 @@ class UserData:
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._folder = setup, shared_file(setup.program)
-        if not (file := self._folder / "survey.json").exists():
+        file = self._folder / "survey.json"
+        if not file.exists():
             self._folder.mkdir(exist_ok=True)
             file.write_text(codec.dumps([self._survey(), self.lengths]))
         found, self.lengths = json.loads(file.read_text())

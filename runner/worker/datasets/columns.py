@@ -25,7 +25,8 @@ def text_columns(table: Table, asked: str | list[str] | None) -> list[int]:
         return [_named(table, "text_column", name) for name in ([asked] if isinstance(asked, str) else asked)]
     pairs = [[a, b] for first, second in PAIR_NAMES for a in _like(table, first) for b in _like(table, second)]
     singles = [[index] for index in _like(table, *TEXT_NAMES) if not any(index in pair for pair in pairs)]
-    if len(found := pairs + singles) == 1:
+    found = pairs + singles
+    if len(found) == 1:
         return found[0]
     problem = "several columns that may hold the text" if found else "no column with a usual name for text"
     raise UserError(

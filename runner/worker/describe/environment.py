@@ -83,7 +83,9 @@ def speed_variables() -> dict[str, str]:
 
 def libraries(setup: Setup) -> dict[str, Any]:
     """Return the versions of the libraries that the cell's way runs on, if any."""
-    names = setup.mode.traits.packages[:1] + ["torchao"] * setup.quantizes_by_torchao
+    names = setup.mode.traits.packages[:1]
+    if setup.quantizes_by_torchao:
+        names.append("torchao")
     return {"libraries": {name: sys.modules[name].__version__ for name in names}} if names else {}
 
 
@@ -91,7 +93,9 @@ def _name_and_version(distribution: importlib.metadata.Distribution) -> tuple[st
     metadata = distribution.metadata
     name, version = metadata["Name"], metadata["Version"]
     is_editable = '"editable": true' in (distribution.read_text("direct_url.json") or "")
-    return (name, version + "+editable" * is_editable) if name and version else None
+    if not (name and version):
+        return None
+    return name, f"{version}+editable" if is_editable else version
 
 
 def _or_none(read: Any) -> Any:

@@ -47,7 +47,9 @@ def refuse_ignored_keep_float(setup: Setup, model: nn.Module, run_eager: Callabl
 
     Quantizing needs no such check, as it goes by the weights.
     """
-    for pattern in as_list(setup.keep_float) if setup.lossy_axes.keys() & {"precision", "dtype"} else ():
+    if not setup.lossy_axes.keys() & {"precision", "dtype"}:
+        return
+    for pattern in as_list(setup.keep_float):
         parts = [part for name in names_matching(model, pattern) for part in callable_parts(model.get_submodule(name))]
         if not _called(dict(enumerate(parts)), run_eager):
             raise CellError("skipped", f"keep_float={pattern} is never called as a module; name the one that uses it")

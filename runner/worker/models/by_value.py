@@ -105,7 +105,8 @@ def send_to_spawned_workers() -> None:
         name = getattr(value, "__module__", None) if isinstance(value, type | types.FunctionType) else None
         if name is None or (name in sys.modules and name not in own()):
             return NotImplemented
-        Pickler(file := io.BytesIO()).dump(value)
+        file = io.BytesIO()
+        Pickler(file).dump(value)
         return pickle.loads, (file.getvalue(),)
 
     ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]
@@ -162,7 +163,8 @@ def _install(module: types.ModuleType, variables: dict[str, Any]) -> None:
 def _as_on_disk(file: str, name: str) -> types.ModuleType:
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module
 
 

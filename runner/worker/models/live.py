@@ -81,7 +81,8 @@ def _saved(value: Any, needs: Needs) -> bytes:
             self._file.write(pickles.concealed(self._plain.getvalue()))
 
     pickling: Any = types.SimpleNamespace(Pickler=Pickler, __name__="pickle")
-    torch.save(value, saved := io.BytesIO(), pickling, pickles.PROTOCOL)
+    saved = io.BytesIO()
+    torch.save(value, saved, pickling, pickles.PROTOCOL)
     return saved.getvalue()
 
 

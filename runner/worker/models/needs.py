@@ -79,7 +79,8 @@ class Needs(by_value.Pickler):
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 first = min(one.lineno for one in (node, *node.decorator_list))
-                if node.name in self._classes if isinstance(node, ast.ClassDef) else first in starts:
+                is_needed = node.name in self._classes if isinstance(node, ast.ClassDef) else first in starts
+                if is_needed:
                     yield first, node.end_lineno or first
 
 
@@ -90,5 +91,6 @@ def _texts_in(value: Any, depth: int = 4) -> Iterator[str]:
     elif depth and type(value).__module__.startswith("omegaconf."):
         yield from _texts_in(vars(value).get("_val", vars(value).get("_content")), depth - 1)
     elif depth and type(value) in (list, tuple, dict):
-        for item in value.values() if isinstance(value, dict) else value:
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
             yield from _texts_in(item, depth - 1)

@@ -33,7 +33,8 @@ class Snapshot:
                 if _is_dense(value) and copies_values_of(name, value):
                     self._tensors.append((name, value, value.detach().clone()))
             elif isinstance(value, nn.Module) or is_object(value):
-                self._owners.append((value, attributes := _attributes(value)))
+                attributes = _attributes(value)
+                self._owners.append((value, attributes))
                 waiting += [*attributes.items(), *(value.named_children() if isinstance(value, nn.Module) else ())]
             elif (items := children(value)) is not None:
                 if isinstance(value, MutableMapping | MutableSequence):

@@ -57,8 +57,9 @@ class Optimizers:
 
     def restore(self, as_made: bool = False) -> None:
         (self._as_made if as_made else self._settled).restore()
-        for tensor in () if self.is_users else tensors([list(one.state.values()) for one in self.all]):
-            tensor.zero_()
+        if not self.is_users:
+            for tensor in tensors([list(one.state.values()) for one in self.all]):
+                tensor.zero_()
 
     def _snapshot(self) -> Snapshot:
         own = _stepping(self.made) if self.is_users else []

@@ -177,7 +177,8 @@ class Task(Batches):
         """The next batch and its step. Restores what the last step changed, so call it outside the timed region."""
         self.put_state_back()
         if self.data and self.feed.loader and not self.data.survey.varies:  # otherwise the example stands for all
-            return (batch := self.fetch()), self.bind(batch)
+            batch = self.fetch()
+            return batch, self.bind(batch)
         return next(self._upcoming)
 
     def put_state_back(self) -> None:

@@ -6,6 +6,7 @@ differ in size.
 """
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Callable
 from statistics import fmean
@@ -29,8 +30,11 @@ class FedTimer(Timer):
         feed = self._feed = task.feed
         self._survey, self._waits, depth = data.survey, feed.loader is not None, feed.depth
         self._overlaps = clock.asynchronous and (self._waits or task.trains)  # the host does not wait for each step
-        self._steps = depth * -(-STRATA // depth) if depth else STRATA if self._overlaps or data.survey.varies else 1
-        self._lead_in = -(-depth // task.micro_batches)  # a loader that keeps up fills its queue again meanwhile
+        if depth:
+            self._steps = depth * math.ceil(STRATA / depth)
+        else:
+            self._steps = STRATA if self._overlaps or data.survey.varies else 1
+        self._lead_in = math.ceil(depth / task.micro_batches)  # a loader that keeps up fills its queue again meanwhile
         self._batches = (self._lead_in + self._steps + self._overlaps) * task.micro_batches
         self._is_whole_epoch = bool(
             depth and feed.length and feed.length <= max(LONGEST_WHOLE_EPOCH, depth + self._batches)
@@ -74,7 +78,8 @@ class FedTimer(Timer):
         if self._overlaps:
             total_ns, singles_ns = self._steps_ns(self._steps), [self._steps_ns(1)]
         else:
-            total_ns = sum(singles_ns := [self._steps_ns(1) for _ in range(self._steps)])
+            singles_ns = [self._steps_ns(1) for _ in range(self._steps)]
+            total_ns = sum(singles_ns)
         self._turns[-1].append([elapsed / NS_PER_MS for elapsed in singles_ns])
         return (total_ns + restart_ns) / self._steps / NS_PER_MS
 

@@ -35,7 +35,7 @@ class MemoryMeter:
 
         `own_bytes` are our copies of the model's state, which the user's program would not hold.
         """
-        status, ours = _status(), own_bytes * (self._device.type == "cpu")
+        status, ours = _status(), own_bytes if self._device.type == "cpu" else 0
         # A fork faults torch's code in again, page by page. The model did not add that.
         peak = status["VmHWM"] - status["RssFile"] if "RssFile" in status else _peak_elsewhere()
         if peak is None or self._start is None:
@@ -78,7 +78,8 @@ class PageFaultMeter:
 
 def page_faults() -> int:
     """This process's minor page faults so far."""
-    return usage.ru_minflt if (usage := _usage()) else 0
+    usage = _usage()
+    return usage.ru_minflt if usage else 0
 
 
 def _unreserved() -> int:
@@ -107,7 +108,9 @@ def _peak_elsewhere() -> int | None:
     macOS counts in bytes, and other systems in kilobytes.
     """
     usage = _usage()
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) if usage else None
+    if not usage:
+        return None
+    return usage.ru_maxrss if sys.platform == "darwin" else 1024 * usage.ru_maxrss
 
 
 def _usage() -> Any:

@@ -53,7 +53,7 @@ def check_gradients(parallel: DataParallel, peers: Peers) -> GradientCheck | Non
         if error > tolerance and error > OWN_SPREAD * _error(_mean_over(task, batches), one_by_one)[0]:
             raise CellError(
                 "wrong",
-                f"its ranks do not get the mean of their gradients: {off}{HINT * task.needs_model}",
+                f"its ranks do not get the mean of their gradients: {off}{_hint(task)}",
             )
     rows = sum(map(task.rows_of, batches))
     whole_error, why = _on_the_whole_batch(task, batches, synchronized, tolerance)
@@ -69,9 +69,7 @@ def _refuse_parting_weights(task: Task, batch: Batch, peers: Peers) -> None:
         task.result = None
         task.state.rewind()
     if apart:
-        raise CellError(
-            "wrong", f"after one step its ranks have different weights in {apart[0]}{HINT * task.needs_model}"
-        )
+        raise CellError("wrong", f"after one step its ranks have different weights in {apart[0]}{_hint(task)}")
 
 
 def _mean_over(task: Task, batches: list[Batch]) -> Gradients:
@@ -91,7 +89,8 @@ def _on_the_whole_batch(
         eager.take_weights_of(task)
         whole = fill(batches[0], map(torch.cat, zip(*map(tensors, batches), strict=True)))
         on_whole = functools.partial(gradients_of, eager, eager.copy_of(whole))
-        error = _error(synchronized, expected := on_whole())[0]
+        expected = on_whole()
+        error = _error(synchronized, expected)[0]
         is_random = error > tolerance and _error(on_whole(seed=1), expected)[0] > tolerance
     except Exception as failure:
         traceback.print_exc()
@@ -113,3 +112,7 @@ def _error(found: Gradients, expected: Gradients) -> tuple[float, str]:
         recording.add({"gradients": gradients})
     worst = largest(differences(*recordings))
     return min(worst.error, LARGEST_ERROR), worst.where
+
+
+def _hint(task: Task) -> str:
+    return HINT if task.needs_model else ""

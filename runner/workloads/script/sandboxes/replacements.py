@@ -55,7 +55,8 @@ class Replacements:
 def _revealed(copy: Path, folder: Path) -> Path:
     """The copy itself, or if it was stored without its secrets, a file in `folder` that has them."""
     content = copy.read_bytes()
-    if (whole := vault.revealed_file(content)) == content:
+    whole = vault.revealed_file(content)
+    if whole == content:
         return copy
     file = Path(tempfile.mkdtemp(dir=folder), copy.name)
     file.write_bytes(whole)
