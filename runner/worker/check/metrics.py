@@ -33,7 +33,8 @@ class Answers:
             cosines = torch.cosine_similarity(self.values.double(), other.values.double()).nan_to_num(0)
             return cosines.masked_fill((self.values == other.values).all(1), 1)
         counted = torch.ones_like(self.values) if other.counted is None else other.counted
-        return 1 - ((self.values != other.values) & counted).sum(1).double() / counted.sum(1).clamp_min(1)
+        differs = self.values != other.values
+        return 1 - (differs * counted).sum(1).double() / counted.sum(1).clamp_min(1)
 
 
 def answers(output: object, batch: Batch, rows: int) -> Answers | None:
