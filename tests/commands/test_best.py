@@ -18,7 +18,7 @@ class Net(torch.nn.Linear):
         super().__init__(16, 4)
 
     def forward(self, x):
-        time.sleep(0.02)  # which a trace leaves out
+        time.sleep(0.008)  # which a trace leaves out
         return super().forward(x)
 
 def shortcut(model, example):
@@ -77,7 +77,7 @@ def test_a_recipe_that_fails_its_check_is_not_handed_over(user):
 @pytest.mark.extended
 def test_throughput_takes_the_largest_batch_within_the_latency_limit(user, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")  # instances share out the threads that torch would use
-    user.write("net.py", NET.replace("0.02", "0.02 + 0.01 * len(x)"))
+    user.write("net.py", NET.replace("0.008", "0.02 + 0.01 * len(x)"))
 
     done = best(user, "mode=eager", "requires_grad=no_grad", "goal=throughput", "limit.latency_ms=170")
 
@@ -111,7 +111,7 @@ def test_a_time_limit_ends_a_candidate_that_would_take_longer(user):
 def test_with_no_time_for_a_candidate_eager_is_not_called_the_best(user):
     user.write("net.py", NET.replace("    return lambda x: x[:, :4]", "    time.sleep(3600)"))
 
-    done = best(user, "mode=eager,shortcut", "requires_grad=no_grad", "limit.time_s=12")
+    done = best(user, "mode=eager,shortcut", "requires_grad=no_grad", "limit.time_s=8")
 
     assert (done.status, done.results["best"]["cell"]) == (5, None) and "best way" not in done.said
     assert "Time ran out before" in done.said or "limit.time_s passed" in done.said

@@ -213,7 +213,7 @@ def test_a_time_limit_ends_a_sweep_that_resume_can_finish(project):
     )
     model = "model=custom", "model.factory=net.py:build", "model.input_shape=[1]", "+model.kwargs.waits=0,1"
     project.sweep(*model[:3], "+model.kwargs.waits=0")  # so that no import is on the limit's clock
-    done = project.sweep(*model, "limit.time_s=10")
+    done = project.sweep(*model, "limit.time_s=7")
     assert (done.status, list(done.statuses.values())) == (3, ["ok", "pending"])
     assert "limit.time_s passed before it was measured" in done.said
     project.write("go", "")

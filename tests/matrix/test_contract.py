@@ -123,6 +123,18 @@ def promised(workload, key, command):
     return "skipped" if key in skipped else "applies"
 
 
+def shared_by_all(method):
+    """The method, with one result for each argument, whichever object is asked."""
+    results = {}
+
+    def remembered(composer, argument):
+        if argument not in results:
+            results[argument] = method(composer, argument)
+        return results[argument]
+
+    return remembered
+
+
 @pytest.fixture(scope="module", autouse=True)
 def composed_once():
     """Hydra's part is the same for every command, so it is done once for each list of settings."""
@@ -130,7 +142,8 @@ def composed_once():
 
     @functools.cache
     def application(*of_hydra):
-        return compose(list(of_hydra), {})[:2]
+        context, config, _ = compose(list(of_hydra), {})
+        return context, config
 
     def with_overrides(arguments, _):
         of_hydra = [argument for argument in arguments if argument.startswith("hydra")]
@@ -146,6 +159,8 @@ def composed_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(app, "_compose", with_overrides)
         patch.setattr(drafts, "Composer", composer_once)
+        patch.setattr(Composer, "_compose", shared_by_all(Composer._compose))
+        patch.setattr(Composer, "_group_options", shared_by_all(Composer._group_options))
         yield
 
 

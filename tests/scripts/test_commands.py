@@ -82,7 +82,7 @@ def test_the_scripts_own_arguments_stay_last_and_as_they_are():
 
 
 def test_best_gives_lines_and_flags_that_work_in_a_plain_run(scripts):
-    slow_unless_fused = "time.sleep(options.wait_ms / 1000 + 0.02 * (not optimizer.defaults['fused']))"
+    slow_unless_fused = "time.sleep(options.wait_ms / 1000 + 0.008 * (not optimizer.defaults['fused']))"
     file = scripts.project.path / "epochs.py"
     caches = "import os, pathlib\n"  # as Inductor does, whose cache a search keeps in the project
     caches += "cache = pathlib.Path(os.environ.get('TORCHINDUCTOR_CACHE_DIR', '.')).resolve()\n"
@@ -90,10 +90,10 @@ def test_best_gives_lines_and_flags_that_work_in_a_plain_run(scripts):
     file.write_text(caches + file.read_text().replace("time.sleep(options.wait_ms / 1000)", slow_unless_fused))
     narrowed = "mode=eager memory_format=contiguous task.workers=null threads=auto"
 
-    done = scripts.sweep(f"+args.wait=30,5 {narrowed} {SURE}", "epochs.py --wait-ms {wait}", first=["best"])
+    done = scripts.sweep(f"+args.wait=12,2 {narrowed} {SURE}", "epochs.py --wait-ms {wait}", first=["best"])
 
-    assert done.status == 0 and "wait=5 fused=true is the best way" in done.said, done.said
-    assert "import best best.apply()" in done.said and "steps: python epochs.py --wait-ms 5" in done.said
+    assert done.status == 0 and "wait=2 fused=true is the best way" in done.said, done.said
+    assert "import best best.apply()" in done.said and "steps: python epochs.py --wait-ms 2" in done.said
     shutil.copy(done.folder / "best.py", scripts.project.path)
     file.write_text(
         f"import best\nbest.apply()\n{file.read_text()}".replace(
@@ -111,7 +111,7 @@ def test_a_gate_compares_revisions_on_untracked_data_and_reproduce_needs_trust(s
     file.write_text(file.read_text().replace("options = parser.parse_args()", reading))
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run([*git, "init", "--quiet"], cwd=project.path, check=True)
-    for wait_ms in "2", "30":
+    for wait_ms in "1", "12":
         project.write("wait.json", wait_ms)
         subprocess.run([*git, "add", "epochs.py", "wait.json"], cwd=project.path, check=True)
         subprocess.run([*git, "commit", "--quiet", "--message", wait_ms], cwd=project.path, check=True)

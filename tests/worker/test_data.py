@@ -13,7 +13,7 @@ from runner.worker.tasks.build import build_reference
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.fed_timer import FedTimer
 from tests.support.in_process import PREAMBLE
-from tests.support.project import codes
+from tests.support.project import ONCE, codes
 from tests.support.records import planned, setup_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -67,7 +67,7 @@ def test_waiting_for_a_loader_is_a_phase_and_a_finding(project):
     done = project.sweep(
         *("model=custom", "model.factory=net.py:build", "model.data=net.py:data", "batch_size=4"),
         *("task=train", "model.loss=torch.nn:CrossEntropyLoss", "+model.data_kwargs.seconds=0.001"),
-        *("+model.data_kwargs.num_workers=0,2", "versus=[model.data_kwargs.num_workers]"),
+        *("+model.data_kwargs.num_workers=0,2", "versus=[model.data_kwargs.num_workers]", *ONCE),
     )
 
     alone, with_workers = done.cells.values()
