@@ -15,6 +15,7 @@ from runner.machine.scratch import Scratch
 from runner.matrix import app
 from runner.matrix.cells import plan
 from runner.processes.pool import Pool
+from runner.records.applicability import DOCTOR
 from runner.records.machine import Machine
 from runner.records.results import Cell, Job
 from runner.render.formats import terminal
@@ -35,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     typed = {override.partition("=")[0] for override in arguments.overrides}
     untyped = [override for override in SELF_COMPARISON if override.partition("=")[0] not in typed]
     kept = SELF_COMPARISON[-1:] if "model" in typed else untyped
-    matrix = app.load_matrix([*kept, *arguments.overrides])
+    matrix = app.load_matrix([*kept, *arguments.overrides], DOCTOR)
     assert matrix
     setups, progress = [draft.setup for draft in matrix.drafts], Progress()
     with Pool(setups, progress.say, trust.import_folder(setups)) as pool, Scratch() as scratch:

@@ -14,15 +14,17 @@ from runner.records.setup import AXES, Setup
 
 Outcome = Literal["applies", "skipped", "refused"]
 
-SWEEP, BEST, LARGEST_BATCH, BISECT, REPRODUCE = "sweep", "best", "best goal=batch", "bisect", "reproduce"
+SWEEP, BEST, LARGEST_BATCH = "sweep", "best", "best goal=batch"
+BISECT, DOCTOR, REPRODUCE = "bisect", "doctor", "reproduce"
 COMMANDS = {  # each with what it does, for the message that refuses a key
     SWEEP: "a sweep, which measures every cell",
     BEST: "best, which chooses each candidate by the last ones, on this machine",
     LARGEST_BATCH: "goal=batch, which finds how many rows fit in one cell",
     BISECT: "bisect, which chooses the revisions itself, and measures here until it has an answer",
+    DOCTOR: "doctor, which compares a cell with itself, and keeps nothing",
     REPRODUCE: "reproduce, which measures the same cells again",
 }
-NEW = (SWEEP, BEST, LARGEST_BATCH, BISECT)  # the commands that plan their own cells
+NEW = (SWEEP, BEST, LARGEST_BATCH, BISECT, DOCTOR)  # the commands that plan their own cells
 TIMING = (SWEEP, BEST, BISECT)
 
 SCRIPT = "script"
@@ -54,7 +56,8 @@ TABLE = (
     Row(("precision", "memory_format", "attention", "tf32", "cudnn_benchmark", "apply_to", "keep_float")),
     Row(("measure", "measure.*", "tracking.enabled")),
     Row(("device", "threads", "allocator", "python"), (*NEW, REPRODUCE)),
-    Row(("tracking", "tracking.uri", "tracking.experiment"), (*NEW, REPRODUCE)),
+    Row(("tracking",), (*NEW, REPRODUCE)),
+    Row(("tracking.uri", "tracking.experiment"), (SWEEP, BEST, LARGEST_BATCH, BISECT, REPRODUCE)),
     Row(("model", "task", "model.*"), NEW, TASKS, "refused", OWN_MODEL),
     Row(("model.checkpoint", "model.path"), (*NEW, REPRODUCE), TASKS, "refused", OWN_MODEL),
     Row(("model.metric", "model.eval_rows"), TIMING, TASKS, "refused", OWN_MODEL),

@@ -95,6 +95,7 @@ class Layer:
     forward_ms: float
     backward_ms: float | None
     kind: str = ""
+    is_elsewhere: bool = False  # it is called outside the phase `forward`, and gets none of the ways
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,13 @@ def test_instances_work_at_once_on_cores_of_their_own_and_their_throughput_adds_
 
 def test_ranks_have_their_efficiency_and_gradients_and_the_one_that_lags_is_named(user):
     done = user.sweep(
-        *MODEL, "task=train", "task.optimizer=adam", "task.accumulate=2", "+model.kwargs.trouble=lag", "ranks=1,2"
+        *MODEL,
+        "task=train",
+        "task.optimizer=adam",
+        "task.accumulate=2",
+        "+model.kwargs.trouble=lag",
+        "ranks=1,2",
+        "layers=true",
     )
 
     one, two = done.cells.values()
@@ -119,6 +125,7 @@ def test_ranks_have_their_efficiency_and_gradients_and_the_one_that_lags_is_name
     efficiency = two["scaling"]["efficiency"]
     assert efficiency["value"] == pytest.approx(two["samples_per_s"] / one["samples_per_s"] / 2)
     assert efficiency["low"] < efficiency["value"] < efficiency["high"] and two["scaling"]["synchronizing_ms"]
+    assert all(layer["backward_ms"] < 10 for layer in two["layers"]) and two["layers"]  # no module waits for rank 1
     assert finding(two, "lagging_rank")["message"].startswith("Rank 1 lags")
     assert "gradients match those of one process on all 8 rows" in done.said and "find_unused_parameters" in done.said
 

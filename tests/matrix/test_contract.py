@@ -1,6 +1,7 @@
 """Every key, under every command and for every workload, does what the tables in docs/axes.md say."""
 
 import functools
+import itertools
 import re
 import sys
 import types
@@ -208,8 +209,9 @@ def files(tmp_path_factory):
     return {"FILE": folder / "one.pt", "OTHER": folder / "other.pt", "FOLDER": folder, "FUNCTION": f"{NET}:build"}
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("workload", WORKLOADS)
+@pytest.mark.parametrize(
+    ("workload", "command"), [pair for pair in itertools.product(WORKLOADS, COMMANDS) if pair != ("script", "doctor")]
+)
 def test_each_key_applies_is_skipped_or_is_refused_as_the_manual_says(workload, command, files):
     found, expected = {}, {}
     for key, words in (SETTINGS | SETTINGS_BY_WORKLOAD[workload]).items():

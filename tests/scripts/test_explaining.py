@@ -58,7 +58,7 @@ def test_explain_names_the_modules_and_the_loaders_functions_and_leaves_validati
     slowest = max(cell["layers"], key=lambda layer: layer["forward_ms"])
     assert slowest["module"] == "1" and 3 <= slowest["forward_ms"] < 30, done.said
     assert slowest_function(cell, "data") == ("augment", 4, False) and slowest_function(cell, "rest")[0] == "log"
-    assert "augment (train.py:10)" in done.said
+    assert "augment (train.py:10)" in done.said and "ms of that. Its slowest module is 1 (Slow)" in done.said
     forward_flops = 2 * 4 * (8 * 16 + 16 * 2)
     assert cell["work"]["flops"] == 3 * forward_flops - 2 * 4 * 8 * 16  # the inputs need no gradient
     (trace,) = (done.folder / "traces").iterdir()
@@ -78,6 +78,39 @@ def test_the_layers_of_several_models_are_told_apart(scripts):
     done = scripts.sweep(f"layers=true task.which_optimizer=2 {ONE_SET}", "adversarial.py")
 
     assert {layer["module"] for layer in done.cells["eager"]["layers"]} == {"Critic", "Forger"}, done.said
+
+
+DISTILLING = """
+import torch
+from torch import nn
+
+class Student(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.decoder = nn.Sequential(nn.Linear(8, 4)), nn.Sequential(nn.Linear(4, 8))
+    def loss(self, rows, wanted):
+        return (self.decoder(self.encoder(rows)) - wanted).square().mean()
+
+class Teacher(nn.Linear):
+    pass
+
+student, teacher = Student(), Teacher(8, 8).requires_grad_(False)
+optimizer = torch.optim.SGD(student.parameters(), 0.01)
+while True:
+    rows = torch.randn(4, 8)
+    student.loss(rows, teacher(rows)).backward()
+    optimizer.step()
+"""
+
+
+def test_an_owner_that_is_never_called_names_its_modules_and_a_teacher_is_there_too(scripts):
+    scripts.project.write("train.py", DISTILLING)
+
+    done = scripts.sweep(f"layers=true {ONE_SET}", "train.py")
+
+    found = {layer["module"]: layer["is_elsewhere"] for layer in done.cells["eager"]["layers"]}
+    assert found == {"encoder": False, "encoder.0": False, "decoder": False, "decoder.0": False, "Teacher": True}
+    assert "The others, such as Teacher, took" in done.said
 
 
 SERVING = """

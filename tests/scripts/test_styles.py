@@ -137,3 +137,31 @@ def test_what_goes_wrong_later_or_in_biases_or_does_less_does_not_match(scripts)
     assert split["deviation"]["same"] and not any(cell["deviation"]["same"] for cell in flawed), done.said
     assert "step 7, which is not finite" in flawed[0]["deviation"]["where"]
     assert less["deviation"] is None and "takes 32 input values, and not 64" in less["not_compared"]
+
+
+CHAINED = """
+import torch
+from torch import nn
+
+class Encoder(nn.Conv2d):
+    def forward(self, images):
+        features = super().forward(images)
+        return features.as_strided((4, 64), (64, 1))  # which is no flattening under channels_last
+
+encoder, head = Encoder(2, 4, 3), nn.Linear(64, 3)
+optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], 1e-3)
+images, labels = torch.randn(4, 2, 6, 6), torch.arange(4) % 3
+while True:
+    optimizer.zero_grad()
+    nn.functional.cross_entropy(head(0.1 * encoder(images)), labels).backward()
+    optimizer.step()
+"""
+
+
+def test_what_one_model_gives_the_next_is_not_taken_for_other_batches(scripts):
+    scripts.project.write("train.py", CHAINED)
+
+    done = scripts.sweep(f"memory_format=contiguous,channels_last {ONE_SET}", "train.py")
+
+    assert done.cells["channels_last"]["results_verdict"]["code"] == "differs", done.said
+    assert "random numbers" not in done.said

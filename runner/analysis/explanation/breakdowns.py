@@ -1,11 +1,12 @@
 """Merging several replicates' tables of layers or operators into one."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable
 from statistics import median
 
 from runner.records.grouping import grouped
-from runner.records.samples import Breakdown, Layer, Operator, ReplicateSamples
+from runner.records.samples import Breakdown, Operator, ReplicateSamples
 
 AGREEMENT = 0.8
 
@@ -14,8 +15,12 @@ def typical_breakdown(replicates: list[ReplicateSamples]) -> Breakdown:
     """Merge the replicates' breakdowns by taking the median of each entry, slowest first."""
     found = [replicate.breakdown for replicate in replicates if replicate.breakdown]
     layers = [
-        Layer(name, median(x.forward_ms for x in same), median_of_known(x.backward_ms for x in same), same[0].kind)
-        for name, same in grouped((layer.module, layer) for one in found for layer in one.layers).items()
+        dataclasses.replace(
+            same[0],
+            forward_ms=median(layer.forward_ms for layer in same),
+            backward_ms=median_of_known(layer.backward_ms for layer in same),
+        )
+        for same in grouped((layer.module, layer) for one in found for layer in one.layers).values()
     ]
     by_name = grouped((operator.name, operator) for one in found for operator in one.operators)
     operators = [Operator(name, same[0].calls, median(x.own_ms for x in same)) for name, same in by_name.items()]

@@ -63,6 +63,8 @@ def _worth_showing(profile: PhaseProfile) -> list[Function]:
 def _caption(cell: Cell, profile: PhaseProfile) -> str:
     timed = duration(cell.phases_ms.get(profile.phase, 0))
     under = f"Under cProfile, which slows short calls, that took {duration(profile.total_ms)}"
+    if cell.setup.processes > 1:
+        under += " in the first process"
     if profile.in_workers:
         batches = "1 batch" if profile.count == 1 else f"{profile.count} batches"
         what = "the functions that make one batch in a worker of the loader"

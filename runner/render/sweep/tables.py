@@ -158,10 +158,19 @@ def layers(cell: Cell, most: int) -> Table:
         rows.append([layer.module, layer.kind, figure(layer.forward_ms), figure(layer.backward_ms), f"{part:.0%}"])
     left_out = " and ".join(f"{share:.0%} of {phase}" for phase, share in cell.layers_unattributed.items())
     unhooked_ms = sum(cell.phases_ms.get(phase, 0) for phase in ("forward", "backward"))
+    elsewhere = [layer for layer in cell.layers if layer.is_elsewhere]
+    elsewhere_ms = sum(layer.forward_ms for layer in elsewhere)
+    timed = "those of the trained models" if elsewhere else "all of them"
     caption = (
-        f"{cell.way}: own time of {_some(len(rows), len(cell.layers))} modules. In their own pass, all of them took "
-        f"{figure(total_ms)} ms, against {figure(unhooked_ms)} ms without hooks. Not attributed: {left_out}."
+        f"{cell.way}: own time of {_some(len(rows), len(cell.layers))} modules. In their own pass, {timed} took "
+        f"{figure(total_ms - elsewhere_ms)} ms, against {figure(unhooked_ms)} ms without hooks. "
+        f"Not attributed: {left_out}."
     )
+    if elsewhere:
+        caption += (
+            f" The others, such as {elsewhere[0].module}, took {figure(elsewhere_ms)} ms. "
+            "They are outside the phase `forward`, and get none of the ways."
+        )
     bars = {"forward": [layer.forward_ms for layer in cell.layers[:most]]}
     if cell.layers[0].backward_ms is not None:
         bars["backward"] = [layer.backward_ms or 0 for layer in cell.layers[:most]]

@@ -6,6 +6,7 @@ from typing import Any
 from runner.records.axes import WORK_AXES, is_way, spelled
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Group, Results
+from runner.records.samples import DATA
 from runner.records.setup import AXES
 from runner.records.workloads import kind_of
 from runner.render.numbers import counted, figure, listed, ratio
@@ -118,7 +119,7 @@ def _speed(group: Group, cells: list[Cell]) -> str:
         rate = ""
         if baseline.setup.processes > 1 and baseline.samples_per_s:
             rate = f", for {figure(baseline.samples_per_s)} samples/s"
-        return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step{rate}.{_slowest_layer(baseline)}"
+        return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step{rate}.{_slowest_part(baseline)}"
     if by_size := batch_sizes.answer(cells):  # a shorter step on fewer rows is no win
         return by_size if together.compares_throughput(cells) else f"{by_size} The speedups compare step times."
     if leaders := by_outcome["faster"] or by_outcome["probably faster"]:
@@ -155,7 +156,18 @@ def _payoff(cell: Cell) -> str:
     )
 
 
-def _slowest_layer(cell: Cell) -> str:
+def _slowest_part(cell: Cell) -> str:
+    """Under `explain`, what takes the most of a step. `layers` alone asks about backward."""
+    if not (cell.setup.explain and cell.layers):
+        return _slowest_in_backward(cell)
+    slowest = cell.layers[0]
+    module_ms = slowest.forward_ms + (slowest.backward_ms or 0)
+    said = f" Its slowest module is {slowest.module} ({slowest.kind}), at {figure(module_ms)} ms."
+    waiting_ms = cell.phases_ms.get(DATA, 0)
+    return f" Getting the batch takes {figure(waiting_ms)} ms of that.{said}" if waiting_ms > module_ms else said
+
+
+def _slowest_in_backward(cell: Cell) -> str:
     if cell.slowest_backward:
         return f" Backward is slowest in module {cell.slowest_backward}."
     has_backward = any(layer.backward_ms for layer in cell.layers)

@@ -23,7 +23,7 @@ KINDS = {
     "generated code": r"generated|compiled|triton|graph_\d",
     "outside operators": r"outside|^optimizer\.|^autograd::|backward\d$",
     "convolution": r"conv(?!ert)",
-    "attention": r"attention|scaled_?dot|softmax",
+    "attention": r"attention|scaled_?dot|(?<!log)(?<!log_)softmax",
     "matrix product": r"matmul|gemm|mm$|linear(?!add)|fullyconnected|mv$",
     "normalization": r"norm|mvn",
     "pooling": r"pool",

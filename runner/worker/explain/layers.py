@@ -24,6 +24,7 @@ from runner.worker.timing.timer import NS_PER_MS
 
 NO_MODULE = ""  # the loss, the data set, and the way into and out of the model
 PHASES = ("forward", "backward")
+ELSEWHERE = "elsewhere"  # calls from the user's own code, as of a frozen teacher
 PASS_MS = 200
 FEWEST_STEPS, MOST_STEPS = 2, 200
 
@@ -49,7 +50,9 @@ def time_layers(steps: Steps, clock: Clock) -> Breakdown:
     for name, module in steps.modules.items():
         if any(name in by_module for by_module in cycles[0].values()):
             backward_ms = own_ms("backward", name) if steps.trains else None
-            layers.append(Layer(name, own_ms("forward", name), backward_ms, type(module).__name__))
+            forward_ms = own_ms("forward", name) + own_ms(ELSEWHERE, name)
+            is_elsewhere = name not in cycles[0]["forward"] and name in cycles[0][ELSEWHERE]
+            layers.append(Layer(name, forward_ms, backward_ms, type(module).__name__, is_elsewhere))
     unattributed = {
         phase: median(times[phase][NO_MODULE] / times[phase].total() for times in cycles)
         for phase in PHASES
@@ -63,6 +66,7 @@ class LayerTimer(Watch):
 
     def __init__(self, steps: Steps, clock: Clock) -> None:
         self._modules, self._read = steps.modules, clock.read
+        self._own_code_phases = steps.own_code_phases
         self._owners: dict[torch.Tensor, str] = {}
         for name, module in self._modules.items():
             for weight in module.parameters(recurse=False):
@@ -86,7 +90,7 @@ class LayerTimer(Watch):
             yield self
 
     def reset(self) -> None:
-        self.totals: Times = {phase: Counter() for phase in PHASES}
+        self.totals: Times = {phase: Counter() for phase in (*PHASES, ELSEWHERE)}
 
     def __enter__(self) -> None:
         del self._history[1 : self._earlier_steps]  # backward may still reach into the last step, and no further
@@ -95,8 +99,10 @@ class LayerTimer(Watch):
 
     def mark(self, phase: str) -> None:
         self._charge(self._stack[-1])
-        if phase in self.totals:
+        if phase in PHASES:
             self.totals[phase].update(self._times)
+        elif phase in self._own_code_phases:
+            self.totals[ELSEWHERE].update(self._times)
         self._start_phase()
 
     def _start_phase(self) -> None:
@@ -138,7 +144,8 @@ class LayerTimer(Watch):
         """Hook every autograd node. Each is charged until the next starts, including summing and freeing results."""
         starts = [number for number, _ in self._history]
         seen: set[Any] = {root.grad_fn for root in roots if root.grad_fn}
-        waiting, hooks = list(seen), []
+        waiting = list(seen)
+        hooks = [node.register_prehook(self._stop_charging_at_the_end) for node in waiting]
         while waiting:
             node = waiting.pop()
             if hasattr(node, "variable"):  # it accumulates a parameter's gradient
@@ -150,3 +157,7 @@ class LayerTimer(Watch):
             seen |= following
             waiting += following
         return hooks
+
+    def _stop_charging_at_the_end(self, *_: Any) -> None:
+        """DDP waits for the other ranks in a callback after the last node. Ours is queued first, and so runs first."""
+        torch.autograd.Variable._execution_engine.queue_callback(functools.partial(self._charge, NO_MODULE))

@@ -94,8 +94,9 @@ class Steps(ABC):
     @functools.cached_property
     def modules(self) -> dict[str, nn.Module]:
         found: dict[str, nn.Module] = {}
+        named: set[nn.Module] = set()  # two models may share a module
         for prefix, model in self.models.items():
-            found |= {name or ROOT: module for name, module in model.named_modules(prefix=prefix)}
+            found |= {name or ROOT: module for name, module in model.named_modules(named, prefix)}
         return found
 
 

@@ -65,10 +65,12 @@ def compare(ours: Evidence, theirs: Evidence, name: str, leeway: Leeway) -> Insp
         size = _mean_error(ours.losses[late], theirs.losses[late])
         errors[f"the mean loss of steps {late.start + 1} to {steps}"] = Error(size, tolerance=0)
 
-    where = max(errors, key=lambda key: (errors[key].is_beyond, errors[key].size))
+    if leeway.is_lossy:  # it has no tolerance, only the user's limit
+        where = max(errors, key=lambda key: errors[key].size)
+        same = errors[where].size == 0
+    else:
+        where = max(errors, key=lambda key: (errors[key].is_beyond, errors[key].size))
     size = min(errors[where].size, LARGEST_ERROR)
-    if leeway.is_lossy:
-        same = size == 0
     caveats = [f"compared on the first {COMPARED_STEPS} steps, and on {SAMPLE} values of each tensor"] if same else []
     compared = _kinds(theirs) if steps else ["outputs"]
     return Inspection(Deviation(size, same, baseline=name, where=where, compared=compared, caveats=caveats))

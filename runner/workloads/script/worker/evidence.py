@@ -22,7 +22,7 @@ class Evidence:
     losses: list[float] = field(default_factory=list)  # by step, summed over its calls of backward
     outputs: list[float] = field(default_factory=list)  # where a step is a call of the model
     elements: int = 0  # of the first input, over all calls in the first step
-    inputs: list[float] = field(default_factory=list)
+    inputs: list[float] = field(default_factory=list)  # of each step's first call
     weights: list[float] = field(default_factory=list)  # before any update
     updates: list[list[float]] = field(default_factory=list)  # by matrix or kernel, over the compared steps
     vectors_moved: float = 0  # the share of the other weights that were updated
@@ -60,7 +60,9 @@ class Recorder:
         given, state = tensors((args, kwargs)), _random_state()
         if given and len(self._losses) == 1:
             self._elements += given[0].numel()
-        self._inputs += map(_sample, given[:1])
+        # Only a step's first call: a later one may get another model's outputs, which a faulty way would change.
+        if len(self._inputs) < len(self._losses):
+            self._inputs.append(_sample(given[0]) if given else torch.zeros(0))
         output = call(*args, **kwargs)
         self._is_random |= not all(map(torch.equal, state, _random_state()))
         return output

@@ -22,6 +22,7 @@ from runner.worker.tasks.build import in_eager
 from runner.worker.tasks.inference import Inference
 from runner.worker.tasks.task import Task
 from runner.worker.together.peers import Peers
+from runner.workloads.script.worker.naming import models_by_name
 from runner.workloads.script.worker.observer import REST
 from runner.workloads.script.worker.pacer import Order
 from runner.workloads.script.worker.run import Run
@@ -37,7 +38,7 @@ class ScriptSteps(Steps):
         self._run, self._peers = run, peers
         seen = run.observer
         self.setup, self.device, self.loader = run.setup, device, seen.loader
-        self.models = _by_name(run.ways.models)
+        self.models = models_by_name(run.ways.models, device)
         self.trains = bool(seen.in_a_step("backward") or seen.trains_by_hand)
         self.lead_in = 1 if seen.trains_by_hand else 0
         is_compiled = not run.setup.mode.is_eager or "compile" in run.own_settings.names
@@ -71,7 +72,7 @@ def led_by_the_first_rank(run: Run, device: torch.device, peers: Peers) -> Itera
 def as_a_task(run: Run, device: torch.device) -> Task:
     """The script's model in inference, on inputs that the script has given it. The script cannot go on after this."""
     if len(run.ways.models) != 1:
-        raise CellError("skipped", "the script has several models; choose one with task.which_model=CLASS")
+        raise CellError("skipped", _why_not_one_model(run.ways.models))
     (model,) = run.ways.models
     batches = _inputs_of_some_steps(run, model)
     run.ways.stop_looking()
@@ -80,6 +81,16 @@ def as_a_task(run: Run, device: torch.device) -> Task:
         model = _Unsynchronized(model.module)
     setup = run.setup.changed(task=Part("inference", "inference"), requires_grad="no_grad")
     return in_eager(Inference(setup, Source(model, lambda size: random.choice(batches)), device))
+
+
+def _why_not_one_model(models: list[nn.Module]) -> str:
+    counts = Counter(type(model).__name__ for model in models)
+    choices = [name for name, count in counts.items() if count == 1]
+    if choices:
+        return f"the script calls several models; choose one, as with task.which_model={choices[0]}"
+    if models:
+        return "the script calls several models of one class, which cannot be tried as one"
+    return "no model was found"
 
 
 def _inputs_of_some_steps(run: Run, model: nn.Module) -> list[Batch]:
@@ -105,16 +116,3 @@ class _Unsynchronized(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.module(*args, **kwargs)
-
-
-def _by_name(models: list[nn.Module]) -> dict[str, nn.Module]:
-    """Name several models by their classes, with a number from the second of a class on."""
-    if len(models) == 1:
-        return {"": models[0]}
-    found: dict[str, nn.Module] = {}
-    counts: Counter[str] = Counter()
-    for model in models:
-        name = type(model).__name__
-        counts[name] += 1
-        found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = model
-    return found
