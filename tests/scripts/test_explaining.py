@@ -95,6 +95,7 @@ class Teacher(nn.Linear):
     pass
 
 student, teacher = Student(), Teacher(8, 8).requires_grad_(False)
+student.decoder = torch.jit.trace(student.decoder, torch.ones(1, 4))
 optimizer = torch.optim.SGD(student.parameters(), 0.01)
 while True:
     rows = torch.randn(4, 8)
@@ -109,7 +110,7 @@ def test_an_owner_that_is_never_called_names_its_modules_and_a_teacher_is_there_
     done = scripts.sweep(f"layers=true {ONE_SET}", "train.py")
 
     found = {layer["module"]: layer["is_elsewhere"] for layer in done.cells["eager"]["layers"]}
-    assert found == {"encoder": False, "encoder.0": False, "decoder": False, "decoder.0": False, "Teacher": True}
+    assert found == {"encoder": False, "encoder.0": False, "decoder": False, "Teacher": True}
     assert "The others, such as Teacher, took" in done.said
 
 

@@ -165,3 +165,45 @@ def test_what_one_model_gives_the_next_is_not_taken_for_other_batches(scripts):
 
     assert done.cells["channels_last"]["results_verdict"]["code"] == "differs", done.said
     assert "random numbers" not in done.said
+
+
+PIPELINE = """
+import sys, torch
+from torch import nn
+first, last = nn.Linear(4, 4), nn.Linear(4, 4)
+flaw = sys.argv[1]
+first.register_forward_hook(lambda module, inputs, output: output * (2000 if flaw == "first" else 1000))
+last.register_forward_hook(lambda module, inputs, output: output * (2e-9 if flaw == "last" else 1e-9))
+with torch.no_grad():
+    while True:
+        last(first(torch.ones(2, 4)))
+"""
+
+
+def test_each_model_of_a_script_that_predicts_is_compared_on_its_own_scale(scripts):
+    scripts.project.write("serve.py", PIPELINE)
+
+    done = scripts.sweep(f"+args.flaw=none,again,first,last {ONE_SET}", "serve.py {flaw}")
+
+    codes = [cell["results_verdict"]["code"] for cell in done.cells.values()]
+    assert codes == ["reference", "same", "differs", "differs"], done.said
+
+
+LAZY = """
+import torch
+from torch import nn
+model = nn.Sequential(nn.LazyConv2d(4, 3), nn.Flatten(), nn.LazyLinear(2))
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+while True:
+    optimizer.zero_grad()
+    model(torch.randn(2, 2, 4, 4)).square().mean().backward()
+    optimizer.step()
+"""
+
+
+def test_lazy_modules_get_their_weights_as_they_do_without_us(scripts):
+    scripts.project.write("train.py", LAZY)
+
+    done = scripts.sweep(f"memory_format=contiguous,channels_last {ONE_SET}", "train.py")
+
+    assert done.cells["channels_last"]["deviation"]["same"], done.said

@@ -25,7 +25,7 @@ KINDS = {
     "convolution": r"conv(?!ert)",
     "attention": r"attention|scaled_?dot|(?<!log)(?<!log_)softmax",
     "matrix product": r"matmul|gemm|mm$|linear(?!add)|fullyconnected|mv$",
-    "normalization": r"norm|mvn",
+    "normalization": r"norm(?!al_?$)|mvn",
     "pooling": r"pool",
     "copy or conversion": r"copy|reorder|transpose|concat|::cat|convert|cast|quantize|clone",
     "other": "",

@@ -14,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from runner.records.samples import Breakdown, Layer
 from runner.ways.structures import tensors
@@ -69,7 +70,7 @@ class LayerTimer(Watch):
         self._own_code_phases = steps.own_code_phases
         self._owners: dict[torch.Tensor, str] = {}
         for name, module in self._modules.items():
-            for weight in module.parameters(recurse=False):
+            for weight in module.parameters(recurse=is_scripted(module)):
                 self._owners.setdefault(weight, name)
         self._stack, self._charged = [NO_MODULE], NO_MODULE
         self._history = [(-1, NO_MODULE)]  # who ran, from which sequence number on
@@ -81,13 +82,29 @@ class LayerTimer(Watch):
     def hooked(self) -> Iterator["LayerTimer"]:
         with contextlib.ExitStack() as undo:
             for name, module in self._modules.items():
-                if not is_scripted(module):  # counted with its parent
+                if is_scripted(module):
+                    self._hook_scripted(name, module, undo)
+                else:
                     enter = functools.partial(self._enter, name)
                     undo.enter_context(module.register_forward_pre_hook(enter, prepend=True))
                     undo.enter_context(module.register_forward_hook(self._leave, always_call=True))
             backward = functools.partial(self._backward, torch.autograd.backward)
             undo.enter_context(mock.patch.object(torch.autograd, "backward", backward))
             yield self
+
+    def _hook_scripted(self, name: str, scripted: torch.nn.Module, undo: contextlib.ExitStack) -> None:
+        """TorchScript takes no hooks of its own, but a call from Python runs those that are for all modules."""
+
+        def enter(module: torch.nn.Module, *_: Any) -> None:
+            if module is scripted:
+                self._enter(name)
+
+        def leave(module: torch.nn.Module, *_: Any) -> None:
+            if module is scripted:
+                self._leave()
+
+        undo.enter_context(register_module_forward_pre_hook(enter))
+        undo.enter_context(register_module_forward_hook(leave, always_call=True))
 
     def reset(self) -> None:
         self.totals: Times = {phase: Counter() for phase in (*PHASES, ELSEWHERE)}

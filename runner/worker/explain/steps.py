@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from runner.records.explanation import ROOT
 from runner.records.samples import Operator
 from runner.records.setup import Setup
+from runner.worker.state.snapshot import is_scripted
 
 
 class Watch(contextlib.AbstractContextManager[Any]):
@@ -93,11 +94,13 @@ class Steps(ABC):
 
     @functools.cached_property
     def modules(self) -> dict[str, nn.Module]:
+        """Each module by its name. What is inside TorchScript cannot be told apart, and counts as one."""
         found: dict[str, nn.Module] = {}
         named: set[nn.Module] = set()  # two models may share a module
         for prefix, model in self.models.items():
             found |= {name or ROOT: module for name, module in model.named_modules(named, prefix)}
-        return found
+        inside = {child for module in found.values() if is_scripted(module) for child in module.children()}
+        return {name: module for name, module in found.items() if module not in inside}
 
 
 def until_usual(step: Step, watch: Callable[[], Watch]) -> Taken:

@@ -126,7 +126,7 @@ def _errors(ours: Evidence, theirs: Evidence, first_tolerance: float) -> dict[st
         tolerance = first_tolerance if step == 1 else max(first_tolerance, LATER_LOSS)
         found[f"the loss of step {step}"] = Error(_error([got], [wanted]), tolerance)
     if theirs.outputs:
-        found["outputs"] = Error(_error(ours.outputs, theirs.outputs), first_tolerance)
+        found["outputs"] = Error(_outputs_error(ours.outputs, theirs.outputs), first_tolerance)
     if theirs.updates and found:
         size = 1 if _trains_other_weights(ours, theirs) else max(map(_update_error, ours.updates, theirs.updates))
         found[UPDATES] = Error(size, max(UPDATE, 10 * first_tolerance))
@@ -135,6 +135,11 @@ def _errors(ours: Evidence, theirs: Evidence, first_tolerance: float) -> dict[st
 
 def _error(got: list[float], wanted: list[float]) -> float:
     return largest_error(_as_tensor(got), [_as_tensor(wanted)])
+
+
+def _outputs_error(got: list[list[float]], wanted: list[list[float]]) -> float:
+    """Each tensor on its own scale, so that one model's large outputs cannot hide another's."""
+    return max(map(_error, got, wanted)) if len(got) == len(wanted) else math.inf
 
 
 def _mean_error(got: list[float], wanted: list[float]) -> float:

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from runner.ways.structures import floats, tensors
 from runner.worker.together.peers import local_shard
@@ -20,9 +21,9 @@ SAMPLE = 64
 @dataclass(frozen=True)
 class Evidence:
     losses: list[float] = field(default_factory=list)  # by step, summed over its calls of backward
-    outputs: list[float] = field(default_factory=list)  # where a step is a call of the model
+    outputs: list[list[float]] = field(default_factory=list)  # by tensor, of a script that only predicts
     elements: int = 0  # of the first input, over all calls in the first step
-    inputs: list[float] = field(default_factory=list)  # of each step's first call
+    inputs: list[float] = field(default_factory=list)  # of the calls whose inputs no model has made
     weights: list[float] = field(default_factory=list)  # before any update
     updates: list[list[float]] = field(default_factory=list)  # by matrix or kernel, over the compared steps
     vectors_moved: float = 0  # the share of the other weights that were updated
@@ -56,12 +57,14 @@ class Recorder:
     def weights(self) -> list[torch.Tensor]:
         return list(self._before)
 
-    def watch_call(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def watch_call(self, call: Callable[..., Any], ends_steps: bool, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a model. `ends_steps` says that steps end with such calls, and so begin anywhere in the loop."""
         given, state = tensors((args, kwargs)), _random_state()
         if given and len(self._losses) == 1:
             self._elements += given[0].numel()
-        # Only a step's first call: a later one may get another model's outputs, which a faulty way would change.
-        if len(self._inputs) < len(self._losses):
+        # Only a loop's first call shows its data. A later one may get a model's outputs, which a faulty way changes.
+        steps_to_sample = 1 if ends_steps else len(self._losses)
+        if len(self._inputs) < steps_to_sample:
             self._inputs.append(_sample(given[0]) if given else torch.zeros(0))
         output = call(*args, **kwargs)
         self._is_random |= not all(map(torch.equal, state, _random_state()))
@@ -85,7 +88,7 @@ class Recorder:
         if not self.is_early:
             return
         for weight in weights:
-            if weight not in self._before:
+            if weight not in self._before and not is_lazy(weight):
                 self._before[weight] = _sample(weight)
 
     def end_step(self) -> None:
@@ -101,7 +104,7 @@ class Recorder:
         vectors_moved = [bool(update.any()) for weight, update in updated if weight.dim() <= 1]
         return Evidence(
             losses=[sum(loss.item() for loss in step) for step in self._losses[:-1] if step],
-            outputs=_flat(self._outputs),
+            outputs=[sample.tolist() for sample in self._outputs if sample.numel()],
             elements=self._elements,
             inputs=_flat(self._inputs),
             weights=_flat([before[:4] for before in self._before.values()]),

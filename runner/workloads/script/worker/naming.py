@@ -15,7 +15,7 @@ def models_by_name(trained: list[nn.Module], device: torch.device) -> dict[str, 
     if not trained:
         return {}
     outermost = _outermost_with_weights(device)
-    owners = [module for module in outermost if all(_holds(module, model) for model in trained)]
+    owners = [module for module in outermost if sum(_holds(module, model) for model in trained) > 1]
     found: dict[str, nn.Module] = {}
     if len(trained) == 1:
         found[""] = trained[0]

@@ -110,11 +110,11 @@ class Observer:
         if is_of_the_loop and self.recorder.is_early:
             if not (only_predicts or self._ways.optimizers):  # otherwise they are noted before the optimizer steps
                 self.recorder.note_weights(model.parameters())
-            call = functools.partial(self.recorder.watch_call, call)
+            call = functools.partial(self.recorder.watch_call, call, self.is_by_calls)
         output = self._in_phase("forward", call, *args, **kwargs)
+        if only_predicts:
+            self.recorder.note_output(output)
         if is_of_the_loop and self.is_by_calls and model is self._ways.models[0]:
-            if only_predicts:
-                self.recorder.note_output(output)
             self._end_step()
         return output
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from runner.ways.tf32 import has_tf32
 from runner.workloads.script.ways.outside import Outside
@@ -17,6 +18,7 @@ class OwnSettings:
     def __init__(self, ways: Outside, is_early: Callable[[], bool]) -> None:
         """Call this after the ways were applied, so that it sees the script's arguments before they do."""
         self.names: set[str] = set()
+        self.autocast_dtype: str | None = None
         self._ways, self._is_early, self._flags = ways, is_early, _cuda_flags()
         wrap(torch.autocast, "__init__", self._note_autocast)
         wrap(torch.optim.Optimizer, "__init__", self._note_optimizer)
@@ -27,7 +29,8 @@ class OwnSettings:
             self.names |= {name for name, value in _cuda_flags().items() if value != self._flags[name]}
         if any(module._compiled_call_impl or hasattr(module, "_orig_mod") for module in model.modules()):
             self.names.add("compile")
-        kernels = [one for one in model.parameters() if one.dim() == 4 and one.shape[1] > 1 and one.shape[2] > 1]
+        weights = [one for one in model.parameters() if not is_lazy(one)]
+        kernels = [one for one in weights if one.dim() == 4 and one.shape[1] > 1 and one.shape[2] > 1]
         if kernels and not any(kernel.is_contiguous() for kernel in kernels):
             self.names.add("channels_last")
 
@@ -47,6 +50,7 @@ class OwnSettings:
         is_enabled = inspect.signature(plain).bind(*args, **kwargs).arguments.get("enabled", True)
         if is_enabled and not (is_ours or is_a_compilers or is_entered_again):
             self.names.add("autocast")
+            self.autocast_dtype = str(args[0].fast_dtype).removeprefix("torch.")
 
 
 def _cuda_flags() -> dict[str, Any]:

@@ -87,7 +87,7 @@ class ScriptWorkload(Workload):
             steps_per_sample=self._block,
             can_start_beside_others=self.device.type == "cpu" and not self.setup.mode.compiles,
             cannot_rewind=True,
-            dtype=main_dtype(self._weights),
+            dtype=self._run.own_settings.autocast_dtype or main_dtype(self._weights),
             convolves=any(map(has_convolutions, self._run.ways.models)),
         )
 
