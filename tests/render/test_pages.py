@@ -42,7 +42,7 @@ def search():
     baseline, level, winner, twin = results.cells
     claim = Speedup(baseline.name, 206, 201, 211, "faster", 0.98)
     lost = dict.fromkeys((baseline.id, level.id), "slower")
-    return replace(results, best=Best(winner.id, [twin.id], claim, confirmed=True, lost=lost))
+    return replace(results, best=Best(winner.id, [twin.id], claim, confirmed=True, lost=lost, lost_codes=lost))
 
 
 def test_a_winner_by_throughput_has_one_interval_and_is_nowhere_slower(search, page):
