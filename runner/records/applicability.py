@@ -162,6 +162,8 @@ def refuse(keys: Collection[str], setups: Collection[Setup], command: str) -> No
             raise UserError(f"{why.format(key=key)}.")
         if key in AXES and not any(applies(setup, key) for setup in setups):
             raise UserError(f"{key} applies to no cell of this sweep. It goes with {AXES[key].goes_with}.")
+        if key == "model.eval_rows" and not any(map(_has_rows_to_evaluate, setups)):
+            raise UserError(f"{key} applies to no cell of this sweep. It goes with model.metric, or with your data.")
 
 
 def skip_reason(setup: Setup) -> str | None:
@@ -177,6 +179,11 @@ def skip_reason(setup: Setup) -> str | None:
         if row.otherwise == "skipped" and _is_set(setup, key) and not takes(setup, key):
             return row.why.format(key=key, work=work)
     return None
+
+
+def _has_rows_to_evaluate(setup: Setup) -> bool:
+    has_metric_or_data = any(map(setup.model.options.get, ("metric", "data", "dataset")))
+    return has_metric_or_data or setup.model.is_live or setup.limit.metric_drop is not None
 
 
 def _is_set(setup: Setup, key: str) -> bool:

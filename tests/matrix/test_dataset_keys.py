@@ -36,7 +36,7 @@ def test_a_dataset_is_in_ids_and_names_without_its_folders():
 
 def test_eval_rows_and_unset_keys_change_no_id():
     unset = (f"model.{key}=null" for key in ("dataset", "text_column", "label_column", "sizes"))
-    assert planned("model.eval_rows=50", *unset).cells[0].id == planned().cells[0].id
+    assert planned("model.eval_rows=50", "model.metric=math:fsum", *unset).cells[0].id == planned().cells[0].id
 
 
 @pytest.mark.parametrize(
@@ -82,6 +82,7 @@ def test_a_targets_own_arguments_may_have_these_names(project):
         ([*TEXTS, "model.label_column=[a,b]"], "one column's name, or none"),
         (["model.text_column=a"], "Add model.dataset="),
         (["model.eval_rows=0"], "whole number from 1 up"),
+        (["model=simple_net", "model.eval_rows=10"], "It goes with model.metric, or with your data"),
         (["model.sizes=[1,64]"], "a range for each dimension"),
         (["model.sizes.batch=1,64"], "in brackets"),
         (["model.sizes.batch=[0,64]"], "is not a range"),
