@@ -13,11 +13,13 @@ from benchmarks import (
     costs,
     explaining,
     layers,
+    memory,
     metric_interval,
     nights,
     real_data,
     real_models,
     scale,
+    script_totals,
     scripts,
     search,
     simulation,
@@ -30,6 +32,7 @@ from benchmarks.rows import Row
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
     *(scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining, together),
+    *(script_totals, memory),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

@@ -1,6 +1,6 @@
-"""Plain programs for `resnet18`, with nothing of the runner: a serving worker, and a training loop for torchrun.
+"""Plain programs with nothing of the runner: a serving worker, and a training loop for torchrun.
 
-`serve THREADS CORES START TURNS` prints its samples per second, and `train ROWS STEPS` its median step in ms.
+`serve MODEL THREADS CORES START TURNS` prints its samples per second, and `train ROWS STEPS` its median step in ms.
 """
 
 import os
@@ -15,11 +15,26 @@ WARMUP_CALLS = 10
 PERIOD_S, WORKING_S = 2, 0.8  # leaves room for another worker's turn, half a period later
 
 
-def serve(threads: str, cores: str, start: str, turns: str) -> None:
+class Stalling(torch.nn.Linear):
+    """One call in ten waits 10 ms, as on a cache miss."""
+
+    def __init__(self) -> None:
+        super().__init__(256, 256)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        if os.urandom(1)[0] < 26:
+            time.sleep(0.01)
+        return super().forward(rows)
+
+
+def serve(name: str, threads: str, cores: str, start: str, turns: str) -> None:
     """Work at the start of each period from `start`, a time of day, so that workers can run at once or in turns."""
     os.sched_setaffinity(0, map(int, cores.split(",")))
     torch.set_num_threads(int(threads))
-    model, image, calls, seconds = torchvision.models.resnet18().eval(), torch.randn(1, 3, 224, 224), 0, 0.0
+    model, image = torchvision.models.resnet18().eval(), torch.randn(1, 3, 224, 224)
+    if name == "stalling":
+        model, image = Stalling(), torch.randn(64, 256)
+    calls, seconds = 0, 0.0
     with torch.no_grad():
         for _ in range(WARMUP_CALLS):
             model(image)

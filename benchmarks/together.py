@@ -1,5 +1,6 @@
 """Cells of two processes, against plain programs that run before and after them, and against themselves."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -14,24 +15,25 @@ from benchmarks.trials import HERE, SIX_ALIKE, sweep
 
 PLAIN = str(HERE / "plain_processes.py")
 STARTING_S, TURNS = 15, 8
+STALLING = "model=custom", f"model.factory={PLAIN}:Stalling", "model.input_shape=[256]", "batch_size=64"
 SMALL = "model=custom", f"model.factory={HERE / 'workloads.py'}:Lagging", "model.input_shape=[256]", "batch_size=64"
 
 
-def _plain_ratio() -> float:
+def _plain_ratio(name: str) -> float:
     """Two workers of one thread over one of two. They take turns, since the machine's speed drifts within seconds."""
     first, second = sorted(os.sched_getaffinity(0))[:2]
     start = time.time() + STARTING_S
     places = (1, first, start), (1, second, start), (2, f"{first},{second}", start + PERIOD_S / 2)
-    commands = ([sys.executable, PLAIN, "serve", *map(str, (*place, TURNS))] for place in places)
+    commands = ([sys.executable, PLAIN, "serve", name, *map(str, (*place, TURNS))] for place in places)
     workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
     *apart, whole = (float(worker.communicate()[0]) for worker in workers)
     return sum(apart) / whole
 
 
-def _instances_trial(_: int) -> list[dict[str, Any]]:
-    before = _plain_ratio()
-    ours = sweep("model=resnet18", "instances=1,2", "allocator=system").cells[1]["speedup"]["value"]
-    return [{"ours": ours, "plain": fmean([before, _plain_ratio()])}]
+def _instances_trial(name: str, model: tuple[str, ...], _: int) -> list[dict[str, Any]]:
+    before = _plain_ratio(name)
+    ours = sweep(*model, "instances=1,2", "allocator=system").cells[1]["speedup"]["value"]
+    return [{"ours": ours, "plain": fmean([before, _plain_ratio(name)])}]
 
 
 def _plain_step_ms() -> float:
@@ -81,8 +83,10 @@ def _summarize_identical(found: list[dict[str, Any]]) -> Iterator[Figure]:
     yield Figure("identical cells called faster or slower", f"{false} of {len(found)}", "never", not false)
 
 
+AS_PLAIN_PROGRAMS = _against_plain("our ratio of throughputs over theirs", 0.05)
 ROWS = {
-    "instances": Row(_instances_trial, _against_plain("our ratio of throughputs over theirs", 0.05), 3, 1),
+    "instances": Row(functools.partial(_instances_trial, "resnet18", ("model=resnet18",)), AS_PLAIN_PROGRAMS, 3, 1),
+    "instances_stalling": Row(functools.partial(_instances_trial, "stalling", STALLING), AS_PLAIN_PROGRAMS, 3, 1),
     "ranks": Row(_ranks_trial, _against_plain("our step over torchrun's", 0.1), 3, 1),
     "lagging_rank": Row(_lagging_trial, _summarize_lagging, trials=6, short_trials=3),
     "identical_teams": Row(_identical_trial, _summarize_identical, trials=4, short_trials=2),

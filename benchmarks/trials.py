@@ -134,17 +134,17 @@ BURSTS = """
 import os, random, time
 parent = os.getppid()
 while os.getppid() == parent:
-    end = time.monotonic() + random.uniform(0.05, 1)
+    end = time.monotonic() + random.uniform(*{busy_s})
     while time.monotonic() < end:
         pass
-    time.sleep(random.uniform(0.05, 1))
+    time.sleep(random.uniform(*{idle_s}))
 """
 
 
 @contextlib.contextmanager
-def bursts() -> Iterator[None]:
-    """Another process that loads one core for half of the time."""
-    with subprocess.Popen([sys.executable, "-c", BURSTS]) as process:
+def bursts(busy_s: tuple[float, float] = (0.05, 1), idle_s: tuple[float, float] = (0.05, 1)) -> Iterator[None]:
+    """Another process that loads one core now and then. The ranges are of the seconds of a burst, and of a pause."""
+    with subprocess.Popen([sys.executable, "-c", BURSTS.format(busy_s=busy_s, idle_s=idle_s)]) as process:
         try:
             yield
         finally:

@@ -11,7 +11,7 @@ import pytest
 from hypothesis.internal.conjecture import providers
 
 from runner.records.protocol import GROUP_FOLDER
-from tests.support import caches, forks
+from tests.support import caches, calm, forks
 from tests.support.project import Project
 
 COLD_MARKERS = {"cold", "extended", "cluster"}
@@ -88,6 +88,7 @@ def pytest_configure(config):
         os.environ[forks.SERVERS] = stack.enter_context(forks.servers())
     gc.set_threshold(50_000)  # as the controller does: Hydra and imports make many objects and little garbage
     caches.for_hydra()
+    calm.script_a_calm_machine()
     # Hypothesis would draw numbers from whichever of our modules are imported, and its examples would vary.
     providers._get_local_constants = providers.Constants
 

@@ -14,7 +14,8 @@ def judge(results: Results) -> tuple[int, list[str]]:
     if results.best:
         if not results.best.cell:
             return UNDECIDED if results.best.stopped else BAD_CELLS, []
-        return OK if results.best.confirmed else UNDECIDED, []
+        lacks_its_folder = results.best.recipe_problem and results.best.speedup and results.best.speedup.value != 1
+        return OK if results.best.confirmed and not lacks_its_folder else UNDECIDED, []
     if results.gate:
         return _judge_gate(results)
     is_broken = any(cell.status in BROKEN for cell in results.cells) or not any(cell.ok for cell in results.cells)

@@ -36,8 +36,9 @@ def by_goal(results: Results) -> Results:
         if own is None or rows == 1:
             return own
         freedom = max(1, cell.replicates - 1)  # the fewest that it can have, so the verdict errs towards doubt
-        error = math.log(own.high / own.value) / student(freedom, own.confidence)
-        gain = Estimate(math.log(own.value * rows), ((error, freedom),))
+        measured = math.sqrt(max(0, math.log(own.high / own.value) ** 2 - own.drift**2))
+        error = measured / student(freedom, own.confidence)
+        gain = Estimate(math.log(own.value * rows), ((error, freedom),), is_crowded=own.is_crowded)
         return rule.speedup(gain, own.baseline, cell.setup.measure.margin, own.confidence)
 
     return dataclasses.replace(results, cells=[dataclasses.replace(c, speedup=speedup(c)) for c in results.cells])
@@ -63,7 +64,7 @@ def steps_per_s(cell: Cell) -> Interval:
     assert cell.step_ms
     step = cell.step_ms
     value = 1000 / step.deciding
-    return value * step.median / step.high, value, value * step.median / step.low
+    return value * step.median / step.high, value, value * step.median / step.low if step.low else math.inf
 
 
 def samples_per_s(cell: Cell) -> Interval:

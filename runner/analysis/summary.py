@@ -11,7 +11,7 @@ from runner.analysis.explanation import memory
 from runner.analysis.explanation.breakdowns import median_of_known, slowest_backward, typical_breakdown
 from runner.analysis.explanation.work import work_of
 from runner.analysis.statistics import rule
-from runner.analysis.timing import load, noise, steady_state
+from runner.analysis.timing import epochs, load, noise, steady_state
 from runner.analysis.timing.ratios import Timings, log_ratio, log_time
 from runner.analysis.timing.scaling import scaling_of
 from runner.analysis.timing.step_times import left_out_ms, step_times
@@ -52,8 +52,9 @@ def summarize(group: Group, planned: list[Cell], samples: GroupSamples) -> tuple
         for id_, cell in timed.items():
             found = scaling_of(cell, working, samples.cells[id_].replicates, timings)
             timed[id_] = dataclasses.replace(cell, scaling=found)
-        if samples.conditions.crowded:  # a start-up is timed once, and may have met more load or less
-            timed = {id_: dataclasses.replace(cell, break_even_steps=None) for id_, cell in timed.items()}
+        for id_, cell in timed.items():
+            if not all(_has_a_calm_start(one, samples) for one in (cell, baseline)):
+                timed[id_] = dataclasses.replace(cell, break_even_steps=None)
         cells = [_with_generation(timed.get(cell.id, cell)) for cell in cells]
     baseline_id = baseline.id if baseline else None
     group = dataclasses.replace(group, baseline=baseline_id, seconds=samples.seconds, conditions=samples.conditions)
@@ -86,6 +87,7 @@ def described(planned: PlannedCell, samples: CellSamples) -> Cell:
         deviation=found.deviation,
         not_compared=found.not_compared,
         draws_other_numbers=found.draws_other_numbers,
+        does_other_work=found.does_other_work,
         losses=found.losses,
         discarded=samples.discarded,
         gradient_check=found.gradient_check,
@@ -104,8 +106,7 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
     replicates, facts = samples.cells[cell.id].replicates, samples.cells[cell.id].facts
     assert facts
     breakdown, cycle = typical_breakdown(replicates), max(1, len(facts.batch_sizes))
-    alone = [one for one in replicates if one.started_alone]
-    cold, warm = (alone[:1], alone[1:]) if cell.setup.mode.compiles else (alone, [])
+    cold, warm = _cold_and_warm_starts(cell, replicates)
     overtime_from = samples.cells[cell.id].overtime_from
     pattern, drift = timings.patterns[cell.id], steady_state.agreed_drift(timings.typical[cell.id])
 
@@ -127,13 +128,18 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         replicates=len(replicates),
         stopped=samples.stopped,
         overtime_sets=0 if overtime_from is None else 1 + replicates[-1].set - overtime_from,
+        disturbed_rounds=sum(len(one.disturbed) for one in replicates),
+        crowded_replicates=sum(one.crowded for one in replicates),
+        epoch=epochs.epoch_time(replicates, step_ms.deciding),
         startups=len(cold),
         steady=steady_state.is_steady(replicates, drift),
         drift=drift,
         step_ms=step_ms,
         period=pattern.period if pattern else None,
         left_out_ms=left_out_ms(samples.cells[cell.id], step_ms),
-        samples_per_s=facts.processes * rows * 1000 / step_ms.deciding if rows and facts.batch_size_used else None,
+        samples_per_s=facts.distinct_batches * rows * 1000 / step_ms.deciding
+        if rows and facts.batch_size_used
+        else None,
         tokens_per_s=facts.processes * tokens * 1000 / step_ms.deciding if tokens and not facts.new_tokens else None,
         timed_size=elements / facts.epoch.elements / micro_batches if elements and facts.epoch else None,
         prepare_ms=median(replicate.prepare_ms for replicate in cold),
@@ -156,6 +162,21 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         operators=breakdown.operators,
         facts=facts,
     )
+
+
+def _cold_and_warm_starts(
+    cell: Cell, replicates: list[ReplicateSamples]
+) -> tuple[list[ReplicateSamples], list[ReplicateSamples]]:
+    """The replicates that started by themselves. Of each kind, those that met other load count only if all did."""
+    alone = [one for one in replicates if one.started_alone]
+    kinds = (alone[:1], alone[1:]) if cell.setup.mode.compiles else (alone, [])
+    cold, warm = ([one for one in kind if one.started_in_calm] or kind for kind in kinds)
+    return cold, warm
+
+
+def _has_a_calm_start(cell: Cell, samples: GroupSamples) -> bool:
+    cold, _ = _cold_and_warm_starts(cell, samples.cells[cell.id].replicates)
+    return cold[0].started_in_calm and not samples.conditions.crowded
 
 
 def _mean_ran(replicates: list[ReplicateSamples], name: str) -> float | None:

@@ -22,7 +22,7 @@ from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results, Sources, Tracking
-from runner.records.setup import Effort, Setup
+from runner.records.setup import WORKING_TREE, Effort, Setup
 from runner.records.text import without_secrets
 from runner.render.progress import Progress
 from runner.storage import sources, trust
@@ -114,6 +114,7 @@ def in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[D
     A commit inside a range need not be valid: it is skipped if it lacks the model's file, and otherwise fails alone.
     """
     drafts, setups = [], []
+    has_commits = any(draft.setup.revision != WORKING_TREE for draft in asked)
     for draft in asked:
         first, dots, last = draft.setup.revision.partition("..")
         commits = revisions.line(draft.setup, first or "HEAD", last or "HEAD") if dots else []
@@ -121,7 +122,7 @@ def in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[D
         for one in line:
             is_end = one is line[0] or one is line[-1]
             if is_end or revisions.has_model(one.setup):
-                setup = revisions.apply(revisions.with_origin(one.setup))
+                setup = revisions.apply(revisions.with_origin(one.setup), has_commits)
                 drafts.append(dataclasses.replace(one, to_run=setup))
                 if is_end:
                     setups.append(setup)

@@ -12,8 +12,7 @@ from runner.engine.jobs.group import measure_group
 from runner.engine.measurement import Measurement
 from runner.engine.outcome import Outcome
 from runner.engine.stored import lookup
-from runner.machine import gpu, host, lock
-from runner.machine.monitor import Monitor
+from runner.machine import gpu, lock
 from runner.masking import vault
 from runner.matrix.launcher import Launcher
 from runner.processes.connection import OutOfTimeError
@@ -81,8 +80,7 @@ class Session(contextlib.ExitStack):
             if self._store:
                 self._tracker = self._open_tracker(self._store)
                 self._tracker.tell("prepare")
-            with Monitor(None, _expected_threads(setups), self.progress.say).looking_meanwhile():
-                self._pool.machines()
+            self._pool.machines()
         machines = check_here(self._pool, setups, self.progress.say, check_devices)  # unlocked, since it may download
         with starting():
             self._pool.wait_until_idle()
@@ -166,13 +164,6 @@ class Session(contextlib.ExitStack):
 def deadline_of(setup: Setup, started: float) -> float:
     """When measuring must end, for a command that began at `started` on the monotonic clock."""
     return started + (setup.limit.time_s or math.inf) - OUTPUTS_S
-
-
-def _expected_threads(setups: list[Setup]) -> int:
-    """The most CPU threads that any step will use, as far as that is known before torch has been imported."""
-    on_cpu = ("cpu",) if gpu.driver() else ("cpu", "auto")
-    asked = (setup.threads for setup in setups if setup.device in on_cpu)
-    return max((host.default_threads() if count == "auto" else int(count) for count in asked), default=1)
 
 
 def check_here(

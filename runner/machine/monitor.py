@@ -1,26 +1,49 @@
 """Measuring other load on the machine during a group's turns. Readings are taken between rounds, never in one."""
 
 import contextlib
+import math
 import os
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import psutil
 
 from runner.machine import gpu
 from runner.records.machine import Conditions
 
-SHORTEST_WINDOW_S = 0.5  # the kernel counts in ticks of 10 ms
+SHORTEST_LAP_S, SHORTEST_WINDOW_S = 0.12, 0.5  # the kernel counts in ticks of 10 ms
+TICKS_ERROR_S = 0.02  # on one core
 MIN_THROTTLED_READINGS, MIN_THROTTLED_SHARE = 3, 0.1
 THROTTLED_CLOCK = 0.9  # of the highest seen
-CROWDING_CORES = 0.5  # taken from a step's threads; a process that shares a core with us gets half of it
-FIRST_LOOK_S = 1.5
+# Of one core, taken from a step's threads. A process that shares a core with us gets half of it.
+DISTURBING_SHARE, CROWDING_SHARE = 0.15, 0.25
 CROWDED = (
-    "Warning: other processes hold the cores. Threads then spin while they wait for each other, which can make steps "
-    "many times longer. Add threads=1, or wait until the machine is free."
+    "Warning: other processes keep holding the cores. Threads then spin while they wait for each other, so there will "
+    "be no verdict. Add threads=1, or wait until the machine is free."
 )
+
+
+@dataclass(frozen=True)
+class Lap:
+    """The CPU seconds between two readings."""
+
+    wall_s: float = 0
+    others_s: float = 0  # that other processes took
+    held_s: float = 0  # the part of those that is shown to come from cores that our steps needed
+    steal_s: float = 0
+    all_s: float = 0
+    threads: int = 1
+
+    @property
+    def is_disturbed(self) -> bool:
+        return self.held_s > DISTURBING_SHARE * self.wall_s
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether threads may have spun for each other. A single one just waits, like those of every other cell."""
+        return self.threads > 1 and self.held_s > CROWDING_SHARE * self.wall_s
 
 
 class Monitor:
@@ -33,8 +56,8 @@ class Monitor:
     ) -> None:
         """`threads` is the number of threads that a step runs on."""
         self._gpu_uuid, self._threads, self._say, self._now_s = gpu_uuid, threads, say, now_s
-        self._was_crowded = False
-        self._totals = dict.fromkeys(("wall", "others", "steal", "all"), 0.0)
+        self._has_warned, self._needed = False, threads
+        self._totals = dict.fromkeys(("wall", "others", "steal", "all", "crowded"), 0.0)  # of the laps that count
         self._readings: list[gpu.Reading] = []
         self._sees_gpu_processes = False
         self._strangers: set[int] = set()
@@ -49,37 +72,39 @@ class Monitor:
     def begin(self) -> None:
         self._start, self._time_of_day_s = _counters(self._now_s()), time.time()
 
+    def expect(self, cores: int) -> None:
+        """Note how many cores the steps keep busy. With a loader's workers, that is more than their threads."""
+        self._needed = max(self._threads, cores)
+
     def after_round(self) -> None:
         if self._gpu_uuid:
             self._readings.append(gpu.read(self._gpu_uuid))
 
-    def end(self) -> None:
-        for name, value in _counters(self._now_s()).items():
-            self._totals[name] += value - self._start[name]
+    def lap(self) -> Lap:
+        """Return the load since the last reading, and begin anew."""
+        before, since_s = self._start, self._time_of_day_s
+        self.begin()
+        wall_s, others_s, steal_s, all_s = (
+            self._start[key] - before[key] for key in ("wall", "others", "steal", "all")
+        )
         if self._gpu_uuid and self._strangers:
-            self._busy_strangers |= self._strangers & gpu.busy_processes(self._gpu_uuid, self._time_of_day_s)
-        if self.is_crowded() and not self._was_crowded:
-            self._was_crowded = True
+            self._busy_strangers |= self._strangers & gpu.busy_processes(self._gpu_uuid, since_s)
+        cores = len(_cores())
+        spare_s, error_s = max(0, cores - self._needed) * wall_s, TICKS_ERROR_S * math.sqrt(cores)
+        return Lap(wall_s, others_s, others_s - spare_s - error_s, steal_s, all_s, self._needed)
+
+    def count(self, lap: Lap) -> None:
+        """Add a lap to the conditions, since what was measured in it is kept."""
+        seconds = lap.wall_s, lap.others_s, lap.steal_s, lap.all_s, lap.wall_s if lap.is_crowded else 0
+        for name, more_s in zip(self._totals, seconds, strict=True):
+            self._totals[name] += more_s
+        if self.is_crowded() and not self._has_warned:
+            self._has_warned = True
             self._say(CROWDED)
 
     def is_crowded(self) -> bool:
-        """Whether, over the turns so far, other processes have held cores that a step's threads needed."""
-        if self._threads == 1 or self._totals["wall"] < SHORTEST_WINDOW_S:
-            return False
-        spare = max(0, len(_cores()) - self._threads)
-        return self._totals["others"] / self._totals["wall"] - spare >= CROWDING_CORES
-
-    @contextlib.contextmanager
-    def looking_meanwhile(self) -> Iterator[None]:
-        """Measure the load over the first FIRST_LOOK_S of the `with` block, unless the block ends sooner."""
-        self.begin()
-        reading = threading.Timer(FIRST_LOOK_S, self.end)
-        reading.start()
-        try:
-            yield
-        finally:
-            reading.cancel()
-            reading.join()
+        """Whether other processes have held cores that a step's threads needed, in most of what counts."""
+        return self._totals["wall"] >= SHORTEST_WINDOW_S and self._totals["crowded"] > self._totals["wall"] / 2
 
     def conditions(self) -> Conditions:
         totals = self._totals
@@ -93,7 +118,7 @@ class Monitor:
             gpu_clocks_mhz=[min(clocks), max(clocks)] if clocks else [],
             gpu_throttling=_throttling(self._readings, max(clocks, default=0)),
             gpu_busy_processes=len(self._busy_strangers) if self._sees_gpu_processes else None,
-            crowded=self._was_crowded,
+            crowded=self.is_crowded(),
         )
 
 

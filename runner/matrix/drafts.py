@@ -32,7 +32,7 @@ FIRST_OPTIONS = {
     "mode": ("reload", "backend", "compile_mode", "dynamic", "fullgraph"),
     "task": ("optimizer", "lr", "samples"),
 }
-METRIC_KEYS = ("model.metric", "model.eval_rows")  # in no id, since a metric changes nothing that is timed
+METRIC_KEYS = ("model.metric", "model.eval_rows", "model.output")  # in no id: a metric changes nothing that is timed
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,8 @@ def _draft(point: Point, setup: Setup, swept: list[str], typed: frozenset[str]) 
     for key in swept:  # the arguments of a `_target_` have moved into kwargs
         if values[key] is None and key.startswith("model."):
             values[key] = value_of(setup, key.replace("model.", "model.kwargs.", 1))
+        if key == "model.checkpoint" and setup.model.options.get("checkpoint_key"):
+            values[key] += f":{setup.model.options['checkpoint_key']}"
         if key.startswith("model.sizes."):  # as typed, since the setup has `dim0` under the name `batch`
             values[key] = (point.config["model"].get("sizes") or {}).get(key.removeprefix("model.sizes."))
         if key not in point.choices and key.partition(".")[0] not in KEYS:  # a key of the user's own configs

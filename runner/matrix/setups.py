@@ -1,5 +1,6 @@
 """Converting a resolved config to the `Setup` that a replicate gets."""
 
+from pathlib import Path
 from typing import Any
 
 from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS
@@ -7,7 +8,7 @@ from runner.matrix.values import clean
 from runner.records.applicability import takes
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
-from runner.records.parts import GIVEN, SHARED_OPTIONS, Mode, Model, Part, Traits
+from runner.records.parts import GIVEN, SHARED_OPTIONS, Mode, Model, Part, Traits, split_reference
 from runner.records.setup import Effort, Limits, Setup
 from runner.shipped import mode_traits
 
@@ -91,6 +92,7 @@ def _mode(name: str, section: dict[str, Any]) -> Mode:
 def _model(name: str, section: dict[str, Any], in_file: dict[str, Any]) -> Model:
     source = section["source"]
     section = _target_as_factory(section, in_file) if source == "custom" else section
+    section = _with_checkpoint_key(section)
     model = Model(name, source, section.get("fixed", {}) | _options("model", section))
     if model.workload != "task":  # it has none of these options, and the table refuses them
         return model
@@ -108,12 +110,23 @@ def _model(name: str, section: dict[str, Any], in_file: dict[str, Any]) -> Model
     return model
 
 
+def _with_checkpoint_key(section: dict[str, Any]) -> dict[str, Any]:
+    """Split `last.pt:ema` into the file and the key of a state dict in it."""
+    typed = str(section.get("checkpoint") or "")
+    file, key = split_reference(typed)
+    if not (file and key) or Path(typed).expanduser().exists() or "/" in key or "\\" in key:
+        return section
+    return section | {"checkpoint": file, "checkpoint_key": key}
+
+
 def _check_dataset(model: Model) -> None:
     options = model.options
     if not options.get("dataset"):
         for key in "text_column", "label_column":
             if options.get(key):
                 raise UserError(f"model.{key} names a column of a file. Add model.dataset=path/to/file.csv.")
+        if options.get("labels"):
+            raise UserError("model.labels says what the labels of a dataset mean. Add model.dataset=path/to/file.csv.")
         return
     if not model.has_preprocessing:
         raise UserError(

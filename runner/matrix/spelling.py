@@ -12,6 +12,8 @@ from runner.shipped import CONF
 OVERRIDE = re.compile(r"(?!-)(?P<prefix>\+{0,2})(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
 QUOTES = ("'", '"')
 WORD = re.compile(r""",(\s*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")\s*(?=,|$)|[^,]*)""")
+# A script gets its values as they were typed, with the commas in brackets, to two levels.
+ARGUMENT = re.compile(WORD.pattern.replace("[^,]*", r"(?:[\[({](?:[\[({].*?[\])}]|[^\])}])*[\])}]|[^,])*"))
 LIST = re.compile(r"(?:^|,)\[(.*?)\](?=,|$)")
 SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 
@@ -73,12 +75,15 @@ def _is_one_value(key: str, items: list[Any]) -> bool:
     """Whether a list is a shape, a range or a pair of columns, rather than the values of a sweep."""
     if key == "model.input_shape":
         return all(isinstance(item, int) for item in items)
-    if key == "model.text_column" or key.startswith("model.sizes."):
+    if key in ("model.text_column", "model.labels") or key.startswith("model.sizes."):
         return not any(isinstance(item, list) for item in items)
     return key == "versus"
 
 
 def _respell_value(key: str, value: str) -> str:
+    if key.startswith("task.args.") and not SWEEP_FUNCTION.fullmatch(value):
+        words = [word.strip() for word in ARGUMENT.findall(f",{value}")]
+        return ",".join(word if word.startswith(QUOTES) else literal(word) for word in words)
     is_quoted = value.startswith(QUOTES) and key not in SWEEPABLE_TEXT_KEYS
     if is_quoted or value == "null" or SWEEP_FUNCTION.fullmatch(value):
         return value
@@ -91,7 +96,7 @@ def _respell_value(key: str, value: str) -> str:
             filter(None, [before and _respell_value(key, before), inside, after and _respell_value(key, after)])
         )
     words = [word.strip() for word in WORD.findall(f",{value}")]
-    if key in SWEEPABLE_TEXT_KEYS or key.startswith("task.args."):
+    if key in SWEEPABLE_TEXT_KEYS:
         return ",".join(word if word == "null" or word.startswith(QUOTES) else literal(word) for word in words)
     if key == "model.input_shape" or key.startswith("model.sizes"):
         return value.replace("(", "[").replace(",)", "]").replace(")", "]").replace("×", "x")

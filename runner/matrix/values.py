@@ -22,6 +22,7 @@ CHOICES = {
     "task.optimizer": ("sgd", "momentum", "adam", "adamw", "rmsprop"),
     "goal": ("latency", "throughput", "batch"),
     "task.cache": ("dynamic", "static"),
+    "model.output": ("classes", "embedding", "values"),
     "mode.compile_mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
     "measure.start": ("auto", "fork", "spawn"),
 }
@@ -202,6 +203,16 @@ def _which_optimizer(key: str, value: Any) -> int | str:
     return "none" if str(value).lower() == "none" else _integer(1, "auto")(key, value)
 
 
+def _labels(key: str, value: Any) -> str | list[str]:
+    if isinstance(value, list) and len(value) > 1:
+        return [str(label).lower() if isinstance(label, bool) else str(label) for label in value]
+    if value not in ("from_0", "from_1"):
+        raise UserError(
+            f"{key}={value} is not valid: it takes from_0, from_1, or a label for each class, as in [-1,1]."
+        )
+    return value
+
+
 def _method(key: str, value: Any) -> str:
     if not str(value).isidentifier():
         raise UserError(f"{key}={value} is not valid: it takes the name of a method of the model, such as encode.")
@@ -236,6 +247,7 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
 OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
 OPTIONAL |= {*AMOUNTS, "model.method", "task.function", "task.clip", "task.train", "task.workers"}
 OPTIONAL |= {"model.text_column", "model.label_column", "model.eval_rows", "model.sizes", "ranks"}
+OPTIONAL |= {"model.labels", "model.output"}
 OPTIONAL |= set(MODEL_PATH_KEYS) - {"model.factory", "model.function", "model.path"}
 RULES: dict[str, Rule] = {
     **dict.fromkeys(CHOICES, _choice),
@@ -264,6 +276,7 @@ RULES: dict[str, Rule] = {
     "model.dataset": _dataset,
     "model.text_column": _text_column,
     "model.label_column": _label_column,
+    "model.labels": _labels,
     "model.eval_rows": _integer(1),
     "model.sizes": _sizes,
     "task.accumulate": _integer(1),
@@ -271,7 +284,7 @@ RULES: dict[str, Rule] = {
     "task.workers": _integer(0),
     "task.which_optimizer": _which_optimizer,
     "task.new_tokens": _integer(2),
-    **dict.fromkeys(["task.fused", "task.train", "task.find_unused", "task.protect"], _flag),
+    **dict.fromkeys(["task.fused", "task.persistent", "task.train", "task.find_unused", "task.protect"], _flag),
     **dict.fromkeys(["task.function", "task.optimizer"], _task_function),
     **dict.fromkeys(["model.kwargs", "model.input_kwargs", "model.data_kwargs", "task.kwargs"], _mapping),
 }

@@ -109,7 +109,7 @@ class Connection:
                 f"A disk is full, or a file is over its limit: {reply.reason}. What was measured is kept. "
                 f"Free some space in the sweep's folder and in TMPDIR, then:\n  {shell.command('resume', 'latest')}"
             )
-        if isinstance(reply, CellError) and reply.status == "write_refused" and self._sandbox:
+        if isinstance(reply, CellError) and reply.status in ("write_refused", "sets_variables") and self._sandbox:
             return self._sandbox.explain(reply)
         return reply
 

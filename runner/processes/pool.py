@@ -233,7 +233,7 @@ class Pool:
         if sandbox:
             variables |= sandbox.variables_for_a_process()
         process: Process
-        if self._forks(setup):
+        if self._forks(setup) and not (sandbox and sandbox.needs_an_interpreter):
             process = Forked(self._template(setup.python, template), log.raw, self._caches(name) | variables)
         else:
             command = self._command(setup.python, "spawn", _modules_to_preload([setup]))
@@ -311,6 +311,8 @@ def _modules_to_preload(setups: list[Setup]) -> set[str]:
         text = Path(place).read_text(errors="replace") if Path(place).is_file() else place
         if not (has_whole_program and "environ" in text):  # a library may read its variables when it is imported
             modules |= {module for library, module in PRELOADABLE.items() if library in text}
+    for root in {root for setup in setups for root in setup.import_paths}:  # the user may be working on that library
+        modules -= {module for library, module in PRELOADABLE.items() if Path(root, library).is_dir()}
     if any(setup.model.is_live for setup in setups):
         modules |= {module for library, module in PRELOADABLE.items() if library in sys.modules}
     return modules

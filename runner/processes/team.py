@@ -15,9 +15,11 @@ from runner.records.samples import Facts, Ran
 from runner.records.setup import Setup
 from runner.records.together import Place
 
-# Errors that a rank raises only because another rank has died.
 # The first rank answers these, but may need the others to step beside it.
-TAKE_ALL_RANKS = ("check", "hand_over", "breakdown", "profile_functions", "count_work", "layer_errors")
+TAKE_ALL_RANKS = (
+    *("check", "hand_over", "between_epochs"),
+    *("breakdown", "profile_functions", "count_work", "layer_errors"),
+)
 PASSES_APART, STEPS_APART = 2, 3  # in each round of phases; the ranks change cores between passes
 
 
@@ -57,7 +59,8 @@ class Team:
         found: list[Ran] = self._ask_all("ran", lead_in)
         own = (ran.steps_ms or [turn[number][lead_in:] for turn in self._turns] for number, ran in enumerate(found))
         pooled = [[step for steps in in_a_round for step in steps] for in_a_round in zip(*own, strict=True)]
-        return dataclasses.replace(found[0], steps_ms=pooled)
+        at_once = [[sample for own in turn for sample in own[lead_in:]] for turn in self._turns]
+        return dataclasses.replace(found[0], steps_ms=pooled, at_once_ms=at_once)
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         passes = zip(*self._ask_all("phases", duration_ms, lead_in), strict=True)
@@ -99,7 +102,7 @@ class Team:
         self._ask("join", places, self._members)
 
     def _as_one(self, steps_ms: list[list[float]]) -> list[float]:
-        """Merge the instances' step times by harmonic mean, which preserves their total throughput."""
+        """The instances' typical step. Their throughput rests on all of their steps, which `ran` gives."""
         return [harmonic_mean(at_once) for at_once in zip(*steps_ms, strict=False)]
 
     def _ask_all(self, method: str, *args: Any) -> list[Any]:

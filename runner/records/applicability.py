@@ -60,7 +60,7 @@ TABLE = (
     Row(("tracking.uri", "tracking.experiment"), (SWEEP, BEST, LARGEST_BATCH, BISECT, REPRODUCE)),
     Row(("model", "task", "model.*"), NEW, TASKS, "refused", OWN_MODEL),
     Row(("model.checkpoint", "model.path"), (*NEW, REPRODUCE), TASKS, "refused", OWN_MODEL),
-    Row(("model.metric", "model.eval_rows"), TIMING, TASKS, "refused", OWN_MODEL),
+    Row(("model.metric", "model.eval_rows", "model.output"), TIMING, TASKS, "refused", OWN_MODEL),
     Row(("model.loss",), NEW, ("train", "input_grad"), "refused", "{key} goes with task=train or input_grad"),
     Row(("model.data",), NEW, _but("input_grad", SCRIPT), "skipped", "{key} means nothing for {work}"),
     Row(("model.dataset",), (*NEW, REPRODUCE), _but("input_grad", SCRIPT), "skipped", "{key} means nothing for {work}"),
@@ -162,7 +162,7 @@ def refuse(keys: Collection[str], setups: Collection[Setup], command: str) -> No
             raise UserError(f"{why.format(key=key)}.")
         if key in AXES and not any(applies(setup, key) for setup in setups):
             raise UserError(f"{key} applies to no cell of this sweep. It goes with {AXES[key].goes_with}.")
-        if key == "model.eval_rows" and not any(map(_has_rows_to_evaluate, setups)):
+        if key in ("model.eval_rows", "model.output") and not any(map(_has_rows_to_evaluate, setups)):
             raise UserError(f"{key} applies to no cell of this sweep. It goes with model.metric, or with your data.")
 
 

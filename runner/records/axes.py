@@ -12,7 +12,8 @@ WORK_AXES = tuple(key for key, axis in AXES.items() if not axis.is_way)
 WAY_AXES = ("mode", "mode.reload", *(key for key, axis in AXES.items() if axis.is_way and key != "mode"))
 MODEL_PATH_KEYS = tuple(f"model.{option}" for option in (*FUNCTION_OPTIONS, *PLACE_OPTIONS))
 PATH_KEYS = (*MODEL_PATH_KEYS, *(f"task.{option}" for option in TASK_FUNCTION_OPTIONS))
-WAY_OPTIONS = ("model.function", "task.fused", "task.cache", "task.workers")  # besides all those of a mode
+# Besides all the options of a mode.
+WAY_OPTIONS = ("model.function", "task.fused", "task.cache", "task.workers", "task.persistent")
 ARGUMENT_KEYS = ("model.kwargs", "model.input_kwargs", "model.data_kwargs", "mode.kwargs", "task.kwargs")
 
 

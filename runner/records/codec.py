@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import math
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -20,7 +21,13 @@ def plain(record: Any) -> dict[str, Any]:
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, default=plain, allow_nan=False, indent=indent)
+    return json.dumps(value, default=_as_json, allow_nan=False, indent=indent)
+
+
+def _as_json(record: Any) -> dict[str, Any]:
+    """An interval that has no end has an infinite `high`, which is null in JSON."""
+    fields = plain(record)
+    return fields | {"high": None} if fields.get("high") == math.inf else fields
 
 
 def decode(kind: type[T], data: Any, upgrade: Upgrade | None = None) -> T:
@@ -53,6 +60,9 @@ def _decoder(kind: Any, upgrade: Upgrade | None) -> Callable[[Any], Any]:
 def _record_decoder(kind: type, upgrade: Upgrade | None) -> Callable[[Any], Any]:
     hints = typing.get_type_hints(kind)
     fields = {one.name: _decoder(hints[one.name], upgrade) for one in dataclasses.fields(kind) if one.init}
+
+    if hints.get("high") is float:
+        fields["high"] = lambda data: math.inf if data is None else _expect((int, float), data)
 
     def record(data: Any) -> Any:
         _expect(dict, data)

@@ -7,9 +7,10 @@ from typing import Literal
 MOST_VALUES_LISTED = 16
 
 Status = Literal["ok", "pending", "skipped", "unsupported", "wrong", "failed", "oom", "timeout"]
-# These never reach the results. The cell is tried alone if its device is busy, a full disk stops the sweep, and a
-# program whose write was refused gets another sandbox, or fails.
-Trouble = Literal["busy", "disk_full", "write_refused"]
+# These never reach the results. The cell is tried alone if its device is busy, and a full disk stops the sweep. A
+# program whose write was refused gets another sandbox, or fails. One that sets variables starts again with those,
+# which its reason holds as JSON.
+Trouble = Literal["busy", "disk_full", "write_refused", "sets_variables"]
 
 # For the few reasons that other code acts on. `echo`: a rank has failed only because another one had.
 ReasonCode = Literal["not_finite", "echo"]
@@ -31,7 +32,7 @@ class CellError(Exception):
 
 
 class MadeRoomError(Exception):
-    """A replicate could not write, and will be able to in its next sandbox. What was being measured must be redone."""
+    """A replicate lacked something that its next sandbox will have. What was being measured must be redone."""
 
 
 def suggest(typed: object, valid: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ TASK_FUNCTION_OPTIONS = ("function", "optimizer")
 # Model options that every source of models takes. They are applied after the model is loaded.
 SHARED_OPTIONS = (
     *("inputs", "targets", "input_kwargs", "data", "data_kwargs", "loss", "metric", "method"),
-    *("dataset", "text_column", "label_column", "eval_rows", "sizes"),
+    *("dataset", "text_column", "label_column", "labels", "output", "eval_rows", "sizes"),
 )
 NO_LABELS = "none"  # as model.label_column
 IMAGE_SUFFIXES = (

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+INSTALLED = {"site-packages", "dist-packages"}  # the folders of installed packages
+
 
 def summed_up(paths: list[str], most: int) -> list[str]:
     """Replace paths by their folders, the deepest first, until there are at most so many or none has a folder."""

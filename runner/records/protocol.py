@@ -10,7 +10,7 @@ from runner.records import codec
 from runner.records.errors import CellError
 from runner.records.explanation import Blame, Counted, Kernel, PhaseProfile
 from runner.records.machine import DeviceRoom, Machine, Resolved
-from runner.records.samples import Breakdown, Check, Facts, HandedOver, Inspection, Ran
+from runner.records.samples import BetweenEpochs, Breakdown, Check, Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
 from runner.records.together import Place
 
@@ -94,6 +94,9 @@ class Replicate(Protocol):
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]: ...
     def steps_apart(self, count: int, block: int) -> list[float]:
         """Time a turn in which the ranks do not synchronize. Empty if synchronizing cannot be turned off."""
+
+    def between_epochs(self, most_ms: float) -> BetweenEpochs | None:
+        """Go on to the end of an epoch, if that takes no longer. Only for a replicate that cannot rewind."""
 
     def ran(self, lead_in: bool) -> Ran: ...
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:

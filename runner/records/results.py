@@ -17,6 +17,7 @@ SpeedVerdict = Literal["faster", "slower", "same", "inconclusive"]
 # Why a working candidate of `best` cannot win at any speed; and why it has lost, for that or another reason.
 Obstacle = Literal[Doubtful, "over_latency_limit", "over_memory_limit"]
 Loss = Literal[Obstacle, "slower", "probably_slower", "undecided", "dropped", "no_time"]
+MACHINE_BUSY = "machine busy"
 FAULTS = ("wrong", "failed", "oom", "timeout")
 
 
@@ -45,10 +46,14 @@ class Speedup:
     high: float
     verdict: SpeedVerdict
     confidence: float = 0.95  # of the interval from low to high
+    drift: float = 0  # what it allows, as a logarithm, for the machine's other minutes
+    is_crowded: bool = False  # other processes held the cores, so it may be the work of spinning threads
 
     @property
     def outcome(self) -> str:
         """The verdict in words that agree with the interval, which can exclude 1 before the strict test is met."""
+        if self.is_crowded:
+            return MACHINE_BUSY
         if self.verdict != "inconclusive" or self.low <= 1 <= self.high:
             return self.verdict
         return "probably faster" if self.low > 1 else "probably slower"
@@ -62,6 +67,14 @@ class UnderLoad:
     loaded: float
     slowdown: float  # a step's time in the loaded third over that in the calm third
     rounds: int  # in each third
+
+
+@dataclass(frozen=True)
+class EpochTime:
+    steps: float
+    seconds: float | None  # None if no epoch ended
+    between_ms: float  # the part of a mean step that is spent between epochs
+    held: list[str]  # what that time went to; empty if it is only the start of the loader's workers
 
 
 @dataclass(frozen=True)
@@ -119,6 +132,8 @@ class Cell(PlannedCell):
     replicates: int = 0
     stopped: StopReason | None = None
     overtime_sets: int = 0  # beyond the budget, to settle a comparison
+    disturbed_rounds: int = 0  # measured again, since other processes held the cores
+    crowded_replicates: int = 0  # those during which they did so for too long to wait
     steady: bool | None = None
     drift: float | None = None  # relative change from the first turns to the last, if all replicates show it
     step_ms: StepTime | None = None
@@ -128,17 +143,18 @@ class Cell(PlannedCell):
     tokens_per_s: float | None = None  # of its inputs, without padding
     timed_size: float | None = None  # the mean size of the timed batches over that of the epoch's batches
     generation: Generation | None = None
+    epoch: EpochTime | None = None
     startups: int | None = None  # the processes that the start-up figures rest on
     prepare_ms: float | None = None
     warm_start_ms: float | None = None
     first_calls_ms: list[float] = field(default_factory=list)
     startup_ms: float | None = None
     break_even_steps: int | None = None
-    peak_memory_mb: float | None = None
+    peak_memory_mb: float | None = None  # what it added to its replicate
     peak_device_memory_mb: float | None = None
     peak_device_reserved_mb: float | None = None
     peak_device_total_mb: float | None = None  # reserved, and what other libraries hold; without the CUDA context
-    peak_process_mb: float | None = None  # on the host, with Python and the libraries
+    peak_process_mb: float | None = None  # of the process that would run it, with its libraries and mapped files
     memory_change: float | None = None  # of its peak against the baseline's, if that is large: -0.15 is 15% less
     memory_mb: dict[str, float] = field(default_factory=dict)  # its peak, by kind
     peak_phase: str | None = None
@@ -171,6 +187,7 @@ class Cell(PlannedCell):
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, unless it is the baseline
     draws_other_numbers: bool = False  # only its random numbers, not its code, kept it from being compared
+    does_other_work: bool = False  # it has another model or other batches, as `not_compared` says
     losses: list[float | None] = field(default_factory=list)  # of its first steps, where the check compares those
     discarded: list[str] = field(default_factory=list)  # paths that it wrote in its sandbox, which was thrown away
     metric: float | None = None
@@ -218,8 +235,8 @@ class Cell(PlannedCell):
 
     @property
     def peak_mb(self) -> float | None:
-        """The peak memory on the cell's GPU, or else on the host."""
-        return self.peak_device_total_mb or self.peak_device_memory_mb or self.peak_memory_mb
+        """The peak on the cell's GPU, or else of its whole process. The first release knew only what it added."""
+        return self.peak_device_total_mb or self.peak_device_memory_mb or self.peak_process_mb or self.peak_memory_mb
 
     @property
     def differs(self) -> bool:

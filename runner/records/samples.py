@@ -1,13 +1,14 @@
 """What the replicates measured, before any statistics."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from runner.records.errors import ReasonCode, Status
 from runner.records.explanation import Blame, Ceiling, Counted, Held, PhaseProfile
 from runner.records.machine import Conditions, Resolved
 from runner.records.together import GradientCheck
 
+T = TypeVar("T")
 StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
 CheckMethod = Literal["close", "rounding", "distribution"]
 
@@ -51,7 +52,7 @@ class Deviation:
 class Scores:
     """A metric over the evaluation set, for a cell and its baseline. A unit is a row, or a batch of `model.metric`."""
 
-    name: str  # accuracy | agreement | cosine | metric
+    name: str  # accuracy | agreement | cosine | r2 | metric
     rows: int
     units: int
     value: float
@@ -68,6 +69,7 @@ class Inspection:
     deviation: Deviation | None = None
     not_compared: str | None = None  # why there is no deviation, where there should be one
     draws_other_numbers: bool = False  # only its random numbers, not its code, kept it from being compared
+    does_other_work: bool = False  # it has another model or other batches, as `not_compared` says
     metric: float | None = None
     scores: Scores | None = None
     not_evaluated: str | None = None  # why there are no scores, though they were asked for
@@ -181,6 +183,16 @@ class Ran:
     elements: float | None = None
     in_blocks: bool = False  # a sample is the mean of several steps in a row, unlike a call of the warm-up
     apart_ms: list[list[float]] = field(default_factory=list)  # by round and rank, a step without synchronizing
+    at_once_ms: list[list[float]] = field(default_factory=list)  # by round, the samples of all instances
+
+
+@dataclass(frozen=True)
+class BetweenEpochs:
+    """What a script does besides its usual steps."""
+
+    steps: float  # in an epoch
+    share: float  # the time that it adds, over that of the usual steps
+    held: list[str]  # what was timed; empty if no epoch ended, and this is only the start of the loader's workers
 
 
 @dataclass(frozen=True)
@@ -194,6 +206,8 @@ class FoundInScript:
     steps: int  # how many steps the first replicate took
     left_out: dict[str, int]  # how many of those steps were left out, by what they contained
     own_ways: list[str]  # settings that the script applies by itself
+    share_reached: float = 1  # of the weights in the modules that it calls, those that get the ways
+    variables: list[str] = field(default_factory=list)  # that it sets, and that torch reads when it is imported
 
 
 @dataclass(frozen=True)
@@ -234,9 +248,18 @@ class Facts:
     blocks: list[str] = field(default_factory=list)  # repeated modules that can be checkpointed; only in training
     has_batch_norm: bool = False  # a BatchNorm that uses the batch's own statistics
     processes: int = 1  # how many work at once; `rows` is per process
+    same_rows: bool = False  # all of a script's ranks get the same batches
+    is_for_throughput: bool = False  # its time is work over time, with every stall
     weights_apart: bool = False  # a script's ranks have different weights, which are no shards
     finds_unused: bool = False  # DDP looks for weights without a gradient in every step
     recipe_inputs: RecipeInputs | None = None
+    files: dict[str, str] = field(default_factory=dict)  # the user's that it has read, with a hash of each, by path
+    choices: list[str] = field(default_factory=list)  # what was chosen for the user, and how to choose otherwise
+
+    @property
+    def distinct_batches(self) -> int:
+        """How many are worked on at once."""
+        return 1 if self.same_rows else self.processes
 
     @property
     def own_settings(self) -> list[str]:
@@ -288,6 +311,13 @@ class ReplicateSamples:
     started_alone: bool = True  # otherwise its preparation and first calls were slowed by the others'
     peak_process_mb: float | None = None
     ceiling: Ceiling | None = None
+    started_in_calm: bool = True  # no other process held its cores
+    disturbed: list[int] = field(default_factory=list)  # the rounds in which one did, which do not count
+    crowded: bool = False  # one did in rounds that count, as it would not end, and threads may have spun
+    between_epochs: BetweenEpochs | None = None
+
+    def in_calm(self, by_round: list[T]) -> list[T]:
+        return [value for number, value in enumerate(by_round) if number not in self.disturbed]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,17 @@ FLOAT32_ROUNDING = 1e-7
 # wrong: it gets that status.
 Ruling = Literal["accepted", "doubtful", "wrong"]
 Accepted = Literal["reference", "same", "only_random", "within_limit"]
-Doubtful = Literal["unchecked", "unfit", "not_compared", "differs", "not_evaluated", "metric_in_doubt", "too_few_rows"]
+Doubtful = Literal[
+    "unchecked",
+    "unfit",
+    "other_work",
+    "not_compared",
+    "weak_evidence",
+    "differs",
+    "not_evaluated",
+    "metric_in_doubt",
+    "too_few_rows",
+]
 Wrong = Literal["fails_check", "over_error_limit", "over_metric_limit", "no_check", "no_deviation", "no_metric"]
 
 
@@ -64,10 +74,14 @@ def _doubt(cell: "Cell") -> Doubtful | None:
         return "unchecked"
     if cell.unfit:
         return "unfit"
-    if is_judged_by_metric(cell):
+    if cell.does_other_work:
+        return "other_work"
+    if is_judged_by_metric(cell) and (cell.setup.limit.error is None or not cell.not_compared):
         return _doubt_about_the_metric(cell)
     if cell.not_compared and not _differs_only_by_chance(cell):
         return "not_compared"
+    if cell.not_compared and cell.setup.limit.error is not None:
+        return "weak_evidence"
     if cell.differs and not cell.setup.limit.allows_loss:
         return "differs"
     return None

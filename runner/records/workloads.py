@@ -32,6 +32,8 @@ class NamedFiles:
 class Sandbox(Protocol):
     """What keeps one replicate from changing the user's files."""
 
+    needs_an_interpreter: bool  # its variables must be set before torch is imported, so a fork will not do
+
     def variables_for_a_process(self) -> dict[str, str]:
         """The environment by which one more process enters. Each must call `release` when it has ended."""
 

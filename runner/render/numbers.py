@@ -5,7 +5,6 @@ import math
 from runner.records.results import Cell, Speedup, StepTime
 
 LARGEST_SHARE = 1e4
-UNBOUNDED = 1e20  # a single set gives no interval; that is stored as an interval this wide
 MEANINGLESS = 100  # the digits of an interval that reaches this many times its value say nothing
 
 
@@ -53,7 +52,7 @@ def share(value: float) -> str:
 
 def with_interval(speedup: Speedup) -> str:
     if speedup.high > MEANINGLESS * speedup.value:
-        return f"{ratio(speedup.value)} [{'none yet' if speedup.high > UNBOUNDED * speedup.value else 'very wide'}]"
+        return f"{ratio(speedup.value)} [{'none yet' if math.isinf(speedup.high) else 'very wide'}]"
     hides_its_side = any(0 < abs(end - 1) < 0.005 for end in (speedup.low, speedup.high))  # it would read 1.00
     if speedup.low >= 100:
         decimals = 0
@@ -68,7 +67,7 @@ def with_interval(speedup: Speedup) -> str:
 
 def step_time(step: StepTime) -> str:
     reach = step.high / step.median
-    if reach > UNBOUNDED:
+    if math.isinf(reach):
         return figure(step.deciding)
     # Beyond a factor of two, a percentage would suggest times below zero.
     return f"{figure(step.deciding)} " + (f"±{max(0.01, reach - 1):.0%}" if reach < 2 else "(noisy)")

@@ -1,1 +1,1 @@
-"""Keeping a process from changing the user's files, by what Linux offers. It imports only the standard library."""
+"""Which of the user's files a process sees, and keeping it from changing them. It needs only the standard library."""

@@ -50,6 +50,10 @@ class Ceilings(contextlib.ExitStack):
             except CellError:
                 del self._running[key]
 
+    def forget_last(self, turns: int) -> None:
+        for _, ceiling in self._running.values():
+            del ceiling.flops_per_s[-turns:]
+
     def of(self, cell: PlannedCell) -> Ceiling | None:
         found = self._running.get(self._keys.get(cell.id, ""))
         return found[1] if found else None

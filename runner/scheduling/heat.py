@@ -1,7 +1,8 @@
 """A heat: replicates that are alive together and take turns."""
 
 import contextlib
-import itertools
+import dataclasses
+import functools
 import math
 import random
 from collections.abc import Callable, Iterator
@@ -10,14 +11,16 @@ from statistics import fmean, median
 from typing import Any
 
 from runner.analysis.effort.allocation import HeatCost
-from runner.machine.monitor import Monitor
+from runner.machine.monitor import SHORTEST_LAP_S
 from runner.processes.connection import LiveReplicate
 from runner.records.errors import CellError
 from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
-from runner.records.samples import CellSamples, ReplicateSamples
+from runner.records.samples import Breakdown, CellSamples, ReplicateSamples
+from runner.scheduling import epochs
 from runner.scheduling.checker import Checker
 from runner.scheduling.explaining import SETS_WITH_CEILINGS, Ceilings
+from runner.scheduling.patience import Patience
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
 from runner.scheduling.warmup import LONG_STEP_MS, Warmup, may_start_cold, needs_lead_in, warm_up
@@ -29,6 +32,7 @@ FEWEST_ROUNDS_OF_LONG_STEPS = 2
 PHASE_ROUNDS_SHARE = 0.25
 LONGER_TURNS_SHARE = 1 / 3  # in turns of one length, cold lead-ins would look like a periodic cost
 MOST_STEPS_AHEAD, AHEAD_MS = 50, 300  # limits on the random extra steps before timing, where steps cannot be repeated
+MOST_CROWDED_SHARE = 0.2  # of a heat's rounds, which their trimmed mean leaves out
 CROWDING = ("oom", "busy")
 CROWDING_ON_ACCELERATOR = (*CROWDING, "failed", "unsupported")  # GPU libraries report a lack of memory in many ways
 
@@ -42,6 +46,7 @@ class TimedReplicate:
     warmup: Warmup
     usage: Usage
     started_alone: bool
+    started_in_calm: bool
     turns_ms: list[list[float]] = field(default_factory=list)
     lead_ins_ms: list[float] = field(default_factory=list)
     phases: list[list[dict[str, float]]] = field(default_factory=list)
@@ -61,9 +66,14 @@ def memory_fields(usage: Usage, peaks: DevicePeaks) -> dict[str, Any]:
 
 
 class Heat(contextlib.ExitStack):
-    def __init__(self, testbed: Testbed, starter: Starter, template: int, shuffler: random.Random) -> None:
+    def __init__(
+        self, testbed: Testbed, starter: Starter, patience: Patience, template: int, shuffler: random.Random
+    ) -> None:
         super().__init__()
         self._testbed, self._starter, self._template, self._shuffler = testbed, starter, template, shuffler
+        self._patience, self._monitor = patience, patience.monitor
+        self._disturbed: list[int] = []  # the numbers of the timed rounds that were run again
+        self._crowded_rounds, self._is_crowded = 0, False
         self.alive: list[TimedReplicate] = []
         self.failures: dict[str, CellError] = {}
         self.company: dict[str, int] = {}  # by id of a cell that crowding may have failed: how many others were alive
@@ -92,6 +102,7 @@ class Heat(contextlib.ExitStack):
         compiles = self._starter.must_compile(cell)
         with self._dropping_on_error(cell):
             ahead = self._ahead.pop(cell.id, None)
+            self._monitor.begin()
             replicate, started = ahead or self._starter.start(cell, self._template, is_first=earlier is None)
             self.callback(replicate.close)
             warmup = warm_up(replicate, started.calls_ms, effort, earlier)
@@ -100,12 +111,13 @@ class Heat(contextlib.ExitStack):
                 if not started.cannot_rewind:
                     replicate.seek(self._place)
             usage = self._usage_unless_crowded(cell, replicate)
-            self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage, not ahead))
+            how = not ahead, not self._monitor.lap().is_disturbed
+            self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage, *how))
             if not compiles:  # a cold compile and a first, long warm-up are not done again
                 once_ms = 0 if earlier else sum(warmup.calls_ms[max(warmup.settled_at or 0, effort.warmup_calls) :])
                 self.start_s += self._testbed.now_s() - started_s - once_ms / 1000
 
-    def take_turns(self, monitor: Monitor, plan: Callable[[HeatCost], int], earlier: dict[str, CellSamples]) -> None:
+    def take_turns(self, plan: Callable[[HeatCost], int], earlier: dict[str, CellSamples]) -> None:
         """Run the timed rounds. `plan` chooses their number from the cost of the first ones."""
         self._line_up()
         if not self.alive:
@@ -146,15 +158,23 @@ class Heat(contextlib.ExitStack):
             if one.started.has_phases:
                 one.phases.append(one.replicate.phases(duration_ms, lead_in))
 
-        started_s = self._testbed.now_s()
+        def forget_phases(rounds: int) -> None:
+            for one in self.alive:
+                del one.phases[-rounds:]
+
+        self._monitor.expect(max(math.ceil(one.usage.cores / ONE_CORE) for one in self.alive))
+        started_s, lost_s = self._testbed.now_s(), self._patience.lost_s
         # Use the median: otherwise a set with a long pause would get fewer rounds, and the pause too much weight.
-        round_s = median(self._run_rounds(fewest, time_steps, monitor, time_ceilings)) * (1 + phases_share)
-        cost = HeatCost(len(cycles_ms), self.start_s, round_s, step_ms, monitor.is_crowded())
+        round_s = median(self._run_rounds(fewest, time_steps, self._mark_as_disturbed, time_ceilings))
+        if self.alive and not all(one.started_in_calm for one in self.alive):  # then the warm-up's times are too long
+            step_ms = min(step_ms, fmean(median(one.turns_ms[-1]) * len(one.started.calls_ms) for one in self.alive))
+        cost = HeatCost(len(cycles_ms), self.start_s, round_s * (1 + phases_share), step_ms, self._monitor.is_crowded())
         rounds = max(fewest, plan(cost)) if self.alive else 0
-        self._run_rounds(rounds - fewest, time_steps, monitor, time_ceilings)
+        self._run_rounds(rounds - fewest, time_steps, self._mark_as_disturbed, time_ceilings)
+        self._is_crowded = self._crowded_rounds > MOST_CROWDED_SHARE * rounds
         # A pass of its own, because reading the clock inside a step slows the step.
-        self._run_rounds(math.ceil(rounds * phases_share), time_phases, Monitor())
-        self.turns_s = self._testbed.now_s() - started_s
+        self._run_rounds(math.ceil(rounds * phases_share), time_phases, forget_phases)
+        self.turns_s = self._testbed.now_s() - started_s - (self._patience.lost_s - lost_s)
 
     def collect(self, set_number: int, heat_number: int) -> dict[str, CellSamples]:
         """Return each replicate's samples, by cell id."""
@@ -162,6 +182,23 @@ class Heat(contextlib.ExitStack):
         for one in list(self.alive):
             with self._dropping_on_error(one.cell):
                 found[one.cell.id] = self._samples_of(one, set_number, heat_number)
+        return found
+
+    def with_epochs(
+        self, timed: dict[str, CellSamples], baseline: str, earlier: dict[str, CellSamples]
+    ) -> dict[str, CellSamples]:
+        """Add what replicates spend between epochs. This comes last, since it may take a script to its end."""
+        found = dict(timed)
+        for one in sorted(self.alive, key=lambda one: one.cell.id != baseline):
+            if not one.started.cannot_rewind:
+                continue
+            of_the_baseline = [*earlier[baseline].replicates, *found.get(baseline, CellSamples()).replicates]
+            most_ms = epochs.allowance_ms(one.cell, earlier[one.cell.id], one.cell.id == baseline, of_the_baseline)
+            samples = found.pop(one.cell.id)
+            with self._dropping_on_error(one.cell):
+                between, _ = self._patience.in_calm(functools.partial(one.replicate.between_epochs, most_ms))
+                replicate = dataclasses.replace(samples.replicates[0], between_epochs=between)
+                found[one.cell.id] = dataclasses.replace(samples, replicates=[replicate])
         return found
 
     def check(self, timed: dict[str, CellSamples], checker: Checker) -> dict[str, CellSamples]:
@@ -201,6 +238,11 @@ class Heat(contextlib.ExitStack):
         wants_breakdown = (setup.layers and set_number < SETS_WITH_LAYERS) or (
             one.is_first and (setup.layers or setup.profile)
         )
+        breakdown, is_crowded = None, False
+        if wants_breakdown:
+            breakdown, is_crowded = self._patience.in_calm(lambda: one.replicate.breakdown(one.is_first))
+        if breakdown and is_crowded:  # the modules with several threads would all look slow
+            breakdown = Breakdown(held=breakdown.held)
         samples = ReplicateSamples(
             set=set_number,
             heat=heat_number,
@@ -212,10 +254,13 @@ class Heat(contextlib.ExitStack):
             turns_ms=one.turns_ms,
             phases_ms=[passes[0] for passes in one.phases],
             unsynchronized_ms=[passes[1] for passes in one.phases if len(passes) > 1],
-            breakdown=one.replicate.breakdown(one.is_first) if wants_breakdown else None,
+            breakdown=breakdown,
             lead_ins_ms=one.lead_ins_ms,
             ran=one.replicate.ran(bool(one.lead_ins_ms)),
             started_alone=one.started_alone,
+            started_in_calm=one.started_in_calm,
+            disturbed=list(self._disturbed),
+            crowded=self._is_crowded or is_crowded,
             ceiling=self._ceilings.of(one.cell),
             **memory_fields(usage, peaks),
         )
@@ -235,25 +280,43 @@ class Heat(contextlib.ExitStack):
         self,
         count: int,
         take_turn: Callable[[TimedReplicate], None],
-        monitor: Monitor,
+        discard: Callable[[int], None],
         and_then: Callable[[], None] = lambda: None,
     ) -> list[float]:
-        """Run rounds, each in a new random order. Returns the seconds that each took."""
-        if count <= 0:
-            return []
-        monitor.begin()
-        marks_s = [self._testbed.now_s()]
-        for _ in range(count):
-            if all(one.usage.cores < ONE_CORE for one in self.alive):  # a model may start threads of its own
-                self._testbed.share_a_core([*(one.replicate for one in self.alive), *self._ceilings.replicates])
-            for one in self._shuffler.sample(self.alive, len(self.alive)):
-                with self._dropping_on_error(one.cell):
-                    take_turn(one)
-            and_then()
-            monitor.after_round()
-            marks_s.append(self._testbed.now_s())
-        monitor.end()
-        return [end - start for start, end in itertools.pairwise(marks_s)]
+        """Run rounds until so many count, and return their seconds. `discard` is told how many last ones do not."""
+        counted_s: list[float] = []
+        if count > 0:
+            self._monitor.begin()
+        while len(counted_s) < count:
+            lap_s: list[float] = []
+            while len(counted_s) + len(lap_s) < count and sum(lap_s) < SHORTEST_LAP_S:
+                lap_s.append(self._run_round(take_turn, and_then))
+            ruling = self._patience.judge()
+            if ruling == "again":
+                discard(len(lap_s))
+            else:
+                counted_s += lap_s
+            if ruling == "crowded":
+                self._crowded_rounds += len(lap_s)
+        return counted_s
+
+    def _run_round(self, take_turn: Callable[[TimedReplicate], None], and_then: Callable[[], None]) -> float:
+        """Give each replicate a turn, in a new random order. Returns the seconds that took."""
+        started_s = self._testbed.now_s()
+        if all(one.usage.cores < ONE_CORE for one in self.alive):  # a model may start threads of its own
+            self._testbed.share_a_core([*(one.replicate for one in self.alive), *self._ceilings.replicates])
+        for one in self._shuffler.sample(self.alive, len(self.alive)):
+            with self._dropping_on_error(one.cell):
+                take_turn(one)
+        and_then()
+        self._monitor.after_round()
+        return self._testbed.now_s() - started_s
+
+    def _mark_as_disturbed(self, rounds: int) -> None:
+        """The last rounds are kept all the same, since a periodic cost is found by the numbers of its calls."""
+        taken = max((len(one.turns_ms) for one in self.alive), default=0)
+        self._disturbed += range(taken - rounds, taken)
+        self._ceilings.forget_last(rounds)
 
     @contextlib.contextmanager
     def _dropping_on_error(self, cell: PlannedCell, may_be_crowded: bool = True) -> Iterator[None]:

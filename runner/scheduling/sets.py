@@ -17,6 +17,7 @@ from runner.records.samples import CellSamples
 from runner.scheduling.checker import Checker
 from runner.scheduling.explaining import explained
 from runner.scheduling.heat import Heat
+from runner.scheduling.patience import Patience
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
 
@@ -37,6 +38,7 @@ class Sets:
         self._testbed, self._monitor, self._checker = testbed, monitor, checker
         self._starter, self._shuffler = Starter(testbed), random.Random(seed)
         self._capacity = MAX_HEAT_SIZE
+        self._patience: Patience | None = None
         self._fits_one_heat = False
         self._heat_numbers = itertools.count()
         self.seconds = 0.0
@@ -61,6 +63,7 @@ class Sets:
         A cell that has not been built by its time in `latest_s` is left `pending`, and the others go on without it.
         """
         self._starter.latest_s = latest_s or {}
+        self._patience = self._patience or Patience(self._testbed, self._monitor, cells[0].setup.measure.budget_s)
 
         def attempt() -> tuple[Samples, float]:
             started_s = self._testbed.now_s()
@@ -93,8 +96,9 @@ class Sets:
                 while waiting and self._has_room(heat):
                     cell = waiting.pop(0)
                     heat.admit(cell, next(reversed(samples[cell.id].replicates), None))
-                heat.take_turns(self._monitor, rounds, earlier)
+                heat.take_turns(rounds, earlier)
                 timed = heat.collect(number, next(self._heat_numbers))
+                timed = heat.with_epochs(timed, baseline.id, samples)
                 for cell_id, found in heat.check(timed, self._checker).items():
                     samples[cell_id] = _merged(samples[cell_id], found)
             self._try_failures_alone(heat, cells, earlier)
@@ -115,7 +119,7 @@ class Sets:
         for cell in (cell for cell in cells if cell.id in crowded.company):
             with self._new_heat(0) as heat:
                 heat.admit(cell, next(reversed(earlier[cell.id].replicates), None))
-                heat.take_turns(Monitor(), lambda cost: 0, earlier)
+                heat.take_turns(lambda cost: 0, earlier)
                 heat.collect(0, 0)
             if not heat.failures:
                 self._capacity, self._fits_one_heat = crowded.company[cell.id], False
@@ -123,7 +127,8 @@ class Sets:
             crowded.failures |= heat.failures
 
     def _new_heat(self, template: int) -> Heat:
-        return Heat(self._testbed, self._starter, template, self._shuffler)
+        assert self._patience
+        return Heat(self._testbed, self._starter, self._patience, template, self._shuffler)
 
 
 def despite_pauses(
@@ -159,5 +164,5 @@ def _merged(earlier: CellSamples, found: CellSamples) -> CellSamples:
 
 
 def failed(samples: CellSamples, error: CellError) -> CellSamples:
-    status = "failed" if error.status in ("busy", "disk_full", "write_refused") else error.status
+    status = "failed" if error.status in ("busy", "disk_full", "write_refused", "sets_variables") else error.status
     return dataclasses.replace(samples, status=status, reason=error.reason, reason_code=error.code)

@@ -13,7 +13,7 @@ import psutil
 from runner.machine import host
 from runner.machine.misfits import misfits
 from runner.machine.monitor import Monitor
-from runner.processes.connection import LiveReplicate
+from runner.processes.connection import LiveReplicate, OutOfTimeError
 from runner.processes.pool import RECORDINGS, Pool
 from runner.records.codec import plain
 from runner.records.errors import CellError, UserError
@@ -48,6 +48,9 @@ class Testbed(Protocol):
     def has_room(self, for_mb: float) -> bool: ...
     def share_a_core(self, replicates: list[LiveReplicate]) -> None: ...
     def now_s(self) -> float: ...
+
+    def wait(self, seconds: float) -> None:
+        """Do nothing for a while. Raises OutOfTimeError after the deadline."""
 
 
 class LocalTestbed(Testbed):
@@ -146,6 +149,11 @@ class LocalTestbed(Testbed):
 
     def now_s(self) -> float:
         return time.monotonic()
+
+    def wait(self, seconds: float) -> None:
+        if self.now_s() > self._pool.deadline:
+            raise OutOfTimeError
+        time.sleep(seconds)
 
     def _begin(
         self, cell: PlannedCell, template: int, on_error: contextlib.ExitStack, is_alone: bool

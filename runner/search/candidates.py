@@ -15,7 +15,10 @@ from runner.records.results import Cell
 Changes = dict[str, Any]
 
 # A cell's axes always hold the top-level keys. These options are added, since a search may change them.
-VARIED_OPTIONS = ("mode.freezing", "mode.compile_mode", "task.fused", "task.cache", "task.workers", "task.accumulate")
+VARIED_OPTIONS = (
+    *("mode.freezing", "mode.compile_mode", "task.fused", "task.cache"),
+    *("task.workers", "task.persistent", "task.accumulate"),
+)
 
 
 class Candidates:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runner.records.errors import CellError
 from runner.records.parts import split_reference
 from runner.records.results import Cell, Results, Sources
 from runner.records.samples import HandedOver
@@ -21,7 +20,7 @@ from runner.storage.folder import SweepFolder, write_atomically
 def hand_over(
     winner: Cell, results: Results, folder: SweepFolder, testbed: Testbed, say: Callable[[str], None]
 ) -> dict[str, Any]:
-    """Write the winner's folder and try it in a replicate. Return the fields of `Best` that say how that went."""
+    """Write the winner's folder and try it in a replicate. Return its fields of `Best`, or raise CellError."""
     text, untried = recipe.render(winner, results), folder.builds / "untried"
 
     def attempt() -> HandedOver:
@@ -34,10 +33,7 @@ def hand_over(
         with contextlib.closing(replicate):
             return replicate.hand_over(str(untried), winner.way, recipe.summary(winner, results))
 
-    try:
-        handed = despite_pauses(attempt, say)
-    except CellError as error:
-        return {"recipe_problem": f"it failed when it was tried: {error.reason}"}
+    handed = despite_pauses(attempt, say)
     shutil.rmtree(folder.handed_over, ignore_errors=True)  # a resumed search may have got this far before
     untried.rename(folder.handed_over)
     write_atomically(folder.recipe, text)

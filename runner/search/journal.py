@@ -107,6 +107,17 @@ class Journal:
 
         return self._next([baseline, cell], samples, spare_s, try_its_modules)
 
+    def refuse(self, cell: Cell, baseline: Cell, samples: Samples, reason: str) -> Samples:
+        """Record that a cell has failed outside the race."""
+        error = CellError("failed", reason)
+        found = {cell.id: failed(samples[cell.id], error)}
+        return self._next([baseline, cell], samples, 0, lambda asked: Entry(asked, found))
+
+    def earlier_refusal_of(self, cell: Cell) -> str | None:
+        """The reason, if that is the next entry to be replayed."""
+        entry = self._earlier[len(self.entries)] if self.is_replaying else None
+        return entry.found[cell.id].reason if entry and entry.found and list(entry.found) == [cell.id] else None
+
     def read_the_clock(self) -> None:
         """Record the time left, after work that has no entry of its own."""
         self._next([], {}, 0, lambda asked: Entry(asked, {}))

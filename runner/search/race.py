@@ -2,7 +2,7 @@
 
 A *set* times each cell once, in a new process. The candidates of a new stage are its *entrants*, and those that are
 still in the race are the *contenders*. The *field* is the baseline and the contenders. A contender that falls behind
-is dropped, and becomes a *reserve*, to be called back if a finalist fails.
+is dropped, and becomes a *reserve*, to be called back if a finalist fails or the leader falls below it.
 """
 
 import contextlib
@@ -50,6 +50,7 @@ class Race:
         self._cells: dict[str, Cell] = {}
         self._contenders: list[str] = []  # still in the race, fastest first; without the baseline
         self._dropped: set[str] = set()  # put out of the race, and not recalled as reserves
+        self._recalled: set[str] = set()
         self._not_evaluated: set[str] = set()  # time ran out before their metric was known
         self._first_fresh_set: int | None = None  # where the confirmation began, once it has enough sets to go by
         self._stopped: StopReason = "interrupted"
@@ -68,8 +69,23 @@ class Race:
             with contextlib.suppress(OutOfTimeError):
                 self._enter(stage)
             self.left_waiting += [cell for cell in stage if cell.id not in self._cells]
+        self._finish(self._confirm)
+
+    def disqualify(self, winner: Cell, reason: str) -> None:
+        """Choose again without the winner: among the other finalists, and the reserves that may beat them."""
+
+        def call_the_reserves() -> None:
+            if self._recall(self._reserves_ahead()):
+                self._confirm()
+
+        self._answer = None
+        self._summarize(self._journal.refuse(winner, self._field()[0], self._samples, reason), self.cells)
+        self._finish(call_the_reserves)
+
+    def _finish(self, confirm: Callable[[], None]) -> None:
         try:
-            self._confirm()
+            confirm()
+            self._evaluate_the_leaders(1)
         except OutOfTimeError:
             self._stopped = "limit"
         is_cut_short = self.left_waiting or self._not_evaluated or self._stopped == "limit"
@@ -167,6 +183,8 @@ class Race:
         first = self.sets
         self._measure(_short_set, entrants, spare_s)
         self._contenders += [cell.id for cell in entrants if cell.id in self._cells]
+        if again := [cell for cell in entrants if cell.id in self._recalled and self._cells[cell.id].ok]:
+            self._summarize(self._samples | self._counted_from(first, again), self.cells)  # old figures flatter them
         self._first_fresh_set = None
         while True:
             self._evaluate_the_leaders(1)
@@ -190,6 +208,7 @@ class Race:
             baseline, *contenders = self._field()
             effort = baseline.setup.measure
             able = [cell for cell in contenders if not lasting_obstacle(cell)][: self._affordable_finalists(effort)]
+            self._dropped |= {cell.id for cell in contenders if cell not in able}
             self._contenders = [cell.id for cell in able]
             if self.left_waiting and not able:
                 raise OutOfTimeError  # measuring the baseline alone would decide nothing
@@ -198,13 +217,27 @@ class Race:
             self._measure_afresh(effort)
             self._evaluate_the_leaders(1)
             is_intact = all(self._cells[id_].ok and not obstacle(self._cells[id_]) for id_ in in_the_running)
-            reserves = [] if is_intact else self._reserves()
-            if reserves:
-                self._contenders = [cell.id for cell in self._field()[1:] if not obstacle(cell)]
-                self._dropped -= {cell.id for cell in reserves}
-                self._enter(reserves)
-            elif self._cells[baseline.id].ok:
+            reserves = self._reserves_ahead() if is_intact else self._reserves()
+            if not self._recall(reserves) and self._cells[baseline.id].ok:
                 return
+
+    def _recall(self, reserves: list[Cell]) -> bool:
+        """Race them against the finalists. Returns whether there is anything new to confirm."""
+        if not reserves:
+            return False
+        self._contenders = [cell.id for cell in self._field()[1:] if not obstacle(cell)]
+        self._dropped -= {cell.id for cell in reserves}
+        self._recalled |= {cell.id for cell in reserves}
+        confirmed_from, finalists, baseline = self._first_fresh_set, set(self._contenders), self._field()[0].id
+        self._enter(reserves)
+        if (
+            confirmed_from is None
+            or not set(self._contenders) <= finalists
+            or self._field()[:1] != [self._cells[baseline]]
+        ):
+            return True
+        self._first_fresh_set = confirmed_from  # they have lost again, and the confirmation stands
+        return False
 
     def _affordable_finalists(self, effort: Effort) -> int:
         """How many finalists there is time to confirm; at least one."""
@@ -340,6 +373,15 @@ class Race:
         out = (self._cells[id_] for id_ in sorted(self._dropped))
         able = [cell for cell in out if cell.ok and cell not in field and not obstacle_before_the_metric(cell)]
         return sorted(able, key=lambda cell: -cell.merit(field[0]))[:FINALISTS]
+
+    def _reserves_ahead(self) -> list[Cell]:
+        """Those whose figures are better than what is left of the leader's. Each gets one more look."""
+        field = self._field()
+        if not field:
+            return []
+        leading = max((cell.merit(field[0]) for cell in field if not obstacle(cell)), default=0)
+        to_beat = leading * (1 + field[0].setup.measure.margin)
+        return [cell for cell in self._reserves() if cell.merit(field[0]) > to_beat and cell.id not in self._recalled]
 
 
 def _short_set(cost: HeatCost) -> int:

@@ -20,7 +20,7 @@ from runner.matrix.drafts import Draft, Matrix
 from runner.processes.connection import OutOfTimeError
 from runner.records import codec
 from runner.records.applicability import takes
-from runner.records.errors import UserError
+from runner.records.errors import CellError, UserError
 from runner.records.results import Cell, Group, Job, Results, Sources
 from runner.records.setup import Effort, Setup
 from runner.render.answers import best as wording
@@ -161,16 +161,26 @@ class Search:
         return with_group(results, groups[0].id, samples)
 
     def _hand_over(self) -> None:
-        results = self.results()
-        if not (winner := wording.winner(results)):
-            self._handed = {"recipe_problem": "there is no winner"}
-            return
+        """A winner whose folder fails gives way to the next. The baseline has none to give way to."""
+        while winner := wording.winner(self.results()):
+            reason = self._journal.earlier_refusal_of(winner) or self._try_to_hand_over(winner)
+            if not reason or not winner.speedup:
+                return
+            self._race.disqualify(winner, reason)
+        self._handed = {"recipe_problem": "there is no winner"}
+
+    def _try_to_hand_over(self, winner: Cell) -> str | None:
+        """Return why its folder has failed, if it has."""
         self._progress.say(f"Writing the folder, and trying it.{self._leader()}")
         try:
             with self._testbed.until(math.inf if self._journal.is_replaying else self._journal.end_s):
-                self._handed = hand_over(winner, results, self._folder, self._testbed, self._progress.say)
+                self._handed = hand_over(winner, self.results(), self._folder, self._testbed, self._progress.say)
         except OutOfTimeError:
             self._handed = {"recipe_problem": "limit.time_s left no time to try it"}
+        except CellError as error:
+            self._handed = {"recipe_problem": f"it failed when it was tried: {error.reason}"}
+            return f"its folder failed when it was tried: {error.reason}"
+        return None
 
     def _announce(self, doing: str, cells: list[Cell]) -> None:
         self._testbed.add(cells)
@@ -193,6 +203,8 @@ def _drafts(matrix: Matrix) -> list[Draft]:
         raise UserError(f"There is nothing to measure: {matrix.drafts[0].skip_reason}.")
     if first.goal == "batch":
         return the_one_way(matrix)
+    if first.goal == "latency" and len({draft.setup.instances for draft in matrix.drafts}) > 1:
+        raise UserError("More instances give more throughput, and no shorter step. Add goal=throughput.")
     if first.is_lossy and not first.limit.allows_loss:
         lossy = next(iter(first.lossy_axes), "mode")
         raise UserError(f"{lossy} changes the results. Say by how much it may, as with limit.error=0.01.")

@@ -110,11 +110,12 @@ class Standings:
         # The best of several looks better than it is, so its interval allows for their number.
         confidence = rule.gate_confidence(sum(cell is not baseline for cell in eligible))
         speedup = rule.speedup(self._lead(winner, baseline), baseline.name, self._margin, confidence)
+        is_crowded = any(self._lead(cell, baseline).is_crowded for cell in finalists if cell is not baseline)
         return Best(
             winner.id,
             tied=[cell.id for cell in eligible if cell is not winner and self._verdict(cell, winner) == "same"],
             speedup=Speedup(baseline.name, 1, 1, 1, "same") if winner is baseline else speedup,
-            confirmed=is_final and bool(shown or not far_ahead),
+            confirmed=is_final and bool(shown or not far_ahead) and not is_crowded,
         )
 
     def loss(self, finalist: Cell, winner: Cell) -> Loss:
@@ -140,16 +141,17 @@ class Standings:
 
     def _is_far_ahead(self, cell: Cell, other: Cell) -> bool:
         by_set = self._by_set(cell, other)
-        return min(by_set) > math.log(GROSS if len(by_set) > 1 else HOPELESS)
+        is_far = min(by_set) > math.log(GROSS if len(by_set) > 1 else HOPELESS)
+        return is_far and not self._lead(cell, other).is_crowded
 
     def _is_behind(self, cell: Cell, leader: Cell) -> bool:
         lead = self._lead(leader, cell)
         is_probable = lead.centre > max(math.log1p(self._margin), lead.half_width(rule.SHOWN))
-        return is_probable or self._is_far_ahead(leader, cell)
+        return (is_probable and not lead.is_crowded) or self._is_far_ahead(leader, cell)
 
     def _by_set(self, cell: Cell, other: Cell) -> list[float]:
         ratios = self._timings.ratio(cell.id, other.id, self._margin).by_set.values()
-        more = self._timings.more_processes(cell.id, other.id) + math.log(cell.counted_rows / other.counted_rows)
+        more = self._timings.beyond_steps(cell.id, other.id) + math.log(cell.counted_rows / other.counted_rows)
         return [ratio + more for ratio in ratios]
 
     def _lead(self, cell: Cell, other: Cell) -> Estimate:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from runner.machine.host import usable_cores
 from runner.records.applicability import takes
 from runner.records.results import Cell
 from runner.records.setup import FOR_CONVOLUTIONS
@@ -37,7 +38,8 @@ def worth_trying(cell: Cell) -> list[Changes]:
         singles += lossy(cell)
     singles = [setting for setting in singles if takes(cell.setup, setting[0]) and not _is_made_already(setting, cell)]
     pairs = [pair for pair in TOGETHER if set(pair) <= set(singles)]
-    return [dict([setting]) for setting in singles] + [dict(pair) for pair in pairs]
+    loading = [] if mode.uses_inductor else list(_loading(cell))
+    return [dict([setting]) for setting in singles] + [dict(pair) for pair in pairs] + loading
 
 
 def lossy(cell: Cell) -> list[Setting]:
@@ -92,18 +94,25 @@ def _for_torch(cell: Cell) -> Iterator[Setting]:
         yield "task.fused", True
     if "cache" in options:
         yield "task.cache", "static"
-    if "workers" in options:
-        yield from (("task.workers", count) for count in _worker_counts(cell))
 
 
-def _worker_counts(cell: Cell) -> list[int]:
-    """Other numbers of workers for the cell's loader, if a step waits for that."""
-    waits = cell.phases_ms.get("data", 0) > WAITING_SHARE * sum(cell.phases_ms.values())
-    if not (waits and cell.facts and cell.facts.loader):
-        return []
-    now, cores = cell.facts.loader.workers or 0, cell.environment.get("usable_cores") or 1
-    counts = dict.fromkeys([0, min(2 * now or 2, cores), min(4 * now or 8, cores)])
-    return [count for count in counts if count != now]
+def _loading(cell: Cell) -> Iterator[Changes]:
+    """Other numbers of workers for the cell's loader, and persistent ones, if it waits for that."""
+    if not ("workers" in cell.setup.task.options and cell.step_ms and cell.facts and cell.facts.loader):
+        return
+    between_epochs_ms = cell.epoch.between_ms if cell.epoch else 0
+    if cell.phases_ms.get("data", 0) + between_epochs_ms <= WAITING_SHARE * cell.step_ms.deciding:
+        return
+    now, cores = cell.facts.loader.workers or 0, usable_cores()
+    may_persist = not _is_made_already(("task.persistent", True), cell) and not cell.setup.task.options.get(
+        "persistent"
+    )
+    for count in dict.fromkeys([0, now, 1, max(1, cores // 4), max(1, cores // 2), cores]):
+        workers = {} if count == now else {"task.workers": count}
+        if workers:
+            yield workers
+        if count and may_persist and cell.epoch:
+            yield workers | {"task.persistent": True}
 
 
 def _quantizations(cell: Cell) -> list[str]:

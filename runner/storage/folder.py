@@ -18,6 +18,8 @@ from runner.storage.upgrades import decode_stored
 
 T = TypeVar("T")
 
+OPEN_ENDS = (("low", 0), ("high", math.inf))  # a single repeat gives no interval
+
 
 class _Entry:
     def __init__(self, name: str) -> None:
@@ -136,8 +138,9 @@ def _impossible_in(results: Results) -> str | None:
     if not results.cells or {cell.group for cell in results.cells} != {group.id for group in results.groups}:
         return "it has no cells, or a group without any"
     for cell in results.cells:
-        figures = [*codec.plain(cell.step_ms).values()] if cell.step_ms else []
-        figures += [cell.speedup.value, cell.speedup.low, cell.speedup.high] if cell.speedup else []
+        fields = [codec.plain(cell.step_ms)] if cell.step_ms else []
+        fields += [{name: getattr(cell.speedup, name) for name in ("value", "low", "high")}] if cell.speedup else []
+        figures = [value for own in fields for name, value in own.items() if (name, value) not in OPEN_ENDS]
         if not all(value is None or 0 < value < math.inf for value in figures):
             return f"a time or speedup of {cell.name} is not a positive number"
     return None

@@ -13,12 +13,13 @@ from runner.records import shell
 from runner.records.errors import UserError, suggest
 from runner.records.parts import split_reference
 from runner.records.setup import WORKING_TREE, Setup
+from runner.records.workloads import kind_of
+from runner.sandbox.revision_view import LACKING, View, installed_roots
 from runner.storage import nearby_secrets
 from runner.storage.folder import write_atomically
 from runner.storage.sources import relocated
 from runner.storage.user_imports import own_files, search_path
 
-LACKING = ".lacking"  # the suffix of a file beside a revision's tree: the files that git tracks now, and not in it
 SHORT_HASH = 10
 GITLINK = "160000"  # the mode of a submodule in a tree
 
@@ -31,11 +32,16 @@ class Revisions:
         self._origins: dict[str, str] = {}
         self.commits: dict[str, str] = {}
 
-    def apply(self, setup: Setup) -> Setup:
-        if setup.revision == WORKING_TREE:
+    def apply(self, setup: Setup, is_beside_commits: bool = False) -> Setup:
+        """Beside commits, the working tree too must run its own code, and no installed copy."""
+        if setup.revision == WORKING_TREE and not is_beside_commits:
             return setup
         repository, factory_file = self._repository_of(setup)
+        if setup.revision == WORKING_TREE:
+            return dataclasses.replace(setup, import_paths=[*map(str, installed_roots(repository))])
         tree = self._tree(repository, setup.revision)
+        if not kind_of(setup).is_whole_program:  # whose sandbox shows it the commit's files
+            View(tree, repository).make()
 
         def move(path: Path) -> Path:
             """The path in the commit's tree, or in the working tree if the commit lacks it, as for a checkpoint."""
@@ -47,7 +53,10 @@ class Revisions:
             missing = factory_file.resolve().relative_to(repository)
             raise UserError(f"revision={setup.revision} has no {missing}. Commit it first.")
         inside = [str(folder) for folder in search_path() if move(folder) != folder]
-        return relocated(dataclasses.replace(setup, import_paths=inside), move)
+        moved = relocated(dataclasses.replace(setup, import_paths=inside), move)
+        return dataclasses.replace(
+            moved, import_paths=[*dict.fromkeys([*moved.import_paths, *map(str, installed_roots(tree))])]
+        )
 
     def line(self, setup: Setup, first: str, last: str) -> list[str]:
         """List the short hashes from `first` to `last`, each a parent of the next. First parents are preferred."""

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 from runner.records import codec
 from runner.records.history import LoggedCell
 from runner.records.parts import Mode, Traits
-from runner.records.results import Best, Cell
+from runner.records.results import Best, Cell, Speedup, StepTime
 from runner.records.samples import CellSamples, Inspection
 from runner.records.setup import Setup
+from runner.records.together import Interval
 from runner.shipped import mode_traits
 
 T = TypeVar("T")
@@ -114,6 +115,12 @@ def _add_the_codes_of_losses(best: Json) -> None:
     best.setdefault("lost_codes", {id_: LOSSES.get(why, "dropped") for id_, why in best.get("lost", {}).items()})
 
 
+def _remove_a_missing_intervals_ends(interval: Json) -> None:
+    """Earlier releases stored the interval of a single repeat as one that reaches 5e21 times its value."""
+    if isinstance(interval["high"], float) and interval["high"] > 1e15:
+        interval.update(low=0, high=None)
+
+
 def _add_what_the_command_was(cell: Json) -> None:
     """Earlier releases tagged no gate, and the first no search either."""
     cell["in_search"] |= cell["arguments"][:1] in (["bisect"], ["best"])
@@ -134,5 +141,8 @@ UPGRADES: dict[type, list[Callable[[Json], None]]] = {
     Inspection: [_add_whether_it_draws_other_numbers],
     Mode: [_take_todays_traits],
     Best: [_add_the_codes_of_losses],
+    Speedup: [_remove_a_missing_intervals_ends],
+    StepTime: [_remove_a_missing_intervals_ends],
+    Interval: [_remove_a_missing_intervals_ends],
     LoggedCell: [_add_what_the_command_was, _add_the_allocator],
 }

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.records.parts import split_reference
+from runner.records.paths import INSTALLED
 from runner.records.setup import Setup
 from runner.shipped import PACKAGE
 
-INSTALLED = {"site-packages", "dist-packages"}
 LIBRARIES = ("torch", "torchvision")  # not the user's own, even if built from source
 
 

@@ -1,6 +1,7 @@
 """The params and metrics that a sweep and its cells are logged under."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -72,7 +73,7 @@ def cell_metrics(cell: Cell) -> dict[str, float]:
         for name in "efficiency", "synchronizing_ms":
             metrics[f"scaling/{name}"] = getattr(getattr(cell.scaling, name, None), "value", None)
         metrics["largest_error"] = cell.check and cell.check.largest_error
-    return {name: rounded(value) for name, value in metrics.items() if value is not None}
+    return {name: rounded(value) for name, value in metrics.items() if value not in (None, math.inf)}
 
 
 def sweep_metrics(results: Results) -> dict[str, float]:
@@ -83,7 +84,8 @@ def sweep_metrics(results: Results) -> dict[str, float]:
             metrics[f"speedup/{cell_key(cell)}"] = rounded(cell.relative_speed)
         if cell.speedup:  # a cell's name has only what was swept, so the rows line up when the work differs
             key = f"by_way/{param_name(cell.name)[:200]}"
-            metrics |= {f"{key}/{name}": rounded(getattr(cell.speedup, name)) for name in ("value", "low", "high")}
+            names = ("value", "low", "high") if cell.speedup.low else ("value",)
+            metrics |= {f"{key}/{name}": rounded(getattr(cell.speedup, name)) for name in names}
         if cell.deviation and cell.differs:
             metrics[f"deviation/{cell_key(cell)}"] = rounded(cell.deviation.error)
     return metrics

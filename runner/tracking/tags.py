@@ -42,7 +42,7 @@ def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
         "verdict": verdict,
         "outcome": (cell.outcome or verdict) if cell.ok else cell.status.upper(),
         "best": places.get(cell.id),
-        "interval": speedup and f"{speedup.low:.3f} to {speedup.high:.3f}",
+        "interval": f"{speedup.low:.3f} to {speedup.high:.3f}" if speedup and speedup.low else None,
         "baseline": speedup and speedup.baseline,
         "position": f"{position:06}",
         "mlflow.runColor": COLOURS.get(verdict, NOT_OK_COLOUR),

@@ -6,6 +6,7 @@ from typing import Any
 
 from .aliases import unwrapped
 from .arguments import described, free_axes, misfit, takes_of, tensor_paths
+from .bounds import beyond_bounds
 from .structures import is_array, is_tensor
 from .watching import leaving_buffers, watching
 from .way import Call, Convert, Example, Program, Runtime, converting
@@ -21,6 +22,9 @@ class Guarded(Runtime):
         example.free_axes = free_axes(takes)
         with leaving_buffers(model):
             made, layout = self.make(model, example, convert)
+        if is_strict and any(example.bounds):
+            places = enumerate(zip(tensor_paths(takes), example.bounds, strict=True))
+            takes["bounded"] = [[index, path, *bounds] for index, (path, bounds) in places if bounds]
         weights = "copied" if self.copies_weights and not example.trains else "shared"
         return Program(made, takes, layout, weights if is_strict else None)
 
@@ -33,7 +37,8 @@ class Guarded(Runtime):
         return lambda inputs, args, kwargs: call(*args, **kwargs)
 
     def call(self, program: Program, model: Any, convert: Convert) -> Call:
-        takes, run, instead = program.takes, self.runner(program, convert), fallback(model, convert)
+        takes, instead = program.takes, fallback(model, convert)
+        run = within_bounds(self.runner(program, convert), takes.get("bounded"), instead)
         paths = tensor_paths(takes)
         orders: dict[Any, list[int]] = {}  # for each kind of call that has passed, where its tensors are
 
@@ -49,7 +54,18 @@ class Guarded(Runtime):
                 orders[key] = [list(inputs).index(path) for path in paths]
             return run([inputs[path] for path in paths], args, kwargs)
 
-        return guarded if model is None else watching(guarded, model, instead, program.weights)
+        return guarded if model is None else watching(guarded, model, convert, instead, program.weights)
+
+
+def within_bounds(run: Call, bounded: list[Any] | None, instead: Call) -> Call:
+    if not bounded:
+        return run
+
+    def tested(inputs: list[Any], args: Any, kwargs: Any) -> Any:
+        problem = beyond_bounds(inputs, bounded)
+        return instead(problem, args, kwargs) if problem else run(inputs, args, kwargs)
+
+    return tested
 
 
 def key_of(value: Any, seen: list[Any]) -> Any:

@@ -1,31 +1,78 @@
 """Noticing that the model has changed since the program was built. Calls then go to the model itself."""
 
 import contextlib
+import ctypes
 import operator
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .aliases import unwrapped
 from .structures import is_tensor
-from .way import Call
+from .way import Call, Convert, converting
+
+SAMPLED_WORDS = 16  # of each weight, in every call
 
 
-def watching(call: Call, model: Any, instead: Call, weights: str | None) -> Call:
-    """Wrap `call` so that it falls back to `instead` once the model's train/eval mode or weights have changed.
+def watching(call: Call, model: Any, convert: Convert, instead: Call, weights: str | None) -> Call:
+    """Wrap `call` so that it falls back to `instead` once the model has changed.
 
-    `weights` says if the program has "copied" the model's weights or "shared" them. With None they are not watched.
+    `weights` says if the program has "copied" the model's weights or "shared" them. With None, only the train/eval
+    mode is watched.
     """
     modules = list(model.modules())
     modes, have_changed = [module.training for module in modules], weights and weight_watcher(model, weights)
+    attributes = Attributes(modules if weights else [])
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         if [module.training for module in modules] != modes:
             return instead("train() or eval() has changed the model's mode since it was built", args, kwargs)
         if have_changed and have_changed():
             return instead("the model's weights or buffers have changed since it was built", args, kwargs)
-        return call(*args, **kwargs)
+        if not attributes.have_changed():
+            return call(*args, **kwargs)
+        if attributes.is_certain:
+            return instead("an attribute, hook or submodule of the model has changed since it was built", args, kwargs)
+        return attributes.learning_from(lambda: converting(unwrapped(model), convert)(*args, **kwargs))
 
     return watched
+
+
+class Attributes:
+    """The attributes, submodules and hooks of some modules. Those that `forward` sets do not count."""
+
+    def __init__(self, modules: list[Any]) -> None:
+        self._live = [vars(module) for module in modules]
+        for name in "_modules", "_forward_hooks", "_forward_pre_hooks":
+            self._live += [vars(module)[name] for module in modules if isinstance(vars(module).get(name), dict)]
+        self._live += {id(members): members for module in modules for members in settings_in(module)}.values()
+        self._built = [dict(members) for members in self._live]
+        self._results: set[tuple[int, str]] = set()
+        self.is_certain = False  # that a change is not the work of `forward`
+
+    def have_changed(self) -> bool:
+        for index, name in self._results:
+            self._built[index][name] = self._live[index].get(name)
+        try:
+            return self._live != self._built
+        except (RuntimeError, ValueError):  # two arrays have no single truth
+            return True
+
+    def learning_from(self, run: Callable[[], Any]) -> Any:
+        """Call the model itself, to see which of them it sets."""
+        before, output = [dict(members) for members in self._live], run()
+        for index, (then, now) in enumerate(zip(before, self._live, strict=True)):
+            self._results |= {(index, name) for name in now if now[name] is not then.get(name)}
+        self.is_certain = self.have_changed()
+        return output
+
+
+def settings_in(module: Any) -> Iterator[dict[str, Any]]:
+    """The members of each dict or plain object that the module holds, such as its config."""
+    for name, value in vars(module).items():
+        members = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+        if isinstance(members, dict) and not (name.startswith("_") or callable(value) or is_tensor(value)):
+            yield members
 
 
 def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:
@@ -35,10 +82,13 @@ def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:
     slots = [slot for module in model.modules() for slot in (module._parameters, module._buffers) if len(slot)]
     held = [one for slot in slots for one in slot.values()]
     dense = (one for one in held if weights == "copied" and one is not None and is_dense(one))
-    copied = {id(one): one for one in dense if not one.is_inference()}
+    copied = {id(one): one for one in dense}
+    versioned = [one for one in copied.values() if not one.is_inference()]
+    # A write through `.data`, or under inference_mode, leaves no mark but the values themselves.
+    windows = [window_on(one) for one in copied.values() if one.is_cpu and one.nbytes >= 4 and is_packed(one)]
 
     def marks() -> list[Any]:
-        return [(one._version, one.data_ptr()) for one in copied.values()]
+        return [[one._version for one in versioned], [one.data_ptr() for one in copied.values()]]
 
     def after_step(optimizer: Any, *_: Any) -> None:  # a fused optimizer does not bump `_version`
         stepped = (one for group in optimizer.param_groups for one in group["params"] if one.grad is not None)
@@ -47,12 +97,25 @@ def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:
 
     def have_changed() -> bool:
         now = [one for slot in slots for one in slot.values()]
-        return len(now) != len(held) or not all(map(operator.is_, now, held)) or marks() != before
+        if len(now) != len(held) or not all(map(operator.is_, now, held)) or marks() != before:
+            return True  # and the windows may show memory that has been freed
+        return list(map(bytes, windows)) != values
 
-    before = marks()
+    before, values = marks(), list(map(bytes, windows))
     if copied:
         weakref.finalize(have_changed, register_optimizer_step_post_hook(after_step).remove)
     return have_changed
+
+
+def window_on(tensor: Any) -> memoryview:
+    """A view of a few words from all over the tensor's memory, which is quicker to read than any operator."""
+    words = memoryview((ctypes.c_char * (tensor.nbytes // 4 * 4)).from_address(tensor.data_ptr())).cast("B").cast("I")
+    return words[:: 1 + len(words) // SAMPLED_WORDS]
+
+
+def is_packed(tensor: Any) -> bool:
+    """Whether its elements take no more bytes than its storage has from their start, unlike an expanded tensor's."""
+    return tensor.nbytes <= tensor.untyped_storage().nbytes() - tensor.storage_offset() * tensor.element_size()
 
 
 @contextlib.contextmanager

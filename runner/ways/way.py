@@ -34,6 +34,7 @@ class Example:
         self.trains = trains  # gradients will flow back through the calls
         self.sizes = sizes
         self.free_axes: list[dict[int, Any]] = []  # `sizes` by tensor and axis, once they are matched with the model
+        self.bounds: list[Any] = []  # of the values in each tensor, if the runtime needs them to be tested
         self.has_cache = has_cache  # an argument carries keys and values from one call to the next
         self.calibration: Callable[[], Any] = list  # gives the tensors of other calls, in the order of `tensors`
 

@@ -1,5 +1,6 @@
 """One cell in one process: the side of `protocol.Replicate` that has torch. A `Workload` takes the steps."""
 
+import dataclasses
 import functools
 import importlib
 import sys
@@ -15,7 +16,7 @@ from runner.records.explanation import Blame, Counted, Kernel, PhaseProfile
 from runner.records.machine import Machine, Resolved
 from runner.records.parts import Mode
 from runner.records.protocol import Baseline, Checked, DevicePeaks, Replicate, Started, Usage
-from runner.records.samples import Breakdown, Facts, HandedOver, Ran
+from runner.records.samples import BetweenEpochs, Breakdown, Facts, HandedOver, Ran
 from runner.records.setup import Setup
 from runner.records.together import Place
 from runner.records.workloads import worker_module
@@ -33,7 +34,7 @@ from runner.worker.timing.allocator import make_steady
 from runner.worker.timing.clock import clock_for
 from runner.worker.timing.memory import MemoryMeter, PageFaultMeter
 from runner.worker.together.peers import Peers, Ranks, open_store
-from runner.worker.user_code import pinned_sources
+from runner.worker.user_code import pinned_sources, revision
 from runner.worker.user_code.references import find
 from runner.worker.workload import Workload
 
@@ -47,7 +48,7 @@ class TorchReplicate(Replicate):
         return environment.describe_machine()
 
     def validate(self, setup: Setup) -> str | None:
-        sys.path[:0] = setup.import_paths
+        revision.enter(setup)
         try:
             _workload_class(setup).validate(setup)
             _validate_mode(setup.mode)
@@ -112,6 +113,9 @@ class TorchReplicate(Replicate):
         self._peers.rotate_cores()
         return self.workload.steps_apart(count, block)
 
+    def between_epochs(self, most_ms: float) -> BetweenEpochs | None:
+        return self.workload.between_epochs(most_ms)
+
     def ran(self, lead_in: bool) -> Ran:
         return self.workload.ran(lead_in)
 
@@ -121,7 +125,9 @@ class TorchReplicate(Replicate):
     def usage(self) -> Usage:
         self._memory.note_warmed_up()
         room = cuda.room() if self.workload.device.type == "cuda" else None
-        added_mb, process_mb = self._memory.host_peaks_mb(self.workload.own_bytes)
+        workload = self.workload
+        added_mb, process_mb = self._memory.host_peaks_mb(workload.own_bytes, workload.imports)
+        process_mb = workload.peak_without_torch_mb() or process_mb
         return Usage(added_mb, room, self._cores_used, self._faults.share(), process_mb)
 
     def device_peaks(self) -> DevicePeaks:
@@ -131,7 +137,9 @@ class TorchReplicate(Replicate):
         return self.workload.environment()
 
     def facts(self) -> Facts:
-        return self.workload.facts()
+        setup = self.workload.setup
+        is_for_throughput = setup.goal == "throughput" or setup.processes > 1
+        return dataclasses.replace(self.workload.facts(), is_for_throughput=is_for_throughput)
 
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
         return self.workload.check(baseline, is_baseline, is_alone, on_cpu, evaluates)

@@ -42,15 +42,24 @@ def main(how: str, preload: str) -> NoReturn:
 
 def _preload(modules: str) -> Any:
     dispatch = importlib.import_module("runner.worker.dispatch")
-    for module in filter(None, modules.split(",")):
-        # Whatever fails here fails again in the cell that needs it, and is reported there.
-        with contextlib.suppress(Exception):
-            imported = importlib.import_module(module)
-            if module.startswith("runner.ways."):  # they import their libraries only when they are used
-                getattr(imported, "preload", lambda: None)()
+    footprint = importlib.import_module("runner.worker.timing.footprint")
+    for stage in footprint.STAGES:
+        before = len(sys.modules)
+        for module in filter(None, modules.split(",")):
+            if footprint.stage_of(module) == stage:
+                _import(module)
+        footprint.note(stage, has_grown=len(sys.modules) > before)
     gc.freeze()  # or a replicate's first full collection would copy every page
     gc.enable()
     return dispatch
+
+
+def _import(module: str) -> None:
+    """Whatever fails here fails again in the cell that needs it, and is reported there."""
+    with contextlib.suppress(Exception):
+        imported = importlib.import_module(module)
+        if module.startswith("runner.ways."):  # they import their libraries only when they are used
+            getattr(imported, "preload", lambda: None)()
 
 
 def _fork_safety() -> Any:

@@ -9,11 +9,12 @@ import torch
 from runner.records.errors import CellError
 from runner.records.machine import Resolved
 from runner.records.protocol import Baseline, Checked, Started
-from runner.records.samples import Facts, HandedOver, Ran
+from runner.records.samples import BetweenEpochs, Facts, HandedOver, Ran
 from runner.records.setup import Setup
 from runner.worker import error_status
 from runner.worker.explain.steps import Steps
 from runner.worker.tasks.task import Task
+from runner.worker.timing import footprint
 from runner.worker.timing.clock import Clock
 from runner.worker.together.peers import Peers
 
@@ -50,6 +51,9 @@ class Workload(ABC):
     def advance_to(self, step: int) -> None:
         raise NotImplementedError
 
+    def between_epochs(self, most_ms: float) -> BetweenEpochs | None:
+        raise NotImplementedError
+
     @abstractmethod
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]: ...
 
@@ -68,6 +72,19 @@ class Workload(ABC):
     def own_bytes(self) -> int:
         """The memory of the runner's copies of weights and inputs, which the user's program would not hold."""
         return 0
+
+    @property
+    def imports(self) -> str:
+        """The stage of a template's imports that the user's own program would reach."""
+        setup = self.setup
+        is_compiled = not (setup.mode.is_eager or setup.mode.torchscript) or setup.quantizes_by_torchao
+        if setup.mode.traits.own_kernels:
+            return footprint.ALL
+        return footprint.COMPILERS if is_compiled else footprint.DYNAMO
+
+    def peak_without_torch_mb(self) -> float | None:
+        """The memory of the process that would serve it, if that needs no torch."""
+        return None
 
     @property
     @abstractmethod

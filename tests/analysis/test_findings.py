@@ -46,6 +46,7 @@ CASES = {
         {"conditions": {"crowded": True}, "axes": {"device": "cpu", "threads": 2}},
         {"conditions": {"crowded": False}, "axes": {"device": "cpu", "threads": 2}},
     ),
+    "ranks_share_rows": ({"facts": {"same_rows": True, "processes": 2}}, {"facts": {"processes": 2}}),
     "moves_with_load": ({"under_load": UnderLoad(1.04, 1.12, 1.4, 48)}, {}),
     "gpu_not_used": ({"environment": {"unused_gpu": "its driver is old"}}, {"environment": {}}),
     "device_nearly_full": ({"device_nearly_full": True}, {"peak_device_memory_mb": 70_000}),

@@ -1,3 +1,4 @@
+import json
 import math
 import random
 from statistics import median
@@ -10,6 +11,8 @@ from scipy import stats
 from runner.analysis.statistics import rule
 from runner.analysis.statistics.intervals import Estimate, estimate, moderated
 from runner.analysis.timing.steady_state import settled_at
+from runner.records import codec
+from runner.records.results import Speedup
 
 
 def test_few_values_get_students_interval():
@@ -88,7 +91,23 @@ def test_templates_that_explain_nothing_cost_little():
 def test_verdicts(centre, error, expected):
     speedup = rule.speedup(Estimate(centre, ((error, 1000),)), "a", 0.02)
     assert (speedup.verdict, speedup.confidence) == (expected, 0.95)
-    assert math.log(speedup.high / speedup.value) == pytest.approx(1.96 * error, rel=0.01)
+    assert math.log(speedup.high / speedup.value) == pytest.approx(math.hypot(1.96 * error, speedup.drift), rel=0.01)
+
+
+@pytest.mark.parametrize(("value", "reach"), [(1.01, 0), (1.12, 0.019), (1 / 1.12, 0.019), (5, 0.08)])
+def test_an_interval_from_a_calm_minute_allows_for_the_others_and_stays_on_its_side(value, reach):
+    speedup = rule.speedup(Estimate(math.log(value), ((1e-6, 1000),)), "a", 0.02)
+
+    assert math.log(speedup.high / speedup.value) == pytest.approx(reach, abs=5e-4)
+    assert (speedup.low > 1) == (speedup.high > 1) == (value > 1)
+
+
+def test_one_repeat_has_no_interval_in_json_and_keeps_none():
+    speedup = rule.speedup(Estimate(-2.4), "a", 0.02)
+
+    stored = json.loads(codec.dumps(speedup))
+
+    assert (stored["low"], stored["high"]) == (0, None) and codec.decode(Speedup, stored) == speedup
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,10 @@ NO_LIMIT, ON_ERROR, ON_METRIC = {}, {"error": 0.01}, {"metric_drop": 0.01}
 # What the check finds and the limit; then the code, the gate's exit status, whether it wins, and what is printed.
 CASES = [
     (Inspection(SAME), NO_LIMIT, "same", 0, True, "match"),
-    (Inspection(not_compared="dropout", draws_other_numbers=True), ON_ERROR, "only_random", 0, True, "dropout"),
+    (Inspection(not_compared="dropout", draws_other_numbers=True), NO_LIMIT, "only_random", 0, True, "dropout"),
+    (Inspection(not_compared="dropout", draws_other_numbers=True), ON_ERROR, "weak_evidence", 5, False, "too random"),
+    (Inspection(not_compared="another model", does_other_work=True), NO_LIMIT, "other_work", 0, False, "other work"),
+    (Inspection(not_compared="another model", does_other_work=True), ON_ERROR, "no_deviation", 3, False, "another"),
     (Inspection(OTHER), {"error": 0.1}, "within_limit", 0, True, "5%"),
     (Inspection(OTHER, scores=SCORES), ON_METRIC, "within_limit", 0, True, "accuracy"),
     (Inspection(OTHER), NO_LIMIT, "differs", 0, False, "differ"),

@@ -310,3 +310,16 @@ def test_inputs_that_no_seed_fixes_are_the_same_for_both(in_process):
     done = in_process.net(net, "mode=eager,trace", "precision=float32,bfloat16", "limit.error=0.05")
     assert set(done.statuses.values()) == {"ok"}, done
     assert done.cells["trace float32"].check.largest_error == done.cells["trace float32"].deviation.error == 0
+
+
+TWO_BRANCHES = """
+class build(nn.Module):
+    def forward(self, x):
+        if x.shape[1] != 16:
+            raise ValueError
+        return x if x.sum() > 0 else -x
+"""
+
+
+def test_of_two_frozen_lines_the_one_that_reads_values_is_blamed(in_process):
+    assert in_process.net(TWO_BRANCHES, "mode=eager,trace").cells["trace"].reason.endswith(".py:8")

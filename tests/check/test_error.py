@@ -105,3 +105,13 @@ def test_values_of_every_kind(actual, expected, size):
 def test_a_sparse_gradient_is_judged_by_the_rows_that_it_touches():
     expected = torch.cat([normal(1, 10), torch.zeros(1, 1_000_000)], 1)
     assert error(2 * expected, expected, "gradients") > 0.3
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_scores_beside_pixels_count_on_their_own_scale(axis):
+    found = torch.rand(CALLS, 2, 50, 6, generator=torch.Generator().manual_seed(0))
+    found[..., :4] *= 640
+    lost = torch.cat([found[..., :4], 0 * found[..., 4:]], -1)
+
+    assert error(lost.movedim(-1, axis + 1), found.movedim(-1, axis + 1)) > 0.9
+    assert error(found * 1.001, found) < 0.002

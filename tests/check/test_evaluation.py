@@ -19,7 +19,7 @@ class build(nn.Module):
         self.output = output
 
     def forward(self, x):
-        return x[:, :4] * 1 if self.output == "scores" else {"embedding": x[:, :4] * 1}
+        return x[:, :4] * 2 if self.output == "scores" else {self.output: x[:, :4] * 2}
 
 def data(batch_size, rows=1003, labels=True, shift=0):
     number = torch.arange(rows)
@@ -73,7 +73,7 @@ def test_too_few_rows_are_said_to_be(in_process):
     assert "120 rows are too few to resolve limit.metric_drop=0.01; it takes about 400 to" in done.said
 
 
-@pytest.mark.parametrize(("output", "name"), [("scores", "agreement"), ("named", "cosine")])
+@pytest.mark.parametrize(("output", "name"), [("logits", "agreement"), ("embedding", "cosine")])
 def test_without_labels_it_is_held_against_the_baselines_answers(in_process, output, name):
     asked = "+model.data_kwargs.labels=false", f"+model.kwargs.output={output}", "limit.metric_drop=0.1"
 
@@ -111,7 +111,7 @@ def test_padding_and_nan_agree_with_nothing():
     ours, theirs = (metrics.answers({"logits": one}, batch, 2) for one in (other, logits))
 
     assert ours.against(theirs).tolist() == pytest.approx([1, 2 / 3])
-    assert metrics.answers({"logits": torch.ones(2, 1)}, batch, 2) is None
+    assert metrics.answers({"logits": torch.ones(2, 1)}, batch, 2).are_plain_values
 
 
 @pytest.mark.parametrize("kind", ["accuracy", "agreement", "metric"])
@@ -150,7 +150,6 @@ def test_scores_are_judged_wherever_they_stand_and_another_output_is_named():
     [
         (RIGHT.sigmoid(), None, True),
         (RIGHT, (RIGHT + RIGHT.roll(1, 1) > 0).float(), True),
-        (RIGHT, RIGHT, True),
         (RIGHT.softmax(1), (RIGHT > 0).float(), False),
     ],
 )
@@ -158,11 +157,41 @@ def test_several_labels_or_numbers_for_a_row_are_not_taken_for_one_class(output,
     assert bool(scored(output, output, targets).doubt) == is_in_doubt
 
 
+VALUES = torch.randn(40, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([1e4, 1, 0.01])
+RUINED = torch.cat([VALUES[:, :2], VALUES[:, 2:].roll(1, 0)], 1)  # which leaves the largest the largest
+
+
+@pytest.mark.parametrize(("targets", "is_in_doubt"), [(None, True), (VALUES, False)])
+def test_a_regressor_is_judged_by_its_worst_column_and_never_as_classes(targets, is_in_doubt):
+    found = scored(RUINED, VALUES, targets)
+
+    assert (found.name, found.baseline, bool(found.doubt)) == ("r2", 1, is_in_doubt) and found.value < 0
+
+
+def test_channels_in_other_units_count_on_their_own_scale():
+    maps = VALUES[:, :, None].expand(-1, -1, 50)
+
+    assert scored(maps * torch.tensor([1, 1, 0])[:, None], maps).value < 0.1
+
+
+@pytest.mark.parametrize(("output", "ruling"), [("null", "metric_in_doubt"), ("classes", "within_limit")])
+def test_an_unnamed_matrix_lets_a_lossy_way_pass_only_if_the_user_says_what_it_is(in_process, output, ruling):
+    done = sweep(in_process, "+model.data_kwargs.labels=false", "limit.metric_drop=0.1", f"model.output={output}")
+
+    assert done.cells["losing"].results_code == ruling
+    assert ("add model.output=classes" in done.said) == (output == "null")
+
+
+def test_a_label_of_minus_one_among_others_is_not_dropped():
+    with pytest.raises(scores.NoMetricError, match="the label -1 is none of the model's classes"):
+        scored(RIGHT, RIGHT, CLASSES - 1)
+
+
 def test_a_common_tag_does_not_hide_the_loss_of_the_rare_ones():
     tags = torch.zeros(40, 100).long()
     tags[::2, 7] = 1
 
-    assert scored(torch.eye(2)[0 * tags], torch.eye(2)[tags]).value == 0.5
+    assert scored({"logits": torch.eye(2)[0 * tags]}, {"logits": torch.eye(2)[tags]}).value == 0.5
 
 
 def test_rows_without_a_label_do_not_count():

@@ -70,8 +70,8 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
 def test_a_recipe_that_fails_its_check_is_not_handed_over(user):
     done = best(user, "mode=eager,only_in_the_runner", "requires_grad=no_grad")
 
-    assert done.results["best"]["recipe"] is None and not list(done.folder.glob("best*"))
-    assert "There is no best.py: it failed when it was tried" in done.said
+    assert done.results["best"]["cell"] == done.cells["eager"]["id"] and (done.folder / "best/best.py").exists()
+    assert "only_in_the_runner: failed: its folder failed when it was tried" in done.said
 
 
 @pytest.mark.extended
@@ -189,7 +189,7 @@ def scaled(model, example):
     for mode in "other_masks", "scaled":
         user.write(f"conf/mode/{mode}.yaml", f"prepare: net.py:{mode}")
     model = "model=custom", "model.factory=net.py:Dropping", "model.input_shape=[16]", "batch_size=64"
-    arguments = user.sweep_arguments(*model, *SETS, "task=train", "mode=eager,scaled,other_masks", "limit.error=0.01")
+    arguments = user.sweep_arguments(*model, *SETS, "task=train", "mode=eager,scaled,other_masks")
 
     done = user.run("best", "-cd", "conf", *arguments, "precision=float32", "task.fused=false", folder="out1")
 

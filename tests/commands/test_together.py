@@ -4,7 +4,6 @@ import json
 import os
 import signal
 from dataclasses import replace
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,7 +11,7 @@ import pytest
 from runner.analysis.timing.scaling import scaling_of
 from runner.records.errors import UserError
 from runner.records.machine import Machine
-from runner.records.samples import Ran
+from runner.records.samples import Ran, ReplicateSamples
 from tests.support.project import ONCE, codes, finding, wait_until
 from tests.support.records import bare_cells, matrix, planned
 
@@ -160,12 +159,14 @@ def test_a_script_for_torchrun_keeps_in_step_though_one_rank_saves_checkpoints(p
     project.write("train.py", SCRIPT)
     command = "--", "torchrun", "--standalone", "--nproc_per_node=2", "train.py", "{how}"
     done = project.run(
-        *project.sweep_arguments("+args.how=ddp,apart,logging,fsdp", "measure.templates=1"), *command, folder="out1"
+        *project.sweep_arguments("+args.how=ddp,apart,logging,fsdp", "measure.templates=1", "measure.budget_s=0.5"),
+        *command,
+        folder="out1",
     )
 
     together, apart, logging, sharded = done.cells.values()
     assert together["axes"]["ranks"] == 2 and together["step_ms"]["p99"] < 55, done.said
-    assert together["facts"]["script"]["left_out"]["a checkpoint"] and together["scaling"]["lagging_rank"] == 0
+    assert "a checkpoint" in together["epoch"]["held"] and together["scaling"]["lagging_rank"] == 0
     assert apart["status"] == "skipped" and "exchange nothing" in apart["reason"]
     assert [("ranks_train_apart" in codes(cell)) for cell in (together, logging, sharded)] == [False, True, False]
     assert sharded["status"] == "ok" and not (project.path / "checkpoint.pt").exists()
@@ -224,7 +225,7 @@ def test_a_slurm_job_asks_for_a_gpu_for_each_rank():
 def test_a_slow_core_that_the_ranks_have_in_turn_neither_hides_a_lag_nor_makes_one(work, named):
     (cell,) = bare_cells("a")
     passes = [[10 * work, 15], [15 * work, 10]]
-    replicates = [SimpleNamespace(turns_ms=[[20]], ran=Ran(apart_ms=passes))] * 3
+    replicates = [ReplicateSamples(0, 0, 0, 0, [], None, [[20]], ran=Ran(apart_ms=passes))] * 3
 
     found = scaling_of(replace(cell, setup=cell.setup.changed(ranks=2)), [], replicates, None)
 

@@ -70,7 +70,7 @@ from runner.machine import gpu, monitor
 watcher = monitor.Monitor("GPU-real")
 watcher.before_heat(); watcher.begin()
 for _ in range(20): watcher.after_round()
-watcher.end()
+watcher.lap()
 found = watcher.conditions()
 print(gpu.driver_cuda(), gpu.memory_mb("GPU-real"), gpu.memory_mb("GPU-other"), gpu.read("GPU-real").throttling)
 print(found.gpu_clocks_mhz, found.gpu_throttling, found.gpu_busy_processes)

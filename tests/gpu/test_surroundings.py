@@ -36,9 +36,9 @@ def test_under_mig_the_runtime_counts_the_devices(monkeypatch):
 
 def test_without_the_details_of_proc_a_gigabyte_is_a_gigabyte(monkeypatch):
     peaks_kb = iter([1000, 1000 + 2**20])
-    monkeypatch.setattr(memory, "_status", lambda *_: {"VmRSS": 1})
+    monkeypatch.setattr(memory, "status", lambda *_: {"VmRSS": 1})
     monkeypatch.setattr(memory, "_usage", lambda: SimpleNamespace(ru_maxrss=next(peaks_kb)))
-    assert memory.MemoryMeter(torch.device("cpu")).host_peaks_mb(0)[0] == 1024
+    assert memory.MemoryMeter(torch.device("cpu")).host_peaks_mb(0, "all")[0] == 1024
 
 
 def test_kernels_that_no_operator_launched_are_in_the_table():

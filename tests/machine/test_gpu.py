@@ -58,7 +58,7 @@ def test_another_process_is_noise_only_if_it_is_busy(nvml, utilization, causes):
     monitor = Monitor("GPU-aa1", now_s=itertools.repeat(0).__next__)
     monitor.before_heat()
     monitor.begin()
-    monitor.end()
+    monitor.lap()
     assert noise.causes(bare_cells("a")[0], monitor.conditions()) == causes
 
 

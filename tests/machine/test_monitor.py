@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from runner.machine import monitor
-from tests.support.project import wait_until
+from tests.support.calm import REAL_COUNTERS
 
 BURN = "import time\nwhile time.process_time() < 0.3: pass"
 
@@ -27,9 +27,10 @@ def test_only_the_cores_that_we_may_run_on_are_watched(monkeypatch):
     monkeypatch.setattr(monitor.psutil, "cpu_times", lambda percpu: next(readings))
     monkeypatch.setattr(monitor, "_cores", lambda: [1])
     monkeypatch.setattr(monitor, "_own_cpu_s", lambda: next(own))
+    monkeypatch.setattr(monitor, "_counters", REAL_COUNTERS)
     watcher = monitor.Monitor(now_s=lambda: next(clock))
     watcher.begin()
-    watcher.end()
+    watcher.count(watcher.lap())
     assert (watcher.conditions().other_cores, watcher.conditions().watched_cores) == (0.5, 1)
 
 
@@ -46,11 +47,9 @@ def test_it_warns_once_if_others_hold_the_cores_that_the_threads_need(monkeypatc
 
     monkeypatch.setattr(monitor, "_counters", counters)
     monkeypatch.setattr(monitor, "_cores", lambda: list(range(cores)))
-    monkeypatch.setattr(monitor, "FIRST_LOOK_S", 0)
     watcher = monitor.Monitor(threads=threads, say=said.append)
-    with watcher.looking_meanwhile():
-        wait_until(lambda: len(seconds) == 2)
-    assert ["threads=1" in warning for warning in said] == [True] * is_crowded
     watcher.begin()
-    watcher.end()
-    assert (len(said), watcher.conditions().crowded) == (is_crowded, is_crowded)
+    for _ in range(2):
+        watcher.count(watcher.lap())
+    assert ["threads=1" in warning for warning in said] == [True] * is_crowded
+    assert watcher.conditions().crowded == is_crowded

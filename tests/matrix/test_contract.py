@@ -35,6 +35,7 @@ SETTINGS = {
     "model.checkpoint": "model.checkpoint=FILE model=custom model.factory=FUNCTION model.input_shape=[4]",
     "model.path": "model.path=OTHER model=saved model.path=FILE model.input_shape=[4]",
     "model.metric": "model.metric=FUNCTION",
+    "model.output": "model.output=values model.metric=FUNCTION",
     "model.eval_rows": "model.eval_rows=7 model.metric=FUNCTION",
     "model.loss": "model.loss=FUNCTION",
     "model.data": "model.data=FUNCTION",

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from runner.matrix.schema import KEYS
+from runner.matrix.spelling import respell
 from runner.records.errors import UserError
 from tests.support.records import matrix, planned
 
@@ -134,3 +135,16 @@ def test_a_number_with_a_comma_or_a_unit_gets_an_example(typed, advice):
     with pytest.raises(UserError) as refused:
         matrix(typed)
     assert advice in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        ("[1,2]", "'[1,2]'"),
+        ("null", "'null'"),
+        ("[[1],[2,3]],(4,5),a", "'[[1],[2,3]]','(4,5)','a'"),
+        ("(,b", "'(','b'"),
+    ],
+)
+def test_a_scripts_argument_stays_as_it_was_typed(typed, values):
+    assert respell(f"task.args.x={typed}") == f"++task.args.x={values}"

@@ -46,6 +46,25 @@ def test_luck_in_the_race_does_not_reach_the_figure():
     assert race(testbed, candidates("ab")).best().speedup.value == pytest.approx(1.25, rel=0.01)
 
 
+def test_a_dropped_candidate_gets_another_look_if_the_leader_falls_below_it():
+    def step_ms(name, call):
+        return {"a": 10, "c": 4}.get(name) or (2 if testbed.requests["b", "usage"] <= 4 else 5)
+
+    testbed = machine(step_ms)
+
+    best = race(testbed, candidates("abc")).best()
+
+    assert (best.cell, best.confirmed, best.speedup.value) == ("c", True, pytest.approx(2.5, rel=0.01))
+
+
+def test_a_winner_that_is_disqualified_gives_way_to_one_that_was_dropped():
+    found = race(machine(steady(a=10, b=2, c=5)), candidates("abc"))
+
+    found.disqualify(found.cells[1], "its folder failed")
+
+    assert (found.best().cell, found.best().confirmed, found.cells[1].reason) == ("c", True, "its folder failed")
+
+
 def test_of_equals_the_exact_one_wins_and_the_baseline_unless_it_is_beaten():
     base, lossy, exact = candidates("abc", error=0.1)
     lossy = replace(lossy, setup=lossy.setup.changed(precision="bfloat16"))

@@ -9,17 +9,20 @@ def found(cell):
     return cell["facts"]["script"]
 
 
-def test_ways_are_applied_and_checked_and_validation_is_no_part_of_a_step(scripts):
+def test_ways_are_applied_and_checked_and_validation_counts_for_the_epoch_only(scripts):
     ways = "memory_format=contiguous,channels_last precision=float32,bfloat16"
 
-    done = scripts.sweep(f"{ways} {ONE_SET} tracking=mlflow", "epochs.py --wait-ms 2 --validation-ms 50")
+    done = scripts.sweep(
+        f"{ways} {ONE_SET} tracking=mlflow measure.budget_s=0.3", "epochs.py --wait-ms 2 --validation-ms 50"
+    )
 
     plain, lossy, other_layout, _ = done.cells.values()
     assert done.status == 0 and "Your files are protected" in done.said, done.said
     assert list(plain["phases_ms"]) == ["data", "forward", "backward", "optimizer", "rest"]
     assert plain["phases_ms"]["rest"] > 2 and plain["step_ms"]["p99"] < 50  # the sleep after validation
     assert (found(plain)["models"], found(plain)["optimizer"], plain["facts"]["rows"]) == (["Net"], "SGD", 8)
-    assert "with validation did not count" in done.said and "loss at step" in done.said
+    assert plain["epoch"]["steps"] * plain["epoch"]["between_ms"] > 35 and "validation" in plain["epoch"]["held"]
+    assert "Its time includes" in done.said and "loss at step" in done.said
     assert other_layout["deviation"]["same"] and other_layout["deviation"]["compared"] == ["losses", "weight updates"]
     assert not lossy["deviation"]["same"] and 0 < lossy["deviation"]["error"] < 0.2
     assert "Loss, from one seed" in (done.folder / "report.html").read_text() and not scripts.project.processes()
@@ -73,10 +76,10 @@ def test_without_an_optimizer_the_models_calls_are_the_steps(scripts):
     serving = "import torch\nnet = torch.nn.Linear(4, 4)\nwhile True:\n    net(torch.randn(2, 4))"
     scripts.project.write("app/serve.py", serving)
 
-    by_hand = scripts.sweep(f"label=a,b {ONE_SET}", "by_hand.py").cells["b"]
+    by_hand = scripts.sweep(f"label=a,b {ONE_SET} measure.budget_s=0.2", "by_hand.py").cells["b"]
     served = scripts.sweep(f"precision=float32,bfloat16 {ONE_SET}", "-m app.serve").cells["bfloat16"]
 
-    assert found(by_hand)["optimizer"] is None and found(by_hand)["left_out"].keys() == {"validation"}
+    assert found(by_hand)["optimizer"] is None and by_hand["epoch"]["held"] == ["validation"]
     assert by_hand["deviation"]["compared"] == ["losses", "weight updates"] and "backward" in by_hand["phases_ms"]
     assert served["deviation"]["where"] == "outputs" and 1e-4 < served["deviation"]["error"] < 0.05
 

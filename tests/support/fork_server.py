@@ -25,8 +25,9 @@ def preload_controller():
     from runner.commands import COMMANDS
     from runner.matrix import app
     from runner.render.formats import html
-    from tests.support import caches
+    from tests.support import caches, calm
 
+    calm.script_a_calm_machine()
     for module in "cli", "engine.new_sweep", *(f"commands.{name}" for name in COMMANDS):
         importlib.import_module(f"runner.{module}")
     caches.for_hydra()

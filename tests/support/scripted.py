@@ -6,7 +6,7 @@ import random
 from collections import Counter
 
 from runner.analysis.summary import summarize, with_group
-from runner.machine.monitor import Monitor
+from runner.machine.monitor import Lap, Monitor
 from runner.processes.connection import LiveReplicate, OutOfTimeError
 from runner.records.errors import CellError
 from runner.records.machine import Conditions
@@ -22,8 +22,8 @@ class QuietMonitor(Monitor):
     def begin(self):
         pass
 
-    def end(self):
-        pass
+    def lap(self):
+        return Lap()
 
     def conditions(self):
         return Conditions()
@@ -95,6 +95,9 @@ class ScriptedTestbed(Testbed):
 
     def share_a_core(self, replicates):
         pass
+
+    def wait(self, seconds):
+        self.spend(1000 * seconds)
 
     def now_s(self):
         return self.clock_ms / 1000

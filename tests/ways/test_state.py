@@ -1,10 +1,12 @@
 """Models that keep state: a graph takes their place only if it shares that state, or has no need of it."""
 
 import runpy
+import warnings
 
 import pytest
 import torch
 
+from runner.ways.settings.placement import Placement
 from runner.ways.watching import leaving_buffers
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -84,6 +86,90 @@ def test_a_graph_that_shares_the_weights_notices_new_ones(in_process):
         setattr(owner, name, type(old)(old + 1))
         with pytest.warns(match="weights or buffers have changed"):
             torch.testing.assert_close(fast(x), model(x))
+
+
+TUNABLE = """
+import types
+
+class build(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.head, self.temperature, self.config = nn.Linear(16, 4), 1.0, types.SimpleNamespace(shift=0)
+
+    def forward(self, x):
+        self.latest = self.head(x).detach()
+        return self.head(x) / self.temperature + self.config.shift
+"""
+
+
+def test_no_change_to_the_model_leaves_the_old_answer(in_process):
+    best, build = handed_over(in_process, TUNABLE, "mode=freeze")
+    x = torch.randn(8, 16)
+    changes = [
+        lambda model: setattr(model, "temperature", 0.1),
+        lambda model: setattr(model.config, "shift", 1),
+        lambda model: setattr(model, "head", torch.nn.Linear(16, 4)),
+        lambda model: model.head.register_forward_hook(lambda module, args, output: -output),
+        lambda model: model.head.weight.data.copy_(torch.ones(4, 16)),
+    ]
+
+    for change in changes:
+        fast = best["load"](model := build())
+        before = fast(x)
+        change(model)
+        with pytest.warns(match="changed since it was built"):
+            assert all(torch.equal(fast(x), model(x)) for _ in range(2)) and not torch.equal(fast(x), before)
+
+
+def test_what_forward_sets_by_itself_is_no_change(in_process):
+    best, build = handed_over(in_process, TUNABLE, "mode=freeze")
+    fast, x = best["load"](model := build()), torch.randn(8, 16)
+    model(x)
+    fast(x)
+    model(x)
+    latest = model.latest
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        fast(x)
+
+    assert model.latest is latest  # so the graph has run
+
+
+LOOKING_UP = """
+class build(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(50, 16)
+
+    def forward(self, ids, x):
+        return self.table(ids.view(-1, 3)).sum(1) + x.relu()
+
+def inputs(rows):
+    return torch.randint(50, (rows, 3)), torch.randn(rows, 16)
+"""
+
+
+def test_a_runtime_of_its_own_invents_no_answer_for_nan_or_an_unknown_id(in_process):
+    best, _ = handed_over(in_process, LOOKING_UP, "mode=openvino")
+    fast, ids, x = best["load"](), torch.zeros(8, 3).long(), torch.ones(8, 16)
+
+    assert fast(ids + 49, x).shape == (8, 16)
+    for inputs, why in ((ids - 1, x), "outside 0 to 49"), ((ids + 50, x), "outside"), ((ids, x * torch.nan), "NaN"):
+        with pytest.raises(ValueError, match=why):
+            fast(*(tensor.numpy() for tensor in inputs))
+
+
+def test_a_frozen_backbone_stays_in_eval_mode_and_one_that_was_only_loaded_so_does_not():
+    def block():
+        return torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).eval()
+
+    model = torch.nn.Sequential(block().requires_grad_(False), block())
+
+    Placement("cpu", training=True).on_model(model)
+
+    assert [part[1].training for part in model] == [False, True]
 
 
 def test_a_filled_cache_is_no_other_weight(in_process):

@@ -156,3 +156,11 @@ def test_a_long_temporary_folder_leaves_room_for_sockets_on_macos_too(monkeypatc
     shorten_socket_paths()
 
     assert (os.environ["TMPDIR"], tempfile.gettempdir()) == ("/tmp", long)
+
+
+def test_a_key_that_the_model_does_not_take_is_traced_to_the_data(in_process):
+    file = in_process.file("build = nn.Identity\ndata = lambda size: [{'input': torch.ones(size), 'name': 'a'}] * 4")
+
+    (cell,) = in_process.sweep("model=custom", f"model.factory={file}:build", f"model.data={file}:data").results.cells
+
+    assert "a batch from model.data is passed to the model, so leave `name` out" in cell.reason

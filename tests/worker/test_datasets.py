@@ -81,7 +81,7 @@ def test_files_as_people_save_them(texts, file, content):
 def test_parquet_with_a_missing_label(tmp_path, classifier):
     table = pyarrow.table({"text": ["good", "bad", None], "label": [1.0, float("nan"), 0.0]})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
-    dataset = read(tmp_path / "a.parquet", name=str(classifier))
+    dataset = read(tmp_path / "a.parquet", name=str(classifier), labels="from_0")
     assert rows(dataset) == [("good", 1)]
     assert dataset.notes == ["1 row has no text and was left out", "1 row has no label and was left out"]
 
@@ -105,11 +105,11 @@ def test_a_quote_in_a_glue_file_is_text(texts, second):
 
 
 def test_quotes_do_not_join_the_columns_of_a_glue_file(texts):
-    assert rows(texts('sentence1\tsentence2\tlabel\n" good\tbad "\t1\n', "dev.tsv")) == [('" good [SEP] bad "', 1)]
+    assert rows(texts('sentence1\tsentence2\tlabel\n" good\tbad "\t0\n', "dev.tsv")) == [('" good [SEP] bad "', 0)]
 
 
 def test_a_batch_is_what_the_tokenizer_gives(texts, classifier):
-    dataset = texts("premise,hypothesis,label\ngood film,bad,1\n")
+    dataset = texts("premise,hypothesis,label\ngood film,bad,0\n")
     (batch,) = dataset.batches(4)
     expected = transformers.AutoTokenizer.from_pretrained(classifier)(["good film"], ["bad"], return_tensors="pt")
     torch.testing.assert_close(batch.kwargs, dict(expected))
@@ -133,13 +133,53 @@ def test_the_sample_depends_only_on_the_seed(texts):
 
 
 def test_treatments_are_counted(texts):
-    dataset = texts(f"text,label\n{'good ' * 15},1\n{'bad ' * 14},0\n ,1\n,0\nfilm,-1\nfilm,\nfilm\nfilm,NA\n")
+    dataset = texts(
+        f"text,label\n{'good ' * 15},1\n{'bad ' * 14},0\n ,1\n,0\nfilm,-1\nfilm,\nfilm\nfilm,NA\n", labels="from_0"
+    )
     assert [batch.kwargs["input_ids"].shape for batch in dataset.batches(2)] == [(2, 16)]
     assert dataset.notes == [
         "2 rows have no text and were left out",
         "4 rows have no label and were left out",
         "1 of 2 texts is longer than the model's 16 tokens, and was cut",
     ]
+
+
+@pytest.mark.parametrize(
+    ("labels", "why", "meaning", "classes"),
+    [
+        (["-1", "+1"], "-1 may be a class", ["-1", "1"], [0, 1]),
+        (["-1.0", "0", "1"], "-1 may be a class", "from_0", [0, 1]),
+        (["1"], "they may count from 1", "from_1", [0]),
+        (["1", "2"], "`2` is not a class .* model.labels", "from_1", [0, 1]),
+    ],
+)
+def test_labels_that_may_count_otherwise_are_refused_until_the_user_says_how(texts, labels, why, meaning, classes):
+    content = "text,label\n" + "".join(f"good,{label}\n" for label in labels)
+
+    with pytest.raises(UserError, match=why):
+        texts(content)
+    assert sorted(label for _, label in rows(texts(content, labels=meaning))) == classes
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("excel.txt", "text\tlabel\r\ngood\t1\r\nbad\t0\r\n"),
+        ("title.csv", "Reviews,\ntext,label\ngood,1\nbad,0\n"),
+        ("titles.csv", "Reviews;\nof May;\n;\ntext;label\ngood;1\nbad;0\n"),
+    ],
+)
+def test_a_table_as_a_spreadsheet_saves_it(texts, file, content):
+    assert sorted(rows(texts(content, file))) == [("bad", 0), ("good", 1)]
+
+
+def test_floats_from_zero_to_one_are_read_as_such_and_others_refused(tmp_path):
+    Image.new("F", (2, 2), 0.5).save(tmp_path / "half.tif")
+    Image.new("F", (2, 2), 900).save(tmp_path / "raw.tif")
+
+    assert read_image(tmp_path / "half.tif").getpixel((0, 0)) == (128, 128, 128)
+    with pytest.raises(UserError, match="floats from 900 to 900"):
+        read_image(tmp_path / "raw.tif")
 
 
 def test_a_test_split_has_no_labels(texts):

@@ -210,3 +210,14 @@ def test_a_target_may_be_a_classmethod():
 def test_batch_norm_on_one_row_says_what_to_type(in_process):
     cell = in_process.net("build = lambda: nn.BatchNorm1d(16)", "task=train", "batch_size=1").cells["eager"]
     assert (cell.status, cell.reason.endswith("add batch_size=2")) == ("failed", True)
+
+
+def test_of_two_state_dicts_that_fit_the_other_is_named_and_can_be_chosen(tmp_path):
+    raw, average, model = (torch.nn.Linear(2, 2) for _ in range(3))
+    torch.save({"ema": average.state_dict(), "model": raw.state_dict()}, file := str(tmp_path / "last.pt"))
+
+    (note,) = checkpoints.load_into(model, file)
+    assert torch.equal(model.weight, raw.weight) and "model.checkpoint=last.pt:ema takes that" in note
+    assert not checkpoints.load_into(model, file, "ema") and torch.equal(model.weight, average.weight)
+    with pytest.raises(UserError, match=r"no state dict under `emma`\. Did you mean ema"):
+        checkpoints.load_into(model, file, "emma")

@@ -235,7 +235,13 @@ def _changed_files(a: Results, b: Results) -> list[str]:
         return grouped((PurePath(path).name, digest) for path, digest in files.items())
 
     ours, theirs = digests(a), digests(b)
+    read_here, read_there = _files_read(a), _files_read(b)
+    ours, theirs = read_here | ours, read_there | theirs
     return sorted(name for name in ours.keys() & theirs.keys() if set(ours[name]) != set(theirs[name]))
+
+
+def _files_read(results: Results) -> dict[str, list[str]]:
+    return grouped(item for cell in results.cells if cell.facts for item in cell.facts.files.items())
 
 
 def _revisions(a: Side, b: Side) -> list[str]:

@@ -32,6 +32,8 @@ def going_on(cells: dict[str, CellSamples], sets: int, effort: Effort) -> list[s
 
 def would_settle(found: Estimate, growth: float, margin: float) -> bool:
     """Whether an inconclusive comparison leans one way, or would be settled by `growth` times as many such sets."""
+    if found.is_crowded:
+        return False
     errors = tuple((error / math.sqrt(growth), (freedom + 1) * growth - 1) for error, freedom in found.errors)
     leans = abs(found.centre) > max(math.log1p(margin), found.half_width(rule.SHOWN))
     then = rule.verdict(Estimate(found.centre, errors, is_extra_look=True), margin)

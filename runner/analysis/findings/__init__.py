@@ -7,7 +7,7 @@ from runner.records.results import Cell, Finding, Group
 
 # The lower the rank, the sooner a finding is shown.
 BY_RANK: dict[int, list[Callable[[Cell, Group, list[Cell]], tuple[str, str] | None]]] = {
-    -1: [model.results_differ, model.ranks_train_apart],
+    -1: [model.results_differ, model.ranks_train_apart, model.ranks_share_rows],
     0: [
         machine.busy_machine,
         model.batch_size_ignored,
@@ -44,7 +44,8 @@ def of(cell: Cell, group: Group, cells: list[Cell]) -> list[Finding]:
     """Return the cell's findings, the most important first. `cells` is its whole group."""
     if not cell.ok:
         return []
-    unfounded = NEED_A_FREE_MACHINE if group.conditions and group.conditions.crowded else ()
+    is_crowded = (group.conditions and group.conditions.crowded) or 2 * cell.crowded_replicates > cell.replicates
+    unfounded = NEED_A_FREE_MACHINE if is_crowded else ()
     ranked = ((find, rank) for rank, finders in BY_RANK.items() for find in finders if find not in unfounded)
     found = ((find.__name__, find(cell, group, cells), rank) for find, rank in ranked)
     return [Finding(code, *words, rank) for code, words, rank in found if words]

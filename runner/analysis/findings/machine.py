@@ -62,8 +62,13 @@ def throttled(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | 
 
 
 def busy_machine(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
-    if not (group.conditions and group.conditions.crowded) or cell.axes.get("threads") == 1:
+    is_crowded = (group.conditions and group.conditions.crowded) or (cell.speedup and cell.speedup.is_crowded)
+    if not is_crowded:
         return None
+    if cell.axes.get("threads") == 1:
+        has_teams = cell.setup.processes > 1 or bool(cell.facts and cell.facts.loader and cell.facts.loader.workers)
+        busy = "Other processes held the cores that its own processes need.", "Wait until the machine is free."
+        return busy if has_teams else None
     return (
         "Other processes held the cores, and threads that spin for each other can then make steps many times longer.",
         "Add threads=1, or wait until the machine is free.",

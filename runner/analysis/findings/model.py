@@ -47,6 +47,16 @@ def results_differ(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, st
     return f"{message}, as expected with a lossy setting.", advice
 
 
+def ranks_share_rows(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    if not (cell.facts and cell.facts.same_rows):
+        return None
+    return (
+        f"Its {cell.facts.processes} ranks train on the same rows, so they add nothing to one. Samples per second and "
+        "the speedup count each row once.",
+        "Give the DataLoader a DistributedSampler, or each rank a seed of its own.",
+    )
+
+
 def ranks_train_apart(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     if not (cell.facts and cell.facts.weights_apart):
         return None

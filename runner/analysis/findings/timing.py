@@ -3,6 +3,7 @@
 from statistics import median
 
 from runner.analysis.timing import noise
+from runner.analysis.timing.step_times import MAX_QUIET_MACHINE_TAIL
 from runner.records.results import Cell, Group
 
 PERIODIC_SHARE = 0.05
@@ -25,7 +26,10 @@ def no_steady_state(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, s
 
 def periodic_cost(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     step = cell.step_ms
-    if not step or step.deciding < (1 + PERIODIC_SHARE) * step.median:
+    between_epochs_ms = cell.epoch.between_ms if cell.epoch else 0
+    has_every_delay = cell.facts and cell.facts.is_for_throughput and not cell.period  # the machine's own too
+    least = MAX_QUIET_MACHINE_TAIL if has_every_delay else PERIODIC_SHARE
+    if not step or step.deciding - between_epochs_ms < (1 + least) * step.median:
         return None
     if not cell.period and group.conditions and noise.causes(cell, group.conditions):
         return None  # the other load may hit this cell harder than the rest

@@ -9,6 +9,7 @@ from statistics import fmean, median
 
 from runner.records.grouping import grouped
 
+UNBOUNDED = math.log(1e6)  # an interval that reaches further says no more than none
 MOST_TRIMMED = 0.2  # at each end
 OUTLIER_DEVIATIONS = 5
 WINSORIZED_SHARE = 0.64  # of a normal distribution's standard deviation, after clipping a fifth at each end
@@ -21,14 +22,28 @@ class Estimate:
     centre: float
     errors: tuple[tuple[float, float], ...] = ()  # standard errors with their degrees of freedom; the widest counts
     is_extra_look: bool = False  # its sets were added because an earlier look was nearly decided
+    is_crowded: bool = False  # it rests on sets in which other processes held the cores
 
     def half_width(self, confidence: float) -> float:
         return max((error * student(freedom, confidence) for error, freedom in self.errors), default=math.inf)
 
-    def exponentiated(self, confidence: float) -> tuple[float, float, float]:
+    def exponentiated(self, confidence: float, drift: float = 0) -> tuple[float, float, float]:
         """Convert an estimate of a logarithm to (value, low, high) on the linear scale."""
-        reach = min(self.half_width(confidence), 50)  # stays a number that JSON can hold
+        reach = math.hypot(self.half_width(confidence), drift)
+        if reach > UNBOUNDED:
+            return math.exp(self.centre), 0, math.inf
         return math.exp(self.centre), math.exp(self.centre - reach), math.exp(self.centre + reach)
+
+    def widened_by(self, other: "Estimate") -> "Estimate":
+        """Add the error of an independent term. The degrees of freedom are Welch and Satterthwaite's."""
+        more, its_freedom = other.errors[0]
+        if not more:
+            return self
+        errors = []
+        for error, freedom in self.errors:
+            both = math.hypot(error, more)
+            errors.append((both, both**4 / (error**4 / freedom + more**4 / its_freedom)))
+        return dataclasses.replace(self, errors=tuple(errors))
 
 
 def estimate(values: Sequence[float], templates: Sequence[int] | None = None, trims: bool = True) -> Estimate:

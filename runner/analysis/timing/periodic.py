@@ -67,14 +67,19 @@ def amortized(replicate: ReplicateSamples, pattern: Pattern | None) -> list[list
 
 
 def _steady_calls(replicate: ReplicateSamples) -> tuple[Integers, Floats]:
-    """The numbers and times of all calls after the first few, lead-ins included, since any can be the slow one."""
+    """The numbers and times of all calm calls after the first few, lead-ins included, since any can be the slow one."""
     lead_ins = [[time] for time in replicate.lead_ins_ms] or [[]] * len(replicate.turns_ms)
     turns = (part for pair in zip(lead_ins, replicate.turns_ms, strict=True) for part in pair)
     times = np.maximum(np.fromiter(itertools.chain(replicate.calls_ms, *turns), float), 1e-6)
     first = min(len(replicate.calls_ms), max(JIT_CALLS, replicate.settled_at or 0))
     if replicate.ran.in_blocks:  # a block already holds its share of the warm-up's pattern
         first = len(replicate.calls_ms)
-    return np.arange(first, len(times)), times[first:]
+    rounds = np.repeat(
+        np.arange(len(lead_ins)), [len(a) + len(b) for a, b in zip(lead_ins, replicate.turns_ms, strict=True)]
+    )
+    in_calm = len(replicate.calls_ms) + np.flatnonzero(~np.isin(rounds, replicate.disturbed))
+    calls = np.concatenate([np.arange(first, len(replicate.calls_ms)), in_calm])
+    return calls, times[calls]
 
 
 def _slow_places(places: Integers, slow: NDArray[np.bool_], period: int) -> list[int]:

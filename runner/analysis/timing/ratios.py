@@ -9,7 +9,7 @@ from statistics import fmean, median
 from typing import TypeVar
 
 from runner.analysis.statistics.intervals import Estimate, estimate, moderated, trimmed_mean
-from runner.analysis.timing import periodic
+from runner.analysis.timing import epochs, periodic
 from runner.records.grouping import grouped
 from runner.records.samples import CellSamples, Facts, ReplicateSamples
 
@@ -32,8 +32,10 @@ class Series:
     heat: int
     template: int
     rounds: list[float]
+    crowded: bool = False
 
 
+Timed = TypeVar("Timed", Series, ReplicateSamples)
 Measure = dict[str, list[Series]]  # by cell id
 Centre = Callable[[Sequence[float]], float]
 
@@ -44,10 +46,12 @@ class LogRatio:
     templates: dict[int, int]
     took_turns: bool
     trims: bool = True
+    is_crowded: bool = False
 
     @functools.cached_property
     def estimate(self) -> Estimate:
-        return estimate(list(self.by_set.values()), [self.templates[number] for number in self.by_set], self.trims)
+        found = estimate(list(self.by_set.values()), [self.templates[number] for number in self.by_set], self.trims)
+        return dataclasses.replace(found, is_crowded=self.is_crowded)
 
 
 class Timings:
@@ -69,10 +73,13 @@ class Timings:
             id(one): periodic.amortized(one, self.patterns[id_]) for id_, own in self._cells.items() for one in own
         }
         self._medians = {key: [median(turn) for turn in turns] for key, turns in self._turns.items()}
+        self.between_epochs = {id_: epochs.log_factor(cells[id_].replicates) for id_ in self._cells}
         self.waking_rounds = self._count_waking_rounds()
         # A turn's median leaves out the machine's delays. Periodic costs are in it, since they were amortized.
         self.typical = self._measure(lambda one: self.counted(one, self._medians[id(one)]))
-        self.total = self._measure(lambda one: [_mean_step(self.counted(one, self._turns[id(one)]))])
+        self.total = self._measure(
+            lambda one: [_mean_step(self.counted(one, one.ran.at_once_ms or self._turns[id(one)]))]
+        )
 
     @functools.cached_property
     def usual(self) -> Measure:
@@ -91,31 +98,41 @@ class Timings:
         return any(any(rounds) and not all(rounds) for rounds in cells)
 
     def counted(self, replicate: ReplicateSamples, by_round: list[T]) -> list[T]:
-        return by_round[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(replicate.turns_ms))) :]
+        calm = replicate.in_calm(by_round)
+        return calm[min(self.waking_rounds, int(MOST_WAKING_SHARE * len(calm))) :]
 
     def speedup(self, cell: str, baseline: str, margin: float) -> Estimate:
         """Estimate the log ratio of steps per second in all processes. The group's other cells moderate its error."""
         ratio = self.ratio(cell, baseline, margin)
-        centre = ratio.estimate.centre + self.more_processes(cell, baseline)
+        centre = ratio.estimate.centre + self.beyond_steps(cell, baseline)
         found = dataclasses.replace(ratio.estimate, centre=centre, is_extra_look={cell, baseline} <= self._in_overtime)
         # A ratio by total time is not moderated: a cell's own slow steps are unlike the others' noise.
-        if ratio is not self._typical_ratio(cell, baseline) or not ratio.took_turns:
+        if ratio is self._typical_ratio(cell, baseline) and ratio.took_turns:
+            found = moderated(found, list(self._noise_beside(ratio, cell, baseline)))
+        if cell == baseline:
             return found
-        return moderated(found, list(self._noise_beside(ratio, cell, baseline)))
+        return found.widened_by(self.between_epochs[cell]).widened_by(self.between_epochs[baseline])
 
-    def more_processes(self, cell: str, baseline: str) -> float:
-        """Return the term to add to a log ratio of step times to get a log ratio of throughputs."""
+    def beyond_steps(self, cell: str, baseline: str) -> float:
+        """Return the term to add to a log ratio of usual steps to get a log ratio of work over time."""
         ours, theirs = self._facts[cell], self._facts[baseline]
         may_split = ours.chooses_its_batch and ours.processes != theirs.processes
         rows = ours.rows / theirs.rows if may_split and ours.rows and theirs.rows else 1
-        return math.log(rows * ours.processes / theirs.processes)
+        between_epochs = self.between_epochs[baseline].centre - self.between_epochs[cell].centre
+        return math.log(rows * ours.distinct_batches / theirs.distinct_batches) + between_epochs
+
+    def is_for_throughput(self, *cells: str) -> bool:
+        return any(self._facts[cell].is_for_throughput for cell in cells)
 
     def ratio(self, cell: str, baseline: str, margin: float) -> LogRatio:
         """The speedup by total time if one cell has irregular slow steps that the other lacks, else by typical time.
 
         The machine's delays hit both cells alike and only add noise to the totals, so totals are used only if needed.
+        For throughput they always are: several processes and a single one do not stall alike.
         """
         typical, total = self._typical_ratio(cell, baseline), log_ratio(self.total, cell, baseline)
+        if self.is_for_throughput(cell, baseline):
+            return dataclasses.replace(total, trims=False)
         tails = [total.by_set[number] - value for number, value in typical.by_set.items()]
         found = estimate(tails)
         is_consistent = abs(found.centre) > max(math.log1p(margin), found.half_width(TAIL_CONFIDENCE))
@@ -137,7 +154,9 @@ class Timings:
 
     def _measure(self, times: Callable[[ReplicateSamples], list[float]]) -> Measure:
         return {
-            id_: [Series(one.set, one.heat, one.template, [_log(time) for time in times(one)]) for one in replicates]
+            id_: [
+                Series(one.set, one.heat, one.template, list(map(_log, times(one))), one.crowded) for one in replicates
+            ]
             for id_, replicates in self._cells.items()
         }
 
@@ -145,7 +164,7 @@ class Timings:
         """Count the first rounds to discard, in which most replicates of some cell are still slower than later."""
 
         def is_waking(replicates: list[ReplicateSamples], number: int) -> bool:
-            rounds = (self._medians[id(one)] for one in replicates)
+            rounds = (one.in_calm(self._medians[id(one)]) for one in replicates)
             long_enough = (own for own in rounds if number < int(MOST_WAKING_SHARE * len(own)))
             slowness = [own[number] / median(own[number + 1 :]) for own in long_enough]
             return len(slowness) > 1 and sum(ratio > COLD_FACTOR for ratio in slowness) > 2 / 3 * len(slowness)
@@ -156,8 +175,14 @@ class Timings:
         return count
 
 
+def in_calm_sets(replicates: list[Timed]) -> list[Timed]:
+    """Leave out those that ran on a crowded machine, if enough others are left."""
+    calm = [one for one in replicates if not one.crowded]
+    return calm if len(calm) >= FEWEST_PAIRED_SETS else replicates
+
+
 def log_time(measure: Measure, cell: str) -> Estimate:
-    sets = _by_set(measure[cell])
+    sets = _by_set(in_calm_sets(measure[cell]))
     values = [fmean(median(series.rounds) for series in own) for own in sets.values()]
     return estimate(values, [own[0].template for own in sets.values()])
 
@@ -170,10 +195,14 @@ def log_ratio(measure: Measure, cell: str, baseline: str, centre: Centre = trimm
         usual = log_time(measure, baseline).centre
         by_set = {number: usual - median(own[0].rounds) for number, own in ours.items()}
         return LogRatio(by_set, {number: own[0].template for number, own in ours.items()}, took_turns=False)
+    calm = [number for number in shared if not any(one.crowded for one in (*ours[number], *theirs[number]))]
+    if len(calm) >= FEWEST_PAIRED_SETS:
+        shared = calm
     paired = {n: ratio for n in shared if (ratio := _in_turns(ours[n], theirs[n], measure, centre)) is not None}
     took_turns = len(paired) >= min(FEWEST_PAIRED_SETS, len(shared))
     by_set = paired if took_turns else {n: median(theirs[n][0].rounds) - median(ours[n][0].rounds) for n in shared}
-    return LogRatio(by_set, {number: ours[number][0].template for number in shared}, took_turns)
+    templates = {number: ours[number][0].template for number in shared}
+    return LogRatio(by_set, templates, took_turns, is_crowded=shared != calm)
 
 
 def paired_rounds(ours: list[Series], theirs: list[Series]) -> list[list[float]]:

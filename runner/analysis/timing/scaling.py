@@ -20,9 +20,11 @@ def scaling_of(cell: Cell, cells: list[Cell], replicates: list[ReplicateSamples]
         return None
     alike = [other for other in cells if other.axes | {"ranks": ranks} == cell.axes and (other.setup.ranks or 1) == 1]
     efficiency, one = None, max(alike, key=lambda other: other.setup.ranks or 0, default=None)
-    if one and not (cell.facts and cell.facts.weights_apart):
-        gains = timings.speedup(cell.id, one.id, cell.setup.measure.margin).exponentiated(rule.SHOWN)
-        efficiency = Interval(*(gain / ranks for gain in gains))
+    if one and not (cell.facts and (cell.facts.weights_apart or cell.facts.same_rows)):
+        margin = cell.setup.measure.margin
+        gain = rule.speedup(timings.speedup(cell.id, one.id, margin), one.name, margin)
+        if not gain.is_crowded:
+            efficiency = Interval(gain.value / ranks, gain.low / ranks, gain.high / ranks)
     apart = [replicate for replicate in replicates if replicate.ran.apart_ms]
     # A geometric mean, in which a slow core that the ranks had in turn cancels out.
     by_rank = [[geometric_mean(own) for own in zip(*replicate.ran.apart_ms, strict=True)] for replicate in apart]
@@ -36,7 +38,7 @@ def scaling_of(cell: Cell, cells: list[Cell], replicates: list[ReplicateSamples]
 
 
 def _synchronizing_ms(replicates: list[ReplicateSamples]) -> Interval:
-    added = [median(map(median, one.turns_ms)) - median(map(max, one.ran.apart_ms)) for one in replicates]
+    added = [median(map(median, one.in_calm(one.turns_ms))) - median(map(max, one.ran.apart_ms)) for one in replicates]
     found = estimate(added)
     reach = found.half_width(rule.SHOWN)
     return Interval(found.centre, found.centre - reach, found.centre + reach)

@@ -62,7 +62,7 @@ def startup_ms(replicates: list[ReplicateSamples], cycle: int) -> float:
 
     def of(replicate: ReplicateSamples) -> float:
         warming = replicate.calls_ms[: max(replicate.settled_at or 0, JIT_CALLS * cycle)]
-        steady_ms = median(map(median, replicate.turns_ms))
+        steady_ms = median(map(median, replicate.in_calm(replicate.turns_ms)))
         calls = warming, replicate.ran.starting_ms
         return replicate.prepare_ms + sum(max(0.0, sum(own) - len(own) * steady_ms) for own in calls)
 
@@ -71,7 +71,7 @@ def startup_ms(replicates: list[ReplicateSamples], cycle: int) -> float:
 
 def break_even_steps(extra_startup_ms: float, baseline_step_ms: float, speedup: Speedup) -> int | None:
     """Return the steps that pay off the extra start-up, or None unless the speedup's interval is above 1."""
-    if speedup.low <= 1:
+    if speedup.low <= 1 or speedup.is_crowded:
         return None
     return max(0, math.ceil(extra_startup_ms / (baseline_step_ms * (1 - 1 / speedup.value))))
 

@@ -5,7 +5,7 @@ from statistics import median
 
 from runner.analysis.statistics import rule
 from runner.analysis.statistics.intervals import estimate, trimmed_mean
-from runner.analysis.timing.ratios import Timings, log_ratio, log_time
+from runner.analysis.timing.ratios import Timings, in_calm_sets, log_ratio, log_time
 from runner.records.results import StepTime
 from runner.records.samples import CellSamples
 
@@ -20,7 +20,8 @@ def step_times(
     # If a speedup by total time exceeds that by typical time, the baseline has slow steps, which belong in its mean.
     tails = [value - log_ratio(timings.typical, cell, baseline).estimate.centre for cell, value in speedups.items()]
     mean = log_time(timings.typical, baseline).centre + max(*tails, 0 if is_noisy else _own_tail(timings, baseline))
-    if cells[baseline].batches_differ:  # a long step is then more work, and no delay
+    # Where batches differ, a long step is more work, and no delay.
+    if cells[baseline].batches_differ or timings.is_for_throughput(*speedups):
         mean = log_time(timings.total, baseline).centre
     usual = log_time(timings.usual, baseline).centre
     found = {}
@@ -28,14 +29,13 @@ def step_times(
         centre = median if timings.patterns[cell] or timings.patterns[baseline] else trimmed_mean
         middle = math.exp(usual - log_ratio(timings.usual, cell, baseline, centre).estimate.centre)
         value, low, high = log_time(timings.usual, cell).exponentiated(rule.SHOWN)
-        replicates = cells[cell].replicates
+        replicates = in_calm_sets(cells[cell].replicates)
         turns = (turn for one in replicates for turn in timings.counted(one, one.ran.steps_ms or one.turns_ms))
         ordered = sorted(step for turn in turns for step in turn)
         p90, p99 = (max(middle, ordered[math.ceil(share * len(ordered)) - 1]) for share in (0.9, 0.99))
         vouched = (None, None) if _has_only_means(cells[cell]) else (len(ordered), upper_bound(ordered, 0.99))
-        found[cell] = StepTime(
-            middle, middle * low / value, middle * high / value, p90, p99, math.exp(mean - speedup), *vouched
-        )
+        mean_ms = math.exp(mean - speedup + timings.between_epochs[cell].centre)
+        found[cell] = StepTime(middle, middle * low / value, middle * high / value, p90, p99, mean_ms, *vouched)
     return found
 
 
@@ -56,7 +56,8 @@ def _has_only_means(samples: CellSamples) -> bool:
 
 def left_out_ms(samples: CellSamples, step_ms: StepTime) -> float | None:
     """Return the longest step's time, if the reported mean leaves it out and it alone would add a tenth."""
-    steps = [step for one in samples.replicates for turn in (one.lead_ins_ms, *one.turns_ms) for step in turn]
+    turns = (turn for one in samples.replicates for turn in (one.in_calm(one.lead_ins_ms), *one.in_calm(one.turns_ms)))
+    steps = [step for turn in turns for step in turn]
     is_counted = step_ms.deciding > (1 + NOTABLE_SHARE) * step_ms.median
     is_notable = max(steps) > step_ms.deciding * max(NOTABLE_SHARE * len(steps), 1 / NOTABLE_SHARE)
     return max(steps) if is_notable and not is_counted else None

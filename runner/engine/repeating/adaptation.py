@@ -2,7 +2,7 @@
 
 import dataclasses
 import shutil
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from runner.machine import host
@@ -14,6 +14,7 @@ from runner.records.parts import PLACE_OPTIONS
 from runner.records.results import Cell, Results, Withheld
 from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.records.workloads import kind_of
+from runner.sandbox.digests import quick_digest
 from runner.storage.sources import data_digest
 
 FILE_KEYS = ("python", *(f"model.{option}" for option in PLACE_OPTIONS))
@@ -72,10 +73,19 @@ def changed_files(original: Results, results: Results, given_back: dict[Path, Wi
     known = {*original.sources.data.values(), *original.sources.files.values()}
     unknown = (place for place in map(Path, map(str, files)) if data_digest(place) not in known)
     others = [Path(one.place) for file, one in given_back.items() if data_digest(file) != one.sha256]
+    others += _changed_since_read(original)
     return [
         f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
-        for place in (*unknown, *others)
+        for place in dict.fromkeys([*unknown, *others])
     ]
+
+
+def _changed_since_read(original: Results) -> list[Path]:
+    """The files that its cells read and that are here with other content. Those that it stores come from there."""
+    read = [item for cell in original.cells if cell.facts for item in cell.facts.files.items()]
+    named = {PurePath(name).name for name in original.sources.files | original.sources.data}
+    changed = (name for name, digest in read if Path(name).is_file() and quick_digest(Path(name)) != digest)
+    return [Path(name) for name in changed if PurePath(name).name not in named]
 
 
 def _obstacle(setup: Setup, key: str, machines: dict[str, Machine]) -> str | None:

@@ -74,7 +74,13 @@ def about_the_winner(results: Results) -> list[str]:
     ties = [f"It ties with {names(tied)}."] if tied else []
     if undecided := _undecided(results):
         ties.append(f"{names(undecided)} could not be told apart from it.")
-    remarks = [*agreement.caveats(cell), *notes.state(cell), *notes.labels(cell, [cell]), *notes.data(cell)]
+    remarks = [
+        *notes.choices(cell),
+        *agreement.caveats(cell),
+        *notes.state(cell),
+        *notes.labels(cell, [cell]),
+        *notes.data(cell),
+    ]
     remarks += [*evaluation.caveats(cell), *evaluation.caveats(results.cells[0])]
     remarks += together.remarks(cell)
     remarks += _micro_batches(cell, results.cells[0])
@@ -145,6 +151,13 @@ def what_is_missing(results: Results) -> Iterator[str]:
     assert best
     for reason, cells in grouped((one.unfit, one) for one in results.cells if one.results_code == "unfit").items():
         yield f"{names(cells)} cannot win: {reason}."
+    uncompared = (one for one in results.cells if one.results_code in ("other_work", "weak_evidence"))
+    for reason, cells in grouped((one.not_compared, one) for one in uncompared).items():
+        remedy = " Without limit.error, an exact way can win on that." if cells[0].draws_other_numbers else ""
+        yield f"{names(cells)} cannot win: {reason}.{remedy}"
+    in_doubt = (one for one in results.cells if one.results_code == "metric_in_doubt")
+    for doubt, cells in grouped((one.evaluation.doubt, one) for one in in_doubt if one.evaluation).items():
+        yield f"{names(cells)} cannot win: {doubt}."
     if best.stopped != "interrupted" and (advice := _with_more_time(results)):
         yield advice
     late = [one for one in ranked(results) if best.lost_codes.get(one.id) == "no_time"]
@@ -206,6 +219,10 @@ def _with_more_time(results: Results) -> str | None:
         return None
     if best.confirmed and not (cell and cell.speedup is None and _undecided(results)):
         return None
+    if any(one.speedup and one.speedup.is_crowded for one in results.cells):
+        return (
+            "Other processes held the cores, so nothing is confirmed. Add threads=1, or wait until the machine is free."
+        )
     if best.stopped:
         return "For an answer, raise limit.time_s or leave it out."
     return "There were too few repeats to be sure. For more, add measure=careful."
@@ -289,7 +306,7 @@ def _memory_of(cell: Cell, results: Results) -> str:
         return ""
     is_comparable = cell.memory_change and cell.setup.goal != "throughput"
     taken = memory.trade_off(cell, baseline) if is_comparable else f"{megabytes(cell.peak_mb)} MB"
-    if cell.peak_process_mb:
+    if cell.peak_process_mb and cell.axes["device"] != "cpu":
         taken += f"; its whole process takes {megabytes(cell.peak_process_mb)} MB on the host"
     return f"It takes {taken}."
 

@@ -66,7 +66,8 @@ def _why_none(suspect: Suspect, whole: Speedup) -> str:
 
 
 def _slower(speedup: Speedup) -> str:
-    return f"{1 / speedup.value:.2f}× slower [{1 / speedup.high:.2f}, {1 / speedup.low:.2f}]"
+    interval = f" [{1 / speedup.high:.2f}, {1 / speedup.low:.2f}]" if speedup.low else ""
+    return f"{1 / speedup.value:.2f}× slower{interval}"
 
 
 def _found(old: Cell, new: Cell) -> list[str]:

@@ -72,7 +72,8 @@ def _what_differs(comparison: Comparison) -> str:
 
     found = [named(difference) for difference in _differences(comparison) if difference.matters]
     if comparison.changed_files:
-        found.append("the code")
+        is_code = all(name.endswith(".py") for name in comparison.changed_files)
+        found.append("the code" if is_code else listed(comparison.changed_files))
     if any(not difference.matters for difference in comparison.settings):
         found.append("the effort of measuring")
     nothing = "nothing in the settings or the model's files, and nothing in the environment that is known to matter"

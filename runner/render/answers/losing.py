@@ -6,6 +6,8 @@ from runner.render.numbers import counted
 WORDS: dict[Loss, str] = {
     "unchecked": "its results could not be checked",
     "unfit": "it cannot take the model's place",
+    "other_work": "it does other work",
+    "weak_evidence": "too random for limit.error",
     "not_compared": "its results could not be compared",
     "differs": "its results differ",
     "not_evaluated": "not evaluated",

@@ -11,6 +11,8 @@ MODE_AXES = ("mode", "bailout_depth", "label")
 DOUBTS = {  # by the code of a verdict
     "unchecked": "The results of {} were not checked.",
     "unfit": "{} cannot take the model's place.",
+    "other_work": "{} does other work than the baseline.",
+    "weak_evidence": "The results of {} are too random to show that they keep to limit.error.",
     "metric_in_doubt": "The metric cannot judge {}.",
     "too_few_rows": "The rows are too few to judge {}.",
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.records import shell
 from runner.records.axes import applies
-from runner.records.results import Cell, Group, Results
+from runner.records.results import MACHINE_BUSY, Cell, Group, Results
 
 CAREFUL_TEMPLATES = 8
 
@@ -18,7 +18,7 @@ def repeat(results: Results) -> str:
 
 def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
     """Return the sweep's command, narrowed to a group's inconclusive cells and given more time."""
-    open_cells = [cell for cell in cells if cell.verdict == "inconclusive"]
+    open_cells = [cell for cell in cells if cell.verdict == "inconclusive" and cell.outcome != MACHINE_BUSY]
     if not open_cells or open_cells[0].stopped == "interrupted" or results.arguments[:1] != ["-m"]:
         return None
     kept = [cell for cell in cells if cell.id == group.baseline] + open_cells

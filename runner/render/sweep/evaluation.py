@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from runner.records.results import Cell, Evaluation
 from runner.render.numbers import counted
 
+NAMES = {"r2": "R²"}
 SHARES = ("accuracy", "agreement")
 _TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_UP)  # so that it never asks for the rows that it had
 
@@ -15,7 +16,7 @@ def value(found: Evaluation, number: float | None = None) -> str:
     number = found.value if number is None else number
     if found.name in SHARES:
         return f"{number:.1%}"
-    return f"{number:.4f}" if found.name == "cosine" else f"{number:.4g}"
+    return f"{number:.4f}" if found.name in ("cosine", "r2") else f"{number:.4g}"
 
 
 def phrase(cell: Cell) -> str:
@@ -24,11 +25,12 @@ def phrase(cell: Cell) -> str:
     assert found
     rows = counted(found.rows, "row")
     if not (cell.deviation or cell.not_compared):
-        return f"{found.name} {value(found)} on {rows}"
+        return f"{NAMES.get(found.name, found.name)} {value(found)} on {rows}"
     baseline = cell.deviation.baseline if cell.deviation else "the baseline"
     opening = {
         "agreement": f"the same class as {baseline} on {value(found)} of {rows}",
         "cosine": f"a mean cosine of {value(found)} with {baseline} on {rows}",
+        "r2": f"R² {value(found)} against {value(found, found.baseline)} in its worst column, on {rows}",
     }.get(found.name, f"{found.name} {value(found)} against {value(found, found.baseline)} on {rows}")
     return f"{opening}: {_change(found)}"
 

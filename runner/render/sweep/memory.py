@@ -1,6 +1,6 @@
 """What holds the memory, and what saving some costs."""
 
-from runner.records.results import Cell
+from runner.records.results import MACHINE_BUSY, Cell
 from runner.render.numbers import figure, listed, megabytes
 from runner.render.sweep.blocks import Block, Line, Table
 
@@ -31,7 +31,7 @@ def trade_off(cell: Cell, baseline: Cell) -> str:
     change, gain = cell.memory_change or 0, cell.relative_speed - 1
     joint = "for" if (change < 0) == (gain < 0) else "with"
     speed = f" {joint} {abs(gain):.0%} {'less' if gain < 0 else 'more'} speed"
-    speed = {"same": " at the same speed", "faster": speed, "slower": speed, "inconclusive": ""}.get(
+    speed = {"same": " at the same speed", "faster": speed, "slower": speed, "inconclusive": "", MACHINE_BUSY: ""}.get(
         cell.outcome or "inconclusive", speed.replace(joint, f"{joint} probably", 1)
     )
     sizes = f"{megabytes(cell.peak_mb)} MB against {megabytes(baseline.peak_mb)}"
@@ -42,34 +42,24 @@ def blocks(cells: list[Cell]) -> list[Block]:
     if not (working := [cell for cell in cells if cell.ok and cell.setup.explain]):
         return []
     kinds = [kind for kind in KINDS if any(cell.memory_mb.get(kind) for cell in working)]
-    rows = [
-        [cell.way, *map(megabytes, [*map(cell.memory_mb.get, kinds), cell.peak_mb, cell.peak_process_mb])]
-        for cell in working
-    ]
+    rows = [[cell.way, *map(megabytes, [*map(cell.memory_mb.get, kinds), cell.peak_mb])] for cell in working]
     bars = {kind: [cell.memory_mb.get(kind, 0) for cell in working] for kind in kinds}
-    table = Table(["cell", *kinds, "peak", "process"], rows, caption="MB at the peak of one step.", bars=bars)
+    table = Table(["cell", *kinds, "peak"], rows, caption="MB at the peak of one step.", bars=bars)
     return [table, [Line("note", text) for text in _notes(working)], *_modules(working)]
 
 
 def _notes(cells: list[Cell]) -> list[str]:
-    left_out = (
-        "Python, the libraries" if cells[0].axes["device"] == "cpu" else "the host's memory, the device's context"
-    )
-    found = [
-        f"The peak leaves out {left_out} and a loader's workers. `process` is the whole process on the host, which is "
-        "what a container limits. `other` is the rest of the peak: gradients on their way back, workspaces, and what "
-        "the allocator or a mode has kept."
-    ]
+    if cells[0].axes["device"] == "cpu":
+        peak = "The peak is that of the whole process, without a loader's workers. `other` is Python and the libraries,"
+    else:
+        peak = "The peak is on the device, without its context. `other` is the rest of it:"
+    found = [f"{peak} gradients on their way back, workspaces, and what the allocator or a mode has kept."]
     if partial := [
         cell.way for cell in cells if cell.peak_phase in ("forward", "backward") and "backward" in cell.phases_ms
     ]:
         found.append(f"{listed(partial)}: the peak comes before backward has ended, so not all gradients exist yet.")
     if unseen := [cell.way for cell in cells if not cell.memory_mb]:
         found.append(f"{listed(unseen)}: the kinds are not known, since torch does not see that memory.")
-    if mapped := [cell.way for cell in cells if sum(cell.memory_mb.values()) > 1.05 * (cell.peak_mb or 0) + 1]:
-        found.append(
-            f"{listed(mapped)}: the tensors exceed the peak, which lacks pages that are mapped from a file or unused."
-        )
     return found
 
 

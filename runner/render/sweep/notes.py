@@ -22,6 +22,7 @@ def on_results(cells: list[Cell]) -> list[str]:
     return (
         kind_of(cells[0].setup).notes(cells)
         + metrics
+        + [f"{text[0].upper()}{text[1:]}." for text in dict.fromkeys(text for cell in cells for text in choices(cell))]
         + _by_cell(cells, lambda cell: [*agreement.caveats(cell), *evaluation.caveats(cell), *together.remarks(cell)])
     )
 
@@ -64,6 +65,10 @@ def shared(results: Results, group_names: dict[str, str]) -> dict[str, str]:
     return {note: f"In {places[note]}: {note}" for note, own in owners.items() if len(own) > 1}
 
 
+def choices(cell: Cell) -> list[str]:
+    return cell.facts.choices if cell.facts else []
+
+
 def state(cell: Cell) -> Iterator[str]:
     if not (facts := cell.facts):
         return
@@ -101,7 +106,8 @@ def labels(cell: Cell, cells: list[Cell]) -> Iterator[str]:
     if cell.setup.checkpointing != "none" and facts.blocks:
         yield f"backward computes {counted(len(facts.blocks), 'block')} again: {listed(facts.blocks)}"
     if cell.setup.layers and not (cell.layers or cell.operators):
-        yield "there is no table of operators, since its runtime cannot be profiled here"
+        why = "other processes held the cores" if cell.crowded_replicates else "its runtime cannot be profiled here"
+        yield f"there is no table of modules or operators, since {why}"
     if cell.setup.is_calibrated:
         rows = facts.calibration_rows
         yield f"it was calibrated on {counted(rows, 'row') if rows else 'one call'}"

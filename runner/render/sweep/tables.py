@@ -89,7 +89,7 @@ def startup(cells: list[Cell]) -> Table:
         "warm start": [duration(cell.warm_start_ms) for cell in working],
         "pays off": ["-" if cell.break_even_steps is None else f"{cell.break_even_steps:,}" for cell in working],
         "starts": [str(cell.startups or "-") for cell in working],
-        "peak MB": [megabytes(cell.peak_memory_mb) for cell in working],
+        "peak MB": [megabytes(cell.peak_process_mb or cell.peak_memory_mb) for cell in working],
         "GPU MB": [megabytes(cell.peak_device_memory_mb) for cell in working],
         "reserved": [megabytes(cell.peak_device_reserved_mb) for cell in working],
     }
@@ -126,7 +126,16 @@ def phases_of_programs(cells: list[Cell]) -> list[Table]:
     timed = [cell for cell in cells if kind_of(cell.setup).is_whole_program and len(cell.phases_ms) > 1]
     names = list(dict.fromkeys(name for cell in timed for name in cell.phases_ms))
     rows = [[cell.way, *(figure(cell.phases_ms.get(name)) for name in names)] for cell in timed]
-    return [Table(["ms in", *names], rows)] if rows else []
+    return [Table(["ms in", *names], rows), *_epochs(cells)] if rows else _epochs(cells)
+
+
+def _epochs(cells: list[Cell]) -> list[Table]:
+    rows = []
+    for cell in cells:
+        if cell.epoch and cell.epoch.seconds:
+            times = 1000 * cell.epoch.seconds, cell.epoch.steps * cell.epoch.between_ms
+            rows.append([cell.way, f"{cell.epoch.steps:,.0f}", *map(duration, times)])
+    return [Table(["an epoch", "steps", "takes", "outside its usual steps"], rows)] if rows else []
 
 
 def losses(cells: list[Cell]) -> list[Table]:

@@ -1,10 +1,11 @@
 """What is said of cells that are several processes."""
 
+import math
 from collections.abc import Iterator
 
 from runner.records.results import Cell
 from runner.records.together import GradientCheck, Interval, Scaling
-from runner.render.numbers import UNBOUNDED, counted, figure, megabytes, share
+from runner.render.numbers import counted, figure, megabytes, share
 from runner.render.sweep.blocks import Table
 
 
@@ -68,4 +69,4 @@ def _with_interval(interval: Interval | None, form: str) -> str:
     if interval is None:
         return "-"
     value, low, high = map(form.format, (interval.value, interval.low, interval.high))
-    return value if interval.high > UNBOUNDED * abs(interval.value) else f"{value} [{low}, {high}]"
+    return value if math.isinf(interval.high) else f"{value} [{low}, {high}]"

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.records.axes import WORK_AXES, is_way, spelled
 from runner.records.grouping import grouped
-from runner.records.results import Cell, Finding, Group, Results
+from runner.records.results import MACHINE_BUSY, Cell, Finding, Group, Results
 from runner.records.samples import DATA
 from runner.records.setup import AXES
 from runner.records.workloads import kind_of
@@ -13,7 +13,7 @@ from runner.render.numbers import counted, figure, listed, ratio
 from runner.render.sweep import agreement, batch_sizes, memory, together
 
 MOST_NAMED = 4
-OUTCOMES = ("faster", "probably faster", "slower", "probably slower", "same", "inconclusive")
+OUTCOMES = ("faster", "probably faster", "slower", "probably slower", "same", "inconclusive", MACHINE_BUSY)
 BY_THROUGHPUT = "The speedups are of throughput, over all processes."
 CROWDED = "The machine was busy, so these figures may mislead."
 TOLD_APART = ("lagging_rank",)  # findings whose first message would be false of another cell
@@ -120,6 +120,8 @@ def _speed(group: Group, cells: list[Cell]) -> str:
         if baseline.setup.processes > 1 and baseline.samples_per_s:
             rate = f", for {figure(baseline.samples_per_s)} samples/s"
         return f"{baseline.way} takes {figure(baseline.step_ms.deciding)} ms a step{rate}.{_slowest_part(baseline)}"
+    if len(by_outcome[MACHINE_BUSY]) == len(compared):
+        return "There is no verdict, since other processes held the cores."
     if by_size := batch_sizes.answer(cells):  # a shorter step on fewer rows is no win
         return by_size if together.compares_throughput(cells) else f"{by_size} The speedups compare step times."
     if leaders := by_outcome["faster"] or by_outcome["probably faster"]:
@@ -128,11 +130,14 @@ def _speed(group: Group, cells: list[Cell]) -> str:
     elif len(by_outcome["slower"]) == len(compared):
         sentences = [f"{baseline.way} wins."]
     else:
-        claim = "No cell is clearly faster than" if by_outcome["inconclusive"] else "Nothing beats"
+        is_open = by_outcome["inconclusive"] or by_outcome[MACHINE_BUSY]
+        claim = "No cell is clearly faster than" if is_open else "Nothing beats"
         sentences = [f"{claim} {baseline.way}."]
     for outcome, found in by_outcome.items():
         if outcome.endswith(("faster", "slower")) and len(compared) <= MOST_NAMED:
             sentences += [f"{cell.way} is {_how_much(cell)}." for cell in found]
+        elif found and outcome == MACHINE_BUSY:
+            sentences.append(f"Other processes held the cores while {listed([cell.way for cell in found])} ran.")
         elif found:
             noun = "more cell" if outcome.endswith("faster") else "cell"
             who = listed([cell.way for cell in found]) if len(found) <= 2 else counted(len(found), noun)

@@ -48,7 +48,7 @@ class Compile(Runtime):
 
     def call(self, program: Program, model: Any, convert: Convert) -> Call:
         call = super().call(program, model, convert)
-        return watching(call, model, fallback(model, convert), program.weights) if program.weights else call
+        return watching(call, model, convert, fallback(model, convert), program.weights) if program.weights else call
 
 
 def marking_lengths(compiled: Call, free: list[dict[int, Any]]) -> Call:

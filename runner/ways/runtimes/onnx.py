@@ -8,6 +8,7 @@ from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
+from ..bounds import bounds_of
 from ..tf32 import has_tf32
 from ..way import FACTS, Call, Example, Refusal, is_spared
 from .export import exported
@@ -36,6 +37,7 @@ class Onnx(Graph):
         self._convolves_in_tf32 = self.device == "cuda" and has_tf32("conv") and is_convolutional(model)
         self._spared = {name for name, module in model.named_modules() if is_spared(module)}
         program = exported(model, example)
+        example.bounds = bounds_of(program, example.tensors)
         opset = ATTENTION_OPSET if self.device == "cpu" and fuses_attention(program) else None
         return as_onnx(program, opset, self._spared), example
 

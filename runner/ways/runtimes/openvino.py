@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from ..bounds import bounds_of
 from ..way import FACTS, Call, Example, Refusal
 from .export import exported
 from .graph import Graph, on_arrays, refuse_autograd
@@ -29,7 +30,9 @@ class Openvino(Graph):
         refuse_autograd(model, example, "OpenVINO")
         if self.device != "cpu":
             raise Refusal("OpenVINO runs on the CPU here; add device=cpu")
-        return as_onnx(exported(model, example))
+        program = exported(model, example)
+        example.bounds = bounds_of(program, example.tensors)
+        return as_onnx(program)
 
     def save(self, made: Any, file: Path) -> None:
         openvino = import_openvino()

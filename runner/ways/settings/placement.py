@@ -1,6 +1,7 @@
 """The model's device and training mode, and `memory_format`."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from ..way import Setting
@@ -13,8 +14,22 @@ class Placement(Setting):
     def on_model(self, model: Any) -> None:
         model.to(self.device)
         if self.training is not None:
+            frozen = list(self._frozen_in(model)) if self.training else []
             with contextlib.suppress(NotImplementedError):  # an exported program keeps the mode it was exported in
                 model.train(self.training)
+            for module in frozen:
+                module.eval()
+
+    def _frozen_in(self, module: Any) -> Iterator[Any]:
+        """The parts that were put in eval mode to hold them still. One that was only loaded that way has to train."""
+        if not module.training:
+            return
+        for child in module.children():
+            weights = list(child.parameters())
+            is_held = hasattr(child, "running_mean") or (weights and not any(one.requires_grad for one in weights))
+            if is_held and not child.training:
+                yield child
+            yield from self._frozen_in(child)
 
 
 class ChannelsLast(Setting):

@@ -12,9 +12,12 @@ from runner.worker.check.against_eager import RANDOMNESS_ALLOWANCE, mean_square
 from runner.worker.check.caveats import caveats
 from runner.worker.check.differences import MISSING, Difference, differences, largest, pairs
 from runner.worker.check.error import GAP, as_real
+from runner.worker.check.evaluation import declared_kind
+from runner.worker.check.metrics import evident_kind
 from runner.worker.check.recording import OUTPUTS, Key, Recording
 from runner.worker.check.references import References
 from runner.worker.check.rounding import Rounding
+from runner.worker.tasks.task import Task
 
 LARGEST_ERROR = 1e6  # stands for a NaN or an infinity too, which JSON cannot hold
 CAST_ERROR = 0.02  # the same values in another data type, or drawn on another CPU
@@ -78,7 +81,7 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         error=min(worst.error or of_updates.error or 0, LARGEST_ERROR),
         same=same,
         cosine=_cosine(cell, baseline),
-        top1=_top1(cell, baseline),
+        top1=_top1(cell, baseline, references.task),
         baseline=baseline.name,
         where=where,
         compared=baseline.kinds + of_updates.kinds,
@@ -184,10 +187,17 @@ def _cosine(cell: Recording, baseline: Recording) -> float | None:
     return min(cosines, default=None)
 
 
-def _top1(cell: Recording, baseline: Recording) -> float | None:
-    """Top-1 agreement in the first output of shape (batch, classes) or (batch, position, classes)."""
-    for key, paired in _paired_floats(cell, baseline).items():
-        if key[0] == OUTPUTS and paired[0][1].dim() in (2, 3) and paired[0][1].shape[-1] > 1:
+def _top1(cell: Recording, baseline: Recording, task: Task) -> float | None:
+    """Top-1 agreement in the first output that is known to hold class scores, for rows or for their positions."""
+    for (kind, path), paired in _paired_floats(cell, baseline).items():
+        first = paired[0][1]
+        is_shaped_so = kind == OUTPUTS and first.dim() in (2, 3) and first.shape[-1] > 1
+        if is_shaped_so and (declared_kind(task) or evident_kind(path, first, _labels_for(first, task))) == "classes":
             agree = torch.cat([(got.argmax(-1) == wanted.argmax(-1)).flatten() for got, wanted in paired])
             return agree.float().mean().item()
     return None
+
+
+def _labels_for(output: torch.Tensor, task: Task) -> torch.Tensor | None:
+    targets = task.batches[0].targets
+    return targets.cpu() if isinstance(targets, torch.Tensor) and targets.shape[:1] == output.shape[:1] else None

@@ -31,7 +31,9 @@ def with_metric(found: Inspection, references: References, baseline: Baseline, r
         scored = _scores(references, baseline, role)
     except scores.NoMetricError as error:
         return dataclasses.replace(found, not_evaluated=str(error))
-    if role == "exact baseline" and scored.name in ("agreement", "cosine"):
+    if role == "exact baseline" and (
+        scored.name in ("agreement", "cosine") or (scored.name, scored.value) == ("r2", 1)
+    ):
         return found  # it could only agree with itself
     deviation = found.deviation
     if deviation:

@@ -73,7 +73,7 @@ def is_gradient(key: Key) -> bool:
 def _error(got: torch.Tensor, wanted: torch.Tensor, expected: Recording, key: Key, noise: float) -> float:
     if not is_inexact(wanted):
         return (got != wanted).float().mean().item()  # ids and masks: the share that differs
-    errors = relative_errors(got, wanted, expected.size(key), noise)
+    errors = relative_errors(got, wanted, expected.scale(key), noise)
     if not is_gradient(key):
         return errors.max().item()
     # Rounding can flip one ReLU, which changes a few elements of a gradient entirely.

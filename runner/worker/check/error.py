@@ -13,6 +13,7 @@ SMALLEST_CUT = 10.0  # values up to here are never taken for a mask
 GAP = 32  # a range of magnitudes this wide must be nearly empty to set huge values apart
 FEWEST_BELOW_GAP = 3
 FILL_SHARE = 0.05
+KINDS_APART, SMALLEST_KIND = 8, 1e-6  # a smaller column holds only rounding error
 LOST_IN_ROUNDING = 1e-7  # beside the largest value
 
 
@@ -35,9 +36,37 @@ def ordinary_size(tensors: list[torch.Tensor]) -> float:
     return 0.0
 
 
-def relative_errors(actual: torch.Tensor, expected: torch.Tensor, size: float, noise: float = 0) -> torch.Tensor:
+def sizes_by_column(tensors: list[torch.Tensor], size: float) -> torch.Tensor | float:
+    """The scale of each element: `size`, or less in columns that are all far smaller, like scores beside pixels.
+
+    A column is a place along any dimension but the first. The result broadcasts to each of the tensors.
+    """
+    tensors = [one.float().abs().nan_to_num(0, 0) for one in tensors if one.is_floating_point() and one.numel()]
+    if len({one.dim() for one in tensors}) != 1:
+        return size
+    found, dimensions = torch.tensor(size), range(tensors[0].dim())
+    for axis in dimensions[1:]:
+        if len({one.shape[axis] for one in tensors}) == 1:
+            others = [other for other in dimensions if other != axis]
+            largest = torch.stack([one.amax(others, keepdim=True) for one in tensors]).amax(0)
+            scales = _scales_of_kinds(largest.flatten(), size)
+            if scales.min() < size:
+                found = torch.minimum(found, scales.view_as(largest))
+    return found if found.dim() else size
+
+
+def _scales_of_kinds(largest: torch.Tensor, size: float) -> torch.Tensor:
+    """Sort columns into kinds at wide gaps between their largest values. A kind's largest value is its scale."""
+    ordered = largest[largest > SMALLEST_KIND * size].sort().values
+    tops = ordered[:-1][ordered[1:] > KINDS_APART * ordered[:-1]]
+    scales = torch.cat([tops.clamp_max(size), torch.tensor([size])])[torch.searchsorted(tops, largest)]
+    return scales.where(largest > SMALLEST_KIND * size, size)
+
+
+def relative_errors(actual: torch.Tensor, expected: torch.Tensor, size: Any, noise: float = 0) -> torch.Tensor:
     """Each element's difference beyond `noise`, as a share of that element, or of `size` if the element is smaller."""
-    size = max(size, *(torch.finfo(t.dtype).tiny for t in (actual, expected) if is_inexact(t)))  # no subnormals
+    tiny = max((torch.finfo(t.dtype).tiny for t in (actual, expected) if is_inexact(t)), default=0)  # no subnormals
+    size = size.clamp_min(tiny) if isinstance(size, torch.Tensor) else max(size, tiny)
     return relative_gaps(as_real(actual), as_real(expected), size, noise)
 
 

@@ -56,14 +56,32 @@ def _scored(task: Task, batch: Batch, rows: int) -> Scored:
     task.put_state_back()
     if rows < ran:
         output, batch = map_tensors(lambda one: one[:rows] if one.shape[:1] == (ran,) else one, (output, batch))
-    found = None if task.is_in_training_mode() else metrics.answers(output, batch, rows)
+    found = None if task.is_in_training_mode() else metrics.answers(output, batch, rows, declared_kind(task))
     own = _score(task.source.metric, output, batch.targets) if task.source.metric else None
     if own is None and found is None:
-        raise NoMetricError("its output has no class scores or embeddings to compare; add model.metric")
-    problem = getattr(getattr(task.written, "config", None), "problem_type", None)  # as transformers names it
-    if found and found.classes and problem in ("multi_label_classification", "regression"):
+        raise NoMetricError("its output has nothing to compare row by row; add model.metric")
+    if found and found.classes and _problem_type(task) == "multi_label_classification":
         found = dataclasses.replace(found, doubt=metrics.NOT_ONE_CLASS)
     return Scored(rows, own, found, metrics.labels(batch, found) if found else None)
+
+
+def declared_kind(task: Task) -> str | None:
+    """What the user or the model's library says that its output is."""
+    model = task.setup.model
+    if model.options.get("output"):
+        return model.options["output"]
+    if _problem_type(task) == "regression":
+        return "values"
+    if model.options.get("method"):
+        return None
+    if model.code == "timm":
+        return "classes" if task.written.num_classes else "embedding"
+    is_a_classifier = type(task.written).__module__.rpartition(".")[0] == "torchvision.models"
+    return "classes" if model.code == "torchvision" and is_a_classifier else None
+
+
+def _problem_type(task: Task) -> str | None:
+    return getattr(getattr(task.written, "config", None), "problem_type", None)  # as transformers names it
 
 
 def _filled(task: Task, batch: Batch, rows: int) -> Batch | None:

@@ -15,6 +15,7 @@ from runner.worker.check.recording import Recording
 from runner.worker.check.references import References
 from runner.worker.data import ranges
 from runner.worker.error_kinds import caller_of_torch
+from runner.worker.tasks.task import Task
 
 Place = tuple[str, int]
 
@@ -35,18 +36,22 @@ def unfit(references: References, baseline: Recording, frozen: list[Place]) -> s
     if references.task.setup.as_shipped and (why := unshared_state(references)):
         return why
     # Torch's own code freezes sizes all the time, so only its reads of the inputs' values count.
-    if suspects := [*frozen, *map(tuple, references.task.ways.FACTS.get("frozen_in_torch", ()))]:
-        eager = references.eager_task
-        batch = eager.example()
-        with eager.running(), InputReads(batch.tensors) as reads:
-            eager.forward(batch)
-        if place := next((place for place in suspects if place in reads.places), None):
-            return f"tracing froze a value at {named(place)} that depends on the inputs, so others may go wrong"
+    suspects = [*frozen, *map(tuple, references.task.ways.FACTS.get("frozen_in_torch", ()))]
+    if suspects and (place := reading_values(references.eager_task, suspects)):
+        return f"tracing froze a value at {named(place)} that depends on the inputs, so others may go wrong"
     if frozen and not references.sequence.is_unseen:
         return f"tracing froze a value at {named(frozen[0])}, and the inputs could not be varied"
     if frozen and ranges.combinations(references.task.ranges) > len(references.sequence):
         return f"tracing froze a value at {named(frozen[0])}, and its range has more sizes than could be checked"
     return None
+
+
+def reading_values(eager: Task, suspects: list[Place]) -> Place | None:
+    """The first of the places at which the model reads something that depends on the values of its inputs."""
+    batch = eager.example()
+    with eager.running(), InputReads(batch.tensors) as reads:
+        eager.forward(batch)
+    return next((place for place in suspects if place in reads.places), None)
 
 
 def named(place: Place) -> str:

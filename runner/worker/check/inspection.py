@@ -15,7 +15,7 @@ from runner.worker.check import memoizing
 from runner.worker.check.against_baseline import NotComparableError, RandomVariationError, deviation
 from runner.worker.check.against_eager import check_against_eager
 from runner.worker.check.by_metric import Role, is_worth_evaluating, with_metric
-from runner.worker.check.fitness import Place, unfit
+from runner.worker.check.fitness import Place, named, reading_values, unfit
 from runner.worker.check.recording import Recording
 from runner.worker.check.references import References, Subject, has_random_weights
 from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
@@ -37,7 +37,7 @@ def check_cell(
 
     references = _references(subject, stored, is_baseline, has_frozen_values=bool(frozen))
     references.cell.name = baseline.name
-    check = check_against_eager(references)
+    check = _against_eager(references, frozen)
     repeat_speedup = None
     if setup.runs_own_code and not task.data:
         repeat_speedup = _repeat_speedup(references, clock)
@@ -71,6 +71,16 @@ def _references(subject: Subject, stored: Recording | None, is_baseline: bool, h
     mode = subject.task.setup.mode
     takes_any_size = mode.is_eager or mode.traits.own_guards
     return References(subject, fewest_inputs, open_ended=not stored, resizes=is_baseline or not takes_any_size)
+
+
+def _against_eager(references: References, frozen: list[Place]) -> Check | None:
+    try:
+        return check_against_eager(references)
+    except CellError as error:
+        if error.status != "wrong" or not frozen:
+            raise
+        place = reading_values(references.eager_task, frozen) or frozen[0]  # a test of a shape is seldom to blame
+        raise CellError("wrong", f"{error.reason}; tracing froze a value at {named(place)}") from error
 
 
 def _against_the_baseline(

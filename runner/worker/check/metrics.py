@@ -1,4 +1,4 @@
-"""What can be scored in an output without the user's code: classes, or else embeddings."""
+"""What can be scored in an output without the user's code: classes, embeddings, or else plain values."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,17 +13,23 @@ EMBEDDING = re.compile(r"hidden|embed|pool|feature")  # in the name of an output
 BYPRODUCT = re.compile(rf"{EMBEDDING.pattern}|attention|cache|past_key")
 NO_CLASS = -1
 NOT_ONE_CLASS = "a row does not seem to have one class, so its highest score says little; add model.metric"
+UNKNOWN_KIND = "nothing shows what the output is; add model.output=classes, embedding or values, or model.metric"
+MOST_VALUES = 4099  # of a row, since a whole map for each would not fit in memory
 
 
 @dataclass(frozen=True)
 class Answers:
     """A model's answers for the rows of a batch."""
 
-    values: torch.Tensor  # for each row: its classes, or its embedding
+    values: torch.Tensor  # for each row: its classes, its embedding, or plain values by place and column
     counted: torch.Tensor | None = None  # which of those classes are not of padding
     classes: int | None = None  # the number of classes, if each row has one class
     is_like_a_sigmoid: bool = False  # as the logits of a few rows can be by chance
     doubt: str | None = None  # why these answers may not cover the whole output
+
+    @property
+    def are_plain_values(self) -> bool:
+        return self.values.dim() == 3
 
     def against(self, other: "Answers") -> torch.Tensor:
         """Return each row's agreement with `other`: the share of equal classes, or the cosine of the embeddings."""
@@ -37,11 +43,8 @@ class Answers:
         return 1 - (differs * counted).sum(1).double() / counted.sum(1).clamp_min(1)
 
 
-def answers(output: object, batch: Batch, rows: int) -> Answers | None:
-    """Read classes or embeddings from an output, or return None if it has neither.
-
-    Unnamed scores count as classes, which is the stricter reading.
-    """
+def answers(output: object, batch: Batch, rows: int, kind: str | None = None) -> Answers | None:
+    """Read an output as the `kind` that the user or the model's library says, or else as it shows itself to be."""
     found = {path: one.detach().cpu() for path, one in leaves(output) if is_tensor(one) and one.shape[:1] == (rows,)}
     if not found:
         return None
@@ -51,15 +54,63 @@ def answers(output: object, batch: Batch, rows: int) -> Answers | None:
     first, mask = found[path], token_mask(batch)
     mask = mask if mask is not None and first.shape[:2] == mask.shape else None
     alike = [one for one in named if found[one].shape == first.shape] or [path]  # as an answer's start and end
+    kind = kind or evident_kind(path, first, _targets(batch))
     if not first.is_floating_point():
         read: Answers | None = Answers(first.reshape(rows, -1).long())
-    elif first.dim() in (2, 3) and first.shape[-1] > 1 and (named or (telling and not _has_unit_rows(first))):
+    elif kind == "classes" and first.dim() > 3:  # one for each pixel
+        read = Answers(_sampled(first.argmax(1).flatten(1)))
+    elif kind == "classes" and first.dim() > 1 and first.shape[-1] > 1:
         read = _classes([found[one] for one in alike], mask, batch)
-    else:
+    elif kind == "embedding":
         read = _embeddings(first.float(), mask)
+    else:
+        read = Answers(_by_column(first, mask), doubt=None if kind else UNKNOWN_KIND)
+        alike = [path]
     if read and (others := [one for one in telling if one not in alike]):
         return replace(read, doubt=f"the metric covers only output{path}, and not output{others[0]}; add model.metric")
     return read
+
+
+def evident_kind(path: str, output: torch.Tensor, targets: torch.Tensor | None = None) -> str | None:
+    if output[0].numel() == 1:
+        return "values"
+    if "logits" in path:
+        return "classes"
+    if EMBEDDING.search(path):
+        return "embedding"
+    if output.dim() == 2 and any(map(_are_distributions, (output.float(), output.float().exp()))):
+        return "classes"
+    if targets is not None and not targets.is_floating_point() and _has_a_label_for_each(output, targets):
+        return "classes"
+    if targets is not None and targets.shape == output.shape:
+        is_one_hot_or_several = bool(((targets == 0) | (targets == 1)).all())
+        return "classes" if output.dim() == 2 and is_one_hot_or_several else "values"
+    return "embedding" if _has_unit_rows(output) else None
+
+
+def _has_a_label_for_each(output: torch.Tensor, targets: torch.Tensor) -> bool:
+    """Whether the targets can be classes of the rows, the tokens or the pixels."""
+    scores_along = 1 if output.dim() > 3 else -1
+    classes = output.shape[scores_along]
+    return targets.numel() * classes == output.numel() and not _has_unit_rows(output)
+
+
+def _by_column(output: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+    """Arrange values by row, place and column. Columns are the channels of a map, or else the shorter dimension."""
+    output = output.float()
+    if output.dim() < 3:
+        return output.reshape(len(output), 1, -1)
+    if mask is not None:  # padding takes the values of a row's first token
+        output = output.flatten(2)
+        output = output.where(mask[..., None].bool(), output[torch.arange(len(output)), mask.int().argmax(1), None])
+    elif output.dim() > 3 or output.shape[1] < output.shape[2]:
+        output = output.flatten(2).transpose(1, 2)
+    places = torch.linspace(0, output.shape[1] - 1, max(1, MOST_VALUES // output.shape[2])).long()
+    return output[:, places]
+
+
+def _sampled(rows: torch.Tensor) -> torch.Tensor:
+    return rows[:, :: max(1, rows.shape[1] // MOST_VALUES)].clone()
 
 
 def _classes(scores: list[torch.Tensor], mask: torch.Tensor | None, batch: Batch) -> Answers:
@@ -76,8 +127,8 @@ def _classes(scores: list[torch.Tensor], mask: torch.Tensor | None, batch: Batch
 def _embeddings(output: torch.Tensor, mask: torch.Tensor | None) -> Answers | None:
     if output.dim() == 3:
         output = (output if mask is None else output.masked_fill(~mask[..., None], 0)).sum(1)
-    elif output.dim() > 3:  # a whole map for each row would not fit in memory
-        output = output.flatten(1)[:, :: max(1, output[0].numel() // 4099)].clone()
+    elif output.dim() > 3:
+        output = _sampled(output.flatten(1))
     return Answers(output) if output.dim() == 2 and output.shape[1] > 1 else None
 
 
@@ -87,7 +138,11 @@ def _targets(batch: Batch) -> torch.Tensor | None:
 
 
 def labels(batch: Batch, found: Answers) -> torch.Tensor | None:
-    """Return the batch's class labels, if it has one per row. A negative label, such as -100, means unlabelled."""
+    """Return the batch's class labels, if it has one per row; for plain values, its targets if it has such."""
+    if found.are_plain_values:
+        given = _targets(batch)
+        is_alike = given is not None and found.values.shape[1] == 1 and given.numel() == found.values.numel()
+        return given.float().view_as(found.values) if given is not None and is_alike else None
     if not found.classes or (given := _targets(batch)) is None or given.is_floating_point():
         return None
     return given.reshape(-1, 1) if given.numel() == len(found.values) else None

@@ -10,7 +10,7 @@ import torch
 
 from runner.ways.arguments import nodes
 from runner.ways.structures import is_array, is_opaque, leaves
-from runner.worker.check.error import is_inexact, ordinary_size
+from runner.worker.check.error import is_inexact, ordinary_size, sizes_by_column
 from runner.worker.tasks.task import Observation, Updates
 
 Key = tuple[str, str]  # a kind, such as `gradients`, and a path within it
@@ -39,6 +39,7 @@ class Recording:
 
     def __post_init__(self) -> None:
         self._sizes: dict[Key, float] = {}
+        self._scales: dict[Key, torch.Tensor | float] = {}
 
     def add(self, observation: Observation) -> None:
         """Record one call. Tensors are copied, as the next call may overwrite gradients, buffers and even outputs."""
@@ -93,6 +94,13 @@ class Recording:
         elif key not in self._sizes:
             self._sizes[key] = ordinary_size(self.series(key))
         return self._sizes[key] or 1.0
+
+    def scale(self, key: Key) -> torch.Tensor | float:
+        """The same for each element, since an output may hold columns in different units."""
+        if key not in self._scales:
+            size = self.size(key)
+            self._scales[key] = sizes_by_column(self.series(key), size) if key[0] == OUTPUTS else size
+        return self._scales[key]
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

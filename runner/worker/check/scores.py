@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from runner.worker.check import metrics
 LEAST_KAPPA = 0.1  # the share of the way from chance to perfect
 ONE_CLASS, MOST_TOKENS = 0.99, 0.5
 FEWEST_ROWS_FOR_A_DOUBT = 20
+UNLABELLED = -100  # as torch's losses have it
+LEAST_VARIANCE, LARGEST_LOSS = 1e-6, 1e6  # of a constant column, over its square; of a row that is not finite
 
 
 class NoMetricError(Exception):
@@ -45,8 +48,16 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
         ours, theirs = torch.tensor([[one.own_metric for one in pair] for pair in pairs], dtype=torch.float64).T
     elif not all(one.answers for pair in pairs for one in pair):
         raise NoMetricError("its output is of another kind than the baseline's")
+    elif (
+        len({(one.answers.values.dim(), one.answers.values.dtype) for pair in pairs for one in pair if one.answers}) > 1
+    ):
+        raise NoMetricError(metrics.UNKNOWN_KIND)
+    elif any(one.answers and one.answers.are_plain_values for one in references):
+        name = "r2"
+        ours, theirs = _explained_in_the_worst_column([own for own, _ in pairs], references)
     elif _labels(references) is not None and _labels([ours for ours, _ in pairs]) is not None:
         name = "accuracy"
+        _refuse_other_labels(references)
         ours, theirs = _are_right([own for own, _ in pairs]), _are_right(references)
     else:
         both = [(a.answers, b.answers) for a, b in pairs if a.answers and b.answers]
@@ -65,7 +76,7 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
         value=value,
         baseline=baseline_value,
         squares=float((weights * (theirs - ours - (baseline_value - value))).square().sum()),
-        is_count=name != "cosine" and bool(((counts - counts.round()).abs() < 1e-3).all()),
+        is_count=name not in ("cosine", "r2") and bool(((counts - counts.round()).abs() < 1e-3).all()),
         doubt=_doubt(references, is_only_a_start) or (_unread(references) if name != "metric" else None),
     )
 
@@ -87,6 +98,36 @@ def _labels(batches: list[Scored]) -> torch.Tensor | None:
         return None
     labels = torch.cat(found)
     return labels if (labels >= 0).any() else None
+
+
+def _refuse_other_labels(batches: list[Scored]) -> None:
+    labels, classes = _labels(batches), batches[0].answers and batches[0].answers.classes
+    if labels is None or not classes:
+        return
+    strange = labels[(labels != UNLABELLED) & ((labels < 0) | (labels >= classes))]
+    if len(strange):
+        raise NoMetricError(
+            f"the label {int(strange[0])} is none of the model's classes, 0 to {classes - 1}; "
+            f"number the labels as those, with {UNLABELLED} for none, or add model.metric"
+        )
+
+
+def _explained_in_the_worst_column(cell: list[Scored], baseline: list[Scored]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row's part in R², for the cell and the baseline: against the targets, or else the baseline's own values.
+
+    Each column counts on its own scale, and the one in which the cell loses the most stands for all.
+    """
+    ours, theirs = ([one.answers.values.double() for one in side if one.answers] for side in (cell, baseline))
+    if [one.shape for one in ours] != [one.shape for one in theirs] or len({one.shape[1:] for one in theirs}) > 1:
+        raise NoMetricError("the shape of its output varies; add model.metric")
+    targets = [one.labels.double() for one in baseline if one.labels is not None]
+    wanted = torch.cat(targets if len(targets) == len(baseline) else theirs)
+    variances = wanted.flatten(0, 1).var(0, correction=0)
+    variances = variances.clamp_min(LEAST_VARIANCE * wanted.square().mean((0, 1))).clamp_min(sys.float_info.min)
+    errors = ((torch.cat(side) - wanted).square().mean(1) / variances for side in (ours, theirs))
+    explained, its_explained = (1 - error.nan_to_num(LARGEST_LOSS).clamp_max(LARGEST_LOSS) for error in errors)
+    worst = (its_explained - explained).mean(0).argmax()
+    return explained[:, worst], its_explained[:, worst]
 
 
 def _are_right(batches: list[Scored]) -> torch.Tensor:

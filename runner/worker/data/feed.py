@@ -25,6 +25,7 @@ NO_SECOND_EPOCH = "model.data gives fewer batches in its second epoch; return a 
 
 class Feed:
     depth = restart_ns = 0  # how many batches can be prefetched; how long the latest `restart` took
+    first_wait_ns = 0  # for the first batch after that, as while the workers open the data
     length: int | None = None
     loader: Loader | None = None  # if waiting for a batch is part of a step
     data_loader: DataLoader[Any] | None = None
@@ -83,7 +84,10 @@ class Loading(Feed):
 
     def take(self) -> Batch:
         for _ in range(2):
+            started = time.perf_counter_ns()
             for item in self._epoch:
+                if not self._taken:
+                    self.first_wait_ns = time.perf_counter_ns() - started
                 self._taken += 1
                 return self._to_batch(item)
             self.restart()

@@ -62,6 +62,7 @@ class Source:
     metric: Callable[[Any, Any], Any] | None = None  # higher is better
     data: Callable[[int], Iterable[Any]] | None = None  # given the batch size; it takes the place of `batch`
     given: dict[str, Callable[..., Any]] = field(default_factory=dict)  # the task's functions, from `runner.sweep`
+    choices: list[str] = field(default_factory=list)  # what was chosen for the user, and how to choose otherwise
 
 
 def random_inputs(shape: list[int]) -> Callable[[int], Batch]:

@@ -11,8 +11,10 @@ from runner.records.parts import IMAGE_SUFFIXES, NO_LABELS, image_names
 from runner.records.text import printable
 from runner.worker.datasets import imagenet, labels
 from runner.worker.datasets.dataset import Dataset, left_out, shuffled
-from runner.worker.datasets.images import read_image
+from runner.worker.datasets.images import HELD_FLOATS, read_image
 from runner.worker.datasets.preprocessing import ForImages
+
+FLOATS = "some images hold floats, which were read from 0 for black to 1 for white"
 
 
 class ImageFolder(Dataset):
@@ -24,6 +26,7 @@ class ImageFolder(Dataset):
         label_column: str | None,
         seed: int,
         most_rows: int,
+        meaning: labels.Meaning = None,
     ) -> None:
         if text_column or label_column not in (None, NO_LABELS):
             key = "text_column" if text_column else "label_column"
@@ -35,7 +38,7 @@ class ImageFolder(Dataset):
             raise UserError(
                 f"{folder} has no images. Give model.dataset a folder with {', '.join(IMAGE_SUFFIXES)} files."
             )
-        self._labels = {} if label_column == NO_LABELS else self._classes()
+        self._labels = {} if label_column == NO_LABELS else self._classes(meaning)
         self._order = shuffled(list(self._labels or range(len(self._names))), seed)
         self.total = len(self._order)
         self._first_notes = list(self.notes)
@@ -44,7 +47,7 @@ class ImageFolder(Dataset):
             example = next(iter(self._unreadable.values()))
             raise UserError(f"No image in {folder} can be read, such as {example}. Save them as JPEG or PNG.")
 
-    def _classes(self) -> dict[int, int]:
+    def _classes(self, meaning: labels.Meaning) -> dict[int, int]:
         """Return the class of each image that is in a class's folder."""
         folders = {row: name.partition(os.sep)[0] for row, name in enumerate(self._names) if os.sep in name}
         if not folders:
@@ -53,7 +56,7 @@ class ImageFolder(Dataset):
             self.notes.append(labels.IGNORED)
             return {}
         names, class_names = set(folders.values()), self._model.class_names
-        numbers = imagenet.synset_numbers(names, class_names) | labels.class_numbers(names, class_names)
+        numbers = imagenet.synset_numbers(names, class_names) | labels.class_numbers(names, class_names, meaning)
         if not numbers:
             self.notes.append(
                 f"the images have no labels, since no folder, such as {printable(min(names))}, is named after a class"
@@ -75,6 +78,9 @@ class ImageFolder(Dataset):
             if (image := read_image(self._folder / self._names[row])) is None:
                 self._leave_out(row)
             else:
+                if image.info.get(HELD_FLOATS) and FLOATS not in self._first_notes:
+                    self._first_notes.append(FLOATS)
+                    self.notes.append(FLOATS)
                 yield image, self._labels.get(row)
 
     def _leave_out(self, row: int) -> None:

@@ -21,7 +21,9 @@ def read_dataset(model: Model, seed: int, most_rows: int) -> Dataset:
     if isinstance(preprocessing, ForImages):
         if not place.is_dir():
             raise UserError(f"{model.title} takes images, and {place} is no folder. Give model.dataset their folder.")
-        return ImageFolder(place, preprocessing, text_column, label_column, seed, most_rows)
+        return ImageFolder(
+            place, preprocessing, text_column, label_column, seed, most_rows, model.options.get("labels")
+        )
     if place.is_dir():
         raise UserError(f"{model.title} takes text, and {place} is a folder. Give model.dataset a file of texts.")
-    return TextFile(place, preprocessing, text_column, label_column, seed, most_rows)
+    return TextFile(place, preprocessing, text_column, label_column, seed, most_rows, model.options.get("labels"))

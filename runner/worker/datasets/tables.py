@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,9 @@ def _filled_lines(file: Path) -> Iterator[tuple[int, str]]:
 
 def _txt(file: Path) -> Table:
     lines = dict(_filled_lines(file))
+    has_tabs = ["\t" in line.lstrip() for line in lines.values()]
+    if has_tabs and has_tabs[0] and 2 * sum(has_tabs) > len(has_tabs):  # as Excel saves a table
+        return _tsv(file)
     return Table(file, ["text"], lambda _: list(lines.values()), list(lines))
 
 
@@ -118,6 +122,8 @@ def _records(file: Path, text: io.StringIO, delimiter: str, quoting: Any = csv.Q
 
 
 def _delimited(file: Path, records: list[Record]) -> Table:
+    while len(records) > 2 and _is_a_title(records[0][1], records[1][1], records[2][1]):
+        records = records[1:]
     names, rows = records[0][1] if records else [], records[1:]
     for line, fields in rows:
         if len(fields) > len(names) and "".join(fields[len(names) :]).strip():
@@ -130,6 +136,19 @@ def _delimited(file: Path, records: list[Record]) -> Table:
         return [fields[index] if index < len(fields) else None for _, fields in rows]
 
     return Table(file, names, column, [line for line, _ in rows])
+
+
+def _is_a_title(first: list[str], second: list[str], third: list[str]) -> bool:
+    """Whether the first record fills only its first field, above another such one or above names for all columns."""
+    if len(first) < 2 or "".join(first[1:]).strip():
+        return False
+    if not "".join(second[1:]).strip():
+        return _are_names(third)
+    return _are_names(second)
+
+
+def _are_names(fields: list[str]) -> bool:
+    return len(fields) > 1 and all(re.fullmatch(r"[^\W\d][\w -]{0,40}", field.strip()) for field in fields)
 
 
 READERS = {".csv": _csv, ".tsv": _tsv, ".jsonl": _jsonl, ".parquet": _parquet, ".txt": _txt}

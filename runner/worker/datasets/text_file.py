@@ -23,6 +23,7 @@ class TextFile(Dataset):
         label_column: str | None,
         seed: int,
         most_rows: int,
+        meaning: labels.Meaning = None,
     ) -> None:
         self._model, self.classes = model, len(model.class_names) or None
         table = read_table(file)
@@ -34,7 +35,7 @@ class TextFile(Dataset):
         if not rows:
             raise UserError(f"{file} has no row with a text. Fill it, or check model.text_column.")
         self.notes = left_out(len(texts) - len(rows), "row", "text")
-        classes = self._classes(table, columns.label_column(table, label_column, indices), rows)
+        classes = self._classes(table, columns.label_column(table, label_column, indices), rows, meaning)
         if not classes and self.classes and not label_column and len(table.names) > len(indices):
             self.notes.append("no labels were found; model.label_column names their column")
         rows = list(classes) or rows
@@ -43,7 +44,7 @@ class TextFile(Dataset):
         self._sample = [(texts[row], classes.get(row)) for row in shuffled(rows, seed)[:most_rows]]
         self._note_long_texts()
 
-    def _classes(self, table: Table, column: int | None, rows: list[int]) -> dict[int, int]:
+    def _classes(self, table: Table, column: int | None, rows: list[int], meaning: labels.Meaning) -> dict[int, int]:
         """Return the class of each row that has a label."""
         if column is None:
             return {}
@@ -52,7 +53,8 @@ class TextFile(Dataset):
             return {}
         values, names = table.column(column), self._model.class_names
         given = {row: label for row in rows if (label := labels.as_label(values[row], names)) is not None}
-        numbers = labels.class_numbers(given.values(), names)
+        numbers = labels.class_numbers(given.values(), names, meaning)
+        given = {row: label for row, label in given.items() if label in numbers or not labels.is_unlabelled(label)}
         for row, label in given.items():
             if label not in numbers:
                 raise UserError(

@@ -78,6 +78,7 @@ def gather(task: Task) -> Facts:
         has_optimizer=task.has_optimizer(),
         largest_parts=parts,
         blocks=blocks,
+        choices=task.source.choices,
         has_batch_norm=has_batch_norm(task.written),
         deprecations=sorted(set(found.get("deprecations", ()))),
     )

@@ -24,6 +24,7 @@ from torch.utils.data._utils import fetch
 from runner.records import codec
 from runner.records.explanation import Function, PhaseProfile
 from runner.records.grouping import grouped
+from runner.records.paths import INSTALLED
 from runner.records.samples import DATA
 from runner.worker.error_kinds import OUR_FOLDER, STANDARD_LIBRARY
 from runner.worker.explain.steps import Steps, Watch
@@ -178,7 +179,7 @@ def _most_telling(functions: Iterable[Function]) -> list[Function]:
 def _named(code: CodeType) -> tuple[str, str, bool]:
     """A function's name, its place, and whether it is the user's own. A library's file is named with its folder."""
     path = Path(code.co_filename)
-    is_installed = any(part in ("site-packages", "dist-packages") for part in path.parts)
+    is_installed = not INSTALLED.isdisjoint(path.parts)
     is_own = not (is_installed or path.is_relative_to(STANDARD_LIBRARY) or code.co_filename.startswith("<"))
     whole_name = code.co_qualname if sys.version_info >= (3, 11) else code.co_name
     name = ".".join(whole_name.replace(".<locals>", "").split(".")[-2:])

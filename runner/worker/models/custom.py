@@ -12,14 +12,19 @@ from runner.worker.models import checkpoints
 from runner.worker.user_code.references import find
 
 
-def load(factory: str, kwargs: dict[str, Any], input_shape: list[int] | None, checkpoint: str | None) -> Source:
+def load(
+    factory: str,
+    kwargs: dict[str, Any],
+    input_shape: list[int] | None,
+    checkpoint: str | None,
+    checkpoint_key: str | None = None,
+) -> Source:
     found = find(factory)
     model = found if isinstance(found, torch.nn.Module) else _build(found, kwargs)
     if not isinstance(model, torch.nn.Module):
         raise UserError(f"model.factory returned {type(model).__name__}; it must return a torch.nn.Module")
-    if checkpoint:
-        checkpoints.load_into(model, checkpoint)
-    return Source(model, batches(model, input_shape))
+    choices = checkpoints.load_into(model, checkpoint, checkpoint_key) if checkpoint else []
+    return Source(model, batches(model, input_shape), choices=choices)
 
 
 def batches(model: torch.nn.Module, input_shape: list[int] | None) -> Callable[[int], Batch]:

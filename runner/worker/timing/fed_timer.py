@@ -139,4 +139,5 @@ class FedTimer(Timer):
         for _ in range(self._lead_in):
             task.put_state_back()
             task.fed_step(task.fetch, ignore_phase)
-        return feed.restart_ns * self._steps * task.micro_batches // feed.length if feed.length else 0
+        start_ns = feed.restart_ns + feed.first_wait_ns
+        return start_ns * self._steps * task.micro_batches // feed.length if feed.length else 0

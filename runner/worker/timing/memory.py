@@ -1,8 +1,7 @@
-"""The peak memory and page faults that a cell adds to a process that has only done its imports."""
+"""A cell's peak memory and page faults."""
 
 import contextlib
-import os
-import re
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ import torch
 
 from runner.records.protocol import DevicePeaks
 from runner.worker.cuda import BYTES_PER_MB
+from runner.worker.timing.footprint import AFTER, ALL, Footprint, footprint, status
 
 MAX_SECONDS_PER_FAULT = 5e-6
 
@@ -21,7 +21,7 @@ class MemoryMeter:
         self._device = device
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # the peak is inherited from the template
-        self._start = _status().get("RssAnon") or _peak_elsewhere()
+        self._start = status().get("RssAnon") or _peak_elsewhere()
         self._unreserved = _unreserved() if device.type == "cuda" else 0
         self._outside: int | None = None
 
@@ -30,17 +30,25 @@ class MemoryMeter:
         if self._device.type == "cuda" and self._outside is None:
             self._outside = max(0, self._unreserved - _unreserved())
 
-    def host_peaks_mb(self, own_bytes: int) -> tuple[float | None, float | None]:
-        """Return the peak memory that the cell has added, and the whole process's peak.
+    def host_peaks_mb(self, own_bytes: int, imports: str) -> tuple[float | None, float | None]:
+        """Return the peak that the cell has added, and that of the whole process as the user would run it.
 
-        `own_bytes` are our copies of the model's state, which the user's program would not hold.
+        That would lack `own_bytes`, our copies of the model's state, and what a template imports after `imports`.
         """
-        status, ours = _status(), own_bytes if self._device.type == "cpu" else 0
-        # A fork faults torch's code in again, page by page. The model did not add that.
-        peak = status["VmHWM"] - status["RssFile"] if "RssFile" in status else _peak_elsewhere()
+        now, ours = status(), own_bytes if self._device.type == "cpu" else 0
+        peak = now["VmHWM"] if "RssFile" in now else _peak_elsewhere()
         if peak is None or self._start is None:
             return None, None
-        return _megabytes(peak - self._start - ours), _megabytes(peak - ours + _code_bytes(status))
+        needed, preloaded = (AFTER.get(stage, Footprint()) for stage in (imports, ALL))
+        spare = preloaded.anonymous_bytes - needed.anonymous_bytes
+        library_bytes = now.get("RssFile", 0) - self._footprint.data_bytes
+        untouched = needed.library_bytes_beyond(self._footprint)  # a fork lacks the pages that only imports read
+        return _megabytes(peak - library_bytes - self._start - ours), _megabytes(peak + untouched - spare - ours)
+
+    @functools.cached_property
+    def _footprint(self) -> Footprint:
+        """Taken once, after the warm-up, since later steps read the same pages."""
+        return footprint()
 
     def device_peaks(self, step: Callable[[], object], own_bytes: int) -> DevicePeaks:
         """Return the device's peak memory in one more step, since the peaks so far include tracing and autotuning."""
@@ -89,17 +97,6 @@ def _unreserved() -> int:
 
 def _megabytes(size: int) -> float:
     return max(0, size) / BYTES_PER_MB
-
-
-def _code_bytes(status: dict[str, int]) -> int:
-    """The libraries' pages in a program that did its own imports. A fork lacks those that only imports read."""
-    return max(status.get("RssFile", 0), _status(os.getppid()).get("RssFile", 0))
-
-
-def _status(process: int | str = "self") -> dict[str, int]:
-    path = Path(f"/proc/{process}/status")
-    text = path.read_text() if path.exists() else ""
-    return {name: int(size) * 1024 for name, size in re.findall(r"^(\w+):\s+(\d+) kB", text, re.MULTILINE)}
 
 
 def _peak_elsewhere() -> int | None:

@@ -8,6 +8,7 @@ from runner.records.setup import Setup
 
 BATCH_SIZE = "batch_size"
 PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|\{([A-Za-z_]\w*)\}")  # `{name}`, or `{{name}}` for a literal `{name}`
+OWN_VARIABLES = "TORCH_MATRIX_OWN_VARIABLES"  # names those of a script that its interpreter was started with
 TRIAL = "trial"  # an option of the task, while `best` tries its lines: the file that they import
 
 
@@ -42,3 +43,10 @@ def command_of(setup: Setup) -> list[str]:
         if word or not typed:  # an empty value stands for no flag
             words.append(word)
     return words
+
+
+def where_they_part(usual: Path, given: Path) -> tuple[Path, Path]:
+    """The script's path in the working tree and in a revision or a stored sweep, without the ending that they share."""
+    while usual.name and usual.name == given.name:
+        usual, given = usual.parent, given.parent
+    return usual, given

@@ -44,6 +44,8 @@ def _ways(setup: Setup, inputs: RecipeInputs) -> list[str]:
         found.append(keep_float(setup, resolved))
     if options["fused"]:
         found.append(call("FusedOptimizers"))
+    if options.get("persistent"):  # before the count, so that it sees the loader with that
+        found.append(call("PersistentWorkers"))
     if options["workers"] is not None:
         found.append(call("LoaderWorkers", literal(options["workers"])))
     if not setup.mode.is_eager:

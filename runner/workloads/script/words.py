@@ -8,6 +8,7 @@ from runner.records.samples import FoundInScript, HandedOver
 from runner.render.numbers import counted, listed
 
 SHOWN_PATHS = 4
+MOST_REACHED = 0.9
 
 
 def what_was_found(cells: list[Cell]) -> list[str]:
@@ -19,12 +20,14 @@ def what_was_found(cells: list[Cell]) -> list[str]:
         sentences.append(f"Modes apply to {listed(found.models, 4)}; task.which_model=CLASS chooses another.")
     else:
         sentences.append("No model was found.")
+    if found.models and found.share_reached < MOST_REACHED:
+        sentences.append(f"The ways reach only {found.share_reached:.0%} of the weights in the modules that it calls.")
     if found.own_ways:
         sentences.append(f"The script sets {listed(found.own_ways, 6)} by itself, in every cell.")
     if found.left_out:
         counts = listed([f"{count:,} with {what}" for what, count in found.left_out.items()], 4)
         sentences.append(f"Of its first {counted(found.steps, 'step')}, {counts} did not count.")
-    return [" ".join(sentences)]
+    return [" ".join(sentences + _what_ends_an_epoch(cells))]
 
 
 def what_was_thrown_away(cells: list[Cell]) -> list[str]:
@@ -35,7 +38,9 @@ def what_was_thrown_away(cells: list[Cell]) -> list[str]:
 def instructions(winner: Cell, folder: HandedOver) -> list[tuple[str, str]]:
     """Say what to add to the script, and how to run it then."""
     if folder.lines:
-        lines = [("note", "Put best.py beside the script, and add to its top:")]
+        variables = winner.facts.script.variables if winner.facts and winner.facts.script else []
+        where = f"below the lines that set {listed(variables, 4)}" if variables else "to its top"
+        lines = [("note", f"Put best.py beside the script, and add {where}:")]
         lines += [("command", line) for line in folder.lines]
         lines.append(("note", f"With these lines, this command was tried for {folder.steps} steps:"))
     else:
@@ -46,6 +51,18 @@ def instructions(winner: Cell, folder: HandedOver) -> list[tuple[str, str]]:
     if variables:
         lines.append(("note", f"Type your own secret in the place of {listed(variables, 8)}."))
     return lines
+
+
+def _what_ends_an_epoch(cells: list[Cell]) -> list[str]:
+    epochs = [cell.epoch for cell in cells if cell.epoch]
+    if held := sorted({what for epoch in epochs for what in epoch.held}):
+        return [f"Its time includes {listed(held)}."]
+    if epochs:
+        return [
+            f"No epoch ended, as it has {counted(round(epochs[0].steps), 'step')}. So its time includes the start of "
+            "one, but no validation or checkpoint; a higher measure.budget_s waits longer."
+        ]
+    return []
 
 
 def _what_ends_a_step(found: FoundInScript) -> list[str]:

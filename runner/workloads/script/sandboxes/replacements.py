@@ -11,8 +11,8 @@ from pathlib import Path
 from runner.masking import vault
 from runner.records.parts import split_reference
 from runner.records.setup import Setup
-from runner.storage.revisions import LACKING
-from runner.workloads.script.command import TRIAL, file_of
+from runner.sandbox.revision_view import LACKING
+from runner.workloads.script.command import TRIAL, file_of, where_they_part
 from runner.workloads.script.recipe import LINES
 
 
@@ -30,7 +30,7 @@ class Replacements:
         if given.resolve() == usual.resolve():
             wanted = {Path(original).resolve(): _revealed(Path(copy), folder) for original, copy in copies.items()}
         else:
-            top, tree = _where_they_part(usual, given)
+            top, tree = where_they_part(usual, given)
             wanted = dict(_laid_over(top, tree))
             found = dict.fromkeys(_to_hide(top, tree, wanted))
         found |= {path: source for path, source in wanted.items() if not self._are_alike(path, source)}
@@ -76,13 +76,6 @@ def _to_hide(folder: Path, tree: Path, wanted: dict[Path, Path]) -> list[Path]:
     later = [folder / name for name in json.loads(listing.read_text())] if listing.exists() else []
     packages = [path.with_suffix("") / "__init__.py" for path in wanted if path.suffix == ".py"]
     return [path for path in (*later, *packages) if path not in wanted and os.path.isfile(path)]  # noqa: PTH113
-
-
-def _where_they_part(usual: Path, given: Path) -> tuple[Path, Path]:
-    """The two paths without the ending that they share."""
-    while usual.name and usual.name == given.name:
-        usual, given = usual.parent, given.parent
-    return usual, given
 
 
 def _with_lines(script: bytes, lines: list[str]) -> bytes:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import re
 import tempfile
@@ -19,6 +20,7 @@ from runner.sandbox.confinement import Confinement, Mechanism
 from runner.sandbox.overlay import SHARED_MEMORY
 from runner.sandbox.project_copy import ProjectCopy
 from runner.sandbox.spare_folders import SpareFolders
+from runner.workloads.script.command import OWN_VARIABLES
 from runner.workloads.script.sandboxes import mechanisms
 from runner.workloads.script.sandboxes.keeper import Keeper
 from runner.workloads.script.sandboxes.replacements import Replacements
@@ -39,10 +41,13 @@ class Sandboxes:
         self._open_paths: list[Path] = []  # outside the project, where a write was refused
         self.spares = SpareFolders(folder)
         self.discarded: dict[str, list[str]] = {}  # by cell id
+        self._variables: dict[str, dict[str, str]] = {}  # by cell id, those that the script sets for torch
 
     def open(self, setup: Setup, copies: Mapping[str, str], writable: list[Path], name: str) -> "Sandbox":
         folder = Path(tempfile.mkdtemp(prefix="sandbox-", dir=self._folder))
-        sandbox = Sandbox(self, setup, folder, self.discarded.setdefault(name, []))
+        sandbox = Sandbox(
+            self, setup, folder, self.discarded.setdefault(name, []), self._variables.setdefault(name, {})
+        )
         replacements = self._replacements.for_cell(setup, copies, folder)
         try:
             sandbox.build(writable, self._open_paths, replacements, self._needs_a_copy)
@@ -67,7 +72,10 @@ class Sandboxes:
 class Sandbox:
     """That of one replicate. Its ranks share it."""
 
-    def __init__(self, maker: Sandboxes, setup: Setup, folder: Path, discarded: list[str]) -> None:
+    def __init__(
+        self, maker: Sandboxes, setup: Setup, folder: Path, discarded: list[str], variables: dict[str, str]
+    ) -> None:
+        self._variables, self.needs_an_interpreter = variables, bool(variables)
         self._maker, self._folder, self._discarded = maker, folder, discarded
         self._here = Path(setup.model.options["folder"]).resolve()
         self.project = project_of(self._here)
@@ -100,7 +108,8 @@ class Sandbox:
 
     def variables_for_a_process(self) -> dict[str, str]:
         self._processes += 1
-        return {confinement.VARIABLE: codec.dumps(self._confinement)}
+        own = self._variables | {OWN_VARIABLES: " ".join(self._variables)} if self._variables else {}
+        return own | {confinement.VARIABLE: codec.dumps(self._confinement)}
 
     def release(self) -> None:
         self._processes -= 1
@@ -118,6 +127,9 @@ class Sandbox:
         scratch.remove(self._folder)
 
     def explain(self, refusal: CellError) -> CellError:
+        if refusal.status == "sets_variables":
+            self._variables.update(json.loads(refusal.reason))
+            raise MadeRoomError
         file = Path(refusal.file).resolve() if refusal.file else None
         if file and not _could_be_written(file):
             return CellError("failed", refusal.reason)  # it fails under plain `python` too

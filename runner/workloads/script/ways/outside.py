@@ -88,14 +88,14 @@ class Outside:
                 return plain(module, *args, **kwargs)
             modules.__call__ = plain  # hides this hook from submodules and from compilers
             try:
-                self._meet(module)
+                self.meet(module)
                 return plain(module, *args, **kwargs)
             finally:
                 modules.__call__ = look if self._look is look else plain
 
         modules.__call__ = self._look = look
 
-    def _meet(self, called: nn.Module) -> None:
+    def meet(self, called: nn.Module) -> None:
         """Look at an outermost module that is about to be called."""
         if self.which_model:
             found = [one for one in called.modules() if type(one).__name__ == self.which_model]

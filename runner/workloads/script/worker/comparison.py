@@ -25,6 +25,7 @@ class Leeway:
     is_lossy: bool
     is_coarse: bool  # the script computes in half precision or TF32
     may_redraw: bool  # one seed may give the two other dropout masks
+    has_other_arguments: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,8 @@ class Error:
 
 def compare(ours: Evidence, theirs: Evidence, name: str, leeway: Leeway) -> Inspection:
     """Compare a cell's evidence with that of the baseline, which has this name."""
-    if ours.elements != theirs.elements:
-        why = f"its first step takes {ours.elements:,} input values, and not {theirs.elements:,}"
-        return Inspection(not_compared=why)
+    if why := _other_batches(ours, theirs):
+        return Inspection(not_compared=why, does_other_work=True)
     if step := _first_step_astray(ours.losses, theirs.losses):
         where = f"the loss of step {step}, which is not finite"
         return Inspection(Deviation(LARGEST_ERROR, same=False, baseline=name, where=where, compared=["losses"]))
@@ -50,6 +50,10 @@ def compare(ours: Evidence, theirs: Evidence, name: str, leeway: Leeway) -> Insp
         return Inspection(not_compared="no loss was seen, as backward is not called on one number")
 
     same = not any(error.is_beyond for error in errors.values())
+    if not same and ours.shapes != theirs.shapes:
+        return Inspection(not_compared=_another_model(ours, theirs), does_other_work=True)
+    if not same and _has_other_data_by_design(ours, theirs, leeway):
+        return Inspection(not_compared="it gets other batches from the same seed", does_other_work=True)
     steps = min(len(ours.losses), len(theirs.losses))
     trains_other_weights = _trains_other_weights(ours, theirs)
     has_other_data = not alike(ours.inputs + ours.weights, theirs.inputs + theirs.weights)
@@ -74,6 +78,34 @@ def compare(ours: Evidence, theirs: Evidence, name: str, leeway: Leeway) -> Insp
     caveats = [f"compared on the first {COMPARED_STEPS} steps, and on {SAMPLE} values of each tensor"] if same else []
     compared = _kinds(theirs) if steps else ["outputs"]
     return Inspection(Deviation(size, same, baseline=name, where=where, compared=compared, caveats=caveats))
+
+
+def _other_batches(ours: Evidence, theirs: Evidence) -> str | None:
+    if ours.stream_copies != theirs.stream_copies:
+        whose, copies = ("its", ours) if ours.stream_copies > 1 else ("the baseline's", theirs)
+        return (
+            f"{whose} {copies.stream_copies} loader workers each read the whole stream, and so repeat its batches; "
+            "share the rows out with get_worker_info()"
+        )
+    if ours.repeats_a_batch and not theirs.repeats_a_batch:
+        return "it repeats its batches"
+    if ours.elements != theirs.elements:
+        return f"its first step takes {ours.elements:,} input values, and not {theirs.elements:,}"
+    return None
+
+
+def _has_other_data_by_design(ours: Evidence, theirs: Evidence, leeway: Leeway) -> bool:
+    """Whether its own flags have given the script other data, where nothing would make it draw other numbers."""
+    draws_alike = ours.loading == theirs.loading and alike(ours.weights, theirs.weights) and not leeway.may_redraw
+    is_comparable = leeway.has_other_arguments and draws_alike and ours.calls == theirs.calls
+    return is_comparable and not alike(ours.inputs[:SAMPLE], theirs.inputs[:SAMPLE])
+
+
+def _another_model(ours: Evidence, theirs: Evidence) -> str:
+    count, its_count = (sum(map(math.prod, side.shapes)) for side in (ours, theirs))
+    if count == its_count:
+        return "it trains another model, whose weights have other shapes"
+    return f"it trains another model, with {count:,} weights and not {its_count:,}"
 
 
 def _kinds(training: Evidence) -> list[str]:

@@ -1,19 +1,26 @@
 """Why a script gave no more steps, with the fix and its own last lines."""
 
 import os
+import re
 import sys
 import traceback
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from runner.masking.texts import masked
 from runner.records.errors import CellError
 from runner.records.protocol import LOG
 from runner.worker import error_kinds
+from runner.workloads.script.ways.patching import wrap
 from runner.workloads.script.worker.children import TRAINS_IN_A_CHILD, Children
 from runner.workloads.script.worker.observer import Observer
 from runner.workloads.script.worker.running import Running
 from runner.workloads.script.worker.writes import Writes
 
+SIGNS_OF_PROGRESS = re.compile("epoch|step|iter|optim")  # among the keys of a checkpoint
 LAST_LINES, LONGEST_LINE, READ_BYTES = 3, 160, 20_000
 
 
@@ -21,6 +28,8 @@ class Endings:
     def __init__(self, seen: Observer, running: Running, writes: Writes, children: Children) -> None:
         self._seen, self._running, self._writes, self._children = seen, running, writes, children
         self._log = Path(os.environ[LOG])
+        self._checkpoint: str | None = None
+        wrap(torch, "load", self._load)
 
     def timeout(self, seconds: float) -> CellError:
         why = f"no step ended in {seconds:.0f} s{self._instead()}, or raise measure.timeout_s"
@@ -70,9 +79,21 @@ class Endings:
     def _why_it_exited(self, exit_: SystemExit) -> str:
         if exit_.code:
             return f"the script exited with {exit_.code!r}; check its arguments"
+        if self._checkpoint:
+            steps_taken = f" after {self._seen.steps:,} steps" if self._seen.steps else ""
+            return (
+                f"the script loaded {self._checkpoint} and then ended{steps_taken}; if it resumes from that file, move "
+                "it away, or raise the epochs"
+            )
         if steps := self._seen.steps:
             return f"the script ended after {steps:,} steps, too soon to be measured; give it more epochs or data"
         return f"the script ended without a step{self._instead()}"
+
+    def _load(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        loaded, file = load(*args, **kwargs), args[0] if args else kwargs.get("f")
+        if isinstance(loaded, Mapping) and any(SIGNS_OF_PROGRESS.search(str(key)) for key in loaded):
+            self._checkpoint = Path(str(getattr(file, "name", file))).name
+        return loaded
 
     def _instead(self) -> str:
         """What was seen in place of a step, and the fix."""

@@ -23,11 +23,16 @@ class Evidence:
     losses: list[float] = field(default_factory=list)  # by step, summed over its calls of backward
     outputs: list[list[float]] = field(default_factory=list)  # by tensor, of a script that only predicts
     elements: int = 0  # of the first input, over all calls in the first step
+    calls: int = 0  # in the first step
     inputs: list[float] = field(default_factory=list)  # of the calls whose inputs no model has made
     weights: list[float] = field(default_factory=list)  # before any update
     updates: list[list[float]] = field(default_factory=list)  # by matrix or kernel, over the compared steps
     vectors_moved: float = 0  # the share of the other weights that were updated
     is_random: bool = False  # the model draws random numbers
+    shapes: list[list[int]] = field(default_factory=list)  # of the weights that train
+    repeats_a_batch: bool = False  # in the compared steps
+    stream_copies: int = 1  # how many of the loader's workers give each row
+    loading: list[int] = field(default_factory=list)  # its workers, and whether they persist: they draw numbers too
 
     def save(self, file: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -44,24 +49,36 @@ class Recorder:
     def __init__(self) -> None:
         self._losses: list[list[torch.Tensor]] = [[]]
         self._inputs: list[torch.Tensor] = []
+        self._batches: list[torch.Tensor] = []
         self._outputs: list[torch.Tensor] = []
-        self._elements = 0
+        self._elements = self._calls = 0
         self._before: dict[torch.Tensor, torch.Tensor] = {}
         self._updates: list[torch.Tensor] = []
         self._is_random = False
         self._scaled: Any = None  # a gradient scaler's last output
         self._unscaled: Any = None  # and its input
+        self.trained: list[torch.Tensor] = []  # the weights that had a gradient when their optimizer stepped
         self.is_early = True
 
     @property
     def weights(self) -> list[torch.Tensor]:
         return list(self._before)
 
+    @property
+    def data(self) -> list[float]:
+        """A sample of the first batches, as a loader gave them or else as the model got them."""
+        return _flat(self._batches or self._inputs)
+
+    def note_batch(self, batch: Any) -> None:
+        if self.is_early:
+            self._batches += map(_sample, tensors(batch))
+
     def watch_call(self, call: Callable[..., Any], ends_steps: bool, /, *args: Any, **kwargs: Any) -> Any:
         """Call a model. `ends_steps` says that steps end with such calls, and so begin anywhere in the loop."""
         given, state = tensors((args, kwargs)), _random_state()
         if given and len(self._losses) == 1:
             self._elements += given[0].numel()
+            self._calls += 1
         # Only a loop's first call shows its data. A later one may get a model's outputs, which a faulty way changes.
         steps_to_sample = 1 if ends_steps else len(self._losses)
         if len(self._inputs) < steps_to_sample:
@@ -90,6 +107,8 @@ class Recorder:
         for weight in weights:
             if weight not in self._before and not is_lazy(weight):
                 self._before[weight] = _sample(weight)
+                if weight.grad is not None:
+                    self.trained.append(weight)
 
     def end_step(self) -> None:
         if self.is_early and not any(update.any() for update in self._updates):  # a schedule may start at 0
@@ -106,11 +125,14 @@ class Recorder:
             losses=[sum(loss.item() for loss in step) for step in self._losses[:-1] if step],
             outputs=[sample.tolist() for sample in self._outputs if sample.numel()],
             elements=self._elements,
+            calls=self._calls,
             inputs=_flat(self._inputs),
             weights=_flat([before[:4] for before in self._before.values()]),
             updates=[update.tolist() for weight, update in updated if weight.dim() > 1],
             vectors_moved=fmean(vectors_moved) if vectors_moved else 0,
             is_random=self._is_random,
+            shapes=sorted(list(weight.shape) for weight in self._before),
+            repeats_a_batch=len({tuple(sample.tolist()) for sample in self._inputs}) < len(self._inputs),
         )
 
 

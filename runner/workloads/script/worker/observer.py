@@ -1,11 +1,15 @@
 """Finding a script's steps and their phases, by torch's hooks and by wrapping a few of its functions."""
 
+import contextlib
 import functools
+import itertools
 import math
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,15 +22,25 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from runner.records.errors import CellError
 from runner.records.samples import DATA
 from runner.ways.submodules import call_as, called_as
-from runner.worker.timing.timer import compilations
+from runner.worker.timing.timer import NS_PER_MS, compilations
 from runner.workloads.script.ways.outside import Outside, is_being_captured
 from runner.workloads.script.ways.patching import wrap
 from runner.workloads.script.worker.evidence import Recorder
-from runner.workloads.script.worker.pacer import COMPILING, Pacer
+from runner.workloads.script.worker.pacer import CHECKPOINT, COMPILING, EPOCH_START, SKIPPED, VALIDATION, Pacer
 
 REST = "rest"
+COUNTED = ("rows", "batches", "calls", "backward")  # in each step
 PHASES = (DATA, "forward", "backward", "optimizer", REST)
-VALIDATION, CHECKPOINT, SKIPPED = "validation", "a checkpoint", "a skipped update"
+
+
+@dataclass
+class Iteration:
+    """One pass over a loader."""
+
+    loader: DataLoader[Any]
+    number: int
+    start_ns: int  # spent in `iter`, and on the first batch
+    has_begun: bool = False
 
 
 class Observer:
@@ -36,13 +50,16 @@ class Observer:
         self.recorder = Recorder()
         self.optimizers: list[Any] = []  # in the order of their first steps
         self.loader: DataLoader[Any] | None = None  # the source of the last step's batch
+        self.loader_start_ms = 0.0  # from its latest `iter` to its first batch
+        self._iterators = itertools.count()
+        self._iterator = self._iterator_before = -1  # the number of the one that gave that batch, and the one before
         self.is_by_calls = False  # a call of the first model ends a step
         self.trains_by_hand = False  # it calls backward, and has no optimizer
         self.steps = self.model_calls = 0
         self._optimizer_calls = self._compilations = 0
         self._in_this_step: Counter[str] = Counter()  # rows, calls of backward, and each kind of other work
-        self._steps_by_count: dict[str, Counter[int]] = {"rows": Counter(), "backward": Counter()}
-        self._in_every_step = dict.fromkeys((VALIDATION, CHECKPOINT), math.inf)
+        self._steps_by_count: dict[str, Counter[int]] = {name: Counter() for name in COUNTED}
+        self._in_every_step = dict.fromkeys((EPOCH_START, VALIDATION, CHECKPOINT), math.inf)
         self._phases = [REST]  # the innermost last
         self._open_optimizers = self._open_ranges = 0
         self._is_due_to_wait = False
@@ -67,8 +84,15 @@ class Observer:
         call_as(model, functools.partial(self._forward, model, called_as(model)))
 
     def in_a_step(self, name: str) -> int:
-        """The usual number of `rows` from a loader, or of calls of `backward`."""
+        """The usual number of `rows` or `batches` from a loader, of `calls` of a model, or of `backward`."""
         return self._steps_by_count[name].most_common(1)[0][0]
+
+    @property
+    def steps_in_an_epoch(self) -> float | None:
+        """As the loader's length has it."""
+        with contextlib.suppress(TypeError, NotImplementedError, ZeroDivisionError):  # no loader, or a stream
+            return len(self.loader) / self.in_a_step("batches")  # type: ignore[arg-type]
+        return None
 
     def note_checkpoint(self) -> None:
         self._in_this_step[CHECKPOINT] += 1
@@ -125,6 +149,7 @@ class Observer:
             self.is_by_calls = not expects_an_optimizer
             self._pacer.start_the_clock()  # what came before is the script's own start-up
         self.model_calls += 1
+        self._in_this_step["calls"] += 1
         if self._in_this_step["backward"] and not self._ways.optimizers:
             self.trains_by_hand = self.is_by_calls = True
 
@@ -141,15 +166,22 @@ class Observer:
         return scaled
 
     def _iterate(self, plain: Callable[..., Any], loader: DataLoader[Any]) -> Any:
+        started_ns = time.perf_counter_ns()
         batches = self._in_phase(DATA, plain, loader)
-        batches.watched_loader = loader
+        batches.watched = Iteration(loader, next(self._iterators), time.perf_counter_ns() - started_ns)
         return batches
 
     def _next_batch(self, plain: Callable[..., Any], batches: Any) -> Any:
+        iteration, started_ns = batches.watched, time.perf_counter_ns()
         batch = self._in_phase(DATA, plain, batches)
+        if not iteration.has_begun:
+            iteration.start_ns, iteration.has_begun = iteration.start_ns + time.perf_counter_ns() - started_ns, True
         if not self._is_outside():
-            self.loader = batches.watched_loader
-            self._in_this_step["rows"] += getattr(batches.watched_loader.batch_sampler, "batch_size", None) or 0
+            self.loader, self._iterator = iteration.loader, iteration.number
+            self.loader_start_ms = iteration.start_ns / NS_PER_MS
+            self._in_this_step["rows"] += getattr(iteration.loader.batch_sampler, "batch_size", None) or 0
+            self._in_this_step["batches"] += 1
+            self.recorder.note_batch(batch)
         return batch
 
     def _before_optimizer(self, optimizer: Any, *_: Any) -> None:
@@ -186,6 +218,8 @@ class Observer:
     def _end_step(self) -> None:
         self._mark()
         compiled = compilations()
+        self._in_this_step[EPOCH_START] = self._iterator != self._iterator_before
+        self._iterator_before = self._iterator
         self._pacer.end_step(self._other_work(has_compiled=compiled != self._compilations))
         for name, fewest in self._in_every_step.items():
             self._in_every_step[name] = min(fewest, self._in_this_step[name])
@@ -199,14 +233,14 @@ class Observer:
         else:
             self._pacer.wait_for_turn()
 
-    def _other_work(self, has_compiled: bool) -> str | None:
+    def _other_work(self, has_compiled: bool) -> list[str]:
         """What this step held that others do not. Validation and checkpoints that every step has are part of it."""
-        for name, usual in self._in_every_step.items():
-            if self._in_this_step[name] > usual:
-                return name
+        held = [name for name, usual in self._in_every_step.items() if self._in_this_step[name] > usual]
+        if VALIDATION in held and self._in_this_step["calls"] <= self.in_a_step("calls"):
+            held.remove(VALIDATION)  # the script goes on training in eval mode
         if self._in_this_step[SKIPPED]:
-            return SKIPPED
-        return COMPILING if has_compiled else None
+            held.append(SKIPPED)
+        return [*held, COMPILING] if has_compiled else held
 
     def _is_the_optimizers(self, profiled: record_function) -> bool:
         return profiled.name.startswith("Optimizer.step") and not self._is_outside()

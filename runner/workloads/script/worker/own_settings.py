@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
+from torch.utils.data import DataLoader
 
 from runner.ways.tf32 import has_tf32
 from runner.workloads.script.ways.outside import Outside
@@ -22,6 +23,7 @@ class OwnSettings:
         self._ways, self._is_early, self._flags = ways, is_early, _cuda_flags()
         wrap(torch.autocast, "__init__", self._note_autocast)
         wrap(torch.optim.Optimizer, "__init__", self._note_optimizer)
+        wrap(DataLoader, "__init__", self._note_loader)
 
     def note_model(self, model: nn.Module) -> None:
         """Look at a model before the ways get it. By the first one's call, the script has set its flags."""
@@ -38,6 +40,11 @@ class OwnSettings:
         if defaults.get("fused"):
             self.names.add("fused")
         plain(optimizer, params, defaults)
+
+    def _note_loader(self, plain: Callable[..., Any], loader: DataLoader[Any], *args: Any, **kwargs: Any) -> None:
+        plain(loader, *args, **kwargs)
+        if loader.persistent_workers:
+            self.names.add("persistent")
 
     def _note_autocast(self, plain: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         plain(*args, **kwargs)

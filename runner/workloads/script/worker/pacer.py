@@ -2,7 +2,6 @@
 
 import contextlib
 import queue
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -15,7 +14,18 @@ from runner.worker.together.peers import Peers
 
 T = TypeVar("T")
 
-COMPILING = "a compilation"
+# What a step may hold that the usual ones do not.
+COMPILING, SKIPPED = "a compilation", "a skipped update"
+EPOCH_START, VALIDATION, CHECKPOINT = "the start of an epoch", "validation", "a checkpoint"
+
+
+@dataclass(frozen=True)
+class Break:
+    """A step that is not a usual one."""
+
+    step: int  # from 1
+    elapsed_ms: float
+    held: list[str]
 
 
 @dataclass
@@ -51,14 +61,15 @@ class Order:
 class Pacer:
     def __init__(self, clock: Clock, peers: Peers) -> None:
         self._clock, self._peers = clock, peers
-        self._unusual: dict[int, str] = {}  # by its place in the order, what a step held; until the ranks have agreed
+        self._unusual: dict[
+            int, list[str]
+        ] = {}  # by its place in the order, what a step held; until the ranks have agreed
         self._answers: queue.SimpleQueue[CellError | None] = queue.SimpleQueue()
         self._error: CellError | None = None
         self._watching = contextlib.ExitStack()
         self.order = Order(1)  # the first step is under way before anyone asks
         self.counted = 0
-        self.left_out: Counter[str] = Counter()  # steps, by what they held
-        self.compiling_ms: list[float] = []
+        self.breaks: list[Break] = []
         self.start_the_clock()
 
     # These two are called from the thread that answers the controller. They return None on a timeout.
@@ -82,8 +93,8 @@ class Pacer:
     def start_the_clock(self) -> None:
         self._start = self._clock.unsynchronized()
 
-    def end_step(self, other_work: str | None) -> None:
-        """Record a step's time. `other_work` names what keeps it from counting. The first step always counts."""
+    def end_step(self, other_work: list[str]) -> None:
+        """Record a step's time. `other_work` names what makes it unusual. The first step always counts."""
         order = self.order
         waits_for_the_device = other_work or (order.counted + 1) % order.block == 0
         end = self._clock.read() if waits_for_the_device else self._clock.unsynchronized()
@@ -115,13 +126,13 @@ class Pacer:
 
     def _leave_out_the_unusual(self) -> None:
         """Leave out the steps that were unusual in any rank: when one saves a checkpoint, the others wait for it."""
-        in_any_rank: dict[int, str] = {}
+        in_any_rank: dict[int, set[str]] = {}
         for of_one_rank in self._peers.exchange(list(self._unusual.items())):
-            in_any_rank.update(of_one_rank)
-        for place, other_work in in_any_rank.items():
+            for place, other_work in of_one_rank:
+                in_any_rank.setdefault(place, set()).update(other_work)
+        before = self.counted + len(self.breaks) - len(self.order.elapsed_ms)
+        for place, held in sorted(in_any_rank.items()):
             self.order.left_out.add(place)
-            self.left_out[other_work] += 1
             self.counted -= 1
-            if other_work == COMPILING:
-                self.compiling_ms.append(self.order.elapsed_ms[place])
+            self.breaks.append(Break(before + place + 1, self.order.elapsed_ms[place], sorted(held)))
         self._unusual = {}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from runner.records.errors import CellError
 from runner.records.setup import FOR_CONVOLUTIONS, Setup
@@ -12,6 +13,7 @@ from runner.worker.describe.facts import has_convolutions
 from runner.workloads.script.worker.run import Run
 
 FOR_THE_PROCESS = ("threads", "allocator", "ranks", "label", "python", "revision", "device")  # the rest need a model
+LEAST_REACH = 0.5
 NOT_WAYS = ("model", "task", "batch_size", "requires_grad")
 
 
@@ -35,6 +37,21 @@ def refuse_what_the_model_ignores(run: Run, step_in_eager: Callable[[], Any]) ->
         structure.blocks_in_use(setup, model, step_in_eager)
 
 
+def share_reached(run: Run) -> float:
+    """The share of the weights that get the ways, among those of all modules that the script calls."""
+    return _share_in_models(run, {weight for module in run.called for weight in module.parameters()})
+
+
+def _share_of_trained(run: Run) -> float:
+    return _share_in_models(run, set(run.observer.recorder.trained))
+
+
+def _share_in_models(run: Run, weights: set[torch.Tensor]) -> float:
+    reached = {weight for model in run.ways.models for weight in model.parameters()}
+    total = sum(weight.numel() for weight in weights if not is_lazy(weight))
+    return sum(weight.numel() for weight in weights & reached if not is_lazy(weight)) / total if total else 1
+
+
 def made_twice(setup: Setup, own: set[str]) -> Iterator[str]:
     """Yield a reason for each of the cell's settings that the script makes by itself too."""
     asked = {
@@ -43,6 +60,7 @@ def made_twice(setup: Setup, own: set[str]) -> Iterator[str]:
         "tf32": setup.tf32 != "auto",
         "cudnn_benchmark": setup.cudnn_benchmark != "auto",
         "fused": setup.task.options["fused"],
+        "persistent": setup.task.options.get("persistent"),
     }
     asked |= {value: getattr(setup, key) == value for key, value in FOR_CONVOLUTIONS.items()}
     for name in sorted(own):
@@ -61,6 +79,8 @@ def _reasons_to_skip(run: Run) -> Iterator[str]:
         yield "checkpointing means nothing without a backward pass"
     if options["fused"] and not any(group.get("fused") for one in seen.optimizers for group in one.param_groups):
         yield "task.fused means nothing here: the script steps no optimizer that has a fused form"
+    if options.get("persistent") and not (seen.loader is not None and seen.loader.num_workers):
+        yield "task.persistent means nothing here: the script takes no batch from a DataLoader with workers"
     if options["workers"] is not None and seen.loader is None:
         yield "task.workers means nothing here: the script takes no batch from a DataLoader"
     if setup.threads != "auto" and torch.get_num_threads() != setup.threads:
@@ -75,6 +95,11 @@ def _reasons_in_the_models(run: Run) -> Iterator[str]:
     if needing_a_model and not models:
         wanted = f"of the class {run.ways.which_model}" if run.ways.which_model else "that the optimizer trains"
         yield f"{needing_a_model[0]} needs the model, and the script calls no module {wanted} outside compiled code"
+    if needing_a_model and models and not run.ways.which_model and (share := _share_of_trained(run)) < LEAST_REACH:
+        yield (
+            f"{needing_a_model[0]} would reach only {share:.1%} of the weights that train, as the rest are in no "
+            "module that is called. Call the model itself: model(batch), and not model.forward(batch)"
+        )
     if setup.apply_to and not any(map(run.ways.parts_of, models)):
         names = [name for model in models for name, _ in model.named_children()]
         yield f"apply_to names no submodule; the model has {', '.join(names[:12]) or 'none'}"

@@ -28,6 +28,7 @@ from runner.worker.data.source import seed_everything
 from runner.worker.recipe import as_module
 from runner.worker.timing.clock import Clock
 from runner.worker.together.peers import Peers
+from runner.worker.user_code.reads import Reads
 from runner.workloads.script import recipe
 from runner.workloads.script.command import TRIAL
 from runner.workloads.script.ways.outside import Outside
@@ -38,7 +39,9 @@ from runner.workloads.script.worker.observer import Observer
 from runner.workloads.script.worker.own_settings import OwnSettings
 from runner.workloads.script.worker.pacer import Order, Pacer
 from runner.workloads.script.worker.running import Running
+from runner.workloads.script.worker.streams import Streams
 from runner.workloads.script.worker.trackers import silence_trackers
+from runner.workloads.script.worker.variables import Variables
 from runner.workloads.script.worker.writes import Writes
 
 LOOK_FOR_CHILDREN_S = 0.5
@@ -56,6 +59,7 @@ class Run:
         assert self._confinement
         self._running = Running(setup, self._confinement)
 
+        self.reads = Reads()
         trial = setup.task.options.get(TRIAL)
         self.is_on_trial = bool(trial)
         self.ways = self._imported_ways(Path(trial).stem) if trial else self._built_ways()
@@ -71,7 +75,10 @@ class Run:
         if not trial:
             self.ways.apply()
         self.own_settings = OwnSettings(self.ways, lambda: self.observer.recorder.is_early)
+        self.streams = Streams()
+        self.called: dict[nn.Module, None] = {}  # the outermost modules, also those that get no ways
         wrap(self.ways, "adopt", self._adopt)
+        wrap(self.ways, "meet", self._meet)
         seed_everything(setup.seed + peers.rank)
         torch.manual_seed(setup.seed + peers.rank)  # for a GPU that the script has yet to start
 
@@ -92,6 +99,7 @@ class Run:
         return order
 
     def _run_to_its_end(self) -> None:
+        self._variables = Variables(self.pacer.fail)
         try:
             self._running.run()
             sys.exit()
@@ -129,8 +137,13 @@ class Run:
     def _on_refused_write(self, file: Path) -> None:
         self.pacer.fail(CellError("write_refused", "the script writes in its project", str(file)))
 
+    def _meet(self, meet: Callable[[nn.Module], None], module: nn.Module) -> None:
+        self.called[module] = None
+        meet(module)
+
     def _adopt(self, adopt: Callable[[nn.Module], None], model: nn.Module) -> None:
         """Let the ways have a model. If they fail, so does the cell: the script might catch that, and run without."""
+        self._variables.at_the_first_call()
         self.own_settings.note_model(model)
         try:
             if "compile" in self.own_settings.names and self.ways.runtime:

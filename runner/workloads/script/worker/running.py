@@ -9,10 +9,12 @@ import types
 from pathlib import Path
 
 from runner.masking.vault import revealed
+from runner.records.parts import split_reference
 from runner.records.setup import Setup
 from runner.sandbox.confinement import Confinement
+from runner.sandbox.revision_view import installed_roots
 from runner.worker.error_kinds import OUR_FOLDER
-from runner.workloads.script.command import command_of, file_of
+from runner.workloads.script.command import command_of, file_of, where_they_part
 
 
 class Running:
@@ -32,7 +34,12 @@ class Running:
         inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         others = [one for one in sys.path if one in inherited or Path(one).resolve() != started_in]
         first = Path.cwd() if self._is_module else self.script.resolve().parent
-        sys.path[:] = [str(first), *map(self._in_the_copy, others)]
+        top, tree = where_they_part(self._file, Path(split_reference(setup.model.options["script"])[0]))
+        roots = (
+            [root for root in installed_roots(tree) if str(root) in setup.import_paths] if setup.import_paths else []
+        )
+        own = [str(top / root.relative_to(tree)) for root in roots]  # a revision's packages, before any installed copy
+        sys.path[:] = [str(first), *map(self._in_the_copy, own + others)]
 
     def run(self) -> None:
         arguments = self._command[2:] if self._is_module else self._command[1:]

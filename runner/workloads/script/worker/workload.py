@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections import Counter
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 from unittest import mock
 
@@ -22,7 +22,7 @@ from runner.records.errors import CellError
 from runner.records.machine import Resolved
 from runner.records.parts import EAGER
 from runner.records.protocol import BUILT, EVIDENCE, Baseline, Checked, Started
-from runner.records.samples import Facts, FoundInScript, HandedOver, Inspection, Loader, Ran
+from runner.records.samples import BetweenEpochs, Facts, FoundInScript, HandedOver, Inspection, Loader, Ran
 from runner.records.setup import AXES, Setup
 from runner.ways.runtimes import compile as compiling
 from runner.ways.settings.checkpointing import repeated_blocks
@@ -40,10 +40,12 @@ from runner.workloads.script import recipe
 from runner.workloads.script.command import command_of, takes_batch_size
 from runner.workloads.script.worker import refusals, steps
 from runner.workloads.script.worker.comparison import Leeway, compare
+from runner.workloads.script.worker.epochs import Epochs
 from runner.workloads.script.worker.evidence import Evidence
 from runner.workloads.script.worker.observer import PHASES
-from runner.workloads.script.worker.pacer import Order
+from runner.workloads.script.worker.pacer import COMPILING, SKIPPED, Order
 from runner.workloads.script.worker.run import Run
+from runner.workloads.script.worker.variables import THREAD_COUNTS, own_variables
 
 STEPS_IN_A_BLOCK = 8  # on a device that the host does not wait for
 FEWEST_LOSSES = 20
@@ -57,12 +59,15 @@ class ScriptWorkload(Workload):
 
     def __init__(self, setup: Setup, resolved: Resolved, clock: Clock, peers: Peers) -> None:
         super().__init__(setup, resolved, clock, peers)
-        self._variables = environment.speed_variables()
+        self._variables = {
+            name: value for name, value in environment.speed_variables().items() if name not in own_variables()
+        }
         self._evidence_file = Path(tempfile.gettempdir(), BUILT, EVIDENCE)
         self._evidence: Evidence | None = None  # kept from before the ranks went apart
-        self._weights_apart = False
+        self._weights_apart = self._has_the_same_rows = self._has_tried_its_ways = False
         self._turns: list[list[list[float]]] = []  # the single steps of each sample
-        Threads(resolved.threads, is_named=False)  # if the script sets others, so would it with `best.py`
+        if THREAD_COUNTS.isdisjoint(own_variables()):
+            Threads(resolved.threads, is_named=False)  # if the script sets others, so would it with `best.py`
         if self.device.type != "cuda":
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
@@ -100,6 +105,8 @@ class ScriptWorkload(Workload):
                 raise CellError("skipped", NO_COLLECTIVES)
             if not any(map(_is_sharded, run.ways.models)):
                 self._weights_apart = bool(self.peers.differing(dict(enumerate(run.observer.recorder.weights))))
+            first, *others = self.peers.exchange(repr(run.observer.recorder.data))
+            self._has_the_same_rows = len(set(run.observer.recorder.data)) > 1 and set(others) == {first}
         return order.steps_ms
 
     def step_once(self) -> None:
@@ -132,7 +139,14 @@ class ScriptWorkload(Workload):
         singles = []
         if not self.clock.asynchronous:  # there, only whole blocks are timed
             singles = [[step for sample in turn[lead_in:] for step in sample] for turn in self._turns]
-        return Ran(singles, self._run.pacer.compiling_ms, in_blocks=self._block > 1)
+        compiling_ms = [one.elapsed_ms for one in self._run.pacer.breaks if COMPILING in one.held]
+        return Ran(singles, compiling_ms, in_blocks=self._block > 1)
+
+    def between_epochs(self, most_ms: float) -> BetweenEpochs | None:
+        if most_ms:
+            self._refuse_ignored_ways()
+        usual_ms = median(fmean(step for sample in turn for step in sample) for turn in self._turns)
+        return Epochs(self._run, self.peers, usual_ms).measure(most_ms)
 
     @property
     def has_helpers(self) -> bool:
@@ -156,15 +170,17 @@ class ScriptWorkload(Workload):
             attention=next(filter(None, map(structure.attention_in_use, models)), None),
             has_convolutions=any(map(has_convolutions, models)),
             blocks=[name for model in models for name in repeated_blocks(model)] if trains else [],
+            same_rows=self._has_the_same_rows,
             weights_apart=self._weights_apart,
             has_optimizer=not seen.is_by_calls,
             script=self._found_in_script(),
             recipe_inputs=self._run.recipe_inputs,
+            files=self._run.reads.digests(),
         )
 
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
         ours = self._evidence_after(0 if is_alone else FEWEST_LOSSES)
-        refusals.refuse_what_the_model_ignores(self._run, self._step_in_eager)
+        self._refuse_ignored_ways()
         if self.peers.rank:
             return Checked(None, Inspection())
         ours.save(self._evidence_file)
@@ -178,7 +194,7 @@ class ScriptWorkload(Workload):
         self.advance_to(FEWEST_LOSSES)
         if self.peers.rank:
             return HandedOver(None, [], False)
-        ours, timed = self._run.observer.recorder.evidence(), Evidence.load(self._evidence_file)
+        ours, timed = self._evidence_so_far(), Evidence.load(self._evidence_file)
         found = compare(ours, timed, way, self._leeway(may_redraw=False)).deviation
         if found and not found.same and not (self.setup.is_lossy and found.error < LOSSY_TRIAL_ERROR):
             raise CellError("failed", f"with the lines added, it differs by {found.error:.2g} in {found.where}")
@@ -211,6 +227,12 @@ class ScriptWorkload(Workload):
         torch.compiler.set_stance("force_eager")  # the script may compile by itself
         self._begin(setup.changed(mode=EAGER, checkpointing="none"))
 
+    def _refuse_ignored_ways(self) -> None:
+        """This takes steps, so it is done once, and before the script may be let run to its end."""
+        if not self._has_tried_its_ways:
+            self._has_tried_its_ways = True
+            refusals.refuse_what_the_model_ignores(self._run, self._step_in_eager)
+
     def _step_in_eager(self) -> None:
         with torch.compiler.set_stance("force_eager"):
             self.step_once()
@@ -229,7 +251,13 @@ class ScriptWorkload(Workload):
     def _evidence_after(self, fewest_steps: int) -> Evidence:
         with contextlib.suppress(CellError):  # fewer will do
             self.advance_to(fewest_steps)
-        return self._evidence or self._run.observer.recorder.evidence()
+        return self._evidence or self._evidence_so_far()
+
+    def _evidence_so_far(self) -> Evidence:
+        seen = self._run.observer
+        loading = [] if seen.loader is None else [seen.loader.num_workers, seen.loader.persistent_workers]
+        copies = self._run.streams.copies(seen.loader)
+        return dataclasses.replace(seen.recorder.evidence(), loading=loading, stream_copies=copies)
 
     def _against(self, baseline: Baseline, is_baseline: bool, ours: Evidence) -> Inspection:
         setup, first = self.setup, baseline.setup
@@ -238,7 +266,10 @@ class ScriptWorkload(Workload):
         if setup.processes != first.processes:
             return Inspection(not_compared="another number of ranks trains on other batches")
         may_redraw = any(axis.redraws and getattr(setup, key) != getattr(first, key) for key, axis in AXES.items())
-        found = compare(ours, Evidence.load(Path(baseline.recording)), baseline.name, self._leeway(may_redraw))
+        leeway = dataclasses.replace(
+            self._leeway(may_redraw), has_other_arguments=command_of(setup) != command_of(first)
+        )
+        found = compare(ours, Evidence.load(Path(baseline.recording)), baseline.name, leeway)
         is_same_code = setup.revision == first.revision
         return dataclasses.replace(found, draws_other_numbers=found.draws_other_numbers and is_same_code)
 
@@ -272,8 +303,10 @@ class ScriptWorkload(Workload):
             optimizers=[type(optimizer).__name__ for optimizer in seen.optimizers],
             backward_calls=seen.in_a_step("backward"),
             steps=seen.steps,
-            left_out=dict(run.pacer.left_out),
+            left_out=Counter(what for one in run.pacer.breaks for what in one.held if what in (COMPILING, SKIPPED)),
             own_ways=sorted(run.own_settings.names),
+            share_reached=refusals.share_reached(run),
+            variables=own_variables(),
         )
 
     def _mode_facts(self) -> dict[str, Any]:

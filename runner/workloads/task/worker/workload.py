@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-import sys
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from runner.records.protocol import Baseline, Checked, Started
 from runner.records.samples import Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
 from runner.worker import error_status, side_by_side
-from runner.worker.check.fitness import named
 from runner.worker.check.inspection import check_cell
 from runner.worker.check.references import Subject
 from runner.worker.data.user_data import FromFiles
@@ -27,6 +26,7 @@ from runner.worker.preparation import Preparation
 from runner.worker.state.growth import known_growth
 from runner.worker.tasks.build import build_reference, build_task, reference_setup
 from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
+from runner.worker.timing import footprint, without_torch
 from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.fed_timer import FedTimer
@@ -34,6 +34,8 @@ from runner.worker.timing.timer import NS_PER_MS, Timer
 from runner.worker.together.data_parallel import DataParallel
 from runner.worker.together.gradient_check import check_gradients
 from runner.worker.together.peers import Peers, start_process_group
+from runner.worker.user_code import revision
+from runner.worker.user_code.reads import Reads
 from runner.worker.user_code.references import built_in, find
 from runner.worker.user_code.threads import Threads
 from runner.worker.workload import Workload
@@ -51,7 +53,8 @@ class TaskWorkload(Workload):
         super().__init__(setup, resolved, clock, peers)
         self._threads = Threads(resolved.threads, is_named=setup.threads != "auto")
         self._keeps_memory = resolved.allocator == "steady" and self.device.type == "cpu"
-        sys.path[:0] = setup.import_paths
+        self._folders = revision.enter(setup)
+        self._reads = Reads()
 
     @staticmethod
     def validate(setup: Setup) -> None:
@@ -114,6 +117,14 @@ class TaskWorkload(Workload):
         return self.task.own_bytes
 
     @property
+    def imports(self) -> str:
+        is_plain = super().imports == footprint.DYNAMO and not (self.task.trains or self._imports_dynamo)
+        return footprint.MODELS if is_plain else super().imports
+
+    def peak_without_torch_mb(self) -> float | None:
+        return without_torch.peak_mb(self.task, self._preparation)
+
+    @property
     def has_helpers(self) -> bool:
         return bool(self.task.data and self.task.feed.depth)
 
@@ -123,6 +134,7 @@ class TaskWorkload(Workload):
 
     def facts(self) -> Facts:
         task = self.task
+        revision.refuse_files_of_the_working_tree(self.setup, self._reads)
         with self._alone():
             found = facts.gather(task)
             allocator_cost = cost_of_giving_back(self._timer) if self._keeps_memory else None
@@ -133,6 +145,7 @@ class TaskWorkload(Workload):
             found,
             allocator_cost=allocator_cost,
             recipe_inputs=inputs,
+            files=self._reads.digests(*self._folders),
             finds_unused=bool(self._parallel and self._parallel.finds_unused),
             growth=self._growth,
             overflowing=task.overflowing,
@@ -156,7 +169,12 @@ class TaskWorkload(Workload):
             return hand_over(self.task, self._preparation, Path(folder), way, summary)
 
     def classify_error(self, error: BaseException) -> CellError:
-        return error_status.classify_error(error, self._suspect, self._run_eager)
+        found = error_status.classify_error(error, self._suspect, self._run_eager)
+        key = re.search(r"unexpected keyword argument '(\w+)'", found.reason)
+        if key and found.status == "failed" and self.setup.model.options.get("data"):
+            fix = f"each key of a batch from model.data is passed to the model, so leave `{key[1]}` out"
+            return CellError("failed", f"{found.reason}; {fix}, or yield (inputs, targets)")
+        return found
 
     @contextlib.contextmanager
     def timed_steps(self) -> Iterator[TaskSteps | None]:
@@ -182,8 +200,9 @@ class TaskWorkload(Workload):
         """Build the task and prepare its model. Returns the milliseconds that preparing took."""
         if self.setup.ranks:
             start_process_group(self.device)  # before the user's code, which may make a DistributedSampler
-        with self.peers.first_rank_first():
+        with self.peers.first_rank_first(), footprint.noting_imports() as imported:
             self.task = build_task(self.setup, self.device)
+        self._imports_dynamo = any(name.startswith("torch._dynamo") for name in imported)
         self._suspect = None if self.setup.is_as_written else self.setup.mode
         self._preparation = Preparation(self.task, self.clock)
         return self._preparation.run() / NS_PER_MS
@@ -209,12 +228,7 @@ class TaskWorkload(Workload):
             return Checked(None, Inspection())
         frozen = [(file, line) for file, line in self.task.ways.FACTS.get("frozen", ())]
         subject = Subject(self.task, torch.device("cpu") if on_cpu else self.device)
-        try:
-            return check_cell(subject, self.clock, baseline, is_baseline, frozen, evaluates)
-        except CellError as error:
-            if error.status != "wrong" or not frozen:
-                raise
-            raise CellError("wrong", f"{error.reason}; tracing froze a value at {named(frozen[0])}") from error
+        return check_cell(subject, self.clock, baseline, is_baseline, frozen, evaluates)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:

@@ -1,0 +1,66 @@
+"""A revision runs on its own files, and a reproduction knows the files that the original read."""
+
+import pytest
+
+from tests.commands.test_bisect import git_in
+from tests.support.project import ONCE
+
+NET = """
+import json, torch
+
+def build(config="config.json"):
+    open("untracked.txt").close()
+    return torch.nn.Linear(4, json.load(open(config))["width"])
+"""
+MODEL = "model=custom", "model.factory=net.py:build", "model.input_shape=[4]", *ONCE
+
+
+@pytest.fixture
+def git(project):
+    git = git_in(project.path)
+    git("init", "--quiet")
+    project.write("net.py", NET)
+    for width in 2, 3:
+        project.write("config.json", f'{{"width": {width}}}')
+        git("add", "net.py", "config.json")
+        git("commit", "--quiet", "--message", f"Width {width}")
+    project.write("untracked.txt", "")
+    return git
+
+
+def test_a_revision_reads_its_own_config_and_what_git_does_not_track(project, git):
+    old, new = project.sweep(*MODEL, "revision=HEAD~1,HEAD").cells.values()
+
+    assert "another shape" in new["not_compared"]
+    assert old["facts"]["files"]["config.json"] != new["facts"]["files"]["config.json"]
+    assert (project.path / "untracked.txt").exists()
+
+
+def test_it_is_refused_the_working_trees_config(project, git):
+    done = project.sweep(*MODEL, "revision=HEAD~1,HEAD", f"+model.kwargs.config={project.path}/config.json")
+
+    assert list(done.statuses.values()) == ["failed", "ok"] and "reads the working tree's config.json" in done.said
+
+
+def test_a_reproduction_says_which_file_has_changed(project, git):
+    project.sweep(*MODEL)
+    project.write("config.json", '{"width": 9}')
+
+    said = project.run("reproduce", "out1", "--trust", "tracking=none").said
+
+    assert "Warning: config.json is not the file" in said and "What differs: config.json" in said
+
+
+def test_no_side_imports_an_installed_copy_of_the_repositorys_package(project, git, tmp_path_factory):
+    installed = tmp_path_factory.mktemp("installed") / "site-packages"
+    project.write(installed / "widths/__init__.py", "WIDTH = 9")
+    project.write("net.py", "import torch, widths\nbuild = lambda: torch.nn.Linear(4, widths.WIDTH)")
+    project.write("src/widths/__init__.py", "WIDTH = 2")
+    git("add", "net.py", "src")
+    git("commit", "--quiet", "--message", "Make a package")
+    project.write("src/widths/__init__.py", "WIDTH = 3")
+
+    done = project.sweep(*MODEL, "revision=HEAD,working", env={"PYTHONPATH": str(installed)})
+
+    stored = {file.read_text() for file in (done.folder / "source").glob("**/widths/__init__.py")}
+    assert "another shape" in done.cells["revision=working"]["not_compared"] and stored == {"WIDTH = 2", "WIDTH = 3"}

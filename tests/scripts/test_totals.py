@@ -1,0 +1,150 @@
+"""A script's figures are those of its own wall clock, and other work never wins."""
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from runner.workloads.script.ways.settings import PersistentWorkers
+
+ONE_SET = "measure.max_sets=1"
+EPOCHS = """
+import sys, time, torch
+
+class Rows(torch.utils.data.Dataset):
+    is_open = False
+
+    def __len__(self):
+        return int(sys.argv[2])
+
+    def __getitem__(self, index):
+        time.sleep(0.002 if self.is_open else 0.15)
+        self.is_open = True
+        return torch.ones(4) * index
+
+model = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0)
+loader = torch.utils.data.DataLoader(Rows(), num_workers=int(sys.argv[1]))
+while True:
+    for batch in loader:
+        model(batch).sum().backward()
+        optimizer.step()
+    with torch.no_grad():
+        model.eval()(batch)
+"""
+
+
+def test_workers_that_start_anew_in_every_epoch_count_and_so_does_training_in_eval_mode(scripts):
+    scripts.project.write("train.py", EPOCHS)
+
+    done = scripts.sweep(f"+args.workers=0,1 {ONE_SET} measure.budget_s=0.5", "train.py {workers} 20")
+
+    without, with_one = done.cells.values()
+    assert with_one["speedup"]["value"] < 0.6 and "an epoch steps takes" in done.said
+    assert without["epoch"]["steps"] == 20 and with_one["epoch"]["seconds"] > 0.18
+
+
+def test_the_start_of_an_epoch_counts_though_none_ends(scripts):
+    scripts.project.write("train.py", EPOCHS)
+
+    done = scripts.sweep(ONE_SET, "train.py 1 5000")
+
+    (cell,) = done.cells.values()
+    assert cell["epoch"]["seconds"] is None and cell["epoch"]["between_ms"] * 5000 > 100
+    assert "No epoch ended, as it has 5,000 steps" in done.said
+
+
+class Staged(Dataset):
+    stage = 0
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return self.stage, torch.utils.data.get_worker_info().seed
+
+
+def test_workers_persist_unless_the_script_has_changed_its_dataset(monkeypatch):
+    monkeypatch.setattr(DataLoader, "__iter__", DataLoader.__iter__)  # so that it is put back
+    PersistentWorkers().in_process()
+    loader = DataLoader(Staged(), batch_size=None, num_workers=1)
+
+    first, second = list(loader), list(loader)
+    loader.dataset.stage = 1
+
+    assert first == second and next(iter(loader))[0] == 1
+
+
+OTHER_WORK = """
+import sys, torch
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        worker = torch.utils.data.get_worker_info() if how == "sharded" else None
+        for row in rows[torch.randperm(len(rows))][worker.id :: 2] if worker else rows[torch.randperm(len(rows))]:
+            yield row * (3 if how == "scaled" else 1)
+
+how = sys.argv[1]
+rows, hidden = torch.randn(4000, 8), 2 if how == "smaller" else 16
+model = torch.nn.Sequential(torch.nn.Linear(8, hidden), torch.nn.Linear(hidden, 1))
+optimizer = torch.optim.SGD(model.parameters(), 0.001)
+while True:
+    for batch in torch.utils.data.DataLoader(Stream(), 4, num_workers=2 * how.endswith("sharded")):
+        optimizer.zero_grad()
+        (model(batch) - 9).square().mean().backward()
+        optimizer.step()
+"""
+
+
+def test_another_model_or_other_or_repeated_batches_are_said_to_be_that(scripts):
+    scripts.project.write("train.py", OTHER_WORK)
+
+    done = scripts.sweep(f"+args.how=plain,smaller,scaled,unsharded,sharded {ONE_SET}", "train.py {how}")
+
+    codes = [cell["results_verdict"]["code"] for cell in done.cells.values()]
+    assert codes == ["reference", "other_work", "other_work", "other_work", "only_random"], done.said
+    for words in "with 21 weights and not 161", "other batches from the same seed", "each read the whole stream":
+        assert words in done.said
+
+
+BY_NAME = """
+import torch
+
+class Mixer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.head = torch.nn.Parameter(torch.eye(64)), torch.nn.Linear(64, 1)
+
+    def forward(self, x):
+        return self.head(x @ self.weight)
+
+model = Mixer()
+optimizer = torch.optim.SGD(model.parameters(), 0)
+while True:
+    model.forward(torch.ones(64)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_way_that_would_reach_little_of_the_model_is_skipped(scripts):
+    scripts.project.write("train.py", BY_NAME)
+
+    cell = scripts.sweep(f"precision=float32,bfloat16 {ONE_SET}", "train.py").cells["bfloat16"]
+
+    assert cell["status"] == "skipped" and "only 1.6% of the weights" in cell["reason"]
+
+
+def test_a_script_that_has_nothing_left_to_do_is_told_of_its_checkpoint(scripts):
+    torch.save({"epoch": 3}, scripts.project.path / "last.pt")
+    scripts.project.write("train.py", "import torch\ntorch.load('last.pt')  # the optimizer's too")
+
+    assert "loaded last.pt and then ended" in scripts.sweep(ONE_SET, "train.py").said
+
+
+def test_its_own_variables_hold_as_under_python_and_the_files_that_it_reads_are_known(scripts):
+    opening = "import os\nos.environ['OMP_NUM_THREADS'] = open('threads.txt').read()\n"
+    scripts.project.write("train.py", opening + BY_NAME)
+    scripts.project.write("threads.txt", "2")
+
+    done = scripts.sweep(ONE_SET, "train.py")
+
+    (cell,) = done.cells.values()
+    assert (cell["environment"]["threads"], list(cell["facts"]["files"])) == (2, ["threads.txt"])
