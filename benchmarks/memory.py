@@ -11,13 +11,9 @@ from benchmarks import trials
 from benchmarks.rows import Figure, Row
 
 PLAIN = trials.HERE / "plain_memory.py"
-SEARCH = "batch_size=8", "mode=eager,onnx", "limit.memory_mb=9000", "measure=quick", "tracking=none"
+SEARCH = "batch_size=8", "mode=eager,onnx", "limit.memory_mb=9000", "measure.budget_s=2", "tracking=none"
 MAPPED = "model=custom", f"model.factory={PLAIN}:mapped", "model.input_shape=[2048]"
 SAVE = f"import runpy, torch; torch.save(runpy.run_path({str(PLAIN)!r})['layers']().state_dict(), 'weights.pt')"
-EXPORT = (
-    "import torch, torchvision; "
-    "torch.onnx.export(torchvision.models.resnet18().eval(), (torch.ones(8, 3, 224, 224),), 'model.onnx')"
-)
 
 
 def _peaks_mb(folder: str, *model: str) -> dict[str, float]:
@@ -31,13 +27,14 @@ def _plain_mb(folder: str, *arguments: str) -> float:
 
 def _trial(_: int) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        for folder, program in (first, EXPORT), (second, SAVE):
-            subprocess.run([sys.executable, "-c", program], cwd=folder, stdout=sys.stderr, check=True)
+        subprocess.run([sys.executable, "-c", SAVE], cwd=second, check=True)
         resnet, mapped = _peaks_mb(first, "model=resnet18"), _peaks_mb(second, *MAPPED)
+        (swept,) = trials.sweep("model=resnet18", "batch_size=8").cells
         return [
             {"name": "eager", "ours": resnet["eager"], "plain": _plain_mb(first, "eager")},
+            {"name": "eager, in a sweep", "ours": swept["peak_process_mb"], "plain": _plain_mb(first, "eager")},
             {"name": "mapped weights", "ours": mapped["eager"], "plain": _plain_mb(second, "mapped")},
-            {"name": "ONNX Runtime", "ours": resnet["onnx"], "plain": _plain_mb(first, "onnx", "model.onnx")},
+            {"name": "ONNX Runtime", "ours": resnet["onnx"], "plain": _plain_mb(first, "onnx", "out/best/model.onnx")},
         ]
 
 

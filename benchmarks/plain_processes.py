@@ -3,6 +3,7 @@
 `serve MODEL THREADS CORES START TURNS` prints its samples per second, and `train ROWS STEPS` its median step in ms.
 """
 
+import itertools
 import os
 import sys
 import time
@@ -16,13 +17,15 @@ PERIOD_S, WORKING_S = 2, 0.8  # leaves room for another worker's turn, half a pe
 
 
 class Stalling(torch.nn.Linear):
-    """One call in ten waits 10 ms, as on a cache miss."""
+    """One call in ten waits 10 ms, as on a cache miss. Its place among the ten is random."""
 
     def __init__(self) -> None:
         super().__init__(256, 256)
+        self.calls = itertools.count()
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        if os.urandom(1)[0] < 26:
+        block, place = divmod(next(self.calls), 10)
+        if place == hash(f"{os.getpid()} {block}") % 10:
             time.sleep(0.01)
         return super().forward(rows)
 

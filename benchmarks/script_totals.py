@@ -1,5 +1,6 @@
 """Is a script's speedup that of its own wall clock, with its epochs, validation, streams and workers?"""
 
+import contextlib
 import json
 import os
 import shutil
@@ -10,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean
+from statistics import geometric_mean
 from typing import Any
 
 from benchmarks import trials
@@ -20,46 +21,52 @@ from benchmarks.rows import Figure, Row
 STYLES = trials.HERE / "styles"
 SCRIPTS = sorted(file.name for file in STYLES.glob("*.py") if file.name != "parts.py")
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}  # the other core is for a worker
-TIMED_S, TOLERANCE, MARGIN = 3, 0.1, 1.02
+TIMED_S, TOLERANCE, MARGIN = 6, 0.1, 1.02
 
 
-def _round_s(folder: str, script: str, flag: int) -> float:
-    """The time from one printed line to the next, under plain `python`. The first line ends its start-up."""
-    command = [sys.executable, script, str(flag)]
-    options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "start_new_session": True}
-    with subprocess.Popen(command, cwd=folder, env=ONE_THREAD, **options) as process:
-        assert process.stdout
-        times_s = []
-        try:
-            for _ in process.stdout:
-                times_s.append(time.perf_counter())
-                if times_s[-1] - times_s[0] > TIMED_S:
-                    break
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)
-    return (times_s[-1] - times_s[0]) / (len(times_s) - 1)
+class Plain(contextlib.AbstractContextManager["Plain"]):
+    """A script under plain `python`, which is held after each line that it prints."""
+
+    def __init__(self, folder: Path, script: str, flag: int) -> None:
+        shutil.copytree(STYLES, folder)
+        options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "start_new_session": True}
+        self._process = subprocess.Popen([sys.executable, script, str(flag)], cwd=folder, env=ONE_THREAD, **options)
+        self.round_s()  # its start-up
+
+    def round_s(self) -> float:
+        assert self._process.stdout
+        started = time.perf_counter()
+        os.killpg(self._process.pid, signal.SIGCONT)
+        if not self._process.stdout.readline():
+            raise RuntimeError("the script has ended")
+        os.killpg(self._process.pid, signal.SIGSTOP)
+        return time.perf_counter() - started
+
+    def __exit__(self, *_: object) -> None:
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+
+
+def _own_speedup(script: str) -> float:
+    """The two take turns, one round of work each, since the machine's speed drifts within seconds."""
+    totals_s = [0.0, 0.0]
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        both = [stack.enter_context(Plain(Path(folder, str(flag)), script, flag)) for flag in (0, 1)]
+        while sum(totals_s) < TIMED_S:
+            totals_s = [total_s + one.round_s() for total_s, one in zip(totals_s, both, strict=True)]
+    return totals_s[0] / totals_s[1]
 
 
 def _trial(number: int) -> list[dict[str, Any]]:
     script = SCRIPTS[number]
+    before = _own_speedup(script)
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(STYLES, folder, dirs_exist_ok=True)
-        before = [_round_s(folder, script, flag) for flag in (0, 1)]
-        command = [
-            *RUNNER,
-            "+args.flag=0,1",
-            "tracking=none",
-            "hydra.sweep.dir=sweep",
-            "--",
-            "python",
-            script,
-            "{flag}",
-        ]
+        settings = "+args.flag=0,1", "tracking=none", "hydra.sweep.dir=sweep"
+        command = [*RUNNER, *settings, "--", "python", script, "{flag}"]
         subprocess.run(command, cwd=folder, env=ONE_THREAD, stdout=sys.stderr, check=True)
         cell = json.loads(Path(folder, "sweep/results.json").read_text())["cells"][1]
-        after = [_round_s(folder, script, flag) for flag in (1, 0)]
-    own = fmean([before[0], after[1]]) / fmean([before[1], after[0]])
-    return [{"script": script, "own": own, **cell["speedup"]}]
+    return [{"script": script, "own": geometric_mean([before, _own_speedup(script)]), **cell["speedup"]}]
 
 
 def _summarize(found: list[dict[str, Any]]) -> Iterator[Figure]:

@@ -14,7 +14,7 @@ from benchmarks.rows import Figure, Row
 from benchmarks.trials import HERE, SIX_ALIKE, sweep
 
 PLAIN = str(HERE / "plain_processes.py")
-STARTING_S, TURNS = 15, 8
+STARTING_S, TURNS = 10, 8
 STALLING = "model=custom", f"model.factory={PLAIN}:Stalling", "model.input_shape=[256]", "batch_size=64"
 SMALL = "model=custom", f"model.factory={HERE / 'workloads.py'}:Lagging", "model.input_shape=[256]", "batch_size=64"
 

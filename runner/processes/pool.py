@@ -26,15 +26,13 @@ from runner.records import codec
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine, Resolved
 from runner.records.parts import split_reference
-from runner.records.protocol import BUILT, GROUP_FOLDER, LOG, SHARES_MAIN_THREAD
+from runner.records.protocol import BUILT, GROUP_FOLDER, LOG, PRELOADABLE, SHARES_MAIN_THREAD
 from runner.records.setup import CURRENT_PYTHON, Setup
 from runner.records.text import URI_VARIABLE
 from runner.records.workloads import Sandbox, Sandboxes, kind_of, worker_module
 
 T = TypeVar("T")
 
-# Libraries that are slow to import, and known to run no tensor operation on import.
-PRELOADABLE = {"torchvision": "torchvision", "timm": "timm", "transformers": "transformers.modeling_utils"}
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 PROBE_TIMEOUT_S = 600
 RECORDINGS = "recordings"  # the folder that the cells of a group share
@@ -255,7 +253,11 @@ class Pool:
             if template:
                 template.close()
             log = self.scratch / f"template-{len(self._templates)}.log"
-            template = Template(self._command(python, "fork", self._preload), self._environment("template"), log)
+            # torchvision imports Dynamo in a user's program, so one template must show how much memory that takes.
+            weighed = {"torch._dynamo"} if not index and "runner.worker.models.torchvision" in self._preload else set()
+            template = Template(
+                self._command(python, "fork", self._preload | weighed), self._environment("template"), log
+            )
             self._templates[python, index] = template
         return template
 

@@ -14,6 +14,8 @@ from runner.records.samples import BetweenEpochs, Breakdown, Check, Facts, Hande
 from runner.records.setup import Setup
 from runner.records.together import Place
 
+# Libraries that templates may import: they are slow to, and known to run no tensor operation then.
+PRELOADABLE = {"torchvision": "torchvision", "timm": "timm", "transformers": "transformers.modeling_utils"}
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # an environment variable: the folder that a group's replicates share
 LOG = "TORCH_MATRIX_LOG"  # an environment variable: the file that a replicate's output goes to
 LOG_SECRETS = ".secrets"  # the suffix of a file beside that: a JSON list of values to mask in it

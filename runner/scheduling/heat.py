@@ -11,7 +11,6 @@ from statistics import fmean, median
 from typing import Any
 
 from runner.analysis.effort.allocation import HeatCost
-from runner.machine.monitor import SHORTEST_LAP_S
 from runner.processes.connection import LiveReplicate
 from runner.records.errors import CellError
 from runner.records.protocol import DevicePeaks, Started, Usage
@@ -73,7 +72,7 @@ class Heat(contextlib.ExitStack):
         self._testbed, self._starter, self._template, self._shuffler = testbed, starter, template, shuffler
         self._patience, self._monitor = patience, patience.monitor
         self._disturbed: list[int] = []  # the numbers of the timed rounds that were run again
-        self._crowded_rounds, self._is_crowded = 0, False
+        self._is_crowded = False
         self.alive: list[TimedReplicate] = []
         self.failures: dict[str, CellError] = {}
         self.company: dict[str, int] = {}  # by id of a cell that crowding may have failed: how many others were alive
@@ -140,9 +139,6 @@ class Heat(contextlib.ExitStack):
             if one.cell.setup.explain and len(earlier[one.cell.id].replicates) < SETS_WITH_CEILINGS:
                 self._ceilings.add(one.cell, one.started)
 
-        def time_ceilings() -> None:
-            self._ceilings.take_turns(turn_ms)
-
         def time_steps(one: TimedReplicate) -> None:
             if self._place is None:
                 more = lead_in and one.cell.id in cold and self._shuffler.random() < LONGER_TURNS_SHARE
@@ -154,6 +150,10 @@ class Heat(contextlib.ExitStack):
             one.lead_ins_ms += steps_ms[:lead_in]
             one.turns_ms.append(steps_ms[lead_in:])
 
+        def round_of_steps() -> None:
+            self._run_round(time_steps)
+            self._ceilings.take_turns(turn_ms)
+
         def time_phases(one: TimedReplicate) -> None:
             if one.started.has_phases:
                 one.phases.append(one.replicate.phases(duration_ms, lead_in))
@@ -163,17 +163,17 @@ class Heat(contextlib.ExitStack):
                 del one.phases[-rounds:]
 
         self._monitor.expect(max(math.ceil(one.usage.cores / ONE_CORE) for one in self.alive))
-        started_s, lost_s = self._testbed.now_s(), self._patience.lost_s
+        started_s, lost_s, crowded = self._testbed.now_s(), self._patience.lost_s, self._patience.crowded_rounds
         # Use the median: otherwise a set with a long pause would get fewer rounds, and the pause too much weight.
-        round_s = median(self._run_rounds(fewest, time_steps, self._mark_as_disturbed, time_ceilings))
+        round_s = median(self._patience.repeat(fewest, round_of_steps, self._mark_as_disturbed))
         if self.alive and not all(one.started_in_calm for one in self.alive):  # then the warm-up's times are too long
             step_ms = min(step_ms, fmean(median(one.turns_ms[-1]) * len(one.started.calls_ms) for one in self.alive))
         cost = HeatCost(len(cycles_ms), self.start_s, round_s * (1 + phases_share), step_ms, self._monitor.is_crowded())
         rounds = max(fewest, plan(cost)) if self.alive else 0
-        self._run_rounds(rounds - fewest, time_steps, self._mark_as_disturbed, time_ceilings)
-        self._is_crowded = self._crowded_rounds > MOST_CROWDED_SHARE * rounds
+        self._patience.repeat(rounds - fewest, round_of_steps, self._mark_as_disturbed)
+        self._is_crowded = self._patience.crowded_rounds - crowded > MOST_CROWDED_SHARE * rounds
         # A pass of its own, because reading the clock inside a step slows the step.
-        self._run_rounds(math.ceil(rounds * phases_share), time_phases, forget_phases)
+        self._patience.repeat(math.ceil(rounds * phases_share), lambda: self._run_round(time_phases), forget_phases)
         self.turns_s = self._testbed.now_s() - started_s - (self._patience.lost_s - lost_s)
 
     def collect(self, set_number: int, heat_number: int) -> dict[str, CellSamples]:
@@ -276,41 +276,14 @@ class Heat(contextlib.ExitStack):
             raise CellError("oom", "the device was nearly full")
         return usage
 
-    def _run_rounds(
-        self,
-        count: int,
-        take_turn: Callable[[TimedReplicate], None],
-        discard: Callable[[int], None],
-        and_then: Callable[[], None] = lambda: None,
-    ) -> list[float]:
-        """Run rounds until so many count, and return their seconds. `discard` is told how many last ones do not."""
-        counted_s: list[float] = []
-        if count > 0:
-            self._monitor.begin()
-        while len(counted_s) < count:
-            lap_s: list[float] = []
-            while len(counted_s) + len(lap_s) < count and sum(lap_s) < SHORTEST_LAP_S:
-                lap_s.append(self._run_round(take_turn, and_then))
-            ruling = self._patience.judge()
-            if ruling == "again":
-                discard(len(lap_s))
-            else:
-                counted_s += lap_s
-            if ruling == "crowded":
-                self._crowded_rounds += len(lap_s)
-        return counted_s
-
-    def _run_round(self, take_turn: Callable[[TimedReplicate], None], and_then: Callable[[], None]) -> float:
-        """Give each replicate a turn, in a new random order. Returns the seconds that took."""
-        started_s = self._testbed.now_s()
+    def _run_round(self, take_turn: Callable[[TimedReplicate], None]) -> None:
+        """Give each replicate a turn, in a new random order."""
         if all(one.usage.cores < ONE_CORE for one in self.alive):  # a model may start threads of its own
             self._testbed.share_a_core([*(one.replicate for one in self.alive), *self._ceilings.replicates])
         for one in self._shuffler.sample(self.alive, len(self.alive)):
             with self._dropping_on_error(one.cell):
                 take_turn(one)
-        and_then()
         self._monitor.after_round()
-        return self._testbed.now_s() - started_s
 
     def _mark_as_disturbed(self, rounds: int) -> None:
         """The last rounds are kept all the same, since a periodic cost is found by the numbers of its calls."""

@@ -18,9 +18,37 @@ class Patience:
         """`most_s` is the time that may be lost to other load with no calm work in between."""
         self._testbed, self.monitor, self._most_s = testbed, monitor, most_s
         self._left_s = most_s
-        self.lost_s = 0.0
+        self.lost_s, self.crowded_rounds = 0.0, 0
 
-    def judge(self) -> Ruling:
+    def repeat(self, count: int, run_round: Callable[[], None], discard: Callable[[int], None]) -> list[float]:
+        """Run rounds until so many count, and return their seconds. `discard` is told how many last ones do not."""
+        counted_s: list[float] = []
+        if count > 0:
+            self.monitor.begin()
+        while len(counted_s) < count:
+            lap_s: list[float] = []
+            while len(counted_s) + len(lap_s) < count and sum(lap_s) < SHORTEST_LAP_S:
+                started_s = self._testbed.now_s()
+                run_round()
+                lap_s.append(self._testbed.now_s() - started_s)
+            ruling = self._judge()
+            if ruling == "again":
+                discard(len(lap_s))
+            else:
+                counted_s += lap_s
+            if ruling == "crowded":
+                self.crowded_rounds += len(lap_s)
+        return counted_s
+
+    def in_calm(self, measure: Callable[[], T]) -> tuple[T, bool]:
+        """Measure until that counts. Return the result, and whether the machine was crowded."""
+        self.monitor.begin()
+        while True:
+            found, ruling = measure(), self._judge()
+            if ruling != "again":
+                return found, ruling == "crowded"
+
+    def _judge(self) -> Ruling:
         """Judge what has run since the monitor's last reading."""
         lap = self.monitor.lap()
         if not lap.is_disturbed:
@@ -35,11 +63,3 @@ class Patience:
                 return "again"
             self._testbed.wait(SHORTEST_LAP_S)
             lap = self.monitor.lap()
-
-    def in_calm(self, measure: Callable[[], T]) -> tuple[T, bool]:
-        """Measure until that counts. Return the result, and whether the machine was crowded."""
-        self.monitor.begin()
-        while True:
-            found, ruling = measure(), self.judge()
-            if ruling != "again":
-                return found, ruling == "crowded"

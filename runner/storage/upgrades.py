@@ -77,6 +77,15 @@ def _add_whether_a_slowdown_is_ruled_out(cell: Json) -> None:
         cell["slowdown_ruled_out"] = cell["gate"]["low"] >= 1 / (1 + cell["setup"]["measure"]["margin"])
 
 
+def _split_the_memory_of_the_whole_process(cell: Json) -> None:
+    """Earlier releases split only what a cell had added to its process."""
+    kinds_mb = cell.get("memory_mb")
+    if kinds_mb and cell.get("peak_process_mb") and not cell.get("peak_device_memory_mb"):
+        kinds_mb["other"] = max(
+            0, cell["peak_process_mb"] - sum(size for kind, size in kinds_mb.items() if kind != "other")
+        )
+
+
 def _add_the_recipes_inputs_to_a_cell(cell: Json) -> None:
     if cell.get("facts"):
         _add_the_recipes_inputs(cell["facts"], cell["environment"] | {"device": cell["axes"]["device"]})
@@ -136,6 +145,7 @@ UPGRADES: dict[type, list[Callable[[Json], None]]] = {
         _add_whether_it_draws_other_numbers,
         _add_whether_a_slowdown_is_ruled_out,
         _add_the_recipes_inputs_to_a_cell,
+        _split_the_memory_of_the_whole_process,
     ],
     CellSamples: [_add_the_recipes_inputs_to_samples],
     Inspection: [_add_whether_it_draws_other_numbers],

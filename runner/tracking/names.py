@@ -66,6 +66,7 @@ def cell_metrics(cell: Cell) -> dict[str, float]:
         metrics |= {f"speedup/{name}": getattr(cell.speedup, name, 1.0) for name in ("value", "low", "high")}
         metrics |= {f"phase_ms/{param_name(name)}": value for name, value in cell.phases_ms.items()}
         metrics |= {f"phase_speedup/{param_name(name)}": speedup.value for name, speedup in cell.phase_speedups.items()}
+        metrics["epoch_s"] = cell.epoch and cell.epoch.seconds
         if cell.generation:
             metrics |= {f"generation/{name}": value for name, value in plain(cell.generation).items()}
         metrics |= {f"work/{name}": getattr(cell.work, name, None) for name in WORK_METRICS}

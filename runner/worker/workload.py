@@ -74,8 +74,8 @@ class Workload(ABC):
         return 0
 
     @property
-    def imports(self) -> str:
-        """The stage of a template's imports that the user's own program would reach."""
+    def imports(self) -> str | None:
+        """The stage of a template's imports that the user's own program would reach. None if this one stops short."""
         setup = self.setup
         is_compiled = not (setup.mode.is_eager or setup.mode.torchscript) or setup.quantizes_by_torchao
         if setup.mode.traits.own_kernels:

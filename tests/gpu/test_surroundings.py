@@ -38,6 +38,7 @@ def test_without_the_details_of_proc_a_gigabyte_is_a_gigabyte(monkeypatch):
     peaks_kb = iter([1000, 1000 + 2**20])
     monkeypatch.setattr(memory, "status", lambda *_: {"VmRSS": 1})
     monkeypatch.setattr(memory, "_usage", lambda: SimpleNamespace(ru_maxrss=next(peaks_kb)))
+    monkeypatch.setattr(memory, "footprint", memory.Footprint)
     assert memory.MemoryMeter(torch.device("cpu")).host_peaks_mb(0, "all")[0] == 1024
 
 

@@ -65,4 +65,5 @@ def contains(whole, part):
         return all(key in whole and contains(whole[key], part[key]) for key in part.keys() - RETIRED)
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(contains, whole, part))
-    return whole == part
+    is_no_interval = isinstance(part, float) and (0 < part < 1e-15 or part > 1e15)  # as one repeat's was stored
+    return whole in (0, None) if is_no_interval and not whole else whole == part

@@ -20,9 +20,6 @@ def notable_change(
     """Return the peak's relative change, if it is large and the two cells' ranges over replicates do not overlap."""
     if not (peak_mb and baseline_mb) or abs(peak_mb - baseline_mb) < max(NOTABLE_MB, NOTABLE_SHARE * baseline_mb):
         return None
-    peaks = (
-        [one.peak_device_total_mb or one.peak_process_mb or one.peak_memory_mb or 0 for one in side]
-        for side in (ours, theirs)
-    )
+    peaks = ([one.peak_device_total_mb or one.peak_memory_mb or 0 for one in side] for side in (ours, theirs))
     lower, higher = sorted(peaks, key=max)
     return peak_mb / baseline_mb - 1 if min(len(lower), len(higher)) > 1 and max(lower) < min(higher) else None

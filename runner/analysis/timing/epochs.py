@@ -16,7 +16,7 @@ def log_factor(replicates: list[ReplicateSamples]) -> Estimate:
     values = [math.log1p(one.share) for one in _measured(replicates)] or [0.0]
     if len(values) == 1:
         return Estimate(values[0], ((ERROR_OF_ONE * abs(values[0]), FREEDOM_OF_ONE),))
-    return estimate(values, trims=False)  # a cost that comes every few epochs shows in only some processes
+    return estimate(values)
 
 
 def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime | None:
@@ -30,6 +30,7 @@ def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime 
 
 
 def _measured(replicates: list[ReplicateSamples]) -> list[BetweenEpochs]:
-    """What was timed at the end of an epoch, or if no process got so far, at the start of the first."""
+    """Those of the processes that have seen the most, since some may have missed what comes every few epochs."""
     found = [one.between_epochs for one in replicates if one.between_epochs]
-    return [one for one in found if one.held] or found
+    most = max((len(one.held) for one in found), default=0)
+    return [one for one in found if len(one.held) == most]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from typing import Any
 
 from runner.records.codec import plain
@@ -29,7 +30,7 @@ def render(results: Results) -> str:
 
 
 def row(cell: Cell) -> dict[str, Any]:
-    return {
+    found = {
         **{name: plain(cell)[name] for name in ("id", "group", "name", "status", "reason")},
         **cell.axes,
         **{f"step_ms.{name}": getattr(cell.step_ms, name, None) for name in STEP_FIELDS},
@@ -47,8 +48,11 @@ def row(cell: Cell) -> dict[str, Any]:
         **{f"generation.{name}": value for name, value in (plain(cell.generation) if cell.generation else {}).items()},
         **{f"phases_ms.{name}": value for name, value in cell.phases_ms.items()},
         **({f"work.{name}": getattr(cell.work, name) for name in WORK_FIELDS} if cell.work else {}),
+        **({"epoch.seconds": cell.epoch.seconds} if cell.epoch else {}),
+        **({"peak_process_mb": cell.peak_process_mb} if cell.peak_process_mb else {}),
         **{f"memory_mb.{kind}": size for kind, size in cell.memory_mb.items()},
     }
+    return {name: None if value == math.inf else value for name, value in found.items()}  # one repeat has no interval
 
 
 def _escape_formula(value: Any) -> Any:

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from runner.records.protocol import PRELOADABLE
+
 # In the order of importing. Each includes those before it.
-MODELS, DYNAMO, COMPILERS, ALL = STAGES = "models", "dynamo", "compilers", "all"
+MODELS, LIBRARIES, DYNAMO, COMPILERS, ALL = STAGES = "models", "libraries", "dynamo", "compilers", "all"
 RESIDENT_IN_A_FILE = bytes(0xA0 & flags == 0xA0 for flags in range(256))  # by the top byte of an entry in `pagemap`
 LIBRARY = re.compile(r"\.so\b|/bin/")
 
@@ -34,9 +36,18 @@ AFTER: dict[str, Footprint] = {}  # by stage; the template fills it in
 def stage_of(module: str) -> str:
     if module == "torch._dynamo":
         return DYNAMO
+    if module.partition(".")[0] in PRELOADABLE:
+        return LIBRARIES
     if not module.startswith("runner.ways."):
         return MODELS
     return COMPILERS if module.endswith((".compile", ".export", ".aoti", ".quantize")) else ALL
+
+
+def stage_for(imported: set[str]) -> str:
+    """The last stage that a program needs which asks for these modules."""
+    if any(name.startswith("torch._dynamo") for name in imported):
+        return DYNAMO
+    return LIBRARIES if any(name.partition(".")[0] in PRELOADABLE for name in imported) else MODELS
 
 
 def note(stage: str, has_grown: bool) -> None:

@@ -30,7 +30,7 @@ class MemoryMeter:
         if self._device.type == "cuda" and self._outside is None:
             self._outside = max(0, self._unreserved - _unreserved())
 
-    def host_peaks_mb(self, own_bytes: int, imports: str) -> tuple[float | None, float | None]:
+    def host_peaks_mb(self, own_bytes: int, imports: str | None) -> tuple[float | None, float | None]:
         """Return the peak that the cell has added, and that of the whole process as the user would run it.
 
         That would lack `own_bytes`, our copies of the model's state, and what a template imports after `imports`.
@@ -39,11 +39,14 @@ class MemoryMeter:
         peak = now["VmHWM"] if "RssFile" in now else _peak_elsewhere()
         if peak is None or self._start is None:
             return None, None
+        library_bytes = max(0, now.get("RssFile", 0) - self._footprint.data_bytes)
+        added_mb = _megabytes(peak - library_bytes - self._start - ours)
+        if imports is None:
+            return added_mb, None
         needed, preloaded = (AFTER.get(stage, Footprint()) for stage in (imports, ALL))
         spare = preloaded.anonymous_bytes - needed.anonymous_bytes
-        library_bytes = now.get("RssFile", 0) - self._footprint.data_bytes
         untouched = needed.library_bytes_beyond(self._footprint)  # a fork lacks the pages that only imports read
-        return _megabytes(peak - library_bytes - self._start - ours), _megabytes(peak + untouched - spare - ours)
+        return added_mb, _megabytes(peak + untouched - spare - ours)
 
     @functools.cached_property
     def _footprint(self) -> Footprint:

@@ -12,23 +12,25 @@ from runner.workloads.script.worker.pacer import COMPILING, EPOCH_START, SKIPPED
 from runner.workloads.script.worker.run import Run
 
 LEAST_SHARE = 0.2  # of `measure.budget_s`, so that what comes only every few epochs shows too
+FEWEST_IN_TURNS = 3  # for a replicate that does not go on
 BLIND_SHARE = 0.5  # of the allowance, where nothing says that an epoch will ever end
-FEWEST_STEPS = 20  # for a mean of their own
 
 
 class Epochs:
-    def __init__(self, run: Run, peers: Peers, usual_ms: float) -> None:
-        self._run, self._peers, self._usual_ms = run, peers, usual_ms
+    def __init__(self, run: Run, peers: Peers, turns_ms: list[list[float]]) -> None:
+        """`turns_ms` are the usual steps that have been timed, by turn."""
+        self._run, self._peers = run, peers
+        self._usual_ms, self._usual_steps = median(map(fmean, turns_ms)), sum(map(len, turns_ms))
 
     def measure(self, most_ms: float) -> BetweenEpochs | None:
-        """Let the script go on, with no pause, until it has ended an epoch or two."""
+        """Let the script go on, with no pause, until it has ended an epoch or two. Short ones have ended already."""
         known, steps_ms, started_s = len(self._timed()), [], time.monotonic()
         with contextlib.suppress(CellError):  # it may end
             while self._peers.exchange(self._goes_on(known, 1000 * (time.monotonic() - started_s), most_ms))[0]:
                 steps_ms += self._run.take(Order(1)).steps_ms
-        if len(steps_ms) >= FEWEST_STEPS:
-            self._usual_ms = fmean(steps_ms)
-        return self._whole() if most_ms and self._timed() else self._start_alone()
+        self._usual_ms = (self._usual_steps * self._usual_ms + sum(steps_ms)) / (self._usual_steps + len(steps_ms))
+        fewest = 1 if most_ms else FEWEST_IN_TURNS
+        return self._whole() if len(self._timed()) >= fewest else self._start_alone()
 
     def _breaks(self) -> list[Break]:
         return [one for one in self._run.pacer.breaks if set(one.held) - {COMPILING, SKIPPED}]

@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections import Counter
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 from unittest import mock
 
@@ -145,8 +145,8 @@ class ScriptWorkload(Workload):
     def between_epochs(self, most_ms: float) -> BetweenEpochs | None:
         if most_ms:
             self._refuse_ignored_ways()
-        usual_ms = median(fmean(step for sample in turn for step in sample) for turn in self._turns)
-        return Epochs(self._run, self.peers, usual_ms).measure(most_ms)
+        turns_ms = [[step for sample in turn for step in sample] for turn in self._turns]
+        return Epochs(self._run, self.peers, turns_ms).measure(most_ms)
 
     @property
     def has_helpers(self) -> bool:

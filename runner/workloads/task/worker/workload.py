@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -117,9 +118,12 @@ class TaskWorkload(Workload):
         return self.task.own_bytes
 
     @property
-    def imports(self) -> str:
-        is_plain = super().imports == footprint.DYNAMO and not (self.task.trains or self._imports_dynamo)
-        return footprint.MODELS if is_plain else super().imports
+    def imports(self) -> str | None:
+        if super().imports != footprint.DYNAMO:
+            return super().imports
+        if self.task.trains or self.setup.model.code == "torchvision":
+            return footprint.DYNAMO if "torch._dynamo" in sys.modules else None
+        return footprint.stage_for(self._imported)
 
     def peak_without_torch_mb(self) -> float | None:
         return without_torch.peak_mb(self.task, self._preparation)
@@ -200,9 +204,8 @@ class TaskWorkload(Workload):
         """Build the task and prepare its model. Returns the milliseconds that preparing took."""
         if self.setup.ranks:
             start_process_group(self.device)  # before the user's code, which may make a DistributedSampler
-        with self.peers.first_rank_first(), footprint.noting_imports() as imported:
+        with self.peers.first_rank_first(), footprint.noting_imports() as self._imported:
             self.task = build_task(self.setup, self.device)
-        self._imports_dynamo = any(name.startswith("torch._dynamo") for name in imported)
         self._suspect = None if self.setup.is_as_written else self.setup.mode
         self._preparation = Preparation(self.task, self.clock)
         return self._preparation.run() / NS_PER_MS
