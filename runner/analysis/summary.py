@@ -185,11 +185,13 @@ def _mean_ran(replicates: list[ReplicateSamples], name: str) -> float | None:
 
 
 def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
+    is_by_steps = cell.setup.processes == baseline.setup.processes
+    if is_by_steps and not cell.does_other_work and (why := epochs.other_length(cell.epoch, baseline.epoch)):
+        cell = dataclasses.replace(cell, not_compared=why, does_other_work=True, deviation=None)
     assert cell.startup_ms is not None and baseline.startup_ms is not None and cell.step_ms and baseline.step_ms
     margin = cell.setup.measure.margin
     speedup = rule.speedup(timings.speedup(cell.id, baseline.id, margin), baseline.name, margin)
     phases_ms, phase_speedups = dict(cell.phases_ms), {}
-    is_by_steps = cell.setup.processes == baseline.setup.processes
     for name in (name for name in cell.phases_ms if name in baseline.phases_ms and not timings.is_rare(name)):
         measure = timings.phase(name)
         if measure[cell.id][0].rounds and measure[baseline.id][0].rounds:
@@ -200,6 +202,8 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
             phase_speedups[name] = speedup
     extra_startup_ms = cell.startup_ms - baseline.startup_ms
     break_even = steady_state.break_even_steps(extra_startup_ms, baseline.step_ms.deciding, speedup)
+    if any(one.epoch and one.epoch.later for one in (cell, baseline)):  # the first epoch has another speedup
+        break_even = None
     return dataclasses.replace(
         cell,
         speedup=speedup,

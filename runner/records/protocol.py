@@ -97,8 +97,11 @@ class Replicate(Protocol):
     def steps_apart(self, count: int, block: int) -> list[float]:
         """Time a turn in which the ranks do not synchronize. Empty if synchronizing cannot be turned off."""
 
-    def between_epochs(self, most_ms: float) -> BetweenEpochs | None:
-        """Go on to the end of an epoch, if that takes no longer. Only for a replicate that cannot rewind."""
+    def between_epochs(self, most_ms: float, awaited: dict[str, int] | None) -> BetweenEpochs | None:
+        """Go on to the end of an epoch, if that takes no longer. Only for a replicate that cannot rewind.
+
+        `awaited` has the `first_steps` of an earlier replicate. Without one, the script's text says what to wait for.
+        """
 
     def ran(self, lead_in: bool) -> Ran: ...
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:

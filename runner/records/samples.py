@@ -12,6 +12,7 @@ T = TypeVar("T")
 StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
 CheckMethod = Literal["close", "rounding", "distribution"]
 
+EPOCH_START, VALIDATION, CHECKPOINT = "the start of an epoch", "validation", "a checkpoint"  # between usual steps
 DATA = "data"  # the phase of waiting for a batch
 JIT_CALLS = 3  # the JIT profiles on one call and optimizes on the next, so these first calls may not be steady
 
@@ -193,6 +194,8 @@ class BetweenEpochs:
     steps: float  # in an epoch
     share: float  # the time that it adds, over that of the usual steps
     held: list[str]  # what was timed; empty if no epoch ended, and this is only the start of the loader's workers
+    first_steps: dict[str, int] = field(default_factory=dict)  # where each of those came for the first time
+    later: float | None = None  # a usual step after the first epoch over a timed one, if some of those were in it
 
 
 @dataclass(frozen=True)

@@ -22,5 +22,12 @@ def allowance_ms(cell: PlannedCell, own: CellSamples, is_baseline: bool, baselin
     return 1000 * FOLLOWING_BUDGETS * budget_s if is_due else 0
 
 
+def awaited(earlier: list[ReplicateSamples]) -> dict[str, int] | None:
+    """What the first of these has met, and when. None if there is none, so that the script must be searched."""
+    if not earlier:
+        return None
+    return earlier[0].between_epochs.first_steps if earlier[0].between_epochs else {}
+
+
 def _has_seen_an_end(replicate: ReplicateSamples) -> bool:
     return bool(replicate.between_epochs and replicate.between_epochs.held)

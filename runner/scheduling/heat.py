@@ -192,11 +192,14 @@ class Heat(contextlib.ExitStack):
         for one in sorted(self.alive, key=lambda one: one.cell.id != baseline):
             if not one.started.cannot_rewind:
                 continue
-            of_the_baseline = [*earlier[baseline].replicates, *found.get(baseline, CellSamples()).replicates]
+            of_the_baseline = [*earlier[baseline].replicates]
+            if one.cell.id != baseline and baseline in found:
+                of_the_baseline += found[baseline].replicates
             most_ms = epochs.allowance_ms(one.cell, earlier[one.cell.id], one.cell.id == baseline, of_the_baseline)
+            awaited = epochs.awaited([*earlier[one.cell.id].replicates, *of_the_baseline])
             samples = found.pop(one.cell.id)
             with self._dropping_on_error(one.cell):
-                between, _ = self._patience.in_calm(functools.partial(one.replicate.between_epochs, most_ms))
+                between, _ = self._patience.in_calm(functools.partial(one.replicate.between_epochs, most_ms, awaited))
                 replicate = dataclasses.replace(samples.replicates[0], between_epochs=between)
                 found[one.cell.id] = dataclasses.replace(samples, replicates=[replicate])
         return found

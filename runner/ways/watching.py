@@ -2,7 +2,10 @@
 
 import contextlib
 import ctypes
+import itertools
+import logging
 import operator
+import types
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +15,8 @@ from .structures import is_tensor
 from .way import Call, Convert, converting
 
 SAMPLED_WORDS = 16  # of each weight, in every call
+DEEPEST = 4  # of settings within settings
+MOST_MEMBERS = 256  # what is larger is data, such as a vocabulary
 
 
 def watching(call: Call, model: Any, convert: Convert, instead: Call, weights: str | None) -> Call:
@@ -39,14 +44,16 @@ def watching(call: Call, model: Any, convert: Convert, instead: Call, weights: s
 
 
 class Attributes:
-    """The attributes, submodules and hooks of some modules. Those that `forward` sets do not count."""
+    """The attributes, submodules and hooks of some modules, and what those hold. What `forward` sets does not count."""
 
     def __init__(self, modules: list[Any]) -> None:
         self._live = [vars(module) for module in modules]
         for name in "_modules", "_forward_hooks", "_forward_pre_hooks":
             self._live += [vars(module)[name] for module in modules if isinstance(vars(module).get(name), dict)]
         self._live += {id(members): members for module in modules for members in settings_in(module)}.values()
-        self._built = [dict(members) for members in self._live]
+        self._built = list(map(copy_of, self._live))
+        self._tensors = [one for one in self._held() if is_tensor(one) and not one.is_inference()]
+        self._versions = self._versions_now()
         self._results: set[tuple[int, str]] = set()
         self.is_certain = False  # that a change is not the work of `forward`
 
@@ -54,25 +61,57 @@ class Attributes:
         for index, name in self._results:
             self._built[index][name] = self._live[index].get(name)
         try:
-            return self._live != self._built
+            return self._live != self._built or self._versions != self._versions_now()
         except (RuntimeError, ValueError):  # two arrays have no single truth
             return True
 
     def learning_from(self, run: Callable[[], Any]) -> Any:
         """Call the model itself, to see which of them it sets."""
-        before, output = [dict(members) for members in self._live], run()
+        before, versions, output = list(map(copy_of, self._live)), self._versions_now(), run()
         for index, (then, now) in enumerate(zip(before, self._live, strict=True)):
-            self._results |= {(index, name) for name in now if now[name] is not then.get(name)}
+            if isinstance(now, dict):
+                self._results |= {(index, name) for name in now if now[name] is not then.get(name)}
+            elif list(map(id, now)) != list(map(id, then)):
+                self._built[index] = now
+        held = set(map(id, self._held()))
+        kept = [id(one) in held and one._version == was for one, was in zip(self._tensors, versions, strict=True)]
+        self._tensors, self._versions = (list(itertools.compress(one, kept)) for one in (self._tensors, self._versions))
         self.is_certain = self.have_changed()
         return output
 
+    def _held(self) -> list[Any]:
+        return [one for members in self._live for one in values_of(members)]
 
-def settings_in(module: Any) -> Iterator[dict[str, Any]]:
-    """The members of each dict or plain object that the module holds, such as its config."""
+    def _versions_now(self) -> list[int]:
+        return [one._version for one in self._tensors]
+
+
+def settings_in(module: Any) -> Iterator[Any]:
+    """The members of each dict, list or plain object that the module holds, such as its config, and theirs."""
+    from torch import nn
+
+    torchs_own = vars(nn.Module())
+    is_torchs = type(module).__module__.startswith("torch.")
     for name, value in vars(module).items():
-        members = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-        if isinstance(members, dict) and not (name.startswith("_") or callable(value) or is_tensor(value)):
-            yield members
+        if name not in torchs_own and not (is_torchs and name.startswith("_")):
+            yield from members_of(value, DEEPEST)
+
+
+def members_of(value: Any, depth: int) -> Iterator[Any]:
+    members = value if isinstance(value, dict | list) else getattr(value, "__dict__", None)
+    is_a_setting = not (callable(value) or is_tensor(value) or isinstance(value, logging.Logger | types.ModuleType))
+    if isinstance(members, dict | list) and is_a_setting and (depth == DEEPEST or len(members) <= MOST_MEMBERS):
+        yield members
+        for member in values_of(members) if depth > 1 and len(members) <= MOST_MEMBERS else ():
+            yield from members_of(member, depth - 1)
+
+
+def values_of(members: Any) -> Any:
+    return members.values() if isinstance(members, dict) else members
+
+
+def copy_of(members: Any) -> Any:
+    return dict(members) if isinstance(members, dict) else list(members)
 
 
 def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:

@@ -113,8 +113,8 @@ class TorchReplicate(Replicate):
         self._peers.rotate_cores()
         return self.workload.steps_apart(count, block)
 
-    def between_epochs(self, most_ms: float) -> BetweenEpochs | None:
-        return self.workload.between_epochs(most_ms)
+    def between_epochs(self, most_ms: float, awaited: dict[str, int] | None) -> BetweenEpochs | None:
+        return self.workload.between_epochs(most_ms, awaited)
 
     def ran(self, lead_in: bool) -> Ran:
         return self.workload.ran(lead_in)

@@ -51,7 +51,7 @@ class Workload(ABC):
     def advance_to(self, step: int) -> None:
         raise NotImplementedError
 
-    def between_epochs(self, most_ms: float) -> BetweenEpochs | None:
+    def between_epochs(self, most_ms: float, awaited: dict[str, int] | None) -> BetweenEpochs | None:
         raise NotImplementedError
 
     @abstractmethod

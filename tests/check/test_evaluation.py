@@ -168,6 +168,27 @@ def test_a_regressor_is_judged_by_its_worst_column_and_never_as_classes(targets,
     assert (found.name, found.baseline, bool(found.doubt)) == ("r2", 1, is_in_doubt) and found.value < 0
 
 
+SCORE = RIGHT[:, :1]
+
+
+@pytest.mark.parametrize("squash", [torch.clone, torch.sigmoid])
+@pytest.mark.parametrize("labels", [(SCORE > 0).float(), (SCORE[:, 0] > 0).long()])
+def test_one_score_with_two_labels_is_a_classifiers(squash, labels):
+    found = scored(squash(SCORE * 0 - 0.1), squash(SCORE * 9), labels)
+
+    assert (found.name, found.value, found.baseline, found.doubt) == ("accuracy", 0.75, 1, None)
+
+
+def test_a_mask_of_one_channel_does_not_agree_with_every_other():
+    mask = torch.randn(40, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+
+    assert scored(-mask, mask, (mask[:, 0] > 0).long()).value < 0
+
+
+def test_targets_in_other_units_are_no_measure_of_a_loss():
+    assert "hardly nearer" in scored(VALUES / 2, VALUES, VALUES * torch.tensor([1, 1, 0.1])).doubt
+
+
 def test_channels_in_other_units_count_on_their_own_scale():
     maps = VALUES[:, :, None].expand(-1, -1, 50)
 

@@ -36,8 +36,23 @@ def test_a_revision_reads_its_own_config_and_what_git_does_not_track(project, gi
     assert (project.path / "untracked.txt").exists()
 
 
-def test_it_is_refused_the_working_trees_config(project, git):
-    done = project.sweep(*MODEL, "revision=HEAD~1,HEAD", f"+model.kwargs.config={project.path}/config.json")
+READS_IN_C = """
+import os, torch
+
+def build(config):
+    size = os.path.getsize(config) if os.path.exists(config) else 0
+    torch.from_file(config, size=size, dtype=torch.uint8)
+    return torch.nn.Linear(4, 4)
+"""
+
+
+@pytest.mark.parametrize("text", [NET, READS_IN_C], ids=["open", "c"])
+def test_it_is_refused_the_working_trees_config(project, git, text):
+    project.write("net.py", text + "\n")
+    git("commit", "--quiet", "--all", "--message", "Read it so")
+    project.write("config.json", '{"width": 4}')
+
+    done = project.sweep(*MODEL, "revision=HEAD,working", f"+model.kwargs.config={project.path}/config.json")
 
     assert list(done.statuses.values()) == ["failed", "ok"] and "reads the working tree's config.json" in done.said
 

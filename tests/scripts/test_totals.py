@@ -52,6 +52,45 @@ def test_the_start_of_an_epoch_counts_though_none_ends(scripts):
     assert "No epoch ended, as it has 5,000 steps" in done.said
 
 
+LATE = """
+import sys, time, torch
+
+class Rows(torch.utils.data.Dataset):
+    cached = set()
+
+    def __len__(self):
+        return 120 if how == "repeating" else 60
+
+    def __getitem__(self, index):
+        time.sleep(0.001 if index in self.cached else 0.008 if how == "caching" else 0.004)
+        self.cached.add(how == "caching" and index)
+        return torch.ones(4) * index
+
+how, model = sys.argv[1], torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0)
+for epoch in range(1, 1000):
+    for batch in torch.utils.data.DataLoader(Rows()):
+        model.train()(batch).sum().backward()
+        optimizer.step()
+    if epoch % 3 == 0:
+        model.eval()(batch)
+        time.sleep(1.5 * (how == "validating"))
+"""
+
+
+def test_what_comes_after_the_first_epoch_counts(scripts):
+    scripts.project.write("train.py", LATE)
+
+    done = scripts.sweep(
+        f"+args.how=plain,caching,validating,repeating {ONE_SET} measure.budget_s=1.5", "train.py {how}"
+    )
+
+    _, caching, validating, repeating = done.cells.values()
+    assert caching["speedup"]["value"] > 1.3 and "After the first epoch, steps of how=caching take 0." in done.said
+    assert validating["speedup"]["value"] < 0.7 and "No pause for a checkpoint came up" in done.said
+    assert repeating["results_verdict"]["code"] == "other_work" and "120 steps and not 60" in done.said
+
+
 class Staged(Dataset):
     stage = 0
 

@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 
+from runner.ways.bounds import beyond_bounds, bounds_of
 from runner.ways.settings.placement import Placement
 from runner.ways.watching import leaving_buffers
 
@@ -96,10 +97,13 @@ class build(nn.Module):
         super().__init__()
         torch.manual_seed(0)
         self.head, self.temperature, self.config = nn.Linear(16, 4), 1.0, types.SimpleNamespace(shift=0)
+        self._deep, self.prior, self.history = {"head": {"scales": [1.0]}}, torch.zeros(4), []
 
     def forward(self, x):
         self.latest = self.head(x).detach()
-        return self.head(x) / self.temperature + self.config.shift
+        if not torch.jit.is_scripting():
+            self.history.append(len(x))
+        return self.head(x) * self._deep["head"]["scales"][0] / self.temperature + self.config.shift + self.prior
 """
 
 
@@ -109,6 +113,8 @@ def test_no_change_to_the_model_leaves_the_old_answer(in_process):
     changes = [
         lambda model: setattr(model, "temperature", 0.1),
         lambda model: setattr(model.config, "shift", 1),
+        lambda model: model._deep["head"]["scales"].insert(0, 2.0),
+        lambda model: model.prior.add_(5),
         lambda model: setattr(model, "head", torch.nn.Linear(16, 4)),
         lambda model: model.head.register_forward_hook(lambda module, args, output: -output),
         lambda model: model.head.weight.data.copy_(torch.ones(4, 16)),
@@ -159,6 +165,20 @@ def test_a_runtime_of_its_own_invents_no_answer_for_nan_or_an_unknown_id(in_proc
     for inputs, why in ((ids - 1, x), "outside 0 to 49"), ((ids + 50, x), "outside"), ((ids, x * torch.nan), "NaN"):
         with pytest.raises(ValueError, match=why):
             fast(*(tensor.numpy() for tensor in inputs))
+
+
+@pytest.mark.parametrize("column", ["ids[:, 1]", "ids.unbind(1)[1]", "ids[:, 1:2].flatten()"])
+def test_each_column_of_ids_has_the_bounds_of_its_own_table(column):
+    class Columns(torch.nn.Embedding):
+        def forward(self, ids):
+            return super().forward(eval(column)) + ids[:, :1]
+
+    good = torch.tensor([[-7, 4, 99], [0, 0, 0]])
+    bounded = [(0, "ids", *bounds_of(torch.export.export(Columns(5, 2), (good,)), [good])[0])]
+
+    for convert in torch.clone, torch.Tensor.numpy:
+        problems = [beyond_bounds([convert(ids)], bounded) for ids in (good, good + 1, good - 1)]
+        assert list(map(bool, problems)) == [False, True, True]
 
 
 def test_a_frozen_backbone_stays_in_eval_mode_and_one_that_was_only_loaded_so_does_not():

@@ -3,20 +3,22 @@
 import math
 from statistics import fmean
 
+from runner.analysis.statistics import rule
 from runner.analysis.statistics.intervals import Estimate, estimate
 from runner.records.results import EpochTime
-from runner.records.samples import BetweenEpochs, ReplicateSamples
+from runner.records.samples import EPOCH_START, BetweenEpochs, ReplicateSamples
 
 ERROR_OF_ONE = 0.2  # of the logarithm, taken for its standard error where only one process has measured it
 FREEDOM_OF_ONE = 4
+OTHER_STEPS, OTHER_LENGTH = 1.1, 1.5
 
 
 def log_factor(replicates: list[ReplicateSamples]) -> Estimate:
-    """Estimate the logarithm of the whole time over that of the usual steps alone."""
-    values = [math.log1p(one.share) for one in _measured(replicates)] or [0.0]
-    if len(values) == 1:
-        return Estimate(values[0], ((ERROR_OF_ONE * abs(values[0]), FREEDOM_OF_ONE),))
-    return estimate(values)
+    """Estimate the logarithm of the whole time over that of the timed steps alone."""
+    found = _measured(replicates)
+    later = _later_steps(found)
+    between = _estimated([math.log1p(one.share) for one in found])
+    return Estimate(between.centre + later.centre, between.errors).widened_by(later) if later else between
 
 
 def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime | None:
@@ -25,8 +27,33 @@ def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime 
     if not found:
         return None
     steps, held = fmean(one.steps for one in found), sorted({what for one in found for what in one.held})
-    between_ms = step_ms * -math.expm1(-log_factor(replicates).centre)
-    return EpochTime(steps, steps * step_ms / 1000 if held else None, between_ms, held)
+    between_ms = step_ms * -math.expm1(-_estimated([math.log1p(one.share) for one in found]).centre)
+    later = _later_steps(found)
+    later_over_timed = math.exp(later.centre) if later else None
+    return EpochTime(steps, steps * step_ms / 1000 if held else None, between_ms, held, later_over_timed)
+
+
+def other_length(ours: EpochTime | None, theirs: EpochTime | None) -> str | None:
+    """Say so if an epoch has far more or fewer steps than the baseline's. Each worker may add a short batch."""
+    if not (ours and theirs and EPOCH_START in ours.held and EPOCH_START in theirs.held):
+        return None
+    fewer, more = sorted((ours.steps, theirs.steps))
+    if more <= OTHER_LENGTH * fewer:
+        return None
+    return f"its epoch has {ours.steps:,.0f} steps and not {theirs.steps:,.0f}, so it repeats rows or leaves some out"
+
+
+def _later_steps(found: list[BetweenEpochs]) -> Estimate | None:
+    """The logarithm of a step after the first epoch over a timed one, if that is more than the machine's drift."""
+    later = _estimated([math.log(one.later) for one in found if one.later])
+    return later if abs(later.centre) - later.half_width(rule.SHOWN) > math.log(OTHER_STEPS) else None
+
+
+def _estimated(values: list[float]) -> Estimate:
+    if len(values) > 1:
+        return estimate(values)
+    value = values[0] if values else 0.0
+    return Estimate(value, ((ERROR_OF_ONE * abs(value), FREEDOM_OF_ONE),))
 
 
 def _measured(replicates: list[ReplicateSamples]) -> list[BetweenEpochs]:

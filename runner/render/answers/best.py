@@ -59,6 +59,8 @@ def answer(results: Results) -> str:
     opening = f"{cell.name} is the best way" if best.confirmed else f"Unconfirmed: {cell.name} is the best so far"
     if cell.speedup is None and best.confirmed and not _undecided(results):
         return f"{opening}, at {time}: no candidate within the limits was clearly faster."
+    if cell.speedup is None and _was_crowded(results):
+        return f"No answer: the machine was too busy to compare the candidates with {cell.name}."
     if cell.speedup is None:
         return f"No candidate is clearly faster than {cell.name}{'' if best.confirmed else ' so far'}, at {time}."
     value, interval = with_interval(speedup).split(" ", 1)
@@ -72,7 +74,7 @@ def about_the_winner(results: Results) -> list[str]:
         return []
     tied = [other for other in results.cells if other.id in best.tied]
     ties = [f"It ties with {names(tied)}."] if tied else []
-    if undecided := _undecided(results):
+    if (undecided := _undecided(results)) and not _was_crowded(results):
         ties.append(f"{names(undecided)} could not be told apart from it.")
     remarks = [
         *notes.choices(cell),
@@ -212,6 +214,10 @@ def _undecided(results: Results) -> list[Cell]:
     return [cell for cell in results.cells if results.best and results.best.lost_codes.get(cell.id) == "undecided"]
 
 
+def _was_crowded(results: Results) -> bool:
+    return any(one.speedup and one.speedup.is_crowded for one in results.cells)
+
+
 def _with_more_time(results: Results) -> str | None:
     best, cell = results.best, winner(results)
     assert best
@@ -219,7 +225,7 @@ def _with_more_time(results: Results) -> str | None:
         return None
     if best.confirmed and not (cell and cell.speedup is None and _undecided(results)):
         return None
-    if any(one.speedup and one.speedup.is_crowded for one in results.cells):
+    if _was_crowded(results):
         return (
             "Other processes held the cores, so nothing is confirmed. Add threads=1, or wait until the machine is free."
         )

@@ -25,6 +25,7 @@ class Answers:
     counted: torch.Tensor | None = None  # which of those classes are not of padding
     classes: int | None = None  # the number of classes, if each row has one class
     is_like_a_sigmoid: bool = False  # as the logits of a few rows can be by chance
+    may_be_binary: bool = False  # one number a row, which labels of 0 and 1 would show to be a classifier's score
     doubt: str | None = None  # why these answers may not cover the whole output
 
     @property
@@ -54,17 +55,18 @@ def answers(output: object, batch: Batch, rows: int, kind: str | None = None) ->
     first, mask = found[path], token_mask(batch)
     mask = mask if mask is not None and first.shape[:2] == mask.shape else None
     alike = [one for one in named if found[one].shape == first.shape] or [path]  # as an answer's start and end
+    may_be_binary = kind != "values" and first[0].numel() == 1
     kind = kind or evident_kind(path, first, _targets(batch))
     if not first.is_floating_point():
         read: Answers | None = Answers(first.reshape(rows, -1).long())
-    elif kind == "classes" and first.dim() > 3:  # one for each pixel
+    elif kind == "classes" and first.dim() > 3 and first.shape[1] > 1:  # one for each pixel
         read = Answers(_sampled(first.argmax(1).flatten(1)))
-    elif kind == "classes" and first.dim() > 1 and first.shape[-1] > 1:
+    elif kind == "classes" and first.dim() in (2, 3) and first.shape[-1] > 1:
         read = _classes([found[one] for one in alike], mask, batch)
     elif kind == "embedding":
         read = _embeddings(first.float(), mask)
     else:
-        read = Answers(_by_column(first, mask), doubt=None if kind else UNKNOWN_KIND)
+        read = Answers(_by_column(first, mask), may_be_binary=may_be_binary, doubt=None if kind else UNKNOWN_KIND)
         alike = [path]
     if read and (others := [one for one in telling if one not in alike]):
         return replace(read, doubt=f"the metric covers only output{path}, and not output{others[0]}; add model.metric")
@@ -121,7 +123,7 @@ def _classes(scores: list[torch.Tensor], mask: torch.Tensor | None, batch: Batch
     is_bounded = bool(((first >= 0) & (first <= 1)).all()) and not _are_distributions(first)
     targets = _targets(batch)
     is_other = targets is not None and targets.shape == first.shape and not _are_distributions(targets)
-    return Answers(chosen[0], None, first.shape[1], is_bounded, NOT_ONE_CLASS if is_other else None)
+    return Answers(chosen[0], None, first.shape[1], is_bounded, doubt=NOT_ONE_CLASS if is_other else None)
 
 
 def _embeddings(output: torch.Tensor, mask: torch.Tensor | None) -> Answers | None:

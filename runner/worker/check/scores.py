@@ -16,6 +16,10 @@ ONE_CLASS, MOST_TOKENS = 0.99, 0.5
 FEWEST_ROWS_FOR_A_DOUBT = 20
 UNLABELLED = -100  # as torch's losses have it
 LEAST_VARIANCE, LARGEST_LOSS = 1e-6, 1e6  # of a constant column, over its square; of a row that is not finite
+EXPLAINS_NOTHING = (
+    "the baseline is hardly nearer to the targets than their mean is; check the weights and the targets' units, "
+    "or add model.metric"
+)
 
 
 class NoMetricError(Exception):
@@ -41,8 +45,10 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
     ]
     if not pairs:
         raise NoMetricError("it has no rows besides those that it was calibrated on")
+    if (threshold := _threshold([theirs for _, theirs in pairs])) is not None:
+        pairs = [(_as_two_classes(ours, threshold), _as_two_classes(theirs, threshold)) for ours, theirs in pairs]
     references = [theirs for _, theirs in pairs]
-    weights = None
+    weights, doubt = None, _doubt(references, is_only_a_start)
     if all(one.own_metric is not None for pair in pairs for one in pair):
         name, weights = "metric", torch.tensor([one.rows for one in references], dtype=torch.float64)
         ours, theirs = torch.tensor([[one.own_metric for one in pair] for pair in pairs], dtype=torch.float64).T
@@ -55,6 +61,8 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
     elif any(one.answers and one.answers.are_plain_values for one in references):
         name = "r2"
         ours, theirs = _explained_in_the_worst_column([own for own, _ in pairs], references)
+        if len(theirs) >= FEWEST_ROWS_FOR_A_DOUBT and theirs.mean() < LEAST_KAPPA:
+            doubt = EXPLAINS_NOTHING
     elif _labels(references) is not None and _labels([ours for ours, _ in pairs]) is not None:
         name = "accuracy"
         _refuse_other_labels(references)
@@ -77,7 +85,7 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
         baseline=baseline_value,
         squares=float((weights * (theirs - ours - (baseline_value - value))).square().sum()),
         is_count=name not in ("cosine", "r2") and bool(((counts - counts.round()).abs() < 1e-3).all()),
-        doubt=_doubt(references, is_only_a_start) or (_unread(references) if name != "metric" else None),
+        doubt=doubt or (_unread(references) if name != "metric" else None),
     )
 
 
@@ -98,6 +106,24 @@ def _labels(batches: list[Scored]) -> torch.Tensor | None:
         return None
     labels = torch.cat(found)
     return labels if (labels >= 0).any() else None
+
+
+def _threshold(baseline: list[Scored]) -> float | None:
+    """Where one score a row parts two classes: at 0 for a logit, or a half for a probability. None for other labels."""
+    labels, found = _labels(baseline), [one.answers for one in baseline if one.answers and one.answers.may_be_binary]
+    if labels is None or len(found) < len(baseline) or not set(labels.tolist()) <= {0, 1, UNLABELLED}:
+        return None
+    values = torch.cat([one.values.flatten() for one in found])
+    return max((0.0, 0.5), key=lambda threshold: int(((values > threshold) == labels).sum()))
+
+
+def _as_two_classes(one: Scored, threshold: float) -> Scored:
+    if one.labels is None or not (one.answers and one.answers.may_be_binary):
+        return one
+    values = one.answers.values.flatten(1)
+    chosen = (values > threshold).long().masked_fill(values.isnan(), metrics.NO_CLASS)
+    answers = metrics.Answers(chosen, classes=2, doubt=one.answers.doubt)
+    return dataclasses.replace(one, answers=answers, labels=one.labels.flatten(1).long())
 
 
 def _refuse_other_labels(batches: list[Scored]) -> None:
@@ -127,6 +153,8 @@ def _explained_in_the_worst_column(cell: list[Scored], baseline: list[Scored]) -
     errors = ((torch.cat(side) - wanted).square().mean(1) / variances for side in (ours, theirs))
     explained, its_explained = (1 - error.nan_to_num(LARGEST_LOSS).clamp_max(LARGEST_LOSS) for error in errors)
     worst = (its_explained - explained).mean(0).argmax()
+    if its_explained.mean(0).min() < LEAST_KAPPA:  # a loss would not show there
+        worst = its_explained.mean(0).argmin()
     return explained[:, worst], its_explained[:, worst]
 
 

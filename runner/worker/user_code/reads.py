@@ -18,13 +18,13 @@ from runner.sandbox.digests import quick_digest
 from runner.worker.error_kinds import OUR_FOLDER
 from runner.worker.timing.footprint import mapped_files
 
-MOST_FILES = 200  # configs come first, and a dataset may have millions
+MOST_NOTED, MOST_HASHED = 20_000, 200  # configs come first, and a dataset may have millions
 OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", "/lib")
 
 
 class Reads:
     def __init__(self) -> None:
-        """Watch `open` from now on. Files that C code reads are seen only if it maps them."""
+        """Watch `open` from now on. A file that C code reads is seen if that maps it, or a loader first asks for it."""
         scratch = Path(tempfile.gettempdir()).parent  # TMPDIR is the cell's folder in that
         ours = scratch, OUR_FOLDER, OUR_FOLDER.with_name("hydra_plugins")
         foreign = *OF_THE_SYSTEM, sys.prefix, sys.base_prefix, *ours
@@ -35,33 +35,43 @@ class Reads:
         self._modules_before = set(sys.modules)
         plain = inspect.unwrap(io.open)
         builtins.open = io.open = functools.update_wrapper(functools.partial(self._open, plain), plain)
+        for name in "exists", "isfile":  # as torch.jit.load and transformers do
+            asks = inspect.unwrap(getattr(os.path, name))
+            setattr(os.path, name, functools.update_wrapper(functools.partial(self._ask, asks), asks))
 
     def files(self) -> list[Path]:
         modules = (module for name, module in list(sys.modules.items()) if name not in self._modules_before)
         imported = (vars(module).get("__file__") for module in modules if isinstance(module, type(sys)))
-        names = dict.fromkeys([*self._read, *filter(None, imported), *(file for *_, file in mapped_files())])
+        names = dict.fromkeys([*filter(None, imported), *(file for *_, file in mapped_files()), *self._read])
         own = (Path(name).absolute() for name in names if self._is_the_users(name) and name not in self._written)
         return [file for file in own if file.is_file()]
 
     def digests(self, *folders: Path) -> dict[str, str]:
         """By path: from the current folder if it is in the project. Other `folders` may stand for the current one."""
         found = {}
-        for file in itertools.filterfalse(is_named_as_credentials, self.files()):
+        for file in itertools.islice(itertools.filterfalse(is_named_as_credentials, self.files()), MOST_HASHED):
             near = (folder for folder in (*folders, self._here) if file.is_relative_to(project_of(folder)))
-            found[min((os.path.relpath(file, folder) for folder in near), key=len, default=str(file))] = quick_digest(
-                file
-            )
+            name = min((os.path.relpath(file, folder) for folder in near), key=len, default=str(file))
+            found[name] = quick_digest(file)
         return found
 
     def _open(self, plain: Callable[..., Any], /, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         opened = plain(file, mode, *args, **kwargs)
-        if len(self._read) < MOST_FILES and not isinstance(file, int):
-            name = os.path.abspath(os.fsdecode(file))  # noqa: PTH100  without `..`
-            if "r" not in mode:
-                self._written.add(name)
-            elif not name.endswith(".py") and self._is_the_users(name):
-                self._read[name] = None
+        self._note(file, is_written="r" not in mode)
         return opened
+
+    def _ask(self, plain: Callable[[Any], bool], /, path: Any) -> bool:
+        if is_there := plain(path):
+            self._note(path, is_written=False)
+        return is_there
+
+    def _note(self, file: Any, is_written: bool) -> None:
+        if len(self._read) < MOST_NOTED and not isinstance(file, int):
+            name = os.path.abspath(os.fsdecode(file))  # noqa: PTH100  without `..`
+            if is_written:
+                self._written.add(name)
+            elif not name.endswith(".py"):
+                self._read[name] = None
 
     def _is_the_users(self, name: str) -> bool:
         parts = Path(name).parts

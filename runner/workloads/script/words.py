@@ -4,8 +4,8 @@ from runner.masking import vault
 from runner.records import shell
 from runner.records.paths import summed_up
 from runner.records.results import Cell
-from runner.records.samples import FoundInScript, HandedOver
-from runner.render.numbers import counted, listed
+from runner.records.samples import CHECKPOINT, VALIDATION, FoundInScript, HandedOver
+from runner.render.numbers import counted, listed, ratio
 
 SHOWN_PATHS = 4
 MOST_REACHED = 0.9
@@ -55,14 +55,23 @@ def instructions(winner: Cell, folder: HandedOver) -> list[tuple[str, str]]:
 
 def _what_ends_an_epoch(cells: list[Cell]) -> list[str]:
     epochs = [cell.epoch for cell in cells if cell.epoch]
-    if held := sorted({what for epoch in epochs for what in epoch.held}):
-        return [f"Its time includes {listed(held)}."]
-    if epochs:
+    held = sorted({what for epoch in epochs for what in epoch.held})
+    if epochs and not held:
         return [
             f"No epoch ended, as it has {counted(round(epochs[0].steps), 'step')}. So its time includes the start of "
-            "one, but no validation or checkpoint; a higher measure.budget_s waits longer."
+            "one, but no validation or checkpoint, and nothing that a cache gains in later epochs; a higher "
+            "measure.budget_s waits longer."
         ]
-    return []
+    sentences = [f"Its time includes {listed(held)}."] if held else []
+    if unseen := [what for what in (VALIDATION, CHECKPOINT) if what not in held]:
+        sentences.append(f"No pause for {' or '.join(unseen)} came up; a higher measure.budget_s waits longer for one.")
+    for cell in cells:
+        if cell.epoch and cell.epoch.later:
+            sentences.append(
+                f"After the first epoch, steps of {cell.name} take {ratio(cell.epoch.later)}× as long. Its time and "
+                "speedup are those of the later epochs; its p99 and phases are not."
+            )
+    return sentences
 
 
 def _what_ends_a_step(found: FoundInScript) -> list[str]:

@@ -1,36 +1,66 @@
 """Timing what a script does between its usual steps: starting an epoch, validating and saving."""
 
 import contextlib
+import math
+import re
 import time
 from statistics import fmean, median
 
 from runner.records.errors import CellError
 from runner.records.grouping import grouped
-from runner.records.samples import BetweenEpochs
+from runner.records.samples import CHECKPOINT, EPOCH_START, VALIDATION, BetweenEpochs
 from runner.worker.together.peers import Peers
-from runner.workloads.script.worker.pacer import COMPILING, EPOCH_START, SKIPPED, Break, Order
+from runner.workloads.script.worker.pacer import COMPILING, SKIPPED, Break, Order
 from runner.workloads.script.worker.run import Run
 
 LEAST_SHARE = 0.2  # of `measure.budget_s`, so that what comes only every few epochs shows too
 FEWEST_IN_TURNS = 3  # for a replicate that does not go on
 BLIND_SHARE = 0.5  # of the allowance, where nothing says that an epoch will ever end
+LATER_STEPS, LATER_SHARE = 8, 0.05  # the least to time after the first epoch; the share is of `measure.budget_s`
+SIGNS = {VALIDATION: re.compile(r"eval|valid|val_|no_grad|inference_mode"), CHECKPOINT: re.compile(r"save|checkpoint")}
 
 
 class Epochs:
-    def __init__(self, run: Run, peers: Peers, turns_ms: list[list[float]]) -> None:
+    def __init__(self, run: Run, peers: Peers, turns_ms: list[list[float]], steps_before_turns: int) -> None:
         """`turns_ms` are the usual steps that have been timed, by turn."""
-        self._run, self._peers = run, peers
+        self._run, self._peers, self._steps_before_turns = run, peers, steps_before_turns
         self._usual_ms, self._usual_steps = median(map(fmean, turns_ms)), sum(map(len, turns_ms))
+        self._later_ms: list[float] = []  # the usual steps after the first epoch, if the turns began in that
 
-    def measure(self, most_ms: float) -> BetweenEpochs | None:
+    def measure(self, most_ms: float, awaited: dict[str, int] | None) -> BetweenEpochs | None:
         """Let the script go on, with no pause, until it has ended an epoch or two. Short ones have ended already."""
-        known, steps_ms, started_s = len(self._timed()), [], time.monotonic()
+        known, started_s = len(self._timed()), time.monotonic()
+        steps_ms: list[float] = []
+        last_steps = {what: 2.0 * step for what, step in (awaited or {}).items()}
+        if awaited is None:
+            last_steps = {what: math.inf for what, signs in SIGNS.items() if signs.search(self._run.text)}
+
+        def goes_on() -> bool:
+            spent_ms = 1000 * (time.monotonic() - started_s)
+            is_waiting = spent_ms < most_ms and self._awaits(last_steps)
+            return is_waiting or self._awaits_an_end(known, spent_ms, most_ms) or bool(most_ms and self._lacks_later())
+
         with contextlib.suppress(CellError):  # it may end
-            while self._peers.exchange(self._goes_on(known, 1000 * (time.monotonic() - started_s), most_ms))[0]:
-                steps_ms += self._run.take(Order(1)).steps_ms
+            while self._peers.exchange(goes_on())[0]:
+                taken_ms = self._run.take(Order(1)).steps_ms
+                (self._later_ms if self._is_past_the_timed_epoch() else steps_ms).extend(taken_ms)
         self._usual_ms = (self._usual_steps * self._usual_ms + sum(steps_ms)) / (self._usual_steps + len(steps_ms))
         fewest = 1 if most_ms else FEWEST_IN_TURNS
         return self._whole() if len(self._timed()) >= fewest else self._start_alone()
+
+    def _awaits(self, last_steps: dict[str, float]) -> bool:
+        """Whether something has yet to come, and is not past the last step at which it is expected."""
+        seen = {what for one in self._timed() for what in one.held}
+        return any(what not in seen and self._run.observer.steps < step for what, step in last_steps.items())
+
+    def _is_past_the_timed_epoch(self) -> bool:
+        """The first epoch can be unlike the others, as when a dataset fills its cache."""
+        ends = (one for one in self._breaks() if EPOCH_START in one.held or self._run.observer.loader is None)
+        return next((one.step for one in ends), 0) > self._steps_before_turns
+
+    def _lacks_later(self) -> bool:
+        least_ms = LATER_SHARE * 1000 * self._run.setup.measure.budget_s
+        return self._is_past_the_timed_epoch() and (len(self._later_ms) < LATER_STEPS or sum(self._later_ms) < least_ms)
 
     def _breaks(self) -> list[Break]:
         return [one for one in self._run.pacer.breaks if set(one.held) - {COMPILING, SKIPPED}]
@@ -38,7 +68,7 @@ class Epochs:
     def _timed(self) -> list[Break]:
         return [one for one in self._breaks() if COMPILING not in one.held]
 
-    def _goes_on(self, known: int, spent_ms: float, most_ms: float) -> bool:
+    def _awaits_an_end(self, known: int, spent_ms: float, most_ms: float) -> bool:
         breaks, timed = self._breaks(), self._timed()
         gap = breaks[-1].step / len(breaks) if breaks else self._run.observer.steps_in_an_epoch
         if gap is None:
@@ -52,18 +82,24 @@ class Epochs:
         return next_ms < most_ms
 
     def _whole(self) -> BetweenEpochs:
-        breaks, share = self._breaks(), 0.0
+        breaks, share, usual_ms, later = self._breaks(), 0.0, self._usual_ms, None
+        if len(self._later_ms) >= LATER_STEPS:
+            usual_ms, later = fmean(self._later_ms), fmean(self._later_ms) / self._usual_ms
         by_kind = grouped((tuple(what for what in one.held if what != COMPILING), one) for one in breaks)
         for alike in by_kind.values():
             times_ms = [one.elapsed_ms for one in alike if COMPILING not in one.held]
             if times_ms:
-                extra_ms = median(times_ms[1:] or times_ms) - self._usual_ms  # the first may also import and cache
-                share += max(0, extra_ms) / self._usual_ms / self._period(alike)
+                extra_ms = median(times_ms[1:] or times_ms) - usual_ms  # the first may also import and cache
+                share += max(0, extra_ms) / usual_ms / self._period(alike)
         starts = [one for one in breaks if EPOCH_START in one.held]
         steps = self._run.observer.steps_in_an_epoch
         if starts or not steps:
             steps = ((starts or breaks)[-1].step - 1) / len(starts or breaks)
-        return BetweenEpochs(steps, share, sorted({what for kind in by_kind for what in kind} - {SKIPPED}))
+        if not starts and (start := self._start_alone()):
+            share += start.share
+        held = sorted({what for kind in by_kind for what in kind} - {SKIPPED})
+        first_steps = {what: next(one.step for one in breaks if what in one.held) for what in held}
+        return BetweenEpochs(steps, share, held, first_steps, later)
 
     def _period(self, alike: list[Break]) -> float:
         """The steps from one to the next. If the next is overdue, as after a script's only save, they are rarer."""

@@ -20,13 +20,13 @@ from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from runner.records.errors import CellError
-from runner.records.samples import DATA
+from runner.records.samples import CHECKPOINT, DATA, EPOCH_START, VALIDATION
 from runner.ways.submodules import call_as, called_as
 from runner.worker.timing.timer import NS_PER_MS, compilations
 from runner.workloads.script.ways.outside import Outside, is_being_captured
 from runner.workloads.script.ways.patching import wrap
 from runner.workloads.script.worker.evidence import Recorder
-from runner.workloads.script.worker.pacer import CHECKPOINT, COMPILING, EPOCH_START, SKIPPED, VALIDATION, Pacer
+from runner.workloads.script.worker.pacer import COMPILING, SKIPPED, Pacer
 
 REST = "rest"
 COUNTED = ("rows", "batches", "calls", "backward")  # in each step

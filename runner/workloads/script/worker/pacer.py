@@ -16,7 +16,6 @@ T = TypeVar("T")
 
 # What a step may hold that the usual ones do not.
 COMPILING, SKIPPED = "a compilation", "a skipped update"
-EPOCH_START, VALIDATION, CHECKPOINT = "the start of an epoch", "validation", "a checkpoint"
 
 
 @dataclass(frozen=True)

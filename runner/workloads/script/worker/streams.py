@@ -28,7 +28,7 @@ class Streams:
             return 1
         context = loader.multiprocessing_context or torch.multiprocessing
         is_seen = context.get_start_method() == "fork"
-        return max(1, loader.num_workers) if is_seen and not self._has_asked[0] and not loader.worker_init_fn else 1
+        return max(1, loader.num_workers) if is_seen and not self._has_asked[0] else 1
 
     def _note_question(self, plain: Callable[[], Any]) -> Any:
         caller = sys._getframe(2).f_globals.get("__name__", "")  # past `wrap`

@@ -66,6 +66,7 @@ class ScriptWorkload(Workload):
         self._evidence: Evidence | None = None  # kept from before the ranks went apart
         self._weights_apart = self._has_the_same_rows = self._has_tried_its_ways = False
         self._turns: list[list[list[float]]] = []  # the single steps of each sample
+        self._steps_before_turns = 0
         if THREAD_COUNTS.isdisjoint(own_variables()):
             Threads(resolved.threads, is_named=False)  # if the script sets others, so would it with `best.py`
         if self.device.type != "cuda":
@@ -117,6 +118,8 @@ class ScriptWorkload(Workload):
             self._run.take(Order(step - self._run.pacer.counted))
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
+        if not self._turns:
+            self._steps_before_turns = self._run.observer.steps
         self._turns.append(self._take_blocks(at_least))
         return [fmean(steps_ms) for steps_ms in self._turns[-1]]
 
@@ -142,11 +145,11 @@ class ScriptWorkload(Workload):
         compiling_ms = [one.elapsed_ms for one in self._run.pacer.breaks if COMPILING in one.held]
         return Ran(singles, compiling_ms, in_blocks=self._block > 1)
 
-    def between_epochs(self, most_ms: float) -> BetweenEpochs | None:
+    def between_epochs(self, most_ms: float, awaited: dict[str, int] | None) -> BetweenEpochs | None:
         if most_ms:
             self._refuse_ignored_ways()
         turns_ms = [[step for sample in turn for step in sample] for turn in self._turns]
-        return Epochs(self._run, self.peers, turns_ms).measure(most_ms)
+        return Epochs(self._run, self.peers, turns_ms, self._steps_before_turns).measure(most_ms, awaited)
 
     @property
     def has_helpers(self) -> bool:
