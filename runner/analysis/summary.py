@@ -201,9 +201,8 @@ def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
         elif is_by_steps and cell.phases_ms.keys() == baseline.phases_ms.keys():  # one phase gets no pass of its own
             phase_speedups[name] = speedup
     extra_startup_ms = cell.startup_ms - baseline.startup_ms
+    extra_startup_ms += epochs.first_excess_ms(cell.epoch) - epochs.first_excess_ms(baseline.epoch)
     break_even = steady_state.break_even_steps(extra_startup_ms, baseline.step_ms.deciding, speedup)
-    if any(one.epoch and one.epoch.later for one in (cell, baseline)):  # the first epoch has another speedup
-        break_even = None
     return dataclasses.replace(
         cell,
         speedup=speedup,

@@ -25,13 +25,16 @@ def bounds_of(program: Any, inputs: list[Any]) -> list[Any]:
 def bounds_of_one(tensor: Any, last_ids: dict[int | None, int]) -> list[Any] | None:
     import torch
 
-    if not last_ids and not (tensor.is_floating_point() and tensor.isfinite().all()):  # or it is made for such values
+    must_be_finite = tensor.is_floating_point() and tensor.isfinite().all()  # otherwise it is made for such values
+    if not last_ids and not must_be_finite:
         return None
     kind = (torch.finfo if tensor.is_floating_point() else torch.iinfo)(tensor.dtype)
 
     def of_column(column: int | None) -> list[Any]:
         last = last_ids.get(column, last_ids.get(None))
-        return [kind.min, kind.max] if last is None else [0, min(last, kind.max)]
+        if last is None:
+            return [kind.min, kind.max] if must_be_finite else [None, None]
+        return [0, min(last, kind.max)]
 
     if last_ids.keys() <= {None}:
         return of_column(None)
@@ -67,8 +70,10 @@ def beyond_bounds(inputs: list[Any], bounded: list[Any]) -> str | None:
     for index, path, least, most in bounded:
         values = inputs[index]
         if isinstance(most, list):
-            like_values = getattr(values, "new_tensor", list)
-            if not ((values >= like_values(least)) & (values <= like_values(most))).all():
+            columns = [column for column, limit in enumerate(most) if limit is not None]
+            values, like_values = values[..., columns], getattr(values, "new_tensor", list)
+            least, most = (like_values([ends[column] for column in columns]) for ends in (least, most))
+            if not ((values >= least) & (values <= most)).all():
                 return f"`{path}` has NaN, or an id outside the table of its column"
         elif 0 not in values.shape and not least <= float(values.min()) <= float(values.max()) <= most:
             return f"`{path}` has " + (f"an id outside 0 to {most:,}" if least == 0 else "NaN or infinity")

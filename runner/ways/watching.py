@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import inspect
 import itertools
 import logging
 import operator
@@ -11,11 +12,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .aliases import unwrapped
-from .structures import is_tensor
+from .structures import is_array, is_tensor
 from .way import Call, Convert, converting
 
 SAMPLED_WORDS = 16  # of each weight, in every call
 DEEPEST = 4  # of settings within settings
+CONTAINERS = (dict, list, set, tuple)
 MOST_MEMBERS = 256  # what is larger is data, such as a vocabulary
 
 
@@ -52,8 +54,8 @@ class Attributes:
             self._live += [vars(module)[name] for module in modules if isinstance(vars(module).get(name), dict)]
         self._live += {id(members): members for module in modules for members in settings_in(module)}.values()
         self._built = list(map(copy_of, self._live))
-        self._tensors = [one for one in self._held() if is_tensor(one) and not one.is_inference()]
-        self._versions = self._versions_now()
+        self._arrays = [one for one in self._held() if is_array(one) or (is_tensor(one) and not one.is_inference())]
+        self._marks = self._marks_now()
         self._results: set[tuple[int, str]] = set()
         self.is_certain = False  # that a change is not the work of `forward`
 
@@ -61,33 +63,33 @@ class Attributes:
         for index, name in self._results:
             self._built[index][name] = self._live[index].get(name)
         try:
-            return self._live != self._built or self._versions != self._versions_now()
+            return self._live != self._built or self._marks != self._marks_now()
         except (RuntimeError, ValueError):  # two arrays have no single truth
             return True
 
     def learning_from(self, run: Callable[[], Any]) -> Any:
         """Call the model itself, to see which of them it sets."""
-        before, versions, output = list(map(copy_of, self._live)), self._versions_now(), run()
+        before, marks, output = list(map(copy_of, self._live)), self._marks_now(), run()
         for index, (then, now) in enumerate(zip(before, self._live, strict=True)):
             if isinstance(now, dict):
                 self._results |= {(index, name) for name in now if now[name] is not then.get(name)}
             elif list(map(id, now)) != list(map(id, then)):
                 self._built[index] = now
         held = set(map(id, self._held()))
-        kept = [id(one) in held and one._version == was for one, was in zip(self._tensors, versions, strict=True)]
-        self._tensors, self._versions = (list(itertools.compress(one, kept)) for one in (self._tensors, self._versions))
+        kept = [id(one) in held and mark_of(one) == was for one, was in zip(self._arrays, marks, strict=True)]
+        self._arrays, self._marks = (list(itertools.compress(one, kept)) for one in (self._arrays, self._marks))
         self.is_certain = self.have_changed()
         return output
 
     def _held(self) -> list[Any]:
         return [one for members in self._live for one in values_of(members)]
 
-    def _versions_now(self) -> list[int]:
-        return [one._version for one in self._tensors]
+    def _marks_now(self) -> list[Any]:
+        return list(map(mark_of, self._arrays))
 
 
 def settings_in(module: Any) -> Iterator[Any]:
-    """The members of each dict, list or plain object that the module holds, such as its config, and theirs."""
+    """The members of each container or plain object that the module holds, such as its config, and theirs."""
     from torch import nn
 
     torchs_own = vars(nn.Module())
@@ -98,12 +100,21 @@ def settings_in(module: Any) -> Iterator[Any]:
 
 
 def members_of(value: Any, depth: int) -> Iterator[Any]:
-    members = value if isinstance(value, dict | list) else getattr(value, "__dict__", None)
-    is_a_setting = not (callable(value) or is_tensor(value) or isinstance(value, logging.Logger | types.ModuleType))
-    if isinstance(members, dict | list) and is_a_setting and (depth == DEEPEST or len(members) <= MOST_MEMBERS):
+    members = value if isinstance(value, CONTAINERS) else getattr(value, "__dict__", None)
+    is_code = inspect.isroutine(value) or isinstance(value, type | types.ModuleType) or is_module(value)
+    if not isinstance(members, CONTAINERS) or is_code or is_tensor(value) or isinstance(value, logging.Logger):
+        return
+    is_small = len(members) <= MOST_MEMBERS
+    if (is_small or depth == DEEPEST) and not isinstance(members, tuple):
         yield members
-        for member in values_of(members) if depth > 1 and len(members) <= MOST_MEMBERS else ():
-            yield from members_of(member, depth - 1)
+    for member in values_of(members) if is_small and depth > 1 else ():
+        yield from members_of(member, depth - 1)
+
+
+def is_module(value: Any) -> bool:
+    from torch import nn
+
+    return isinstance(value, nn.Module)
 
 
 def values_of(members: Any) -> Any:
@@ -111,7 +122,12 @@ def values_of(members: Any) -> Any:
 
 
 def copy_of(members: Any) -> Any:
-    return dict(members) if isinstance(members, dict) else list(members)
+    return dict(members) if isinstance(members, dict) else set(members) if isinstance(members, set) else list(members)
+
+
+def mark_of(array: Any) -> Any:
+    """What changes when a tensor or a NumPy array is written to. Of a large array, only a sample is read."""
+    return array._version if is_tensor(array) else array.flat[:: 1 + array.size // MOST_MEMBERS].tobytes()
 
 
 def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:

@@ -189,6 +189,14 @@ def test_targets_in_other_units_are_no_measure_of_a_loss():
     assert "hardly nearer" in scored(VALUES / 2, VALUES, VALUES * torch.tensor([1, 1, 0.1])).doubt
 
 
+def test_a_column_that_cannot_be_predicted_does_not_hide_the_others():
+    baseline = VALUES * torch.tensor([1, 1, 0]) + VALUES.mean(0) * torch.tensor([0, 0, 1])
+
+    found = scored(baseline / torch.tensor([2, 1, 1]), baseline, VALUES)
+
+    assert (found.baseline, found.doubt) == (1, None) and found.value == pytest.approx(0.75, abs=0.02)
+
+
 def test_channels_in_other_units_count_on_their_own_scale():
     maps = VALUES[:, :, None].expand(-1, -1, 50)
 

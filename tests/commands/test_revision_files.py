@@ -57,7 +57,10 @@ def test_it_is_refused_the_working_trees_config(project, git, text):
     assert list(done.statuses.values()) == ["failed", "ok"] and "reads the working tree's config.json" in done.said
 
 
-def test_a_reproduction_says_which_file_has_changed(project, git):
+def test_a_reproduction_says_which_file_has_changed_though_many_were_read_before_it(project, git):
+    for number in range(250):
+        project.write(f"rows/{number}.txt", "")
+    project.write("net.py", NET + "\nfor number in range(250):\n    open(f'rows/{number}.txt').close()")
     project.sweep(*MODEL)
     project.write("config.json", '{"width": 9}')
 

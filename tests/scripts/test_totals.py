@@ -86,7 +86,11 @@ def test_what_comes_after_the_first_epoch_counts(scripts):
     )
 
     _, caching, validating, repeating = done.cells.values()
-    assert caching["speedup"]["value"] > 1.3 and "After the first epoch, steps of how=caching take 0." in done.said
+    assert caching["speedup"]["value"] > 1.3 and "After the first epoch: " in done.said
+    assert "The first epoch of how=caching takes" in done.said and caching["break_even_steps"] in (
+        None,
+        *range(80, 400),
+    )
     assert validating["speedup"]["value"] < 0.7 and "No pause for a checkpoint came up" in done.said
     assert repeating["results_verdict"]["code"] == "other_work" and "120 steps and not 60" in done.said
 

@@ -92,18 +92,27 @@ def test_a_graph_that_shares_the_weights_notices_new_ones(in_process):
 TUNABLE = """
 import types
 
+class Squash:
+    def __init__(self):
+        self.gains, self.skipped = torch.ones(4).numpy(), set()
+
+    def __call__(self, x):
+        return x if "all" in self.skipped else x.tanh() * float(self.gains[1])
+
 class build(nn.Module):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
+        self.squash = Squash()
         self.head, self.temperature, self.config = nn.Linear(16, 4), 1.0, types.SimpleNamespace(shift=0)
-        self._deep, self.prior, self.history = {"head": {"scales": [1.0]}}, torch.zeros(4), []
+        self._deep, self.prior, self.history = ({"scales": [1.0]},), torch.zeros(4), []
 
     def forward(self, x):
         self.latest = self.head(x).detach()
         if not torch.jit.is_scripting():
             self.history.append(len(x))
-        return self.head(x) * self._deep["head"]["scales"][0] / self.temperature + self.config.shift + self.prior
+        scaled = self.squash(self.head(x)) * self._deep[0]["scales"][0]
+        return scaled / self.temperature + self.config.shift + self.prior
 """
 
 
@@ -113,8 +122,10 @@ def test_no_change_to_the_model_leaves_the_old_answer(in_process):
     changes = [
         lambda model: setattr(model, "temperature", 0.1),
         lambda model: setattr(model.config, "shift", 1),
-        lambda model: model._deep["head"]["scales"].insert(0, 2.0),
+        lambda model: model._deep[0]["scales"].insert(0, 2.0),
         lambda model: model.prior.add_(5),
+        lambda model: model.squash.gains.fill(2),
+        lambda model: model.squash.skipped.add("all"),
         lambda model: setattr(model, "head", torch.nn.Linear(16, 4)),
         lambda model: model.head.register_forward_hook(lambda module, args, output: -output),
         lambda model: model.head.weight.data.copy_(torch.ones(4, 16)),
@@ -171,9 +182,9 @@ def test_a_runtime_of_its_own_invents_no_answer_for_nan_or_an_unknown_id(in_proc
 def test_each_column_of_ids_has_the_bounds_of_its_own_table(column):
     class Columns(torch.nn.Embedding):
         def forward(self, ids):
-            return super().forward(eval(column)) + ids[:, :1]
+            return super().forward(eval(column).long()) + ids[:, :1].nan_to_num()
 
-    good = torch.tensor([[-7, 4, 99], [0, 0, 0]])
+    good = torch.tensor([[-7, 4, 99], [torch.nan, 0, 0]])
     bounded = [(0, "ids", *bounds_of(torch.export.export(Columns(5, 2), (good,)), [good])[0])]
 
     for convert in torch.clone, torch.Tensor.numpy:

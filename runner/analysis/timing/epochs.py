@@ -33,6 +33,13 @@ def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime 
     return EpochTime(steps, steps * step_ms / 1000 if held else None, between_ms, held, later_over_timed)
 
 
+def first_excess_ms(epoch: EpochTime | None) -> float:
+    """How much longer the first epoch takes than a later one. It is paid once, like a compilation."""
+    if not (epoch and epoch.later and epoch.seconds):
+        return 0
+    return (1000 * epoch.seconds - epoch.steps * epoch.between_ms) * (1 / epoch.later - 1)
+
+
 def other_length(ours: EpochTime | None, theirs: EpochTime | None) -> str | None:
     """Say so if an epoch has far more or fewer steps than the baseline's. Each worker may add a short batch."""
     if not (ours and theirs and EPOCH_START in ours.held and EPOCH_START in theirs.held):

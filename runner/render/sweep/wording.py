@@ -143,7 +143,11 @@ def _speed(group: Group, cells: list[Cell]) -> str:
             who = listed([cell.way for cell in found]) if len(found) <= 2 else counted(len(found), noun)
             same = f"the same, within {100 * baseline.setup.measure.margin:g}%"
             sentences.append(f"{who} {'is' if len(found) == 1 else 'are'} {same if outcome == 'same' else outcome}.")
-    return " ".join(sentences)
+    return which_epochs(cells) + " ".join(sentences)
+
+
+def which_epochs(cells: list[Cell]) -> str:
+    return "After the first epoch: " if any(cell.epoch and cell.epoch.later for cell in cells) else ""
 
 
 def _how_much(cell: Cell) -> str:

@@ -17,7 +17,7 @@ FEWEST_ROWS_FOR_A_DOUBT = 20
 UNLABELLED = -100  # as torch's losses have it
 LEAST_VARIANCE, LARGEST_LOSS = 1e-6, 1e6  # of a constant column, over its square; of a row that is not finite
 EXPLAINS_NOTHING = (
-    "the baseline is hardly nearer to the targets than their mean is; check the weights and the targets' units, "
+    "the baseline is hardly nearer to some targets than their mean is; check the weights and the targets' units, "
     "or add model.metric"
 )
 
@@ -60,9 +60,10 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
         raise NoMetricError(metrics.UNKNOWN_KIND)
     elif any(one.answers and one.answers.are_plain_values for one in references):
         name = "r2"
-        ours, theirs = _explained_in_the_worst_column([own for own, _ in pairs], references)
-        if len(theirs) >= FEWEST_ROWS_FOR_A_DOUBT and theirs.mean() < LEAST_KAPPA:
-            doubt = EXPLAINS_NOTHING
+        by_column, its_by_column = _explained([own for own, _ in pairs], references)
+        worst = (its_by_column - by_column).mean(0).argmax()  # the column that loses the most stands for all
+        ours, theirs = by_column[:, worst], its_by_column[:, worst]
+        doubt = _doubt_about_the_targets(its_by_column)
     elif _labels(references) is not None and _labels([ours for ours, _ in pairs]) is not None:
         name = "accuracy"
         _refuse_other_labels(references)
@@ -138,10 +139,10 @@ def _refuse_other_labels(batches: list[Scored]) -> None:
         )
 
 
-def _explained_in_the_worst_column(cell: list[Scored], baseline: list[Scored]) -> tuple[torch.Tensor, torch.Tensor]:
+def _explained(cell: list[Scored], baseline: list[Scored]) -> tuple[torch.Tensor, torch.Tensor]:
     """Each row's part in R², for the cell and the baseline: against the targets, or else the baseline's own values.
 
-    Each column counts on its own scale, and the one in which the cell loses the most stands for all.
+    Each column counts on its own scale.
     """
     ours, theirs = ([one.answers.values.double() for one in side if one.answers] for side in (cell, baseline))
     if [one.shape for one in ours] != [one.shape for one in theirs] or len({one.shape[1:] for one in theirs}) > 1:
@@ -152,10 +153,14 @@ def _explained_in_the_worst_column(cell: list[Scored], baseline: list[Scored]) -
     variances = variances.clamp_min(LEAST_VARIANCE * wanted.square().mean((0, 1))).clamp_min(sys.float_info.min)
     errors = ((torch.cat(side) - wanted).square().mean(1) / variances for side in (ours, theirs))
     explained, its_explained = (1 - error.nan_to_num(LARGEST_LOSS).clamp_max(LARGEST_LOSS) for error in errors)
-    worst = (its_explained - explained).mean(0).argmax()
-    if its_explained.mean(0).min() < LEAST_KAPPA:  # a loss would not show there
-        worst = its_explained.mean(0).argmin()
-    return explained[:, worst], its_explained[:, worst]
+    return explained, its_explained
+
+
+def _doubt_about_the_targets(explained: torch.Tensor) -> str | None:
+    """A loss would not show if the baseline explains nothing, or in a column where it is far off."""
+    by_column = explained.mean(0)
+    is_off = by_column.max() < LEAST_KAPPA or by_column.min() < -LEAST_KAPPA
+    return EXPLAINS_NOTHING if is_off and len(explained) >= FEWEST_ROWS_FOR_A_DOUBT else None
 
 
 def _are_right(batches: list[Scored]) -> torch.Tensor:

@@ -8,6 +8,7 @@ import itertools
 import os
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from runner.sandbox.digests import quick_digest
 from runner.worker.error_kinds import OUR_FOLDER
 from runner.worker.timing.footprint import mapped_files
 
-MOST_NOTED, MOST_HASHED = 20_000, 200  # configs come first, and a dataset may have millions
+MOST_NOTED, MOST_HASHED = 20_000, 200  # a dataset may have millions
 OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", "/lib")
 
 
@@ -44,7 +45,9 @@ class Reads:
         imported = (vars(module).get("__file__") for module in modules if isinstance(module, type(sys)))
         names = dict.fromkeys([*filter(None, imported), *(file for *_, file in mapped_files()), *self._read])
         own = (Path(name).absolute() for name in names if self._is_the_users(name) and name not in self._written)
-        return [file for file in own if file.is_file()]
+        found = [file for file in own if file.is_file()]
+        alike = Counter((file.parent, file.suffix) for file in found)
+        return sorted(found, key=lambda file: alike[file.parent, file.suffix])  # a dataset's many come last
 
     def digests(self, *folders: Path) -> dict[str, str]:
         """By path: from the current folder if it is in the project. Other `folders` may stand for the current one."""

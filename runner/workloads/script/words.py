@@ -1,11 +1,12 @@
 """What is said of a script: what a step of it is, what it wrote, and how to run it with the best ways."""
 
+from runner.analysis.timing.epochs import first_excess_ms
 from runner.masking import vault
 from runner.records import shell
 from runner.records.paths import summed_up
 from runner.records.results import Cell
 from runner.records.samples import CHECKPOINT, VALIDATION, FoundInScript, HandedOver
-from runner.render.numbers import counted, listed, ratio
+from runner.render.numbers import counted, duration, listed
 
 SHOWN_PATHS = 4
 MOST_REACHED = 0.9
@@ -66,10 +67,11 @@ def _what_ends_an_epoch(cells: list[Cell]) -> list[str]:
     if unseen := [what for what in (VALIDATION, CHECKPOINT) if what not in held]:
         sentences.append(f"No pause for {' or '.join(unseen)} came up; a higher measure.budget_s waits longer for one.")
     for cell in cells:
-        if cell.epoch and cell.epoch.later:
+        if cell.epoch and cell.epoch.later and cell.epoch.seconds:
+            first_ms = 1000 * cell.epoch.seconds + first_excess_ms(cell.epoch)
             sentences.append(
-                f"After the first epoch, steps of {cell.name} take {ratio(cell.epoch.later)}× as long. Its time and "
-                "speedup are those of the later epochs; its p99 and phases are not."
+                f"The first epoch of {cell.name} takes {duration(first_ms)}. Its time and speedup are those of the "
+                "later ones; its p99 and phases are not."
             )
     return sentences
 

@@ -84,7 +84,7 @@ def _other_batches(ours: Evidence, theirs: Evidence) -> str | None:
     if ours.stream_copies != theirs.stream_copies:
         whose, copies = ("its", ours) if ours.stream_copies > 1 else ("the baseline's", theirs)
         return (
-            f"{whose} {copies.stream_copies} loader workers each read the whole stream, and so repeat its batches; "
+            f"{whose} {copies.stream_copies} loader workers each read the whole stream, and so may repeat its rows; "
             "share the rows out with get_worker_info()"
         )
     if ours.repeats_a_batch and not theirs.repeats_a_batch:
