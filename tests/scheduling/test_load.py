@@ -2,10 +2,12 @@
 
 import pytest
 
+from runner.analysis.explanation.work import work_of
 from runner.analysis.summary import summarize
 from runner.machine.monitor import Lap, Monitor
+from runner.records.explanation import Ceiling, Counted, Kernel
 from runner.records.results import Group
-from runner.records.samples import Breakdown, Layer
+from runner.records.samples import Breakdown, Layer, ReplicateSamples
 from runner.search.journal import Journal
 from runner.search.race import Race
 from tests.support.racing import candidates
@@ -88,3 +90,13 @@ def test_spinning_threads_name_no_layer(monkeypatch, is_busy, named):
     monkeypatch.setattr(ScriptedReplicate, "breakdown", breakdown)
 
     assert measure(is_busy, layers=True)[0][0].slowest_backward == named
+
+
+def test_the_ceiling_is_paired_with_the_rounds_that_count():
+    (cell, _), _ = measure(in_bursts)
+    ceiling = Ceiling(Kernel("matmul", 1e9), [1e9, 1e9])
+    replicate = ReplicateSamples(0, 0, 0, 0, [], 0, [[5], [30], [5]], ceiling=ceiling, disturbed=[1])
+
+    work = work_of(cell, Counted(flops=4e6, operations=1, bytes=1, matrix_bytes=1, weight_bytes=1), [replicate], None)
+
+    assert (work.rounds, work.share_of_ceiling) == (2, pytest.approx(0.8, rel=0.03))

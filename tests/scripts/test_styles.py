@@ -100,7 +100,7 @@ def test_trainers(scripts, script, model, calls):
         calls,
         8 * calls,
     )
-    assert found(plain)["left_out"] and 0 < lossy["deviation"]["error"] < 0.05, done.said
+    assert plain["epoch"]["held"] and 0 < lossy["deviation"]["error"] < 0.05, done.said
     assert set(scripts.project.path.iterdir()) - before == {done.folder}
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import forks
+from tests.support import calm, forks
 
 CASES = Path(__file__).parent.parent / "cases"
 ONCE = ("measure.max_sets=1",)  # where no interval is needed
@@ -86,7 +86,7 @@ class Project:
         popen = subprocess.Popen if self.cold or set(env or ()) - READ_LATE else forks.Popen
         self.has_started = True
         return popen(
-            [*PROGRAM, *map(str, arguments)],
+            [*((sys.executable, calm.__file__) if self.cold else PROGRAM), *map(str, arguments)],
             cwd=self.path,
             env=os.environ | {forks.MARK: str(self.path)} | (env or {}),
             text=True,

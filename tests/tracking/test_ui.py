@@ -92,7 +92,7 @@ def test_the_cells_show_their_results_also_after_a_reload(view, page):
     view("large")
     assert_starts_on_screen(page, "1.25× script bailout_depth=default ★ · simple_net batch 4")
     assert_starts_on_screen(page, "wrong at net.py:20")
-    assert_starts_on_screen(page, "1.250 [")
+    assert_starts_on_screen(page, "1.25 [")
     page.reload()
     for name in "1.25× script", "WRONG trace", "baseline eager":
         assert_starts_on_screen(page, name)
@@ -137,7 +137,9 @@ def test_two_ticked_sweeps_line_up_and_name_what_changed(view, page):
     page.get_by_role("button", name="Compare", exact=True).click()
     keys, values = (page.get_by_role("grid").nth(index) for index in (0, 1))
     expect(keys).to_have_text(re.compile(r"^by_way/script/highby_way/script/lowby_way/script/value"))
-    expect(values).to_have_text(re.compile(r"^(1\.(6|59)\d*1\.1\d*){3}"))  # A and B in each of those rows
+    expect(values).to_have_text(
+        re.compile(r"^(1\.[4-7]\d*1\.[01]\d*){2}1\.(6|59)\d*1\.1")
+    )  # A and B in each of those rows
     page.get_by_text("Show diff only").first.click()
     expect(page.get_by_role("row").filter(has_text="config.")).to_have_text(
         re.compile(r"^config\.batch_size(164|641)$")

@@ -22,7 +22,7 @@ def work_of(cell: Cell, counted: Counted, replicates: list[ReplicateSamples], el
     saved = INT8_SAVING * (cell.facts.quantized_share or 0) * counted.weight_bytes
     weights = counted.weight_bytes - saved
     moved = weights + scale * ((counted.matrix_bytes if is_fused else counted.bytes) - counted.weight_bytes)
-    measured = [(one.ceiling, one.turns_ms) for one in replicates if one.ceiling]
+    measured = [(one.ceiling, one.in_calm(one.turns_ms)) for one in replicates if one.ceiling]
     # Each round pairs a step with the ceiling of that moment, so the machine's drift cancels.
     in_a_step = [
         rate * median(turn)
