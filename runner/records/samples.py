@@ -211,6 +211,7 @@ class FoundInScript:
     own_ways: list[str]  # settings that the script applies by itself
     share_reached: float = 1  # of the weights in the modules that it calls, those that get the ways
     variables: list[str] = field(default_factory=list)  # that it sets, and that torch reads when it is imported
+    looked_for_pauses: bool = False  # for validation and checkpoints; older sweeps left those out
 
 
 @dataclass(frozen=True)

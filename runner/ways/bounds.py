@@ -6,6 +6,7 @@ from typing import Any
 # Operators of an exported graph that pass ids on as they are.
 IN_PLACE = ("contiguous", "to", "clone")
 RESHAPING = (*IN_PLACE, "view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "transpose")
+SELECTING = ("select", "slice", "narrow", "unbind", "split", "split_with_sizes", "chunk")
 
 
 def bounds_of(program: Any, inputs: list[Any]) -> list[Any]:
@@ -14,11 +15,11 @@ def bounds_of(program: Any, inputs: list[Any]) -> list[Any]:
     last_ids: list[dict[int | None, int]] = [{} for _ in inputs]  # by column, or None for all
     for node in program.graph.nodes:
         if operator_name(node) == "embedding":
-            source, columns = source_of(node.args[1])
-            last = int(node.args[0].meta["val"].shape[0]) - 1
-            for column in columns if source.name in names else ():
-                known = last_ids[names.index(source.name)]
-                known[column] = min(last, known.get(column, last))
+            source, *path = path_to(node.args[1])
+            if source.name in names:
+                index, last = names.index(source.name), int(node.args[0].meta["val"].shape[0]) - 1
+                for column in columns_taken(path, source, inputs[index]):
+                    last_ids[index][column] = min(last, last_ids[index].get(column, last))
     return list(map(bounds_of_one, inputs, last_ids))
 
 
@@ -41,24 +42,31 @@ def bounds_of_one(tensor: Any, last_ids: dict[int | None, int]) -> list[Any] | N
     return [list(ends) for ends in zip(*map(of_column, range(tensor.shape[-1])), strict=True)]
 
 
-def source_of(ids: Any) -> tuple[Any, Any]:
-    """The node that some ids come from, and which columns of it they are, as of a table with a category in each."""
+def path_to(ids: Any) -> list[Any]:
+    """The node that some ids come from, and those that select them from it. A reshaping before a selection ends it."""
     while operator_name(ids) in RESHAPING:
         ids = ids.args[0]
-    if ids.target is operator.getitem and operator_name(ids.args[0]) == "unbind":
-        taking, taken = ids.args[0], slice(ids.args[1], ids.args[1] + 1)
-    elif operator_name(ids) == "select" and isinstance(ids.args[2], int):
-        taking, taken = ids, slice(ids.args[2], ids.args[2] + 1 or None)
-    elif operator_name(ids) == "slice" and all(isinstance(one, int | None) for one in ids.args[1:]):
-        taking, taken = ids, slice(*(*ids.args[2:], None, None)[:3])
-    else:
-        return ids, [None]
-    source, dim = taking.args[0], taking.args[1] if len(taking.args) > 1 else 0
-    shape = source.meta["val"].shape
-    while operator_name(source) in (*IN_PLACE, "slice") and str(source.args[0].meta["val"].shape) == str(shape):
-        source = source.args[0]
-    is_by_column = dim % len(shape) == len(shape) - 1 and isinstance(shape[-1], int)
-    return source, range(shape[-1])[taken] if is_by_column else []
+    path = []
+    while operator_name(ids) in (*SELECTING, *IN_PLACE) or ids.target is operator.getitem:
+        if operator_name(ids) not in IN_PLACE:
+            path.append(ids)
+        ids = ids.args[0]
+    return [ids, *reversed(path)]
+
+
+def columns_taken(path: list[Any], source: Any, tensor: Any) -> list[Any]:
+    """Which whole columns of an input these nodes select, as of a table with a category in each. [None] is for all."""
+    import torch
+
+    if not path:
+        return [None]
+    if not isinstance(source.meta["val"].shape[-1], int) or any(len(node.all_input_nodes) > 1 for node in path):
+        return []  # they depend on the input's size
+    taken = torch.arange(tensor.shape[-1]).expand(tensor.shape)
+    for node in path:
+        taken = node.target(taken, *node.args[1:], **node.kwargs)
+    columns = taken.unique().tolist()
+    return columns if taken.numel() * tensor.shape[-1] == len(columns) * tensor.numel() else []
 
 
 def operator_name(node: Any) -> str:

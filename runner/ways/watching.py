@@ -54,7 +54,7 @@ class Attributes:
             self._live += [vars(module)[name] for module in modules if isinstance(vars(module).get(name), dict)]
         self._live += {id(members): members for module in modules for members in settings_in(module)}.values()
         self._built = list(map(copy_of, self._live))
-        self._arrays = [one for one in self._held() if is_array(one) or (is_tensor(one) and not one.is_inference())]
+        self._marked = [one for one in self._held() if mark_of(one) is not None]
         self._marks = self._marks_now()
         self._results: set[tuple[int, str]] = set()
         self.is_certain = False  # that a change is not the work of `forward`
@@ -76,8 +76,8 @@ class Attributes:
             elif list(map(id, now)) != list(map(id, then)):
                 self._built[index] = now
         held = set(map(id, self._held()))
-        kept = [id(one) in held and mark_of(one) == was for one, was in zip(self._arrays, marks, strict=True)]
-        self._arrays, self._marks = (list(itertools.compress(one, kept)) for one in (self._arrays, self._marks))
+        kept = [id(one) in held and mark_of(one) == was for one, was in zip(self._marked, marks, strict=True)]
+        self._marked, self._marks = (list(itertools.compress(one, kept)) for one in (self._marked, self._marks))
         self.is_certain = self.have_changed()
         return output
 
@@ -85,7 +85,7 @@ class Attributes:
         return [one for members in self._live for one in values_of(members)]
 
     def _marks_now(self) -> list[Any]:
-        return list(map(mark_of, self._arrays))
+        return list(map(mark_of, self._marked))
 
 
 def settings_in(module: Any) -> Iterator[Any]:
@@ -107,8 +107,9 @@ def members_of(value: Any, depth: int) -> Iterator[Any]:
     is_small = len(members) <= MOST_MEMBERS
     if (is_small or depth == DEEPEST) and not isinstance(members, tuple):
         yield members
-    for member in values_of(members) if is_small and depth > 1 else ():
-        yield from members_of(member, depth - 1)
+    if is_small and depth > 1:
+        for member in values_of(members):
+            yield from members_of(member, depth - 1)
 
 
 def is_module(value: Any) -> bool:
@@ -122,12 +123,18 @@ def values_of(members: Any) -> Any:
 
 
 def copy_of(members: Any) -> Any:
-    return dict(members) if isinstance(members, dict) else set(members) if isinstance(members, set) else list(members)
+    if isinstance(members, dict):
+        return dict(members)
+    return set(members) if isinstance(members, set) else list(members)
 
 
-def mark_of(array: Any) -> Any:
-    """What changes when a tensor or a NumPy array is written to. Of a large array, only a sample is read."""
-    return array._version if is_tensor(array) else array.flat[:: 1 + array.size // MOST_MEMBERS].tobytes()
+def mark_of(value: Any) -> Any:
+    """What changes when a tensor, a NumPy array or an object with slots is written to. A large array is sampled."""
+    if is_tensor(value):
+        return None if value.is_inference() else value._version
+    if is_array(value):
+        return value.flat[:: 1 + value.size // MOST_MEMBERS].tobytes()
+    return [getattr(value, name, None) for name in getattr(type(value), "__slots__", ()) if name[0] != "_"] or None
 
 
 def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:

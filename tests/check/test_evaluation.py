@@ -185,6 +185,14 @@ def test_a_mask_of_one_channel_does_not_agree_with_every_other():
     assert scored(-mask, mask, (mask[:, 0] > 0).long()).value < 0
 
 
+def test_classes_may_come_before_the_places():
+    right = RIGHT[:, :, None].expand(-1, -1, 50) + torch.arange(50)
+
+    found = scored({"logits": right.roll(1, 1)}, {"logits": right}, CLASSES[:, None].expand(-1, 50))
+
+    assert (found.name, found.value) == ("agreement", 0)
+
+
 def test_targets_in_other_units_are_no_measure_of_a_loss():
     assert "hardly nearer" in scored(VALUES / 2, VALUES, VALUES * torch.tensor([1, 1, 0.1])).doubt
 

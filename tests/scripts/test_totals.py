@@ -130,7 +130,8 @@ rows, hidden = torch.randn(4000, 8), 2 if how == "smaller" else 16
 model = torch.nn.Sequential(torch.nn.Linear(8, hidden), torch.nn.Linear(hidden, 1))
 optimizer = torch.optim.SGD(model.parameters(), 0.001)
 while True:
-    for batch in torch.utils.data.DataLoader(Stream(), 4, num_workers=2 * how.endswith("sharded")):
+    for step, batch in enumerate(torch.utils.data.DataLoader(Stream(), 4, num_workers=2 * how.endswith("sharded"))):
+        model[0].requires_grad_(how != "freezing" or step < 4)
         optimizer.zero_grad()
         (model(batch) - 9).square().mean().backward()
         optimizer.step()
@@ -140,10 +141,10 @@ while True:
 def test_another_model_or_other_or_repeated_batches_are_said_to_be_that(scripts):
     scripts.project.write("train.py", OTHER_WORK)
 
-    done = scripts.sweep(f"+args.how=plain,smaller,scaled,unsharded,sharded {ONE_SET}", "train.py {how}")
+    done = scripts.sweep(f"+args.how=plain,smaller,scaled,freezing,unsharded,sharded {ONE_SET}", "train.py {how}")
 
     codes = [cell["results_verdict"]["code"] for cell in done.cells.values()]
-    assert codes == ["reference", "other_work", "other_work", "other_work", "only_random"], done.said
+    assert codes == ["reference", *["other_work"] * 4, "only_random"], done.said
     for words in "with 21 weights and not 161", "other batches from the same seed", "each read the whole stream":
         assert words in done.said
 

@@ -92,6 +92,9 @@ def test_a_graph_that_shares_the_weights_notices_new_ones(in_process):
 TUNABLE = """
 import types
 
+class Slotted:
+    __slots__ = ("shift",)
+
 class Squash:
     def __init__(self):
         self.gains, self.skipped = torch.ones(4).numpy(), set()
@@ -103,7 +106,8 @@ class build(nn.Module):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.squash = Squash()
+        self.squash, self.slotted = Squash(), Slotted()
+        self.slotted.shift = 0
         self.head, self.temperature, self.config = nn.Linear(16, 4), 1.0, types.SimpleNamespace(shift=0)
         self._deep, self.prior, self.history = ({"scales": [1.0]},), torch.zeros(4), []
 
@@ -112,7 +116,7 @@ class build(nn.Module):
         if not torch.jit.is_scripting():
             self.history.append(len(x))
         scaled = self.squash(self.head(x)) * self._deep[0]["scales"][0]
-        return scaled / self.temperature + self.config.shift + self.prior
+        return scaled / self.temperature + self.config.shift + self.slotted.shift + self.prior
 """
 
 
@@ -124,6 +128,7 @@ def test_no_change_to_the_model_leaves_the_old_answer(in_process):
         lambda model: setattr(model.config, "shift", 1),
         lambda model: model._deep[0]["scales"].insert(0, 2.0),
         lambda model: model.prior.add_(5),
+        lambda model: setattr(model.slotted, "shift", 1),
         lambda model: model.squash.gains.fill(2),
         lambda model: model.squash.skipped.add("all"),
         lambda model: setattr(model, "head", torch.nn.Linear(16, 4)),
@@ -178,7 +183,9 @@ def test_a_runtime_of_its_own_invents_no_answer_for_nan_or_an_unknown_id(in_proc
             fast(*(tensor.numpy() for tensor in inputs))
 
 
-@pytest.mark.parametrize("column", ["ids[:, 1]", "ids.unbind(1)[1]", "ids[:, 1:2].flatten()"])
+@pytest.mark.parametrize(
+    "column", ["ids[:, 1]", "ids.unbind(1)[1]", "ids[:, 1:].long()[:, 0]", "ids.split([1, 1, 1], 1)[1].flatten()"]
+)
 def test_each_column_of_ids_has_the_bounds_of_its_own_table(column):
     class Columns(torch.nn.Embedding):
         def forward(self, ids):

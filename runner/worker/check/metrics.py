@@ -116,6 +116,8 @@ def _sampled(rows: torch.Tensor) -> torch.Tensor:
 
 
 def _classes(scores: list[torch.Tensor], mask: torch.Tensor | None, batch: Batch) -> Answers:
+    if _has_classes_before_places(scores[0], batch):
+        scores = [one.transpose(1, 2) for one in scores]
     chosen = [one.argmax(-1).masked_fill(one.isnan().any(-1), NO_CLASS).reshape(len(one), -1) for one in scores]
     first = scores[0].float()
     if len(scores) > 1 or first.dim() == 3:
@@ -124,6 +126,15 @@ def _classes(scores: list[torch.Tensor], mask: torch.Tensor | None, batch: Batch
     targets = _targets(batch)
     is_other = targets is not None and targets.shape == first.shape and not _are_distributions(targets)
     return Answers(chosen[0], None, first.shape[1], is_bounded, doubt=NOT_ONE_CLASS if is_other else None)
+
+
+def _has_classes_before_places(scores: torch.Tensor, batch: Batch) -> bool:
+    """Whether they are laid out as a convolution gives them. The targets' shape shows that, or else the inputs'."""
+    targets = _targets(batch)
+    shapes = [one.shape for one in (batch.tensors if targets is None else [targets]) if one.dim() > 1]
+    if scores.dim() != 3 or any(shape[1] == scores.shape[1] for shape in shapes):
+        return False
+    return any(shape[-1] == scores.shape[2] for shape in shapes)
 
 
 def _embeddings(output: torch.Tensor, mask: torch.Tensor | None) -> Answers | None:

@@ -28,7 +28,9 @@ def what_was_found(cells: list[Cell]) -> list[str]:
     if found.left_out:
         counts = listed([f"{count:,} with {what}" for what, count in found.left_out.items()], 4)
         sentences.append(f"Of its first {counted(found.steps, 'step')}, {counts} did not count.")
-    return [" ".join(sentences + _what_ends_an_epoch(cells))]
+    if found.looked_for_pauses:
+        sentences += _what_ends_an_epoch(cells)
+    return [" ".join(sentences)]
 
 
 def what_was_thrown_away(cells: list[Cell]) -> list[str]:

@@ -42,6 +42,9 @@ def compare(ours: Evidence, theirs: Evidence, name: str, leeway: Leeway) -> Insp
     """Compare a cell's evidence with that of the baseline, which has this name."""
     if why := _other_batches(ours, theirs):
         return Inspection(not_compared=why, does_other_work=True)
+    if leeway.has_other_arguments and ours.switched != theirs.switched:
+        why = "it freezes or unfreezes other weights after its first steps"
+        return Inspection(not_compared=why, does_other_work=True)
     if step := _first_step_astray(ours.losses, theirs.losses):
         where = f"the loss of step {step}, which is not finite"
         return Inspection(Deviation(LARGEST_ERROR, same=False, baseline=name, where=where, compared=["losses"]))

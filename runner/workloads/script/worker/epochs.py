@@ -26,6 +26,7 @@ class Epochs:
         self._run, self._peers, self._steps_before_turns = run, peers, steps_before_turns
         self._usual_ms, self._usual_steps = median(map(fmean, turns_ms)), sum(map(len, turns_ms))
         self._later_ms: list[float] = []  # the usual steps after the first epoch, if the turns began in that
+        self._switched = run.observer.recorder.switched
 
     def measure(self, most_ms: float, awaited: dict[str, int] | None) -> BetweenEpochs | None:
         """Let the script go on, with no pause, until it has ended an epoch or two. Short ones have ended already."""
@@ -83,7 +84,8 @@ class Epochs:
 
     def _whole(self) -> BetweenEpochs:
         breaks, share, usual_ms, later = self._breaks(), 0.0, self._usual_ms, None
-        if len(self._later_ms) >= LATER_STEPS:
+        # With other weights frozen, later steps are other work than what was checked.
+        if len(self._later_ms) >= LATER_STEPS and self._run.observer.recorder.switched == self._switched:
             usual_ms, later = fmean(self._later_ms), fmean(self._later_ms) / self._usual_ms
         by_kind = grouped((tuple(what for what in one.held if what != COMPILING), one) for one in breaks)
         for alike in by_kind.values():

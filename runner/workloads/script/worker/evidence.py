@@ -31,6 +31,7 @@ class Evidence:
     is_random: bool = False  # the model draws random numbers
     shapes: list[list[int]] = field(default_factory=list)  # of the weights that train
     repeats_a_batch: bool = False  # in the compared steps
+    switched: int = 0  # the weights that it has frozen or unfrozen since the compared steps
     stream_copies: int = 1  # how many of the loader's workers give each row
     loading: list[int] = field(default_factory=list)  # its workers, and whether they persist: they draw numbers too
 
@@ -53,6 +54,7 @@ class Recorder:
         self._outputs: list[torch.Tensor] = []
         self._elements = self._calls = 0
         self._before: dict[torch.Tensor, torch.Tensor] = {}
+        self._required_grad: dict[torch.Tensor, bool] = {}
         self._updates: list[torch.Tensor] = []
         self._is_random = False
         self._scaled: Any = None  # a gradient scaler's last output
@@ -68,6 +70,10 @@ class Recorder:
     def data(self) -> list[float]:
         """A sample of the first batches, as a loader gave them or else as the model got them."""
         return _flat(self._batches or self._inputs)
+
+    @property
+    def switched(self) -> int:
+        return sum(weight.numel() for weight, was_on in self._required_grad.items() if weight.requires_grad != was_on)
 
     def note_batch(self, batch: Any) -> None:
         if self.is_early:
@@ -111,6 +117,8 @@ class Recorder:
                     self.trained.append(weight)
 
     def end_step(self) -> None:
+        if self.is_early:
+            self._required_grad = {weight: weight.requires_grad for weight in self._before}
         if self.is_early and not any(update.any() for update in self._updates):  # a schedule may start at 0
             self._updates = [_sample(weight) - before for weight, before in self._before.items()]
         if len(self._losses) <= MOST_LOSSES:
@@ -132,6 +140,7 @@ class Recorder:
             vectors_moved=fmean(vectors_moved) if vectors_moved else 0,
             is_random=self._is_random,
             shapes=sorted(list(weight.shape) for weight in self._before),
+            switched=self.switched,
             repeats_a_batch=len({tuple(sample.tolist()) for sample in self._inputs}) < len(self._inputs),
         )
 

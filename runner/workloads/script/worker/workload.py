@@ -310,6 +310,7 @@ class ScriptWorkload(Workload):
             own_ways=sorted(run.own_settings.names),
             share_reached=refusals.share_reached(run),
             variables=own_variables(),
+            looked_for_pauses=True,
         )
 
     def _mode_facts(self) -> dict[str, Any]:
