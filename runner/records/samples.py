@@ -195,7 +195,8 @@ class BetweenEpochs:
     share: float  # the time that it adds, over that of the usual steps
     held: list[str]  # what was timed; empty if no epoch ended, and this is only the start of the loader's workers
     first_steps: dict[str, int] = field(default_factory=dict)  # where each of those came for the first time
-    later: float | None = None  # a usual step after the first epoch over a timed one, if some of those were in it
+    first_turns: int = 0  # how many of its turns began in the first epoch
+    later_ms: list[float] = field(default_factory=list)  # if any did: mean steps after that, in runs as long as a turn
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def test_what_comes_after_the_first_epoch_counts(scripts):
     )
 
     _, caching, validating, repeating = done.cells.values()
-    assert caching["speedup"]["value"] > 1.3 and "After the first epoch: " in done.said
+    assert caching["speedup"]["value"] > 1.5 and "After the first epoch: " in done.said
     assert "The first epoch of how=caching takes" in done.said and caching["break_even_steps"] in (
         None,
         *range(80, 400),

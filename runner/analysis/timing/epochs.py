@@ -1,10 +1,11 @@
 """What a script spends between its epochs, as a share of what it spends on their steps."""
 
 import math
+from collections.abc import Callable
 from statistics import fmean
 
 from runner.analysis.statistics import rule
-from runner.analysis.statistics.intervals import Estimate, estimate
+from runner.analysis.statistics.intervals import Estimate, estimate, trimmed_mean
 from runner.records.results import EpochTime
 from runner.records.samples import EPOCH_START, BetweenEpochs, ReplicateSamples
 
@@ -15,10 +16,11 @@ OTHER_STEPS, OTHER_LENGTH = 1.1, 1.5
 
 def log_factor(replicates: list[ReplicateSamples]) -> Estimate:
     """Estimate the logarithm of the whole time over that of the timed steps alone."""
-    found = _measured(replicates)
-    later = _later_steps(found)
-    between = _estimated([math.log1p(one.share) for one in found])
-    return Estimate(between.centre + later.centre, between.errors).widened_by(later) if later else between
+    between = _estimated([math.log1p(one.share) for one in _measured(replicates)])
+    if _later_over_first(replicates) is None:
+        return between
+    later = _later_over(replicates, lambda one: one.turns_ms)  # some of the turns may be of later epochs already
+    return Estimate(between.centre + later.centre, between.errors).widened_by(later)
 
 
 def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime | None:
@@ -28,9 +30,7 @@ def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime 
         return None
     steps, held = fmean(one.steps for one in found), sorted({what for one in found for what in one.held})
     between_ms = step_ms * -math.expm1(-_estimated([math.log1p(one.share) for one in found]).centre)
-    later = _later_steps(found)
-    later_over_timed = math.exp(later.centre) if later else None
-    return EpochTime(steps, steps * step_ms / 1000 if held else None, between_ms, held, later_over_timed)
+    return EpochTime(steps, steps * step_ms / 1000 if held else None, between_ms, held, _later_over_first(replicates))
 
 
 def first_excess_ms(epoch: EpochTime | None) -> float:
@@ -50,10 +50,26 @@ def other_length(ours: EpochTime | None, theirs: EpochTime | None) -> str | None
     return f"its epoch has {ours.steps:,.0f} steps and not {theirs.steps:,.0f}, so it repeats rows or leaves some out"
 
 
-def _later_steps(found: list[BetweenEpochs]) -> Estimate | None:
-    """The logarithm of a step after the first epoch over a timed one, if that is more than the machine's drift."""
-    later = _estimated([math.log(one.later) for one in found if one.later])
-    return later if abs(later.centre) - later.half_width(rule.SHOWN) > math.log(OTHER_STEPS) else None
+def _later_over_first(replicates: list[ReplicateSamples]) -> float | None:
+    """A step after the first epoch over one in it, if they differ by more than the machine's drift."""
+    found = _later_over(replicates, _first_turns)
+    return math.exp(found.centre) if abs(found.centre) - found.half_width(rule.SHOWN) > math.log(OTHER_STEPS) else None
+
+
+def _later_over(
+    replicates: list[ReplicateSamples], turns_of: Callable[[ReplicateSamples], list[list[float]]]
+) -> Estimate:
+    """Estimate the logarithm of a step after the first epoch over one of these turns."""
+    values = []
+    for one in replicates:
+        if one.between_epochs and one.between_epochs.later_ms:
+            later = trimmed_mean([math.log(step) for step in one.between_epochs.later_ms])
+            values.append(later - trimmed_mean([math.log(fmean(turn)) for turn in turns_of(one)]))
+    return _estimated(values)
+
+
+def _first_turns(replicate: ReplicateSamples) -> list[list[float]]:
+    return replicate.turns_ms[: replicate.between_epochs.first_turns] if replicate.between_epochs else []
 
 
 def _estimated(values: list[float]) -> Estimate:

@@ -1,5 +1,6 @@
 """Timing what a script does between its usual steps: starting an epoch, validating and saving."""
 
+import bisect
 import contextlib
 import math
 import re
@@ -21,10 +22,11 @@ SIGNS = {VALIDATION: re.compile(r"eval|valid|val_|no_grad|inference_mode"), CHEC
 
 
 class Epochs:
-    def __init__(self, run: Run, peers: Peers, turns_ms: list[list[float]], steps_before_turns: int) -> None:
+    def __init__(self, run: Run, peers: Peers, turns_ms: list[list[float]], steps_before_turns: list[int]) -> None:
         """`turns_ms` are the usual steps that have been timed, by turn."""
         self._run, self._peers, self._steps_before_turns = run, peers, steps_before_turns
         self._usual_ms, self._usual_steps = median(map(fmean, turns_ms)), sum(map(len, turns_ms))
+        self._steps_in_a_turn = round(self._usual_steps / len(turns_ms))
         self._later_ms: list[float] = []  # the usual steps after the first epoch, if the turns began in that
         self._switched = run.observer.recorder.switched
 
@@ -44,7 +46,7 @@ class Epochs:
         with contextlib.suppress(CellError):  # it may end
             while self._peers.exchange(goes_on())[0]:
                 taken_ms = self._run.take(Order(1)).steps_ms
-                (self._later_ms if self._is_past_the_timed_epoch() else steps_ms).extend(taken_ms)
+                (self._later_ms if self._first_turns() else steps_ms).extend(taken_ms)
         self._usual_ms = (self._usual_steps * self._usual_ms + sum(steps_ms)) / (self._usual_steps + len(steps_ms))
         fewest = 1 if most_ms else FEWEST_IN_TURNS
         return self._whole() if len(self._timed()) >= fewest else self._start_alone()
@@ -54,14 +56,14 @@ class Epochs:
         seen = {what for one in self._timed() for what in one.held}
         return any(what not in seen and self._run.observer.steps < step for what, step in last_steps.items())
 
-    def _is_past_the_timed_epoch(self) -> bool:
-        """The first epoch can be unlike the others, as when a dataset fills its cache."""
-        ends = (one for one in self._breaks() if EPOCH_START in one.held or self._run.observer.loader is None)
-        return next((one.step for one in ends), 0) > self._steps_before_turns
+    def _first_turns(self) -> int:
+        """The turns in the first epoch, once it has ended. It can be unlike the others, as when it fills a cache."""
+        ends = (one.step for one in self._breaks() if EPOCH_START in one.held or self._run.observer.loader is None)
+        return bisect.bisect_left(self._steps_before_turns, next(ends, 0))
 
     def _lacks_later(self) -> bool:
         least_ms = LATER_SHARE * 1000 * self._run.setup.measure.budget_s
-        return self._is_past_the_timed_epoch() and (len(self._later_ms) < LATER_STEPS or sum(self._later_ms) < least_ms)
+        return self._first_turns() > 0 and (len(self._later_ms) < LATER_STEPS or sum(self._later_ms) < least_ms)
 
     def _breaks(self) -> list[Break]:
         return [one for one in self._run.pacer.breaks if set(one.held) - {COMPILING, SKIPPED}]
@@ -83,10 +85,13 @@ class Epochs:
         return next_ms < most_ms
 
     def _whole(self) -> BetweenEpochs:
-        breaks, share, usual_ms, later = self._breaks(), 0.0, self._usual_ms, None
+        breaks, share, usual_ms, later_ms = self._breaks(), 0.0, self._usual_ms, []
         # With other weights frozen, later steps are other work than what was checked.
         if len(self._later_ms) >= LATER_STEPS and self._run.observer.recorder.switched == self._switched:
-            usual_ms, later = fmean(self._later_ms), fmean(self._later_ms) / self._usual_ms
+            usual_ms, length = fmean(self._later_ms), min(len(self._later_ms), self._steps_in_a_turn)
+            later_ms = [
+                fmean(self._later_ms[end - length : end]) for end in range(length, len(self._later_ms) + 1, length)
+            ]
         by_kind = grouped((tuple(what for what in one.held if what != COMPILING), one) for one in breaks)
         for alike in by_kind.values():
             times_ms = [one.elapsed_ms for one in alike if COMPILING not in one.held]
@@ -101,7 +106,7 @@ class Epochs:
             share += start.share
         held = sorted({what for kind in by_kind for what in kind} - {SKIPPED})
         first_steps = {what: next(one.step for one in breaks if what in one.held) for what in held}
-        return BetweenEpochs(steps, share, held, first_steps, later)
+        return BetweenEpochs(steps, share, held, first_steps, self._first_turns(), later_ms)
 
     def _period(self, alike: list[Break]) -> float:
         """The steps from one to the next. If the next is overdue, as after a script's only save, they are rarer."""

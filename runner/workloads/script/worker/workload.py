@@ -66,7 +66,7 @@ class ScriptWorkload(Workload):
         self._evidence: Evidence | None = None  # kept from before the ranks went apart
         self._weights_apart = self._has_the_same_rows = self._has_tried_its_ways = False
         self._turns: list[list[list[float]]] = []  # the single steps of each sample
-        self._steps_before_turns = 0
+        self._steps_before_turns: list[int] = []
         if THREAD_COUNTS.isdisjoint(own_variables()):
             Threads(resolved.threads, is_named=False)  # if the script sets others, so would it with `best.py`
         if self.device.type != "cuda":
@@ -118,8 +118,7 @@ class ScriptWorkload(Workload):
             self._run.take(Order(step - self._run.pacer.counted))
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
-        if not self._turns:
-            self._steps_before_turns = self._run.observer.steps
+        self._steps_before_turns.append(self._run.observer.steps)
         self._turns.append(self._take_blocks(at_least))
         return [fmean(steps_ms) for steps_ms in self._turns[-1]]
 
