@@ -110,8 +110,8 @@ class Heat(contextlib.ExitStack):
                 if not started.cannot_rewind:
                     replicate.seek(self._place)
             usage = self._usage_unless_crowded(cell, replicate)
-            how = not ahead, not self._monitor.lap().is_disturbed
-            self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage, *how))
+            alone, in_calm = not ahead, not self._monitor.lap().is_disturbed
+            self.alive.append(TimedReplicate(cell, replicate, earlier is None, started, warmup, usage, alone, in_calm))
             if not compiles:  # a cold compile and a first, long warm-up are not done again
                 once_ms = 0 if earlier else sum(warmup.calls_ms[max(warmup.settled_at or 0, effort.warmup_calls) :])
                 self.start_s += self._testbed.now_s() - started_s - once_ms / 1000

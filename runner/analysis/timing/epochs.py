@@ -16,7 +16,7 @@ OTHER_STEPS, OTHER_LENGTH = 1.1, 1.5
 
 def log_factor(replicates: list[ReplicateSamples]) -> Estimate:
     """Estimate the logarithm of the whole time over that of the timed steps alone."""
-    between = _estimated([math.log1p(one.share) for one in _measured(replicates)])
+    between = _between(replicates)
     if _later_over_first(replicates) is None:
         return between
     later = _later_over(replicates, lambda one: one.turns_ms)  # some of the turns may be of later epochs already
@@ -29,7 +29,7 @@ def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime 
     if not found:
         return None
     steps, held = fmean(one.steps for one in found), sorted({what for one in found for what in one.held})
-    between_ms = step_ms * -math.expm1(-_estimated([math.log1p(one.share) for one in found]).centre)
+    between_ms = step_ms * -math.expm1(-_between(replicates).centre)
     return EpochTime(steps, steps * step_ms / 1000 if held else None, between_ms, held, _later_over_first(replicates))
 
 
@@ -48,6 +48,11 @@ def other_length(ours: EpochTime | None, theirs: EpochTime | None) -> str | None
     if more <= OTHER_LENGTH * fewer:
         return None
     return f"its epoch has {ours.steps:,.0f} steps and not {theirs.steps:,.0f}, so it repeats rows or leaves some out"
+
+
+def _between(replicates: list[ReplicateSamples]) -> Estimate:
+    """Estimate the logarithm of the time with the pauses over that without them."""
+    return _estimated([math.log1p(one.share) for one in _measured(replicates)])
 
 
 def _later_over_first(replicates: list[ReplicateSamples]) -> float | None:
