@@ -1,10 +1,10 @@
 """A sweep's exit status, and under a gate, which cell is compared with which."""
 
+from runner.records.axes import is_version
 from runner.records.results import FAULTS, Cell, Group, Results
 
 OK, BAD_CELLS, SLOWER, UNDECIDED, INTERRUPTED = 0, 3, 4, 5, 130
 BROKEN = (*FAULTS, "pending")
-VERSION_AXES = ("revision", "python")
 
 
 def judge(results: Results) -> tuple[int, list[str]]:
@@ -47,10 +47,19 @@ def all_gate_pairs(results: Results) -> list[tuple[Cell, Cell]]:
     return [pair for group, cells in results.by_group() for pair in gate_pairs(group, cells, results.swept)]
 
 
+def twins(group: Group, cells: list[Cell], swept: list[str]) -> list[tuple[Cell, Cell]]:
+    """Pair each working cell of a later version with the working cell that differs from it only in that version."""
+    if not any(map(is_version, swept)) or group.asked_baseline not in {cell.id for cell in cells}:
+        return []
+    others = [key for key in swept if not is_version(key) and key != "threads"]
+    pairs = ((new, old) for new, old in gate_pairs(group, cells, swept) if new.ok and old.ok)
+    return [(new, old) for new, old in pairs if all(new.axes.get(key) == old.axes.get(key) for key in others)]
+
+
 def gate_pairs(group: Group, cells: list[Cell], swept: list[str]) -> list[tuple[Cell, Cell]]:
     """Pair each gated cell with the cell that it must not be slower than."""
     first = next(cell for cell in cells if cell.id == group.asked_baseline)
-    versions = [key for key in VERSION_AXES if key in swept]
+    versions = sorted(filter(is_version, swept), key=lambda key: key != "revision")
 
     def swept_values(cell: Cell) -> dict[str, object]:
         as_asked = {"threads": cell.setup.threads}  # under `auto`, two versions may choose different counts

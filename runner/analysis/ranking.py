@@ -9,6 +9,7 @@ from runner.analysis.statistics import rule
 from runner.analysis.statistics.intervals import Estimate, student
 from runner.records.results import Cell, Results, Speedup
 
+NOT_SETTLED = "not settled"
 Interval = tuple[float, float, float]  # low, value and high of a figure for which more is better
 
 
@@ -22,6 +23,21 @@ def likeliest_way(cells: list[Cell]) -> Cell | None:
     """Return `best_way`, unless that is the baseline and some cells are probably faster: then the fastest of them."""
     best, probable = best_way(cells), [cell for cell in cells if cell.outcome == "probably faster"]
     return max(probable, key=lambda cell: cell.relative_speed) if probable and best and not best.speedup else best
+
+
+def remarks(best: Cell, cells: list[Cell]) -> list[str]:
+    """What qualifies a group's best way."""
+    found = ["results differ"] if best.differs else []
+    if best.results_code == "unchecked":
+        found.append("not checked")
+    elif best.is_doubtful and best.results_code != "differs":
+        found.append("see its note")
+    undecided = (cell.speedup for cell in cells if cell.verdict == "inconclusive" and cell is not best)
+    if any(speedup and speedup.high > best.relative_speed for speedup in undecided):
+        found.append(NOT_SETTLED)
+    if best.stopped == "interrupted":
+        found.append("partial")
+    return found
 
 
 def by_goal(results: Results) -> Results:

@@ -6,7 +6,8 @@ from statistics import fmean, median
 
 from runner.analysis import findings
 from runner.analysis.accuracy.evaluation import evaluation
-from runner.analysis.exit_status import all_gate_pairs, gate_pairs
+from runner.analysis.accuracy.outputs import distance
+from runner.analysis.exit_status import all_gate_pairs, gate_pairs, twins
 from runner.analysis.explanation import memory
 from runner.analysis.explanation.breakdowns import median_of_known, slowest_backward, typical_breakdown
 from runner.analysis.explanation.work import work_of
@@ -15,6 +16,7 @@ from runner.analysis.timing import epochs, load, noise, steady_state
 from runner.analysis.timing.ratios import Timings, log_ratio, log_time
 from runner.analysis.timing.scaling import scaling_of
 from runner.analysis.timing.step_times import left_out_ms, step_times
+from runner.records.axes import is_version
 from runner.records.machine import MACHINE_AXES
 from runner.records.results import Cell, Generation, Group, PlannedCell, Results, StepTime
 from runner.records.samples import CellSamples, GroupSamples, ReplicateSamples
@@ -27,6 +29,10 @@ def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_
         group = dataclasses.replace(group, asked_baseline=baseline_id)
     group, cells = summarize(group, [cell for cell in results.cells if cell.group == group_id], samples)
     by_id = {cell.id: cell for cell in cells}
+    if any(map(is_version, results.swept)):
+        timings = Timings(samples.cells)
+        by_id |= {new.id: _against_its_twin(new, old, timings) for new, old in twins(group, cells, results.swept)}
+        cells = list(by_id.values())
     if results.gate:
         timings, confidence = Timings(samples.cells), rule.gate_confidence(len(all_gate_pairs(results)))
         pairs = gate_pairs(group, cells, results.swept)
@@ -36,6 +42,7 @@ def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_
         groups=[group if other.id == group_id else other for other in results.groups],
         cells=[by_id.get(cell.id, cell) for cell in results.cells],
         packages=results.packages or samples.packages,
+        locks=samples.locks | results.locks,
     )
 
 
@@ -73,14 +80,17 @@ def described(planned: PlannedCell, samples: CellSamples) -> Cell:
         stale = None if is_true else f"threads={expected}"
         return " ".join("threads=auto" if word == stale else word for word in name.split(" "))
 
-    return Cell.of(
+    cell = Cell.of(
         planned,
         name=relabelled(planned.name),
         way=relabelled(planned.way),
         axes=planned.axes | resolved,
         status=samples.status,
         reason=samples.reason,
+        reason_code=samples.reason_code,
         environment=samples.environment,
+        lock=samples.lock,
+        output_sample=found.output_sample,
         check=samples.check,
         unchecked=found.unchecked,
         unfit=found.unfit,
@@ -100,6 +110,7 @@ def described(planned: PlannedCell, samples: CellSamples) -> Cell:
         layer_errors=samples.blame.errors if samples.blame else [],
         layer_trials=samples.blame and dataclasses.replace(samples.blame, errors=[]),
     )
+    return dataclasses.replace(cell, outputs=distance(cell.original, cell.answers)) if cell.original else cell
 
 
 def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTime) -> Cell:
@@ -242,6 +253,12 @@ def _with_generation(cell: Cell) -> Cell:
         cell.phases_ms["prefill"], per_token_ms, cell.facts.processes * (cell.facts.rows or 1) * 1000 / per_token_ms
     )
     return dataclasses.replace(cell, generation=generation)
+
+
+def _against_its_twin(new: Cell, old: Cell, timings: Timings) -> Cell:
+    margin = new.setup.measure.margin
+    found = rule.speedup(timings.speedup(new.id, old.id, margin), old.name, margin)
+    return dataclasses.replace(new, version_speedup=found)
 
 
 def _gated(new: Cell, old: Cell, timings: Timings, confidence: float) -> Cell:

@@ -9,13 +9,14 @@ import time
 COMMANDS = {
     "best": "find the fastest correct way to run a model, and write its code",
     "report": "print a finished sweep again, in any format",
-    "compare": "what differs between two sweeps, and what that did to each speedup",
+    "compare": "what differs between two sweeps; or a table of several machines",
     "history": "each cell over the sweeps in MLflow, and when its speed changed",
     "bisect": "find the commit at which your model got slower",
     "reproduce": "measure a sweep's cells here, then compare",
     "resume": "measure what an interrupted sweep left",
     "sync": "log to MLflow what is not there yet",
     "ui": "serve the MLflow UI and print the link to one sweep, or to two",
+    "clean": "list what environments and builds take on disk, or remove them",
     "doctor": "what this machine offers, and how small a difference it resolves",
 }
 SWEEP_HELP = "a sweep's folder, its results.json or sweep.zip, its id or MLflow run id, or `latest`"

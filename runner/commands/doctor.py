@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     assert matrix
     setups, progress = [draft.setup for draft in matrix.drafts], Progress()
     with Pool(setups, progress.say, trust.import_folder(setups)) as pool, Scratch() as scratch:
-        machine = pool.machines()[setups[0].python]
+        machine = pool.machines()[setups[0].interpreter]
         terminal.show([_machine_table(machine), [Line("problem", text) for text in misfits(machine.packages)], []])
         groups, cells = plan(matrix.drafts, matrix.versus, pool.machines())
         cells = [cell for cell in cells if cell.group == groups[0].id]

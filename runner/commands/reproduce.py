@@ -1,31 +1,50 @@
 """`torch-matrix reproduce SWEEP`"""
 
 import argparse
+import dataclasses
 
-from runner.commands import SWEEP_HELP, add_uri_argument
-from runner.engine.repeating import adaptation
-from runner.engine.repeating.reproduction import reproduce
+from runner.commands import SWEEP_HELP, add_uri_argument, process_start
+from runner.engine.repeating import adaptation, reproduction, software
 from runner.engine.stored import lookup, two_sweeps
-from runner.render.answers import comparison
+from runner.records import shell
+from runner.records.results import Results
+from runner.records.setup import ORIGINAL
+from runner.render.answers import comparison, machine_or_software
 from runner.render.formats import terminal
+from runner.render.sweep.blocks import Block
 from runner.storage import trust
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    keys = ", ".join(key for key in adaptation.KEYS if key not in adaptation.EFFORT_KEYS)
     parser.add_argument("sweep", metavar="SWEEP", help=SWEEP_HELP)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=f"for {', '.join(adaptation.KEYS)}")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=f"for {keys} and measure.*")
+    parser.add_argument("--files", metavar="DIR", help="where the files are that the sweep names and does not hold")
     parser.add_argument("--out", metavar="DIR", help="the new sweep's folder")
     parser.add_argument("--trust", action="store_true", help="run code that came with the sweep")
     add_uri_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    overrides = adaptation.parse(arguments.overrides)
+    started, overrides = process_start(), adaptation.parse(arguments.overrides)
     original = lookup.locate(arguments.sweep, arguments.uri)
-    trust.require(trust.code_in(original.results), arguments.trust)
-    typed = [arguments.sweep, *arguments.overrides, *(["--trust"] if arguments.trust else [])]
-    outcome = reproduce(original, overrides, typed, arguments.uri, arguments.out)
+    original = dataclasses.replace(original, results=reproduction.of_one_machine(original.results))
+    flags = [*(["--files", arguments.files] if arguments.files else []), *(["--trust"] if arguments.trust else [])]
+    typed = [arguments.sweep, *arguments.overrides, *flags]
+    planned, store = reproduction.plan(original.results, overrides, typed, arguments.uri)
+    code = trust.code_in(planned)
+    if code and not arguments.trust:
+        trust.require(code, trusted=False, where=f" in {shell.quoted(lookup.kept_to_read(original))}")
+    outcome = reproduction.reproduce(original, planned, store, overrides, arguments.out, arguments.files, started)
     assert outcome.folder
-    found = two_sweeps.compare_sweeps(original.results, lookup.Stored(outcome.folder, outcome.results), [])
-    terminal.show(outcome.blocks(comparison.blocks(found)))
+    terminal.show(outcome.blocks(_against(original.results, lookup.Stored(outcome.folder, outcome.results))))
     return outcome.exit_status
+
+
+def _against(original: Results, new: lookup.Stored) -> list[Block]:
+    if "environment" not in new.results.swept:
+        return comparison.blocks(two_sweeps.compare_sweeps(original, new, []))
+    ids = {cell.id for cell in new.results.cells if cell.setup.environment == ORIGINAL}
+    rebased = two_sweeps.among_themselves(new, ids, {group.baseline for group in original.groups}, f"-{ORIGINAL}")
+    same_software = two_sweeps.compare_sweeps(original, lookup.Stored(new.folder, software.only(ORIGINAL, rebased)), [])
+    return [machine_or_software.answer(same_software, new.results), *comparison.blocks(same_software, has_answer=False)]

@@ -20,8 +20,9 @@ from runner.matrix import cells as planning
 from runner.matrix.drafts import Draft, Matrix
 from runner.records import codec
 from runner.records.errors import UserError
-from runner.records.results import Bisection, Cause, Cell, Job, Results, Sources, Speedup
+from runner.records.results import Bisection, Cause, Cell, Job, Results, Speedup
 from runner.records.setup import Setup
+from runner.records.sources import Sources
 from runner.render.answers import bisection as wording
 from runner.storage import leftovers, sources
 from runner.storage.claim import claimed

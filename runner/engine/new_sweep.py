@@ -21,8 +21,9 @@ from runner.processes.pool import Pool
 from runner.records import shell
 from runner.records.errors import UserError
 from runner.records.machine import Machine
-from runner.records.results import Results, Sources, Tracking
+from runner.records.results import Results, Tracking
 from runner.records.setup import WORKING_TREE, Effort, Setup
+from runner.records.sources import Sources
 from runner.records.text import without_secrets
 from runner.render.progress import Progress
 from runner.storage import sources, trust
@@ -132,6 +133,10 @@ def in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[D
 
 
 def _machines_for_dry_run(setups: list[Setup]) -> dict[str, Machine]:
+    """Those that are here already: a dry run builds no environment, and asks no host."""
+    setups = [setup for setup in setups if setup.interpreter == setup.python]
+    if not setups:
+        return {}
     say = Progress().say
     say(STARTING)
     with Pool(setups, say, trust.import_folder(setups), templates=1) as pool:

@@ -62,7 +62,7 @@ class Outcome:
 
     def _can_go_on(self) -> bool:
         if self.results.best or self.results.bisection:
-            return self.interrupted
+            return self.folder is not None and self.folder.plan.exists()
         return any(cell.status == "pending" for cell in self.results.cells)
 
 

@@ -16,6 +16,10 @@ from runner.machine import gpu
 from runner.records.current_folder import is_in_a_sweeps_folder
 
 CGROUP = Path("/sys/fs/cgroup")
+EXTENSIONS = (
+    *("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16"),
+    *("asimddp", "i8mm", "bf16", "sve", "sve2"),
+)
 
 
 def describe(gpu_uuid: str | None, packages: dict[str, str]) -> dict[str, Any]:
@@ -25,6 +29,7 @@ def describe(gpu_uuid: str | None, packages: dict[str, str]) -> dict[str, Any]:
         "driver_cuda": gpu.driver_cuda(),
         "gpu_memory_mb": gpu.memory_mb(gpu_uuid),
         "cpu": cpu_name(),
+        "instructions": instructions(),
         "cores": os.cpu_count(),
         "usable_cores": usable_cores(),
         "memory_mb": psutil.virtual_memory().total // 2**20,
@@ -38,6 +43,13 @@ def cpu_name() -> str:
     if name := re.search(r"^model name\s*: (.+)", _read(Path("/proc/cpuinfo")), re.MULTILINE):
         return name[1]
     return _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.processor() or platform.machine()
+
+
+@functools.cache
+def instructions() -> str:
+    """The architecture, and those of its extensions by which libraries choose their kernels."""
+    present = set(_read(Path("/proc/cpuinfo")).split())
+    return " ".join([platform.machine(), *(name for name in EXTENSIONS if name in present)])
 
 
 def usable_cores(cgroup: Path = CGROUP) -> int:

@@ -33,6 +33,7 @@ REFERENCE = re.compile(r"\$\{.*|\$[A-Z_]+|<.*>|\[\w*\]|\{\w*\}|%s|[|>][+-]?")  #
 WORD = re.compile(r"[A-Za-z_]{1,11}|[a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+|.* .*")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 FILE_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".txt", ".pem", ".key", ".p12", ".env")
+KEY_SUFFIXES = (".pem", ".key", ".p12", ".pfx", ".jks", ".keytab")
 SHORTEST_TOKEN, SHORTEST_RANDOM = 8, 12
 
 
@@ -80,6 +81,13 @@ def is_named_as_credentials(file: PurePath) -> bool:
     """Whether a file says by its own name that it holds secrets, as `local_secrets.py` does."""
     spaced = " ".join(_words(file.stem))
     return bool(re.search(rf"\b(secrets?|credentials?|creds|({SERVICES}) (keys?|token)|service account)$", spaced))
+
+
+def may_be_credentials(file: PurePath) -> bool:
+    """The same for a file that a program has read, of which less is known: `token.txt`, `.env`, `id_rsa`."""
+    is_hidden = file.name.startswith(".") or file.suffix == ".env"
+    is_a_key = file.suffix in KEY_SUFFIXES or (file.name.startswith("id_") and not file.suffix)
+    return is_hidden or is_a_key or is_named_as_credentials(file) or names_credentials(file.stem or "file")
 
 
 def looks_random(value: str) -> bool:

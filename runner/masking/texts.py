@@ -48,6 +48,11 @@ def masked(text: str, more: Iterable[str] = ()) -> str:
     return _replaced(text, found, lambda name, value: MASK)
 
 
+def without_evident_secrets(text: str) -> str:
+    """Like `masked`, but the same on every machine, since it goes by names and forms alone."""
+    return _replaced(text, [*in_pairs(text), *by_form(text)], lambda name, value: MASK)
+
+
 def concealed(text: str, found: Iterable[Found] = ()) -> str:
     """Replace by their variables the secrets in `found`, and any that their form or a known value gives away."""
     return _replaced(text, [*found, *by_form(text), *by_value(text, distinct_values())], vault.variable_for)

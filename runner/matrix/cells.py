@@ -1,8 +1,11 @@
 """Turning drafts into cells: dropping duplicates, forming groups, and giving ids and names."""
 
+import contextlib
 import dataclasses
 import hashlib
+import importlib.metadata
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -12,9 +15,10 @@ from runner.matrix.drafts import Draft
 from runner.records import codec
 from runner.records.axes import PARTS, PATH_KEYS, WAY_AXES, WORK_AXES, applies, is_way, name_prefix, spelled, value_of
 from runner.records.grouping import grouped
+from runner.records.locks import by_canonical_name
 from runner.records.machine import Machine
 from runner.records.results import Cell, Group
-from runner.records.setup import AXES, STORED
+from runner.records.setup import AXES, CURRENT, STORED, Setup
 
 PATH_AXES = ("python", *PATH_KEYS)
 
@@ -27,7 +31,7 @@ def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]
     unique: dict[str, tuple[Draft, dict[str, Any]]] = {}
     named_threads = {draft.setup.threads for draft in drafts}
     for draft in drafts:
-        axes = axes_of(draft, machines.get(draft.setup.python))
+        axes = axes_of(draft, machines.get(draft.setup.interpreter))
         if draft.setup.threads == "auto" and draft.setup.runs_own_code and axes["threads"] in named_threads:
             axes["threads"] = "auto"  # the user's code may choose another count, so this is no duplicate
         unique.setdefault(codec.dumps(axes), (draft, axes))
@@ -35,21 +39,24 @@ def plan(drafts: list[Draft], versus: list[str], machines: Mapping[str, Machine]
     work = [key for key in dict.fromkeys([*WORK_AXES, *swept]) if key not in versus and not is_way(key)]
     members = grouped((codec.dumps([axes[key] for key in work]), (draft, axes)) for draft, axes in unique.values())
 
-    labels = _labels([_applying(*member) for member in unique.values()])
+    def shown(member: tuple[Draft, dict[str, Any]]) -> dict[str, Any]:
+        return _shown(*member, machines.get(member[0].setup.interpreter))
+
+    labels = _labels([*map(shown, unique.values())])
     group_ids, cell_ids, names = _Numbering("-"), _Numbering("-"), _Numbering(" #")
     groups: list[Group] = []
     cells: list[Cell] = []
     for group in members.values():
         group_id = group_ids.unique(_digest(_identity(group[0][0]), keep=("model", "task", "seed", *work)))
-        ways = _labels([_applying(*member) for member in group])
+        ways = _labels([*map(shown, group)])
         way_names = _Numbering(" #")
         first = len(cells)
         for draft, axes in group:
             cell = Cell(
                 id=cell_ids.unique(_digest(_identity(draft))),
                 group=group_id,
-                name=names.unique(_name(draft, axes, labels)),
-                way=way_names.unique(_name(draft, axes, ways)),
+                name=names.unique(_name(shown((draft, axes)), labels) or axes["mode"]),
+                way=way_names.unique(_name(shown((draft, axes)), ways) or axes["mode"]),
                 axes=axes,
                 setup=draft.to_run or draft.setup,
             )
@@ -76,6 +83,7 @@ def _identity(draft: Draft) -> dict[str, Any]:
     defaults = {key: axis.default if axis.applies(setup) else STORED[key] for key, axis in AXES.items()}
     defaults |= {"seed": STORED["seed"], "bailout_depth": None}  # the first release had `default` in its ids
     identity = {key: value for key, default in defaults.items() if (value := value_of(setup, key)) != default}
+    identity |= {f"packages.{name}": version for name, version in setup.packages.items() if version != CURRENT}
     for part in PARTS:
         identity |= {f"{part}.{k}": v for k, v in getattr(setup, part).options.items() if v not in (None, {})}
     return {k: PurePath(v).name if k in PATH_AXES else v for k, v in identity.items() if k not in draft.not_in_id}
@@ -86,8 +94,23 @@ def _digest(identity: dict[str, Any], keep: tuple[str, ...] | None = None) -> st
     return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _applying(draft: Draft, axes: dict[str, Any]) -> dict[str, Any]:
-    return {key: axes[key] for key in draft.swept if applies(draft.setup, key)}
+def _shown(draft: Draft, axes: dict[str, Any], machine: Machine | None) -> dict[str, Any]:
+    """The swept values that apply to the cell, as its name has them."""
+    values = {key: axes[key] for key in draft.swept if applies(draft.setup, key)}
+    if "python" in values:  # every environment's program has the same name
+        values["python"] = re.sub(r"(?<=.)[/\\](bin|Scripts)[/\\]python(\.exe)?$", "", values["python"])
+    for key in (key for key in values if key == "torch" or key.startswith("packages.")):
+        values[key] = _version(key.removeprefix("packages."), values[key], draft.setup, machine)
+    return values
+
+
+def _version(package: str, asked: str, setup: Setup, machine: Machine | None) -> str:
+    """The version that `current` or `2.10` stands for, where that is known."""
+    found = by_canonical_name(machine.packages).get(package, asked) if machine else asked
+    if not machine and asked == setup.python == CURRENT:  # a host gets the versions that are here
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found = importlib.metadata.version(package)
+    return found if "+" in asked else found.partition("+")[0]
 
 
 def _labels(all_axes: list[dict[str, Any]]) -> dict[str, dict[str, str]]:
@@ -111,9 +134,8 @@ def _without_common_folders(paths: list[str]) -> list[str]:
     return paths
 
 
-def _name(draft: Draft, axes: dict[str, Any], labels: dict[str, dict[str, str]]) -> str:
-    words = [labels[key][str(value)] for key, value in _applying(draft, axes).items() if key in labels]
-    return " ".join(filter(None, words)) or axes["mode"]
+def _name(values: dict[str, Any], labels: dict[str, dict[str, str]]) -> str:
+    return " ".join(filter(None, (labels[key][str(value)] for key, value in values.items() if key in labels)))
 
 
 class _Numbering:

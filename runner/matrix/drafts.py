@@ -19,7 +19,7 @@ from runner.records import applicability
 from runner.records.axes import PARTS, WAY_AXES, WORK_AXES, value_of
 from runner.records.errors import UserError, suggest
 from runner.records.settings import NO_PART_OF_THE_WORK, flattened
-from runner.records.setup import Setup
+from runner.records.setup import LOCAL, Setup
 from runner.records.workloads import kind_of
 
 # These options are always part of a cell's id. Any other option of a built-in part is left out of the id while it has
@@ -83,6 +83,9 @@ def to_matrix(
     if command == applicability.BEST and clean("goal", first["goal"]) == "batch":
         command = applicability.LARGEST_BATCH
     setups = [to_setup(point.config, point.choices, point.defaults) for point in points]
+    setups = _with_one_machine_named(setups)
+    if not launcher.is_local and any(setup.host != LOCAL for setup in setups):
+        raise UserError("host= and hydra/launcher= both say where the cells run. Leave one out.")
     applicability.refuse(_keys_that_are_set(points, typed, launcher), setups, command)
     drafts = [_draft(point, setup, swept, typed) for point, setup in zip(points, setups, strict=True)]
     _refuse_unknown_strategies(drafts, points, composer)
@@ -97,6 +100,16 @@ def to_matrix(
         launcher=launcher,
         typed=typed,
     )
+
+
+def _with_one_machine_named(setups: list[Setup]) -> list[Setup]:
+    """Among several hosts, `machine` names this one."""
+    hosts = {setup.host for setup in setups}
+    if len(hosts) == 1 or not setups[0].machine:
+        return setups
+    if LOCAL not in hosts:
+        raise UserError("machine= names one machine, and there are several hosts. Name those in ~/.ssh/config.")
+    return [setup if setup.host == LOCAL else setup.changed(machine="") for setup in setups]
 
 
 def _keys_that_are_set(points: list[Point], typed: frozenset[str], launcher: Launcher) -> list[str]:
@@ -164,6 +177,8 @@ def _versus(value: Any, swept: list[str]) -> list[str]:
     for key in keys:
         if key.partition(".")[0] == "measure":
             raise UserError(f"versus cannot include {key}: the cells of a group share their measure settings.")
+        if key == "host":
+            raise UserError("versus cannot include host: cells on different machines cannot take turns.")
         if key not in (*swept, *WORK_AXES, *WAY_AXES):
             raise UserError(f"versus names {key}, which is not swept. {suggest(key, swept)}".strip())
     return keys

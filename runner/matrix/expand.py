@@ -102,7 +102,7 @@ class Composer:
             raise UserError(f"`{override.input_line}` gives {key} no values.")
         if hint := hints.decimal_comma(key, override.input_line or ""):
             raise UserError(hint)
-        if len(values) > 1 and key.partition(".")[0] in SWEEP_WIDE_KEYS:
+        if len(values) > 1 and key.partition(".")[0] in (*SWEEP_WIDE_KEYS, "machine"):
             example = "[a,b]" if key == "versus" else values[0]
             raise UserError(f"{key} holds for the whole sweep and takes one value: '{key}={example}'.")
         for value in values:

@@ -11,6 +11,7 @@ from runner.records.axes import PARTS
 from runner.records.setup import AXES, Effort, Limits, Setup
 
 SWEEP_WIDE_KEYS = ("versus", "details", "dry_run", "gate", "goal", "limit", "tracking")
+INTERNAL = ("import_paths", "as_shipped", "origin", "lock")  # the fields of `Setup` that are no keys
 
 
 @dataclass
@@ -34,7 +35,7 @@ def _section(name: str, record: Any) -> tuple[str, type, Any]:
 
 
 def _entry(one: dataclasses.Field[Any]) -> tuple[str, Any, Any]:
-    if one.name in PARTS:
+    if one.name in (*PARTS, "packages"):
         return one.name, dict[str, Any], field(default_factory=dict)
     default = AXES[one.name].default if one.name in AXES else one.default
     return one.name, one.type if one.type in (str, int, bool) else Any, default
@@ -44,11 +45,7 @@ _SECTIONS = {"measure": Effort, "limit": Limits, "tracking": TrackingConfig}
 Config = dataclasses.make_dataclass(
     "Config",
     [
-        *(
-            _entry(one)
-            for one in dataclasses.fields(Setup)
-            if one.name not in (*_SECTIONS, "import_paths", "as_shipped", "origin")
-        ),
+        *(_entry(one) for one in dataclasses.fields(Setup) if one.name not in (*_SECTIONS, *INTERNAL)),
         ("versus", Any, field(default_factory=list)),
         ("gate", bool, False),
         ("dry_run", bool, False),

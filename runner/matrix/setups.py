@@ -9,7 +9,7 @@ from runner.records.applicability import takes
 from runner.records.axes import PARTS
 from runner.records.errors import UserError, suggest
 from runner.records.parts import GIVEN, SHARED_OPTIONS, Mode, Model, Part, Traits, split_reference
-from runner.records.setup import Effort, Limits, Setup
+from runner.records.setup import CURRENT, LOCAL, Effort, Limits, Setup
 from runner.shipped import mode_traits
 
 MODE_TRAITS = ("torchscript", "compiles", "own_random_numbers", "lossy")
@@ -42,9 +42,9 @@ def declared_keys(config: dict[str, Any]) -> set[str]:
 
 def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str, Any]) -> Setup:
     """Validate a resolved config and build its `Setup`. `defaults` is the config as its files have it."""
-    scalars = {
-        k: clean(k, v) for k, v in config.items() if k in KEYS and k not in (*PARTS, *SWEEP_WIDE_KEYS, "measure")
-    }
+    scalars = {k: v for k, v in config.items() if k in KEYS and k not in (*PARTS, *SWEEP_WIDE_KEYS, "measure")}
+    of_the_host = ["python"] if config["host"] != LOCAL else []  # only that can tell whether it exists
+    scalars |= {key: clean(key, value) for key, value in scalars.items() if key not in of_the_host}
     strategy = scalars["requires_grad"].lower()
     scalars["requires_grad"] = config["task"]["strategies"][0] if strategy == "auto" else strategy
     scalars["layers"] |= scalars["explain"]
@@ -62,6 +62,8 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
         measure=Effort(**{key: clean(f"measure.{key}", value) for key, value in config["measure"].items()}),
         **scalars,
     ).changed()
+    if setup.host != LOCAL and setup.python != CURRENT and setup.versions:
+        raise UserError("On a host, python= runs an environment as it is. Leave out python=, or else the versions.")
     has_metric = model.options.get("metric") or model.is_live
     if limit.metric_drop is not None and takes(setup, "limit.metric_drop") and not has_metric:
         _refuse_without_metric(model, task)

@@ -6,6 +6,7 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from runner.records.axes import PARTS, PATH_KEYS
+from runner.records.locks import canonical
 from runner.records.setup import AXES
 from runner.shipped import CONF
 
@@ -20,7 +21,11 @@ SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 NAME_KEYS = ("model.text_column", "model.label_column", "apply_to", "keep_float")  # each also takes a list of names
 # Unquoted, `HEAD~1` and `modèle.py` are lexer errors, `12e4567` is infinity, and the module `1.10` is 1.1.
 SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *PATH_KEYS, *NAME_KEYS}
-SINGLE_TEXT_KEYS = {"tracking.uri", "tracking.experiment", "hydra.sweep.dir"}
+SINGLE_TEXT_KEYS = {"machine", "tracking.uri", "tracking.experiment", "hydra.sweep.dir"}
+
+
+def is_text(key: str) -> bool:
+    return key in SWEEPABLE_TEXT_KEYS or key.startswith("packages.")
 
 
 def key_of(argument: str) -> str | None:
@@ -36,6 +41,8 @@ def respell(argument: str) -> str:
     if key.startswith(tuple(f"{part}." for part in PARTS)):
         # Hydra first applies it to the default model or mode, which may lack the key. `Composer` checks it.
         prefix = "++"
+    elif key.startswith("packages."):
+        prefix, key = "++", f"packages.{canonical(key.removeprefix('packages.'))}"
     elif key.startswith("hydra.sweeper.params."):
         return f"++{key}={value if value.startswith(('[', *QUOTES)) else literal(value)}"
     return f"{prefix}{key}={_respell_value(key, value)}"
@@ -64,7 +71,7 @@ def as_override(key: str, values: Any) -> str:
     name = key.lstrip("+")
     if not isinstance(values, list) or _is_one_value(name, values):
         values = [values]
-    if name in SWEEPABLE_TEXT_KEYS:
+    if is_text(name):
         values = [value if isinstance(value, list | None) else str(value) for value in values]
     elif (CONF / key).is_dir():
         return respell(f"{key}={','.join(map(str, values))}")
@@ -84,7 +91,7 @@ def _respell_value(key: str, value: str) -> str:
     if key.startswith("task.args.") and not SWEEP_FUNCTION.fullmatch(value):
         words = [word.strip() for word in ARGUMENT.findall(f",{value}")]
         return ",".join(word if word.startswith(QUOTES) else literal(word) for word in words)
-    is_quoted = value.startswith(QUOTES) and key not in SWEEPABLE_TEXT_KEYS
+    is_quoted = value.startswith(QUOTES) and not is_text(key)
     if is_quoted or value == "null" or SWEEP_FUNCTION.fullmatch(value):
         return value
     if key in SINGLE_TEXT_KEYS:
@@ -96,7 +103,7 @@ def _respell_value(key: str, value: str) -> str:
             filter(None, [before and _respell_value(key, before), inside, after and _respell_value(key, after)])
         )
     words = [word.strip() for word in WORD.findall(f",{value}")]
-    if key in SWEEPABLE_TEXT_KEYS:
+    if is_text(key):
         return ",".join(word if word == "null" or word.startswith(QUOTES) else literal(word) for word in words)
     if key == "model.input_shape" or key.startswith("model.sizes"):
         return value.replace("(", "[").replace(",)", "]").replace(")", "]").replace("×", "x")

@@ -11,8 +11,9 @@ from typing import Any
 
 from runner.records.axes import MODEL_PATH_KEYS, spelled
 from runner.records.errors import UserError, suggest
+from runner.records.locks import PACKAGE_NAME, VERSION, canonical
 from runner.records.parts import FILE_OPTIONS, FUNCTION_OPTIONS, GIVEN, NO_LABELS, split_reference
-from runner.records.setup import AXES, CURRENT_PYTHON
+from runner.records.setup import AXES, CURRENT, LOCAL
 
 Rule = Callable[[str, Any], Any]
 
@@ -229,13 +230,39 @@ def _submodules(key: str, value: Any) -> str | list[str] | None:
 
 
 def _interpreter(key: str, value: Any) -> str:
-    if value == CURRENT_PYTHON:
+    if value == CURRENT:
         return value
     # Not resolved: a virtual environment's python is a link to one that lacks its packages.
     found = shutil.which(os.path.expanduser(value))  # noqa: PTH111
     if found is None:
         raise UserError(f"{key}={value} is not a program. Give an interpreter's path, such as .venv/bin/python.")
     return str(Path(found).absolute())
+
+
+def _version(key: str, value: Any) -> str:
+    if isinstance(value, float):  # from a YAML file
+        raise UserError(f"{key}={value} was read as a number, in which 2.10 is 2.1. Put the version in quotes.")
+    version = str(value).lower().removeprefix("==").removeprefix("v")
+    if version != CURRENT and not VERSION.fullmatch(version):
+        raise UserError(f"{key}={value} is not valid: it takes {CURRENT}, or a version such as 2.11.0 or 2.11.")
+    return version
+
+
+def _packages(key: str, value: Any) -> dict[str, str]:
+    for name in _mapping(key, value):
+        if not PACKAGE_NAME.fullmatch(str(name)):
+            raise UserError(
+                f"{key}.{name} names no package. Type its name as pip takes it: +{key}.transformers=4.57.6."
+            )
+        if name in ("torch", "python"):
+            raise UserError(f"{name} has a key of its own. Type {name}=... in place of {key}.{name}.")
+    return {canonical(name): _version(f"{key}.{name}", version) for name, version in value.items()}
+
+
+def _host(key: str, value: Any) -> str:
+    if not re.fullmatch(r"[\w\[][\w.@:/%\[\]-]*", str(value)):
+        raise UserError(f"{key}={value} is not valid: it takes {LOCAL}, or a destination of ssh, such as ml@gpu-box.")
+    return str(value)
 
 
 def _mapping(key: str, value: Any) -> dict[str, Any]:
@@ -267,6 +294,9 @@ RULES: dict[str, Rule] = {
     "seed": _integer(0),
     "device": _device,
     "python": _interpreter,
+    "torch": _version,
+    "packages": _packages,
+    "host": _host,
     "measure.margin": _positive(below=1),
     "measure.min_sets": _integer(2),
     "mode.prepare": _mode_code,

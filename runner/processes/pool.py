@@ -24,10 +24,11 @@ from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
 from runner.processes.team import Ranks, Team
 from runner.records import codec
 from runner.records.errors import CellError, UserError
+from runner.records.locks import Built
 from runner.records.machine import Machine, Resolved
 from runner.records.parts import split_reference
 from runner.records.protocol import BUILT, GROUP_FOLDER, LOG, PRELOADABLE, SHARES_MAIN_THREAD
-from runner.records.setup import CURRENT_PYTHON, Setup
+from runner.records.setup import CURRENT, Setup
 from runner.records.text import URI_VARIABLE
 from runner.records.workloads import Sandbox, Sandboxes, kind_of, worker_module
 
@@ -47,8 +48,14 @@ class Pool:
         say: Callable[[str], None],
         import_folder: Path | None = None,
         templates: int | None = None,
+        built: Mapping[str, Built] | None = None,
+        folder: Path | None = None,
     ) -> None:
-        """Start the templates without waiting. They import in the background, looking in `import_folder` first."""
+        """Start the templates without waiting. They import in the background, looking in `import_folder` first.
+
+        `built` has the environments that the setups need, by interpreter. `folder` becomes the current one.
+        """
+        self._folder = folder
         self._scratch = Scratch()
         self.scratch, self._log_numbers = self._scratch.path, itertools.count()
         self._import_folder, self._janitor = import_folder, Janitor(str(self.scratch))
@@ -56,15 +63,24 @@ class Pool:
         self._machines: dict[str, Machine] = {}
         self._templates: dict[tuple[str, int], Template] = {}
         self._preload: set[str] = set()
-        self.take_on(setups, say, import_folder, templates)
+        self._built: dict[str, Built] = {}
+        self.take_on(setups, say, import_folder, templates, built)
 
     def take_on(
-        self, setups: list[Setup], say: Callable[[str], None], import_folder: Path | None, templates: int | None = None
+        self,
+        setups: list[Setup],
+        say: Callable[[str], None],
+        import_folder: Path | None,
+        templates: int | None = None,
+        built: Mapping[str, Built] | None = None,
     ) -> bool:
         """Prepare for these setups, reusing the running templates. Returns False if their import folder differs."""
         if import_folder != self._import_folder:
             return False
         self._say = say
+        self._built |= {setup.interpreter: Built(_executable(setup.python)) for setup in setups} | dict(built or {})
+        self._unbuilt = {one.interpreter for one in setups if self._built[one.interpreter].problem}
+        setups = [setup for setup in setups if setup.interpreter not in self._unbuilt]
         self._sandboxes: dict[str, Sandboxes | None] = {}  # by workload
         self._snapshots: dict[str, str] = {}
         self.deadline = math.inf  # after it, replicates raise OutOfTimeError
@@ -75,8 +91,8 @@ class Pool:
             for template in self._templates.values():
                 with contextlib.suppress(CellError):
                     template.ask("preload", modules=",".join(sorted(more)))
-        self._first_setup = {setup.python: setup for setup in reversed(setups)}
-        counts = ((setup.python, templates or setup.measure.templates) for setup in filter(self._forks, setups))
+        self._first_setup = {setup.interpreter: setup for setup in reversed(setups)}
+        counts = ((setup.interpreter, templates or setup.measure.templates) for setup in filter(self._forks, setups))
         self._wanted = {(python, index): None for python, count in counts for index in range(count)}
         # Start only as many as there are free cores, so that the first is soon ready to validate the sweep.
         for python, index in self._wanted:
@@ -100,6 +116,9 @@ class Pool:
         for python, setup in self._first_setup.items():
             if python not in self._machines:
                 self._machines[python] = self._describe_machine(setup)
+        for python in self._unbuilt:
+            other = self._machines[next(iter(self._first_setup))]
+            self._machines[python] = dataclasses.replace(other, packages={}, problem=self._built[python].problem)
         return self._machines
 
     def validate(self, setups: Iterable[Setup]) -> None:
@@ -107,13 +126,15 @@ class Pool:
         seen: set[str] = set()
         for setup in setups:
             own_task = [setup.task] if setup.task.functions else []
-            parts = {codec.dumps([setup.python, setup.revision, part]) for part in (setup.model, setup.mode, *own_task)}
-            if not parts <= seen:
+            parts = {
+                codec.dumps([setup.interpreter, setup.revision, part]) for part in (setup.model, setup.mode, *own_task)
+            }
+            if not parts <= seen and setup.interpreter not in self._unbuilt:
                 seen |= parts
                 # Code that crashes or hangs on import is reported later by its cells, which keep the log.
                 with contextlib.suppress(CellError):
                     if mistake := self._validation_error(setup):
-                        suspects = misfits(self.machines()[setup.python].packages, setup)
+                        suspects = misfits(self.machines()[setup.interpreter].packages, setup)
                         raise UserError("\n".join([mistake, *suspects]))
 
     def wait_until_idle(self) -> None:
@@ -136,6 +157,8 @@ class Pool:
         A `team` gets a process for each of its members. All but the first have numbered log files.
         `outputs` are folders that it must be able to write to, even in a sandbox.
         """
+        if problem := self._built[setup.interpreter].problem:
+            raise CellError("failed", problem, code="missing")
         self._link_builds(name)
         copies = {file: self._snapshot(file) if copy == file else copy for file, copy in (copies or {}).items()}
         builds = [self.builds / name] if self.builds else []
@@ -167,10 +190,10 @@ class Pool:
             shutil.rmtree(self.builds / name, ignore_errors=True)
 
     def _describe_machine(self, setup: Setup) -> Machine:
-        interpreter = _interpreter(setup.python)
+        interpreter = self._built[setup.interpreter].executable
         try:
-            if (setup.python, 0) in self._wanted and self._has_started_cuda(setup.python):
-                self._unforkable.add(setup.python)
+            if (setup.interpreter, 0) in self._wanted and self._has_started_cuda(setup.interpreter):
+                self._unforkable.add(setup.interpreter)
                 self._say(
                     f"A library starts CUDA when {interpreter} imports it, and CUDA does not survive a fork. "
                     "So each measurement starts a new interpreter, which takes longer."
@@ -194,7 +217,7 @@ class Pool:
     def _forks(self, setup: Setup) -> bool:
         # macOS can fork, but its frameworks, Metal among them, do not work in the child.
         is_wanted = setup.measure.start == "fork" or (setup.measure.start == "auto" and sys.platform == "linux")
-        return is_wanted and setup.python not in self._unforkable
+        return is_wanted and setup.interpreter not in self._unforkable
 
     def _snapshot(self, file: str) -> str:
         """A private copy of a file that the sweep may not store, so that an edit cannot mix two programs in a cell."""
@@ -232,10 +255,10 @@ class Pool:
             variables |= sandbox.variables_for_a_process()
         process: Process
         if self._forks(setup) and not (sandbox and sandbox.needs_an_interpreter):
-            process = Forked(self._template(setup.python, template), log.raw, self._caches(name) | variables)
+            process = Forked(self._template(setup.interpreter, template), log.raw, self._caches(name) | variables)
         else:
-            command = self._command(setup.python, "spawn", _modules_to_preload([setup]))
-            process = Spawned(command, self._environment(name) | variables, log.raw, self._janitor.note)
+            command = self._command(setup.interpreter, "spawn", _modules_to_preload([setup]))
+            process = Spawned(command, self._environment(name) | variables, log.raw, self._janitor.note, self._folder)
         return connect(process, log, timeout_s, lambda: self.deadline, sandbox)
 
     def _validation_error(self, setup: Setup) -> str | None:
@@ -256,16 +279,23 @@ class Pool:
             # torchvision imports Dynamo in a user's program, so one template must show how much memory that takes.
             weighed = {"torch._dynamo"} if not index and "runner.worker.models.torchvision" in self._preload else set()
             template = Template(
-                self._command(python, "fork", self._preload | weighed), self._environment("template"), log
+                self._command(python, "fork", self._preload | weighed), self._environment("template"), log, self._folder
             )
             self._templates[python, index] = template
         return template
 
     def _command(self, python: str, how: str, preload: set[str]) -> list[str]:
-        return [_interpreter(python), str(ENTRY), str(self._import_folder or ""), how, ",".join(sorted(preload))]
+        return [
+            self._built[python].executable,
+            str(ENTRY),
+            str(self._import_folder or ""),
+            how,
+            ",".join(sorted(preload)),
+        ]
 
     def _environment(self, name: str) -> dict[str, str]:
         inherited = {k: v for k, v in os.environ.items() if k != URI_VARIABLE and not k.startswith("MLFLOW_")}
+        inherited |= {"PWD": str(self._folder)} if self._folder else {}
         return inherited | NO_TELEMETRY | self._caches(name)
 
     def _caches(self, name: str) -> dict[str, str]:
@@ -277,8 +307,8 @@ class Pool:
         return folders | compilers | dict.fromkeys(KERNEL_CACHES, tempfile.mkdtemp(dir=folder))
 
 
-def _interpreter(python: str) -> str:
-    return sys.executable if python == CURRENT_PYTHON else python
+def _executable(python: str) -> str:
+    return sys.executable if python == CURRENT else python
 
 
 def _runs_without_dynamo(setup: Setup) -> bool:

@@ -36,7 +36,7 @@ class Process(Protocol):
 class Template:
     """The controller's end of `runner.worker.template`."""
 
-    def __init__(self, command: list[str], environment: dict[str, str], log: Path) -> None:
+    def __init__(self, command: list[str], environment: dict[str, str], log: Path, folder: Path | None) -> None:
         self._control, theirs = socket.socketpair()
         self._control.settimeout(TEMPLATE_TIMEOUT_S)
         self._log = log
@@ -44,7 +44,13 @@ class Template:
         with theirs, log.open("ab") as output:
             # The template gets its own session, so Ctrl-C reaches only the controller. It ends when `_control` closes.
             self._process = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=output, stderr=output, env=environment, start_new_session=True
+                command,
+                stdin=theirs.fileno(),
+                stdout=output,
+                stderr=output,
+                cwd=folder,
+                env=environment,
+                start_new_session=True,
             )
 
     @property
@@ -134,11 +140,18 @@ class Forked:
 
 
 class Spawned:
-    def __init__(self, command: list[str], environment: dict[str, str], log: Path, note: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        command: list[str],
+        environment: dict[str, str],
+        log: Path,
+        note: Callable[[int], None],
+        folder: Path | None,
+    ) -> None:
         """Start a new interpreter. `note` is called with its process id now, and again when it has ended."""
         with log.open("ab") as output:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=output, env=environment
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=output, cwd=folder, env=environment
             )
         self.pid, self._note = self._process.pid, note
         note(self.pid)

@@ -54,7 +54,12 @@ OWN_MODEL = (
 TABLE = (
     Row(("batch_size", "mode", "mode.*", "task.*", "requires_grad", "label", "seed")),
     Row(("precision", "memory_format", "attention", "tf32", "cudnn_benchmark", "apply_to", "keep_float")),
-    Row(("measure", "measure.*", "tracking.enabled")),
+    Row(("measure", "measure.*"), (*NEW, REPRODUCE)),
+    Row(("tracking.enabled",)),
+    Row(("torch", "packages.*"), (SWEEP, BEST, LARGEST_BATCH, BISECT)),
+    Row(("environment",), (REPRODUCE,)),
+    Row(("host",), (SWEEP, BEST, LARGEST_BATCH)),
+    Row(("machine",), (SWEEP, BEST, LARGEST_BATCH, BISECT, REPRODUCE)),
     Row(("device", "threads", "allocator", "python"), (*NEW, REPRODUCE)),
     Row(("tracking",), (*NEW, REPRODUCE)),
     Row(("tracking.uri", "tracking.experiment"), (SWEEP, BEST, LARGEST_BATCH, BISECT, REPRODUCE)),
@@ -104,7 +109,7 @@ TABLE = (
         otherwise="refused",
         why="{key} is not available for a script. limit.error=0.01 lets its loss differ by 1%",
     ),
-    Row(("limit.time_s",), (SWEEP, BEST, LARGEST_BATCH)),
+    Row(("limit.time_s",), (SWEEP, BEST, LARGEST_BATCH, REPRODUCE)),
     Row(("limit.latency_ms",), (BEST,)),
     Row(("limit.memory_mb",), (BEST, LARGEST_BATCH)),
     Row(("goal",), (BEST, LARGEST_BATCH), TASKS, "refused", "{key} would change a script's batch, and what it learns"),
@@ -155,7 +160,7 @@ def refuse(keys: Collection[str], setups: Collection[Setup], command: str) -> No
         if row is None:
             raise UserError(f"{key} is no key that can be set.")
         if command not in row.commands:
-            fix = "Type `best` before the settings" if command == SWEEP else "Leave it out"
+            fix = "Type `best` before the settings" if command == SWEEP and BEST in row.commands else "Leave it out"
             raise UserError(f"{key} does not apply to {COMMANDS[command]}. {fix}.")
         if all(outcome(workload, key, command) == "refused" for workload in workloads):
             why = OWN_MODEL if SCRIPT in workloads and key.startswith("model.") else row.why

@@ -28,7 +28,12 @@ def value_of(setup: Setup, key: str) -> Any:
 
 
 def is_way(key: str) -> bool:
-    return key in WAY_AXES or key in WAY_OPTIONS or key.startswith(("mode.", "task.args."))
+    return key in WAY_AXES or key in WAY_OPTIONS or key.startswith(("mode.", "task.args.", "packages."))
+
+
+def is_version(key: str) -> bool:
+    """Whether the key chooses between versions of the code or of what it runs on."""
+    return key in ("revision", "python", "torch", "environment") or key.startswith("packages.")
 
 
 def applies(setup: Setup, key: str) -> bool:
@@ -49,4 +54,4 @@ def name_prefix(key: str) -> str:
     """The text before the key's value in a cell's name, such as `batch_size=`."""
     if key in ("model.name", "model.function") or (key in AXES and AXES[key].is_bare):
         return ""
-    return re.sub(r"^((model|mode|task)\.)?((input_|data_)?kwargs\.|(?<=task\.)args\.)?", "", key) + "="
+    return re.sub(r"^((model|mode|task|packages)\.)?((input_|data_)?kwargs\.|(?<=task\.)args\.)?", "", key) + "="

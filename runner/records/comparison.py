@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from runner.records.results import Speedup
+from runner.records.results import Distance, Speedup
 
 HOLDS, DOES_NOT_HOLD, INCONCLUSIVE = "holds", "does not hold", "cannot be told"  # as promised in JSON
 
@@ -35,6 +35,7 @@ class Match:
     inputs: str | None
     b_id: str
     differences: list[Difference]  # between their settings
+    outputs: Distance | None = None  # of B's from A's
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Side:
     commit: str | None
     dirty: bool
     arguments: list[str]
+    machine: str = ""
 
 
 @dataclass(frozen=True)

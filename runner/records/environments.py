@@ -6,8 +6,13 @@ from typing import Any
 from runner.records.settings import flattened, values_by_key
 
 
+def without_packages(environment: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in environment.items() if key != "packages"}
+
+
 def flatten(environment: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for key, value in flattened(environment).items():
+    """All but the packages, which are compared by their locks."""
+    for key, value in flattened(without_packages(environment)).items():
         if isinstance(value, list):  # libraries: by their file names
             yield key, ", ".join(str(item).rpartition("/")[2] for item in value) or "none"
         else:

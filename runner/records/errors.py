@@ -12,8 +12,9 @@ Status = Literal["ok", "pending", "skipped", "unsupported", "wrong", "failed", "
 # which its reason holds as JSON.
 Trouble = Literal["busy", "disk_full", "write_refused", "sets_variables"]
 
-# For the few reasons that other code acts on. `echo`: a rank has failed only because another one had.
-ReasonCode = Literal["not_finite", "echo"]
+# For the few reasons that other code acts on. `echo`: a rank has failed only because another one had. `missing`: a
+# file, a module or a whole environment is not on this machine.
+ReasonCode = Literal["not_finite", "echo", "missing"]
 
 
 class UserError(Exception):

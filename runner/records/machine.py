@@ -1,10 +1,12 @@
 """A machine's devices and defaults, and its load while a group was measured."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from runner.records.errors import UserError
+from runner.records.locks import Lock, by_canonical_name, canonical
 from runner.records.setup import Setup
 
 FREE_SHARE = 0.1  # of a GPU's memory, kept for workspaces
@@ -36,6 +38,20 @@ class Machine:
     has_glibc_malloc: bool = False
     gpu_names: dict[str, str] = field(default_factory=dict)  # by device
     gpu_problem: str | None = None  # why torch cannot use a GPU that is there
+    platform: str = ""
+    unlisted: list[str] = field(default_factory=list)  # the packages that came from a folder or a URL
+    providers: dict[str, list[str]] = field(default_factory=dict)  # the packages of each top-level module
+    problem: str = ""  # why its environment could not be built; it then has only another's devices
+
+    @property
+    def lock(self) -> Lock:
+        return Lock(self.environment["python"], self.platform, self.packages, self.unlisted)
+
+    def versions_of(self, modules: list[str], named: Iterable[str]) -> dict[str, str]:
+        """The versions of the packages that provide these modules, and of the named ones."""
+        wanted = {canonical(name) for module in modules for name in self.providers.get(module, ())}
+        wanted |= set(map(canonical, named))
+        return {name: version for name, version in by_canonical_name(self.packages).items() if name in wanted}
 
     def resolve(self, setup: Setup) -> Resolved:
         # A rank gets one thread, as under torchrun, so that more ranks mean more cores.

@@ -1,14 +1,17 @@
 """The contents of results.json. A planned sweep is a `Results` whose cells are still pending."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from runner.records.errors import Status
+from runner.records.errors import ReasonCode, Status
 from runner.records.explanation import Blame, LayerError, PhaseProfile, Work
+from runner.records.grouping import grouped
+from runner.records.locks import Lock
 from runner.records.machine import Conditions
-from runner.records.samples import Check, Deviation, Facts, HandedOver, Layer, Operator, StopReason
-from runner.records.setup import Setup
+from runner.records.samples import Check, Deviation, Facts, HandedOver, Layer, Operator, OutputSample, StopReason
+from runner.records.setup import LOCAL, Setup
+from runner.records.sources import Sources
 from runner.records.together import GradientCheck, Scaling
 from runner.records.verdict import Doubtful, Verdict, verdict_on
 from runner.records.version import FORMAT, VERSION
@@ -111,6 +114,28 @@ class Finding:
     rank: int = 50  # the lower, the more it matters
 
 
+@dataclass(frozen=True)
+class Answers:
+    """What a cell has computed, for another sweep to be held against."""
+
+    sample: OutputSample | None
+    metric_name: str | None = None
+    metric: float | None = None
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far one cell's outputs and metric are from those of its counterpart in another sweep."""
+
+    sameness: Literal["same", "rounding", "different"] | None  # None if only the metric can be compared
+    error: float | None = None  # the largest relative one in the sample; None if the outputs have another form
+    where: str = ""
+    is_random: bool = False
+    metric_name: str | None = None
+    metric: float | None = None
+    original_metric: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class PlannedCell:
     """A cell before it is measured."""
@@ -121,6 +146,7 @@ class PlannedCell:
     way: str  # the part of the name that differs within its group
     axes: dict[str, Any]
     setup: Setup
+    original: Answers | None = None  # in a reproduction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +155,9 @@ class Cell(PlannedCell):
 
     status: Status = "pending"
     reason: str | None = "not measured yet"
+    reason_code: ReasonCode | None = None
     environment: dict[str, Any] = field(default_factory=dict)
+    lock: str = ""  # the id of its environment's, in `Results.locks`
     replicates: int = 0
     stopped: StopReason | None = None
     overtime_sets: int = 0  # beyond the budget, to settle a comparison
@@ -163,6 +191,7 @@ class Cell(PlannedCell):
     device_nearly_full: bool = False  # with no other replicate on it
     page_fault_share: float | None = None
     speedup: Speedup | None = None
+    version_speedup: Speedup | None = None  # over the same way in the first of several versions
     gate: Speedup | None = None  # with an interval that allows for the number of comparisons
     slowdown_ruled_out: bool | None = None  # under a gate
     scaling: Scaling | None = None  # with several ranks
@@ -197,6 +226,8 @@ class Cell(PlannedCell):
     checked_shapes: list[list[int]] = field(default_factory=list)  # of its first input, at sizes that the data lacks
     repeat_speedup: float | None = None  # how much faster the model is on a repeated input, if markedly
     random_data: list[str] = field(default_factory=list)  # "weights", "inputs": random, and a figure depends on them
+    output_sample: OutputSample | None = None
+    outputs: Distance | None = None  # in a reproduction, from the original's
     findings: list[Finding] = field(default_factory=list)
     facts: Facts | None = None
     results_verdict: Verdict | None = field(init=False)
@@ -212,6 +243,19 @@ class Cell(PlannedCell):
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def machine(self) -> str:
+        """The name of the machine that it ran on, or is to run on."""
+        if self.setup.machine or self.setup.host != LOCAL:
+            return self.setup.machine or self.setup.host
+        return self.environment.get("node") or LOCAL
+
+    @property
+    def answers(self) -> Answers:
+        if self.evaluation:
+            return Answers(self.output_sample, self.evaluation.name, self.evaluation.value)
+        return Answers(self.output_sample, None if self.metric is None else "metric", self.metric)
 
     @property
     def verdict(self) -> SpeedVerdict | None:
@@ -274,32 +318,6 @@ class Group:
 class Tracking:
     uri: str  # without any password or token
     experiment: str
-
-
-@dataclass(frozen=True)
-class Withheld:
-    """A file that the cells need and that was not copied, since git ignores it or it holds credentials."""
-
-    place: str  # as seen from the folder in which the sweep was started
-    sha256: str
-    name: str | None = None  # its path below the root, if it belongs among the files in `source/`
-
-
-@dataclass(frozen=True)
-class Sources:
-    """The user's own files, as they were when the sweep began."""
-
-    root: str = ""  # the folder from which the files in `source/` were copied
-    files: dict[str, str] = field(default_factory=dict)  # SHA-256 by path below the root
-    data: dict[str, str] = field(default_factory=dict)  # SHA-256 by full path, of files that were not copied
-    revisions: dict[str, str] = field(default_factory=dict)  # the commit that each revision meant
-    masked: list[str] = field(default_factory=list)  # those of `files` in which variables stand for secrets
-    withheld: list[Withheld] = field(default_factory=list)
-
-    @property
-    def withheld_code(self) -> dict[str, str]:
-        """Like `files`, for the withheld files that belong among those."""
-        return {one.name: one.sha256 for one in self.withheld if one.name}
 
 
 @dataclass(frozen=True)
@@ -371,7 +389,8 @@ class Results:
     tracking: Tracking | None = None
     groups: list[Group]
     cells: list[Cell]
-    packages: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)  # all those in the first cell's environment
+    locks: dict[str, Lock] = field(default_factory=dict)  # by id
     bisection: Bisection | None = None
     best: Best | None = None
 
@@ -380,6 +399,27 @@ class Results:
         for cell in self.cells:
             members[cell.group].append(cell)
         return [(group, members[group.id]) for group in self.groups]
+
+    def only(self, ids: Collection[str]) -> "Results":
+        """The sweep with only these cells, and their groups."""
+        cells = [cell for cell in self.cells if cell.id in ids]
+        groups = {cell.group for cell in cells}
+        return replace(self, cells=cells, groups=[group for group in self.groups if group.id in groups])
+
+    def lock_of(self, cell: Cell) -> Lock | None:
+        """None if the cell has not run. An earlier release kept only the packages of the first cell's interpreter."""
+        if cell.lock or not cell.environment or cell.setup.python != self.cells[0].setup.python:
+            return self.locks.get(cell.lock)
+        editable = [name for name, version in self.packages.items() if version.endswith("editable")]
+        return Lock(cell.environment.get("python", ""), "", self.packages, editable)
+
+    def used_locks(self) -> list[Lock]:
+        firsts = {(cell.lock, cell.setup.python, bool(cell.environment)): cell for cell in self.cells}
+        return list({lock.id: lock for lock in map(self.lock_of, firsts.values()) if lock}.values())
+
+    def by_host(self) -> dict[str, "Results"]:
+        ids = grouped((cell.setup.host, cell.id) for cell in self.cells)
+        return {host: self.only(set(own)) for host, own in ids.items()}
 
     @property
     def environment(self) -> dict[str, Any]:

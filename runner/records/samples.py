@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeVar
 
 from runner.records.errors import ReasonCode, Status
 from runner.records.explanation import Blame, Ceiling, Counted, Held, PhaseProfile
+from runner.records.locks import Lock
 from runner.records.machine import Conditions, Resolved
 from runner.records.together import GradientCheck
 
@@ -64,6 +65,22 @@ class Scores:
 
 
 @dataclass(frozen=True)
+class Fingerprint:
+    """A hash and a few values of some tensors, to tell whether another sweep's are equal or differ by rounding."""
+
+    sha256: str
+    sample: list[float]
+
+
+@dataclass(frozen=True)
+class OutputSample:
+    """What a cell has computed on its first unseen inputs, which the seed makes the same in every sweep."""
+
+    tensors: dict[str, Fingerprint]  # by their places in the output
+    is_random: bool = False  # the model draws random numbers
+
+
+@dataclass(frozen=True)
 class Inspection:
     """What checking a cell has found, besides its agreement with eager."""
 
@@ -81,6 +98,7 @@ class Inspection:
     shapes: list[list[int]] = field(default_factory=list)  # of the first tensor, in the calls at other sizes
     losses: list[float | None] = field(default_factory=list)  # of a script's first steps; None if not finite
     gradient_check: GradientCheck | None = None
+    output_sample: OutputSample | None = None
 
 
 @dataclass(frozen=True)
@@ -116,14 +134,6 @@ class Breakdown:
     operators: list[Operator] = field(default_factory=list)
     unattributed: dict[str, float] = field(default_factory=dict)  # share of forward and of backward
     held: Held | None = None
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """A hash and a few values of some tensors, to tell whether another sweep's are equal or differ by rounding."""
-
-    sha256: str
-    sample: list[float]
 
 
 @dataclass(frozen=True)
@@ -258,7 +268,8 @@ class Facts:
     weights_apart: bool = False  # a script's ranks have different weights, which are no shards
     finds_unused: bool = False  # DDP looks for weights without a gradient in every step
     recipe_inputs: RecipeInputs | None = None
-    files: dict[str, str] = field(default_factory=dict)  # the user's that it has read, with a hash of each, by path
+    files: dict[str, str] = field(default_factory=dict)  # the user's that it has read, by path: a hash, or nothing
+    folders: list[str] = field(default_factory=list)  # the user's that it has listed
     choices: list[str] = field(default_factory=list)  # what was chosen for the user, and how to choose otherwise
 
     @property
@@ -341,6 +352,7 @@ class CellSamples:
     functions: list[PhaseProfile] = field(default_factory=list)
     blame: Blame | None = None
     discarded: list[str] = field(default_factory=list)  # paths that a script wrote, in its sandbox
+    lock: str = ""  # the id of its environment's
 
     @property
     def batches_differ(self) -> bool:
@@ -356,3 +368,4 @@ class GroupSamples:
     packages: dict[str, str] = field(default_factory=dict)
     checking_s: float | None = None  # the part of `seconds` that went to checking results
     charged_s: float | None = None  # the part that counts against the budget
+    locks: dict[str, Lock] = field(default_factory=dict)  # by id

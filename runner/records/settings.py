@@ -16,12 +16,18 @@ NO_PART_OF_THE_WORK = ("model.folder", "task.protect")
 def what_runs(setup: Setup) -> dict[str, str]:
     """The settings that decide what a cell runs. A file is given by its name, since its folder differs by machine."""
     found = {key: value_of(setup, key) for key, axis in AXES.items() if axis.applies(setup)} | {"seed": setup.seed}
+    found |= flattened(setup.packages, "packages.")
     for part in PARTS:
         found |= flattened(getattr(setup, part).options, f"{part}.")
     given = (
         (key, spelled(value)) for key, value in found.items() if value is not None and key not in NO_PART_OF_THE_WORK
     )
     return {key: PurePath(text).name if key in PATH_KEYS else text for key, text in given}
+
+
+def wherever_it_runs(settings: dict[str, str]) -> dict[str, str]:
+    """The settings without those that say only on which machine, and in whose environment."""
+    return {key: value for key, value in settings.items() if key not in ("host", "environment")}
 
 
 def of_cell(setup: Setup) -> dict[str, str]:

@@ -1,13 +1,16 @@
 """What to measure in one cell. The fields of `Setup` define all the axes."""
 
 import dataclasses
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from runner.records.parts import Mode, Model, Part
 
-CURRENT_PYTHON = "current"
+CURRENT = "current"  # the interpreter, or the version of a package, that the command was started with
+ORIGINAL = "original"
+LOCAL = "local"
 WORKING_TREE = "working"
 
 
@@ -97,6 +100,7 @@ class Setup:
     task: Part = _first_axis("what one step is", stored=REQUIRED, is_way=False, is_bare=True)
     shapes: str = _first_axis("whether the batch size changes", "fixed", is_way=False, choices=("fixed", "varying"))
     device: str = _first_axis("cpu, cuda, cuda:N or mps", "auto", is_way=False)
+    host: str = _axis("local, or a machine that ssh reaches", LOCAL, is_way=False, is_text=True, in_title=None)
     mode: Mode = _first_axis("how to run the model", stored=REQUIRED, is_bare=True, redraws=True)
     requires_grad: str = _first_axis("what needs gradients, by task", "auto", stored=REQUIRED, is_bare=True)
     bailout_depth: int | str | None = _first_axis(
@@ -178,7 +182,21 @@ class Setup:
         "text with no effect: label=a,b compares a cell with itself", "", is_text=True, is_bare=True, in_title=None
     )
     python: str = _first_axis(
-        "the path of another interpreter, with its own torch", CURRENT_PYTHON, is_text=True, redraws=True
+        "the path of another interpreter, with its own torch", CURRENT, is_text=True, redraws=True
+    )
+    torch: str = _axis(
+        "current, or a version, for which an environment is built; +packages.NAME does that for any other package",
+        CURRENT,
+        is_text=True,
+        redraws=True,
+        in_title=None,
+    )
+    environment: str = _axis(
+        "in reproduce, original builds the sweep's own Python and packages",
+        CURRENT,
+        choices=(CURRENT, ORIGINAL),
+        is_bare=True,
+        redraws=True,
     )
     revision: str = _first_axis(
         "a git revision of your model's repository: revision=main,HEAD compares two",
@@ -187,6 +205,9 @@ class Setup:
         redraws=True,
     )
 
+    packages: dict[str, str] = field(default_factory=dict)  # by name, `current` or a version
+    lock: str = ""  # under environment=original, the id of the lock to build it from
+    machine: str = ""  # the user's name for it
     seed: int = 0
     goal: str = "latency"  # of `best`
     as_shipped: bool = False  # a candidate of `best`: what is timed is what `load` gives, with every guard
@@ -232,7 +253,20 @@ class Setup:
     @property
     def program(self) -> tuple[object, ...]:
         """A key that is equal for cells that run the same code on the same weights and inputs."""
-        return self.model, self.task, self.batch_size, self.shapes, self.seed, self.revision, self.python
+        return self.model, self.task, self.batch_size, self.shapes, self.seed, self.revision, self.interpreter
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The packages that must have another version than the current one."""
+        asked = {"torch": self.torch} | self.packages
+        return {name: version for name, version in sorted(asked.items()) if version != CURRENT}
+
+    @property
+    def interpreter(self) -> str:
+        """A key that is equal for cells that run under one Python with the same packages."""
+        if self.host == LOCAL and not self.versions and not self.lock:
+            return self.python
+        return json.dumps([self.host, self.python, self.versions, self.lock])
 
     @property
     def processes(self) -> int:

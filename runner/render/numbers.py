@@ -22,10 +22,15 @@ def duration(ms: float | None) -> str:
     return f"{figure(ms)} ms" if abs(ms) < 1000 else f"{figure(ms / 1000)} s"
 
 
-def megabytes(size: float | None) -> str:
-    if size is None:
+def megabytes(count: float | None) -> str:
+    if count is None:
         return "-"
-    return "<1" if size < 1 else f"{size:,.0f}"
+    return "<1" if count < 1 else f"{count:,.0f}"
+
+
+def size(count: float) -> str:
+    """Format a number of bytes."""
+    return f"{count / 2**30:.1f} GB" if count >= 2**30 else f"{megabytes(count / 2**20)} MB"
 
 
 def clock_time(seconds: float) -> str:

@@ -39,11 +39,14 @@ class Progress:
         for line in textwrap.wrap(message, 80, break_long_words=False, break_on_hyphens=False):
             self.say(line)
 
-    def announce(self, doing: str) -> None:
-        """Show a line that the next replaces on a terminal, and that stays elsewhere."""
+    def announce(self, doing: str, is_passing: bool = False) -> None:
+        """Show a line that the next replaces on a terminal, and that stays elsewhere; if passing, only now and then."""
         if self._redraws:
             self.update(None, doing)
-        else:
+        elif not is_passing:
+            self.say(doing)
+        elif self._now() - self._printed >= PLAIN_LINE_EVERY_S:
+            self._printed = self._now()
             self.say(doing)
 
     def update(self, share: float | None, doing: str) -> None:

@@ -34,7 +34,7 @@ class Ceilings(contextlib.ExitStack):
         setup = cell.setup
         lossy = setup.precision, setup.quantize, setup.tf32
         runtime = setup.mode.traits.own_kernels and setup.mode.code
-        place = setup.python, cell.axes["device"], cell.axes["threads"], runtime
+        place = setup.interpreter, cell.axes["device"], cell.axes["threads"], runtime
         key = repr((*place, *lossy, started.dtype, started.convolves))
         if key not in self._keys.values():
             with contextlib.suppress(CellError):  # as on a full device; the cell then has no ceiling

@@ -83,5 +83,11 @@ class Scheduler:
 
     def _so_far(self, stopped: StopReason) -> GroupSamples:
         conditions = Conditions.worst([self._monitor.conditions(), *self._earlier_conditions])
-        costs = {"checking_s": self._checker.seconds, "charged_s": self._budget.spent_s}
-        return GroupSamples(self._samples, stopped, self._sets.seconds, conditions, {}, **costs)
+        return GroupSamples(
+            self._samples,
+            stopped,
+            self._sets.seconds,
+            conditions,
+            checking_s=self._checker.seconds,
+            charged_s=self._budget.spent_s,
+        )

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import psutil
@@ -69,7 +69,7 @@ class LocalTestbed(Testbed):
     def add(self, cells: Sequence[PlannedCell]) -> None:
         """Add cells that use the same devices."""
         self._cells += [cell for cell in cells if cell.id not in self._machines]
-        self._machines |= {cell.id: self._pool.machines()[cell.setup.python] for cell in cells}
+        self._machines |= {cell.id: self._pool.machines()[cell.setup.interpreter] for cell in cells}
         self._resolved |= {cell.id: self._machines[cell.id].resolve(cell.setup) for cell in cells}
 
     def devices_to_lock(self) -> list[str]:
@@ -90,7 +90,9 @@ class LocalTestbed(Testbed):
         """Add the host's environment and what was thrown away, and name any library that may explain a failure."""
         measured = (cell for cell in self._cells if cell.id in samples.cells)
         cells = {cell.id: self._with_environment(cell, samples.cells[cell.id]) for cell in measured}
-        return dataclasses.replace(samples, cells=cells, packages=self._machines[self._cells[0].id].packages)
+        built = {machine.lock.id: machine.lock for machine in self._used_machines() if not machine.problem}
+        packages = next((one.packages for one in built.values()), {})
+        return dataclasses.replace(samples, cells=cells, packages=packages, locks=built)
 
     def start(self, cell: PlannedCell, template: int, cold: bool) -> tuple[LiveReplicate, Started]:
         if cold:
@@ -162,6 +164,9 @@ class LocalTestbed(Testbed):
         replicate, trace_file = self._connect(cell, template, on_error, team), str(self._folder.trace(cell.id))
         return replicate, replicate.begin_start(cell.setup, self._resolved[cell.id], trace_file, is_alone)
 
+    def _used_machines(self) -> Iterable[Machine]:
+        return {cell.setup.interpreter: self._machines[cell.id] for cell in self._cells}.values()
+
     def _processes_of(self, cell: PlannedCell) -> list[Resolved]:
         return self._machines[cell.id].for_each_process(cell.setup)
 
@@ -202,7 +207,11 @@ class LocalTestbed(Testbed):
 
     def _with_environment(self, cell: PlannedCell, samples: CellSamples) -> CellSamples:
         machine = self._machines[cell.id]
+        if machine.problem:
+            return samples
         seen: dict[str, Any] = machine.environment | plain(self._resolved[cell.id]) | samples.environment
+        modules = seen.pop("modules", [])  # a resumed cell has its packages already
+        seen["packages"] = seen.get("packages") or machine.versions_of(modules, ["torch", *cell.setup.packages])
         if reason := machine.unused_gpu(cell.setup):
             seen["unused_gpu"] = reason
         seen |= host.describe(seen["gpu_uuid"], machine.packages)
@@ -210,4 +219,4 @@ class LocalTestbed(Testbed):
         notes = [text for text in suspects if text not in str(samples.reason)]  # a resumed group has them already
         reason = "; ".join([str(samples.reason), *notes]) if notes else samples.reason
         discarded = list(dict.fromkeys([*samples.discarded, *self._pool.discarded(cell.id)]))
-        return dataclasses.replace(samples, environment=seen, reason=reason, discarded=discarded)
+        return dataclasses.replace(samples, environment=seen, reason=reason, discarded=discarded, lock=machine.lock.id)

@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.matrix.cells import PATH_AXES, plan
 from runner.matrix.drafts import Draft
-from runner.records.axes import applies, name_prefix, spelled, value_of
+from runner.records.axes import applies, is_version, name_prefix, spelled, value_of
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Cell
@@ -36,7 +36,7 @@ class Candidates:
 
     def cores(self, cell: Cell) -> int:
         """Return the number of cores that one process would use."""
-        return self._machines[cell.setup.python].threads
+        return self._machines[cell.setup.interpreter].threads
 
     def changes(self, cell: Cell) -> Changes:
         """Return the settings in which the cell differs from the user's draft."""
@@ -63,7 +63,8 @@ class Candidates:
         keys = (key for key in dict.fromkeys(["mode", *self._swept, *changes]) if applies(cell.setup, key))
         values = ((key, PurePath(cell.axes[key]).name if key in PATH_AXES else cell.axes[key]) for key in keys)
         name = " ".join(name_prefix(key) + spelled(value) for key, value in values if value is not None)
-        return cell.name if "python" in self._swept else name  # interpreters differ only in their folders
+        has_versions = any(is_version(key) and key != "revision" for key in self._swept)
+        return cell.name if has_versions else name  # which has looked the versions up
 
 
 def _firsts(cells: list[Cell]) -> list[Cell]:

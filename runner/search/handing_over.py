@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.records.parts import split_reference
-from runner.records.results import Cell, Results, Sources
+from runner.records.results import Cell, Results
 from runner.records.samples import HandedOver
+from runner.records.sources import Sources
 from runner.records.workloads import kind_of
 from runner.render import recipe
 from runner.scheduling.sets import despite_pauses

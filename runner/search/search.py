@@ -1,13 +1,17 @@
 """`best`: a search that is stored as a sweep of one group, and ends with a folder that has been tried."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from runner.analysis.summary import with_group
 from runner.engine import interrupts, outputs
+from runner.engine.hosts.host import Host
+from runner.engine.hosts.orders import order_for
 from runner.engine.jobs.group import testbed_for
 from runner.engine.new_sweep import affordable_effort, in_their_revisions, new_results, store_of
 from runner.engine.outcome import Outcome
@@ -21,12 +25,14 @@ from runner.processes.connection import OutOfTimeError
 from runner.records import codec
 from runner.records.applicability import takes
 from runner.records.errors import CellError, UserError
-from runner.records.results import Cell, Group, Job, Results, Sources
-from runner.records.setup import Effort, Setup
+from runner.records.results import Cell, Group, Job, Results
+from runner.records.setup import LOCAL, Effort, Setup
+from runner.records.sources import Sources
 from runner.render.answers import best as wording
 from runner.render.numbers import counted
 from runner.render.progress import Progress
 from runner.scheduling.testbed import LocalTestbed
+from runner.search import on_a_host
 from runner.search.candidates import Candidates
 from runner.search.handing_over import hand_over
 from runner.search.journal import Entry, Journal
@@ -45,16 +51,27 @@ NEEDS_A_LIMIT = "it is lossy, and enters only under limit.error or limit.metric_
 
 def find_best(matrix: Matrix, arguments: list[str] | None, started: float, keeps_processes: bool = False) -> Outcome:
     """Plan and run a new search. `started` is when the user asked, on the monotonic clock."""
+    if len({draft.setup.host for draft in matrix.drafts}) > 1:
+        raise UserError("runner.best searches on one host. Call it for each.")
+    with begun(matrix, arguments, started, keeps_processes) as finish:
+        return finish()
+
+
+@contextlib.contextmanager
+def begun(
+    matrix: Matrix, arguments: list[str] | None, started: float, keeps_processes: bool = False
+) -> Iterator[Callable[[], Outcome]]:
+    """Plan a search, and yield the function that takes it to its end. A host is at work meanwhile."""
     asked = _drafts(matrix)
-    first = asked[0].setup
+    deadline = deadline_of(asked[0].setup, started)
     taken = SweepFolder(matrix.folder).handed_over
     if taken.exists():
         raise UserError(f"{taken} exists, and a sweep overwrites nothing. Choose another folder.")
     with claimed(matrix.folder) as folder, Session(store_of(matrix), keeps_processes=keeps_processes) as session:
         revisions = Revisions(folder.revisions)
         drafts, setups = in_their_revisions(asked, revisions)
-        machines = session.start(_to_prepare_for(setups), deadline=deadline_of(first, started))
-        versus = [*matrix.versus, "batch_size"] if first.goal == "throughput" else matrix.versus
+        machines = session.start(_to_prepare_for(setups), deadline=deadline)
+        versus = [*matrix.versus, "batch_size"] if asked[0].setup.goal == "throughput" else matrix.versus
         seeds = Candidates(drafts, versus, machines).seeds
         results = new_results(
             matrix,
@@ -66,13 +83,32 @@ def find_best(matrix: Matrix, arguments: list[str] | None, started: float, keeps
         )
         plan = Plan(sources.take(results, folder), drafts, versus, sorted(matrix.typed))
         plans.keep(plan, folder)
-        return _follow(plan, folder, session, started)
+        yield _follow(plan, plan.results, folder, session, deadline + session.building_s)
 
 
 def go_on(plan: Plan, stored: Stored, uri: str | None) -> Outcome:
-    setups = [cell.setup for cell in plan.results.cells if cell.status == "pending"]
-    with unchanged_session(stored, plan.results, _to_prepare_for(setups), uri) as session:
-        return _follow(plan, stored.folder, session, time.monotonic())
+    with unchanged_session(stored, plan.results, _setups_of(plan), uri) as session:
+        deadline = deadline_of(plan.results.cells[0].setup, time.monotonic())
+        return _follow(plan, stored.results, stored.folder, session, deadline)()
+
+
+def search_here(plan: Plan, folder: SweepFolder, session: Session, deadline: float) -> tuple[Results, bool]:
+    """Search, or go on from what the folder's journal has. Also returns whether the user interrupted."""
+    planned, pool = plan.results, session.pool
+    pool.deadline, pool.builds = math.inf, folder.builds
+    job = Job(str(folder.path), planned.groups[0].id, planned.cells, copies=session.copies(planned, folder))
+    with leftovers.building_in(folder), testbed_for(job, pool, session.progress.say) as testbed:
+        candidates = Candidates(plan.drafts, plan.versus, pool.machines())
+        search = (BatchSearch if planned.cells[0].setup.goal == "batch" else Search)(
+            plan, folder, candidates, testbed, session.progress, deadline - time.monotonic()
+        )
+        interrupted = search.run()
+    with interrupts.ignored():
+        return search.results(), interrupted
+
+
+def _setups_of(plan: Plan) -> list[Setup]:
+    return _to_prepare_for([cell.setup for cell in plan.results.cells if cell.status == "pending"])
 
 
 def _to_prepare_for(setups: list[Setup]) -> list[Setup]:
@@ -83,27 +119,31 @@ def _to_prepare_for(setups: list[Setup]) -> list[Setup]:
     return setups
 
 
-def _follow(plan: Plan, folder: SweepFolder, session: Session, started: float) -> Outcome:
-    """Search, or go on from what the folder's journal has."""
-    planned, pool = plan.results, session.pool
-    pool.deadline, pool.builds = math.inf, folder.builds
-    job = Job(str(folder.path), planned.groups[0].id, planned.cells, copies=sources.copies(planned.sources, folder))
-    session.say_what_is_logged(planned)
-    with leftovers.building_in(folder), testbed_for(job, pool, session.progress.say) as testbed:
-        candidates = Candidates(plan.drafts, plan.versus, pool.machines())
-        limit_s = deadline_of(planned.cells[0].setup, started) - time.monotonic()
-        search = (BatchSearch if planned.cells[0].setup.goal == "batch" else Search)(
-            plan, folder, candidates, testbed, session.progress, limit_s
-        )
-        interrupted = search.run()
-    with interrupts.ignored():
-        results = search.results()
-        # Builds are large, and `resume` needs only the finalists'.
-        leftovers.remove_builds(folder, but_for=results.best.finalists if results.best and interrupted else [])
-        outcome = session.finish(results, folder, interrupted)
-        if not interrupted:
-            plans.discard(folder)
-        return outcome
+def _follow(
+    plan: Plan, so_far: Results, folder: SweepFolder, session: Session, deadline: float
+) -> Callable[[], Outcome]:
+    session.say_what_is_logged(plan.results)
+    if plan.results.cells[0].setup.host == LOCAL:
+        run = functools.partial(search_here, plan, folder, session, deadline)
+    else:
+        order = order_for(so_far, _setups_of(plan), deadline, is_a_search=True)
+        outputs.write_data(so_far, folder)
+        host = session.enter_context(Host(order, folder, session.progress))
+        host.start()
+        run = functools.partial(on_a_host.wait_for, host, plan.results, folder, session.progress)
+
+    def finish() -> Outcome:
+        results, interrupted = run()
+        with interrupts.ignored():
+            is_unfinished = interrupted or on_a_host.has_dropped_out(results)
+            # Builds are large, and `resume` needs only the finalists'.
+            leftovers.remove_builds(folder, but_for=results.best.finalists if results.best and is_unfinished else [])
+            outcome = session.finish(results, folder, interrupted)
+            if not is_unfinished:
+                plans.discard(folder)
+            return outcome
+
+    return finish
 
 
 class Search:

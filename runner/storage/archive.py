@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from runner.records.errors import UserError
 from runner.storage.folder import SweepFolder
 
-PACKED = ("results.json", "requirements.txt", "best.py", "samples/*.json*", "source/**/*")
+PACKED = ("results.json", "requirements.txt", "locks/*.txt", "best.py", "samples/*.json*", "source/**/*")
 MAX_FILES = 200_000
 MAX_UNPACKED_MB = 8192
 ALWAYS_ALLOWED_MB, MAX_RATIO = 300, 100  # a saved model of zeros may fill 256 MB; samples unpack to under 10 times

@@ -11,6 +11,12 @@ from runner.masking import names, python_source, texts
 from runner.masking.texts import Found
 
 CONFIG_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+# Weights, arrays and media. Any text in them, such as a checkpoint's settings, is not compressed.
+PLAIN_BINARY_SUFFIXES = (
+    *(".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx", ".npy", ".npz", ".pkl", ".model"),
+    *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".wav", ".flac"),
+)
+NAME_IN_A_BINARY = re.compile(r"passw|secret|credential|[_.-]key\b|apikey|\b(?:\w+_)?(?<!cls_)token\b", re.I | re.A)
 LARGEST_CONFIG = 2**20
 SMALLEST_VOCABULARY = 50  # a mapping with so many numbers counts words, of which "password" may be one
 
@@ -32,6 +38,18 @@ def concealed(file: Path) -> bytes:
 def is_searchable(file: Path) -> bool:
     """False for a config in UTF-16, say, whose secrets would not be found."""
     return b"\0" not in file.read_bytes()
+
+
+def may_hold_a_secret(file: Path) -> bool:
+    """For a file of data, in which nothing can be masked. True as well of a format that cannot be searched."""
+    text = file.read_bytes().decode("latin-1")
+    if any(texts.by_form(text)) or any(texts.by_value(text, texts.distinct_values())):
+        return True
+    if file.suffix.lower() in PLAIN_BINARY_SUFFIXES:
+        return bool(NAME_IN_A_BINARY.search(text))
+    words, header = text.split(maxsplit=2), text.partition("\n")[0][:1000]
+    is_a_bare_token = len(words) <= 2 and any(map(names.looks_random, words))
+    return "\0" in text or is_a_bare_token or names.is_always_secret(header) or any(texts.in_pairs(text))
 
 
 def found_in(text: str, suffix: str) -> Iterator[Found]:

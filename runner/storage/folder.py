@@ -39,6 +39,7 @@ class SweepFolder:
     gate = _Entry("gate.md")
     recipe = _Entry("best.py")
     requirements = _Entry("requirements.txt")
+    locks = _Entry("locks")
     jobs = _Entry("jobs")
     all_samples = _Entry("samples")
     logs = _Entry("logs")
@@ -77,6 +78,7 @@ class SweepFolder:
             *self.builds.glob("*"),
             *self.all_samples.glob("*"),
             *self.traces.glob("*"),
+            *self.source.rglob("*"),
         ]
         return next((path for path in written if not path.resolve().is_relative_to(self.path.resolve())), None)
 

@@ -1,17 +1,49 @@
-"""Putting a stored sweep's code together again, with the secrets and the files that it was stored without."""
+"""Finding the secrets and the files that a sweep was stored without, and putting its project together again."""
 
+import dataclasses
+import itertools
 import os
-from pathlib import Path
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePath
 
 from runner.masking import vault
+from runner.masking.digests import files_in
 from runner.records import codec
 from runner.records.errors import UserError
-from runner.records.results import Results, Sources, Withheld
-from runner.storage import nearby_secrets
+from runner.records.parts import PLACE_OPTIONS
+from runner.records.results import Results
+from runner.records.sources import Sources
+from runner.storage import nearby_secrets, read_files
 from runner.storage.archive import stays_inside
 from runner.storage.file_secrets import CONFIG_SUFFIXES
 from runner.storage.folder import SweepFolder
-from runner.storage.sources import copy, has_digest, recover_secrets
+from runner.storage.sources import copy, data_digest, recover_secrets
+from runner.storage.workspace import Workspace, stored_files
+
+MOST_SEARCHED = 200_000
+FULL_PATH = re.compile(r"(?<![\w./}:])~?/[\w.+@-][\w./+@-]*")
+
+
+@dataclass(frozen=True)
+class Needed:
+    """A file or folder that the sweep knows only by its hash."""
+
+    path: str  # the original's, in full
+    typed: str  # as seen from the current folder
+    digest: str
+    digest_of: Callable[[Path], str | None]
+    size: int | None = None
+    is_code: bool = False
+    key: str | None = None  # the setting that names it
+
+
+@dataclass(frozen=True)
+class Restored:
+    workspace: Workspace
+    sources: Sources  # with the hashes of the files that are used here
+    warnings: list[str]
 
 
 def require_secrets(results: Results, folder: SweepFolder) -> None:
@@ -21,54 +53,120 @@ def require_secrets(results: Results, folder: SweepFolder) -> None:
     for name in sources.masked:
         stored = folder.source / name
         if stays_inside(name) and stored.is_file():
-            for original in Path(sources.root, name), Path(name):
-                recover_secrets(stored, original)
+            read = sources.stored_reads.get(name)
+            path = read.path if read else str(Path(sources.root, name))
+            for original in path, sources.shown(path), name:
+                recover_secrets(stored, Path(original))
             texts[f"source/{name}"] = os.fsdecode(stored.read_bytes())
     vault.require(texts)
-    for one in sources.withheld:
-        if file := _find(one, sources):
-            nearby_secrets.learn(file, is_credentials=one.name is None)
 
 
-def is_incomplete(sources: Sources) -> bool:
-    """Whether the code in `source/` cannot run as it is there."""
-    is_masked = any(name.endswith(CONFIG_SUFFIXES) for name in sources.masked)
-    return is_masked or bool(sources.withheld_code)
-
-
-def restore(sources: Sources, stored: SweepFolder, into: Path) -> dict[Path, Withheld]:
-    """Write the sweep's code into a folder, with its secrets. Return the withheld files, by where they are now."""
-    for name in *sources.files, *sources.withheld_code:
-        if not stays_inside(name):
-            raise UserError(f"The sweep lists a source file outside its own folder ({name}); nothing was copied.")
-    for name, digest in sources.files.items():
-        if not has_digest(stored.source / name, digest):
-            raise UserError(
-                f"{stored.source / name} is missing or was changed. Use the sweep's whole folder, or its run id."
+def restore(results: Results, stored: SweepFolder, top: Path) -> Restored:
+    """Build the project below `top`. What is not stored is sought in `files_from`, here, and where it once was."""
+    sources, files = results.sources, Path(results.sources.files_from)
+    workspace = Workspace(top, sources)
+    workspace.unpack(stored)
+    found = {one: _find(one, files) for one in _needed(results)}
+    _refuse_without([one for one, place in found.items() if place is None and one.digest])
+    warnings = [f"Warning: {one.typed} is not here. The original has read it." for one in found if not found[one]]
+    present = {one: place for one, place in found.items() if place}
+    for one in (one for one in present if one.is_code):
+        copy(present[one], workspace.new_file(one.path))  # through a link, its `__file__` would lead elsewhere
+    changed = {}
+    for one, place in sorted(present.items(), key=lambda item: item[0].path):
+        workspace.link(one.path, place)
+        if one.is_code or not one.digest or one.path in map(sources.path_of, sources.withheld):
+            nearby_secrets.learn(place, is_credentials=not one.is_code)
+        if one.digest and one.digest_of(place) != one.digest:
+            changed[one.path] = place
+            warnings.append(
+                f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
             )
-    found = {one: _find(one, sources) for one in sources.withheld}
-    if missing := [one for one, file in found.items() if file is None]:
-        listing = "".join(f"\n  {one.place}  (SHA-256 {one.sha256[:12]})" for one in missing)
-        raise UserError(
-            "The sweep was stored without these files, since git ignored them or they hold credentials. "
-            f"Put your own at these paths, then repeat the command:{listing}"
-        )
-    for name in sources.files:
-        copy(stored.source / name, into / name)
-        if name in sources.masked and name.endswith(CONFIG_SUFFIXES):
-            (into / name).write_bytes(vault.revealed_file((into / name).read_bytes()))
-    given_back = {}
-    for one, file in found.items():
-        assert file
-        if one.name:
-            copy(file, into / one.name)
-        given_back[into / one.name if one.name else file] = one
-    return given_back
+    for folder in dict.fromkeys([files, Path.cwd()]):
+        workspace.show_the_rest_of(folder)
+    workspace.make_views([cell.setup for cell in results.cells])
+    warnings += _about_full_paths(sources, stored)
+    return Restored(workspace, _with_digests_of(changed, sources), warnings)
 
 
-def _find(withheld: Withheld, sources: Sources) -> Path | None:
-    """The withheld file at its place as seen from the current folder, or else where the original sweep had it."""
-    places = [os.path.expanduser(withheld.place)]  # noqa: PTH111  it never raises
-    if withheld.name:
-        places.append(str(Path(sources.root, withheld.name)))
-    return next((Path(os.path.abspath(place)) for place in places if os.path.isfile(place)), None)  # noqa: PTH100, PTH113
+def _needed(results: Results) -> list[Needed]:
+    sources, found = results.sources, {}
+    keys = {cell.setup.model.options.get(key): f"model.{key}" for cell in results.cells for key in PLACE_OPTIONS}
+    sizes = {one.path: one.size for one in sources.read}
+    for read in sources.read:
+        found[read.path] = Needed(read.path, sources.shown(read.path), read.digest, read_files.digest_of, read.size)
+    for path, digest in sources.data.items():
+        found[path] = Needed(path, sources.shown(path), digest, data_digest, sizes.get(path), key=keys.get(path))
+    for one in sources.withheld:
+        path = sources.path_of(one)
+        found[path] = Needed(path, one.place, one.sha256, data_digest, is_code=bool(one.name))
+    return [found[path] for path in sources.not_stored]
+
+
+def _find(needed: Needed, files: Path) -> Path | None:
+    """The first place with the right content, or else the first with the right name."""
+    typed = os.path.expanduser(needed.typed)  # noqa: PTH111  it never raises
+    usual = [files / typed, files / PurePath(typed).name, Path.cwd() / typed, Path(needed.path)]
+    if files == Path.cwd():  # which the user has not named as the place of these files
+        del usual[:2]
+    named = None
+    for place in itertools.chain(usual, _anywhere_in(files, needed) if files != Path.cwd() else ()):
+        if os.path.exists(place):  # noqa: PTH110  it never raises
+            if not needed.digest or needed.digest_of(place) == needed.digest:
+                return Path(os.path.abspath(place))  # noqa: PTH100
+            if not named and place.name == PurePath(needed.path).name:
+                named = Path(os.path.abspath(place))  # noqa: PTH100
+    return named
+
+
+def _anywhere_in(files: Path, needed: Needed) -> Iterator[Path]:
+    """What may be the file under another name or in another place, or the folder."""
+    name, seen = PurePath(needed.path).name, {files}
+    if needed.digest:
+        yield files
+        for file in itertools.islice(files_in(files), MOST_SEARCHED):
+            yield from (folder for folder in file.parents if folder.name == name and folder not in seen)
+            seen.update(file.parents)
+            if file.name == name or file.stat().st_size == needed.size:
+                yield file
+
+
+def _refuse_without(missing: list[Needed]) -> None:
+    if not missing:
+        return
+    listing = "".join(
+        f"\n  {one.typed}  (hash {one.digest[:12]})" + (f"; or add {one.key}=PATH" if one.key else "")
+        for one in missing
+    )
+    raise UserError(
+        "The sweep was stored without these files, since they are large or private, or git ignored them. Get copies. "
+        f"Put them at these paths, or anywhere in a folder that you name with --files DIR:{listing}"
+    )
+
+
+def _with_digests_of(changed: dict[str, Path], sources: Sources) -> Sources:
+    def now(path: str, before: str, digest_of: Callable[[Path], str | None]) -> str:
+        return (digest_of(changed[path]) or "") if path in changed else before
+
+    return dataclasses.replace(
+        sources,
+        data={path: now(path, digest, data_digest) for path, digest in sources.data.items()},
+        read=[dataclasses.replace(one, digest=now(one.path, one.digest, read_files.digest_of)) for one in sources.read],
+        withheld=[
+            dataclasses.replace(one, sha256=now(sources.path_of(one), one.sha256, data_digest))
+            for one in sources.withheld
+        ],
+    )
+
+
+def _about_full_paths(sources: Sources, stored: SweepFolder) -> Iterator[str]:
+    """Warn of the files that the code names by a full path, which no workspace can lead elsewhere."""
+    for name in (name for name in stored_files(sources, stored) if name.endswith(CONFIG_SUFFIXES)):
+        spelled = set(FULL_PATH.findall((stored.source / name).read_text(errors="replace")))
+        fixed = [PurePath(os.path.expanduser(text)) for text in spelled]  # noqa: PTH111
+        fixed = [path for path in fixed if path not in PurePath(sources.project).parents]
+        for one in (one for one in sources.read if any(map(PurePath(one.path).is_relative_to, fixed))):
+            now = read_files.digest_of(Path(one.path))
+            if now is None or (one.digest and now != one.digest):
+                state = "nothing" if now is None else "other content"
+                yield f"Warning: {name} names {one.path} by its full path, where this machine has {state}."

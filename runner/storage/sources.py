@@ -5,15 +5,16 @@ import functools
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from runner.masking import names, vault
 from runner.records.errors import UserError
 from runner.records.parts import FILE_OPTIONS, PLACE_OPTIONS, image_names, split_reference
 from runner.records.paths import project_of
-from runner.records.results import Cell, Results, Sources, Withheld
+from runner.records.results import Cell, Results
 from runner.records.setup import Setup
+from runner.records.sources import Sources, Withheld
 from runner.records.workloads import kind_of
 from runner.storage import file_secrets, ignored, nearby_secrets
 from runner.storage.file_secrets import CONFIG_SUFFIXES
@@ -24,18 +25,15 @@ from runner.ways.folder import file_digest
 LARGEST_COPIED_MODEL = 256 * 2**20
 
 
-def take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withheld] | None = None) -> Results:
-    """Copy the code that the cells run into `source/`, and hash all else that they name.
-
-    `given_back` has the files that an earlier sweep withheld, by where they are now. They are withheld again.
-    """
+def take(results: Results, folder: SweepFolder) -> Results:
+    """Copy the code that the cells run into `source/`, and hash all else that they name."""
     try:
-        return _take(results, folder, given_back or {})
+        return _take(results, folder)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
-def _take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withheld]) -> Results:
+def _take(results: Results, folder: SweepFolder) -> Results:
     cells, code = _with_their_code(results.cells, folder)
     setups = [cell.setup for cell in cells]
     data = {Path(place) for setup in setups for key in PLACE_OPTIONS if (place := setup.model.options.get(key))}
@@ -43,19 +41,18 @@ def _take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withh
     credentials = {
         file: typed for setup in setups for file, typed in kind_of(setup).named_files(setup).credentials.items()
     }
-    private = _private_among(code, saved, folder) | credentials.keys() | given_back.keys()
+    private = _private_among(code, saved, folder) | credentials.keys()
     saved -= private
     folders = [file.parent for file in code | saved] + [Path(path) for one in setups for path in one.import_paths]
     root = Path(os.path.commonpath([os.path.normpath(path) for path in folders])) if folders else Path()
 
-    places = credentials | {file: one.place for file, one in given_back.items()}
     withheld = []
     for file in sorted(private - data):
         nearby_secrets.learn(file, is_credentials=file in credentials)
         name = file.relative_to(root).as_posix() if file in code else None
-        withheld.append(Withheld(places.get(file) or _place_in_the_project(file, folder), file_digest(file), name))
+        withheld.append(Withheld(credentials.get(file) or _place_in_the_project(file, folder), file_digest(file), name))
     files = {file.relative_to(root).as_posix(): file for file in sorted((code | saved) - private)}
-    masked = [name for name, file in files.items() if _store(file, folder.source / name)]
+    masked = [name for name, file in files.items() if store(file, folder.source / name)]
     sources = dataclasses.replace(
         results.sources,
         root=str(root) if folders else "",
@@ -63,6 +60,8 @@ def _take(results: Results, folder: SweepFolder, given_back: Mapping[Path, Withh
         data={str(place): data_digest(place) for place in sorted(data - saved)},
         masked=masked,
         withheld=withheld,
+        started_in=str(Path.cwd()),
+        project=str(project_of(Path.cwd())),
     )
     return dataclasses.replace(results, cells=cells, sources=sources)
 
@@ -102,7 +101,7 @@ def _place_in_the_project(file: Path, folder: SweepFolder) -> str:
     return os.path.relpath(file)
 
 
-def _store(file: Path, to: Path) -> bool:
+def store(file: Path, to: Path) -> bool:
     """Copy the file without its secrets, and return whether it had any."""
     if file.suffix not in CONFIG_SUFFIXES:
         copy(file, to)

@@ -10,7 +10,7 @@ from runner.records import codec
 from runner.records.current_folder import is_in_a_sweeps_folder
 from runner.records.errors import UserError
 from runner.records.results import Results
-from runner.records.setup import CURRENT_PYTHON, Setup
+from runner.records.setup import CURRENT, LOCAL, Setup
 from runner.records.text import printable
 from runner.storage.upgrades import as_first_marked
 from runner.storage.user_imports import references
@@ -19,7 +19,8 @@ from runner.storage.user_imports import references
 def code_in(results: Results, more: Sequence[Setup] = ()) -> list[str]:
     """The code that a sweep would run, found from its references and files rather than from its labels."""
     found = dict.fromkeys(item for setup in (*(c.setup for c in results.cells), *more) for item in _code_of(setup))
-    return [*found, *(f"file source/{name}" for name in results.sources.files)]
+    names = [*results.sources.files, *results.sources.stored_reads]
+    return [*found, *(f"file source/{name}" for name in names)]
 
 
 def import_folder(setups: list[Setup], is_stored: bool = False) -> Path | None:
@@ -33,10 +34,10 @@ def import_folder(setups: list[Setup], is_stored: bool = False) -> Path | None:
     return Path.cwd() if may_import else None
 
 
-def require(code: list[str], trusted: bool) -> None:
+def require(code: list[str], trusted: bool, where: str = "") -> None:
     if code and not trusted:
         listing = "\n".join(f"  {printable(item)}" for item in code)
-        raise UserError(f"This sweep would run code that came with it:\n{listing}\nRead it, then add --trust.")
+        raise UserError(f"This sweep would run code that came with it:\n{listing}\nRead it{where}, then add --trust.")
 
 
 def remember_as_own(results: Results, plan: str = "") -> None:
@@ -61,7 +62,10 @@ def _code_of(setup: Setup) -> list[str]:
     items += [f"saved model {setup.model.options['path']}"] if "path" in setup.model.options else []
     if setup.model.options.get("kwargs") and not setup.model.is_user_code:  # some fetch kernels or unpickle files
         items.append(f"{setup.model.title} loaded with {setup.model.options['kwargs']}")
-    items += [f"interpreter {setup.python}"] if setup.python != CURRENT_PYTHON else []
+    items += [f"interpreter {setup.python}"] if setup.python != CURRENT else []
+    items += [f"package {name} {version}" for name, version in setup.versions.items()]
+    items += ["the packages in its requirements.txt"] if setup.lock else []
+    items += [f"ssh to {setup.host}"] if setup.host != LOCAL else []
     return items + [f"modules under {path}" for path in setup.import_paths]
 
 

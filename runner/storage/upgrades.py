@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from runner.records import codec
 from runner.records.history import LoggedCell
 from runner.records.parts import Mode, Traits
-from runner.records.results import Best, Cell, Speedup, StepTime
+from runner.records.results import Best, Cell, Results, Speedup, StepTime
 from runner.records.samples import CellSamples, Inspection
 from runner.records.setup import Setup
 from runner.records.together import Interval
@@ -55,7 +55,8 @@ def as_first_marked(setup: Setup) -> Json:
     mode = {name: value for name, value in codec.plain(setup.mode).items() if name not in ("lossy", "traits")}
     effort = {name: value for name, value in codec.plain(setup.measure).items() if name in FIRST_EFFORT}
     fields = {key: getattr(setup, key) for key in (*FIRST_FIELDS, *setup.non_default_axes)}
-    return fields | {"mode": mode, "measure": effort}
+    added = {"packages": setup.packages, "lock": setup.lock}
+    return fields | {"mode": mode, "measure": effort} | {key: value for key, value in added.items() if value}
 
 
 def _upgrade(kind: type, data: Json) -> None:
@@ -136,6 +137,13 @@ def _add_what_the_command_was(cell: Json) -> None:
     cell["in_gate"] |= "gate=true" in cell["arguments"]
 
 
+def _add_where_it_started(results: Json) -> None:
+    """Earlier releases knew that of a script. The folder of the code is the best guess for a model."""
+    sources = results.get("sources") or {}
+    if not sources.get("started_in") and results["cells"]:
+        sources["started_in"] = results["cells"][0]["setup"]["model"]["options"].get("folder", sources.get("root", ""))
+
+
 def _add_the_allocator(cell: Json) -> None:
     cell["params"].setdefault("env.allocator", "system")
 
@@ -149,6 +157,7 @@ UPGRADES: dict[type, list[Callable[[Json], None]]] = {
     ],
     CellSamples: [_add_the_recipes_inputs_to_samples],
     Inspection: [_add_whether_it_draws_other_numbers],
+    Results: [_add_where_it_started],
     Mode: [_take_todays_traits],
     Best: [_add_the_codes_of_losses],
     Speedup: [_remove_a_missing_intervals_ends],

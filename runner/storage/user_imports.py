@@ -36,6 +36,16 @@ def own_files(reference: str, import_paths: list[str]) -> dict[Path, Path | None
     return _follow(found, roots, [package_root, file.parent])
 
 
+def top_level_imports(setup: Setup) -> set[str]:
+    """The top-level names that the setup's own code may import, those of libraries included."""
+    found = set()
+    for reference in references(setup):
+        found.add(split_reference(reference)[0].partition(".")[0])
+        for file in own_files(reference, setup.import_paths):
+            found |= {name.partition(".")[0] for name, level in _imports(file) if not level}
+    return found
+
+
 def search_path() -> list[Path]:
     """Where imports are looked for, less the standard library and installed packages."""
     standard = Path(sysconfig.get_path("stdlib")).resolve()

@@ -5,9 +5,11 @@ import math
 import re
 from typing import Any
 
+from runner.analysis.across_sweeps.machines import tabulate
 from runner.records import settings
 from runner.records.axes import name_prefix, spelled
 from runner.records.codec import plain
+from runner.records.environments import without_packages
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Results
 
@@ -19,16 +21,17 @@ PLAIN_METRICS = (
 DEVIATION_METRICS = ("error", "cosine", "top1", "metric")
 EVALUATION_METRICS = ("rows", "value", "baseline", "drop", "low", "high")
 WORK_METRICS = ("flops", "flops_per_s", "ceiling_flops_per_s", "share_of_ceiling")
+MACHINE_METRICS = ("step_ms", "samples_per_s", "p99_ms", "metric")
 WARMUP = "warmup/call_ms"
 
 
 def cell_params(cell: Cell) -> dict[str, str]:
-    return _params(cell.axes | {"cell": cell.name, "seed": cell.setup.seed, "env": cell.environment})
+    return _params(cell.axes | {"cell": cell.name, "seed": cell.setup.seed, "env": without_packages(cell.environment)})
 
 
 def sweep_params(results: Results, command: str) -> dict[str, str]:
     git = {"git": results.git} if results.git else {}
-    environments = [_params({"env": cell.environment}) for cell in results.cells if cell.environment]
+    environments = [_params({"env": without_packages(cell.environment)}) for cell in results.cells if cell.environment]
     values = grouped(item for environment in environments for item in environment.items())
     shared = {key: " | ".join(dict.fromkeys(found))[:LONGEST_PARAM] for key, found in values.items()}
     asked = settings.values_by_key(settings.of_cell(cell.setup) for cell in results.cells)
@@ -78,7 +81,7 @@ def cell_metrics(cell: Cell) -> dict[str, float]:
 
 
 def sweep_metrics(results: Results) -> dict[str, float]:
-    metrics = {}
+    metrics = _by_machine(results) if "host" in results.swept else {}
     for cell in results.cells:
         if cell.step_ms:
             metrics[f"step_ms/{cell_key(cell)}"] = rounded(cell.step_ms.deciding)
@@ -89,6 +92,17 @@ def sweep_metrics(results: Results) -> dict[str, float]:
             metrics |= {f"{key}/{name}": rounded(getattr(cell.speedup, name)) for name in names}
         if cell.deviation and cell.differs:
             metrics[f"deviation/{cell_key(cell)}"] = rounded(cell.deviation.error)
+    return metrics
+
+
+def _by_machine(results: Results) -> dict[str, float]:
+    """The figures of each machine's best way."""
+    works, metrics = tabulate([("", results)], {}).works, dict[str, float]()
+    for work in works:
+        for row in work.rows:
+            name = param_name(f"{row.machine} {work.work}" if len(works) > 1 else row.machine)[:200]
+            figures = {key: getattr(row, key) for key in MACHINE_METRICS}
+            metrics |= {f"machine_{key}/{name}": rounded(value) for key, value in figures.items() if value is not None}
     return metrics
 
 

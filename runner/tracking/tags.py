@@ -50,6 +50,7 @@ def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
         "results_verdict": cell.results_code,
         "reason": cell.reason,
         "findings": ", ".join(finding.code for finding in cell.findings),
+        "machine": cell.machine,
         "model_origin": cell.setup.origin,
         "revision_commit": results.sources.revisions.get(cell.setup.revision),
     }

@@ -110,6 +110,12 @@ def torch_package(filename: str) -> str | None:
     return path.relative_to(TORCH_FOLDER).parts[0] if path.is_relative_to(TORCH_FOLDER) else None
 
 
+def is_missing(error: BaseException) -> bool:
+    """Whether a file or a module is not there. Libraries in C say so only in words."""
+    is_said = re.search("No such file|does not exist", str(error)) and not isinstance(error, UserError)
+    return isinstance(error, FileNotFoundError | ImportError) or bool(is_said)
+
+
 def one_line(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"the model's code called sys.exit({error.code!r})"

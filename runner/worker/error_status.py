@@ -29,6 +29,8 @@ def classify_error(
         return CellError("busy", reason)
     if error_kinds.is_an_echo(repr(error)):
         return CellError("failed", reason, code="echo")
+    if error_kinds.is_missing(error) and (suspect is None or error_kinds.is_from_loader(error)):
+        return CellError("failed", reason, code="missing")
     if error_kinds.is_from_loader(error):
         return CellError("failed", reason)
     if "CUDA error: out of memory" in str(error):  # no context fits on the device, so it looks dead as well

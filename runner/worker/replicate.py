@@ -134,7 +134,7 @@ class TorchReplicate(Replicate):
         return self._memory.device_peaks(self.workload.step_once, self.workload.own_bytes)
 
     def environment(self) -> dict[str, Any]:
-        return self.workload.environment()
+        return self.workload.environment() | {"modules": environment.imported_modules()}
 
     def facts(self) -> Facts:
         setup = self.workload.setup

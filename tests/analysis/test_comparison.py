@@ -7,8 +7,9 @@ from runner.analysis.across_sweeps.comparison import compare, conclusion, samene
 from runner.engine.stored.lookup import Stored
 from runner.engine.stored.two_sweeps import compare_sweeps
 from runner.records.errors import UserError
-from runner.records.results import Sources, Speedup
+from runner.records.results import Speedup
 from runner.records.samples import Fingerprint
+from runner.records.sources import Sources
 from runner.render.answers import comparison
 from runner.storage.folder import SweepFolder
 from tests.support.records import planned, planned_once

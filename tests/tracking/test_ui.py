@@ -14,7 +14,7 @@ import requests
 from playwright.sync_api import expect
 
 from runner.engine import outputs
-from runner.records.results import Sources
+from runner.records.sources import Sources
 from runner.storage.folder import SweepFolder
 from runner.tracking.saved_views import cells_link
 from runner.tracking.tracker import QUIET_MLFLOW, Tracker

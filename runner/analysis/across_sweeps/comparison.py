@@ -8,12 +8,15 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
+from runner.analysis.accuracy.outputs import distance
 from runner.analysis.across_sweeps.pairing import pair
 from runner.analysis.ranking import by_goal
 from runner.records import settings
+from runner.records.axes import is_version
 from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Difference, Match, Side
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
+from runner.records.locks import BUILT_WITH_TORCH, by_canonical_name
 from runner.records.machine import MACHINE_AXES
 from runner.records.results import Cell, Results, Speedup
 from runner.records.samples import Fingerprint
@@ -23,12 +26,24 @@ from runner.shipped import mode_traits
 # In the order in which they are shown.
 CAN_MATTER = (
     *("device", "gpu", "driver", "cuda", "cudnn", "torch", "torch_build", "threads", "cpu", "cpu_capability"),
-    *("allocator", "usable_cores", "flags", "variables", "cuda_libraries", "python", "torchvision", "libraries"),
+    *(
+        "instructions",
+        "allocator",
+        "usable_cores",
+        "flags",
+        "variables",
+        "cuda_libraries",
+        "python",
+        "torchvision",
+        "libraries",
+    ),
 )
 # Kernels, compilers and the libraries that define models.
 PACKAGES_THAT_MATTER = re.compile(
     r"nvidia.(cu|nv|nccl)|triton|xformers|flash.attn|transformers$|timm$|torchao", re.IGNORECASE
 )
+# Only some cells, or only later releases, record these. So it means nothing that one side lacks one.
+NOT_ALWAYS_KNOWN = ("libraries.", "instructions")
 ROUNDING = 1e-4
 DRIFT = 1.1  # a speedup moves this far by itself on a shared machine
 # These statuses mean that a cell was not measured in that sweep, not that its mode fails.
@@ -47,14 +62,17 @@ def compare(a: Results, b: Results) -> Comparison:
         return is_one_quantity and partners.get(baselines_a[x.group]) == baselines_b[y.group]
 
     environments = ([cell.environment for cell in results.cells] for results in (a, b))
-    sides, changed_files = [_side(a), _side(b)], _changed_files(a, b)
+    sides, changed_files = [_side(a), _side(b)], files_that_differ(a, b)
     taken, moved = set(partners.values()), _moved_code(a, b)
+    matches = [_match(x, y, is_alike(x, y)) for x, y in pairing.pairs]
+    if changed_files and b.reproduces == a.sweep_id:
+        matches = [*map(_on_other_files, matches)]
     return Comparison(
         a=a.sweep_id,
         b=b.sweep_id,
         settings=_differing_settings(a, b) + moved,
-        environment=environment_differences(*environments) + package_differences(a.packages, b.packages),
-        cells=[_match(x, y, is_alike(x, y)) for x, y in pairing.pairs],
+        environment=environment_differences(*environments) + _packages_that_differ(a, b),
+        cells=matches,
         only_in_a=[cell.name for cell in a.cells if cell.id not in partners],
         only_in_b=[cell.name for cell in b.cells if cell.id not in taken],
         choice=pairing.choice,
@@ -91,7 +109,7 @@ def _moved_code(a: Results, b: Results) -> list[Difference]:
 
 def _differences(a: list[dict[str, str]], b: list[dict[str, str]]) -> list[Difference]:
     """The settings that differ, but not the options of a model, mode or task that itself differs."""
-    ours, theirs = settings.values_by_key(a), settings.values_by_key(b)
+    ours, theirs = (settings.values_by_key(map(settings.wherever_it_runs, side)) for side in (a, b))
     keys = [key for key in ours | theirs if set(ours.get(key, ())) != set(theirs.get(key, ()))]
 
     def is_own(key: str) -> bool:
@@ -102,7 +120,8 @@ def _differences(a: list[dict[str, str]], b: list[dict[str, str]]) -> list[Diffe
     def shown(side: dict[str, list[str]], key: str) -> str:
         return ",".join(side.get(key, ["unset"]))
 
-    return [Difference(k, shown(ours, k), shown(theirs, k), not k.startswith("measure.")) for k in keys if is_own(k)]
+    effort = "measure.", "limit.time_s"
+    return [Difference(k, shown(ours, k), shown(theirs, k), not k.startswith(effort)) for k in keys if is_own(k)]
 
 
 def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, Any]]) -> list[Difference]:
@@ -117,8 +136,22 @@ def environment_differences(a: Iterable[dict[str, Any]], b: Iterable[dict[str, A
     def shown(side: dict[str, list[str]], key: str) -> str:
         return " | ".join(side.get(key, ["unset"]))
 
-    differing = (key for key in sorted(ours | theirs, key=rank) if set(ours.get(key, ())) != set(theirs.get(key, ())))
+    known = (key for key in ours | theirs if (key in ours and key in theirs) or not key.startswith(NOT_ALWAYS_KNOWN))
+    differing = (key for key in sorted(known, key=rank) if set(ours.get(key, ())) != set(theirs.get(key, ())))
     return [Difference(k, shown(ours, k), shown(theirs, k), rank(k) < len(CAN_MATTER)) for k in differing]
+
+
+def _packages_that_differ(a: Results, b: Results) -> list[Difference]:
+    """Over all of each sweep's environments. Any package that the cells import, in both, can matter."""
+
+    def versions(results: Results) -> dict[str, str]:
+        found = settings.values_by_key(lock.packages for lock in results.used_locks())
+        return {name: " | ".join(own) for name, own in found.items()} or results.packages
+
+    ours, theirs = ({name for cell in one.cells for name in cell.environment.get("packages", ())} for one in (a, b))
+    used = {f"packages.{name}" for name in (ours & theirs) - set(BUILT_WITH_TORCH)}  # those have keys of their own
+    found = package_differences(*(by_canonical_name(versions(one)) for one in (a, b)))
+    return [dataclasses.replace(one, matters=one.matters or one.key in used) for one in found]
 
 
 def package_differences(a: dict[str, str], b: dict[str, str]) -> list[Difference]:
@@ -188,12 +221,15 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
     if a.status != b.status:
         is_unmeasured = a.status in UNMEASURED or b.status in UNMEASURED
         outcome = INCONCLUSIVE if is_unmeasured else DOES_NOT_HOLD, f"{a.status} in A, {b.status} in B"
+        if "missing" in (a.reason_code, b.reason_code):
+            outcome = INCONCLUSIVE, f"a file or a package was missing in {'A' if a.reason_code else 'B'}"
     elif a.speedup and b.speedup and same_baseline:
         outcome = conclusion(a.speedup, b.speedup, min(a.setup.measure.margin, b.setup.measure.margin))
     elif a.speedup or b.speedup:
         outcome = INCONCLUSIVE, "the two sweeps compare it with different baselines, or by different goals"
     differences = _differences([settings.what_runs(a.setup)], [settings.what_runs(b.setup)]) if a.id != b.id else []
-    prints = [cell.facts.fingerprints if cell.facts and a.id == b.id else {} for cell in (a, b)]
+    is_the_same_cell = all(one.key == "device" or is_version(one.key) for one in differences)
+    prints = [cell.facts.fingerprints if cell.facts and is_the_same_cell else {} for cell in (a, b)]
     same = {kind: sameness(prints[0][kind], prints[1][kind]) for kind in prints[0].keys() & prints[1].keys()}
     steps = [cell.step_ms.deciding if cell.step_ms else None for cell in (a, b)]
     return Match(
@@ -210,7 +246,15 @@ def _match(a: Cell, b: Cell, same_baseline: bool) -> Match:
         same.get("inputs"),
         b.id,
         differences,
+        distance(a.answers, b.answers) if is_the_same_cell else None,
     )
+
+
+def _on_other_files(match: Match) -> Match:
+    """A reproduction that has had other files says nothing against the original."""
+    if match.conclusion != DOES_NOT_HOLD:
+        return match
+    return dataclasses.replace(match, conclusion=INCONCLUSIVE, why=f"{match.why}, but on other files")
 
 
 def _side(results: Results) -> Side:
@@ -224,10 +268,11 @@ def _side(results: Results) -> Side:
         commit=revisions[0] if is_one_revision else git.get("commit"),
         dirty=not is_one_revision and bool(git.get("dirty")),
         arguments=results.arguments,
+        machine=", ".join(dict.fromkeys(cell.machine for cell in results.cells if cell.environment)),
     )
 
 
-def _changed_files(a: Results, b: Results) -> list[str]:
+def files_that_differ(a: Results, b: Results) -> list[str]:
     """List the user's files whose content differs. They are matched by name, since each sweep has its own root."""
 
     def digests(results: Results) -> dict[str, list[str]]:
@@ -241,7 +286,11 @@ def _changed_files(a: Results, b: Results) -> list[str]:
 
 
 def _files_read(results: Results) -> dict[str, list[str]]:
-    return grouped(item for cell in results.cells if cell.facts for item in cell.facts.files.items())
+    """By their paths in the project. A reproduction may have read the author's own file by its full path."""
+    sources = results.sources
+    read = [item for cell in results.cells if cell.facts for item in cell.facts.files.items()]
+    found = grouped((sources.shown(name), digest) for name, digest in read if digest)
+    return grouped((sources.shown(one.path), one.digest) for one in sources.read if one.digest) | found
 
 
 def _revisions(a: Side, b: Side) -> list[str]:

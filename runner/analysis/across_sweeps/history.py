@@ -13,7 +13,7 @@ from runner.records.results import FAULTS
 SHORT_COMMIT = 10
 MAX_UNCLEAR_POINTS = 2  # on each side of a change
 # Left out of what changed, since they repeat `torch` and `cuda`.
-REDUNDANT = ("env.torch_build", "env.cuda_libraries")
+REDUNDANT = ("env.torch_build", "env.instructions", "env.cuda_libraries")
 
 
 def history(cells: list[LoggedCell]) -> History:

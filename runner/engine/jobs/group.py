@@ -8,12 +8,14 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from runner.engine import environments
 from runner.machine import lock
 from runner.processes.pool import Pool
 from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.results import Job
 from runner.records.samples import GroupSamples
+from runner.render.progress import Progress
 from runner.scheduling.scheduler import Scheduler
 from runner.scheduling.testbed import LocalTestbed
 from runner.storage import set_log, trust
@@ -55,13 +57,14 @@ def run_launched(config: DictConfig) -> None:
     with contextlib.suppress(ValueError):  # not in the main thread
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, so a cancelled job would linger
     setups = [cell.setup for cell in job.cells]
+    built = environments.build_all(environments.requests_for(setups, {}), setups, Progress())
     with contextlib.ExitStack() as stack:
         with lock.holding_all("a job that is starting", print):
-            pool = stack.enter_context(Pool(setups, print, trust.import_folder(setups)))
+            pool = stack.enter_context(Pool(setups, print, trust.import_folder(setups), built=built))
             machines = pool.machines()
             pool.wait_until_idle()
         for setup in (setup for setup in setups if job.needs_gpu and setup.device == "auto"):
-            machine = machines[setup.python]
+            machine = machines[setup.interpreter]
             if not machine.gpu_names:
                 raise UserError(f"the job asked for a GPU, but {machine.gpu_problem or 'torch finds none'}")
         pool.validate(setups)

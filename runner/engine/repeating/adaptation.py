@@ -1,37 +1,59 @@
 """Fitting a stored sweep's cells to this machine. Nothing is changed unless the user says so."""
 
+import contextlib
 import dataclasses
+import math
 import shutil
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
+import yaml
+
+from runner.engine.new_sweep import SECONDS_FOR_A_TEMPLATE
 from runner.machine import host
 from runner.matrix.values import clean
 from runner.records import applicability
+from runner.records.axes import value_of
 from runner.records.errors import UserError, suggest
 from runner.records.machine import MACHINE_AXES, Machine
 from runner.records.parts import PLACE_OPTIONS
-from runner.records.results import Cell, Results, Withheld
-from runner.records.setup import CURRENT_PYTHON, Setup
+from runner.records.results import Cell, Results
+from runner.records.setup import CURRENT, LOCAL, ORIGINAL, Effort, Setup
 from runner.records.workloads import kind_of
-from runner.sandbox.digests import quick_digest
+from runner.shipped import CONF
 from runner.storage.sources import data_digest
 
-FILE_KEYS = ("python", *(f"model.{option}" for option in PLACE_OPTIONS))
-SWITCHES = {"true": True, "false": False}
-KEYS = applicability.keys_of(applicability.REPRODUCE)
+PLACE_KEYS = tuple(f"model.{option}" for option in PLACE_OPTIONS)
+TEXT_KEYS = (*PLACE_KEYS, "python", "machine", "measure", "tracking", "tracking.uri", "tracking.experiment")
+EFFORT_KEYS = tuple(f"measure.{name}" for name in Effort.__dataclass_fields__)
+KEYS = [*(key for key in applicability.keys_of(applicability.REPRODUCE) if key != "measure.*"), *EFFORT_KEYS]
 
 
 def parse(overrides: list[str]) -> dict[str, Any]:
-    parsed = {}
+    parsed: dict[str, Any] = {}
     for key, _, value in (override.partition("=") for override in overrides):
         if key not in KEYS or not value:
             raise UserError(f"reproduce cannot change `{key}`. {suggest(key, KEYS)}")
-        parsed[key] = clean(key, SWITCHES.get(value.lower(), value) if key == "task.protect" else value)
-    tracking = parsed.get("tracking", "none")
-    if tracking not in ("none", "mlflow"):
-        raise UserError(f"tracking={tracking} does not exist. {suggest(tracking, ['none', 'mlflow'])}")
+        if key == "environment":
+            parsed[key] = list(dict.fromkeys(clean(key, word.strip()) for word in value.split(",")))
+        else:
+            parsed[key] = clean(key, value if key in TEXT_KEYS else _typed(key, value))
+    for key in parsed.keys() & {"tracking", "measure"}:
+        names = sorted(file.stem for file in (CONF / key).glob("*.yaml"))
+        if parsed[key] not in names:
+            raise UserError(f"{key}={parsed[key]} does not exist. {suggest(parsed[key], names)}")
     return parsed
+
+
+def _typed(key: str, text: str) -> Any:
+    """A number or a switch, for the keys that take one."""
+    if key in ("task.protect", "measure.allow_nonfinite", "measure.overtime", "measure.side_by_side"):
+        if text.lower() not in ("true", "false"):
+            raise UserError(f"{key}={text} is not valid: it takes true or false.")
+        return text.lower() == "true"
+    with contextlib.suppress(ValueError):
+        return int(text) if text.isdecimal() else float(text)
+    return text
 
 
 def refuse_unused(overrides: dict[str, Any], results: Results) -> None:
@@ -47,9 +69,55 @@ def planned(cell: Cell, overrides: dict[str, Any]) -> Cell:
     """Return the cell as it was before measuring, with each `auto` replaced by the value that it had then."""
     resolved = {key: cell.axes[key] for key in MACHINE_AXES if key in cell.axes}
     skip = {"status": cell.status, "reason": cell.reason} if cell.status == "skipped" else {}
-    setup = dataclasses.replace(cell.setup, **resolved)
+    limit = dataclasses.replace(cell.setup.limit, time_s=overrides.get("limit.time_s"))
+    here = {"host": LOCAL, "machine": overrides.get("machine", ""), "environment": CURRENT, "lock": ""}
+    setup = dataclasses.replace(
+        cell.setup, **resolved, **here, limit=limit, measure=_effort(cell.setup.measure, overrides)
+    )
     setup = kind_of(setup).for_reproduction(setup, overrides)
-    return Cell.of(cell, setup=setup, **skip)
+    axes = cell.axes | {"host": LOCAL, "environment": CURRENT}
+    return Cell.of(cell, setup=setup, axes=axes, original=cell.answers, **skip)
+
+
+def _effort(effort: Effort, overrides: dict[str, Any]) -> Effort:
+    """`measure=` replaces how hard it was measured. What the model needs, such as a long timeout, stays."""
+    if name := overrides.get("measure"):
+        files = {file.stem: yaml.safe_load(file.read_bytes()) or {} for file in (CONF / "measure").glob("*.yaml")}
+        defaults = {key: getattr(Effort, key) for values in files.values() for key in values}
+        effort = dataclasses.replace(effort, **defaults | files[name])
+    typed = {key.removeprefix("measure."): overrides[key] for key in EFFORT_KEYS if key in overrides}
+    if "min_sets" in typed:
+        typed.setdefault("max_sets", max(effort.max_sets, typed["min_sets"]))
+    if "limit.time_s" in overrides and not name:
+        affordable = math.ceil(overrides["limit.time_s"] / SECONDS_FOR_A_TEMPLATE)
+        typed.setdefault("templates", min(effort.templates, affordable))
+    return dataclasses.replace(effort, **typed)
+
+
+def with_places(results: Results, overrides: dict[str, Any]) -> tuple[Results, list[str]]:
+    """Put the user's own checkpoint, saved model or dataset in. Also returns warnings, if those are other ones."""
+    sources, warnings = results.sources, []
+    known = {*sources.data.values(), *sources.files.values()}
+    for key in (key for key in PLACE_KEYS if key in overrides):
+        place, digest = Path(overrides[key]), data_digest(Path(overrides[key]))
+        if digest not in known:
+            warnings.append(
+                f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
+            )
+        old = {value_of(cell.setup, key) for cell in results.cells}
+        # On a swept axis, the files that are here stay, or the cells would all become the same.
+        old = {path for path in old if path and not (key in results.swept and Path(path).exists())}
+        cells = [
+            _changed(c, key, str(place), key in results.swept) if value_of(c.setup, key) in old else c
+            for c in results.cells
+        ]
+        sources = dataclasses.replace(
+            sources,
+            data={path: before for path, before in sources.data.items() if path not in old} | {str(place): digest},
+            read=[one for one in sources.read if one.path not in {*old, str(place)}],
+        )
+        results = dataclasses.replace(results, cells=cells, sources=sources)
+    return results, warnings
 
 
 def adapt(results: Results, overrides: dict[str, Any], keys: tuple[str, ...], machines: dict[str, Machine]) -> Results:
@@ -67,48 +135,21 @@ def adapt(results: Results, overrides: dict[str, Any], keys: tuple[str, ...], ma
     return dataclasses.replace(results, cells=cells)
 
 
-def changed_files(original: Results, results: Results, given_back: dict[Path, Withheld]) -> list[str]:
-    """Warnings about checkpoints, datasets and withheld files whose content is not the original's."""
-    files = {cell.setup.model.options.get(key) for cell in results.cells for key in PLACE_OPTIONS} - {None}
-    known = {*original.sources.data.values(), *original.sources.files.values()}
-    unknown = (place for place in map(Path, map(str, files)) if data_digest(place) not in known)
-    others = [Path(one.place) for file, one in given_back.items() if data_digest(file) != one.sha256]
-    others += _changed_since_read(original)
-    return [
-        f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
-        for place in dict.fromkeys([*unknown, *others])
-    ]
-
-
-def _changed_since_read(original: Results) -> list[Path]:
-    """The files that its cells read and that are here with other content. Those that it stores come from there."""
-    read = [item for cell in original.cells if cell.facts for item in cell.facts.files.items()]
-    named = {PurePath(name).name for name in original.sources.files | original.sources.data}
-    changed = (name for name, digest in read if Path(name).is_file() and quick_digest(Path(name)) != digest)
-    return [Path(name) for name in changed if PurePath(name).name not in named]
-
-
 def _obstacle(setup: Setup, key: str, machines: dict[str, Machine]) -> str | None:
     if key == "device":
-        offered = machines[setup.python].devices
+        offered = machines[setup.interpreter].devices
         if setup.device not in ("auto", "cuda" if "cuda:0" in offered else "auto", *offered):
             return f"it ran on {setup.device}, which is not here. Add device={next(iter(offered))}"
     elif key == "threads":
         if isinstance(setup.threads, int) and setup.threads > (cores := host.usable_cores()):
             return f"it used {setup.threads} threads, and there are {cores} cores here. Add threads={cores}"
     elif key == "allocator":
-        if setup.allocator == "steady" and not machines[setup.python].has_glibc_malloc:
+        if setup.allocator == "steady" and not machines[setup.interpreter].has_glibc_malloc:
             return "it used allocator=steady, which needs glibc's malloc. Add allocator=system"
-    elif key == "python":
-        if setup.python != CURRENT_PYTHON and not shutil.which(setup.python):
-            return f"there is no interpreter {setup.python}. Add python=PATH, or python={CURRENT_PYTHON}"
-    elif (file := setup.model.options.get(key.removeprefix("model."))) and not _is_there(Path(file), key):
-        return f"{file} is missing. Get a copy, and add {key}=PATH"
+    elif key == "python" and setup.python != CURRENT and not setup.lock and not shutil.which(setup.python):
+        fixes = f"Add python=PATH, python={CURRENT} or environment={ORIGINAL}"
+        return f"there is no interpreter {setup.python}. {fixes}"
     return None
-
-
-def _is_there(place: Path, key: str) -> bool:
-    return place.is_file() or (key == "model.dataset" and place.is_dir())
 
 
 def _changed(cell: Cell, key: str, value: Any, rename: bool) -> Cell:

@@ -6,22 +6,25 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.analysis.across_sweeps.comparison import environment_differences, package_differences
+from runner.engine import environments
 from runner.engine.outcome import Outcome
 from runner.engine.session import Session
 from runner.engine.stored import lookup
 from runner.engine.stored.partial import so_far
 from runner.machine import host
+from runner.machine.scratch import Scratch
 from runner.matrix import app
 from runner.matrix.launcher import Launcher
 from runner.records.codec import plain
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Results
-from runner.records.setup import Setup
-from runner.storage import claim, restoring, sources, trust
+from runner.records.setup import LOCAL, Setup
+from runner.storage import claim, read_files, restoring, sources, trust
 
 # A model's own code may set flags and load libraries, so only a measured cell knows them.
 UNKNOWN_BEFORE_MEASURING = ("flags", "cuda_libraries", "libraries")
+OTHER_FILES = "its model's files are not what they were"
 
 
 def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:
@@ -44,21 +47,36 @@ def unchanged_session(
     stored: lookup.Stored, begun: Results, setups: list[Setup], uri: str | None, launcher: Launcher | None = None
 ) -> Iterator[Session]:
     """Open a session for the setups. Refuse if the model's files or the environment have changed since `begun`."""
+    is_a_reproduction = bool(begun.sources.files_from)
     if setups:
-        _refuse(sources.changes(begun.sources, stored.folder), "its model's files are not what they were")
+        if not is_a_reproduction:
+            _refuse(
+                [*sources.changes(begun.sources, stored.folder), *read_files.changes(stored.results.sources)],
+                OTHER_FILES,
+            )
         restoring.require_secrets(begun, stored.folder)
     store = lookup.store_of(begun, uri) if begun.tracking else None
     with claim.occupying(stored.folder.path), Session(store, launcher, is_stored=True) as session:
+        if setups and is_a_reproduction:
+            restored = restoring.restore(begun, stored.folder, session.enter_context(Scratch()) / "files")
+            _refuse(restored.warnings if restored.sources != begun.sources else [], OTHER_FILES)
+            session.workspace = restored.workspace
         if setups:
-            changes = _environment_changes(so_far(stored.results, stored.folder), session.start(setups))
-            _refuse(changes, "the environment has changed")
+            here = [session.placed(setup) for setup in setups if setup.host == LOCAL]
+            refuse_another_environment(
+                stored, session.start(setups, requests=environments.requests_for(here, begun.locks))
+            )
         yield session
+
+
+def refuse_another_environment(stored: lookup.Stored, machines: dict[str, Machine]) -> None:
+    _refuse(_environment_changes(so_far(stored.results, stored.folder), machines), "the environment has changed")
 
 
 def _environment_changes(results: Results, machines: dict[str, Machine]) -> list[str]:
     changes = []
     for cell in results.cells:
-        if machine := machines.get(cell.setup.python):
+        if (machine := machines.get(cell.setup.interpreter)) and not machine.problem:
             where = dict(plain(machine.resolve(cell.setup)))
             if cell.environment and cell.setup.threads == "auto" and cell.setup.runs_own_code:
                 where["threads"] = cell.environment["threads"]  # it may have been the model's own choice
@@ -66,8 +84,7 @@ def _environment_changes(results: Results, machines: dict[str, Machine]) -> list
             now = machine.environment | where | host.describe(None, machine.packages)
             # A cell that has not run has no environment, so its planned axes are compared.
             then = cell.environment or now | {key: cell.axes[key] for key in where if key in cell.axes}
-            # The stored packages are those of the first cell's interpreter.
-            packages = results.packages if cell.setup.python == results.cells[0].setup.python else {}
+            packages = lock.packages if (lock := results.lock_of(cell)) else {}
             for found in environment_differences([then], [now]) + package_differences(packages, machine.packages):
                 if found.matters and not found.key.startswith(UNKNOWN_BEFORE_MEASURING):
                     changes.append(f"{found.key} was {found.a} and is {found.b}")

@@ -4,8 +4,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePath
 
 from runner.analysis.across_sweeps.history import history
-from runner.analysis.exit_status import VERSION_AXES
-from runner.records.axes import MODEL_PATH_KEYS
+from runner.records.axes import MODEL_PATH_KEYS, is_version
 from runner.records.errors import UserError, suggest
 from runner.records.grouping import grouped
 from runner.records.history import History, LoggedCell
@@ -22,7 +21,7 @@ def load_history(filters: list[str], uri: str | None) -> History:
         cells = decode_stored(list[LoggedCell], tracker.ask("logged_cells", experiment=experiment))
     if not cells:
         raise UserError(f"{without_secrets(tracker.uri)} holds no sweep. Name the store with --uri.")
-    if not (cells := _of_plain_sweeps(cells, with_versions=bool(wanted.keys() & VERSION_AXES))):
+    if not (cells := _of_plain_sweeps(cells, with_versions=any(map(is_version, wanted)))):
         raise UserError(
             "These runs are all of best, bisect or gates between versions. For the gates, add 'revision=*'."
         )
@@ -39,7 +38,7 @@ def _of_plain_sweeps(cells: list[LoggedCell], with_versions: bool) -> list[Logge
     left_out = {cell.sweep_id for cell in cells if cell.in_search}
     gated = ((cell.sweep_id, cell) for cell in cells if cell.in_gate and not with_versions)
     for sweep_id, own in grouped(gated).items():
-        if len({tuple(map(cell.params.get, VERSION_AXES)) for cell in own}) > 1:
+        if len({frozenset(item for item in cell.params.items() if is_version(item[0])) for cell in own}) > 1:
             left_out.add(sweep_id)
     return [cell for cell in cells if cell.sweep_id not in left_out]
 

@@ -5,11 +5,13 @@ import contextlib
 import dataclasses
 import os
 import re
+import shutil
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.analysis.summary import with_group
+from runner.environments import cache
 from runner.machine.scratch import Scratch
 from runner.records import shell
 from runner.records.errors import UserError, suggest
@@ -22,6 +24,7 @@ from runner.tracking import uri as tracking_uri
 from runner.tracking.tracker import Tracker
 
 LATEST = Path("multirun/latest.txt")
+RECEIVED = "received"  # in the cache
 SWEEP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
 
@@ -29,6 +32,7 @@ SWEEP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 class Stored:
     folder: SweepFolder
     results: Results
+    is_temporary: bool = False  # its folder goes when the command ends
 
 
 def remember_as_latest(folder: SweepFolder) -> None:
@@ -49,7 +53,7 @@ def locate(name: str, uri: str | None = None) -> Stored:
     if not path.exists():
         raise UserError(f"There is no {name}. Give a sweep's folder, its id, its MLflow run id, or `latest`.")
     if path.is_file() and zipfile.is_zipfile(path):
-        path = unpack(path, _scratch() / "sweep").path
+        return dataclasses.replace(locate(str(unpack(path, _scratch() / "sweep").path)), is_temporary=True)
     file = SweepFolder(path).results if path.is_dir() else path
     if not file.exists():
         inside = sorted(path.glob("*/results.json")) + sorted(path.glob("*/*/results.json"))
@@ -73,6 +77,15 @@ def locate_folder(name: str) -> Stored:
             f"{link} is a link that leads out of the sweep's folder, so nothing is written there. Remove it."
         )
     return stored
+
+
+def kept_to_read(stored: Stored) -> Path:
+    """The sweep's folder. One that was unpacked for this command is copied to where it stays."""
+    if not stored.is_temporary:
+        return stored.folder.path
+    kept = cache.root() / RECEIVED / stored.results.sweep_id
+    shutil.rmtree(kept, ignore_errors=True)
+    return shutil.copytree(stored.folder.path, kept)
 
 
 def cells_named(results: Results, name: str) -> list[Cell]:
@@ -149,4 +162,4 @@ def _download(run_id: str, uri: str) -> Stored:
         found = tracker.ask("download", run_id=run_id, into=str(scratch))
     folder = unpack(Path(found["archive"]), scratch / "sweep")
     tracking = Tracking(without_secrets(uri), found["experiment"])
-    return Stored(folder, dataclasses.replace(read_results(folder.results), tracking=tracking))
+    return Stored(folder, dataclasses.replace(read_results(folder.results), tracking=tracking), is_temporary=True)

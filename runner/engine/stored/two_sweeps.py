@@ -19,7 +19,7 @@ def compare_sweeps(a: Results, b: Stored, filters: list[str]) -> Comparison:
     """
     both = [a, b.results]
     for text in filters:
-        both = _narrowed(both, text)
+        both = narrowed(both, text)
     (a, results), baselines = both, {group.baseline for group in a.groups}
     wanted = {theirs.id for ours, theirs in pair(a, results).pairs if ours.id in baselines}
     whole = b.results
@@ -28,11 +28,21 @@ def compare_sweeps(a: Results, b: Stored, filters: list[str]) -> Comparison:
         baseline = next((cell.id for cell in cells if cell.ok and cell.id in wanted), None)
         if baseline and group.baseline not in wanted and (samples := b.folder.read_samples(group.id)):
             whole = with_group(whole, group.id, samples, baseline)
-    found = compare(a, _only(whole, {cell.id for cell in results.cells}))
+    found = compare(a, whole.only({cell.id for cell in results.cells}))
     return dataclasses.replace(found, rebased=whole is not b.results)
 
 
-def _narrowed(sweeps: list[Results], text: str) -> list[Results]:
+def among_themselves(stored: Stored, ids: set[str], baselines: set[str | None], suffix: str) -> Results:
+    """The results with speedups against those of the cells in `ids` that are the `baselines`, or their twins."""
+    results = stored.results
+    for cell in results.cells:
+        is_baseline = cell.ok and cell.id in ids and cell.id.removesuffix(suffix) in baselines
+        if is_baseline and cell.speedup and (samples := stored.folder.read_samples(cell.group)):
+            results = with_group(results, cell.group, samples, cell.id)
+    return results
+
+
+def narrowed(sweeps: list[Results], text: str) -> list[Results]:
     """Apply a KEY=VALUES filter: keep the groups that have one of the values, less their cells with another value.
 
     A sweep in which no cell matches is kept whole.
@@ -45,15 +55,9 @@ def _narrowed(sweeps: list[Results], text: str) -> list[Results]:
     wanted = {value for value in present[key] if f",{value}," in f",{values},"}  # a list has commas of its own
     if not wanted:
         raise UserError(f"Neither sweep has {key}={values}. {suggest(values, present[key])}")
-    narrowed = []
+    found = []
     for results, side in zip(sweeps, runs, strict=True):
         groups = {cell.group for cell, own in side if own.get(key) in wanted}
         kept = {cell.id for cell, own in side if cell.group in groups and (key not in own or own[key] in wanted)}
-        narrowed.append(_only(results, kept) if kept else results)
-    return narrowed
-
-
-def _only(results: Results, ids: set[str]) -> Results:
-    cells = [cell for cell in results.cells if cell.id in ids]
-    groups = {cell.group for cell in cells}
-    return dataclasses.replace(results, cells=cells, groups=[group for group in results.groups if group.id in groups])
+        found.append(results.only(kept) if kept else results)
+    return found

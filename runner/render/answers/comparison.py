@@ -6,6 +6,7 @@ from collections import Counter
 from runner.records import codec, shell
 from runner.records.comparison import DOES_NOT_HOLD, HOLDS, INCONCLUSIVE, Comparison, Difference, Match
 from runner.records.results import Speedup
+from runner.render.answers import outputs
 from runner.render.formats import html, markdown, terminal
 from runner.render.numbers import counted, figure, listed, ratio, with_interval
 from runner.render.sweep import command_lines
@@ -29,22 +30,23 @@ def render(comparison: Comparison, form: str) -> str:
     return markdown.as_text(shown) if form == "markdown" else terminal.as_text(shown)
 
 
-def blocks(comparison: Comparison) -> list[Block]:
+def blocks(comparison: Comparison, has_answer: bool = True) -> list[Block]:
     concluded = _concluded(comparison)
     rows = [
         [m.name, _side(m.a_speedup, m.a_status), _side(m.b_speedup, m.b_status), LABELS[m.conclusion]]
         for m in concluded
     ]
     times = [[m.name, figure(m.a_step_ms), figure(m.b_step_ms)] for m in comparison.cells if m.a_step_ms or m.b_step_ms]
+    answer = " ".join([_answer(comparison), *outputs.warning(comparison.cells)])
     found: list[Block] = [
-        [Line("title", _what_differs(comparison)), Line("answer", _answer(comparison))],
+        [Line("title", _what_differs(comparison)), Line("answer" if has_answer else "note", answer)],
         _how_to_choose(comparison),
         Table(["cell", "speedup in A", "speedup in B", "conclusion"], rows, (0, 1, 2, 3)),
         [Line("note", f"{match.name}: {match.why}.") for match in concluded if match.why],
         [Line("note", REBASED)] if comparison.rebased else [],
         _step_time_change(comparison),
         _sides(comparison),
-        [*_other_differences(comparison), *_sameness(comparison.cells)],
+        [*_other_differences(comparison), *_sameness(comparison.cells), *outputs.lines(comparison.cells)],
         Table(["cell", "step ms in A", "step ms in B"], times, caption="A and B were measured at different times."),
         [
             Line("note", f"Only in {s}: {listed(names, 6)}.")
@@ -150,6 +152,7 @@ def _sides(comparison: Comparison) -> Table:
     commits = [_commit(side.commit, side.dirty) for side in sides]
     rows = [
         ["sweep", comparison.a, comparison.b],
+        *([["machine", *(side.machine for side in sides)]] if sides[0].machine != sides[1].machine else []),
         ["model", *(listed(side.models) for side in sides)],
         ["baseline", *(listed(side.baselines or ["none"]) for side in sides)],
         *([["commit", *commits]] if any(side.commit for side in sides) else []),
@@ -179,7 +182,8 @@ def _step_time_change(comparison: Comparison) -> list[Line]:
         lines.append(Line("finding", text + (", or the code." if comparison.changed_files else ".")))
     if comparison.changed_files:
         command = command_lines.in_turns(comparison.sides[1].arguments, "revision", comparison.revisions)
-        text = f"The code differs in {listed(comparison.changed_files, 8)}."
+        is_code = any(name.endswith(".py") for name in comparison.changed_files)
+        text = f"The {'code' if is_code else 'content'} differs in {listed(comparison.changed_files, 8)}."
         if command and comparison.revisions:
             return [*lines, Line("open", f"{text} To measure both versions together:"), Line("command", command)]
         is_committed = all(side.commit and not side.dirty for side in comparison.sides)

@@ -155,9 +155,8 @@ def _change(change: Change) -> list[Line]:
             lines += Line("advice", "To find the commit:"), Line("command", bisect)
     if change.torch_versions:
         old, new = change.torch_versions
-        if command := command_lines.in_turns(change.arguments, "python", [f"torch-{old}/bin/python", "current"]):
-            advice = f"To confirm it, run this from an environment with torch {new}, and with {old} in torch-{old}/:"
-            lines += Line("advice", advice), Line("command", command)
+        if command := command_lines.in_turns(change.arguments, "torch", [old, new]):
+            lines += Line("advice", "To confirm it, measure both versions together:"), Line("command", command)
     return lines
 
 

@@ -13,7 +13,17 @@ from runner.records.results import Results
 from runner.render import numbers, recipe
 from runner.render.answers import best, gate
 from runner.render.formats import charts, geometry
-from runner.render.sweep import command_lines, notes, overview, sections, tables, together, wording
+from runner.render.sweep import (
+    command_lines,
+    notes,
+    overview,
+    sections,
+    stored_files,
+    tables,
+    together,
+    versions,
+    wording,
+)
 
 
 def render(results: Results) -> str:
@@ -34,7 +44,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    of_sweeps = command_lines, notes, overview, sections, tables, together, wording
+    of_sweeps = command_lines, notes, overview, sections, stored_files, tables, together, versions, wording
     modules = best, charts, geometry, numbers, recipe, *of_sweeps
     environment.globals.update({module.__name__.rpartition(".")[2]: module for module in modules})
     environment.filters["prose"] = _prose

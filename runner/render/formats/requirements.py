@@ -1,16 +1,18 @@
-"""The installed packages, as a file that pip can install from."""
+"""An environment's lock, as a file that pip and uv can install from."""
 
-from runner.records.results import Results
-
-OURS = "torch-matrix-runner"
+from runner.records.locks import BUILT_WITH_TORCH, OURS, Lock, canonical
 
 
-def render(results: Results) -> str:
-    return "".join(f"{_line(name, version)}\n" for name, version in results.packages.items())
+def render(lock: Lock) -> str:
+    header = f"# Python {lock.python}" + (f" on {lock.platform}" if lock.platform else "")
+    return "".join(f"{line}\n" for line in [header, *(_line(name, lock) for name in lock.packages)])
 
 
-def _line(name: str, version: str) -> str:
+def _line(name: str, lock: Lock) -> str:
+    version = lock.packages[name]
     public, _, build = version.partition("+")
-    if name == OURS or build.endswith("editable"):
-        return f"# {name}=={version}: install it from its own folder"
+    if canonical(name) in BUILT_WITH_TORCH and not build.endswith("editable"):
+        return f"{name}==={version}"  # `==` would take any build of that version
+    if name == OURS or name in lock.unlisted or build.endswith("editable"):
+        return f"# {name}=={version}: install it from its own folder or address"
     return f"{name}=={public}  # the build was +{build}" if build else f"{name}=={public}"

@@ -4,7 +4,7 @@ from collections import Counter
 
 from runner.records.results import Cell, Results
 from runner.render.numbers import counted
-from runner.render.sweep import agreement, notes, overview, sections, tables, together, wording
+from runner.render.sweep import agreement, notes, overview, sections, tables, together, versions, wording
 from runner.render.sweep.blocks import Block, Line, Table
 
 MOST_NOTES = 2
@@ -33,7 +33,7 @@ def blocks(results: Results) -> list[Block]:
         *on_results,
         *(line for _, note in _notes(results)[:MOST_NOTES] for line in note),
     ]
-    return [_answer(results), *_tables(results), *([closing] if closing else [])]
+    return [*_opening(results), *_tables(results), *([closing] if closing else [])]
 
 
 def notes_left_out(results: Results) -> list[str]:
@@ -42,8 +42,14 @@ def notes_left_out(results: Results) -> list[str]:
     return [counted(count, f"more {kind}") for kind, count in kinds.items()]
 
 
-def _answer(results: Results) -> list[Line]:
+def _opening(results: Results) -> list[Block]:
     title = Line("title", wording.title(results.cells, results.swept))
+    if "host" in results.swept:
+        return [[title], *sections.across_machines(results)]
+    return [_answer(results, title)]
+
+
+def _answer(results: Results, title: Line) -> list[Line]:
     if len(results.groups) > 1:
         lines = sections.answer_across_groups(results)
         more = len(lines) - MOST_ANSWERS
@@ -60,6 +66,7 @@ def _tables(results: Results) -> list[Table]:
         own = results.cells
         return [
             tables.speed(own),
+            *versions.table(own),
             *together.scaling(own),
             *tables.generation(own),
             *tables.deviations(own),
@@ -71,6 +78,7 @@ def _tables(results: Results) -> list[Table]:
         return [overview.table(results)]
     return [
         tables.speed_by_group(cells, overview.group_names(results)),
+        *versions.table(cells),
         *together.scaling(wording.named_apart(results).cells),
     ]
 

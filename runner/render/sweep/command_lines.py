@@ -13,7 +13,7 @@ CAREFUL_TEMPLATES = 8
 
 def repeat(results: Results) -> str:
     """Return the command that repeats the sweep. It is for a colleague, so it omits this machine's interpreter."""
-    return " ".join(["python -m runner", *map(shell.quoted, _edited(results.arguments))])
+    return " ".join(["python -m runner", *map(shell.quoted, edited(results.arguments))])
 
 
 def settle(results: Results, group: Group, cells: list[Cell]) -> str | None:
@@ -63,20 +63,20 @@ def in_turns(arguments: list[str], key: str, values: list[str]) -> str | None:
     """A sweep's command, with two versions that take turns under a gate. None if it was no plain sweep."""
     if arguments[:1] != ["-m"]:
         return None
-    return _command(_edited(arguments, (key, "gate"), (f"{key}={','.join(map(_short, values))}", "gate=true")))
+    return _command(edited(arguments, (key, "gate"), (f"{key}={','.join(map(_short, values))}", "gate=true")))
 
 
 def with_more(arguments: list[str], override: str) -> str:
-    return _command(_edited(arguments, more=(override,)))
+    return _command(edited(arguments, more=(override,)))
 
 
 def bisect(arguments: list[str], good: str, bad: str) -> str:
     return _command(
-        ["bisect", _short(good), _short(bad), *_edited(arguments[1:], ("revision", "gate", "hydra/launcher"))]
+        ["bisect", _short(good), _short(bad), *edited(arguments[1:], ("revision", "gate", "hydra/launcher"))]
     )
 
 
-def _edited(arguments: list[str], without: tuple[str, ...] = (), more: tuple[str, ...] = ()) -> list[str]:
+def edited(arguments: list[str], without: tuple[str, ...] = (), more: tuple[str, ...] = ()) -> list[str]:
     """Drop the keys in `without` and add `more`, before what follows `--`.
 
     The folder is always dropped, since a sweep would refuse to overwrite it.

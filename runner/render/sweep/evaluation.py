@@ -13,10 +13,13 @@ _TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_UP)  # so that i
 
 
 def value(found: Evaluation, number: float | None = None) -> str:
-    number = found.value if number is None else number
-    if found.name in SHARES:
+    return formatted(found.name, found.value if number is None else number)
+
+
+def formatted(name: str, number: float) -> str:
+    if name in SHARES:
         return f"{number:.1%}"
-    return f"{number:.4f}" if found.name in ("cosine", "r2") else f"{number:.4g}"
+    return f"{number:.4f}" if name in ("cosine", "r2") else f"{number:.4g}"
 
 
 def phrase(cell: Cell) -> str:

@@ -6,7 +6,7 @@ from runner.records.grouping import grouped
 from runner.records.results import Cell, Group, Results
 from runner.records.workloads import kind_of
 from runner.render.numbers import counted, listed
-from runner.render.sweep import agreement, evaluation, together
+from runner.render.sweep import agreement, evaluation, together, versions
 
 UNLIKE_THE_EPOCH = 1.15
 
@@ -20,7 +20,8 @@ def on_results(cells: list[Cell]) -> list[str]:
     """The metrics, and the limits of what was checked."""
     metrics = [f"{cell.way}: {evaluation.phrase(cell)}." for cell in cells if cell.evaluation]
     return (
-        kind_of(cells[0].setup).notes(cells)
+        versions.notes(cells)
+        + kind_of(cells[0].setup).notes(cells)
         + metrics
         + [f"{text[0].upper()}{text[1:]}." for text in dict.fromkeys(text for cell in cells for text in choices(cell))]
         + _by_cell(cells, lambda cell: [*agreement.caveats(cell), *evaluation.caveats(cell), *together.remarks(cell)])

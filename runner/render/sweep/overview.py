@@ -1,7 +1,6 @@
 """What a sweep of several groups opens with: the best way in each, and the best batch size."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 from runner.analysis import ranking
 from runner.records.axes import is_way, name_prefix
@@ -55,7 +54,7 @@ def table(results: Results) -> Table:
     for group, cells in results.by_group():
         if (best := ranking.likeliest_way(cells)) and best.step_ms:
             way = f"probably {best.way}" if best.outcome == "probably faster" else best.way
-            remarks = _remarks(best, cells)
+            remarks = ranking.remarks(best, cells)
             times = step_time(best.step_ms), tail(best.step_ms), figure(best.samples_per_s)
             gain = ratio(best.speedup.value) if best.speedup else "-"
             rows.append(
@@ -69,21 +68,6 @@ def table(results: Results) -> Table:
             )
     headers = ["group", "best way", "speedup", "step ms", p99_header(results.cells), "samples/s", "MB"]
     return Table(headers, rows, (0, 1), optional=(6, 4), minor=(4, 5, 6))
-
-
-def _remarks(best: Cell, cells: list[Cell]) -> Iterator[str]:
-    """What qualifies a group's best way."""
-    if best.differs:
-        yield "results differ"
-    if best.results_code == "unchecked":
-        yield "not checked"
-    elif best.is_doubtful and best.results_code != "differs":
-        yield "see its note"
-    undecided = (cell.speedup for cell in cells if cell.verdict == "inconclusive" and cell is not best)
-    if any(speedup and speedup.high > best.relative_speed for speedup in undecided):
-        yield "not settled"
-    if best.stopped == "interrupted":
-        yield "partial"
 
 
 def best_batch_sizes(results: Results) -> list[str]:

@@ -1,8 +1,9 @@
 """A sweep as a sequence of blocks, which the terminal and Markdown each format in their own way."""
 
+from runner.analysis.across_sweeps.machines import tabulate
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Results
-from runner.render.answers import best, largest_batch
+from runner.render.answers import best, largest_batch, machines
 from runner.render.numbers import listed
 from runner.render.sweep import (
     command_lines,
@@ -14,6 +15,7 @@ from runner.render.sweep import (
     overview,
     tables,
     together,
+    versions,
     wording,
     work,
 )
@@ -87,8 +89,14 @@ def explanation(results: Results, cells: list[Cell]) -> list[Block]:
 
 def opening(results: Results) -> list[Block]:
     """The answer across groups."""
+    if "host" in results.swept:
+        return [block for block in [*across_machines(results), wrong_cells(results)] if block]
     table = overview.table(results)
     return [[*answer_across_groups(results), *wrong_cells(results)], *([table] if table.rows else [])]
+
+
+def across_machines(results: Results) -> list[Block]:
+    return machines.blocks(tabulate([("", results)], {}))
 
 
 def answer_across_groups(results: Results) -> list[Line]:
@@ -129,6 +137,7 @@ def _problems_by_name(cells: list[Cell]) -> list[Line]:
 def _tables(cells: list[Cell]) -> list[Table]:
     speeds = [
         tables.speed(cells),
+        *versions.table(cells),
         *together.scaling(cells),
         *tables.generation(cells),
         *tables.deviations(cells),

@@ -1,15 +1,15 @@
-"""Saying which of the user's files a sweep sends to MLflow, before it does."""
+"""Saying which of the user's files a sweep sends to MLflow, before it does, and which a colleague must get."""
 
 from pathlib import PurePath
 
-from runner.records.results import Sources
-from runner.render.numbers import listed
+from runner.records.sources import Sources
+from runner.render.numbers import listed, size
 
 MOST_NAMES = 8
 
 
 def going_to_mlflow(sources: Sources, store: str) -> str:
-    names = list(dict.fromkeys(_short(name, sources) for name in sources.files))
+    names = list(dict.fromkeys(_short(name, sources) for name in (*sources.files, *sources.stored_reads)))
     if names:
         text = f"MLflow ({store}) gets the results and a copy of {listed(names, MOST_NAMES)}."
     else:
@@ -23,9 +23,18 @@ def going_to_mlflow(sources: Sources, store: str) -> str:
     return text
 
 
+def for_a_colleague(sources: Sources) -> str | None:
+    sizes = {one.path: f" ({size(one.size)})" for one in sources.read if one.size >= 2**20}
+    names = [sources.shown(path) + sizes.get(path, "") for path in sources.not_stored]
+    if not names:
+        return None
+    return f"To reproduce this, a colleague needs the sweep and also {listed(names, MOST_NAMES)}, for --files."
+
+
 def _short(name: str, sources: Sources) -> str:
     """A file's name, without the folder that its revision was unpacked in."""
-    parts = PurePath(name).parts
+    read = sources.stored_reads.get(name)
+    parts = PurePath(sources.shown(read.path) if read else name).parts
     trees = {commit[:12] for commit in sources.revisions.values()}
     start = max((index + 1 for index, part in enumerate(parts) if part in trees), default=0)
-    return "/".join(parts[start:])
+    return PurePath(*parts[start:]).as_posix()

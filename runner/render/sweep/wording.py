@@ -7,7 +7,7 @@ from runner.records.axes import WORK_AXES, is_way, spelled
 from runner.records.grouping import grouped
 from runner.records.results import MACHINE_BUSY, Cell, Finding, Group, Results
 from runner.records.samples import DATA
-from runner.records.setup import AXES
+from runner.records.setup import AXES, LOCAL
 from runner.records.workloads import kind_of
 from runner.render.numbers import counted, figure, listed, ratio
 from runner.render.sweep import agreement, batch_sizes, memory, together
@@ -58,6 +58,7 @@ def title(cells: list[Cell], swept: list[str]) -> str:
         common([_data_type(cell) for cell in cells if cell.facts] or [axes["precision"]]),
         f"{device}, {counted(threads, 'thread')}" if device == "cpu" and isinstance(threads, int) else device,
         torch and f"torch {torch}",
+        f"on {axes['host']}" if axes.get("host") and (axes["host"] != LOCAL or "host" in swept) else None,
         *(
             axis.in_title.format(key=key, value=spelled(axes[key]))
             for key, axis in AXES.items()

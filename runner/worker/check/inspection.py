@@ -18,8 +18,9 @@ from runner.worker.check.by_metric import Role, is_worth_evaluating, with_metric
 from runner.worker.check.fitness import Place, named, reading_values, unfit
 from runner.worker.check.recording import Recording
 from runner.worker.check.references import References, Subject, has_random_weights
-from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS
+from runner.worker.check.sequence import FEWEST_INPUTS, MOST_INPUTS, CallSequence
 from runner.worker.tasks.build import reference_setup
+from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
 
 
@@ -56,8 +57,19 @@ def check_cell(
         shapes=[list(batch.tensors[0].shape) for batch in references.sequence.resized],
         random_data=_random_data(references) if found.scores or may_lose else [],
         unfit=unfit(references, expected, frozen),
+        output_sample=references.cell.output_sample(),
     )
     return Checked(check, found)
+
+
+def only_sample_outputs(task: Task) -> Checked:
+    """For a cell with nothing to be held against in its own sweep. A reproduction will be held against it."""
+    try:
+        recording = CallSequence(task, resizes=False).begin(task, FEWEST_INPUTS, open_ended=False)
+    except Exception:  # it takes only the inputs that it was timed on, or there is no room for others
+        traceback.print_exc()
+        return Checked(None, Inspection())
+    return Checked(None, Inspection(output_sample=recording.output_sample()))
 
 
 def _references(subject: Subject, stored: Recording | None, is_baseline: bool, has_frozen_values: bool) -> References:

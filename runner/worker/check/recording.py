@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
+from runner.records.samples import OutputSample
 from runner.ways.arguments import nodes
 from runner.ways.structures import is_array, is_opaque, leaves
 from runner.worker.check.error import is_inexact, ordinary_size, sizes_by_column
+from runner.worker.describe.fingerprints import output_sample
 from runner.worker.tasks.task import Observation, Updates
 
 Key = tuple[str, str]  # a kind, such as `gradients`, and a path within it
@@ -21,6 +23,7 @@ SAME_CLASSES = {"OrderedDict": "dict", "Parameter": "Tensor"}
 # own size is no scale for errors. In these kinds, the scale has a lower bound that comes from the other tensors.
 FLOORED_KINDS = ("gradients", "buffers")
 FLOOR_SHARE = 0.01
+SAMPLED_CALLS = 3
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Recording:
     ends_with_update: bool = False  # its last call came after a change of the weights that train
     updates: list[Updates] = field(default_factory=list)  # from a step on each of the first inputs, if requested
     name: str = ""
+    is_random: bool = False  # a call has drawn random numbers
 
     def __post_init__(self) -> None:
         self._sizes: dict[Key, float] = {}
@@ -101,6 +105,12 @@ class Recording:
             size = self.size(key)
             self._scales[key] = sizes_by_column(self.series(key), size) if key[0] == OUTPUTS else size
         return self._scales[key]
+
+    def output_sample(self) -> OutputSample:
+        """Sample the first calls, which every cell makes. A task without outputs uses the first kind it records."""
+        first = dataclasses.replace(self, calls=self.calls[:SAMPLED_CALLS])
+        keys = [key for key in first.keys if key[0] == first.kinds[0]]
+        return output_sample({"".join(key): first.series(key) for key in keys}, self.is_random)
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from runner.worker.check.recording import Recording
 from runner.worker.data import ranges
 from runner.worker.data.source import Batch, seed_everything
 from runner.worker.data.variations import padded
-from runner.worker.describe.fingerprints import sample_values
+from runner.worker.describe.fingerprints import has_drawn_since, random_state, sample_values
 from runner.worker.state.snapshot import Snapshot
 from runner.worker.tasks.task import Task, Updates
 
@@ -164,7 +164,9 @@ class CallSequence:
                 into.inputs = [size for tensor in batch.tensors for size in tensor.shape] + sample_values(batch.tensors)
             with task.running():
                 seed_everything(task.setup.seed + index + SEED_STRIDE * (seed + 1))
+                seeded = random_state()
                 into.add(task.observe(batch))
+                into.is_random |= has_drawn_since(seeded)
                 if index == 0:
                     after = _contents(batch)
                     into.written = [path for path in after if not _is_same(before.get(path), after[path])]

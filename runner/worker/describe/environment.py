@@ -1,6 +1,5 @@
 """The side of the environment that only torch's own process can see."""
 
-import importlib.metadata
 import os
 import platform
 import re
@@ -10,6 +9,7 @@ from typing import Any
 
 import torch
 
+from runner.records.installed import installed
 from runner.records.machine import Machine
 from runner.records.setup import Setup
 from runner.ways.runtimes import torchscript
@@ -43,8 +43,7 @@ def describe_machine() -> Machine:
     gpus, gpu_problem = cuda.find_gpus()
     devices = {f"cuda:{index}": cuda.uuid(gpu) for index, gpu in enumerate(gpus)}
     devices |= {"mps": "mps"} if torch.backends.mps.is_available() else {}
-    installed = reversed(list(importlib.metadata.distributions()))  # the first on the path wins
-    packages = dict(filter(None, map(_name_and_version, installed)))
+    found = installed()
     return Machine(
         devices=devices | {"cpu": "cpu"},
         threads=torch.get_num_threads(),
@@ -54,7 +53,10 @@ def describe_machine() -> Machine:
         gpu_names={f"cuda:{index}": gpu.name for index, gpu in enumerate(gpus)},
         gpu_problem=gpu_problem,
         environment=describe(torch.device("cpu")),
-        packages=dict(sorted(packages.items(), key=lambda item: item[0].lower())),
+        packages=found.packages,
+        platform=found.platform,
+        unlisted=found.unlisted,
+        providers=found.providers,
     )
 
 
@@ -89,13 +91,9 @@ def libraries(setup: Setup) -> dict[str, Any]:
     return {"libraries": {name: sys.modules[name].__version__ for name in names}} if names else {}
 
 
-def _name_and_version(distribution: importlib.metadata.Distribution) -> tuple[str, str] | None:
-    metadata = distribution.metadata
-    name, version = metadata["Name"], metadata["Version"]
-    is_editable = '"editable": true' in (distribution.read_text("direct_url.json") or "")
-    if not (name and version):
-        return None
-    return name, f"{version}+editable" if is_editable else version
+def imported_modules() -> list[str]:
+    """The top-level ones outside the standard library. The controller knows which packages they belong to."""
+    return sorted({name.partition(".")[0] for name in list(sys.modules)} - sys.stdlib_module_names)
 
 
 def _or_none(read: Any) -> Any:

@@ -1,26 +1,56 @@
-"""Telling whether two builds made the same weights and inputs."""
+"""Telling whether two builds made the same weights and inputs, and the same outputs from them."""
 
 import ctypes
 import hashlib
+import itertools
 import math
 from collections.abc import Iterable
 
 import torch
 
-from runner.records.samples import Fingerprint
+from runner.records.samples import Fingerprint, OutputSample
 
 SAMPLED_TENSORS = 16
 VALUES_PER_TENSOR = 4
+SAMPLED_OUTPUTS, OUTPUT_VALUES = 6, 96
 
 
 def fingerprint(tensors: Iterable[torch.Tensor]) -> Fingerprint:
     plain = _plain(tensors)
+    return Fingerprint(_sha256(plain), sample_values(plain))
+
+
+def output_sample(series: dict[str, list[torch.Tensor]], is_random: bool) -> OutputSample:
+    """Sample what a few calls have given in each place of their output."""
+    present = {place: plain for place, tensors in series.items() if (plain := _plain(tensors))}
+    chosen = dict(itertools.islice(present.items(), SAMPLED_OUTPUTS))
+    found = {}
+    for place, tensors in chosen.items():
+        flat = torch.cat([(one.abs() if one.is_complex() else one).flatten().double() for one in tensors])
+        places = torch.linspace(0, len(flat) - 1, min(len(flat), OUTPUT_VALUES // len(chosen)), dtype=torch.float64)
+        flat = flat.nan_to_num(0, 0, 0)
+        values = [*flat[places.long()].tolist(), flat.abs().mean().item()]  # the mean shows what the others pass over
+        found[place] = Fingerprint(_sha256(tensors), [float(f"{value:.8g}") for value in values])
+    return OutputSample(found, is_random)
+
+
+def random_state() -> list[torch.Tensor]:
+    if torch.cuda.is_initialized():
+        return [torch.get_rng_state(), torch.cuda.get_rng_state()]
+    return [torch.get_rng_state()]
+
+
+def has_drawn_since(state: list[torch.Tensor]) -> bool:
+    return not all(map(torch.equal, state, random_state()))
+
+
+def _sha256(tensors: list[torch.Tensor]) -> str:
     digest = hashlib.sha256()
-    for tensor in plain:
+    for tensor in tensors:
         dense = tensor.detach().cpu().contiguous()
         digest.update(f"{dense.dtype}{list(dense.shape)}".encode())
         digest.update((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
-    return Fingerprint(digest.hexdigest(), sample_values(plain))
+    return digest.hexdigest()
 
 
 def sample_values(tensors: Iterable[torch.Tensor]) -> list[float]:

@@ -1,6 +1,7 @@
 """Which of the user's files a model or script reads. Their content is part of what was measured."""
 
 import builtins
+import contextlib
 import functools
 import inspect
 import io
@@ -13,9 +14,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runner.masking.names import is_named_as_credentials
+from runner.masking.digests import quick_digest
+from runner.masking.names import may_be_credentials
 from runner.records.paths import INSTALLED, project_of
-from runner.sandbox.digests import quick_digest
 from runner.worker.error_kinds import OUR_FOLDER
 from runner.worker.timing.footprint import mapped_files
 
@@ -33,30 +34,52 @@ class Reads:
         self._foreign = [str(folder) + os.sep for folder in foreign]
         self._read: dict[str, None] = {}
         self._written: set[str] = set()
+        self._listed: dict[str, None] = {}
+        self._pid, self._told = os.getpid(), 0
+        self._from_children = tempfile.TemporaryFile("ab+", buffering=0)  # noqa: SIM115  a loader's workers inherit it
         self._modules_before = set(sys.modules)
         plain = inspect.unwrap(io.open)
         builtins.open = io.open = functools.update_wrapper(functools.partial(self._open, plain), plain)
         for name in "exists", "isfile":  # as torch.jit.load and transformers do
             asks = inspect.unwrap(getattr(os.path, name))
             setattr(os.path, name, functools.update_wrapper(functools.partial(self._ask, asks), asks))
+        for name in "listdir", "scandir":
+            lists = inspect.unwrap(getattr(os, name))
+            setattr(os, name, functools.update_wrapper(functools.partial(self._list, lists), lists))
 
     def files(self) -> list[Path]:
         modules = (module for name, module in list(sys.modules.items()) if name not in self._modules_before)
         imported = (vars(module).get("__file__") for module in modules if isinstance(module, type(sys)))
-        names = dict.fromkeys([*filter(None, imported), *(file for *_, file in mapped_files()), *self._read])
-        own = (Path(name).absolute() for name in names if self._is_the_users(name) and name not in self._written)
+        mapped = (file for *_, file in mapped_files() if file not in self._written)
+        self._from_children.seek(0)
+        of_children = map(os.fsdecode, self._from_children.read().split(b"\0"))
+        names = dict.fromkeys(filter(None, [*imported, *mapped, *self._read, *of_children]))
+        own = (Path(name).absolute() for name in names if self._is_the_users(name))
         found = [file for file in own if file.is_file()]
         alike = Counter((file.parent, file.suffix) for file in found)
         return sorted(found, key=lambda file: alike[file.parent, file.suffix])  # a dataset's many come last
 
-    def digests(self, *folders: Path) -> dict[str, str]:
-        """By path: from the current folder if it is in the project. Other `folders` may stand for the current one."""
+    def digests(self, *counterparts: Path) -> dict[str, str]:
+        """Credentials get no hash, and nor does a file that was written after it was read."""
         found = {}
-        for file in itertools.islice(itertools.filterfalse(is_named_as_credentials, self.files()), MOST_HASHED):
-            near = (folder for folder in (*folders, self._here) if file.is_relative_to(project_of(folder)))
-            name = min((os.path.relpath(file, folder) for folder in near), key=len, default=str(file))
-            found[name] = quick_digest(file)
+        for file in self.files()[:MOST_HASHED]:
+            is_hashed = not may_be_credentials(file) and str(file) not in self._written
+            found[self._name(file, counterparts)] = quick_digest(file) if is_hashed else ""
         return found
+
+    def folders(self, *counterparts: Path) -> list[str]:
+        own = (Path(name) for name in self._listed if self._is_the_users(os.path.join(name, "file")))  # noqa: PTH118
+        return [self._name(folder, counterparts) for folder in itertools.islice(own, MOST_HASHED)]
+
+    def _name(self, place: Path, counterparts: tuple[Path, ...]) -> str:
+        """The path from the current folder if it is in the project. `counterparts` may stand for the current one."""
+        near = (folder for folder in (*counterparts, self._here) if place.is_relative_to(project_of(folder)))
+        return min((os.path.relpath(place, folder) for folder in near), key=len, default=str(place))
+
+    def _list(self, plain: Callable[[Any], Any], /, path: Any = ".") -> Any:
+        if len(self._listed) < MOST_NOTED and not isinstance(path, int | None):
+            self._listed[os.path.abspath(os.fsdecode(path))] = None  # noqa: PTH100
+        return plain(path)
 
     def _open(self, plain: Callable[..., Any], /, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         opened = plain(file, mode, *args, **kwargs)
@@ -73,8 +96,15 @@ class Reads:
             name = os.path.abspath(os.fsdecode(file))  # noqa: PTH100  without `..`
             if is_written:
                 self._written.add(name)
-            elif not name.endswith(".py"):
+            elif name not in self._written and name not in self._read and not name.endswith(".pyc"):
                 self._read[name] = None
+                self._tell_the_parent(name)
+
+    def _tell_the_parent(self, name: str) -> None:
+        if self._told < MOST_HASHED and os.getpid() != self._pid:
+            self._told += 1
+            with contextlib.suppress(OSError):  # the child may have closed all that it inherited
+                self._from_children.write(os.fsencode(name) + b"\0")
 
     def _is_the_users(self, name: str) -> bool:
         parts = Path(name).parts

@@ -45,8 +45,8 @@ class ScriptKind(Kind):
         return Sandboxes(folder, say)
 
     def for_reproduction(self, setup: Setup, overrides: dict[str, Any]) -> Setup:
-        """The script finds its data from the current folder. Only the user whose files are at stake may risk them."""
-        return setup.with_values({"model.folder": str(Path.cwd()), "task.protect": overrides.get("task.protect", True)})
+        """Only the user whose files are at stake may risk them."""
+        return setup.with_values({"task.protect": overrides.get("task.protect", True)})
 
     def on_trial(self, setup: Setup, recipe_file: Path) -> Setup:
         """The script then gets its ways from the lines that are added to it, as it will from the user."""

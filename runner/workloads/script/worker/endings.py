@@ -74,6 +74,8 @@ class Endings:
             return CellError("busy", reason)
         if error_kinds.is_an_echo(repr(error)):
             return CellError("failed", reason, code="echo")
+        if error_kinds.is_missing(error) and not was_changed:
+            return CellError("failed", reason, code="missing")
         return CellError("unsupported" if was_changed else "failed", reason)
 
     def _why_it_exited(self, exit_: SystemExit) -> str:

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
+from runner.records.samples import OutputSample
 from runner.ways.structures import floats, tensors
+from runner.worker.describe.fingerprints import has_drawn_since, output_sample, random_state
 from runner.worker.together.peers import local_shard
 
 COMPARED_STEPS = 3  # training blows rounding up, so that later steps can differ by any amount
@@ -34,6 +36,10 @@ class Evidence:
     switched: int = 0  # the weights that it has frozen or unfrozen since the compared steps
     stream_copies: int = 1  # how many of the loader's workers give each row
     loading: list[int] = field(default_factory=list)  # its workers, and whether they persist: they draw numbers too
+
+    def output_sample(self) -> OutputSample:
+        series = {"losses": self.losses[:COMPARED_STEPS], "outputs": [value for one in self.outputs for value in one]}
+        return output_sample({name: [torch.tensor(values)] for name, values in series.items()}, self.is_random)
 
     def save(self, file: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +87,7 @@ class Recorder:
 
     def watch_call(self, call: Callable[..., Any], ends_steps: bool, /, *args: Any, **kwargs: Any) -> Any:
         """Call a model. `ends_steps` says that steps end with such calls, and so begin anywhere in the loop."""
-        given, state = tensors((args, kwargs)), _random_state()
+        given, state = tensors((args, kwargs)), random_state()
         if given and len(self._losses) == 1:
             self._elements += given[0].numel()
             self._calls += 1
@@ -90,7 +96,7 @@ class Recorder:
         if len(self._inputs) < steps_to_sample:
             self._inputs.append(_sample(given[0]) if given else torch.zeros(0))
         output = call(*args, **kwargs)
-        self._is_random |= not all(map(torch.equal, state, _random_state()))
+        self._is_random |= has_drawn_since(state)
         return output
 
     def note_output(self, output: Any) -> None:
@@ -156,9 +162,3 @@ def _sample(tensor: torch.Tensor) -> torch.Tensor:
 
 def _flat(samples: list[torch.Tensor]) -> list[float]:
     return [value for sample in samples for value in sample.tolist()]
-
-
-def _random_state() -> list[torch.Tensor]:
-    if torch.cuda.is_initialized():
-        return [torch.get_rng_state(), torch.cuda.get_rng_state()]
-    return [torch.get_rng_state()]

@@ -12,7 +12,10 @@ from runner.worker.describe import structure
 from runner.worker.describe.facts import has_convolutions
 from runner.workloads.script.worker.run import Run
 
-FOR_THE_PROCESS = ("threads", "allocator", "ranks", "label", "python", "revision", "device")  # the rest need a model
+FOR_THE_PROCESS = (  # the rest need a model
+    *("threads", "allocator", "ranks", "label", "device"),
+    *("python", "torch", "environment", "revision", "host"),
+)
 LEAST_REACH = 0.5
 NOT_WAYS = ("model", "task", "batch_size", "requires_grad")
 

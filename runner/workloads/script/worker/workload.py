@@ -178,6 +178,7 @@ class ScriptWorkload(Workload):
             script=self._found_in_script(),
             recipe_inputs=self._run.recipe_inputs,
             files=self._run.reads.digests(),
+            folders=self._run.reads.folders(),
         )
 
     def check(self, baseline: Baseline, is_baseline: bool, is_alone: bool, on_cpu: bool, evaluates: bool) -> Checked:
@@ -189,7 +190,8 @@ class ScriptWorkload(Workload):
         if is_baseline and baseline.recording:
             ours.save(Path(baseline.recording))
         losses = [loss if math.isfinite(loss) else None for loss in ours.losses]
-        return Checked(None, dataclasses.replace(self._against(baseline, is_baseline, ours), losses=losses))
+        found = self._against(baseline, is_baseline, ours)
+        return Checked(None, dataclasses.replace(found, losses=losses, output_sample=ours.output_sample()))
 
     def hand_over(self, folder: str, way: str, summary: str) -> HandedOver:
         """Check that the script with the lines added, which this replicate runs, computes what the timed one did."""
@@ -269,7 +271,8 @@ class ScriptWorkload(Workload):
             return Inspection(not_compared="another number of ranks trains on other batches")
         may_redraw = any(axis.redraws and getattr(setup, key) != getattr(first, key) for key, axis in AXES.items())
         leeway = dataclasses.replace(
-            self._leeway(may_redraw), has_other_arguments=command_of(setup) != command_of(first)
+            self._leeway(may_redraw or setup.versions != first.versions),
+            has_other_arguments=command_of(setup) != command_of(first),
         )
         found = compare(ours, Evidence.load(Path(baseline.recording)), baseline.name, leeway)
         is_same_code = setup.revision == first.revision

@@ -18,7 +18,7 @@ from runner.records.protocol import Baseline, Checked, Started
 from runner.records.samples import Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
 from runner.worker import error_status, side_by_side
-from runner.worker.check.inspection import check_cell
+from runner.worker.check.inspection import check_cell, only_sample_outputs
 from runner.worker.check.references import Subject
 from runner.worker.data.user_data import FromFiles
 from runner.worker.describe import environment, facts
@@ -150,6 +150,7 @@ class TaskWorkload(Workload):
             allocator_cost=allocator_cost,
             recipe_inputs=inputs,
             files=self._reads.digests(*self._folders),
+            folders=self._reads.folders(*self._folders),
             finds_unused=bool(self._parallel and self._parallel.finds_unused),
             growth=self._growth,
             overflowing=task.overflowing,
@@ -228,7 +229,7 @@ class TaskWorkload(Workload):
         setup = self.setup
         has_metric = self.task.source.metric or setup.model.options.get("dataset")
         if is_alone and setup == reference_setup(setup) and not setup.is_lossy and not has_metric:
-            return Checked(None, Inspection())
+            return only_sample_outputs(self.task)
         frozen = [(file, line) for file, line in self.task.ways.FACTS.get("frozen", ())]
         subject = Subject(self.task, torch.device("cpu") if on_cpu else self.device)
         return check_cell(subject, self.clock, baseline, is_baseline, frozen, evaluates)
