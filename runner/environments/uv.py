@@ -62,5 +62,5 @@ class Uv:
 
 def _reason(lines: list[str]) -> str:
     first = next((number for number, line in enumerate(lines) if line.startswith(("error", "×"))), 0)
-    text = " ".join(re.sub(r"[×╰├─▶│]|^error:", "", line) for line in lines[first:])
+    text = " ".join(re.sub(r"[×╰├─▶│]|^error:|^cause:", "", line) for line in lines[first:])
     return " ".join(text.split())[:LONGEST_REASON] or "uv left no message"

@@ -13,7 +13,7 @@ from runner.masking.texts import Found
 CONFIG_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 # Weights, arrays and media. Any text in them, such as a checkpoint's settings, is not compressed.
 PLAIN_BINARY_SUFFIXES = (
-    *(".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx", ".npy", ".npz", ".pkl", ".model"),
+    *(".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".npy", ".npz", ".pkl", ".model"),
     *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".wav", ".flac"),
 )
 NAME_IN_A_BINARY = re.compile(r"passw|secret|credential|[_.-]key\b|apikey|\b(?:\w+_)?(?<!cls_)token\b", re.I | re.A)

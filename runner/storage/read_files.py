@@ -29,7 +29,9 @@ def with_reads(sources: Sources, found: Iterable[tuple[Setup, Facts]], folder: S
     listed: set[Path] = set()
     datasets: set[Path] = set()
     for setup, facts in found:
-        files |= {_place(name, setup, sources, folder): digest for name, digest in facts.files.items()}
+        # A live model holds what it needs of its modules, and the rest of those must stay behind.
+        own = (name for name in facts.files if not (setup.model.is_live and name.endswith(".py")))
+        files |= {_place(name, setup, sources, folder): facts.files[name] for name in own}
         listed |= {_place(name, setup, sources, folder) for name in facts.folders}
         datasets |= {Path(place) for place in [setup.model.options.get("dataset")] if place}
     code = [Path(sources.root, name) for name in sources.files | sources.withheld_code]
@@ -106,7 +108,8 @@ class _Taker:
             return None
         if file.is_relative_to(root):
             return file.relative_to(root).as_posix()
-        if file.is_relative_to(project) and not (root / OUTSIDE_THE_ROOT).exists():
+        is_free = root == self._folder.source or not (root / OUTSIDE_THE_ROOT).exists()
+        if file.is_relative_to(project) and is_free:
             return f"{OUTSIDE_THE_ROOT}/{file.relative_to(project).as_posix()}"
         return None
 

@@ -69,7 +69,9 @@ def test_what_this_machine_cannot_do_is_said_with_the_override(original, project
     def from_a_larger_machine(results):
         for cell in results["cells"]:
             cell["axes"] |= {"device": "cuda:99", "threads": 4096}
-            cell["setup"]["model"]["options"]["checkpoint"] = "/gone/weights.pt"
+            cell["setup"]["model"]["options"]["checkpoint"] = "/gone/other/lost.pt"
+        (digest,) = results["sources"]["data"].values()
+        results["sources"] |= {"data": {"/gone/other/lost.pt": digest}, "read": []}
 
     command = "reproduce", edited(original, project, from_a_larger_machine), "--trust", "--out", "new", "tracking=none"
     assert "add model.checkpoint=PATH" in project.run(*command).said

@@ -57,7 +57,7 @@ def test_it_is_refused_the_working_trees_config(project, git, text):
     assert list(done.statuses.values()) == ["failed", "ok"] and "reads the working tree's config.json" in done.said
 
 
-def test_a_reproduction_says_which_file_has_changed_though_many_were_read_before_it(project, git):
+def test_a_reproduction_has_the_config_as_it_was_though_many_files_were_read_before_it(project, git):
     for number in range(250):
         project.write(f"rows/{number}.txt", "")
     project.write("net.py", NET + "\nfor number in range(250):\n    open(f'rows/{number}.txt').close()")
@@ -66,7 +66,7 @@ def test_a_reproduction_says_which_file_has_changed_though_many_were_read_before
 
     said = project.run("reproduce", "out1", "--trust", "tracking=none").said
 
-    assert "Warning: config.json is not the file" in said and "What differs: config.json" in said
+    assert "The outputs of eager are the same, bit for bit." in said
 
 
 def test_no_side_imports_an_installed_copy_of_the_repositorys_package(project, git, tmp_path_factory):

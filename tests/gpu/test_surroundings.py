@@ -87,7 +87,7 @@ def test_compile_workers_end_before_the_turns_and_each_replicate_has_its_own_ker
 
 def test_a_spawned_replicate_is_paused_with_its_children(tmp_path):
     script = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'input()'])"
-    process = Spawned([sys.executable, "-c", script], {}, tmp_path / "log", print)
+    process = Spawned([sys.executable, "-c", script], {}, tmp_path / "log", print, None)
     try:
         wait_until(psutil.Process(process.pid).children)
         time.sleep(0.1)
@@ -106,7 +106,7 @@ def test_a_starting_sweep_waits_for_one_on_the_gpu_and_holds_no_lock_while_it_do
             raise LookupError(message)
 
     class Downloading(Pool):
-        def __init__(self, *_):
+        def __init__(self, *_, **__):
             pass
 
         __exit__ = wait_until_idle = lambda *_: None

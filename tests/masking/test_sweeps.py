@@ -93,7 +93,7 @@ def test_a_colleague_is_asked_for_each_and_then_reproduces_it(original, project)
     assert len(asked) == 6 and "TORCH_MATRIX_SECRET_WANDB_KEY" in asked
     os.environ.update({name: f"madeUp{number}theirOwn" for number, name in enumerate(asked)}, **VARIABLES)
     refused = project.run(*command)
-    assert refused.status == 1 and "gcp.json (SHA-256" in refused.said and "local_settings.py (SHA" in refused.said
+    assert refused.status == 1 and "gcp.json (hash" in refused.said and "local_settings.py (hash" in refused.said
     for name in "local_settings.py", ".env":
         shutil.copy(original.folder.parent / name, project.path)
     project.write("gcp.json", '{"id": "madeUp7theirCredentials"}')

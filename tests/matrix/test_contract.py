@@ -67,6 +67,11 @@ SETTINGS = {
     "threads": "threads=1",
     "allocator": "allocator=steady",
     "python": f"python={sys.executable}",
+    "torch": "torch=2.11.0",
+    "packages.*": "+packages.numpy=2.0.0",
+    "environment": "environment=original",
+    "host": "host=other-box",
+    "machine": "machine=small",
     "revision": "revision=HEAD",
     "label": "label=other",
     "seed": "seed=7",
@@ -193,7 +198,8 @@ def observed(workload, command, setting, *beside):
 
 def observed_in_a_reproduction(workload, setting, *beside):
     overrides = adaptation.parse([setting])
-    (draft,) = matrix_of(workload, "sweep", *beside, setting).drafts
+    of_the_original = [] if "environment" in overrides else [setting]
+    (draft,) = matrix_of(workload, "sweep", *beside, *of_the_original).drafts
     adaptation.refuse_unused(overrides, types.SimpleNamespace(cells=[draft]))
     return "skipped" if draft.skip_reason else "applies"
 
@@ -226,7 +232,7 @@ def test_each_key_applies_is_skipped_or_is_refused_as_the_manual_says(workload, 
 
 
 def test_every_key_has_a_row_and_every_row_is_tried():
-    sections = {"sweep", "limit"}  # which are not set themselves
+    sections = {"sweep", "limit", "packages"}  # which are not set themselves
     assert [key for key in schema.KEYS if key not in sections and row_of(key) is None] == []
     assert SETTINGS.keys() == ROWS.keys()
 

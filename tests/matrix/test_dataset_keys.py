@@ -1,6 +1,7 @@
 """`model.dataset` and the keys that go with it, from the command line to the sweep's record of its files."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from runner.engine.repeating import adaptation
 from runner.matrix.spelling import as_override
 from runner.records.errors import UserError
-from runner.storage import sources
+from runner.storage import restoring, sources
 from runner.storage.folder import SweepFolder
 from tests.support.records import matrix, planned, setup_of
 
@@ -111,9 +112,11 @@ def test_a_folder_is_hashed_and_neither_copied_nor_moved(project):
 def test_a_sweep_is_reproduced_with_a_copy_of_its_dataset(project, place, content):
     original = sources.take(planned(*TEXTS[:2], f"model.dataset={place}"), SweepFolder(project.path / "sweep"))
     shutil.move(place, "moved")
-    with pytest.raises(UserError, match=r"is missing\. Get a copy, and add model\.dataset=PATH"):
-        adaptation.adapt(original, {}, adaptation.FILE_KEYS, {})
-    again = adaptation.adapt(original, adaptation.parse(["model.dataset=moved"]), adaptation.FILE_KEYS, {})
-    assert adaptation.changed_files(original, again, {}) == []
+    files = replace(original.sources, files_from=str(project.path))
+    with pytest.raises(UserError, match=r"or add model\.dataset=PATH"):
+        restoring.restore(replace(original, sources=files), SweepFolder(project.path / "sweep"), project.path / "top")
+    overrides = adaptation.parse(["model.dataset=moved"])
+    again, warnings = adaptation.with_places(original, overrides)
+    assert (again.cells[0].setup.model.options["dataset"], warnings) == (str(project.path / "moved"), [])
     project.write(content, "other content")
-    assert "that the original used" in adaptation.changed_files(original, again, {})[0]
+    assert "that the original used" in adaptation.with_places(original, overrides)[1][0]

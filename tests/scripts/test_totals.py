@@ -191,4 +191,4 @@ def test_its_own_variables_hold_as_under_python_and_the_files_that_it_reads_are_
     done = scripts.sweep(ONE_SET, "train.py")
 
     (cell,) = done.cells.values()
-    assert (cell["environment"]["threads"], list(cell["facts"]["files"])) == (2, ["threads.txt"])
+    assert (cell["environment"]["threads"], list(cell["facts"]["files"])) == (2, ["train.py", "threads.txt"])

@@ -41,6 +41,7 @@ class Card:
             "init": lambda: None,
             "set_device": lambda device: None,
             "manual_seed_all": lambda seed: None,
+            "get_rng_state": torch.get_rng_state,
             "is_initialized": lambda: Card.current is not None,
             "get_device_capability": lambda device: capability,
             "get_device_properties": lambda device: SimpleNamespace(name="Simulated", uuid="0"),

@@ -47,12 +47,13 @@ def running(folder, hidden, room_mb=4000):
     for name in "host_key", "user_key":
         subprocess.run(["ssh-keygen", "-q", "-N", "", "-t", "ed25519", "-f", folder / name], check=True)
     (folder / "python/python3").symlink_to(Path(sys.base_prefix, "bin/python3"))  # which has no packages of ours
-    port = _free_port()
-    _configure(folder, port)
+    refusing = socket.socket()  # it has a port, and does not listen
+    refusing.bind(("127.0.0.1", 0))
+    _configure(folder, _free_port(), refusing.getsockname()[1])
     Path("/run/sshd").mkdir(exist_ok=True)
     mounts = f"mount -t tmpfs none {shlex.quote(str(hidden))} && mount -t tmpfs -o size={room_mb}m none {folder}/tmp"
     command = ["unshare", "--mount", "sh", "-c", f"{mounts} && exec {SSHD} -D -e -f {folder}/sshd_config"]
-    with (folder / "log").open("w") as log, subprocess.Popen(command, cwd="/", stderr=log) as process:
+    with refusing, (folder / "log").open("w") as log, subprocess.Popen(command, cwd="/", stderr=log) as process:
         try:
             wait_until(lambda: "listening" in (folder / "log").read_text() or process.poll() is not None)
             yield Server(folder, process)
@@ -60,7 +61,7 @@ def running(folder, hidden, room_mb=4000):
             process.kill()
 
 
-def _configure(folder, port):
+def _configure(folder, port, refusing_port):
     variables = {name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)} | {
         "PATH": f"{folder}/python:/usr/bin:/bin",
         "TMPDIR": folder / "tmp",
@@ -84,7 +85,7 @@ def _configure(folder, port):
     (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host_key.pub').read_text()}")
     (folder / "config").write_text(f"""
         Host down
-            Port {_free_port()}
+            Port {refusing_port}
         Host stranger
             UserKnownHostsFile /dev/null
         Host *

@@ -134,6 +134,7 @@ def _row(entry: _Entry) -> MachineRow:
         remarks.append(ranking.NOT_SETTLED)
     if any(cell.crowded_replicates for cell in entry.cells):
         remarks.append("machine busy")
+        high = math.inf  # it may be many times faster when it is free
     return dataclasses.replace(
         row,
         way=best.way,

@@ -91,7 +91,7 @@ class Host:
         except (EOFError, BrokenPipeError):
             self.problem = f"{self.name}: {self._last_words()}"
         except (UserError, InstallError, OSError, ValueError) as error:
-            self.problem = f"{self.name}: {masked(' '.join(str(error).split()))}"
+            self.problem = f"{self.name}: {masked(_in_one_line(str(error)))}"
         finally:
             self._hang_up()
             self._sent.set()
@@ -199,6 +199,12 @@ class Host:
         self._process.wait()
         self._channel.incoming.close()
         self._errors.close()
+
+
+def _in_one_line(text: str) -> str:
+    """A list below a colon becomes clauses."""
+    lines = (line.strip() for line in text.splitlines() if line.strip())
+    return " ".join(line if line.endswith((":", ".")) else f"{line};" for line in lines).removesuffix(";")
 
 
 def watch(hosts: list[Host], progress: Progress) -> Iterator[None]:

@@ -82,9 +82,11 @@ def _environment_changes(results: Results, machines: dict[str, Machine]) -> list
                 where["threads"] = cell.environment["threads"]  # it may have been the model's own choice
             where["gpu"] = machine.gpu_names.get(where["device"])
             now = machine.environment | where | host.describe(None, machine.packages)
-            # A cell that has not run has no environment, so its planned axes are compared.
-            then = cell.environment or now | {key: cell.axes[key] for key in where if key in cell.axes}
-            packages = lock.packages if (lock := results.lock_of(cell)) else {}
+            # A cell that has not run has no environment, so its planned axes are compared. A host's are still `auto`.
+            planned = {key: cell.axes[key] for key in where if cell.axes.get(key, "auto") != "auto"}
+            then = cell.environment or now | planned
+            lock = results.lock_of(cell)
+            packages = lock.packages if lock else {}
             for found in environment_differences([then], [now]) + package_differences(packages, machine.packages):
                 if found.matters and not found.key.startswith(UNKNOWN_BEFORE_MEASURING):
                     changes.append(f"{found.key} was {found.a} and is {found.b}")

@@ -1,5 +1,8 @@
 """The table of machines, with its answer."""
 
+import re
+
+from runner.analysis.across_sweeps.comparison import DRIFT
 from runner.records.grouping import grouped
 from runner.records.machines import Disagreement, MachineRow, Machines, SharedWork
 from runner.render.answers import outputs
@@ -34,21 +37,25 @@ def answer(work: SharedWork) -> str:
         return "Nothing was measured."
     if len(measured) == 1:
         return f"Only {measured[0].machine} has measured this; its best way is {measured[0].way}."
-    unpriced = [row.machine for row in measured if row.cost_per_million is None]
-    among = " of those with a price" if unpriced else ""
+    rates = {row.machine: row.rate for row in measured if row.rate}
+    costs = {row.machine: row.cost_per_million for row in measured if row.cost_per_million}
+    among = " of those with a price" if len(costs) < len(measured) else ""
     clauses = [
-        *_ranked(work.cheapest, f"is cheapest{among}", "cost about the same", len(measured)),
-        *_ranked(work.fastest, "is fastest", "are about as fast", len(measured)),
+        *_ranked(costs, work.cheapest, f"cheapest{among}", "cost about the same"),
+        *_ranked(rates, work.fastest, "fastest", "are about as fast"),
         _ways(measured),
         *map(_disagreement, work.disagreements[:MOST_SENTENCES]),
     ]
-    return "; ".join(clauses) + "."
+    return re.sub("^it ", "It ", "; ".join(clauses)) + "."  # a machine's name keeps its case
 
 
-def _ranked(leaders: list[str], alone: str, together: str, count: int) -> list[str]:
+def _ranked(figures: dict[str, float], leaders: list[str], superlative: str, alike: str) -> list[str]:
     if len(leaders) < 2:
-        return [f"{name} {alone}" for name in leaders]
-    return [f"{listed(leaders, 4)} {together}" + (", and lead" if len(leaders) < count else "")]
+        return [f"{name} is {superlative}" for name in leaders]
+    theirs = [figures[name] for name in leaders]
+    if max(theirs) / min(theirs) > DRIFT:  # only wide intervals keep them together
+        return [f"it is not settled which of {listed(leaders, 4)} is {superlative}"]
+    return [f"{listed(leaders, 4)} {alike}" + (", and lead" if len(leaders) < len(figures) else "")]
 
 
 def _ways(rows: list[MachineRow]) -> str:

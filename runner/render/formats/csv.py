@@ -20,7 +20,7 @@ ENVIRONMENT_FIELDS = ("torch", "cuda", "driver", "gpu", "cpu")
 
 
 def render(results: Results) -> str:
-    return as_text([row(cell) for cell in results.cells])
+    return as_text([row(cell) | {"machine": cell.machine} for cell in results.cells])
 
 
 def as_text(rows: list[dict[str, Any]]) -> str:
@@ -45,7 +45,6 @@ def row(cell: Cell) -> dict[str, Any]:
         **{f"deviation.{name}": getattr(cell.deviation, name, None) for name in DEVIATION_FIELDS},
         "metric": cell.metric,
         "step_ms.mean": cell.step_ms and cell.step_ms.mean,
-        "machine": cell.machine,
         **({"step_ms.steps": cell.step_ms.steps} if cell.step_ms and cell.step_ms.steps else {}),
         **({"tokens_per_s": cell.tokens_per_s} if cell.tokens_per_s else {}),
         **{f"evaluation.{name}": value for name, value in (plain(cell.evaluation) if cell.evaluation else {}).items()},

@@ -25,6 +25,7 @@ def blocks(results: Results) -> list[Block]:
         return sections.search_blocks(results, brief=True)
     if results.bisection:
         return sections.opening(results)
+    opening, results = _opening(results), _without_silent_hosts(results)
     named = wording.named_apart(results)
     cells, baselines = named.cells, [text for one in named.by_group() for text in notes.on_baseline(*one)]
     on_results = [Line("note", text) for text in (*baselines, *agreement.paragraphs(cells), *notes.on_results(cells))]
@@ -33,7 +34,7 @@ def blocks(results: Results) -> list[Block]:
         *on_results,
         *(line for _, note in _notes(results)[:MOST_NOTES] for line in note),
     ]
-    return [*_opening(results), *_tables(results), *([closing] if closing else [])]
+    return [*opening, *_tables(results), *([closing] if closing else [])]
 
 
 def notes_left_out(results: Results) -> list[str]:
@@ -47,6 +48,14 @@ def _opening(results: Results) -> list[Block]:
     if "host" in results.swept:
         return [[title], *sections.across_machines(results)]
     return [_answer(results, title)]
+
+
+def _without_silent_hosts(results: Results) -> Results:
+    """The table of machines says already why a host has measured nothing."""
+    heard = {cell.setup.host for cell in results.cells if cell.status not in ("pending", "skipped")}
+    if "host" not in results.swept or not heard:
+        return results
+    return results.only({cell.id for cell in results.cells if cell.setup.host in heard})
 
 
 def _answer(results: Results, title: Line) -> list[Line]:

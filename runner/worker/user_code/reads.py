@@ -87,7 +87,8 @@ class Reads:
         return opened
 
     def _ask(self, plain: Callable[[Any], bool], /, path: Any) -> bool:
-        if is_there := plain(path):
+        is_there = plain(path)
+        if is_there and not str(path).endswith(".py"):  # `inspect` asks that of every source file that it shows
             self._note(path, is_written=False)
         return is_there
 
