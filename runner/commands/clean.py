@@ -3,6 +3,7 @@
 import argparse
 
 from runner.engine import disk_usage
+from runner.environments import cache
 from runner.records import shell
 from runner.render.formats import terminal
 from runner.render.numbers import size
@@ -22,8 +23,9 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     free = [one for one in found if not one.is_in_use]
     total = size(sum(one.bytes for one in free))
-    rows = [[one.what, size(one.bytes), "in use" if one.is_in_use else "", shell.quoted(one.path)] for one in found]
-    blocks: list[Block] = [Table(["what", "size", "", "where"], rows, (0, 2, 3))]
+    rows = [[f"{one.what} (in use)" if one.is_in_use else one.what, size(one.bytes)] for one in found]
+    places = dict.fromkeys(one.path if one.sweep else cache.root() for one in found)
+    blocks: list[Block] = [Table(["what", "size"], rows), [Line("path", f"In {shell.quoted(one)}") for one in places]]
     if arguments.yes:
         for one in free:
             one.remove()

@@ -98,7 +98,7 @@ def _beside_the_current_packages(setups: list[Setup]) -> Request:
     asked, base = setups[0].versions, installed_in(setups[0].python)
     present = spelled_alike(base.packages)
     fixed = {*map(canonical, base.unlisted), *(name for name, version in present.items() if "+" in version)}
-    needed = needed_by(setups, base.providers)
+    needed = needed_by(setups, base.providers) - {"numpy"}  # it requires nothing, so it fits any version
     if asked.keys() & BUILT_WITH_TORCH:
         needed, fixed = needed | set(BUILT_WITH_TORCH), fixed - set(BUILT_WITH_TORCH)
     else:

@@ -15,6 +15,7 @@ class MachineRow:
     threads: int | None
     way: str | None  # its best; None if nothing was measured
     remarks: list[str] = field(default_factory=list)  # on that way, or why there is none
+    ways_measured: int = 0
     is_settled: bool = True  # no other way may be faster
     batch_size: int | None = None
     step_ms: float | None = None

@@ -17,6 +17,7 @@ from runner.records.machines import Disagreement, MachineRow, Machines, SharedWo
 from runner.records.results import Cell, Results
 
 OF_THE_MACHINE = ("host", "device", "seed")
+AS_A_MACHINE_HAS_THEM = ("threads", "allocator", "python", "environment")  # unless a sweep compares them
 SMALLEST_METRIC_GAP = 0.005
 
 
@@ -138,6 +139,7 @@ def _row(entry: _Entry) -> MachineRow:
     return dataclasses.replace(
         row,
         way=best.way,
+        ways_measured=sum(cell.step_ms is not None for cell in entry.cells),
         remarks=remarks,
         is_settled=ranking.NOT_SETTLED not in remarks,
         batch_size=best.setup.batch_size,
@@ -162,13 +164,12 @@ def _best_of(entry: _Entry) -> Cell | None:
 def _disagreements(entries: list[_Entry]) -> Iterator[Disagreement]:
     """Hold each way against itself on the first machine that has measured it."""
 
-    def way_of(cell: Cell) -> frozenset[tuple[str, str]]:
-        runs = settings.what_runs(cell.setup).items()
-        return frozenset((key, value) for key, value in runs if key not in ("host", "device", "threads"))
+    def way_of(cell: Cell, results: Results) -> frozenset[tuple[str, str]]:
+        left_out = {"host", "device", *(key for key in AS_A_MACHINE_HAS_THEM if key not in results.swept)}
+        return frozenset(item for item in settings.what_runs(cell.setup).items() if item[0] not in left_out)
 
-    alike = grouped(
-        (way_of(cell), (entry.machine, cell)) for entry in entries for cell in entry.cells if cell.environment
-    )
+    measured = ((entry, cell) for entry in entries for cell in entry.cells if cell.environment)
+    alike = grouped((way_of(cell, entry.results), (entry.machine, cell)) for entry, cell in measured)
     for (other, first), *rest in alike.values():
         for machine, cell in ((name, one) for name, one in rest if name != other):
             apart = distance(first.answers, cell.answers)

@@ -43,7 +43,7 @@ def answer(work: SharedWork) -> str:
     clauses = [
         *_ranked(costs, work.cheapest, f"cheapest{among}", "cost about the same"),
         *_ranked(rates, work.fastest, "fastest", "are about as fast"),
-        _ways(measured),
+        *([_ways(measured)] if any(row.ways_measured > 1 for row in measured) else []),
         *map(_disagreement, work.disagreements[:MOST_SENTENCES]),
     ]
     return re.sub("^it ", "It ", "; ".join(clauses)) + "."  # a machine's name keeps its case

@@ -95,7 +95,7 @@ def _show_table(table: Table, console: Console) -> None:
 def _column_widths(rows: list[list[str]], left: tuple[int, ...], room: int) -> list[int]:
     """Widths that fit the terminal. Headings and names are wrapped, but numbers never."""
     columns = list(zip(*rows, strict=True))
-    widths = [max(map(cell_len, column)) for column in columns]
+    widths = [max(*map(cell_len, column), 1) for column in columns]
     least = [max(*map(cell_len, column[1:]), *map(cell_len, column[0].split()), 1) for column in columns]
     for floors in least, [min(width, NARROWEST_WORDS) if i in left else width for i, width in enumerate(least)]:
         while _width(widths) > room and widths != floors:
