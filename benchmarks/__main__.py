@@ -11,6 +11,7 @@ from benchmarks import (
     best_ways,
     compiling,
     costs,
+    elsewhere,
     explaining,
     layers,
     memory,
@@ -32,7 +33,7 @@ from benchmarks.rows import Row
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
     *(scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining, together),
-    *(script_totals, memory),
+    *(script_totals, memory, elsewhere),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

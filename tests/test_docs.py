@@ -10,16 +10,16 @@ from pathlib import Path
 import pytest
 
 from runner.analysis import findings
+from runner.commands import reproduce
 from runner.engine.outcome import Outcome
 from runner.engine.stored.lookup import Stored
-from runner.engine.stored.two_sweeps import compare_sweeps
 from runner.records.results import Cell
-from runner.render.answers import comparison
 from runner.render.formats import terminal
 from runner.storage.folder import SweepFolder, read_results
 from runner.tracking import saved_views
 
 ROOT = Path(__file__).parent.parent
+MANUAL = ROOT / "tests/manual"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -41,17 +41,18 @@ SHOWN = [
 
 @pytest.fixture(scope="module")
 def stored():
-    return [read_results(file) for file in (ROOT / "tests/manual").glob("*.json")]
+    return [read_results(file) for file in MANUAL.glob("*.json")]
 
 
 def printed(arguments, stored):
     """What the command printed when it made its stored results, by today's code."""
+    if arguments[0] == "compare":
+        files = [re.sub("=([AB])$", lambda name: f"={MANUAL}/machine_{name[1].lower()}.json", one) for one in arguments]
+        return subprocess.run([sys.executable, "-m", "runner", *files], capture_output=True, text=True).stdout
     (results,) = (one for one in stored if one.arguments in (arguments, ["-m", *arguments]))
     folder = SweepFolder(Path("SWEEP"))
     originals = (one for one in stored if one.sweep_id == results.reproduces)
-    closing = [
-        block for one in originals for block in comparison.blocks(compare_sweeps(one, Stored(folder, results), []))
-    ]
+    closing = [block for one in originals for block in reproduce.against(one, Stored(folder, results))]
     return terminal.as_text(Outcome(results, folder).blocks(closing)).replace("python -m runner", "torch-matrix")
 
 

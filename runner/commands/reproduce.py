@@ -8,7 +8,7 @@ from runner.engine.repeating import adaptation, reproduction, software
 from runner.engine.stored import lookup, two_sweeps
 from runner.records import shell
 from runner.records.results import Results
-from runner.records.setup import ORIGINAL
+from runner.records.setup import CURRENT, ORIGINAL
 from runner.render.answers import comparison, machine_or_software
 from runner.render.formats import terminal
 from runner.render.sweep.blocks import Block
@@ -37,14 +37,18 @@ def run(arguments: argparse.Namespace) -> int:
         trust.require(code, trusted=False, where=f" in {shell.quoted(lookup.kept_to_read(original))}")
     outcome = reproduction.reproduce(original, planned, store, overrides, arguments.out, arguments.files, started)
     assert outcome.folder
-    terminal.show(outcome.blocks(_against(original.results, lookup.Stored(outcome.folder, outcome.results))))
+    terminal.show(outcome.blocks(against(original.results, lookup.Stored(outcome.folder, outcome.results))))
     return outcome.exit_status
 
 
-def _against(original: Results, new: lookup.Stored) -> list[Block]:
+def against(original: Results, new: lookup.Stored) -> list[Block]:
     if "environment" not in new.results.swept:
         return comparison.blocks(two_sweeps.compare_sweeps(original, new, []))
-    ids = {cell.id for cell in new.results.cells if cell.setup.environment == ORIGINAL}
-    rebased = two_sweeps.among_themselves(new, ids, {group.baseline for group in original.groups}, f"-{ORIGINAL}")
-    same_software = two_sweeps.compare_sweeps(original, lookup.Stored(new.folder, software.only(ORIGINAL, rebased)), [])
-    return [machine_or_software.answer(same_software, new.results), *comparison.blocks(same_software, has_answer=False)]
+    has_run = any(cell.environment for cell in new.results.cells if cell.setup.environment == ORIGINAL)
+    name = ORIGINAL if has_run else CURRENT
+    ids = {cell.id for cell in new.results.cells if cell.setup.environment == name}
+    rebased = two_sweeps.among_themselves(new, ids, {group.baseline for group in original.groups}, f"-{name}")
+    found = two_sweeps.compare_sweeps(original, lookup.Stored(new.folder, software.only(name, rebased)), [])
+    if not has_run:
+        return [*comparison.blocks(found), [machine_or_software.WITHOUT_THE_ORIGINAL]]
+    return [machine_or_software.answer(found, new.results), *comparison.blocks(found, has_answer=False)]

@@ -62,6 +62,7 @@ class Session(contextlib.ExitStack):
         self._store, self._launcher, self._is_stored = store, launcher, is_stored
         self._keeps_processes = keeps_processes
         self._said: set[str] = set()
+        self._has_named_the_store = False
         self._pool: Pool | None = None
         self._tracker: Tracker | None = None
         self._deadline = math.inf
@@ -165,15 +166,19 @@ class Session(contextlib.ExitStack):
     def say_what_is_logged(self, results: Results) -> None:
         """Say which of the user's files will go to MLflow, if the cells use any."""
         known = results.sources
-        if self._store and (known.files or known.withheld or known.stored_reads):
-            self._say_once(outputs.what_is_logged(results, self._store))
+        if self._store and not self._has_named_the_store and (known.files or known.withheld or known.stored_reads):
+            self._has_named_the_store = True
+            self.progress.say_wrapped(outputs.what_is_logged(results, self._store))
 
     def with_reads(self, results: Results, found: list[tuple[Setup, Facts]], folder: SweepFolder) -> Results:
         """Store or hash the files that these cells have read, and say what a colleague will need."""
         is_trusted = not self._is_stored or bool(trust.code_in(results))  # else its facts could name any file here
         if self.workspace or not (found and is_trusted and results.sources.project):
             return results
-        results = replace(results, sources=read_files.with_reads(results.sources, found, folder))
+        before = results.sources
+        results = replace(results, sources=read_files.with_reads(before, found, folder))
+        if self._store and self._has_named_the_store:
+            self._say_once(stored_files.also_going_to_mlflow(before, results.sources))
         self.say_what_is_logged(results)
         self._say_once(stored_files.for_a_colleague(results.sources))
         return results

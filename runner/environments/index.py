@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 SECTIONS = ("global", "install", ":env:")  # the later ones win
+EXTRA = "UV_EXTRA_INDEX_URL"
 VARIABLES = {
     "index-url": "UV_INDEX_URL",
-    "extra-index-url": "UV_EXTRA_INDEX_URL",
+    "extra-index-url": EXTRA,
     "find-links": "UV_FIND_LINKS",
     "trusted-host": "UV_INSECURE_HOST",
     "cert": "SSL_CERT_FILE",

@@ -32,10 +32,19 @@ class Uv:
         self._environment["PATH"] = os.pathsep.join(folders)
 
     def pip(self, *arguments: object) -> None:
-        self.run("pip", *arguments, *self._index_flags)
+        """pip takes a version's wheel from any index. uv stops at the first with that version, if only for Windows."""
+        try:
+            self.run("pip", *arguments, *self._index_flags)
+        except InstallError as error:
+            if index.EXTRA not in self._environment or index.EXTRA in os.environ:
+                raise
+            try:
+                self.run("pip", *arguments, *self._index_flags, without=index.EXTRA)
+            except InstallError:
+                raise error from None
 
-    def run(self, *arguments: object) -> None:
-        """Raises InstallError with uv's reason."""
+    def run(self, *arguments: object, without: str = "") -> None:
+        """Raises InstallError with uv's reason. `without` is a variable to leave out."""
         command = [program(), "--color=never", *map(str, arguments)]
         lines = []
         with subprocess.Popen(
@@ -43,7 +52,7 @@ class Uv:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            env=self._environment,
+            env={name: value for name, value in self._environment.items() if name != without},
             encoding="utf-8",
             errors="replace",
         ) as process:
@@ -63,4 +72,5 @@ class Uv:
 def _reason(lines: list[str]) -> str:
     first = next((number for number, line in enumerate(lines) if line.startswith(("error", "×"))), 0)
     text = " ".join(re.sub(r"[×╰├─▶│]|^error:|^cause:", "", line) for line in lines[first:])
-    return " ".join(text.split())[:LONGEST_REASON] or "uv left no message"
+    text = " ".join(text.split()).replace("resolving dependencies Because", "resolving dependencies. Because")
+    return text[:LONGEST_REASON] or "uv left no message"

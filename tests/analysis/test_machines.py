@@ -32,8 +32,8 @@ def test_the_cheapest_need_not_be_the_fastest(three):
     (work,) = tabulate([*three.items()], {"small": 0.085, "large": 0.34, "arm": 0.07}).works
 
     assert answer(work) == "arm is cheapest; large is fastest; trace wins on small and large, eager wins on arm."
-    # 4 rows in 16 ms are 900,000 in an hour, which costs 0.07.
-    assert work.rows[2].cost_per_million == pytest.approx(0.07 / 0.9, rel=0.02)
+    # A scripted step has one row, and takes 16 ms: 225,000 in an hour, which costs 0.07.
+    assert work.rows[2].cost_per_million == pytest.approx(0.07 / 0.225, rel=0.02)
 
 
 def test_a_machine_without_a_price_is_not_called_dearer(three):

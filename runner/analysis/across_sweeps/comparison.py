@@ -26,24 +26,15 @@ from runner.shipped import mode_traits
 # In the order in which they are shown.
 CAN_MATTER = (
     *("device", "gpu", "driver", "cuda", "cudnn", "torch", "torch_build", "threads", "cpu", "cpu_capability"),
-    *(
-        "instructions",
-        "allocator",
-        "usable_cores",
-        "flags",
-        "variables",
-        "cuda_libraries",
-        "python",
-        "torchvision",
-        "libraries",
-    ),
+    *("instructions", "allocator", "usable_cores", "flags", "variables", "cuda_libraries", "python"),
+    *("torchvision", "libraries"),
 )
 # Kernels, compilers and the libraries that define models.
 PACKAGES_THAT_MATTER = re.compile(
     r"nvidia.(cu|nv|nccl)|triton|xformers|flash.attn|transformers$|timm$|torchao", re.IGNORECASE
 )
 # Only some cells, or only later releases, record these. So it means nothing that one side lacks one.
-NOT_ALWAYS_KNOWN = ("libraries.", "instructions")
+NOT_ALWAYS_KNOWN = ("libraries.", "instructions", "torchvision")
 ROUNDING = 1e-4
 DRIFT = 1.1  # a speedup moves this far by itself on a shared machine
 # These statuses mean that a cell was not measured in that sweep, not that its mode fails.
@@ -61,7 +52,7 @@ def compare(a: Results, b: Results) -> Comparison:
         is_one_quantity = x.counted_rows / rows_a[x.group] == y.counted_rows / rows_b[y.group]
         return is_one_quantity and partners.get(baselines_a[x.group]) == baselines_b[y.group]
 
-    environments = ([cell.environment for cell in results.cells] for results in (a, b))
+    environments = ([_as_used(cell.environment) for cell in results.cells] for results in (a, b))
     sides, changed_files = [_side(a), _side(b)], files_that_differ(a, b)
     taken, moved = set(partners.values()), _moved_code(a, b)
     matches = [_match(x, y, is_alike(x, y)) for x, y in pairing.pairs]
@@ -80,6 +71,12 @@ def compare(a: Results, b: Results) -> Comparison:
         changed_files=changed_files,
         revisions=_revisions(*sides) if changed_files and not moved and "revision" not in (*a.swept, *b.swept) else [],
     )
+
+
+def _as_used(environment: dict[str, Any]) -> dict[str, Any]:
+    """Without the version of torchvision, if the cell is known not to have imported it."""
+    is_unused = "packages" in environment and "torchvision" not in environment["packages"]
+    return {key: value for key, value in environment.items() if not (key == "torchvision" and is_unused)}
 
 
 def _baselines(results: Results) -> tuple[dict[str, str], dict[str, float]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from runner.engine import environments
 from runner.records.errors import UserError
 from runner.records.grouping import grouped
-from runner.records.locks import Lock, by_canonical_name
+from runner.records.locks import OURS, Lock, by_canonical_name
 from runner.records.machine import Machine
 from runner.records.results import Cell, Results
 from runner.records.setup import CURRENT, ORIGINAL, Setup
@@ -78,9 +78,10 @@ def differences(results: Results, then: Results, machines: dict[str, Machine]) -
             continue
         used = {"torch", *(package for cell in originals for package in cell.environment.get("packages", ()))}
         old, new = ({"Python": one.python} | by_canonical_name(one.packages) for one in (before, machine.lock))
+        known = old.keys() & {"Python", *used} - {OURS}
         changed = [
             f"{package} {new.get(package, 'missing')} (was {old[package]})"
-            for package in sorted(old.keys() & {"Python", *used}, key=lambda one: (one in new, one != "torch", one))
+            for package in sorted(known, key=lambda one: (one in new, one != "torch", one))
             if new.get(package) != old[package] and not old[package].endswith("editable")
         ]
         if changed and name == ORIGINAL:

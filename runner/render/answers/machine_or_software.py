@@ -13,13 +13,16 @@ HEADLINES = {
     (True, True): "It is both the machine and the software.",
     (True, False): "It is the machine, not the software.",
     (False, True): "It is the software, not the machine.",
-    (False, False): "Neither the machine nor the software makes a difference.",
+    (False, False): "Neither the machine nor the software makes a clear difference.",
     (True, None): "The machine makes a difference. Whether the software does is not settled.",
-    (False, None): "The machine makes no difference. Whether the software does is not settled.",
+    (False, None): "The machine makes no clear difference. Whether the software does is not settled.",
     (None, True): "The software makes a difference. Whether the machine does is not settled.",
     (None, False): "The software makes no difference. Whether the machine does is not settled.",
     (None, None): "It is not settled whether the machine or the software makes a difference.",
 }
+WITHOUT_THE_ORIGINAL = Line(
+    "problem", "B is the current environment. The original's did not run, so machine and software cannot be told apart."
+)
 
 
 def answer(same_software: Comparison, both: Results) -> list[Line]:

@@ -23,6 +23,15 @@ def going_to_mlflow(sources: Sources, store: str) -> str:
     return text
 
 
+def also_going_to_mlflow(before: Sources, now: Sources) -> str | None:
+    added = [name for name in now.stored_reads if name not in before.stored_reads]
+    if not added:
+        return None
+    names = list(dict.fromkeys(_short(name, now) for name in added))
+    masked = ", with the secrets masked" if set(added) & set(now.masked) else ""
+    return f"MLflow also gets what the cells have read{masked}: {listed(names, MOST_NAMES)}."
+
+
 def for_a_colleague(sources: Sources) -> str | None:
     sizes = {one.path: f" ({size(one.size)})" for one in sources.read if one.size >= 2**20}
     names = [sources.shown(path) + sizes.get(path, "") for path in sources.not_stored]

@@ -43,8 +43,9 @@ def notes(cells: list[Cell]) -> list[str]:
     asked = {"Python", "torch", *cells[0].setup.packages}
     sentences = []
     for lock, own in by_lock.items():
-        names = sorted(differing & versions[lock].keys(), key=lambda name: (name not in asked, name))
         shared = " ".join(word for word in own[0].way.split(" ") if all(word in cell.way.split(" ") for cell in own))
+        unsaid = (name for name in differing & versions[lock].keys() if f"{name}={versions[lock][name]}" not in shared)
+        names = sorted(unsaid, key=lambda name: (name not in asked, name))
         if names and shared:
             sentences.append(
                 f"{shared} has {listed([f'{name} {versions[lock][name]}' for name in names], MOST_NAMED)}."
