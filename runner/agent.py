@@ -25,6 +25,7 @@ from runner.records.errors import UserError
 from runner.search import search
 from runner.search.candidates import Candidates
 from runner.shipped import PACKAGE
+from runner.storage.claim import occupying
 from runner.storage.folder import SweepFolder, read_record
 from runner.storage.workspace import Workspace
 
@@ -57,7 +58,8 @@ def _serve(channel: Channel, scratch: Path) -> None:
     os.chdir(workspace.folder)
     threading.Thread(target=_interrupt_at_the_end_of, args=[channel.incoming.fileno()], daemon=True).start()
     reporter = Reporter(channel, folder, workspace, order.is_a_search)
-    with Session(None, host=order.host, progress=reporter) as session:
+    folder.path.mkdir(exist_ok=True)
+    with occupying(folder.path), Session(None, host=order.host, progress=reporter) as session:
         session.workspace = workspace
         deadline = time.monotonic() + (math.inf if order.left_s is None else order.left_s)
         try:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from runner.analysis.across_sweeps.machines import tabulate
 from runner.commands import add_config_dir_argument, process_start, sweep_arguments
 from runner.engine.outcome import Outcome
+from runner.engine.stored import lookup
 from runner.matrix import app
 from runner.matrix.drafts import Draft, Matrix
 from runner.records.applicability import BEST
@@ -58,6 +59,9 @@ def _on_each(by_host: dict[str, list[Draft]], matrix: Matrix, settings: list[str
             if outcomes[host].interrupted:
                 break
     ordered = [outcomes[host] for host in by_host if host in outcomes]
+    answered = next((outcome for outcome in ordered if any(cell.ok for cell in outcome.results.cells)), ordered[0])
+    assert answered.folder
+    lookup.remember_as_latest(answered.folder)
     for outcome in ordered:
         terminal.show([[Line("answer", f"On {outcome.results.cells[0].machine}:")], *outcome.blocks(), []])
     terminal.show(machines.blocks(tabulate([("", outcome.results) for outcome in ordered], {})))

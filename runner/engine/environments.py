@@ -25,9 +25,10 @@ OF_THE_CONTROLLER = ("filelock", "hydra-core", "jinja2", "nvidia-ml-py", "psutil
 MODULES_OF_SOURCES = {
     "torchvision": ("torchvision",),
     "timm": ("timm",),
-    "hf": ("transformers", "accelerate", "sentencepiece", "tiktoken", "torchvision"),  # it uses those that it finds
+    "hf": ("transformers", "torchvision"),
     "live": ("cloudpickle", *PRELOADABLE),
 }
+USED_IF_FOUND = {"pandas": ("pyarrow", "openpyxl"), "transformers": ("accelerate", "sentencepiece", "tiktoken")}
 MODULES_BY_SIGN = {".safetensors": "safetensors", ".parquet": "pyarrow", "_target_": "hydra"}  # in the model's options
 
 
@@ -80,6 +81,7 @@ def needed_by(setups: list[Setup], providers: Mapping[str, list[str]]) -> set[st
         named |= setup.packages.keys()
     for setup in {str([one.model.functions, one.task.functions, one.mode.code]): one for one in setups}.values():
         modules |= top_level_imports(setup) - sys.stdlib_module_names
+    modules |= {extra for module in modules for extra in USED_IF_FOUND.get(module, ())}
     return named | {canonical(name) for module in modules for name in providers.get(module, [module])} - {OURS}
 
 

@@ -15,7 +15,7 @@ from runner.processes.pool import Pool
 from runner.records import codec
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Job, Results
-from runner.records.samples import Facts, GroupSamples
+from runner.records.samples import Facts
 from runner.records.setup import Setup
 from runner.render.progress import Progress
 from runner.storage import set_log
@@ -53,6 +53,7 @@ class Measurement:
         self._results, self._jobs, self._folder = results, jobs, folder
         self._progress, self._on_facts = progress, on_facts
         self._next_rewrite = 0.0
+        self._noted: set[str] = set()  # the groups whose facts `on_facts` has had
 
     def run(self, pool: Pool | None, launcher: Launcher | None, hosts: list[Host], here: str) -> None:
         """Measure the groups of host `here` with `pool`, while the `hosts` measure theirs. Or else use the launcher."""
@@ -90,7 +91,7 @@ class Measurement:
 
             def show(sets: int, share: float, done: int = done, job: Job = job, where: str = where) -> None:
                 if sets == 1:
-                    self._note_facts(job.group, set_log.read(self._folder.finished_sets(job.group)))
+                    self._note_facts(job.group)
                 doing = f"{where}{job.cells[0].setup.model.title}, repeat {sets + 1}"
                 self._progress.update((done + share * len(job.cells)) / total, doing)
 
@@ -129,9 +130,13 @@ class Measurement:
         if self._results is not self.collect():
             self._rewrite_results()
 
-    def _note_facts(self, group_id: str, samples: GroupSamples | None) -> None:
+    def _note_facts(self, group_id: str) -> None:
+        samples = set_log.read(self._folder.finished_sets(group_id))
+        if not samples:
+            return
+        self._noted.add(group_id)
         own = {cell.id: cell.setup for cell in self._results.cells if cell.group == group_id}
-        found = [(own[id_], cell.facts) for id_, cell in (samples.cells if samples else {}).items() if cell.facts]
+        found = [(own[id_], cell.facts) for id_, cell in samples.cells.items() if cell.facts]
         self._results = self._on_facts(self._results, found)
 
     def _give_reasons(self, lost: dict[str, str]) -> None:
@@ -144,6 +149,8 @@ class Measurement:
         if samples := self._folder.read_samples(group_id):
             self._results = with_group(self._results, group_id, samples)
             del self._jobs[group_id]
+        elif group_id not in self._noted and self._folder.finished_sets(group_id).exists():
+            self._note_facts(group_id)
 
     def _rewrite_results(self) -> None:
         started = time.monotonic()

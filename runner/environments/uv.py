@@ -53,6 +53,7 @@ class Uv:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             env={name: value for name, value in self._environment.items() if name != without},
+            cwd=Path.home() if PROGRAM_VARIABLE in os.environ else None,  # a host goes by its own settings
             encoding="utf-8",
             errors="replace",
         ) as process:

@@ -15,6 +15,7 @@ class MachineRow:
     threads: int | None
     way: str | None  # its best; None if nothing was measured
     remarks: list[str] = field(default_factory=list)  # on that way, or why there is none
+    other_work: str | None = None  # what it had that the first machine did not; then none is ranked
     ways_measured: int = 0
     is_settled: bool = True  # no other way may be faster
     batch_size: int | None = None
@@ -54,4 +55,3 @@ class SharedWork:
 @dataclass(frozen=True)
 class Machines:
     works: list[SharedWork]
-    changed_files: list[str]  # of the user's code and data, between the sweeps

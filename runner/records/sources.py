@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+LARGEST_STORED = 2**20  # bytes, of a file that the cells read
+
 
 @dataclass(frozen=True)
 class Withheld:

@@ -7,6 +7,7 @@ from runner.records.samples import CellSamples, ReplicateSamples
 
 FOLLOWING_BUDGETS = 8  # once the baseline has seen an epoch end, a far slower cell must see one too
 SHARE_OF_A_LIMIT = 1 / 30
+RAREST_BESIDE_THE_BASELINE = 10  # a flag may make a cell validate or save so many times less often
 REPLICATES = 4  # of each cell
 
 
@@ -22,11 +23,13 @@ def allowance_ms(cell: PlannedCell, own: CellSamples, is_baseline: bool, baselin
     return 1000 * FOLLOWING_BUDGETS * budget_s if is_due else 0
 
 
-def awaited(earlier: list[ReplicateSamples]) -> dict[str, int] | None:
-    """What the first of these has met, and when. None if there is none, so that the script must be searched."""
-    if not earlier:
+def awaited(own: list[ReplicateSamples], baseline: list[ReplicateSamples]) -> dict[str, int] | None:
+    """What a replicate can expect, and by which step. None if nothing is known, so that the script must be searched."""
+    if not own and not baseline:
         return None
-    return earlier[0].between_epochs.first_steps if earlier[0].between_epochs else {}
+    seen = (own or baseline)[0].between_epochs
+    rarer = 1 if own else RAREST_BESIDE_THE_BASELINE
+    return {what: rarer * step for what, step in seen.first_steps.items()} if seen else {}
 
 
 def _has_seen_an_end(replicate: ReplicateSamples) -> bool:

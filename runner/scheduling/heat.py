@@ -196,7 +196,7 @@ class Heat(contextlib.ExitStack):
             if one.cell.id != baseline and baseline in found:
                 of_the_baseline += found[baseline].replicates
             most_ms = epochs.allowance_ms(one.cell, earlier[one.cell.id], one.cell.id == baseline, of_the_baseline)
-            awaited = epochs.awaited([*earlier[one.cell.id].replicates, *of_the_baseline])
+            awaited = epochs.awaited(earlier[one.cell.id].replicates, of_the_baseline)
             samples = found.pop(one.cell.id)
             with self._dropping_on_error(one.cell):
                 between, _ = self._patience.in_calm(functools.partial(one.replicate.between_epochs, most_ms, awaited))

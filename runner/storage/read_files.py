@@ -11,14 +11,14 @@ from runner.masking import names
 from runner.masking.digests import files_in, folder_digest, quick_digest
 from runner.records.samples import Facts
 from runner.records.setup import Setup
-from runner.records.sources import Read, Sources
+from runner.records.sources import LARGEST_STORED, Read, Sources
 from runner.storage import file_secrets, ignored
 from runner.storage.file_secrets import CONFIG_SUFFIXES
 from runner.storage.folder import SweepFolder
 from runner.storage.sources import store
 from runner.ways.folder import file_digest
 
-LARGEST_FILE, MOST_BYTES, MOST_FILES = 2**20, 16 * 2**20, 300
+MOST_BYTES, MOST_FILES = 16 * 2**20, 300
 MANY = 8  # so many files of one kind, read from one folder, are a dataset
 OUTSIDE_THE_ROOT = "project"  # a folder in `source/`
 
@@ -47,10 +47,17 @@ def with_reads(sources: Sources, found: Iterable[tuple[Setup, Facts]], folder: S
         if known.isdisjoint([file, *file.parents]) and _is_the_users(file, folder) and file.is_file()
     }
     taker = _Taker(sources, folder)
-    for place in _data_folders(list(new), listed, [*code, Path(sources.started_in, "file")]):
+    with_code = {place for file in (*code, Path(sources.started_in, "file")) for place in file.parents}
+    for place in _data_folders(list(new), listed, with_code):
         taker.add_folder(place)
         new = {file: digest for file, digest in new.items() if not file.is_relative_to(place)}
     taker.add_files(new)
+    known |= {Path(one.path) for one in taker.sources.read}
+    for place in sorted(listed - with_code):
+        is_apart = not any(one.is_relative_to(place) or place.is_relative_to(one) for one in known)
+        if is_apart and _is_the_users(place, folder) and place.is_dir() and any(files_in(place)):
+            taker.add_listing(place)
+            known.add(place)
     return taker.sources
 
 
@@ -79,6 +86,10 @@ class _Taker:
         else:
             self._add(Read(f"{place}/", *folder_digest(place)))
 
+    def add_listing(self, place: Path) -> None:
+        """Only its names were read. It may be a folder of classes, or of old runs, so nothing will insist on it."""
+        self._add(Read(f"{place}/", "", 0))
+
     def add_files(self, digests: dict[Path, str]) -> None:
         storable = self._storable(list(digests))
         for file, digest in digests.items():
@@ -92,7 +103,7 @@ class _Taker:
                 self._add(Read(str(file), digest or now, file.stat().st_size))
 
     def _storable(self, files: list[Path]) -> set[Path]:
-        fitting = {file for file in files if self._name(file) and file.stat().st_size <= LARGEST_FILE}
+        fitting = {file for file in files if self._name(file) and file.stat().st_size <= LARGEST_STORED}
         shared = fitting - ignored.among(file for file in fitting if not file.is_relative_to(self._folder.path))
         return set(filter(_can_be_kept_without_secrets, shared))
 
@@ -147,9 +158,8 @@ def _is_the_users(file: Path, folder: SweepFolder) -> bool:
     return file.is_relative_to(folder.revisions) or not file.is_relative_to(folder.path)
 
 
-def _data_folders(files: list[Path], listed: set[Path], code: list[Path]) -> list[Path]:
+def _data_folders(files: list[Path], listed: set[Path], with_code: set[Path]) -> list[Path]:
     """The folders of which a longer run would read more files. One that holds code is never taken as a whole."""
-    with_code = {folder for file in code for folder in file.parents}
     found = set()
     for folder in set(_folders_with_more(files, listed)) - with_code:
         while folder.parent in listed - with_code:

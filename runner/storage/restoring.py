@@ -15,6 +15,7 @@ from runner.records.errors import UserError
 from runner.records.parts import PLACE_OPTIONS
 from runner.records.results import Results
 from runner.records.sources import Sources
+from runner.records.workloads import kind_of
 from runner.storage import nearby_secrets, read_files
 from runner.storage.archive import stays_inside
 from runner.storage.file_secrets import CONFIG_SUFFIXES
@@ -23,6 +24,7 @@ from runner.storage.sources import copy, data_digest, recover_secrets
 from runner.storage.workspace import Workspace, stored_files
 
 MOST_SEARCHED = 200_000
+LARGEST_COPIED = 256 * 2**20
 FULL_PATH = re.compile(r"(?<![\w./}:])~?/[\w.+@-][\w./+@-]*")
 
 
@@ -70,20 +72,25 @@ def restore(results: Results, stored: SweepFolder, top: Path) -> Restored:
     _refuse_without([one for one, place in found.items() if place is None and one.digest])
     warnings = [f"Warning: {one.typed} is not here. The original has read it." for one in found if not found[one]]
     present = {one: place for one, place in found.items() if place}
-    for one in (one for one in present if one.is_code):
-        copy(present[one], workspace.new_file(one.path))  # through a link, its `__file__` would lead elsewhere
+    for one, place in present.items():
+        # Through a link, a module's `__file__` would lead elsewhere, and a write would reach the user's own file.
+        if place.is_file() and (place.stat().st_size <= LARGEST_COPIED or not one.digest):
+            copy(place, workspace.new_file(one.path))
     changed = {}
     for one, place in sorted(present.items(), key=lambda item: item[0].path):
         workspace.link(one.path, place)
-        if one.is_code or not one.digest or one.path in map(sources.path_of, sources.withheld):
+        is_private = one.is_code or not one.digest or one.path in map(sources.path_of, sources.withheld)
+        if is_private and place.is_file():
             nearby_secrets.learn(place, is_credentials=not one.is_code)
         if one.digest and one.digest_of(place) != one.digest:
             changed[one.path] = place
             warnings.append(
                 f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
             )
-    for folder in dict.fromkeys([files, Path.cwd()]):
-        workspace.show_the_rest_of(folder)
+    # A script cannot harm what it is shown, and an earlier release has not recorded all that a model needs.
+    if not sources.project or kind_of(results.cells[0].setup).is_whole_program:
+        for folder in dict.fromkeys([files, Path.cwd()]):
+            workspace.show_the_rest_of(folder)
     workspace.make_views([cell.setup for cell in results.cells])
     warnings += _about_full_paths(sources, stored)
     return Restored(workspace, _with_digests_of(changed, sources), warnings)

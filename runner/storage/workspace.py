@@ -69,8 +69,9 @@ class Workspace:
     def make_views(self, setups: list[Setup]) -> None:
         """Give each revision its own current folder, as in the original. Call this when all files are there."""
         names = {commit[:12] for commit in self._sources.revisions.values()}
-        places = {Path(reference) for setup in setups for reference in setup.model.functions.values()}
-        for tree in {self.path(folder) for place in places for folder in place.parents if folder.name in names}:
+        places = {Path(one) for setup in setups for one in (*setup.model.functions.values(), *setup.import_paths)}
+        folders = (folder for place in places for folder in (place, *place.parents))
+        for tree in {self.path(folder) for folder in folders if folder.name in names}:
             if self._sources.project and tree.is_dir() and tree.resolve() == tree:
                 lacking = tree.with_suffix(LACKING)
                 if not os.path.lexists(lacking):

@@ -79,3 +79,14 @@ def test_a_machines_name_stays_text(three):
 
     assert next(csv.DictReader(io.StringIO(machines.render(table, "csv"))))["machine"] == "'=<b>x"
     assert "<b>x" not in machines.render(table, "html")
+
+
+def test_a_machine_that_built_other_weights_is_not_ranked_in_any_format(three):
+    def with_weights(results, value):
+        facts = replace(results.cells[0].facts, fingerprints={"weights": Fingerprint(str(value), [value])})
+        return changed(results, facts=facts)
+
+    table = tabulate([("a", with_weights(three["large"], 1)), ("b", with_weights(three["small"], 2))], {"a": 1, "b": 1})
+
+    assert answer(table.works[0]).startswith("They are not ranked: b had other weights than a")
+    assert table.works[0].cheapest == [] and "other weights" in machines.render(table, "csv")

@@ -242,3 +242,29 @@ def test_the_start_of_a_sorted_epoch_is_no_sample():
 
     assert "sorted by label" in scored(RIGHT[order], RIGHT[order], labels, is_only_a_start=True).doubt
     assert not scored(RIGHT, RIGHT, CLASSES, is_only_a_start=True).doubt
+
+
+def test_a_rare_class_that_is_lost_is_no_small_drop():
+    labels = (torch.arange(40) < 4).long()
+    right, never = ({"logits": 3 * torch.eye(2)[chosen] - 1} for chosen in (labels, 0 * labels))
+
+    assert "one answer for all rows would score 0.9000" in scored(never, right, labels).doubt
+    assert scored(right, right, labels).doubt is None
+
+
+@pytest.mark.parametrize(("noise", "is_in_doubt"), [(0.1, False), (1, True)])
+def test_embeddings_that_share_a_direction_are_judged_by_what_tells_them_apart(noise, is_in_doubt):
+    own, error = torch.randn(2, 40, 32, generator=torch.Generator().manual_seed(0))
+
+    found = scored({"embedding": 20 + own + noise * error}, {"embedding": 20 + own})
+
+    assert found.value > 0.99 and bool(found.doubt) == is_in_doubt
+
+
+def test_a_few_large_values_do_not_hide_the_ruin_of_the_others():
+    values = torch.linspace(1, 2, 40)[:, None] * torch.where(torch.arange(40) % 20 == 0, 1000, 1)[:, None]
+
+    found = scored(values.where(values > 10, 0), values, values)
+
+    assert found.value > 0.99 and "most rows have moved far" in found.doubt
+    assert scored(values * 1.001, values, values).doubt is None

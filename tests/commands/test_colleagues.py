@@ -1,7 +1,9 @@
 """A colleague reproduces a sweep without the author's project, and learns whether it computes the same."""
 
+import contextlib
 import json
 import shutil
+import sqlite3
 import sys
 
 import pytest
@@ -114,3 +116,33 @@ def test_outputs_that_differ_on_a_cpu_with_other_instructions_are_reported(proje
     assert "The outputs of eager differ." in again.said and again.cells["eager"]["outputs"]["error"] > 0.001
     table = json.loads(project.run("compare", f"new={done.folder}", "old=again", "--format", "json").out)
     assert "eager gives other outputs on old than on new" in table["works"][0]["answer"]
+
+
+WRITING = """
+import glob, os, sqlite3, torch
+
+def build():
+    (width,) = sqlite3.connect("sizes.db").execute("select width from sizes").fetchone()
+    if os.path.exists("summary.txt"):
+        open("summary.txt").close()
+    open("summary.txt", "w").write("the model's")
+    model = torch.nn.Linear(4, width + len(glob.glob("classes/*")))
+    torch.save(model.state_dict(), "init.pt")
+    return model
+"""
+
+
+def test_what_c_code_reads_is_asked_for_and_a_reproduction_overwrites_nothing(project):
+    project.write("net.py", WRITING)
+    project.write("classes/cat", "")
+    with contextlib.closing(sqlite3.connect(project.path / "sizes.db")) as database:
+        database.executescript("create table sizes (width); insert into sizes values (3)")
+    project.write("summary.txt", "")
+    done = project.sweep("model=custom", "model.factory=net.py:build", "model.input_shape=[4]", *ONCE)
+    mine = [project.write(name, "mine") for name in ("summary.txt", "init.pt")]
+
+    again = project.run("reproduce", done.folder, *AGAIN)
+
+    needed = done.said.partition("a colleague needs")[2]
+    assert "sizes.db" in needed and "classes/" in needed and "init.pt" not in needed
+    assert "The outputs of eager are the same" in again.said and [file.read_text() for file in mine] == ["mine"] * 2

@@ -75,6 +75,9 @@ def test_a_host_that_is_killed_loses_no_finished_repeat(project, server):
 
     assert (killed.status, set(killed.statuses.values())) == (3, {"pending"}), killed.said
     assert "dropped out" in killed.cells["eager"]["reason"]
+    write_project(project, activation="Tanh")
+    assert "net.json has changed" in project.run("resume", "out1", env=server.env).said
+    write_project(project)
     resumed = project.run("resume", "out1", folder="out1", env=server.env)
 
     assert resumed.status == 0 and resumed.cells["trace"]["replicates"] == 6, resumed.said
@@ -122,15 +125,18 @@ torch.testing.assert_close(best.load(net.build())(x), net.build()(x))
 def test_each_host_has_a_search_and_a_folder_of_its_own(project, server):
     arguments = *MODEL, "host=local,box", "mode=eager,trace", "measure=quick", "tracking=none", "hydra.sweep.dir=found"
 
+    beside = project.start(*project.sweep_arguments(*MODEL, "host=other-box"), env=server.env)
     done = project.run("best", *arguments, env=server.env)
+    project.finish(beside)
 
     assert done.status in (0, 5) and "On box:" in done.said and "not paired" in done.said, done.said
     subprocess.run([sys.executable, "-B", "-c", USES_IT], cwd=project.path, check=True)
 
 
 SCRIPT = """
-import json, torch
-model = torch.nn.Linear(json.load(open("sizes.json"))["width"], 2)
+import json, os, dotenv, torch
+dotenv.load_dotenv()
+model = torch.nn.Linear(json.load(open("sizes.json"))["width"], int(os.environ["CLASSES"]))
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 while True:
     model(torch.ones(model.in_features)).sum().backward()
@@ -141,6 +147,7 @@ while True:
 def test_a_script_runs_there_with_its_config(project, server):
     project.write("train.py", SCRIPT)
     project.write("sizes.json", '{"width": 3}')
+    project.write(".env", "CLASSES=2")
     arguments = project.sweep_arguments("host=local,box", *ONCE)
 
     done = project.run(*arguments, "--", "python", "train.py", folder="out1", env=server.env)

@@ -46,7 +46,16 @@ def build(config):
 """
 
 
-@pytest.mark.parametrize("text", [NET, READS_IN_C], ids=["open", "c"])
+READS_UNSEEN_BY_PYTHON = """
+import ctypes, torch
+
+def build(config):
+    ctypes.CDLL(None).fopen(config.encode(), b"r")
+    return torch.nn.Linear(4, 4)
+"""
+
+
+@pytest.mark.parametrize("text", [NET, READS_IN_C, READS_UNSEEN_BY_PYTHON], ids=["open", "asked for", "c"])
 def test_it_is_refused_the_working_trees_config(project, git, text):
     project.write("net.py", text + "\n")
     git("commit", "--quiet", "--all", "--message", "Read it so")
@@ -82,3 +91,12 @@ def test_no_side_imports_an_installed_copy_of_the_repositorys_package(project, g
 
     stored = {file.read_text() for file in (done.folder / "source").glob("**/widths/__init__.py")}
     assert "another shape" in done.cells["revision=working"]["not_compared"] and stored == {"WIDTH = 2", "WIDTH = 3"}
+
+
+def test_a_reproduced_revision_of_a_module_reads_its_own_config(project, git):
+    done = project.sweep(*[one.replace(".py", "") for one in MODEL], "revision=HEAD~1,HEAD")
+
+    again = project.run("reproduce", done.folder, "--trust", "tracking=none", "--out", "again", folder="again")
+
+    assert "another shape" in again.cells["revision=HEAD"]["not_compared"]
+    assert "What differs: nothing" in again.said and ".repository" not in done.said + again.said

@@ -192,3 +192,33 @@ def test_its_own_variables_hold_as_under_python_and_the_files_that_it_reads_are_
 
     (cell,) = done.cells.values()
     assert (cell["environment"]["threads"], list(cell["facts"]["files"])) == (2, ["train.py", "threads.txt"])
+
+
+DEFERRING = """
+import concurrent.futures, sys, time, torch
+
+how, model = sys.argv[1], torch.nn.Linear(4, 4)
+optimizer, pool = torch.optim.SGD(model.parameters(), 0), concurrent.futures.ThreadPoolExecutor(1)
+time.sleep(1 if how == "preloading" else 0)
+for epoch in range(1, 1000):
+    for batch in torch.utils.data.DataLoader(torch.ones(10, 4)):
+        model.train()(batch).sum().backward()
+        optimizer.step()
+        time.sleep(0.001 if how == "preloading" else 0.003)
+        pool.submit(time.sleep, 0.1 if how == "queueing" else 0)
+    if epoch % (15 if how == "seldom" else 3) == 0:
+        model.eval()(batch)
+        time.sleep(0.05)
+"""
+
+
+def test_work_is_counted_wherever_a_flag_moves_it(scripts):
+    scripts.project.write("train.py", DEFERRING)
+    effort = f"{ONE_SET} measure.budget_s=0.3 measure.set_ms=100"
+
+    done = scripts.sweep(f"+args.how=plain,preloading,queueing,seldom {effort}", "train.py {how}")
+
+    plain, preloading, queueing, seldom = done.cells.values()
+    assert preloading["startup_ms"] > plain["startup_ms"] + 500
+    assert queueing["status"] == "unsupported" and "faster than that does it" in queueing["reason"]
+    assert "validation" in seldom["epoch"]["held"]

@@ -203,6 +203,7 @@ def test_a_model_without_class_scores_ignores_labels(texts, tmp_path, settings):
 
 def test_names_that_are_numbers_count_only_if_all_labels_are_such_names():
     assert class_numbers(["1", "3"], ["1", "2", "3"]) == {"1": 0, "3": 2}
+    assert class_numbers(["0.0", "1.0", "2.0"], ["0", "2", "1"]) == {"0.0": 0, "1.0": 2, "2.0": 1}
     assert class_numbers(["0", "1"], ["1", "2", "3"]) == {"0": 0, "1": 1}
 
 

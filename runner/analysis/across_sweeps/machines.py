@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from runner.analysis import ranking
 from runner.analysis.accuracy.outputs import distance
-from runner.analysis.across_sweeps.comparison import DRIFT, files_that_differ
+from runner.analysis.across_sweeps.comparison import DRIFT, files_that_differ, sameness
 from runner.records import settings
 from runner.records.axes import is_way
 from runner.records.errors import UserError, suggest
@@ -43,11 +43,7 @@ def tabulate(sweeps: list[tuple[str, Results]], prices: Mapping[str, float]) -> 
         raise UserError(f"--price names {name}, which is none of these machines. {suggest(name, dict.fromkeys(known))}")
     by_work = grouped((_work_of(entry.cells[0]), entry) for entry in entries)
     titles = _titles({work: own[0].cells[0] for work, own in by_work.items()})
-    first, *others = machines.values()
-    return Machines(
-        works=[_shared(titles[work], _with_devices(own)) for work, own in by_work.items()],
-        changed_files=sorted({name for other in others for name in files_that_differ(first, other)}),
-    )
+    return Machines([_shared(titles[work], _with_devices(own)) for work, own in by_work.items()])
 
 
 def _named(sweeps: list[tuple[str, Results]]) -> dict[str, Results]:
@@ -91,8 +87,9 @@ def _with_devices(entries: list[_Entry]) -> list[_Entry]:
 
 
 def _shared(title: str, entries: list[_Entry]) -> SharedWork:
-    rows = [*map(_row, entries)]
-    measured = [row for row in rows if row.rate]
+    first = next((entry for entry in entries if any(cell.facts for cell in entry.cells)), entries[0])
+    rows = [dataclasses.replace(_row(entry), other_work=_other_work(entry, first)) for entry in entries]
+    measured = [] if any(row.other_work for row in rows) else [row for row in rows if row.rate]
     priced = {row.machine: row.price_per_hour or 0 for row in measured if row.cost_per_million is not None}
     return SharedWork(
         work=title,
@@ -101,6 +98,17 @@ def _shared(title: str, entries: list[_Entry]) -> SharedWork:
         cheapest=_leaders([row for row in measured if row.machine in priced], priced),
         disagreements=[*_disagreements(entries)],
     )
+
+
+def _other_work(entry: _Entry, first: _Entry) -> str | None:
+    """What the entry had that the first did not, if that may be another model. A variable or a config can do that."""
+    if files := files_that_differ(first.results, entry.results):
+        return f"another {files[0]}"
+    ours, theirs = (next((cell for cell in one.cells if cell.facts), None) for one in (entry, first))
+    if not (ours and ours.facts and theirs and theirs.facts) or ours.setup.seed != theirs.setup.seed:
+        return None
+    weights = [facts.fingerprints.get("weights") for facts in (ours.facts, theirs.facts)]
+    return "other weights" if weights[0] and weights[1] and sameness(weights[0], weights[1]) == "different" else None
 
 
 def _leaders(rows: list[MachineRow], prices: Mapping[str, float]) -> list[str]:

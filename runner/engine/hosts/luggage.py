@@ -83,7 +83,7 @@ def _words_of(file: Path) -> list[str]:
     if file.suffix != ".py":
         return WORD.findall(text)[:5000]
     texts = (found["value"] for line in text.splitlines() for found in QUOTED_TEXT.finditer(line))
-    return [one for one in texts if len(one) < 200]
+    return [*(one for one in texts if len(one) < 200), *([".env"] if "load_dotenv" in text else [])]
 
 
 def _spellings(word: str) -> set[str]:

@@ -37,6 +37,9 @@ def answer(work: SharedWork) -> str:
         return "Nothing was measured."
     if len(measured) == 1:
         return f"Only {measured[0].machine} has measured this; its best way is {measured[0].way}."
+    if odd := next((row for row in measured if row.other_work), None):
+        first = measured[0].machine
+        return f"They are not ranked: {odd.machine} had {odd.other_work} than {first}, and may have done other work."
     rates = {row.machine: row.rate for row in measured if row.rate}
     costs = {row.machine: row.cost_per_million for row in measured if row.cost_per_million}
     among = " of those with a price" if len(costs) < len(measured) else ""
@@ -131,9 +134,6 @@ def _hardware(row: MachineRow) -> str:
 def _closing(machines: Machines) -> list[Line]:
     rows = [row for work in machines.works for row in work.rows]
     lines = []
-    if machines.changed_files:
-        text = f"The sweeps had different {listed(machines.changed_files, 6)}, so they may have done different work."
-        lines.append(Line("finding", text))
     if len(machines.works) > 1 and all(len(work.rows) == 1 for work in machines.works):
         lines.append(Line("finding", "No two machines have done the same work, so they are not ranked."))
     if any(row.price_per_hour and row.way and not row.samples_per_s for row in rows):

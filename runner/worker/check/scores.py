@@ -16,6 +16,9 @@ ONE_CLASS, MOST_TOKENS = 0.99, 0.5
 FEWEST_ROWS_FOR_A_DOUBT = 20
 UNLABELLED = -100  # as torch's losses have it
 LEAST_VARIANCE, LARGEST_LOSS = 1e-6, 1e6  # of a constant column, over its square; of a row that is not finite
+NARROW_LEAD, MOST_OF_THE_LEAD = 0.2, 0.25  # of the baseline's score over a constant's; the share that a cell may lose
+MOST_OF_THE_SPREAD = 0.5  # by which the median row may move
+FEW_LARGE_VALUES = "a few large values decide R², and most rows have moved far; add a model.metric that shows it"
 EXPLAINS_NOTHING = (
     "the baseline is hardly nearer to some targets than their mean is; check the weights and the targets' units, "
     "or add model.metric"
@@ -64,6 +67,8 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
         worst = (its_by_column - by_column).mean(0).argmax()  # the column that loses the most stands for all
         ours, theirs = by_column[:, worst], its_by_column[:, worst]
         doubt = _doubt_about_the_targets(its_by_column)
+        if not doubt and (theirs - ours).mean() < NARROW_LEAD:
+            doubt = _doubt_about_most_rows(pairs)
     elif _labels(references) is not None and _labels([ours for ours, _ in pairs]) is not None:
         name = "accuracy"
         _refuse_other_labels(references)
@@ -77,6 +82,8 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
         theirs = torch.ones_like(ours)
     weights = torch.ones_like(ours) if weights is None else weights
     value, baseline_value = (float(side @ weights / weights.sum()) for side in (ours, theirs))
+    if name in ("accuracy", "agreement", "cosine") and len(weights) >= FEWEST_ROWS_FOR_A_DOUBT:
+        doubt = doubt or _doubt_about_the_scale(value, baseline_value, _score_of_a_constant(name, references))
     counts = torch.cat([ours * weights, theirs * weights])
     return Scores(
         name,
@@ -161,6 +168,39 @@ def _doubt_about_the_targets(explained: torch.Tensor) -> str | None:
     by_column = explained.mean(0)
     is_off = by_column.max() < LEAST_KAPPA or by_column.min() < -LEAST_KAPPA
     return EXPLAINS_NOTHING if is_off and len(explained) >= FEWEST_ROWS_FOR_A_DOUBT else None
+
+
+def _doubt_about_most_rows(pairs: list[tuple[Scored, Scored]]) -> str | None:
+    """R² goes by the largest values, so a few of those can hide the ruin of all others."""
+    ours, theirs = (torch.cat([one.answers.values for one in side if one.answers]) for side in zip(*pairs, strict=True))
+    ours, theirs = ours.flatten(0, 1), theirs.flatten(0, 1)
+    spread = (theirs - theirs.median(0).values).abs().median(0).values
+    is_ruined = ((ours - theirs).abs().median(0).values > MOST_OF_THE_SPREAD * spread) & (spread > 0)
+    return FEW_LARGE_VALUES if is_ruined.any() and len(theirs) >= FEWEST_ROWS_FOR_A_DOUBT else None
+
+
+def _score_of_a_constant(name: str, baseline: list[Scored]) -> float:
+    """What a model would get that gave every row the commonest class, or the mean embedding."""
+    found, labels = [one.answers for one in baseline if one.answers], _labels(baseline)
+    if name == "accuracy" and labels is not None:
+        return _commonest_share([metrics.Answers(labels[labels >= 0])])
+    if name == "agreement":
+        return _commonest_share(found) if all(one.classes for one in found) else 0
+    if len({one.values.shape[1] for one in found}) > 1:
+        return 0
+    directions = torch.nn.functional.normalize(torch.cat([one.values for one in found]).double())
+    return float(directions.mean(0).norm())
+
+
+def _doubt_about_the_scale(value: float, baseline: float, constant: float) -> str | None:
+    """With a rare class, or embeddings that all point one way, a small drop is most of what the model knows."""
+    lead = baseline - constant
+    if not 0 < lead < NARROW_LEAD or baseline - value <= MOST_OF_THE_LEAD * lead:
+        return None
+    return (
+        f"one answer for all rows would score {constant:.4f}, against the baseline's {baseline:.4f}, "
+        "so this small drop is a large loss; add a model.metric that shows it, such as recall"
+    )
 
 
 def _are_right(batches: list[Scored]) -> torch.Tensor:

@@ -67,13 +67,12 @@ def _refuse_a_guess(numbers: dict[str, int], labels: set[str], class_names: list
 def _by_name(labels: set[str], class_names: list[str], meaning: Meaning) -> dict[str, int]:
     """A name such as "tench, Tinca tinca" also goes by its parts."""
     names = list(enumerate(class_names))
-    parts = grouped((_plain(part), number) for number, name in names for part in name.split(","))
-    known = parts | grouped((_plain(name), number) for number, name in names)
-    named = {label: set(known[_plain(label)]) for label in labels if _plain(label) in known}
-    if meaning or len(named) < len(
-        labels
-    ):  # the model's names may be numbers too, such as 1 to 5; they count only if all fit
-        named = {label: found for label, found in named.items() if not re.fullmatch(r"-?\d+", label)}
+    parts = grouped((_as_listed(part), number) for number, name in names for part in name.split(","))
+    known = parts | grouped((_as_listed(name), number) for number, name in names)
+    named = {label: set(known[_as_listed(label)]) for label in labels if _as_listed(label) in known}
+    # The model's names may be numbers too, such as 1 to 5. They count only if all fit.
+    if meaning or len(named) < len(labels):
+        named = {label: found for label, found in named.items() if not re.fullmatch(r"-?\d+", _as_listed(label))}
     for label, found in sorted(named.items()):
         if len(found) > 1:
             raise UserError(f"`{label}` names the classes {' and '.join(map(str, sorted(found)))}. Use its number.")

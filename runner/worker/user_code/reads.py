@@ -7,30 +7,35 @@ import inspect
 import io
 import itertools
 import os
+import re
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from runner.masking.digests import quick_digest
 from runner.masking.names import may_be_credentials
 from runner.records.paths import INSTALLED, project_of
+from runner.records.sources import LARGEST_STORED
+from runner.sandbox.revision_view import LACKING, REPOSITORY
 from runner.worker.error_kinds import OUR_FOLDER
 from runner.worker.timing.footprint import mapped_files
+from runner.worker.user_code import native_reads
 
 MOST_NOTED, MOST_HASHED = 20_000, 200  # a dataset may have millions
+NAMING_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml")
 OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", "/lib")
 
 
 class Reads:
-    def __init__(self) -> None:
-        """Watch `open` from now on. A file that C code reads is seen if that maps it, or a loader first asks for it."""
+    def __init__(self, *near: Path) -> None:
+        """Watch `open` from now on, and whether a loader asks for a file that C code will read."""
         scratch = Path(tempfile.gettempdir()).parent  # TMPDIR is the cell's folder in that
         ours = scratch, OUR_FOLDER, OUR_FOLDER.with_name("hydra_plugins")
         foreign = *OF_THE_SYSTEM, sys.prefix, sys.base_prefix, *ours
-        self._here = Path.cwd()
+        self._here, self._near = Path.cwd(), near  # `near` are other folders of the project
         self._foreign = [str(folder) + os.sep for folder in foreign]
         self._read: dict[str, None] = {}
         self._written: set[str] = set()
@@ -46,6 +51,23 @@ class Reads:
         for name in "listdir", "scandir":
             lists = inspect.unwrap(getattr(os, name))
             setattr(os, name, functools.update_wrapper(functools.partial(self._list, lists), lists))
+
+    @contextlib.contextmanager
+    def watching_c_code(self, settings: str) -> Iterator[None]:
+        """Note what is opened meanwhile. An editor may have done that, so a small file counts only if it is named.
+
+        No other cell may run meanwhile. `settings` is text in which a file may be named, beside the user's own.
+        """
+        with native_reads.opened_in([self._here, *(project_of(one) for one in (self._here, *self._near))]) as opened:
+            yield
+        unknown = [Path(name) for name in opened if name not in self._read and not name.endswith((".py", ".pyc"))]
+        self._written |= {name for name, is_written in opened.items() if is_written and name not in self._read}
+        if unknown:
+            texts = [file for file in self.files() if file.suffix in NAMING_SUFFIXES][:MOST_HASHED]
+            words = set(re.findall(r"[\w.-]+", " ".join([settings, *map(_start_of, texts)])))
+            for file in filter(Path.is_file, unknown):
+                if words & {file.name, file.stem} or file.stat().st_size > LARGEST_STORED:
+                    self._note(file, is_written=False)
 
     def files(self) -> list[Path]:
         modules = (module for name, module in list(sys.modules.items()) if name not in self._modules_before)
@@ -109,10 +131,15 @@ class Reads:
 
     def _is_the_users(self, name: str) -> bool:
         parts = Path(name).parts
-        if INSTALLED.intersection(parts) or name.endswith(".so") or ".so." in name:
+        if INSTALLED.intersection(parts) or name.endswith((".so", LACKING, REPOSITORY)) or ".so." in name:
             return False
         here = str(self._here) + os.sep
         is_hidden = any(part.startswith(".") for part in parts[:-1]) and not name.startswith(here)  # caches and keys
         # A project may itself lie in one of these, as a copy of it does.
         foreign = (folder for folder in self._foreign if not (here.startswith(folder) and name.startswith(here)))
         return not is_hidden and not name.startswith(tuple(foreign))
+
+
+def _start_of(file: Path) -> str:
+    with inspect.unwrap(io.open)(file, errors="replace") as opened:
+        return opened.read(LARGEST_STORED)

@@ -147,7 +147,7 @@ class Observer:
         if not self.model_calls:
             expects_an_optimizer = self._which and (self._may_train or self._ways.optimizers)
             self.is_by_calls = not expects_an_optimizer
-            self._pacer.start_the_clock()  # what came before is the script's own start-up
+            self._pacer.end_start_up()
         self.model_calls += 1
         self._in_this_step["calls"] += 1
         if self._in_this_step["backward"] and not self._ways.optimizers:

@@ -69,6 +69,7 @@ class Pacer:
         self.order = Order(1)  # the first step is under way before anyone asks
         self.counted = 0
         self.breaks: list[Break] = []
+        self.start_up_ms = 0.0  # from the script's first line to its model's first call
         self.start_the_clock()
 
     # These two are called from the thread that answers the controller. They return None on a timeout.
@@ -91,6 +92,11 @@ class Pacer:
 
     def start_the_clock(self) -> None:
         self._start = self._clock.unsynchronized()
+
+    def end_start_up(self) -> None:
+        before = self._start
+        self.start_the_clock()
+        self.start_up_ms = (self._start - before) / NS_PER_MS
 
     def end_step(self, other_work: list[str]) -> None:
         """Record a step's time. `other_work` names what makes it unusual. The first step always counts."""

@@ -39,6 +39,7 @@ from runner.worker.workload import Workload
 from runner.workloads.script import recipe
 from runner.workloads.script.command import command_of, takes_batch_size
 from runner.workloads.script.worker import refusals, steps
+from runner.workloads.script.worker.backlog import Backlog
 from runner.workloads.script.worker.comparison import Leeway, compare
 from runner.workloads.script.worker.epochs import Epochs
 from runner.workloads.script.worker.evidence import Evidence
@@ -67,6 +68,7 @@ class ScriptWorkload(Workload):
         self._weights_apart = self._has_the_same_rows = self._has_tried_its_ways = False
         self._turns: list[list[list[float]]] = []  # the single steps of each sample
         self._steps_before_turns: list[int] = []
+        self._backlog = Backlog()
         if THREAD_COUNTS.isdisjoint(own_variables()):
             Threads(resolved.threads, is_named=False)  # if the script sets others, so would it with `best.py`
         if self.device.type != "cuda":
@@ -77,7 +79,7 @@ class ScriptWorkload(Workload):
         """Check nothing: importing the script would run it."""
 
     def start(self, is_alone: bool) -> Started:
-        first = self._begin(self.setup)
+        first = self._begin(self.setup, is_alone)
         self._collectives = collectives()
         self._mode_facts()
         loader = self._run.observer.loader
@@ -87,7 +89,7 @@ class ScriptWorkload(Workload):
         else:
             self._block = STEPS_IN_A_BLOCK if self.clock.asynchronous else 1
         return Started(
-            prepare_ms=0,
+            prepare_ms=self._run.pacer.start_up_ms,
             calls_ms=first.steps_ms,
             has_phases=True,
             steps_per_sample=self._block,
@@ -120,6 +122,7 @@ class ScriptWorkload(Workload):
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
         self._steps_before_turns.append(self._run.observer.steps)
         self._turns.append(self._take_blocks(at_least))
+        self._backlog.note(self._run.observer.steps)
         return [fmean(steps_ms) for steps_ms in self._turns[-1]]
 
     def steps_apart(self, count: int, block: int) -> list[float]:
@@ -145,6 +148,7 @@ class ScriptWorkload(Workload):
         return Ran(singles, compiling_ms, in_blocks=self._block > 1)
 
     def between_epochs(self, most_ms: float, awaited: dict[str, int] | None) -> BetweenEpochs | None:
+        self._backlog.refuse_growth()
         if most_ms:
             self._refuse_ignored_ways()
         turns_ms = [[step for sample in turn for step in sample] for turn in self._turns]
@@ -221,9 +225,11 @@ class ScriptWorkload(Workload):
         task = steps.as_a_task(self._run, self.device)
         return None if self.peers.rank else task
 
-    def _begin(self, setup: Setup) -> Order:
+    def _begin(self, setup: Setup, is_alone: bool = False) -> Order:
         self._run = main_thread.call(functools.partial(Run, setup, self.resolved, self.clock, self.peers))
-        first = self._run.first_step()
+        named = f"{self._run.text} {command_of(setup)}"
+        with self._run.reads.watching_c_code(named) if is_alone else contextlib.nullcontext():
+            first = self._run.first_step()
         refusals.refuse_after_the_first_step(self._run, self.device)
         return first
 

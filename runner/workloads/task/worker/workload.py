@@ -54,8 +54,9 @@ class TaskWorkload(Workload):
         super().__init__(setup, resolved, clock, peers)
         self._threads = Threads(resolved.threads, is_named=setup.threads != "auto")
         self._keeps_memory = resolved.allocator == "steady" and self.device.type == "cpu"
+        started_in = Path.cwd()
         self._folders = revision.enter(setup)
-        self._reads = Reads()
+        self._reads = Reads(started_in, *self._folders)
 
     @staticmethod
     def validate(setup: Setup) -> None:
@@ -68,7 +69,7 @@ class TaskWorkload(Workload):
 
     def start(self, is_alone: bool) -> Started:
         """Build and prepare the model, and make its first calls: one for each batch size."""
-        with contextlib.nullcontext() if is_alone else side_by_side.on_one_thread():
+        with self._watching_its_files() if is_alone else side_by_side.on_one_thread():
             prepare_ms = self._build()
             if is_alone:
                 self._threads.reassert()
@@ -200,6 +201,12 @@ class TaskWorkload(Workload):
     @functools.cached_property
     def _reference(self) -> Task:
         return build_reference(self.setup, self.device)
+
+    def _watching_its_files(self) -> contextlib.AbstractContextManager[None]:
+        setup = self.setup
+        if not setup.runs_own_code:
+            return contextlib.nullcontext()
+        return self._reads.watching_c_code(str([setup.model.options, setup.task.options]))
 
     def _build(self) -> float:
         """Build the task and prepare its model. Returns the milliseconds that preparing took."""
