@@ -16,7 +16,8 @@ class Backlog:
         self._waiting[steps] = of_threads + sum(len(one.pending_work_items) for one in process._threads_wakeups)
 
     def refuse_growth(self) -> None:
-        if not self._waiting:
+        counts = list(self._waiting.values())
+        if len(set(counts)) < 3 or counts != sorted(counts):  # a burst of prefetching rises once, and then falls
             return
         first, last = min(self._waiting), max(self._waiting)
         growth = self._waiting[last] - self._waiting[first]

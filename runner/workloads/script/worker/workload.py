@@ -80,6 +80,7 @@ class ScriptWorkload(Workload):
 
     def start(self, is_alone: bool) -> Started:
         first = self._begin(self.setup, is_alone)
+        self._backlog.note(self._run.observer.steps)
         self._collectives = collectives()
         self._mode_facts()
         loader = self._run.observer.loader
