@@ -77,6 +77,8 @@ def beyond_bounds(inputs: list[Any], bounded: list[Any]) -> str | None:
     """`bounded` has the index, path, least and largest value of each input that has bounds. NaN is within none."""
     for index, path, least, most in bounded:
         values = inputs[index]
+        if getattr(values, "is_cpu", False):  # torch would wake its threads, which then spin beside the runtime's
+            values = values.numpy(force=True)
         if isinstance(most, list):
             columns = [column for column, limit in enumerate(most) if limit is not None]
             values, like_values = values[..., columns], getattr(values, "new_tensor", list)

@@ -181,6 +181,10 @@ def test_a_runtime_of_its_own_invents_no_answer_for_nan_or_an_unknown_id(in_proc
     for inputs, why in ((ids - 1, x), "outside 0 to 49"), ((ids + 50, x), "outside"), ((ids, x * torch.nan), "NaN"):
         with pytest.raises(ValueError, match=why):
             fast(*(tensor.numpy() for tensor in inputs))
+    # After an operator on a large input, torch's threads would spin, and the runtime's steps take twice as long.
+    with torch.profiler.profile() as profiler:
+        fast(ids, x)
+    assert {"aten::min", "aten::max", "aten::all"}.isdisjoint(event.name for event in profiler.events())
 
 
 @pytest.mark.parametrize(

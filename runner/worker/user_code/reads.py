@@ -26,7 +26,7 @@ from runner.worker.user_code import native_reads
 
 MOST_NOTED, MOST_HASHED = 20_000, 200  # a dataset may have millions
 NAMING_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml")
-OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", "/lib")
+OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/bin")
 
 
 class Reads:
@@ -34,7 +34,8 @@ class Reads:
         """Watch `open` from now on, and whether a loader asks for a file that C code will read."""
         scratch = Path(tempfile.gettempdir()).parent  # TMPDIR is the cell's folder in that
         ours = scratch, OUR_FOLDER, OUR_FOLDER.with_name("hydra_plugins")
-        foreign = *OF_THE_SYSTEM, sys.prefix, sys.base_prefix, *ours
+        of_programs = (folder for folder in os.get_exec_path() if folder.endswith("bin"))  # as compilers are sought
+        foreign = *OF_THE_SYSTEM, *of_programs, sys.prefix, sys.base_prefix, *ours
         self._here, self._near = Path.cwd(), near  # `near` are other folders of the project
         self._foreign = [str(folder) + os.sep for folder in foreign]
         self._read: dict[str, None] = {}
