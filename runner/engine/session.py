@@ -38,6 +38,7 @@ from runner.tracking.uri import local_file
 
 STARTING = "Starting: importing torch, and checking the settings."
 NO_TIME = "limit.time_s passed before one step was timed: importing torch counts too. Raise it."
+THE_REST = "importing, waiting and the rest"
 OUTPUTS_S = 3
 
 
@@ -65,7 +66,7 @@ class Session(contextlib.ExitStack):
         self._has_named_the_store = False
         self._pool: Pool | None = None
         self._tracker: Tracker | None = None
-        self._deadline = math.inf
+        self._began, self._deadline = time.monotonic(), math.inf
         self.callback(self.progress.clear)
 
     def placed(self, setup: Setup) -> Setup:
@@ -112,6 +113,7 @@ class Session(contextlib.ExitStack):
         with starting():
             self._pool = self._open_pool(setups, built)
             self._pool.deadline = self.progress.deadline = self._deadline
+            self._pool.activities.show = self.progress.stage
             self._prepare_tracker()
             self._pool.machines()
         machines = check_here(self._pool, setups, self.progress.say, check_devices)  # unlocked, since it may download
@@ -187,7 +189,7 @@ class Session(contextlib.ExitStack):
         """Write the results to their files and to MLflow."""
         with interrupts.ignored():
             self.progress.clear()
-            results = self.with_reads(results, facts_of(results.cells), folder)
+            results = self._with_time_spent(self.with_reads(results, facts_of(results.cells), folder))
             self.say_what_is_logged(results)
             if not self.workspace:
                 self._warn_of_changes(results, folder)
@@ -199,6 +201,15 @@ class Session(contextlib.ExitStack):
         if self._launcher:
             self._launcher.end_sweep()
         return Outcome(results, folder, interrupted, run_id)
+
+    def _with_time_spent(self, results: Results) -> Results:
+        """Add this command's time to that of earlier ones. What hosts and launchers have done is not known here."""
+        if not self._pool:
+            return results
+        spent = {"building environments": self.building_s, **self._pool.activities.seconds}
+        spent[THE_REST] = time.monotonic() - self._began - sum(spent.values())
+        summed = {name: round(seconds + results.spent_s.get(name, 0), 2) for name, seconds in spent.items()}
+        return replace(results, spent_s=results.spent_s | summed)
 
     def _warn_of_changes(self, results: Results, folder: SweepFolder) -> None:
         for change in sources.changes(replace(results.sources, data={}), folder):

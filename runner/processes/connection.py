@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, cast
 
+from runner.processes.activities import Activities, Watcher
 from runner.processes.log import Log
 from runner.processes.process import Process
 from runner.records import protocol, shell
@@ -56,19 +57,27 @@ def connect(
     timeout_s: float,
     deadline: Callable[[], float] = lambda: math.inf,
     sandbox: Sandbox | None = None,
+    watcher: Watcher | None = None,
 ) -> LiveReplicate:
     """Wrap a process as a replicate. `deadline` returns when time is up, on the monotonic clock."""
-    return cast(LiveReplicate, Connection(process, log, timeout_s, deadline, sandbox))
+    watcher = watcher or Watcher(Activities(), "", log.raw.with_suffix(protocol.LOG_STAGE))
+    return cast(LiveReplicate, Connection(process, log, timeout_s, deadline, sandbox, watcher))
 
 
 class Connection:
     """Sends each method of `protocol.Replicate` to the process, where `TorchReplicate` runs it."""
 
     def __init__(
-        self, process: Process, log: Log, timeout_s: float, deadline: Callable[[], float], sandbox: Sandbox | None
+        self,
+        process: Process,
+        log: Log,
+        timeout_s: float,
+        deadline: Callable[[], float],
+        sandbox: Sandbox | None,
+        watcher: Watcher,
     ) -> None:
         self._process, self._log, self._timeout_s, self._deadline = process, log, timeout_s, deadline
-        self._sandbox = sandbox
+        self._sandbox, self._watcher = sandbox, watcher
         self._oom_kills = _oom_kills()
         self._ended = False
         self.pid = process.pid
@@ -94,6 +103,7 @@ class Connection:
         return answer
 
     def _send(self, method: str, *args: Any, **kwargs: Any) -> None:
+        self._watcher.begin(method)
         self._process.resume()
         self._process.send(protocol.encode_request(method, *args, **kwargs))
 
@@ -166,12 +176,14 @@ def _answers(method: str, connections: list[Connection]) -> list[Any]:
         if waited_s >= first._timeout_s:
             errors = {one: one._timeout(method) for one in connections if replies[one] is WAITING}
             break
+        activity = first._watcher.show(method)
         started = time.time()  # unlike the monotonic clock, it runs on while the machine sleeps
         errors = look(SLICE_S)
         elapsed_s = time.time() - started
         if elapsed_s > SLICE_S + PAUSE_S and not errors:
             raise PausedError
         waited_s += max(elapsed_s, 0)
+        first._watcher.charge(activity, max(elapsed_s, 0))
         errors = errors and look(SLICE_S)  # look again: another process may have caused the error
     for one in connections:
         one.close() if errors else one._process.pause()

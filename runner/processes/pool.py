@@ -17,6 +17,7 @@ from runner.machine import gpu, host
 from runner.machine.misfits import misfits
 from runner.machine.scratch import Scratch
 from runner.masking import vault
+from runner.processes.activities import Activities, Watcher
 from runner.processes.connection import Connection, LiveReplicate, OutOfTimeError, PausedError, connect
 from runner.processes.janitor import Janitor
 from runner.processes.log import Log
@@ -27,7 +28,7 @@ from runner.records.errors import CellError, UserError
 from runner.records.locks import Built
 from runner.records.machine import Machine, Resolved
 from runner.records.parts import split_reference
-from runner.records.protocol import BUILT, GROUP_FOLDER, LOG, PRELOADABLE, SHARES_MAIN_THREAD
+from runner.records.protocol import BUILT, GROUP_FOLDER, LOG, LOG_STAGE, PRELOADABLE, SHARES_MAIN_THREAD
 from runner.records.setup import CURRENT, Setup
 from runner.records.text import URI_VARIABLE
 from runner.records.workloads import Sandbox, Sandboxes, kind_of, worker_module
@@ -77,7 +78,7 @@ class Pool:
         """Prepare for these setups, reusing the running templates. Returns False if their import folder differs."""
         if import_folder != self._import_folder:
             return False
-        self._say = say
+        self._say, self.activities = say, Activities()
         self._built |= {setup.interpreter: Built(_executable(setup.python)) for setup in setups} | dict(built or {})
         self._unbuilt = {one.interpreter for one in setups if self._built[one.interpreter].problem}
         setups = [setup for setup in setups if setup.interpreter not in self._unbuilt]
@@ -150,12 +151,13 @@ class Pool:
         copies: Mapping[str, str] | None = None,
         team: list[Resolved] | None = None,
         outputs: Sequence[Path] = (),
+        title: str = "",
     ) -> LiveReplicate:
         """Start a replicate. Replicates with the same `name` share their caches, until `forget`.
 
         `copies` has the user's files as they were when the sweep began.
         A `team` gets a process for each of its members. All but the first have numbered log files.
-        `outputs` are folders that it must be able to write to, even in a sandbox.
+        `outputs` are folders that it must be able to write to, even in a sandbox. `title` names it in the progress.
         """
         if problem := self._built[setup.interpreter].problem:
             raise CellError("failed", problem, code="missing")
@@ -168,7 +170,8 @@ class Pool:
         with contextlib.ExitStack() as on_error:
             members = []
             for own in logs:
-                members.append(self._connect(setup, template, own, name, setup.measure.timeout_s, sandbox, variables))
+                timeout_s = setup.measure.timeout_s
+                members.append(self._connect(setup, template, own, name, timeout_s, sandbox, variables, title))
                 on_error.callback(members[-1].close)
                 if copies and not sandbox:  # which shows its process the copies themselves
                     members[-1].pin_sources(copies)
@@ -248,6 +251,7 @@ class Pool:
         timeout_s: float,
         sandbox: Sandbox | None = None,
         more: Mapping[str, str] | None = None,
+        title: str = "",
     ) -> LiveReplicate:
         log = Log(self.scratch / f"replicate-{next(self._log_numbers)}.log", stored_log)
         variables = {LOG: str(log.raw), **(more or {})} | vault.variables()
@@ -259,7 +263,8 @@ class Pool:
         else:
             command = self._command(setup.interpreter, "spawn", _modules_to_preload([setup]))
             process = Spawned(command, self._environment(name) | variables, log.raw, self._janitor.note, self._folder)
-        return connect(process, log, timeout_s, lambda: self.deadline, sandbox)
+        watcher = Watcher(self.activities, title, log.raw.with_suffix(LOG_STAGE))
+        return connect(process, log, timeout_s, lambda: self.deadline, sandbox, watcher)
 
     def _validation_error(self, setup: Setup) -> str | None:
         return self._ask_once(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup))

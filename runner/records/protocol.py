@@ -19,6 +19,7 @@ PRELOADABLE = {"torchvision": "torchvision", "timm": "timm", "transformers": "tr
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # an environment variable: the folder that a group's replicates share
 LOG = "TORCH_MATRIX_LOG"  # an environment variable: the file that a replicate's output goes to
 LOG_SECRETS = ".secrets"  # the suffix of a file beside that: a JSON list of values to mask in it
+LOG_STAGE = ".stage"  # the suffix of another: what the replicate is doing, and in a second line how far it is
 SHARES_MAIN_THREAD = "TORCH_MATRIX_SHARES_MAIN_THREAD"  # an environment variable, set if the workload needs that
 BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
 EVIDENCE = "evidence.json"  # in BUILT: what a cell has computed, if its trial by `best` must match that
@@ -35,6 +36,7 @@ class Started:
     cannot_rewind: bool = False  # it goes through its data only once, so it takes `advance_to` and not `seek`
     dtype: str = "float32"  # of its largest weight
     convolves: bool = False
+    needs_warming: bool = False  # its work still grows, or its own code compiles
 
 
 @dataclass(frozen=True)

@@ -393,6 +393,7 @@ class Results:
     locks: dict[str, Lock] = field(default_factory=dict)  # by id
     bisection: Bisection | None = None
     best: Best | None = None
+    spent_s: dict[str, float] = field(default_factory=dict)  # the commands' time, by activity
 
     def by_group(self) -> list[tuple[Group, list[Cell]]]:
         members: dict[str, list[Cell]] = {group.id: [] for group in self.groups}

@@ -12,6 +12,8 @@ CURRENT = "current"  # the interpreter, or the version of a package, that the co
 ORIGINAL = "original"
 LOCAL = "local"
 WORKING_TREE = "working"
+LONG_STEP_MS = 500
+STEPS_IN_AN_AMPLE_LIMIT = 300
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,10 @@ class Limits:
     @property
     def allows_loss(self) -> bool:
         return self.error is not None or self.metric_drop is not None
+
+    def is_tight_for(self, step_ms: float) -> bool:
+        """Whether the time limit holds so few steps that each must be spent on the answer."""
+        return self.time_s is not None and step_ms > max(LONG_STEP_MS, 1000 * self.time_s / STEPS_IN_AN_AMPLE_LIMIT)
 
 
 def as_list(submodules: str | list[str] | None) -> list[str]:

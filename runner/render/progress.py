@@ -1,4 +1,4 @@
-"""Progress on standard error. It is drawn only between sets, and has no thread that could run during a turn."""
+"""Progress on standard error. It has no thread, and is seldom drawn while steps are timed."""
 
 import math
 import shutil
@@ -13,6 +13,7 @@ from runner.render import output
 from runner.render.numbers import clock_time
 
 PLAIN_LINE_EVERY_S = 10
+STAGE_EVERY_S, LONGEST_SILENCE_S = 1, 9
 BAR_WIDTH = 16
 
 
@@ -22,6 +23,8 @@ class Progress:
         self._redraws = self._stream.isatty()
         self._started: float | None = None
         self._printed = -float("inf")
+        self._began = self._shown = now()
+        self._bar = ""
         self._has_estimated = False
         self._warnings: set[str] = set()
         self.deadline = math.inf
@@ -49,6 +52,14 @@ class Progress:
             self._printed = self._now()
             self.say(doing)
 
+    def stage(self, doing: str, is_timed: bool) -> None:
+        """Show what a replicate is doing, if nothing has been shown for a while."""
+        now = self._now()
+        pause_s = STAGE_EVERY_S if self._redraws and not is_timed else LONGEST_SILENCE_S
+        if now - self._shown >= pause_s:
+            self._shown = now
+            self.announce(f"{self._bar}{doing} ({now - self._began:,.0f} s so far)")
+
     def update(self, share: float | None, doing: str) -> None:
         """Show the progress and the time left. `share` is the part that is done, or None if the end is not known."""
         if share is None:
@@ -61,7 +72,8 @@ class Progress:
         status = printable(f"{share:.0%}{left}: {doing}")
         if self._redraws:
             filled = round(share * BAR_WIDTH)
-            self._redraw(f"{'━' * filled}{'·' * (BAR_WIDTH - filled)} {status}")
+            self._bar = f"{'━' * filled}{'·' * (BAR_WIDTH - filled)} "
+            self._redraw(self._bar + status)
         elif now - self._printed >= PLAIN_LINE_EVERY_S or (share and not self._has_estimated):
             self._printed, self._has_estimated = now, bool(share)
             self._write(f"{status[:80]}\n")
@@ -76,6 +88,7 @@ class Progress:
             self._write(f"\r\x1b[2K{line[: shutil.get_terminal_size().columns - 1]}")
 
     def _write(self, text: str) -> None:
+        self._shown = self._now()
         try:
             self._stream.write(text)
             self._stream.flush()

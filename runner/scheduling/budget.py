@@ -5,8 +5,7 @@ from statistics import fmean, median
 
 from runner.analysis.effort.allocation import HeatCost, assess, best_rounds
 from runner.records.samples import CellSamples, GroupSamples, StopReason
-from runner.records.setup import Effort
-from runner.scheduling.warmup import LONG_STEP_MS
+from runner.records.setup import LONG_STEP_MS, Effort
 
 SETS_OF_LONG_STEPS = 3
 CHECK_SPACING = 1.25  # each precision check takes time, and may stop on an interval that is narrow by chance

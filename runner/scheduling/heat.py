@@ -16,13 +16,14 @@ from runner.records.errors import CellError
 from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
 from runner.records.samples import Breakdown, CellSamples, ReplicateSamples
+from runner.records.setup import LONG_STEP_MS
 from runner.scheduling import epochs
 from runner.scheduling.checker import Checker
 from runner.scheduling.explaining import SETS_WITH_CEILINGS, Ceilings
 from runner.scheduling.patience import Patience
 from runner.scheduling.starter import Starter
 from runner.scheduling.testbed import Testbed
-from runner.scheduling.warmup import LONG_STEP_MS, Warmup, may_start_cold, needs_lead_in, warm_up
+from runner.scheduling.warmup import Warmup, may_start_cold, needs_lead_in, warm_up, warm_up_briefly
 
 ACCELERATOR_TURN_FACTOR = 4  # its clocks and caches take longer to recover from a switch
 ONE_CORE = 1.2  # a step that keeps fewer cores than this busy counts as single-threaded
@@ -62,6 +63,14 @@ def memory_fields(usage: Usage, peaks: DevicePeaks) -> dict[str, Any]:
         "device_nearly_full": usage.device is not None and usage.device.is_nearly_full,
         "page_fault_share": usage.page_fault_share,
     }
+
+
+def _is_in_a_hurry(cell: PlannedCell, started: Started, earlier: ReplicateSamples | None) -> bool:
+    """Only where the first call is an ordinary step: a JIT or a compiler works in it, or in the next ones."""
+    mode = cell.setup.mode
+    is_plain = (mode.is_eager or mode.traits.own_kernels) and len(started.calls_ms) == 1 and not started.cannot_rewind
+    step_ms = median(earlier.turns_ms[-1]) if earlier else started.calls_ms[0]
+    return is_plain and not started.needs_warming and cell.setup.limit.is_tight_for(step_ms)
 
 
 class Heat(contextlib.ExitStack):
@@ -104,7 +113,10 @@ class Heat(contextlib.ExitStack):
             self._monitor.begin()
             replicate, started = ahead or self._starter.start(cell, self._template, is_first=earlier is None)
             self.callback(replicate.close)
-            warmup = warm_up(replicate, started.calls_ms, effort, earlier)
+            if _is_in_a_hurry(cell, started, earlier):
+                warmup = warm_up_briefly(replicate, started.calls_ms[0], earlier)
+            else:
+                warmup = warm_up(replicate, started.calls_ms, effort, earlier)
             if started.steps_per_sample:
                 self._place = self._shuffler.randrange(2**31) if self._place is None else self._place
                 if not started.cannot_rewind:

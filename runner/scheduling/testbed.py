@@ -199,7 +199,7 @@ class LocalTestbed(Testbed):
             for folder in log.parent, *outputs:
                 folder.mkdir(exist_ok=True)
             log.touch()
-            replicate = self._pool.start(cell.setup, template, log, cell.id, self._copies, team, outputs)
+            replicate = self._pool.start(cell.setup, template, log, cell.id, self._copies, team, outputs, cell.way)
         except OSError as error:
             raise UserError(f"Cannot start a process: {error}. The files written so far are intact.") from error
         on_error.callback(replicate.close)

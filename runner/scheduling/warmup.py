@@ -1,15 +1,15 @@
 """Warming up: a fresh replicate until its step time has settled, and the caches at the start of each turn."""
 
+import math
 from dataclasses import dataclass
 from statistics import median
 
 from runner.analysis.timing.ratios import COLD_FACTOR
-from runner.analysis.timing.steady_state import settled_at
+from runner.analysis.timing.steady_state import TOLERANCE, settled_at
 from runner.records.protocol import Replicate
 from runner.records.samples import JIT_CALLS, CellSamples, ReplicateSamples
-from runner.records.setup import Effort
+from runner.records.setup import LONG_STEP_MS, Effort
 
-LONG_STEP_MS = 500
 SHORT_STEP = 0.5  # of a turn
 NEVER_COLD_MS = 200  # filling the caches takes a few ms
 OBSERVED_CYCLES = 5
@@ -61,6 +61,19 @@ def warm_up(replicate: Replicate, first_ms: list[float], effort: Effort, earlier
     if settled is None:
         return Warmup(calls, None, None, median(cycles()[-3:]))
     return Warmup(calls, settled * cycle, needed(settled), median(cycles()[-3:]))
+
+
+def warm_up_briefly(replicate: Replicate, first_ms: float, earlier: ReplicateSamples | None) -> Warmup:
+    """For long steps in little time: call until two calls agree, and in later replicates as often as that took."""
+    calls = [first_ms]
+    if earlier and earlier.calls_needed is not None:
+        calls += replicate.calls(earlier.calls_needed - 1, 0) if earlier.calls_needed > 1 else []
+        return Warmup(calls, earlier.calls_needed, earlier.calls_needed, calls[-1])
+    while len(calls) < 2 * JIT_CALLS:
+        calls += replicate.calls(1, 0)
+        if abs(math.log(calls[-1] / calls[-2])) < TOLERANCE:
+            return Warmup(calls, len(calls) - 2, len(calls) - 2, calls[-1])
+    return Warmup(calls, None, None, median(calls[-3:]))
 
 
 def may_start_cold(cell: CellSamples) -> bool:

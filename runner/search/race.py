@@ -7,6 +7,7 @@ is dropped, and becomes a *reserve*, to be called back if a finalist fails or th
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 
@@ -16,7 +17,7 @@ from runner.analysis.summary import summarize
 from runner.processes.connection import OutOfTimeError
 from runner.records.results import Best, Cell, Group, Loss
 from runner.records.samples import CellSamples, GroupSamples, StopReason
-from runner.records.setup import Effort
+from runner.records.setup import Effort, Limits
 from runner.render.answers.losing import why_lost
 from runner.scheduling.budget import SETS_OF_LONG_STEPS, Budget
 from runner.scheduling.sets import Rounds, Samples
@@ -181,7 +182,8 @@ class Race:
             return
         self._announce("Trying", entrants)
         first = self.sets
-        self._measure(_short_set, entrants, spare_s)
+        short_set = functools.partial(_short_set, entrants[0].setup.limit)
+        self._measure(short_set, entrants, spare_s)
         self._contenders += [cell.id for cell in entrants if cell.id in self._cells]
         if again := [cell for cell in entrants if cell.id in self._recalled and self._cells[cell.id].ok]:
             self._summarize(self._samples | self._counted_from(first, again), self.cells)  # old figures flatter them
@@ -191,7 +193,8 @@ class Race:
             self._drop_the_hopeless()
             self._after_set()
             has_entrants_left = any(cell.id in self._contenders for cell in entrants)
-            are_entrants_known = self.sets - first >= FEWEST_SETS or not has_entrants_left
+            fewest = 1 if self._timetable.is_tight else FEWEST_SETS
+            are_entrants_known = self.sets - first >= fewest or not has_entrants_left
             if are_entrants_known and len(self._contenders) <= FINALISTS:
                 return
             keep_s = 0.0
@@ -199,7 +202,7 @@ class Race:
                 keep_s = self._timetable.confirming_s(entrants[0].setup.measure, 1)
             if not self._has_time_for_a_set(keep_s):
                 return
-            self._measure(_short_set)
+            self._measure(short_set)
 
     def _confirm(self) -> None:
         """Measure the finalists again on fresh sets, since the sets that chose them flatter them."""
@@ -255,6 +258,9 @@ class Race:
             stopped = budget.why_stop(self._counted_from(first, self._field()))
             if not stopped and budget.sets >= effort.min_sets and not self._has_time_for_a_set():
                 stopped = "time"
+            if not stopped and self._timetable.is_tight and budget.sets >= SETS_OF_LONG_STEPS:
+                is_enough = self._standings().has_a_runaway(self._field()) or not self._has_time_for_a_set()
+                stopped = "long_steps" if is_enough else None
             if stopped:
                 break
             if not self._confirming_set(budget, effort, first):
@@ -282,7 +288,12 @@ class Race:
         baseline = self._field()[0]
         if not self._has_time_for_a_set():
             raise OutOfTimeError
-        self._measure(budget.rounds)
+
+        def rounds(cost: HeatCost) -> int:
+            planned = budget.rounds(cost)
+            return 0 if self._timetable.is_tight else planned  # more sets tell more than longer ones
+
+        self._measure(rounds)
         budget.charge(self._journal.entries[-1].cost_s)
         has_just_enough_sets = budget.sets == min(SETS_OF_LONG_STEPS, effort.min_sets, effort.max_sets)
         if has_just_enough_sets:  # from now on, only the fresh sets count
@@ -384,6 +395,8 @@ class Race:
         return [cell for cell in self._reserves() if cell.merit(field[0]) > to_beat and cell.id not in self._recalled]
 
 
-def _short_set(cost: HeatCost) -> int:
+def _short_set(limit: Limits, cost: HeatCost) -> int:
     """Return the number of rounds that takes about as long as starting the replicates did."""
+    if limit.is_tight_for(cost.step_ms):
+        return 0
     return min(MOST_ROUNDS, round(cost.start_s / cost.round_s))

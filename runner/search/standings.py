@@ -88,6 +88,11 @@ class Standings:
         least = math.log1p(self._margin) if self._baseline in able else -math.inf
         return any(self._lead(cell, self._baseline).centre > least for cell in able if cell is not self._baseline)
 
+    def has_a_runaway(self, field: list[Cell]) -> bool:
+        """Whether one candidate has been far ahead of all others in every set."""
+        leader, *others = self.ranked(field)
+        return not obstacle(leader) and all(self._is_far_ahead(leader, other) for other in others)
+
     def may_yet_be_beaten(self, field: list[Cell], growth: float) -> bool:
         """Whether no finalist has beaten the baseline, and one might with `growth` times the sets."""
         leads = [self._lead(cell, self._baseline) for cell in field[1:] if not obstacle(cell)]

@@ -2,6 +2,7 @@
 
 from runner.records.results import Cell
 from runner.records.setup import Effort
+from runner.scheduling.budget import SETS_OF_LONG_STEPS
 from runner.search.journal import Journal
 
 # Handing over builds the model a few more times, and tries the folder in a new interpreter.
@@ -16,6 +17,7 @@ class Timetable:
         self._entering_s: dict[str, float] = {}  # by mode
         self._compiling_s = 0.0
         self.is_handed_over = False
+        self.is_tight = False  # the limit holds only a few of the baseline's steps
 
     @property
     def handing_over_s(self) -> float:
@@ -31,10 +33,13 @@ class Timetable:
         return cells * self._replicate_s
 
     def confirming_s(self, effort: Effort, finalists: int) -> float:
-        return min(effort.min_sets, effort.max_sets) * self.set_s(1 + finalists)
+        sets = min(effort.min_sets, effort.max_sets)
+        return (min(sets, SETS_OF_LONG_STEPS) if self.is_tight else sets) * self.set_s(1 + finalists)
 
     def note_set(self, field: list[Cell], entrants: list[Cell]) -> None:
         entry = self._journal.entries[-1]
+        if not field and entry.heat:
+            self.is_tight = entrants[0].setup.limit.is_tight_for(entry.heat.step_ms)
         if not entrants:
             self._replicate_s = entry.seconds / len(field)
         self._replicate_s = self._replicate_s or entry.cost_s

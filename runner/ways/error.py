@@ -12,6 +12,9 @@ LARGEST_FINITE = 1e30  # stands for a NaN, or an infinity, in the wrong place
 def relative_gaps(actual: Any, expected: Any, size: float, noise: float = 0) -> Any:
     """Each element's difference beyond `noise`, as a share of that element, or of `size` if the element is smaller."""
     scale = abs(expected)
+    found = (abs(actual - expected) - noise).clip(min=0) / scale.clip(min=size)
+    if found.sum() < math.inf:  # there is no NaN and no infinity to take care of
+        return found
     scale[~(scale < math.inf)] = 0
     return (gaps(actual, expected) - noise).clip(min=0) / scale.clip(min=size)
 

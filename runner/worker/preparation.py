@@ -20,7 +20,7 @@ from runner.records.protocol import BUILT
 from runner.records.setup import Setup
 from runner.ways.folder import weights_digest
 from runner.ways.settings import attention, quantize
-from runner.worker import error_kinds
+from runner.worker import error_kinds, stages
 from runner.worker.recipe import hook
 from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
@@ -63,6 +63,8 @@ class Preparation:
         if setup.quantizes_by_torchao:
             quantize.preload()
         model, example, runtime = task.for_mode(), task.model_call(), task.recipe.runtime
+        if not setup.mode.is_eager:
+            stages.announce(self._activity())
         gc.collect()  # or the garbage of building would be collected on the clock
         with task.preparing():
             self._start = self._clock.read()
@@ -72,6 +74,14 @@ class Preparation:
             elapsed = self._clock.read() - self._start
         task.adopt(fast, self.program.made, replaces_weights=self.is_loaded and setup.as_shipped)
         return elapsed
+
+    def _activity(self) -> str:
+        if (self.folder / NOTES).exists():
+            return "loading the saved model"
+        mode = self._task.setup.mode
+        if mode.uses_inductor:
+            return "compiling"
+        return "exporting" if mode.compiles or mode.traits.own_kernels else "preparing the mode"
 
     @contextlib.contextmanager
     def first_calls(self) -> Iterator[None]:

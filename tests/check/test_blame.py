@@ -50,7 +50,7 @@ def test_a_mistake_in_the_users_mode_has_its_place(in_process):
 @pytest.mark.parametrize(
     "place",
     [
-        "runner.worker.check.differences.relative_errors",
+        "runner.worker.check.differences.largest_errors",
         "runner.worker.describe.facts.fingerprint",
         "runner.worker.preparation.hook",
     ],

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.worker.check.differences import differences, largest
-from runner.worker.check.error import ordinary_size
+from runner.worker.check.error import largest_errors, ordinary_size, relative_errors, sizes_by_column
 from runner.worker.check.recording import Recording
 
 CALLS = 3
@@ -115,3 +115,21 @@ def test_scores_beside_pixels_count_on_their_own_scale(axis):
 
     assert error(lost.movedim(-1, axis + 1), found.movedim(-1, axis + 1)) > 0.9
     assert error(found * 1.001, found) < 0.002
+
+
+@pytest.mark.parametrize("fault", [1e-3, math.nan, math.inf])
+def test_one_wrong_value_is_found_in_an_output_that_is_compared_in_pieces(fault):
+    wanted = torch.rand(2, 3, 400_000, generator=torch.Generator().manual_seed(0)) + 1
+    wanted[:, 1] /= 1000
+    got = wanted.clone()
+    got[1, 1, -1] += fault
+    scale = sizes_by_column([wanted], ordinary_size([wanted]))
+
+    assert max(largest_errors(got, wanted, scale)) == relative_errors(got, wanted, scale).max() > 0.4
+
+
+def test_a_few_values_among_millions_of_zeros_give_the_scale():
+    sparse = torch.zeros(3_000_000)
+    sparse[:3] = torch.tensor([1e-6, 2e-6, 3e-6])
+
+    assert ordinary_size([sparse]) == pytest.approx(3e-6)

@@ -208,3 +208,11 @@ def environment(cells: list[Cell]) -> Table:
     """Tabulate the environment. Where cells differ, each value that occurs is shown."""
     values = environment_values(cell.environment for cell in cells)
     return Table(["key", "value"], [[key, " | ".join(found)] for key, found in values.items()], (0, 1))
+
+
+def time_spent(spent_s: dict[str, float]) -> Table:
+    total_s = sum(spent_s.values())
+    ordered = sorted(spent_s.items(), key=lambda item: -item[1])
+    shown = {activity: seconds for activity, seconds in ordered if seconds >= 0.005 * total_s}
+    rows = [[activity, figure(seconds), f"{seconds / total_s:.0%}"] for activity, seconds in shown.items()]
+    return Table(["activity", "seconds", "share"], rows, bars={"time": [*shown.values()]})

@@ -11,7 +11,7 @@ from runner.worker.check import updates
 from runner.worker.check.against_eager import RANDOMNESS_ALLOWANCE, mean_square
 from runner.worker.check.caveats import caveats
 from runner.worker.check.differences import MISSING, Difference, differences, largest, pairs
-from runner.worker.check.error import GAP, as_real
+from runner.worker.check.error import GAP, as_real, in_pieces
 from runner.worker.check.evaluation import declared_kind
 from runner.worker.check.metrics import evident_kind
 from runner.worker.check.recording import OUTPUTS, Key, Recording
@@ -179,11 +179,13 @@ def _cosine(cell: Recording, baseline: Recording) -> float | None:
     """The lowest cosine similarity of any tensor. Masked values are left out: they make any two tensors parallel."""
     cosines = []
     for key, paired in _paired_floats(cell, baseline).items():
-        got, wanted = (torch.cat([tensor.flatten() for tensor in side]) for side in zip(*paired, strict=True))
-        ordinary = wanted.abs() <= GAP * baseline.size(key)
-        got, wanted = got[ordinary].double(), wanted[ordinary].double()
-        if wanted.any():
-            cosines.append((got @ wanted / (got.norm() * wanted.norm())).nan_to_num(0).clamp(-1, 1).item())
+        products = torch.zeros(2, 2, dtype=torch.float64)
+        for got, wanted in (piece for pair in paired for piece in in_pieces(*pair)):
+            both = torch.stack([got.flatten(), wanted.flatten()]).double()
+            both = both.where(both[1].abs() <= GAP * baseline.size(key), 0)
+            products += both @ both.T
+        if products[1, 1]:
+            cosines.append((products[0, 1] / products.diag().sqrt().prod()).nan_to_num(0).clamp(-1, 1).item())
     return min(cosines, default=None)
 
 

@@ -1,6 +1,6 @@
 """What a comparison left out, and what makes it weak evidence."""
 
-from runner.worker.check.error import as_real, relative_errors
+from runner.worker.check.error import as_real, in_pieces, largest_errors
 from runner.worker.check.recording import Key, Recording
 from runner.worker.check.references import References
 
@@ -14,8 +14,9 @@ def caveats(references: References, expected: Recording) -> list[str]:
         found.append(f"{_named(unreached)} cannot be inspected, and was not compared")
     for kind in (kind for kind in expected.kinds if kind != "buffers"):
         keys = [key for key in expected.keys if key[0] == kind and expected.series(key)[0].is_floating_point()]
+        flaws = {key: _flaw(expected, key, references.sequence.is_unseen) for key in keys}
         for flaw in "empty", "all zeros", "constant":
-            flawed = [key for key in keys if _flaw(expected, key, references.sequence.is_unseen) == flaw]
+            flawed = [key for key in keys if flaws[key] == flaw]
             # Some of a model's gradients are always constant, such as that of its last bias under a mean.
             if flawed and (kind == "outputs" or flawed == keys):
                 what = f"the {kind} are" if flawed == keys else f"{_named([''.join(key) for key in flawed])} is"
@@ -41,13 +42,14 @@ def _flaw(recording: Recording, key: Key, inputs_vary: bool) -> str | None:
     first, *later = series = recording.series(key)
     if not any(tensor.numel() for tensor in series):
         return "empty"
-    if not any(tensor.any() for tensor in series):
+    if not any(piece.any() for tensor in series for (piece,) in in_pieces(tensor)):
         return "all zeros"
     if not inputs_vary:
         return "constant" if first.numel() > 1 and as_real(first).min() == as_real(first).max() else None
     if not later or any(tensor.shape != first.shape for tensor in later):
         return None
-    is_constant = all(relative_errors(t, first, recording.size(key)).max() <= CONSTANT_WITHIN for t in later)
+    errors = (error for tensor in later for error in largest_errors(tensor, first, recording.size(key)))
+    is_constant = all(error <= CONSTANT_WITHIN for error in errors)
     return "constant" if is_constant else None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from runner.worker.check.error import is_inexact, relative_errors
+from runner.worker.check.error import is_inexact, largest_errors, relative_errors
 from runner.worker.check.recording import OUTPUTS, Key, Recording
 
 OTHER_COUNT, OTHER_SHAPE, MISSING = "another number of tensors", "another shape", "missing"
@@ -73,9 +73,9 @@ def is_gradient(key: Key) -> bool:
 def _error(got: torch.Tensor, wanted: torch.Tensor, expected: Recording, key: Key, noise: float) -> float:
     if not is_inexact(wanted):
         return (got != wanted).float().mean().item()  # ids and masks: the share that differs
-    errors = relative_errors(got, wanted, expected.scale(key), noise)
     if not is_gradient(key):
-        return errors.max().item()
+        return max(largest_errors(got, wanted, expected.scale(key), noise))
+    errors = relative_errors(got, wanted, expected.scale(key), noise)
     # Rounding can flip one ReLU, which changes a few elements of a gradient entirely.
     touched = int(((got != 0) | (wanted != 0)).count_nonzero())
     return torch.linalg.vector_norm(errors, dtype=torch.float64).item() / math.sqrt(max(1, touched))

@@ -1,6 +1,8 @@
 """The error between two tensors, which no huge, infinite or tiny value elsewhere in them can hide."""
 
+import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,7 +10,8 @@ import torch
 from runner.ways.error import largest_gap, relative_gaps
 
 QUANTILE = 0.9
-SAMPLE = 10_000
+SAMPLE, MOST_LOOKED_AT = 10_000, 2**21
+PIECE_VALUES = 2**18
 SMALLEST_CUT = 10.0  # values up to here are never taken for a mask
 GAP = 32  # a range of magnitudes this wide must be nearly empty to set huge values apart
 FEWEST_BELOW_GAP = 3
@@ -22,8 +25,7 @@ def ordinary_size(tensors: list[torch.Tensor]) -> float:
 
     Zeros, infinities, a fill value, and huge or tiny values are not ordinary, even where they are the majority.
     """
-    sizes = torch.cat([torch.empty(0), *(as_real(tensor).flatten() for tensor in tensors)]).abs()
-    sizes = _without_huge(sizes[(sizes > 0) & (sizes < math.inf)])
+    sizes = _without_huge(_magnitudes(tensors))
     while len(sizes):
         sample = sizes[sizes > LOST_IN_ROUNDING * sizes.max()]
         if len(sample) > SAMPLE:
@@ -36,23 +38,43 @@ def ordinary_size(tensors: list[torch.Tensor]) -> float:
     return 0.0
 
 
+def _magnitudes(tensors: list[torch.Tensor]) -> torch.Tensor:
+    """Those that are finite and not zero. Of very many, a random choice, unless that finds only a few."""
+    flat = [as_real(tensor).flatten() for tensor in tensors]
+    if (count := sum(map(len, flat))) > MOST_LOOKED_AT:
+        generator, step = torch.Generator().manual_seed(0), math.ceil(count / MOST_LOOKED_AT)
+        draw = functools.partial(torch.randint, generator=generator)
+        chosen = _magnitudes([one[draw(len(one), (len(one) // step,))] for one in flat if len(one)])
+        if len(chosen) >= SAMPLE:
+            return chosen
+    sizes = torch.cat([torch.empty(0), *flat]).abs()
+    return sizes[(sizes > 0) & (sizes < math.inf)]
+
+
 def sizes_by_column(tensors: list[torch.Tensor], size: float) -> torch.Tensor | float:
     """The scale of each element: `size`, or less in columns that are all far smaller, like scores beside pixels.
 
     A column is a place along any dimension but the first. The result broadcasts to each of the tensors.
     """
-    tensors = [one.float().abs().nan_to_num(0, 0) for one in tensors if one.is_floating_point() and one.numel()]
+    tensors = [one for one in tensors if one.is_floating_point() and one.numel()]
     if len({one.dim() for one in tensors}) != 1:
         return size
     found, dimensions = torch.tensor(size), range(tensors[0].dim())
     for axis in dimensions[1:]:
         if len({one.shape[axis] for one in tensors}) == 1:
             others = [other for other in dimensions if other != axis]
-            largest = torch.stack([one.amax(others, keepdim=True) for one in tensors]).amax(0)
+            largest = torch.stack([_largest_finite(one, others) for one in tensors]).amax(0)
             scales = _scales_of_kinds(largest.flatten(), size)
             if scales.min() < size:
                 found = torch.minimum(found, scales.view_as(largest))
     return found if found.dim() else size
+
+
+def _largest_finite(tensor: torch.Tensor, dimensions: list[int]) -> torch.Tensor:
+    largest = torch.maximum(tensor.amax(dimensions, keepdim=True), -tensor.amin(dimensions, keepdim=True)).float()
+    if largest.isfinite().all():  # which needed no copy
+        return largest
+    return tensor.float().abs().nan_to_num(0, 0).amax(dimensions, keepdim=True)
 
 
 def _scales_of_kinds(largest: torch.Tensor, size: float) -> torch.Tensor:
@@ -68,6 +90,26 @@ def relative_errors(actual: torch.Tensor, expected: torch.Tensor, size: Any, noi
     tiny = max((torch.finfo(t.dtype).tiny for t in (actual, expected) if is_inexact(t)), default=0)  # no subnormals
     size = size.clamp_min(tiny) if isinstance(size, torch.Tensor) else max(size, tiny)
     return relative_gaps(as_real(actual), as_real(expected), size, noise)
+
+
+def largest_errors(actual: torch.Tensor, expected: torch.Tensor, size: Any, noise: float = 0) -> Iterator[float]:
+    """The largest of `relative_errors` in each piece of the tensors."""
+    sizes = size.expand(expected.shape) if isinstance(size, torch.Tensor) else None
+    for got, wanted, *own in in_pieces(actual, expected, *([] if sizes is None else [sizes])):
+        yield relative_errors(got, wanted, own[0] if own else size, noise).max().item()
+
+
+def in_pieces(*alike: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Cut tensors of one shape into pieces that fit a cache. A language model's output can take gigabytes."""
+    first = alike[0]
+    if first.numel() <= PIECE_VALUES:
+        yield alike
+    elif len(first) == 1:
+        yield from in_pieces(*(one[0] for one in alike))
+    else:
+        rows = max(1, PIECE_VALUES // first[0].numel())
+        for piece in zip(*(one.split(rows) for one in alike), strict=True):
+            yield from in_pieces(*piece)
 
 
 def largest_error(output: Any, wanted: list[torch.Tensor]) -> float:

@@ -11,7 +11,7 @@ import torch
 from runner.records.errors import CellError
 from runner.ways.sizes import resized
 from runner.ways.structures import map_tensors
-from runner.worker import error_kinds
+from runner.worker import error_kinds, stages
 from runner.worker.check import metrics
 from runner.worker.check.scores import NoMetricError, Run, Scored
 from runner.worker.data import counting
@@ -24,7 +24,9 @@ DRAWS_WITHOUT_A_LIMIT = 16
 
 def evaluate(task: Task, batches: Iterator[tuple[int, Batch]]) -> Run:
     run: Run = {}
-    left = evaluated_rows(task.setup)
+    left = most = evaluated_rows(task.setup)
+    found = task.data.survey if task.data else None
+    expected = min(most, sum(found.rows)) if found and found.epoch.is_whole else most
     with task.running():
         task.state.rewind()
         for index, given in batches:
@@ -32,6 +34,7 @@ def evaluate(task: Task, batches: Iterator[tuple[int, Batch]]) -> Run:
             can_be_cut = _is_all_rows(given, rows)
             if left <= 0 or (run and rows > left and not can_be_cut):
                 break
+            stages.announce("evaluating", f"{most - left:,} of {expected:,} rows")
             if (whole := _filled(task, given, rows)) is not None:
                 seed_everything(task.setup.seed + index)
                 run[index] = _scored(task, task.copy_of(whole), min(rows, left) if can_be_cut else rows)

@@ -10,7 +10,7 @@ from runner.records.errors import CellError
 from runner.ways.arguments import as_text, nodes
 from runner.ways.structures import is_tensor, map_tensors
 from runner.ways.watching import is_dense
-from runner.worker import error_kinds
+from runner.worker import error_kinds, stages
 from runner.worker.check.recording import Recording
 from runner.worker.data import ranges
 from runner.worker.data.source import Batch, seed_everything
@@ -157,6 +157,8 @@ class CallSequence:
             task.state.rewind(called)
         attributes = task.state.snapshot()
         for index, given in enumerate(batches):
+            is_drawing = index >= len(self)  # then the number of inputs is still open
+            stages.announce("checking", f"input {index + 1}" if is_drawing else f"{index + 1} of {len(self)}")
             batch = task.copy_of(given)
             arguments = Snapshot(batch) if self._calls_twice is None else None
             if index == 0:

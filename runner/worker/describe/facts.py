@@ -34,6 +34,8 @@ def gather(task: Task) -> Facts:
             mode_facts = hook(setup.mode, "describe")(run_forward) or mode_facts
         except (AttributeError, ImportError):  # it reads torch's internals; if they move, the times are still good
             traceback.print_exc()
+        if setup.as_shipped and setup.is_plain_python and not setup.apply_to:
+            parts = structure.largest_parts(task.written, run_forward)
         if not outputs and not task.trains:
             run_forward()
         run_eager = run_forward if setup.mode.is_eager else task.forward_in_eager
@@ -42,8 +44,6 @@ def gather(task: Task) -> Facts:
         blocks = (
             structure.blocks_in_use(setup, task.written, run_eager) if task.trains and not setup.is_inference else []
         )
-        if setup.as_shipped and setup.is_plain_python and not setup.apply_to:
-            parts = structure.largest_parts(task.written, run_forward)
         task.restore()
     uses_batch_size, rows = _rows(task)
     return Facts(

@@ -4,11 +4,12 @@ import ctypes
 import hashlib
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import torch
 
 from runner.records.samples import Fingerprint, OutputSample
+from runner.worker.check.error import PIECE_VALUES
 
 SAMPLED_TENSORS = 16
 VALUES_PER_TENSOR = 4
@@ -26,12 +27,21 @@ def output_sample(series: dict[str, list[torch.Tensor]], is_random: bool) -> Out
     chosen = dict(itertools.islice(present.items(), SAMPLED_OUTPUTS))
     found = {}
     for place, tensors in chosen.items():
-        flat = torch.cat([(one.abs() if one.is_complex() else one).flatten().double() for one in tensors])
-        places = torch.linspace(0, len(flat) - 1, min(len(flat), OUTPUT_VALUES // len(chosen)), dtype=torch.float64)
-        flat = flat.nan_to_num(0, 0, 0)
-        values = [*flat[places.long()].tolist(), flat.abs().mean().item()]  # the mean shows what the others pass over
+        count = sum(one.numel() for one in tensors)
+        places = torch.linspace(0, count - 1, min(count, OUTPUT_VALUES // len(chosen)), dtype=torch.float64).long()
+        values, total = [], 0.0
+        for piece in _in_pieces(tensors):
+            values += piece[places[(places >= 0) & (places < len(piece))]].tolist()
+            places, total = places - len(piece), total + piece.abs().sum(dtype=torch.float64).item()
+        values.append(total / count)  # the mean shows what the others pass over
         found[place] = Fingerprint(_sha256(tensors), [float(f"{value:.8g}") for value in values])
     return OutputSample(found, is_random)
+
+
+def _in_pieces(tensors: list[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """The values as finite, real numbers. A copy of a language model's whole output would take gigabytes."""
+    for piece in (piece for tensor in tensors for piece in tensor.flatten().split(PIECE_VALUES)):
+        yield (piece.abs() if piece.is_complex() else piece).double().nan_to_num(0, 0, 0)
 
 
 def random_state() -> list[torch.Tensor]:

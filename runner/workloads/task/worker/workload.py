@@ -17,7 +17,7 @@ from runner.records.parts import Mode
 from runner.records.protocol import Baseline, Checked, Started
 from runner.records.samples import Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
-from runner.worker import error_status, side_by_side
+from runner.worker import error_status, side_by_side, stages
 from runner.worker.check.inspection import check_cell, only_sample_outputs
 from runner.worker.check.references import Subject
 from runner.worker.data.user_data import FromFiles
@@ -31,7 +31,7 @@ from runner.worker.timing import footprint, without_torch
 from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.fed_timer import FedTimer
-from runner.worker.timing.timer import NS_PER_MS, Timer
+from runner.worker.timing.timer import NS_PER_MS, Timer, compilations
 from runner.worker.together.data_parallel import DataParallel
 from runner.worker.together.gradient_check import check_gradients
 from runner.worker.together.peers import Peers, start_process_group
@@ -47,6 +47,7 @@ class TaskWorkload(Workload):
     task: Task
     _timer: Timer
     _required_calls = 0  # before the work of a step stops growing
+    _step_ms = 0.0  # of the latest turn
     _parallel: DataParallel | None = None
     _suspect: Mode | None = None  # until the model is built, a mode cannot be at fault
 
@@ -84,6 +85,7 @@ class TaskWorkload(Workload):
             can_start_beside_others=side_by_side.is_harmless(self.setup, self.resolved),
             dtype=facts.main_dtype(list(task.model.parameters()) or task.batches[0].inputs),
             convolves=facts.has_convolutions(task.model),
+            needs_warming=bool(self._required_calls or compilations()) and self.setup.mode.is_eager,
         )
 
     def warm_up(self, count: int, duration_ms: float) -> list[float]:
@@ -100,7 +102,9 @@ class TaskWorkload(Workload):
             self._timer.seek(place)
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
-        return self._timer.turn(duration_ms, at_least, block)
+        steps_ms = self._timer.turn(duration_ms, at_least, block)
+        self._step_ms = steps_ms[-1]
+        return steps_ms
 
     def steps_apart(self, count: int, block: int) -> list[float]:
         assert self._parallel
@@ -142,7 +146,8 @@ class TaskWorkload(Workload):
         revision.refuse_files_of_the_working_tree(self.setup, self._reads)
         with self._alone():
             found = facts.gather(task)
-            allocator_cost = cost_of_giving_back(self._timer) if self._keeps_memory else None
+            has_time = not self.setup.limit.is_tight_for(self._step_ms)
+            allocator_cost = cost_of_giving_back(self._timer) if self._keeps_memory and has_time else None
         # These two were not left to the recipe here, but are where it is handed over.
         resolved = dataclasses.replace(task.recipe_inputs.resolved, allocator=self.resolved.allocator)
         inputs = dataclasses.replace(task.recipe_inputs, resolved=resolved, call_has_gradients=task.call_has_gradients)
@@ -212,6 +217,7 @@ class TaskWorkload(Workload):
         """Build the task and prepare its model. Returns the milliseconds that preparing took."""
         if self.setup.ranks:
             start_process_group(self.device)  # before the user's code, which may make a DistributedSampler
+        stages.announce("building the model")
         with self.peers.first_rank_first(), footprint.noting_imports() as self._imported:
             self.task = build_task(self.setup, self.device)
         self._suspect = None if self.setup.is_as_written else self.setup.mode
@@ -220,6 +226,7 @@ class TaskWorkload(Workload):
 
     def _first_calls(self) -> list[float]:
         task, clock, peers = self.task, self.clock, self.peers
+        stages.announce("compiling" if self.setup.mode.uses_inductor else "warming up")
         if self.setup.ranks:
             self._parallel = DataParallel(task)
         self._timer = FedTimer(task, clock, task.data, peers) if task.data else Timer(task, clock, peers)
