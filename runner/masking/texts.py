@@ -20,6 +20,8 @@ BARE_PAIR = re.compile(rf"""{NAME}{ASSIGNS}(?=(?P<value>\$\{{|[^\s,;&"'\[\]{{}}(
 FLAG_PAIR = re.compile(rf"""(?=--){NAME}["']?,? +["']?(?=(?P<value>[^\s"',-][^\s"',]*))""")
 DEFAULT_PAIR = re.compile(rf"""\$\{{(?:oc\.)?env:{NAME}, *["']?(?P<value>[^\s"'}}]+)""")  # OmegaConf's
 QUOTED_TEXT = re.compile(r"""(?P<quote>"{3}|'{3}|["'])(?P<value>(?:\\.|[^\\])*?)(?P=quote)""", re.DOTALL)
+# As in `${oc.env:TOKEN,default}`, `${oc.select:db.password,default}` and `${TOKEN:-default}`.
+DEFAULT = re.compile(r"""\$\{(?:[\w.]+:)?(?P<name>[\w.]+)(?:,|:-)\s*(["']?)(?P<value>[^${}]+?)\2\}""")
 PAIRS = (QUOTED_PAIR, BARE_PAIR, FLAG_PAIR, DEFAULT_PAIR)
 # Secrets that their form gives away, whatever they are called.
 FORMS = [
@@ -72,6 +74,13 @@ def by_name(text: str, pattern: re.Pattern[str], start: int = 0, end: int = sys.
     for pair in pattern.finditer(text, start, end):
         if names.is_secret(pair["name"], pair["value"]):
             yield Found(*pair.span("value"), pair["name"])
+
+
+def in_defaults(text: str, name: str, start: int = 0, end: int = sys.maxsize) -> Iterator[Found]:
+    """Find the defaults that are secrets, in the value of the setting `name`."""
+    for default in DEFAULT.finditer(text, start, end):
+        if any(names.is_secret(one, default["value"]) for one in (name, default["name"])):
+            yield Found(*default.span("value"), name)
 
 
 def in_pairs(text: str, start: int = 0, end: int = sys.maxsize) -> Iterator[Found]:

@@ -1,5 +1,6 @@
 """Building the `Matrix`, with a draft for each combination of values, from the config that Hydra composed."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,7 +97,7 @@ def to_matrix(
         gate=first["gate"],
         details=first["details"],
         tracking=first["tracking"],
-        folder=Path(hydra.sweep.dir).expanduser().absolute(),
+        folder=Path(os.path.abspath(Path(hydra.sweep.dir).expanduser())),  # noqa: PTH100  without `..`
         launcher=launcher,
         typed=typed,
     )

@@ -62,7 +62,10 @@ class Sources:
         return os.path.normpath(os.path.join(self.started_in, path))  # noqa: PTH118  pathlib would keep `..`
 
     def shown(self, path: str) -> str:
-        """A full path as the sweep's author would type it."""
+        """A full path as the sweep's author would type it. A commit's own file is named as git does."""
+        parts = PurePath(path).parts
+        for commit in (one[:12] for one in self.revisions.values() if one[:12] in parts):
+            return f"{commit}:{'/'.join(parts[parts.index(commit) + 1 :])}"
         if not self.project or not PurePath(path).is_relative_to(self.project):
             return path
         return os.path.relpath(path, self.started_in) + ("/" if path.endswith("/") else "")

@@ -15,7 +15,7 @@ from runner.processes.connection import LiveReplicate
 from runner.records.errors import CellError
 from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
-from runner.records.samples import Breakdown, CellSamples, ReplicateSamples
+from runner.records.samples import JIT_CALLS, Breakdown, CellSamples, ReplicateSamples
 from runner.records.setup import LONG_STEP_MS
 from runner.scheduling import epochs
 from runner.scheduling.checker import Checker
@@ -70,7 +70,8 @@ def _is_in_a_hurry(cell: PlannedCell, started: Started, earlier: ReplicateSample
     mode = cell.setup.mode
     is_plain = (mode.is_eager or mode.traits.own_kernels) and len(started.calls_ms) == 1 and not started.cannot_rewind
     step_ms = median(earlier.turns_ms[-1]) if earlier else started.calls_ms[0]
-    return is_plain and not started.needs_warming and cell.setup.limit.is_tight_for(step_ms)
+    needs_warming = started.needs_warming or cell.setup.measure.warmup_calls > JIT_CALLS
+    return is_plain and not needs_warming and cell.setup.limit.is_tight_for(step_ms)
 
 
 class Heat(contextlib.ExitStack):

@@ -27,8 +27,6 @@ ENTRY = re.compile(
 )
 # A YAML scalar, whose anchor, quotes and block header are no part of the value that a colleague gives.
 SCALAR = re.compile(r"""(?s)(?:[&!]\S+\s+)*(?:[|>][+-]?\s+)?(["']?)(?P<value>.+?)\1\s*""")
-# As OmegaConf and shells have it: `${oc.env:TOKEN,default}`, `${TOKEN:-default}`.
-DEFAULT_OF_A_VARIABLE = re.compile(r"""\$\{(?:(?:oc\.)?env:)?(?P<name>\w+)(?:,|:-)\s*(["']?)(?P<value>[^${}]+?)\2\}""")
 
 
 def concealed(file: Path) -> bytes:
@@ -109,6 +107,4 @@ def _in_yaml(node: yaml.Node, text: str, name: str, seen: set[tuple[int, str]]) 
         if scalar:
             yield Found(*scalar.span("value"), name)
     else:
-        for default in DEFAULT_OF_A_VARIABLE.finditer(text, node.start_mark.index, node.end_mark.index):
-            if any(names.is_secret(one, default["value"]) for one in (name, default["name"])):
-                yield Found(*default.span("value"), name)
+        yield from texts.in_defaults(text, name, node.start_mark.index, node.end_mark.index)

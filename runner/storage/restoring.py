@@ -20,11 +20,10 @@ from runner.storage import nearby_secrets, read_files
 from runner.storage.archive import stays_inside
 from runner.storage.file_secrets import CONFIG_SUFFIXES
 from runner.storage.folder import SweepFolder
-from runner.storage.sources import copy, data_digest, recover_secrets
+from runner.storage.sources import data_digest, recover_secrets
 from runner.storage.workspace import Workspace, stored_files
 
 MOST_SEARCHED = 200_000
-LARGEST_COPIED = 256 * 2**20
 FULL_PATH = re.compile(r"(?<![\w./}:])~?/[\w.+@-][\w./+@-]*")
 
 
@@ -73,9 +72,7 @@ def restore(results: Results, stored: SweepFolder, top: Path) -> Restored:
     warnings = [f"Warning: {one.typed} is not here. The original has read it." for one in found if not found[one]]
     present = {one: place for one, place in found.items() if place}
     for one, place in present.items():
-        # Through a link, a module's `__file__` would lead elsewhere, and a write would reach the user's own file.
-        if place.is_file() and (place.stat().st_size <= LARGEST_COPIED or not one.digest):
-            copy(place, workspace.new_file(one.path))
+        workspace.copy_in(one.path, place)
     changed = {}
     for one, place in sorted(present.items(), key=lambda item: item[0].path):
         workspace.link(one.path, place)

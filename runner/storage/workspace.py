@@ -6,6 +6,7 @@ Each file lies below that folder at its original full path. So paths from the cu
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from pathlib import Path, PurePath
 
@@ -20,6 +21,7 @@ from runner.storage.file_secrets import CONFIG_SUFFIXES
 from runner.storage.folder import SweepFolder
 from runner.storage.sources import copy, has_digest, relocated
 
+MOST_COPIED_FILES, MOST_COPIED_BYTES = 2000, 256 * 2**20
 LEVELS_ABOVE = 2  # so far up does `..` lead to the user's own files
 
 
@@ -53,6 +55,22 @@ class Workspace:
         self._held.add(PurePath(original))
         self.path(original).parent.mkdir(parents=True, exist_ok=True)
         return self.path(original)
+
+    def copy_in(self, original: str | PurePath, source: Path) -> None:
+        """Copy a file, or a folder with the nearest files first, as far as there is room. `link` then adds the rest.
+
+        Through a link, a module's `__file__` would lead elsewhere, and a write would reach the user's own file.
+        """
+        waiting, room = [(PurePath(original), source)], MOST_COPIED_BYTES
+        for target, place in itertools.islice(waiting, MOST_COPIED_FILES):
+            if self.has(target) and not place.is_dir():
+                continue
+            if place.is_dir():
+                self.new_file(target).mkdir(exist_ok=True)
+                waiting += [(target / entry.name, entry) for entry in sorted(place.iterdir())]
+            elif place.is_file() and place.stat().st_size <= room:
+                room -= place.stat().st_size
+                copy(place, self.new_file(target))
 
     def link(self, original: str | PurePath, source: Path) -> None:
         """Show `source` at the original path. What is there already stays."""

@@ -125,6 +125,7 @@ def build():
     (width,) = sqlite3.connect("sizes.db").execute("select width from sizes").fetchone()
     if os.path.exists("summary.txt"):
         open("summary.txt").close()
+    open("classes/cat", "w").write("the model's")
     open("summary.txt", "w").write("the model's")
     model = torch.nn.Linear(4, width + len(glob.glob("classes/*")))
     torch.save(model.state_dict(), "init.pt")
@@ -139,10 +140,10 @@ def test_what_c_code_reads_is_asked_for_and_a_reproduction_overwrites_nothing(pr
         database.executescript("create table sizes (width); insert into sizes values (3)")
     project.write("summary.txt", "")
     done = project.sweep("model=custom", "model.factory=net.py:build", "model.input_shape=[4]", *ONCE)
-    mine = [project.write(name, "mine") for name in ("summary.txt", "init.pt")]
+    mine = [project.write(name, "mine") for name in ("summary.txt", "init.pt", "classes/cat")]
 
     again = project.run("reproduce", done.folder, *AGAIN)
 
     needed = done.said.partition("a colleague needs")[2]
     assert "sizes.db" in needed and "classes/" in needed and "init.pt" not in needed
-    assert "The outputs of eager are the same" in again.said and [file.read_text() for file in mine] == ["mine"] * 2
+    assert "The outputs of eager are the same" in again.said and [file.read_text() for file in mine] == ["mine"] * 3

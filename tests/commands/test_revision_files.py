@@ -1,5 +1,7 @@
 """A revision runs on its own files, and a reproduction knows the files that the original read."""
 
+import os
+
 import pytest
 
 from tests.commands.test_bisect import git_in
@@ -100,3 +102,26 @@ def test_a_reproduced_revision_of_a_module_reads_its_own_config(project, git):
 
     assert "another shape" in again.cells["revision=HEAD"]["not_compared"]
     assert "What differs: nothing" in again.said and ".repository" not in done.said + again.said
+
+
+SIZED_BY_C = """
+import ctypes, torch
+
+def build():
+    libc = ctypes.CDLL(None)
+    return torch.nn.Linear(4, libc.lseek(libc.open(b"sizes/part-0.bin", 0), 0, 2))
+"""
+
+
+def test_a_commits_file_that_c_code_reads_comes_along_also_from_a_folder_outside(project, git, tmp_path_factory):
+    project.write("net.py", SIZED_BY_C)
+    project.write("sizes/part-0.bin", "a b")
+    git("add", "net.py", "sizes")
+    git("commit", "--quiet", "--message", "Read it in C")
+    project.write("sizes/part-0.bin", "a b c")
+    outside = os.path.relpath(tmp_path_factory.mktemp("outside") / "sweep", project.path)
+    project.sweep(*MODEL, "revision=HEAD,working", f"hydra.sweep.dir={outside}")
+
+    again = project.run("reproduce", outside, "--trust", "tracking=none", "--out", "again", folder="again")
+
+    assert "another shape" in again.cells["revision=working"]["not_compared"], again.said

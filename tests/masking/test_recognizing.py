@@ -79,7 +79,7 @@ FILES = {
     "a.toml": '[db]\npassword = """\nX\n"""\nurl = "mysql://me:X@host"\n',
     "a.ini": "[db]\npassword = two words X\r\n",
     "default.yaml": "password: ${oc.env:DB_PASSWORD,X}\n",
-    "unnamed.yaml": "token: ${oc.env:MINE,X}\ndb:\n  password: \"${OTHER:-'X'}\"\n",
+    "unnamed.yaml": "token: ${oc.env:MINE,X}\nsecret: ${oc.select:a.b,X}\ndb:\n  password: \"${OTHER:-'X'}\"\n",
     "job.yaml": "env:\n- name: WANDB_API_KEY\n  value: X\nargs: [--api-key, X]\ncmd: train --password X\n",
     "deep.yaml": "secrets:\n  prod:\n    wandb: X\n",
     "section.toml": '[secrets]\nwandb = "X"\n[other]\napi_keys = [\n  "X",\n]\n',

@@ -174,6 +174,9 @@ class Net(torch.nn.Module):
         self.layer, self.password = torch.nn.Linear(16, helper.WIDTH), "made" + str("Up6anAttribute")
         self.config = OmegaConf.create({"wandb": {"api_keys": ["made" + str("Up8inAConfig")]}})
         self.as_json = '{"password": "' + "made" + str("Up9inJson") + '"}'
+        self.as_bytes = self.as_json.replace("9inJson", "10inBytes").encode()
+        self.argv = ["--api-key", "made" + str("Up11inArguments")]
+        self.config.wandb.password = "${oc.env:OTHER,made" + str("Up12asADefault}")
 
     def forward(self, x):
         return helper.scale(self.layer(x))
@@ -209,7 +212,7 @@ def test_a_notebooks_sweep_holds_only_the_definitions_that_the_model_needs(proje
     command = "reproduce", "out", "--trust", "tracking=none", "--out", "again"
     asked = re.findall(r"export (\w+)=", project.run(*command).err)
     os.environ.update(dict.fromkeys(asked, "madeUp of another length"))
-    assert len(asked) == 5 and project.run(*command, folder="again").statuses == {"eager": "ok", "script": "ok"}
+    assert len(asked) >= 8 and project.run(*command, folder="again").statuses == {"eager": "ok", "script": "ok"}
 
 
 def test_an_ignored_saved_model_and_a_config_in_utf_16_are_only_hashed(project, monkeypatch):

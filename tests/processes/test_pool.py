@@ -28,3 +28,17 @@ def test_a_dead_template_fails_the_replicate_that_it_had_and_is_replaced(tmp_pat
         fresh.close()
         pool._template(setup.python, 0).close()
         assert cached.exists()
+
+
+def test_a_replicate_says_how_far_it_is_and_its_time_is_summed_up(project):
+    net = project.write("net.py", "import time, torch\nbuild = lambda: time.sleep(1.2) or torch.nn.Linear(2, 2)")
+    setup, shown = setup_of("model=custom", f"model.factory={net}:build", "model.input_shape=[2]", "measure=quick"), []
+    with Pool([setup], print) as pool:
+        pool.activities.show = lambda text, is_timed: shown.append((text, is_timed))
+        replicate = pool.start(setup, 0, project.path / "log", "a", title="eager")
+        replicate.start(setup, pool.machines()[setup.python].resolve(setup), "")
+        replicate.turn(100, 1, 1)
+        replicate.close()
+
+    assert ("eager: building the model", False) in shown and shown[-1] == ("eager: timing steps", True)
+    assert pool.activities.seconds["building the model"] > 0.2 and pool.activities.seconds["timing steps"] >= 0.1

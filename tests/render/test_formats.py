@@ -115,8 +115,17 @@ def test_a_precise_result_near_the_margin_is_settled_by_a_smaller_one():
 
 
 def test_progress_estimates_the_time_left_in_plain_lines():
-    stream, times = io.StringIO(), iter([0, 20, 21])
-    progress = Progress(stream, lambda: next(times))
-    for share in 0, 0.25, 0.26:
+    stream, clock = io.StringIO(), [0]
+    progress = Progress(stream, lambda: clock[0])
+    for clock[0], share in (0, 0), (20, 0.25), (21, 0.26):
         progress.update(share, "net")
     assert stream.getvalue() == "0%: net\n25%, about 60 s left: net\n"
+
+
+def test_a_log_is_never_silent_for_ten_seconds_and_is_not_flooded():
+    stream, clock = io.StringIO(), [0]
+    progress = Progress(stream, lambda: clock[0])
+    for clock[0] in range(30):
+        progress.stage("onnx: exporting", is_timed=False)
+
+    assert stream.getvalue().splitlines() == [f"onnx: exporting ({seconds} s so far)" for seconds in (9, 18, 27)]

@@ -9,6 +9,7 @@ from runner.processes.connection import OutOfTimeError
 from runner.records.machine import Conditions
 from runner.records.results import Group
 from runner.records.samples import AllocatorCost
+from tests.support.racing import candidates, race
 from tests.support.records import bare_cells
 from tests.support.scripted import QuietMonitor, ScriptedTestbed, measure, scheduler, steady
 
@@ -97,3 +98,31 @@ def test_at_the_deadline_the_finished_sets_are_the_answer():
     testbed.on_request = on_request
     samples = scheduler(bare_cells("ab"), testbed).run()
     assert (samples.stopped, len(samples.cells["b"].replicates), testbed.alive) == ("limit", 3, set())
+
+
+def long_race(seed, **step_ms):
+    testbed = ScriptedTestbed(steady(**step_ms), seed, jitter=0.01, by_process=0.01)
+    stages = [[cell] for cell in candidates(step_ms, time_s=240)]
+    return race(testbed, *stages, limit_s=240), testbed
+
+
+def test_steps_of_seconds_give_a_confirmed_answer_within_the_limit():
+    found, testbed = long_race(0, a=4000, b=2000, c=3000)
+
+    best = found.best()
+    assert (best.cell, best.confirmed, len(found.cells)) == ("b", True, 3) and testbed.now_s() < 240
+    assert best.speedup.low < 2 < best.speedup.high
+
+
+def test_so_few_steps_name_no_winner_among_equals():
+    winners = [long_race(seed, a=4000, b=4000, c=4000)[0].best().cell for seed in range(100)]
+
+    assert sum(winner in ("b", "c") for winner in winners) <= 1
+
+
+def test_a_short_warm_up_goes_on_while_the_calls_get_faster():
+    testbed = ScriptedTestbed(lambda name, call: 1000 * [9, 3, 2, 2][min(call, 3)])
+
+    (cell,) = race(testbed, candidates("a", time_s=240), limit_s=240).cells
+
+    assert cell.step_ms.median == pytest.approx(2000) and cell.step_ms.p99 == pytest.approx(2000)

@@ -107,8 +107,9 @@ def _other_work(entry: _Entry, first: _Entry) -> str | None:
     ours, theirs = (next((cell for cell in one.cells if cell.facts), None) for one in (entry, first))
     if not (ours and ours.facts and theirs and theirs.facts) or ours.setup.seed != theirs.setup.seed:
         return None
-    weights = [facts.fingerprints.get("weights") for facts in (ours.facts, theirs.facts)]
-    return "other weights" if weights[0] and weights[1] and sameness(weights[0], weights[1]) == "different" else None
+    mine, its = ours.facts.fingerprints, theirs.facts.fingerprints
+    differing = (kind for kind in mine if kind in its and sameness(mine[kind], its[kind]) == "different")
+    return next((f"other {kind}" for kind in differing), None)
 
 
 def _leaders(rows: list[MachineRow], prices: Mapping[str, float]) -> list[str]:

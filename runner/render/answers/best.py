@@ -101,6 +101,7 @@ def about_the_winner(results: Results) -> list[str]:
                     _latency_of(cell),
                     _memory_of(cell, results),
                     _startup_of(cell),
+                    _few_steps(cell, results.cells[0]),
                     *ties,
                 ],
             )
@@ -337,3 +338,12 @@ def _startup_of(cell: Cell) -> str:
     when = f"after {counted(steps, 'step')}" if steps else "at once"
     payoff = "" if steps is None else f", and pays off {when}"
     return f"It takes {duration(cell.startup_ms)} to start{payoff}."
+
+
+def _few_steps(cell: Cell, baseline: Cell) -> str:
+    if not (cell.step_ms and cell.step_ms.steps and baseline.step_ms):
+        return ""
+    if not cell.setup.limit.is_tight_for(baseline.step_ms.deciding):
+        return ""
+    steps = f"{counted(cell.step_ms.steps, 'step')} in {counted(cell.replicates, 'repeat')}"
+    return f"To keep to limit.time_s, its time rests on {steps}, after a short warm-up."

@@ -33,8 +33,10 @@ def also_going_to_mlflow(before: Sources, now: Sources) -> str | None:
 
 
 def for_a_colleague(sources: Sources) -> str | None:
-    sizes = {one.path: f" ({size(one.size)})" for one in sources.read if one.size >= 2**20}
-    names = [sources.shown(path) + sizes.get(path, "") for path in sources.not_stored]
+    remarks = {one.path: f" ({size(one.size)})" for one in sources.read if one.size >= 2**20}
+    only_listed = (one.path for one in sources.read if one.path.endswith("/") and not one.digest)
+    remarks |= dict.fromkeys(only_listed, " (if the names in it matter)")
+    names = [sources.shown(path) + remarks.get(path, "") for path in sources.not_stored]
     if not names:
         return None
     return f"To reproduce this, a colleague needs the sweep and also {listed(names, MOST_NAMES)}, for --files."
@@ -43,7 +45,7 @@ def for_a_colleague(sources: Sources) -> str | None:
 def _short(name: str, sources: Sources) -> str:
     """A file's name, without the folder that its revision was unpacked in."""
     read = sources.stored_reads.get(name)
-    parts = PurePath(sources.shown(read.path) if read else name).parts
+    parts = PurePath(sources.shown(read.path).replace(":", "/", 1) if read else name).parts
     trees = {commit[:12] for commit in sources.revisions.values()}
     start = max((index + 1 for index, part in enumerate(parts) if part in trees), default=0)
     return PurePath(*parts[start:]).as_posix()

@@ -63,7 +63,8 @@ def _without_secrets(needs: Needs) -> dict[str, list[str]]:
     for name, text in needs.named_texts:
         if names.is_secret_in_code(name, text):
             vault.variable_for(name, text)
-    held = "\n".join(needs.texts)  # a text may be JSON, or a header
+        texts.concealed(text, texts.in_defaults(text, name))
+    held = re.sub(r'\\+"', '"', "\n".join(needs.texts))  # a text may be JSON, also within JSON
     texts.concealed(held, texts.in_prose(held, 0, len(held)))  # this keeps those that it finds
     sources = {
         name: texts.concealed(text, python_source.secrets_in(text)) for name, text in needs.source_texts().items()

@@ -14,6 +14,7 @@ from runner.masking.texts import HINT
 from runner.worker.models import by_value
 
 LOOK_UP_BY_NAME = {"getattr", "hasattr", "globals", "vars", "dir"}
+LONGEST_TEXT = 2**16
 OF_EVERY_MODULE = ("__name__", "__file__", "__package__", "__path__", "__spec__", "__getattr__")
 
 
@@ -40,6 +41,10 @@ class Needs(by_value.Pickler):
             self.texts.add(value)
             if value.isidentifier():
                 self._words.add(value)
+        elif type(value) is bytes and len(value) <= LONGEST_TEXT:
+            self.texts.add(value.decode("latin-1"))
+        elif type(value) in (list, tuple) and any(type(one) is str and one.startswith("--") for one in value[:1000]):
+            self.texts.add(" ".join(one for one in value if type(one) is str))  # a command line
         elif isinstance(value, types.CodeType):
             self._codes.add(value)
             self._words.update(value.co_names)

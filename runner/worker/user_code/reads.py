@@ -59,7 +59,7 @@ class Reads:
 
         No other cell may run meanwhile. `settings` is text in which a file may be named, beside the user's own.
         """
-        with native_reads.opened_in([self._here, *(project_of(one) for one in (self._here, *self._near))]) as opened:
+        with native_reads.opened_in([self._here, *self._near, project_of(self._here)]) as opened:
             yield
         unknown = [Path(name) for name in opened if name not in self._read and not name.endswith((".py", ".pyc"))]
         self._written |= {name for name, is_written in opened.items() if is_written and name not in self._read}
@@ -67,7 +67,8 @@ class Reads:
             texts = [file for file in self.files() if file.suffix in NAMING_SUFFIXES][:MOST_HASHED]
             words = set(re.findall(r"[\w.-]+", " ".join([settings, *map(_start_of, texts)])))
             for file in filter(Path.is_file, unknown):
-                if words & {file.name, file.stem} or file.stat().st_size > LARGEST_STORED:
+                is_in_a_named_folder = file.parent.name in words and file.parent not in (self._here, *self._near)
+                if words & {file.name, file.stem} or is_in_a_named_folder or file.stat().st_size > LARGEST_STORED:
                     self._note(file, is_written=False)
 
     def files(self) -> list[Path]:

@@ -21,6 +21,12 @@ def enter(setup: Setup) -> list[Path]:
     return folders
 
 
+def trees(setup: Setup) -> list[Path]:
+    """Where the revision's own files are, if it is a commit."""
+    view = View.of(setup)
+    return [view.tree] if view else []
+
+
 def refuse_files_of_the_working_tree(setup: Setup, reads: Reads) -> None:
     view = View.of(setup)
     name = next(view.foreign_among(reads.files()), None) if view else None

@@ -14,6 +14,7 @@ import torch
 from runner.records.errors import CellError
 from runner.records.machine import Resolved
 from runner.records.parts import Mode
+from runner.records.paths import project_of
 from runner.records.protocol import Baseline, Checked, Started
 from runner.records.samples import Facts, HandedOver, Inspection, Ran
 from runner.records.setup import Setup
@@ -57,7 +58,7 @@ class TaskWorkload(Workload):
         self._keeps_memory = resolved.allocator == "steady" and self.device.type == "cpu"
         started_in = Path.cwd()
         self._folders = revision.enter(setup)
-        self._reads = Reads(started_in, *self._folders)
+        self._reads = Reads(started_in, project_of(started_in), *self._folders, *revision.trees(setup))
 
     @staticmethod
     def validate(setup: Setup) -> None:
