@@ -147,3 +147,14 @@ def test_what_c_code_reads_is_asked_for_and_a_reproduction_overwrites_nothing(pr
     needed = done.said.partition("a colleague needs")[2]
     assert "sizes.db" in needed and "classes/" in needed and "init.pt" not in needed
     assert "The outputs of eager are the same" in again.said and [file.read_text() for file in mine] == ["mine"] * 3
+
+
+def test_what_a_library_downloads_is_not_asked_for(project, tmp_path_factory):
+    cached = project.write(tmp_path_factory.mktemp("downloads") / "hub/checkpoints/net.pth", "")
+    project.write("cache/models--some--net/blobs/1", "")
+    opening = f"open({str(cached)!r}), open('cache/models--some--net/blobs/1')"
+    project.write("net.py", f"import torch\n{opening}\nbuild = lambda: torch.nn.Linear(600, 2)")
+
+    done = project.sweep(*MODEL, *ONCE, env={"TORCH_HOME": str(cached.parents[2])})
+
+    assert done.status == 0 and done.results["sources"]["read"] == []

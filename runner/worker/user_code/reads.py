@@ -25,6 +25,8 @@ from runner.worker.timing.footprint import mapped_files
 from runner.worker.user_code import native_reads
 
 MOST_NOTED, MOST_HASHED = 20_000, 200  # a dataset may have millions
+# What is downloaded to these is downloaded again elsewhere.
+CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME")
 NAMING_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml")
 OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/bin")
 
@@ -34,8 +36,9 @@ class Reads:
         """Watch `open` from now on, and whether a loader asks for a file that C code will read."""
         scratch = Path(tempfile.gettempdir()).parent  # TMPDIR is the cell's folder in that
         ours = scratch, OUR_FOLDER, OUR_FOLDER.with_name("hydra_plugins")
+        caches = (os.path.abspath(os.environ[name]) for name in CACHE_VARIABLES if os.environ.get(name))  # noqa: PTH100
         of_programs = (folder for folder in os.get_exec_path() if folder.endswith("bin"))  # as compilers are sought
-        foreign = *OF_THE_SYSTEM, *of_programs, sys.prefix, sys.base_prefix, *ours
+        foreign = *OF_THE_SYSTEM, *of_programs, *caches, sys.prefix, sys.base_prefix, *ours
         self._here, self._near = Path.cwd(), near  # `near` are other folders of the project
         self._foreign = [str(folder) + os.sep for folder in foreign]
         self._read: dict[str, None] = {}
@@ -134,6 +137,8 @@ class Reads:
     def _is_the_users(self, name: str) -> bool:
         parts = Path(name).parts
         if INSTALLED.intersection(parts) or name.endswith((".so", LACKING, REPOSITORY)) or ".so." in name:
+            return False
+        if any(part.startswith("models--") for part in parts):  # a hub's cache, wherever `cache_dir` has put it
             return False
         here = str(self._here) + os.sep
         is_hidden = any(part.startswith(".") for part in parts[:-1]) and not name.startswith(here)  # caches and keys
