@@ -131,7 +131,8 @@ def _anywhere_in(files: Path, needed: Needed) -> Iterator[Path]:
         for file in itertools.islice(files_in(files), MOST_SEARCHED):
             yield from (folder for folder in file.parents if folder.name == name and folder not in seen)
             seen.update(file.parents)
-            if file.name == name or file.stat().st_size == needed.size:
+            may_be_it = file.stat().st_size == needed.size if needed.size else file.suffix == PurePath(name).suffix
+            if file.name == name or may_be_it:
                 yield file
 
 

@@ -120,3 +120,13 @@ def test_a_sweep_is_reproduced_with_a_copy_of_its_dataset(project, place, conten
     assert (again.cells[0].setup.model.options["dataset"], warnings) == (str(project.path / "moved"), [])
     project.write(content, "other content")
     assert "that the original used" in adaptation.with_places(original, overrides)[1][0]
+
+
+def test_a_dataset_is_found_under_another_name(project):
+    original = sources.take(planned(*TEXTS), SweepFolder(project.path / "sweep"))
+    shutil.move("a/reviews.csv", "photos/theirs.csv")
+    asked = replace(original, sources=replace(original.sources, files_from=str(project.path / "photos")))
+
+    restored = restoring.restore(asked, SweepFolder(project.path / "sweep"), project.path / "top")
+
+    assert restored.warnings == [] and restored.workspace.path(project.path / "a/reviews.csv").read_text() == "text"

@@ -68,7 +68,7 @@ def _ways(rows: list[MachineRow]) -> str:
 
     by_way = grouped((row.way, row) for row in rows)
     if len(by_way) == 1:
-        return f"{verb(rows)} everywhere"
+        return f"{verb(rows)} {'everywhere' if all(row.is_settled for row in rows) else 'anywhere'}"
     return ", ".join(f"{verb(own)} on {listed([row.machine for row in own])}" for own in by_way.values())
 
 
