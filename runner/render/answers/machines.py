@@ -95,10 +95,11 @@ def _table(work: SharedWork) -> Table:
         header = evaluation.NAMES.get(str(*names), str(*names)) if len(names) == 1 else "metric"
         columns[header] = [_metric(row, is_named=len(names) > 1) for row in rows]
     bars = {"samples/s" if rows[0].samples_per_s else "steps/s": [row.rate or 0 for row in rows]}
+    minor = [4]
     if any(row.cost_per_million for row in rows):
         columns["cost of a million"] = [figure(row.cost_per_million) for row in rows]
-        bars = {"cost": [row.cost_per_million or 0 for row in rows]}
-    return Table([*columns], [*map(list, zip(*columns.values(), strict=True))], (0, 1), minor=(4,), bars=bars)
+        bars, minor = {"cost": [row.cost_per_million or 0 for row in rows]}, [3, 4]
+    return Table([*columns], [*map(list, zip(*columns.values(), strict=True))], (0, 1), minor=(*minor,), bars=bars)
 
 
 def _metric(row: MachineRow, is_named: bool) -> str:
