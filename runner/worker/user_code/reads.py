@@ -27,8 +27,9 @@ from runner.worker.user_code import native_reads
 MOST_NOTED, MOST_HASHED = 20_000, 200  # a dataset may have millions
 # What is downloaded to these is downloaded again elsewhere.
 CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME")
+OPENED_BY_OTHERS = (".py", ".pyc", ".ipynb", "mlflow.db")  # by imports, by a notebook's server, by MLflow's
 NAMING_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml")
-OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/bin")
+OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/lib", "/usr/lib", "/usr/share", "/usr/include", "/usr/local")
 
 
 class Reads:
@@ -64,7 +65,7 @@ class Reads:
         """
         with native_reads.opened_in([self._here, *self._near, project_of(self._here)]) as opened:
             yield
-        unknown = [Path(name) for name in opened if name not in self._read and not name.endswith((".py", ".pyc"))]
+        unknown = [Path(name) for name in opened if name not in self._read and not name.endswith(OPENED_BY_OTHERS)]
         self._written |= {name for name, is_written in opened.items() if is_written and name not in self._read}
         if unknown:
             texts = [file for file in self.files() if file.suffix in NAMING_SUFFIXES][:MOST_HASHED]
