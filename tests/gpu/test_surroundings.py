@@ -14,6 +14,7 @@ from torch.autograd.profiler_util import FunctionEvent
 from runner.engine import session
 from runner.engine.repeating import resumption
 from runner.machine import gpu, lock
+from runner.processes.activities import Activities
 from runner.processes.pool import Pool
 from runner.processes.process import Spawned
 from runner.records.machine import Machine
@@ -107,7 +108,7 @@ def test_a_starting_sweep_waits_for_one_on_the_gpu_and_holds_no_lock_while_it_do
 
     class Downloading(Pool):
         def __init__(self, *_, **__):
-            pass
+            self.activities = Activities()
 
         __exit__ = wait_until_idle = lambda *_: None
         machines = lambda self: {"current": MACHINE}  # noqa: E731
