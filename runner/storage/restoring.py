@@ -81,9 +81,7 @@ def restore(results: Results, stored: SweepFolder, top: Path) -> Restored:
             nearby_secrets.learn(place, is_credentials=not one.is_code)
         if one.digest and one.digest_of(place) != one.digest:
             changed[one.path] = place
-            warnings.append(
-                f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
-            )
+            warnings.append(not_the_original(place))
     # A script cannot harm what it is shown, and an earlier release has not recorded all that a model needs.
     if not sources.project or kind_of(results.cells[0].setup).is_whole_program:
         for folder in dict.fromkeys([files, Path.cwd()]):
@@ -91,6 +89,10 @@ def restore(results: Results, stored: SweepFolder, top: Path) -> Restored:
     workspace.make_views([cell.setup for cell in results.cells])
     warnings += _about_full_paths(sources, stored)
     return Restored(workspace, _with_digests_of(changed, sources), warnings)
+
+
+def not_the_original(place: Path) -> str:
+    return f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
 
 
 def _needed(results: Results) -> list[Needed]:

@@ -212,7 +212,7 @@ def test_a_notebooks_sweep_holds_only_the_definitions_that_the_model_needs(proje
     command = "reproduce", "out", "--trust", "tracking=none", "--out", "again"
     asked = re.findall(r"export (\w+)=", project.run(*command).err)
     os.environ.update(dict.fromkeys(asked, "madeUp of another length"))
-    assert len(asked) >= 8 and project.run(*command, folder="again").statuses == {"eager": "ok", "script": "ok"}
+    assert len(asked) == 9 and project.run(*command, folder="again").statuses == {"eager": "ok", "script": "ok"}
 
 
 def test_an_ignored_saved_model_and_a_config_in_utf_16_are_only_hashed(project, monkeypatch):

@@ -21,6 +21,7 @@ from runner.records.results import Cell, Results
 from runner.records.setup import CURRENT, LOCAL, ORIGINAL, Effort, Setup
 from runner.records.workloads import kind_of
 from runner.shipped import CONF
+from runner.storage.restoring import not_the_original
 from runner.storage.sources import data_digest
 
 PLACE_KEYS = tuple(f"model.{option}" for option in PLACE_OPTIONS)
@@ -101,9 +102,7 @@ def with_places(results: Results, overrides: dict[str, Any]) -> tuple[Results, l
     for key in (key for key in PLACE_KEYS if key in overrides):
         place, digest = Path(overrides[key]), data_digest(Path(overrides[key]))
         if digest not in known:
-            warnings.append(
-                f"Warning: {place} is not the {'folder' if place.is_dir() else 'file'} that the original used."
-            )
+            warnings.append(not_the_original(place))
         old = {value_of(cell.setup, key) for cell in results.cells}
         # On a swept axis, the files that are here stay, or the cells would all become the same.
         old = {path for path in old if path and not (key in results.swept and Path(path).exists())}

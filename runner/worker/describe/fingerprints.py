@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from runner.records.samples import Fingerprint, OutputSample
-from runner.worker.check.error import PIECE_VALUES
+from runner.worker.check.error import in_pieces
 
 SAMPLED_TENSORS = 16
 VALUES_PER_TENSOR = 4
@@ -30,7 +30,7 @@ def output_sample(series: dict[str, list[torch.Tensor]], is_random: bool) -> Out
         count = sum(one.numel() for one in tensors)
         places = torch.linspace(0, count - 1, min(count, OUTPUT_VALUES // len(chosen)), dtype=torch.float64).long()
         values, total = [], 0.0
-        for piece in _in_pieces(tensors):
+        for piece in _finite_pieces(tensors):
             values += piece[places[(places >= 0) & (places < len(piece))]].tolist()
             places, total = places - len(piece), total + piece.abs().sum(dtype=torch.float64).item()
         values.append(total / count)  # the mean shows what the others pass over
@@ -38,10 +38,10 @@ def output_sample(series: dict[str, list[torch.Tensor]], is_random: bool) -> Out
     return OutputSample(found, is_random)
 
 
-def _in_pieces(tensors: list[torch.Tensor]) -> Iterator[torch.Tensor]:
-    """The values as finite, real numbers. A copy of a language model's whole output would take gigabytes."""
-    for piece in (piece for tensor in tensors for piece in tensor.flatten().split(PIECE_VALUES)):
-        yield (piece.abs() if piece.is_complex() else piece).double().nan_to_num(0, 0, 0)
+def _finite_pieces(tensors: list[torch.Tensor]) -> Iterator[torch.Tensor]:
+    for tensor in tensors:
+        for (piece,) in in_pieces(tensor.flatten()):
+            yield (piece.abs() if piece.is_complex() else piece).double().nan_to_num(0, 0, 0)
 
 
 def random_state() -> list[torch.Tensor]:
