@@ -58,12 +58,10 @@ def _in_the_cache() -> Iterator[Kept]:
 
 
 def _builds() -> Iterator[Kept]:
-    """Those of the interrupted searches below the current folder."""
+    """Those of the searches below the current folder."""
     for sweep in (SweepFolder(path.absolute()) for path in sorted(LATEST.parent.glob("*/*/"))):
         if sweep.builds.is_dir() and not sweep.link_leading_out():
-            yield Kept(
-                "builds of an interrupted search", sweep.builds, _bytes_in(sweep.builds), _is_running(sweep), sweep
-            )
+            yield Kept("builds of a search", sweep.builds, _bytes_in(sweep.builds), _is_running(sweep), sweep)
 
 
 def _is_running(sweep: SweepFolder) -> bool:

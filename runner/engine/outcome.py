@@ -46,6 +46,7 @@ class Outcome:
             "Logs": _has_telling_logs(results.best is not None, statuses) and shell.quoted(folder.logs),
             "Traces": folder.traces.exists() and shell.quoted(folder.traces),
             "MLflow": self.run_id and f"{shell.command('ui')}   # run {self.run_id}",
+            "Again": self._can_choose_again() and f"{shell.command('resume', folder.path)} limit.KEY=VALUE",
             "Go on": self._can_go_on() and shell.command("resume", folder.path),
         }
         paths = [Line("path", f"{name:8}{place}") for name, place in places.items() if place]
@@ -59,6 +60,10 @@ class Outcome:
             repeated = ("answer",) if results.best else ("answer", "note")
             blocks.append([line for line in answer if line.kind in repeated])
         return [*blocks, paths]
+
+    def _can_choose_again(self) -> bool:
+        best = self.results.best
+        return bool(best and len(best.trade_off) > 1 and self.folder and self.folder.ended_plan.exists())
 
     def _can_go_on(self) -> bool:
         if self.results.best or self.results.bisection:

@@ -116,6 +116,7 @@ class Session(contextlib.ExitStack):
             self._pool.activities.show = self.progress.stage
             self._prepare_tracker()
             self._pool.machines()
+            self._pool.start_all_templates()  # on the cores that checking the settings leaves free
         machines = check_here(self._pool, setups, self.progress.say, check_devices)  # unlocked, since it may download
         with starting():
             self._pool.wait_until_idle()

@@ -1,8 +1,10 @@
 """Converting a resolved config to the `Setup` that a replicate gets."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
+from runner.matrix.hints import NUMBERS
 from runner.matrix.schema import KEYS, SWEEP_WIDE_KEYS
 from runner.matrix.values import clean
 from runner.records.applicability import takes
@@ -64,14 +66,36 @@ def to_setup(config: dict[str, Any], choices: dict[str, Any], defaults: dict[str
     ).changed()
     if setup.host != LOCAL and setup.python != CURRENT and setup.versions:
         raise UserError("On a host, python= runs an environment as it is. Leave out python=, or else the versions.")
-    has_metric = model.options.get("metric") or model.is_live
-    if limit.metric_drop is not None and takes(setup, "limit.metric_drop") and not has_metric:
-        _refuse_without_metric(model, task)
+    _refuse_without_metric(setup)
     return setup
 
 
-def _refuse_without_metric(model: Model, task: Part) -> None:
+def with_limits(setup: Setup, overrides: list[str]) -> Setup:
+    """The setup of a stored search, with limits that are typed as `limit.KEY=VALUE`."""
+    values, known = {}, [f"limit.{name}" for name in vars(setup.limit)]
+    for key, _, text in (override.partition("=") for override in overrides):
+        if key not in known:
+            raise UserError(
+                f"Only limits can change, as in limit.memory_mb=500, and {key} is none. {suggest(key, known)}"
+            )
+        if not takes(setup, key):
+            raise UserError(f"{key} does not apply to this search.")
+        try:
+            number = None if text == "null" else float(text)
+        except ValueError:
+            raise UserError(f"{key} takes one number without a unit, or null: {NUMBERS[key]}.") from None
+        values[key.removeprefix("limit.")] = clean(key, number)
+    setup = setup.changed(limit=dataclasses.replace(setup.limit, **values))
+    _refuse_without_metric(setup)
+    return setup
+
+
+def _refuse_without_metric(setup: Setup) -> None:
     """Refuse `limit.metric_drop` where no default metric applies: those judge predictions, and need real inputs."""
+    model, task = setup.model, setup.task
+    has_metric = model.options.get("metric") or model.is_live
+    if setup.limit.metric_drop is None or not takes(setup, "limit.metric_drop") or has_metric:
+        return
     own = "model.metric=path/to/file.py:name"
     if task.code in ("train", "input_grad"):
         raise UserError(f"limit.metric_drop needs a metric for task={task.name}. Add {own}.")

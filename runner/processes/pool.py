@@ -126,20 +126,22 @@ class Pool:
         """Refuse names that do not exist, and download what is needed, before anything is timed."""
         seen: set[str] = set()
         for setup in setups:
-            own_task = [setup.task] if setup.task.functions else []
-            parts = {
-                codec.dumps([setup.interpreter, setup.revision, part]) for part in (setup.model, setup.mode, *own_task)
-            }
-            if not parts <= seen and setup.interpreter not in self._unbuilt:
-                seen |= parts
+            where, own_task = (setup.interpreter, setup.revision), [setup.task] if setup.task.functions else []
+            work, mode = codec.dumps([*where, setup.model, *own_task]), codec.dumps([*where, setup.mode])
+            if not {work, mode} <= seen and setup.interpreter not in self._unbuilt:
+                only_its_mode = work in seen
+                seen |= {work, mode}
                 # Code that crashes or hangs on import is reported later by its cells, which keep the log.
                 with contextlib.suppress(CellError):
-                    if mistake := self._validation_error(setup):
+                    if mistake := self._validation_error(setup, only_its_mode):
                         suspects = misfits(self.machines()[setup.interpreter].packages, setup)
                         raise UserError("\n".join([mistake, *suspects]))
 
+    def start_all_templates(self) -> list[Template]:
+        return [self._template(*key) for key in self._wanted if key[0] not in self._unforkable]
+
     def wait_until_idle(self) -> None:
-        for template in [self._template(*key) for key in self._wanted if key[0] not in self._unforkable]:
+        for template in self.start_all_templates():
             self._wait_for(template)
 
     def start(
@@ -266,8 +268,10 @@ class Pool:
         watcher = Watcher(self.activities, title, log.raw.with_suffix(LOG_STAGE))
         return connect(process, log, timeout_s, lambda: self.deadline, sandbox, watcher)
 
-    def _validation_error(self, setup: Setup) -> str | None:
-        return self._ask_once(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup))
+    def _validation_error(self, setup: Setup, only_its_mode: bool) -> str | None:
+        return self._ask_once(
+            setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup, only_its_mode)
+        )
 
     def _ask_once(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
         while True:

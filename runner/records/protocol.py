@@ -22,6 +22,7 @@ LOG_SECRETS = ".secrets"  # the suffix of a file beside that: a JSON list of val
 LOG_STAGE = ".stage"  # the suffix of another: what the replicate is doing, and in a second line how far it is
 SHARES_MAIN_THREAD = "TORCH_MATRIX_SHARES_MAIN_THREAD"  # an environment variable, set if the workload needs that
 BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
+ANSWERS = "answers/answers.pt"  # in BUILT: a baseline's answers on the evaluation set
 EVIDENCE = "evidence.json"  # in BUILT: what a cell has computed, if its trial by `best` must match that
 PROGRESS = "progress-of-rank-{}"  # a file in that temporary folder: the collectives and exchanges that a rank has begun
 
@@ -62,6 +63,7 @@ class Baseline:
     name: str
     setup: Setup
     recording: str | None  # the file of the baseline's outputs; None if each cell must compute them itself
+    answers: str | None = None  # and that of its answers on the evaluation set
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Replicate(Protocol):
     """One process that measures one cell. A method raises CellError if the cell cannot be measured."""
 
     def describe_machine(self) -> Machine: ...
-    def validate(self, setup: Setup) -> str | None:
+    def validate(self, setup: Setup, only_its_mode: bool = False) -> str | None:
         """Check the setup's names and download what it needs. Returns an error message, or None."""
 
     def pin_sources(self, copies: dict[str, str]) -> None: ...

@@ -100,6 +100,7 @@ class Evaluation:
     low: float | None  # None with a single batch
     high: float | None
     doubt: str | None = None
+    is_cut_short: bool = False  # these first rows ruled the limit out
 
     def resolves(self, limit: float) -> bool:
         """Whether the rows can tell a drop of this size from none, or else show that there is no such drop."""
@@ -289,6 +290,11 @@ class Cell(PlannedCell):
         return self.deviation is not None and not self.deviation.same
 
     @property
+    def may_lose(self) -> bool:
+        """Whether its results may be worse than the baseline's. A lossy way that agreed may differ on other rows."""
+        return self.differs or self.setup.is_lossy
+
+    @property
     def results_code(self) -> str | None:
         """The reason for the verdict on its results."""
         return self.results_verdict.code if self.results_verdict else None
@@ -343,6 +349,16 @@ class BatchTrial:
 
 
 @dataclass(frozen=True)
+class Option:
+    """A candidate that nothing beats in speed, loss and memory together. It may be beyond a limit."""
+
+    cell: str
+    speedup: float  # by the goal
+    repeats: int
+    peak_mb: float | None
+
+
+@dataclass(frozen=True)
 class Best:
     """What `best` found. Cells are named by their ids."""
 
@@ -360,6 +376,7 @@ class Best:
     stopped: StopReason | None = None  # `limit` or `interrupted`, if it ended with work left
     trials: list[BatchTrial] = field(default_factory=list)  # under goal=batch, in order
     room_mb: float | None = None  # the most memory that a trial may use and still fit
+    trade_off: list[Option] = field(default_factory=list)  # the fastest first
 
     @property
     def places(self) -> dict[str, str]:

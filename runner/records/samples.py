@@ -10,11 +10,14 @@ from runner.records.machine import Conditions, Resolved
 from runner.records.together import GradientCheck
 
 T = TypeVar("T")
-StopReason = Literal["precise", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
+StopReason = Literal["precise", "decided", "time", "max_sets", "long_steps", "limit", "no_cells", "interrupted"]
 CheckMethod = Literal["close", "rounding", "distribution"]
 
 EPOCH_START, VALIDATION, CHECKPOINT = "the start of an epoch", "validation", "a checkpoint"  # between usual steps
 DATA = "data"  # the phase of waiting for a batch
+# Where few rows change their answer, the spread that is seen is too small, and with none it is zero. As in Agresti and
+# Coull's interval, rows are added: two that are lost, and two that are gained.
+ADDED_ROWS = 4
 JIT_CALLS = 3  # the JIT profiles on one call and optimizes on the next, so these first calls may not be steady
 
 
@@ -62,6 +65,7 @@ class Scores:
     squares: float  # the sum over the units of (its rows × (its drop - the mean drop))²
     is_count: bool  # every row is right or wrong
     doubt: str | None = None  # why the baseline's figure is no yardstick
+    is_cut_short: bool = False  # the first rows ruled the limit out, so the others were left
 
 
 @dataclass(frozen=True)

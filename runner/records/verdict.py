@@ -48,7 +48,7 @@ def verdict_on(cell: "Cell") -> Verdict | None:
 
 def is_judged_by_metric(cell: "Cell") -> bool:
     """Whether `limit.metric_drop` applies. Even a lossy way that passed the check may lose on other rows."""
-    may_lose = cell.differs or cell.not_compared is not None or cell.setup.is_lossy
+    may_lose = cell.may_lose or cell.not_compared is not None
     return may_lose and cell.setup.limit.metric_drop is not None
 
 

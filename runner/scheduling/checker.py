@@ -84,21 +84,25 @@ class Checker:
         first, size = self.baseline or cell, cell.setup.batch_size
         is_candidate = cell.setup.goal == "throughput" or cell.setup.as_shipped
         if not is_candidate or size == first.setup.batch_size:
-            return Baseline(first.way, first.setup, self._testbed.recording_file(first))
+            return Baseline(
+                first.way, first.setup, self._testbed.recording_file(first), self._testbed.answers_file(first)
+            )
         name = first.setup.mode.name
         if cell.setup.goal != "throughput":
             name += " on the same micro-batches"
         return Baseline(name, first.setup.changed(batch_size=size, task=_accumulating_as(cell, first)), None)
 
     def with_verdict(self, cell: PlannedCell, samples: CellSamples, checked: Checked) -> CellSamples:
-        """Add what the check has found to the cell's samples, with the status that its verdict gives it."""
-        samples = dataclasses.replace(
-            samples, status="ok", reason=None, check=checked.check, inspection=checked.inspection
-        )
-        judged = described(cell, samples)
-        if not judged.breaks_a_limit:
-            return samples
-        return dataclasses.replace(samples, status="wrong", reason=why_wrong(judged, self._baseline_for(cell).name))
+        return with_verdict(cell, samples, checked, self._baseline_for(cell).name)
+
+
+def with_verdict(cell: PlannedCell, samples: CellSamples, checked: Checked, baseline: str) -> CellSamples:
+    """Add what the check has found to the cell's samples, with the status that its verdict gives it."""
+    samples = dataclasses.replace(samples, status="ok", reason=None, check=checked.check, inspection=checked.inspection)
+    judged = described(cell, samples)
+    if not judged.breaks_a_limit:
+        return samples
+    return dataclasses.replace(samples, status="wrong", reason=why_wrong(judged, baseline))
 
 
 def _unless_oom(check: Callable[[], Checked]) -> Checked | None:

@@ -23,6 +23,7 @@ from runner.scheduling.testbed import Testbed
 
 MAX_HEAT_SIZE = 16  # in a longer round, the machine drifts between a cell's turn and its baseline's
 MAX_PAUSES = 5
+COPIES_TO_CONVERT = 3  # of the model, for quantizing it
 
 T = TypeVar("T")
 Samples = dict[str, CellSamples]
@@ -84,6 +85,7 @@ class Sets:
             self._shuffler.shuffle(waiting)  # so that no cell is always built first
         if not number:
             self._checker.baseline = None  # the old baseline may be from an abandoned set
+        self._build_ahead(waiting, earlier)
         heats, cost_s = 0, 0.0
         while waiting:
             self._monitor.before_heat()
@@ -108,6 +110,16 @@ class Sets:
         new = (cell for cell in working(cells, earlier) if cell.setup.explain and not earlier[cell.id].replicates)
         samples |= {cell.id: explained(self._testbed, cell, samples[cell.id]) for cell in new}
         return samples, cost_s
+
+    def _build_ahead(self, cells: list[PlannedCell], earlier: Samples) -> None:
+        measured = [cell for cell in cells if earlier[cell.id].replicates]
+        new = [cell for cell in cells if cell not in measured]
+        if (
+            measured
+            and new
+            and self._testbed.has_room(COPIES_TO_CONVERT * len(new) * _memory_mb(measured[:1], earlier))
+        ):
+            self._starter.build_side_by_side(new, measured[0], 0)
 
     def _has_room(self, heat: Heat) -> bool:
         if not heat.has_room_on_device():

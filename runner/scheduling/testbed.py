@@ -18,7 +18,7 @@ from runner.processes.pool import RECORDINGS, Pool
 from runner.records.codec import plain
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine, Resolved
-from runner.records.protocol import Started
+from runner.records.protocol import ANSWERS, BUILT, Started
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, GroupSamples
 from runner.records.workloads import kind_of
@@ -45,6 +45,7 @@ class Testbed(Protocol):
         """Within this context, replicates raise OutOfTimeError after `deadline_s`, or after an earlier deadline."""
 
     def recording_file(self, cell: PlannedCell) -> str: ...
+    def answers_file(self, cell: PlannedCell) -> str: ...
     def has_room(self, for_mb: float) -> bool: ...
     def share_a_core(self, replicates: list[LiveReplicate]) -> None: ...
     def now_s(self) -> float: ...
@@ -133,6 +134,10 @@ class LocalTestbed(Testbed):
 
     def recording_file(self, cell: PlannedCell) -> str:
         return str(self._pool.scratch / RECORDINGS / f"{cell.id}.pt")
+
+    def answers_file(self, cell: PlannedCell) -> str:
+        """Among the cell's builds, which a search keeps for `resume`."""
+        return str(self._pool.scratch / cell.id / BUILT / ANSWERS)
 
     def has_room(self, for_mb: float) -> bool:
         return host.available_memory_mb() > 2 * for_mb + RESERVE_MB  # twice: the check builds a second model

@@ -14,9 +14,10 @@ from runner.machine.monitor import Monitor
 from runner.processes.connection import OutOfTimeError
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Conditions
+from runner.records.protocol import Checked
 from runner.records.results import Cell
-from runner.records.samples import GroupSamples, StopReason
-from runner.scheduling.checker import Checker
+from runner.records.samples import CellSamples, GroupSamples, StopReason
+from runner.scheduling.checker import Checker, with_verdict
 from runner.scheduling.explaining import blamed
 from runner.scheduling.sets import Rounds, Samples, Sets, despite_pauses, failed
 from runner.scheduling.testbed import Testbed
@@ -54,6 +55,7 @@ class Journal:
         self._earlier, self._limit_s = earlier, limit_s
         self.end_s = testbed.now_s() + _left_after(earlier, limit_s)
         self.entries: list[Entry] = []
+        self._lacks_a_recording = bool(earlier)  # the baseline was checked by another command
 
     @property
     def left_s(self) -> float:
@@ -97,6 +99,13 @@ class Journal:
                 return Entry(asked, {cell.id: failed(samples[cell.id], error)})
 
         return self._next([baseline, cell], samples, spare_s, run_the_metric)
+
+    def judge(self, cell: Cell, inherited: CellSamples, field: list[Cell]) -> CellSamples:
+        """Give samples from another search the status that they have under this one's limits."""
+        self._lacks_a_recording = True
+        if inherited.status != "ok":
+            return inherited
+        return with_verdict(cell, inherited, Checked(inherited.check, inherited.inspection), (field or [cell])[0].way)
 
     def blame(self, cell: Cell, baseline: Cell, samples: Samples, spare_s: float) -> Samples:
         def try_its_modules(asked: list[str]) -> Entry:
@@ -151,7 +160,7 @@ class Journal:
         started_s, checked_s = self._testbed.now_s(), self._checker.seconds
         try:
             with self._testbed.until(self.end_s - spare_s):
-                if self._earlier and not self._checker.baseline and cells and cells[0].ok:
+                if self._lacks_a_recording and not self._checker.baseline and cells and cells[0].ok:
                     self._sets.continue_from(samples, 0)
                     despite_pauses(functools.partial(self._checker.record_again, cells[0]), self._say)
                     started_s = self._testbed.now_s()

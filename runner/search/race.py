@@ -23,6 +23,7 @@ from runner.scheduling.budget import SETS_OF_LONG_STEPS, Budget
 from runner.scheduling.sets import Rounds, Samples
 from runner.search.journal import Journal
 from runner.search.standings import (
+    CLEAR,
     FINALISTS,
     Standings,
     awaits_evaluation,
@@ -31,9 +32,11 @@ from runner.search.standings import (
     obstacle_before_the_metric,
 )
 from runner.search.timetable import Timetable
+from runner.search.trade_off import unbeaten
 
 FEWEST_SETS = 2  # that an entrant must survive before the next stage starts
 MOST_ROUNDS = 12
+LARGE_GAIN = 1.5
 
 
 class Race:
@@ -44,7 +47,10 @@ class Race:
         journal: Journal,
         after_set: Callable[[], None] = lambda: None,
         announce: Callable[[str, list[Cell]], None] = lambda doing, cells: None,
+        inherited: Samples | None = None,
     ) -> None:
+        """`inherited` is what a search under other limits has measured. Those candidates begin as reserves."""
+        self._inherited = inherited or {}
         self._announce = announce
         self._journal, self._timetable, self._after_set = journal, Timetable(journal), after_set
         self._samples: Samples = {}
@@ -57,7 +63,7 @@ class Race:
         self._stopped: StopReason = "interrupted"
         self._answer: Best | None = None
         self._late: set[str] = set()  # measured after the winner was chosen
-        self.sets = 0
+        self.sets = max((one.set + 1 for cell in self._inherited.values() for one in cell.replicates), default=0)
         self.left_waiting: list[Cell] = []  # candidates that there was no time to measure
 
     @property
@@ -68,9 +74,10 @@ class Race:
     def run(self, stages: Iterable[list[Cell]]) -> None:
         for stage in filter(None, stages):
             with contextlib.suppress(OutOfTimeError):
-                self._enter(stage)
+                self._inherit([cell for cell in stage if cell.id in self._inherited])
+                self._enter([cell for cell in stage if cell.id not in self._inherited])
             self.left_waiting += [cell for cell in stage if cell.id not in self._cells]
-        self._finish(self._confirm)
+        self._finish(self._confirm_with_the_inherited if self._inherited else self._confirm)
 
     def disqualify(self, winner: Cell, reason: str) -> None:
         """Choose again without the winner: among the other finalists, and the reserves that may beat them."""
@@ -110,10 +117,10 @@ class Race:
 
     def fastest_to_miss_its_limit(self) -> Cell | None:
         """The fastest candidate whose results are beyond the user's limit, if it is ahead of all that could win."""
-        missed = {cell.id for cell in self.cells if cell.breaks_a_limit and self._samples[cell.id].replicates}
+        missed = {cell.id for cell in self.cells if cell.breaks_a_limit}
         if not missed or not self._field():
             return None
-        baseline, *others = self._timed_as_if_ok(missed)
+        baseline, *others = self._with_the_times_of_all()
         able = [cell for cell in (baseline, *others) if cell.id not in missed and not lasting_obstacle(cell)]
         to_beat = max((cell.merit(baseline) for cell in able), default=0) * (1 + baseline.setup.measure.margin)
         ahead = [cell for cell in others if cell.id in missed and cell.merit(baseline) > to_beat]
@@ -122,8 +129,9 @@ class Race:
         fastest = max(ahead, key=lambda cell: cell.merit(baseline))
         return self._cells[fastest.id]
 
-    def _timed_as_if_ok(self, wrong: set[str]) -> list[Cell]:
-        """The working cells, and after them these wrong ones with the times that they would have had."""
+    def _with_the_times_of_all(self) -> list[Cell]:
+        """The working cells, and after them those beyond a limit on results, with the times they would have had."""
+        wrong = {cell.id for cell in self.cells if cell.breaks_a_limit and self._samples[cell.id].replicates}
         samples = self._samples | {id_: dataclasses.replace(self._samples[id_], status="ok") for id_ in wrong}
         ordered = sorted(self.cells, key=lambda cell: cell.id in wrong)
         _, cells = summarize(Group(""), ordered, GroupSamples(samples, self._stopped, 0))
@@ -145,7 +153,8 @@ class Race:
             if cell.ok and cell.id in self._late:
                 losses[cell.id] = "no_time"
         in_words = {id_: why_lost(loss, self._cells[id_]) for id_, loss in losses.items()}
-        return dataclasses.replace(best, lost=in_words, lost_codes=losses)
+        options = unbeaten(self._with_the_times_of_all(), best) if self._answer and self._field() else []
+        return dataclasses.replace(best, lost=in_words, lost_codes=losses, trade_off=options)
 
     def _decide(self, stopped: StopReason | None) -> Best:
         field = self._field()
@@ -174,6 +183,31 @@ class Race:
             return obstacle(cell) or "dropped"
         return obstacle_before_the_metric(cell) or "dropped"
 
+    def _inherit(self, cells: list[Cell]) -> None:
+        """Judge them by the present limits. Run the metric on whichever then leads, since later stages go by that."""
+        if not cells:
+            return
+        self._announce("Taking over", cells)
+        judged = {cell.id: self._journal.judge(cell, self._inherited[cell.id], self._field()) for cell in cells}
+        self._summarize(self._samples | judged, [*self.cells, *cells])
+        self._dropped |= judged.keys()
+        while field := self._field():
+            self._timetable.note_baseline(field[0])
+            able = [cell for cell in self.cells if cell.ok and not lasting_obstacle(cell)]
+            able = [cell for cell in able if awaits_evaluation(cell) or not obstacle(cell)]
+            leader = max(able, key=lambda cell: cell.merit(field[0]), default=field[0])
+            if leader is field[0] or not awaits_evaluation(leader):
+                return
+            self._summarize(self._journal.evaluate(leader, field[0], self._samples, self._spare_s()), self.cells)
+
+    def _confirm_with_the_inherited(self) -> None:
+        field, ahead, first = self._field(), self._reserves_ahead(), self.sets
+        near = [cell for cell in ahead if CLEAR * cell.merit(field[0]) > ahead[0].merit(field[0])]
+        self._recall(near)
+        unmeasured = (cell for cell in near if self._samples[cell.id].replicates[-1].set < first)
+        self.left_waiting += [cell for cell in unmeasured if self._cells[cell.id].ok]
+        self._confirm()
+
     def _enter(self, entrants: list[Cell]) -> None:
         """Race the entrants against the contenders, until at most FINALISTS are left or time is short."""
         spare_s = self._timetable.admit(entrants, self._field(), self._has_a_promising_leader())
@@ -192,9 +226,8 @@ class Race:
             self._evaluate_the_leaders(1)
             self._drop_the_hopeless()
             self._after_set()
-            has_entrants_left = any(cell.id in self._contenders for cell in entrants)
             fewest = 1 if self._timetable.is_tight else FEWEST_SETS
-            are_entrants_known = self.sets - first >= fewest or not has_entrants_left
+            are_entrants_known = self.sets - first >= fewest or not any(map(self._is_open, entrants))
             if are_entrants_known and len(self._contenders) <= FINALISTS:
                 return
             keep_s = 0.0
@@ -203,6 +236,11 @@ class Race:
             if not self._has_time_for_a_set(keep_s):
                 return
             self._measure(short_set)
+
+    def _is_open(self, entrant: Cell) -> bool:
+        """Whether it is still in the race, and not so far ahead that another set would tell nothing."""
+        cell, field = self._cells.get(entrant.id), self._field()
+        return entrant.id in self._contenders and not (cell in field and self._standings().is_clear_of_all(cell, field))
 
     def _confirm(self) -> None:
         """Measure the finalists again on fresh sets, since the sets that chose them flatter them."""
@@ -256,8 +294,9 @@ class Race:
         self._first_fresh_set = None
         while True:
             stopped = budget.why_stop(self._counted_from(first, self._field()))
-            if not stopped and budget.sets >= effort.min_sets and not self._has_time_for_a_set():
-                stopped = "time"
+            if not stopped and budget.sets >= effort.min_sets:
+                stopped = "time" if not self._has_time_for_a_set() else None
+                stopped = "decided" if self._is_decided() else stopped
             if not stopped and self._timetable.is_tight and budget.sets >= SETS_OF_LONG_STEPS:
                 is_enough = self._standings().has_a_runaway(self._field()) or not self._has_time_for_a_set()
                 stopped = "long_steps" if is_enough else None
@@ -266,8 +305,14 @@ class Race:
             if not self._confirming_set(budget, effort, first):
                 return
         self._stopped = stopped
-        if effort.overtime and stopped != "precise":
+        if effort.overtime and stopped not in ("precise", "decided"):
             self._go_into_overtime(budget, effort, first)
+
+    def _is_decided(self) -> bool:
+        """Whether a candidate leads by so much that more steps could change only the digits of its speedup."""
+        field, standings = self._field(), self._standings()
+        leader = standings.ranked(field)[0]
+        return leader is not field[0] and leader.merit(field[0]) >= LARGE_GAIN and standings.has_a_runaway(field)
 
     def _go_into_overtime(self, budget: Budget, effort: Effort, first: int) -> None:
         """Measure beyond the budget while that may show a finalist to be faster. The figures are looked at twice."""
@@ -289,9 +334,11 @@ class Race:
         if not self._has_time_for_a_set():
             raise OutOfTimeError
 
+        is_short = self._timetable.is_tight or self._is_decided()
+
         def rounds(cost: HeatCost) -> int:
             planned = budget.rounds(cost)
-            return 0 if self._timetable.is_tight else planned  # more sets tell more than longer ones
+            return 0 if is_short else planned  # more sets tell more than longer ones
 
         self._measure(rounds)
         budget.charge(self._journal.entries[-1].cost_s)

@@ -83,13 +83,13 @@ def begun(
         )
         plan = Plan(sources.take(results, folder), drafts, versus, sorted(matrix.typed))
         plans.keep(plan, folder)
-        yield _follow(plan, plan.results, folder, session, deadline + session.building_s)
+        yield follow(plan, plan.results, folder, session, deadline + session.building_s)
 
 
 def go_on(plan: Plan, stored: Stored, uri: str | None) -> Outcome:
-    with unchanged_session(stored, plan.results, _setups_of(plan), uri) as session:
+    with unchanged_session(stored, plan.results, setups_of(plan), uri) as session:
         deadline = deadline_of(plan.results.cells[0].setup, time.monotonic())
-        return _follow(plan, stored.results, stored.folder, session, deadline)()
+        return follow(plan, stored.results, stored.folder, session, deadline)()
 
 
 def search_here(plan: Plan, folder: SweepFolder, session: Session, deadline: float) -> tuple[Results, bool]:
@@ -107,7 +107,7 @@ def search_here(plan: Plan, folder: SweepFolder, session: Session, deadline: flo
         return search.results(), interrupted
 
 
-def _setups_of(plan: Plan) -> list[Setup]:
+def setups_of(plan: Plan) -> list[Setup]:
     return _to_prepare_for([cell.setup for cell in plan.results.cells if cell.status == "pending"])
 
 
@@ -119,14 +119,14 @@ def _to_prepare_for(setups: list[Setup]) -> list[Setup]:
     return setups
 
 
-def _follow(
+def follow(
     plan: Plan, so_far: Results, folder: SweepFolder, session: Session, deadline: float
 ) -> Callable[[], Outcome]:
     session.say_what_is_logged(plan.results)
     if plan.results.cells[0].setup.host == LOCAL:
         run = functools.partial(search_here, plan, folder, session, deadline)
     else:
-        order = order_for(so_far, _setups_of(plan), deadline, is_a_search=True)
+        order = order_for(so_far, setups_of(plan), deadline, is_a_search=True)
         outputs.write_data(so_far, folder)
         host = session.enter_context(Host(order, folder, session.progress))
         host.start()
@@ -136,14 +136,32 @@ def _follow(
         results, interrupted = run()
         with interrupts.ignored():
             is_unfinished = interrupted or on_a_host.has_dropped_out(results)
-            # Builds are large, and `resume` needs only the finalists'.
-            leftovers.remove_builds(folder, but_for=results.best.finalists if results.best and is_unfinished else [])
+            may_choose_again = not why_not_again(results)
+            leftovers.remove_builds(folder, but_for=_builds_to_keep(results, is_unfinished, may_choose_again))
             outcome = session.finish(results, folder, interrupted)
             if not is_unfinished:
-                plans.discard(folder)
+                (plans.end if may_choose_again else plans.discard)(folder)
             return outcome
 
     return finish
+
+
+def why_not_again(results: Results) -> str | None:
+    """Why a search cannot choose again under other limits, if so."""
+    first = results.cells[0].setup
+    if first.goal == "batch":
+        return "goal=batch has no candidates to choose from"
+    if first.host != LOCAL:
+        return "what it built was on its host, and is gone"
+    return "its checkouts of git revisions are gone" if results.sources.revisions else None
+
+
+def _builds_to_keep(results: Results, is_unfinished: bool, may_choose_again: bool) -> list[str]:
+    """Builds are large. Keep those that `resume` is likely to need, and the baseline's answers."""
+    best = results.best
+    if best and is_unfinished:
+        return best.finalists
+    return [results.cells[0].id, *(option.cell for option in best.trade_off)] if best and may_choose_again else []
 
 
 class Search:
@@ -160,9 +178,13 @@ class Search:
         earlier = list(set_log.records(folder.journal, Entry))
         keep = functools.partial(set_log.append_record, folder.journal)
         self._journal = Journal(testbed, testbed.monitor(progress.say), limit_s, earlier, keep, progress.say)
-        self._race = Race(self._journal, self._write, self._announce)
+        self._race = Race(self._journal, self._write, self._announce, plan.inherited)
         self._seeds = [cell for cell in plan.results.cells if cell.status == "pending"]
         self._stages = Stages(self._seeds, candidates, self._race, plan.typed)
+        left_out = ", ".join(plan.passed_over)
+        self._passed_over = (
+            [f"{left_out}, which the first search left out (a new one may try them)"] if left_out else []
+        )
         self._handed: dict[str, Any] = {"recipe_problem": "the search was stopped before it was written and tried"}
         if earlier:
             finished = sum(entry.heat is not None for entry in earlier)
@@ -192,7 +214,9 @@ class Search:
         swept = list(dict.fromkeys(["mode", *planned.swept, *varying]))
         groups = [dataclasses.replace(planned.groups[0], asked_baseline=cells[0].id)]
         waiting = [f"{wording.names(race.left_waiting, 8)}, for want of time"] if race.left_waiting else []
-        best = dataclasses.replace(race.best(), not_tried=[*waiting, *self._stages.passed_over], **self._handed)
+        best = dataclasses.replace(
+            race.best(), not_tried=[*waiting, *self._passed_over, *self._stages.passed_over], **self._handed
+        )
         results = dataclasses.replace(planned, swept=swept, groups=groups, cells=cells, best=best)
         if not race.cells:
             return results
@@ -245,9 +269,7 @@ def _drafts(matrix: Matrix) -> list[Draft]:
         return the_one_way(matrix)
     if first.goal == "latency" and len({draft.setup.instances for draft in matrix.drafts}) > 1:
         raise UserError("More instances give more throughput, and no shorter step. Add goal=throughput.")
-    if first.is_lossy and not first.limit.allows_loss:
-        lossy = next(iter(first.lossy_axes), "mode")
-        raise UserError(f"{lossy} changes the results. Say by how much it may, as with limit.error=0.01.")
+    refuse_a_lossy_baseline(first)
     effort = affordable_effort(matrix, first, TEMPLATES, SECONDS_FOR_A_TEMPLATE)
     # The variance between only two templates is so uncertain that it can block any verdict.
     if effort.templates == 2 and effort != first.measure:
@@ -255,9 +277,19 @@ def _drafts(matrix: Matrix) -> list[Draft]:
     return [_entered(draft, effort) for draft in matrix.drafts]
 
 
+def refuse_a_lossy_baseline(first: Setup) -> None:
+    if first.is_lossy and not first.limit.allows_loss:
+        lossy = next(iter(first.lossy_axes), "mode")
+        raise UserError(f"{lossy} changes the results. Say by how much it may, as with limit.error=0.01.")
+
+
+def why_skipped(setup: Setup, reason: str | None) -> str | None:
+    """`reason` is the one that it had so far, which may be from other limits."""
+    if reason and reason != NEEDS_A_LIMIT:
+        return reason
+    return NEEDS_A_LIMIT if setup.is_lossy and not setup.limit.allows_loss else None
+
+
 def _entered(draft: Draft, effort: Effort) -> Draft:
-    is_barred = draft.setup.is_lossy and not draft.setup.limit.allows_loss
-    skip_reason = draft.skip_reason or (NEEDS_A_LIMIT if is_barred else None)
-    return dataclasses.replace(
-        draft, setup=draft.setup.changed(measure=effort, as_shipped=True), skip_reason=skip_reason
-    )
+    setup = draft.setup.changed(measure=effort, as_shipped=True)
+    return dataclasses.replace(draft, setup=setup, skip_reason=why_skipped(setup, draft.skip_reason))

@@ -51,10 +51,11 @@ class Stages:
         yield self._at([seed for seed in self._seeds[1:] if seed.setup.mode.is_eager])
         if first.axes["device"] == "cpu" and self._work() == "predict":
             yield from self._own_kernels()
-            yield from self._captures()
-            if not self._is_settled_by_int8():
-                yield from self._settings()
-                yield from self._compilers()
+            if self._int8_lead():
+                self._pass_over_floats()
+            else:
+                for phase in self._captures, self._settings, self._compilers:
+                    yield from phase()
         else:
             for phase in self._settings, self._compilers, self._own_kernels, self._captures, self._settings:
                 yield from phase()
@@ -84,6 +85,8 @@ class Stages:
     def _own_kernels(self) -> Iterator[Stage]:
         """Try each runtime that has its own kernels, and vary its settings before the next runtime."""
         for seeds in _by_mode([seed for seed in self._seeds if seed.setup.mode.traits.own_kernels]):
+            if self._int8_lead() and not variations.lossy(seeds[0]):
+                continue
             yield self._at(seeds)
             yield from self._vary(
                 [cell for cell in self._parents() if cell.setup.mode.code == seeds[0].setup.mode.code]
@@ -186,17 +189,19 @@ class Stages:
         is_dear = parent.setup.mode.uses_inductor and parent.axes["device"] == "cpu" and not lasting_obstacle(parent)
         return is_dear and not any(self._has_paid.get(setting, True) for setting in changes.items())
 
-    def _is_settled_by_int8(self) -> bool:
-        """Whether int8 leads by INT8_LEAD. Matrix products are then most of the step, and no compiler speeds them."""
+    def _int8_lead(self) -> float | None:
+        """int8's lead, from INT8_LEAD on. Matrix products are then most of the step, and no exact way speeds them."""
         merits, able = self._merits(), [cell for cell in self._sound() if not obstacle(cell)]
         in_floats = [merits[cell.id] for cell in self._sound() if cell.setup.quantize == "none"]
         if "mode" in self._typed or not (able and in_floats) or merits[able[0].id] < INT8_LEAD * in_floats[0]:
-            return False
-        lead = f"{merits[able[0].id] / in_floats[0]:.1f}"
-        modes = ",".join(dict.fromkeys(["eager", able[0].setup.mode.name, "compile"]))
-        why = f"since int8 is {lead}× ahead of every other way (mode={modes} tries them)"
-        self.passed_over.append(f"compile and torch's own settings, {why}")
-        return True
+            return None
+        return merits[able[0].id] / in_floats[0]
+
+    def _pass_over_floats(self) -> None:
+        tried = {cell.setup.mode.code for cell in (*self._race.cells, *self._race.left_waiting)}
+        left = list(dict.fromkeys(seed.setup.mode.name for seed in self._seeds if seed.setup.mode.code not in tried))
+        why = f"since int8 is {self._int8_lead():.1f}× ahead of every other way (naming them in mode= tries them)"
+        self.passed_over.append(", ".join([*left, "torch's own settings", why]))
 
     def _batch_sizes(self) -> Iterator[Stage]:
         """Double the leader's batch for as long as that pays. If nothing is within the limits, halve it."""

@@ -36,6 +36,10 @@ class Timetable:
         sets = min(effort.min_sets, effort.max_sets)
         return (min(sets, SETS_OF_LONG_STEPS) if self.is_tight else sets) * self.set_s(1 + finalists)
 
+    def note_baseline(self, inherited: Cell) -> None:
+        assert inherited.step_ms
+        self.is_tight = inherited.setup.limit.is_tight_for(inherited.step_ms.deciding)
+
     def note_set(self, field: list[Cell], entrants: list[Cell]) -> None:
         entry = self._journal.entries[-1]
         if not field and entry.heat:

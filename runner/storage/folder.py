@@ -46,7 +46,8 @@ class SweepFolder:
     traces = _Entry("traces")
     source = _Entry("source")
     revisions = _Entry("revisions")
-    # Working files of `best` and `bisect`, removed when they end.
+    ended_plan = _Entry("jobs/ended.json")  # of a search, which can choose again under other limits
+    # Working files of `best` and `bisect`, removed when they end; but for the builds in a search's trade-off.
     plan = _Entry("jobs/plan.json")
     journal = _Entry("jobs/journal.jsonl")
     builds = _Entry("jobs/builds")

@@ -1,6 +1,7 @@
 """Building the callable that replaces the model. A program that can be saved is built once per cell, then loaded."""
 
 import contextlib
+import functools
 import gc
 import importlib.util
 import json
@@ -22,6 +23,7 @@ from runner.ways.folder import weights_digest
 from runner.ways.settings import attention, quantize
 from runner.worker import error_kinds, stages
 from runner.worker.recipe import hook
+from runner.worker.shared_graph import as_notes, can_share, exported_once
 from runner.worker.tasks.task import Task
 from runner.worker.timing.clock import Clock
 
@@ -128,24 +130,22 @@ class Preparation:
             shutil.rmtree(self.folder, ignore_errors=True)
             self.folder.mkdir(parents=True)
             weights = weights_digest(model) if task.setup.as_shipped else None
-            program = self._captured(model, example)
+            capture = functools.partial(self._captured, model, example)
+            program = exported_once(task, weights, example, capture) if weights and can_share(task) else capture()
             try:
                 recipe.save(program, self.folder)
-                notes = {"takes": program.takes, "layout": program.layout, "weights": weights, "facts": self._facts}
-                (self.folder / NOTES).write_text(json.dumps(notes, default=_refuse_constant))
+                (self.folder / NOTES).write_text(as_notes(program, weights=weights, facts=self._facts))
             except Exception as error:
                 if recipe.runtime.runs_from_file or error_kinds.is_infrastructure_error(error):
                     raise
                 traceback.print_exc()  # for example, TorchScript that calls Python cannot be saved
                 self._facts["unsaved"] = error_kinds.one_line(error)
                 return program
+            del program
+            gc.collect()  # it may hold copies of the weights
             self._start = self._clock.read() if task.setup.as_shipped else self._start  # its user only loads it
         self.notes, self.is_loaded = json.loads((self.folder / NOTES).read_text()), True
         self._facts |= self.notes["facts"]
         has_grad = torch.is_grad_enabled()
         with torch.inference_mode(False), torch.set_grad_enabled(has_grad):  # or its weights could never be restored
             return recipe.restore(self.folder, self.notes["takes"], self.notes["layout"])
-
-
-def _refuse_constant(value: object) -> None:
-    raise CellError("unsupported", f"the output holds a {type(value).__name__}, which a saved graph cannot return")

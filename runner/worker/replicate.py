@@ -47,10 +47,11 @@ class TorchReplicate(Replicate):
     def describe_machine(self) -> Machine:
         return environment.describe_machine()
 
-    def validate(self, setup: Setup) -> str | None:
+    def validate(self, setup: Setup, only_its_mode: bool = False) -> str | None:
         revision.enter(setup)
         try:
-            _workload_class(setup).validate(setup)
+            if not only_its_mode:
+                _workload_class(setup).validate(setup)
             _validate_mode(setup.mode)
         except UserError as error:
             return str(error)

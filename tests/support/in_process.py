@@ -126,6 +126,9 @@ class InProcess:
     def recording_file(self, cell):
         return str(self._project.path / "scratch" / f"{cell.id}.pt")
 
+    def answers_file(self, cell):
+        return f"{self.recording_file(cell)}.answers"
+
     def has_room(self, for_mb):
         return True
 

@@ -90,6 +90,8 @@ class ScriptedTestbed(Testbed):
     def recording_file(self, cell):
         return cell.id
 
+    answers_file = recording_file
+
     def has_room(self, for_mb):
         return self.free_mb - ScriptedReplicate.MEMORY_MB * len(self.alive) >= for_mb
 

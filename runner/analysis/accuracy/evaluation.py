@@ -5,11 +5,7 @@ import math
 from runner.analysis.statistics import rule
 from runner.analysis.statistics.intervals import student
 from runner.records.results import Evaluation
-from runner.records.samples import Scores
-
-# Where few rows change their answer, the spread that is seen is too small, and with none it is zero. As in Agresti and
-# Coull's interval, rows are added: two that are lost, and two that are gained.
-ADDED_ROWS = 4
+from runner.records.samples import ADDED_ROWS, Scores
 
 
 def evaluation(scores: Scores, is_baseline: bool = False) -> Evaluation:
@@ -23,4 +19,6 @@ def evaluation(scores: Scores, is_baseline: bool = False) -> Evaluation:
         reach = student(scores.units - 1, rule.SHOWN) * math.sqrt(squares) / scores.rows
     least = 0 if scores.name in ("agreement", "cosine") else -math.inf  # nothing agrees better than the baseline
     low, high = (None, None) if reach is None else (max(least, drop - reach), drop + reach)
-    return Evaluation(scores.name, scores.rows, scores.value, scores.baseline, drop, low, high, scores.doubt)
+    return Evaluation(
+        scores.name, scores.rows, scores.value, scores.baseline, drop, low, high, scores.doubt, scores.is_cut_short
+    )

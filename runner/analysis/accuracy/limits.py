@@ -22,8 +22,9 @@ def why_wrong(cell: Cell, baseline: str) -> str:
                 reason += " (rounding explains it, so that limit may be too tight)"
             return reason
         case "over_metric_limit" if evaluation:
+            first = "the first " if evaluation.is_cut_short else ""
             return (
                 f"its {evaluation.name} is {evaluation.value:.4g}, against {evaluation.baseline:.4g} for {baseline}, "
-                f"beyond limit.metric_drop={limit.metric_drop:g} (on {evaluation.rows:,} rows)"
+                f"beyond limit.metric_drop={limit.metric_drop:g} (on {first}{evaluation.rows:,} rows)"
             )
     raise ValueError(f"{cell.results_code} is no broken limit")

@@ -30,8 +30,9 @@ OTHER_FILES = "its model's files are not what they were"
 def resume(stored: lookup.Stored, uri: str | None, trusted: bool) -> Outcome:
     results, launcher = stored.results, None
     if results.best and not (results.best.confirmed or results.best.recipe):
-        more = ", with a larger limit.time_s" if results.best.stopped == "limit" else ""
-        raise UserError(f"This search has ended without an answer, and cannot go on. Run its command again{more}.")
+        if results.best.stopped == "limit" and stored.folder.ended_plan.exists():
+            raise UserError("This search ran out of time. To go on, add a new limit.time_s, or limit.time_s=null.")
+        raise UserError("This search has ended without an answer, and cannot go on. Run its command again.")
     if setups := [cell.setup for cell in results.cells if cell.status == "pending"]:
         command = [f"the Hydra command line {' '.join(results.arguments)}"] if results.launched_elsewhere else []
         trust.require(trust.code_in(results) + command, trusted or trust.is_own(results))

@@ -67,7 +67,7 @@ def in_turns(arguments: list[str], key: str, values: list[str]) -> str | None:
 
 
 def with_more(arguments: list[str], override: str) -> str:
-    return _command(edited(arguments, more=(override,)))
+    return _command(edited(arguments, (override.partition("=")[0],), (override,)))
 
 
 def bisect(arguments: list[str], good: str, bad: str) -> str:

@@ -22,11 +22,16 @@ def formatted(name: str, number: float) -> str:
     return f"{number:.4f}" if name in ("cosine", "r2") else f"{number:.4g}"
 
 
+def drop(found: Evaluation) -> str:
+    size = f"{100 * found.drop:.1f} points" if found.name in SHARES else f"{found.drop:.2g}"
+    return f"{size} of {NAMES.get(found.name, found.name)}"
+
+
 def phrase(cell: Cell) -> str:
     """Word a cell's metric, as in "accuracy 90.5% against 91.1% on 872 rows: 0.6 points lower [-0.2, 1.4]"."""
     found = cell.evaluation
     assert found
-    rows = counted(found.rows, "row")
+    rows = ("the first " if found.is_cut_short else "") + counted(found.rows, "row")
     if not (cell.deviation or cell.not_compared):
         return f"{NAMES.get(found.name, found.name)} {value(found)} on {rows}"
     baseline = cell.deviation.baseline if cell.deviation else "the baseline"

@@ -3,7 +3,7 @@
 from runner.analysis.across_sweeps.machines import tabulate
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Finding, Results
-from runner.render.answers import best, largest_batch, machines
+from runner.render.answers import best, largest_batch, machines, trade_off
 from runner.render.numbers import listed
 from runner.render.sweep import (
     command_lines,
@@ -67,6 +67,7 @@ def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> 
         [line for line in answer if line.text],
         [Line(*line) for line in best.instructions(results)],
         *([table] if table.rows else []),
+        *trade_off.table(results),
         *(tables.losses([results.cells[0], winner]) if winner else []),
         *(explanation(results, [winner]) if winner and with_findings else []),
         [*problems(results.cells), *(Line("open", text) for text in best.what_is_missing(results))],

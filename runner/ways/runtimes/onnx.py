@@ -19,36 +19,54 @@ PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 ATTENTION_OPSET = 23  # the first in which attention is one operator
 
 
-class Onnx(Graph):
-    file = "model.onnx"
+class Converter(Graph):
+    """A runtime that makes its file from the exporter's. `made` is that graph, or what has its `save`, and a call."""
+
     runs_from_file = True
+    fuses_attention = False
+
+    def admit(self, model: Any, example: Example) -> None:
+        """Refuse what the runtime cannot do, and note what it needs to know of the model."""
+
+    def convert(self, graph: Any, example: Example, file: Path) -> None:
+        raise NotImplementedError
+
+    def prepare(self, model: Any, example: Example) -> Any:
+        self.admit(model, example)
+        program = exported(model, example)
+        example.bounds = bounds_of(program, example.tensors)
+        self.has_fused = self.fuses_attention and has_fusable_attention(program)
+        return as_onnx(program, ATTENTION_OPSET if self.has_fused else None, spared_in(model)), example
+
+    def save(self, made: Any, file: Path) -> None:
+        graph, example = made
+        self.convert(graph, example, file)
+
+
+class Onnx(Converter):
+    file = "model.onnx"
 
     def __init__(self, device: str, threads: int, quantize: str, tf32: bool | str) -> None:
         self.device, self.index = device.partition(":")[0], int(device.partition(":")[2] or 0)
         self.threads, self.quantize, self.tf32 = threads, quantize, tf32
-        self.takes_arrays = self.device == "cpu"
+        self.takes_arrays = self.fuses_attention = self.device == "cpu"
         self.requires = ("onnxruntime",) if self.takes_arrays else ("onnxruntime", "torch")
 
-    def prepare(self, model: Any, example: Example) -> Any:
+    def admit(self, model: Any, example: Example) -> None:
         refuse_autograd(model, example, "ONNX Runtime")
         self._provider()
         if self.device == "cuda" and self.quantize in ("int8", "int8_static"):
             raise Refusal(f"ONNX Runtime would run quantize={self.quantize} on the CPU or in floats; add device=cpu")
         self._convolves_in_tf32 = self.device == "cuda" and has_tf32("conv") and is_convolutional(model)
-        self._spared = {name for name, module in model.named_modules() if is_spared(module)}
-        program = exported(model, example)
-        example.bounds = bounds_of(program, example.tensors)
-        opset = ATTENTION_OPSET if self.device == "cpu" and fuses_attention(program) else None
-        return as_onnx(program, opset, self._spared), example
+        self._spares_some = bool(spared_in(model))
 
-    def save(self, made: Any, file: Path) -> None:
-        graph, example = made
+    def convert(self, graph: Any, example: Example, file: Path) -> None:
         if self._convolves_in_tf32:
             file.with_suffix(".tf32").touch()
         if self.quantize == "none":
             graph.save(file)
         else:
-            share = save_quantized(graph.model_proto, self.quantize, example, file, spares_some=bool(self._spared))
+            share = save_quantized(graph.model_proto, self.quantize, example, file, self._spares_some)
             FACTS["quantized_share"] = share
 
     def load(self, file: Path) -> Call:
@@ -83,6 +101,10 @@ class Onnx(Graph):
         return provider
 
 
+def spared_in(model: Any) -> set[str]:
+    return {name for name, module in model.named_modules() if is_spared(module)}
+
+
 def is_convolutional(model: Any) -> bool:
     sizes = [(weight.dim(), weight.numel()) for weight in model.parameters()]
     return 2 * sum(size for rank, size in sizes if rank > 2) > sum(size for _, size in sizes)
@@ -103,7 +125,7 @@ def as_onnx(program: Any, opset: int | None = None, spared: Set[str] = frozenset
     return made
 
 
-def fuses_attention(program: Any) -> bool:
+def has_fusable_attention(program: Any) -> bool:
     """Whether the program has attention, and ONNX Runtime's kernel for it would give torch's results every time."""
     import torch
 

@@ -7,38 +7,33 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from ..bounds import bounds_of
 from ..way import FACTS, Call, Example, Refusal
-from .export import exported
-from .graph import Graph, on_arrays, refuse_autograd
-from .onnx import as_onnx
+from .graph import on_arrays, refuse_autograd
+from .onnx import Converter
 
 PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 WARM_CALLS = 10  # so that the slow first call counts little in the mean
 LARGEST_EXACT = 2**24  # OpenVINO computes with some integers as float32
 
 
-class Openvino(Graph):
+class Openvino(Converter):
     requires = ("openvino",)
     file = "model.xml"
-    runs_from_file = takes_arrays = True
+    takes_arrays = True
 
     def __init__(self, device: str, threads: int, precision: str) -> None:
         self.device, self.threads, self.precision = device, threads, precision
 
-    def prepare(self, model: Any, example: Example) -> Any:
+    def admit(self, model: Any, example: Example) -> None:
         refuse_autograd(model, example, "OpenVINO")
         if self.device != "cpu":
             raise Refusal("OpenVINO runs on the CPU here; add device=cpu")
-        program = exported(model, example)
-        example.bounds = bounds_of(program, example.tensors)
-        return as_onnx(program)
 
-    def save(self, made: Any, file: Path) -> None:
+    def convert(self, graph: Any, example: Example, file: Path) -> None:
         openvino = import_openvino()
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "model.onnx")
-            made.save(source)
+            graph.save(source)
             model = openvino.Core().read_model(source)
             if any(port.element_type.get_type_name() == "f64" for port in (*model.inputs, *model.outputs)):
                 raise Refusal("OpenVINO would compute this model's float64 in float32")

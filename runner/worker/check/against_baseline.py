@@ -60,7 +60,8 @@ def deviation(references: References, check: Check | None, baseline: Recording, 
         has_passed_strictly = check is not None and check.method != "distribution"
         judged = common_part(references.eager) if has_passed_strictly else cell
         same = not setup.is_lossy and _is_rounding(references, common_part, judged, tolerance)
-    if not same and _is_random_variation(references, differences(cell, baseline)):
+    is_repeatable = baseline.shared_calls is not None and setup.program == its_setup.program
+    if not same and not is_repeatable and _is_random_variation(references, differences(cell, baseline)):
         raise RandomVariationError("its results vary from run to run about as much as they differ from the baseline's")
 
     own_updates = [] if has_other_strategy else references.cell.updates

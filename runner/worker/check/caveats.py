@@ -29,6 +29,8 @@ def caveats(references: References, expected: Recording) -> list[str]:
 def frozen_counters(references: References) -> list[str]:
     """Warn of counters that eager updates and the mode does not: a trace skips whatever they trigger later."""
     eager, cell = references.eager, references.cell
+    if not eager.changed_attributes:
+        return []
     frozen = references.eager_task.state.counters() & set(eager.changed_attributes) - set(cell.changed_attributes)
     if not frozen:
         return []

@@ -22,27 +22,34 @@ from runner.worker.tasks.task import Task
 DRAWS_WITHOUT_A_LIMIT = 16
 
 
-def evaluate(task: Task, batches: Iterator[tuple[int, Batch]]) -> Run:
-    run: Run = {}
-    left = most = evaluated_rows(task.setup)
-    found = task.data.survey if task.data else None
-    expected = min(most, sum(found.rows)) if found and found.epoch.is_whole else most
+def evaluate(task: Task, is_fixed: bool, known: Run | None = None) -> Iterator[tuple[int, Scored]]:
+    """Yield the results on each batch of the evaluation set. The model is not called on those that are `known`."""
+    left, expected = evaluated_rows(task.setup), expected_rows(task)
     with task.running():
         task.state.rewind()
-        for index, given in batches:
-            rows = task.rows_of(given)
-            can_be_cut = _is_all_rows(given, rows)
-            if left <= 0 or (run and rows > left and not can_be_cut):
-                break
-            stages.announce("evaluating", f"{most - left:,} of {expected:,} rows")
-            if (whole := _filled(task, given, rows)) is not None:
+    for number, (index, given) in enumerate(_evaluation_set(task, is_fixed)):
+        rows = task.rows_of(given)
+        can_be_cut = _is_all_rows(given, rows)
+        if left <= 0 or (number and rows > left and not can_be_cut):
+            return
+        stages.announce("evaluating", f"{evaluated_rows(task.setup) - left:,} of {expected:,} rows")
+        scored = (known or {}).get(index)
+        if not scored and (whole := _filled(task, given, rows)) is not None:
+            with task.running():
                 seed_everything(task.setup.seed + index)
-                run[index] = _scored(task, task.copy_of(whole), min(rows, left) if can_be_cut else rows)
-                left -= run[index].rows
-    return run
+                scored = _scored(task, task.copy_of(whole), min(rows, left) if can_be_cut else rows)
+        if scored:
+            left -= scored.rows
+            yield index, scored
 
 
-def evaluation_set(task: Task, is_fixed: bool) -> Iterator[tuple[int, Batch]]:
+def expected_rows(task: Task) -> int:
+    """The most rows that the evaluation set can have."""
+    most, found = evaluated_rows(task.setup), task.data.survey if task.data else None
+    return min(most, sum(found.rows)) if found and found.epoch.is_whole and all(found.rows) else most
+
+
+def _evaluation_set(task: Task, is_fixed: bool) -> Iterator[tuple[int, Batch]]:
     """Batches from all over the user's data, or draws of `model.inputs`. Inputs that never change are one batch."""
     setup = task.setup
     if task.data:

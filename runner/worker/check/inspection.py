@@ -36,7 +36,9 @@ def check_cell(
     if baseline.recording and not is_baseline:
         stored = Recording.load(Path(baseline.recording))
 
-    references = _references(subject, stored, is_baseline, has_frozen_values=bool(frozen))
+    references = _references(subject, stored, baseline.setup, is_baseline, has_frozen_values=bool(frozen))
+    if is_baseline and baseline.recording and references.is_eager and not setup.is_lossy and references.is_pure:
+        references.cell.shared_calls = references.sequence.to_share()
     references.cell.name = baseline.name
     check = _against_eager(references, frozen)
     repeat_speedup = None
@@ -72,7 +74,9 @@ def only_sample_outputs(task: Task) -> Checked:
     return Checked(None, Inspection(output_sample=recording.output_sample()))
 
 
-def _references(subject: Subject, stored: Recording | None, is_baseline: bool, has_frozen_values: bool) -> References:
+def _references(
+    subject: Subject, stored: Recording | None, baseline: Setup, is_baseline: bool, has_frozen_values: bool
+) -> References:
     """Record the cell and its eager twin, on at least as many inputs as the baseline had."""
     if has_frozen_values:  # any input may show a frozen branch, so all are used, however long they take
         fewest_inputs = MOST_INPUTS
@@ -82,7 +86,8 @@ def _references(subject: Subject, stored: Recording | None, is_baseline: bool, h
         fewest_inputs = FEWEST_INPUTS
     mode = subject.task.setup.mode
     takes_any_size = mode.is_eager or mode.traits.own_guards
-    return References(subject, fewest_inputs, open_ended=not stored, resizes=is_baseline or not takes_any_size)
+    offered = stored if subject.task.setup.program == baseline.program else None
+    return References(subject, fewest_inputs, not stored, resizes=is_baseline or not takes_any_size, offered=offered)
 
 
 def _against_eager(references: References, frozen: list[Place]) -> Check | None:

@@ -17,9 +17,10 @@ STATE_MATTERS = 1e-4
 
 
 def unshared_state(references: References) -> str | None:
-    eager = references.eager_task
-    if not (modules := nn.ModuleList(map(eager.written.get_submodule, _guarded_names(references.task)))):
+    if references.is_shared or not (names := _guarded_names(references.task)):
         return None
+    eager = references.eager_task
+    modules = nn.ModuleList(map(eager.written.get_submodule, names))
     trains = eager.is_in_training_mode() or "gradients" in references.eager.kinds
 
     def output(number: int) -> list[torch.Tensor]:

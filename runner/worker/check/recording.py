@@ -40,6 +40,8 @@ class Recording:
     updates: list[Updates] = field(default_factory=list)  # from a step on each of the first inputs, if requested
     name: str = ""
     is_random: bool = False  # a call has drawn random numbers
+    # Of a pure eager baseline, whose results follow from the inputs alone: what another cell needs to make its calls.
+    shared_calls: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         self._sizes: dict[Key, float] = {}

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import gc
+import json
 from collections.abc import Callable
 from unittest import mock
 
@@ -11,9 +13,10 @@ from runner.records.errors import CellError
 from runner.records.setup import Setup
 from runner.worker import error_kinds
 from runner.worker.check import tf32
-from runner.worker.check.differences import Difference, differences
+from runner.worker.check.differences import Difference, differences, largest
 from runner.worker.check.recording import Recording
 from runner.worker.check.sequence import CallSequence
+from runner.worker.data.user_data import shared_file
 from runner.worker.describe.fingerprints import sample_weights
 from runner.worker.tasks.build import build_reference, load_source, reference_setup
 from runner.worker.tasks.task import Task
@@ -23,6 +26,7 @@ JITTER = 1e-5  # about the rounding that a deep network gathers in float32
 # If eager is further than this from its more exact run, that run took another branch or drew other random numbers.
 FURTHEST_IN_FLOAT32, FURTHEST_IN_HALF = 0.02, 0.2
 HALF = {torch.float16, torch.bfloat16}
+NEEDS_ITS_OWN_MODEL = "apply_to changes the model, so model.factory must make a new one each time"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,34 +38,60 @@ class Subject:
 
 
 class References:
-    def __init__(self, subject: Subject, fewest_inputs: int, open_ended: bool, resizes: bool) -> None:
+    def __init__(
+        self, subject: Subject, fewest_inputs: int, open_ended: bool, resizes: bool, offered: Recording | None = None
+    ) -> None:
+        """`offered` is the baseline's recording of the same program. If it can stand for eager's, no twin is built."""
         task = self.task = subject.task
         self._initial_weights, self._device = task.initial_weights, subject.reference_device
         self.is_eager = task.setup.mode.is_eager and task.setup == reference_setup(task.setup)
-        self.sequence = CallSequence(task, resizes)
-        self.eager_task = task if self.is_eager else self.build(task.setup)
-        if task.setup.apply_to and not self.is_eager and self.shares_one_model:
-            raise CellError("unsupported", "apply_to changes the model, so model.factory must make a new one each time")
-        self.eager = self.sequence.begin(self.eager_task, fewest_inputs, open_ended)
-        self.cell = self.eager if self.is_eager else self.sequence.record(task, 0, self.eager.changed_attributes)
+        self.sequence, self._twin = CallSequence(task, resizes), task if self.is_eager else None
+        self.is_shared = False  # eager's recording is the baseline's
+        if offered and self._follows(offered, fewest_inputs):
+            self.cell = self.sequence.record(task)
+            self.eager = dataclasses.replace(offered, calls=offered.calls[: len(self.cell.calls)])
+            is_close = largest(differences(self.cell, self.eager)).error <= self.tolerance(offered.output_dtypes)
+            self.is_shared = is_close or task.setup.approximates
+            if not self.is_shared:  # only a twin in this process can tell why
+                self.eager = self.sequence.record(self.eager_task)
+        else:
+            if task.setup.apply_to and not self.is_eager and self.shares_one_model:
+                raise CellError("unsupported", NEEDS_ITS_OWN_MODEL)
+            self.eager = self.sequence.begin(self.eager_task, fewest_inputs, open_ended)
+            self.cell = self.eager if self.is_eager else self.sequence.record(task, 0, self.eager.changed_attributes)
+            self.eager.updates = self.sequence.updates(self.eager_task)
+            self.cell.updates = self.eager.updates if self.is_eager else self.sequence.updates(task)
         self.eager.weights = self.cell.weights = self._initial_weights
-        self.eager.updates = self.sequence.updates(self.eager_task)
-        self.cell.updates = self.eager.updates if self.is_eager else self.sequence.updates(task)
+        weights = (task if self.is_shared else self.eager_task).model.parameters()
+        self.dtypes = self.eager.output_dtypes | {one.dtype for one in weights} | {getattr(torch, task.setup.precision)}
+
+    def _follows(self, offered: Recording, fewest_inputs: int) -> bool:
+        setup = self.task.setup
+        needs_its_own = not setup.mode.built_in or setup.apply_to or reference_setup(setup).is_lossy or self.task.trains
+        if self.is_eager or needs_its_own or not offered.shared_calls or offered.weights != self._initial_weights:
+            return False
+        return self.sequence.follow(offered.shared_calls, fewest_inputs)
 
     @property
-    def dtypes(self) -> set[torch.dtype]:
-        """The data types that eager computes in."""
-        weights = {parameter.dtype for parameter in self.eager_task.model.parameters()}
-        return self.eager.output_dtypes | weights | {getattr(torch, self.task.setup.precision)}
+    def eager_task(self) -> Task:
+        """The cell's twin: its own settings in eager."""
+        self._twin = self._twin or self.build(self.task.setup)
+        return self._twin
+
+    @functools.cached_property
+    def is_pure(self) -> bool:
+        """Whether eager's results follow from its inputs alone: it draws no random numbers, and keeps no state."""
+        return self.is_shared or self.sequence.is_pure(self.eager_task, self.eager)
 
     @property
     def ran_elsewhere(self) -> bool:
         """Whether eager ran on the CPU, and the cell did not."""
-        return self.eager_task.device != self.task.device
+        return self._device != self.task.device and not self.is_shared
 
     @functools.cached_property
     def tf32_tolerance(self) -> float | None:
-        return tf32.TOLERANCE if tf32.is_used(self.eager_task, self.task.device) else None
+        device = self.task.device
+        return tf32.TOLERANCE if device.type == "cuda" and tf32.is_used(self.eager_task, device) else None
 
     def tolerance(self, dtypes: set[torch.dtype]) -> float:
         """The largest error that passes as `close`, unless the model computes in TF32."""
@@ -70,8 +100,11 @@ class References:
         return 1e-3 if torch.float16 in dtypes or (self.task.device.type == "cuda" and self.task.trains) else 1e-4
 
     def build(self, setup: Setup, dtype: torch.dtype | None = None) -> Task:
-        """An eager model with the cell's initial weights."""
+        """An eager model with the cell's initial weights. The references before it are freed, if they have no state."""
         task = self.task
+        if self._twin and not self.is_eager and self.is_pure:
+            self._twin = None
+        gc.collect()  # a task is a reference cycle
         with task.running():
             task.state.rewind()  # the factory may hand out this very model again
         if task.device.type == "cuda":
@@ -84,11 +117,9 @@ class References:
 
     @functools.cached_property
     def exact(self) -> Recording | None:
-        """Eager in float64 or, for a model of half precision that cannot work in that, in float32."""
-        setup = self.task.setup.changed(precision="float32")
-        dtypes = [torch.float64, torch.float32] if self.dtypes & HALF else [torch.float64]
-        recordings = (self._with_other_rounding(functools.partial(self.build, setup, dtype)) for dtype in dtypes)
-        return next(filter(None, recordings), None)
+        """Eager in float64 or, for a model of half precision, in float32."""
+        dtype = torch.float32 if self.dtypes & HALF else torch.float64
+        return self._with_other_rounding(lambda: self.build(self.task.setup.changed(precision="float32"), dtype))
 
     @functools.cached_property
     def jittered(self) -> Recording | None:
@@ -151,8 +182,17 @@ class References:
 
 
 def has_random_weights(task: Task) -> bool:
-    """Whether another seed gives other weights. A factory may set its own seed, so that seed is shifted too."""
+    """Whether another seed gives other weights. It takes another model, so it is found out once for a group."""
+    known = shared_file("has random weights", task.setup.model, task.setup.revision, task.initial_weights)
+    if not known.exists():
+        known.write_text(json.dumps(_differs_by_seed(task)))
+    return json.loads(known.read_text())
+
+
+def _differs_by_seed(task: Task) -> bool:
+    """A factory may set its own seed, so that seed is shifted too."""
     setup, manual_seed = task.setup, torch.manual_seed
+    gc.collect()
     with mock.patch("torch.manual_seed", lambda seed: manual_seed(seed + 1)):
         other = load_source(dataclasses.replace(setup, seed=setup.seed + 1), torch.device("cpu")).module
     return other is not task.written and sample_weights(other) != task.initial_weights

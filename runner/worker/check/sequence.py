@@ -11,11 +11,12 @@ from runner.ways.arguments import as_text, nodes
 from runner.ways.structures import is_tensor, map_tensors
 from runner.ways.watching import is_dense
 from runner.worker import error_kinds, stages
+from runner.worker.check.differences import differences, largest
 from runner.worker.check.recording import Recording
 from runner.worker.data import ranges
 from runner.worker.data.source import Batch, seed_everything
 from runner.worker.data.variations import padded
-from runner.worker.describe.fingerprints import has_drawn_since, random_state, sample_values
+from runner.worker.describe.fingerprints import fingerprint, has_drawn_since, random_state, sample_values
 from runner.worker.state.snapshot import Snapshot
 from runner.worker.tasks.task import Task, Updates
 
@@ -73,6 +74,37 @@ class CallSequence:
             if self._can_try_again(error, has_called_once=bool(recording.calls)):
                 return self.begin(eager, fewest, open_ended)
         return recording
+
+    def to_share(self) -> dict[str, Any]:
+        """What `follow` needs in another process."""
+        return {"pads": self._pads, "is_resampled": self.is_resampled, "digests": self._digests()}
+
+    def follow(self, shared: dict[str, Any], fewest: int) -> bool:
+        """Draw the inputs that another sequence has begun with, and call no model. False if they come out otherwise."""
+        before = self._pads, self.is_resampled
+        self._pads, self.is_resampled = shared["pads"], shared["is_resampled"]
+        for _ in self._accepted(self._drawn(Recording(), fewest, open_ended=False)):
+            pass
+        if self._digests() == shared["digests"][: len(self)]:
+            self._calls_twice = False
+            return True
+        (self._pads, self.is_resampled), self._batches = before, []
+        return False
+
+    def is_pure(self, eager: Task, recording: Recording) -> bool:
+        """Whether the calls just recorded drew no random numbers and kept no state. It makes the first once more."""
+        has_state = recording.changed_attributes or eager.state.has_changed_buffers() or self._calls_twice
+        if eager.trains or recording.ends_with_update or recording.is_random or has_state:
+            return False
+        again = Recording()
+        with eager.running():
+            seed_everything(eager.setup.seed)
+            again.add(eager.observe(eager.copy_of(self._batches[0])))
+        found = differences(again, recording)
+        return bool(found) and not largest(found).error
+
+    def _digests(self) -> list[str]:
+        return [fingerprint(batch.tensors).sha256 for batch in self._batches]
 
     def _drawn(self, recording: Recording, fewest: int, open_ended: bool) -> Iterator[Batch]:
         """Yield unseen inputs while the budget lasts, and then inputs of other sizes."""

@@ -1,6 +1,7 @@
 """Finding the attributes that make each call do more work than the one before, such as a cache of keys and values."""
 
 import contextlib
+import gc
 import json
 import tempfile
 from collections.abc import Callable
@@ -42,6 +43,7 @@ def known_growth(task: Task) -> Growth:
     known = Path(tempfile.gettempdir(), "growth.json")  # in the cell's own folder
     if not known.exists():
         known.write_text(codec.dumps(find_growth(build_reference(task.setup, task.device))))
+        gc.collect()  # a task is a reference cycle
     return codec.decode(Growth, json.loads(known.read_text()))
 
 

@@ -97,6 +97,13 @@ class State:
     def changed_attributes(self) -> set[str]:
         return self._as_prepared.changed()
 
+    def has_changed_buffers(self) -> bool:
+        now = dict(self._model.named_buffers(remove_duplicate=False))
+        return now.keys() != self._buffers or not all(
+            name in self._saved and buffer is self._originals[name] and torch.equal(buffer, self._saved[name])
+            for name, buffer in now.items()
+        )
+
     def counters(self) -> set[str]:
         return self._as_prepared.counters()
 
