@@ -13,6 +13,7 @@ from benchmarks import (
     costs,
     elsewhere,
     explaining,
+    large_models,
     layers,
     memory,
     metric_interval,
@@ -23,6 +24,7 @@ from benchmarks import (
     script_totals,
     scripts,
     search,
+    search_time,
     simulation,
     steps,
     together,
@@ -33,7 +35,7 @@ from benchmarks.rows import Row
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
     *(scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining, together),
-    *(script_totals, memory, elsewhere),
+    *(script_totals, memory, elsewhere, search_time, large_models),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

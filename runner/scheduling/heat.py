@@ -145,7 +145,9 @@ class Heat(contextlib.ExitStack):
         count = max(1, round(turn_ms / math.sqrt(min(cycles_ms) * max(cycles_ms))))
         fewest = max(effort.min_rounds, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
         if max(cycles_ms) > LONG_STEP_MS or any((one.started.steps_per_sample or 1) > 1 for one in self.alive):
-            fewest = FEWEST_ROUNDS_OF_LONG_STEPS
+            setup = self.alive[0].cell.setup
+            is_tight = setup.as_shipped and setup.limit.is_tight_for(step_ms)  # more sets tell more than longer ones
+            fewest = 1 if is_tight else FEWEST_ROUNDS_OF_LONG_STEPS
         phases_share = PHASE_ROUNDS_SHARE if any(one.started.has_phases for one in self.alive) else 0
 
         for one in self.alive:

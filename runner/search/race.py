@@ -23,8 +23,8 @@ from runner.scheduling.budget import SETS_OF_LONG_STEPS, Budget
 from runner.scheduling.sets import Rounds, Samples
 from runner.search.journal import Journal
 from runner.search.standings import (
-    CLEAR,
     FINALISTS,
+    HOPELESS,
     Standings,
     awaits_evaluation,
     lasting_obstacle,
@@ -36,7 +36,6 @@ from runner.search.trade_off import unbeaten
 
 FEWEST_SETS = 2  # that an entrant must survive before the next stage starts
 MOST_ROUNDS = 12
-LARGE_GAIN = 1.5
 
 
 class Race:
@@ -202,7 +201,7 @@ class Race:
 
     def _confirm_with_the_inherited(self) -> None:
         field, ahead, first = self._field(), self._reserves_ahead(), self.sets
-        near = [cell for cell in ahead if CLEAR * cell.merit(field[0]) > ahead[0].merit(field[0])]
+        near = [cell for cell in ahead if HOPELESS * cell.merit(field[0]) > ahead[0].merit(field[0])]
         self._recall(near)
         unmeasured = (cell for cell in near if self._samples[cell.id].replicates[-1].set < first)
         self.left_waiting += [cell for cell in unmeasured if self._cells[cell.id].ok]
@@ -312,7 +311,7 @@ class Race:
         """Whether a candidate leads by so much that more steps could change only the digits of its speedup."""
         field, standings = self._field(), self._standings()
         leader = standings.ranked(field)[0]
-        return leader is not field[0] and leader.merit(field[0]) >= LARGE_GAIN and standings.has_a_runaway(field)
+        return leader is not field[0] and leader.merit(field[0]) >= HOPELESS and standings.has_a_runaway(field)
 
     def _go_into_overtime(self, budget: Budget, effort: Effort, first: int) -> None:
         """Measure beyond the budget while that may show a finalist to be faster. The figures are looked at twice."""

@@ -13,8 +13,7 @@ from runner.records.results import Best, Cell, Loss, Obstacle, Speedup, SpeedVer
 from runner.records.samples import CellSamples
 
 FINALISTS = 3  # besides the baseline
-HOPELESS, GROSS = 3, 1.15  # times slower than the leader: in one set, and in each of two or more
-CLEAR = 1.5  # times slower in one set: enough to leave the race, though not to name a winner
+HOPELESS, GROSS = 1.5, 1.15  # times slower than the leader: in one set, and in each of two or more
 SETS_BEFORE_CUTS = 3
 KEPT_BY_A_CUT = 2 / 3
 
@@ -90,12 +89,12 @@ class Standings:
         return any(self._lead(cell, self._baseline).centre > least for cell in able if cell is not self._baseline)
 
     def has_a_runaway(self, field: list[Cell]) -> bool:
-        """Whether one candidate has been far ahead of all others in every set."""
-        leader, *others = self.ranked(field)
-        return not obstacle(leader) and all(self._is_far_ahead(leader, other) for other in others)
+        leader = self.ranked(field)[0]
+        return not obstacle(leader) and self.is_clear_of_all(leader, field)
 
     def is_clear_of_all(self, cell: Cell, field: list[Cell]) -> bool:
-        return all(self._is_far_ahead(cell, other, CLEAR) for other in field if other is not cell)
+        """Whether it has been far ahead of all others in every set."""
+        return all(self._is_far_ahead(cell, other) for other in field if other is not cell)
 
     def may_yet_be_beaten(self, field: list[Cell], growth: float) -> bool:
         """Whether no finalist has beaten the baseline, and one might with `growth` times the sets."""
@@ -148,15 +147,15 @@ class Standings:
     def _verdict(self, cell: Cell, other: Cell) -> SpeedVerdict:
         return rule.verdict(self._lead(cell, other), self._margin)
 
-    def _is_far_ahead(self, cell: Cell, other: Cell, in_one_set: float = HOPELESS) -> bool:
+    def _is_far_ahead(self, cell: Cell, other: Cell) -> bool:
         by_set = self._by_set(cell, other)
-        is_far = min(by_set) > math.log(GROSS if len(by_set) > 1 else in_one_set)
+        is_far = min(by_set) > math.log(GROSS if len(by_set) > 1 else HOPELESS)
         return is_far and not self._lead(cell, other).is_crowded
 
     def _is_behind(self, cell: Cell, leader: Cell) -> bool:
         lead = self._lead(leader, cell)
         is_probable = lead.centre > max(math.log1p(self._margin), lead.half_width(rule.SHOWN))
-        return (is_probable and not lead.is_crowded) or self._is_far_ahead(leader, cell, CLEAR)
+        return (is_probable and not lead.is_crowded) or self._is_far_ahead(leader, cell)
 
     def _by_set(self, cell: Cell, other: Cell) -> list[float]:
         ratios = self._timings.ratio(cell.id, other.id, self._margin).by_set.values()

@@ -1,6 +1,5 @@
 """One export for all the candidates of a search that convert the same graph: other runtimes, and quantizations."""
 
-import importlib
 import json
 import os
 import shutil
@@ -14,22 +13,7 @@ from runner.worker.data.user_data import shared_file
 from runner.worker.tasks.build import reference_setup
 from runner.worker.tasks.task import Task
 
-GRAPH, NOTES = "model.onnx", "graph.json"
-
-
-class StoredGraph:
-    """Stands in for what the exporter returns."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def save(self, file: Path) -> None:
-        for part in self._folder.glob(f"{GRAPH}*"):  # large weights are in a second file, which the first names
-            shutil.copyfile(part, file.with_name(part.name))
-
-    @property
-    def model_proto(self) -> Any:
-        return importlib.import_module("onnx").load(self._folder / GRAPH)
+NOTES = "graph.json"
 
 
 def can_share(task: Task) -> bool:
@@ -45,23 +29,23 @@ def exported_once(task: Task, weights: str, example: Example, export: Callable[[
     has_nothing_to_fuse = plain.with_suffix(".unfusable")
     if not (fused if runtime.fuses_attention and not has_nothing_to_fuse.exists() else plain).exists():
         program = export()
-        _store(program, facts, fused if runtime.has_fused else plain)
+        _store(runtime, program, facts, fused if runtime.has_fused else plain)
         if runtime.fuses_attention and not runtime.has_fused:
             has_nothing_to_fuse.touch()
     folder = fused if runtime.fuses_attention and fused.exists() else plain
     task.recipe.around(runtime.admit)(task.model, example)
     notes = json.loads((folder / NOTES).read_text())
     facts |= notes["facts"]
-    return Program((StoredGraph(folder), example), notes["takes"], notes["layout"])
+    return Program(runtime.stored(folder, example), notes["takes"], notes["layout"])
 
 
-def _store(program: Program, facts: dict[str, Any], folder: Path) -> None:
+def _store(runtime: Any, program: Program, facts: dict[str, Any], folder: Path) -> None:
     """The folder appears whole, since another candidate may be exporting beside this one."""
     own = folder.with_suffix(f".{os.getpid()}")
     own.mkdir()
     try:
         (own / NOTES).write_text(as_notes(program, facts=facts))
-        program.made[0].save(own / GRAPH)
+        runtime.store(program.made, own)
         if not folder.exists():
             own.rename(folder)
     finally:

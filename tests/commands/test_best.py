@@ -115,7 +115,7 @@ def test_with_no_time_for_a_candidate_eager_is_not_called_the_best(user):
 
     assert (done.status, done.results["best"]["cell"]) == (5, None) and "best way" not in done.said
     assert "Time ran out before" in done.said or "limit.time_s passed" in done.said
-    assert "with a larger limit.time_s" in user.run("resume", "out1").said
+    assert "add a new limit.time_s" in user.run("resume", "out1").said
 
 
 STOPPING = """
@@ -170,7 +170,7 @@ def test_stopped_in_every_stage_and_resumed_it_keeps_its_sets_and_its_saved_buil
     found, trace = done.results["best"], done.cells["trace"]
     assert (done.status, found["cell"], found["confirmed"], found["recipe"]) == (0, trace["id"], True, "best.py")
     assert trace["replicates"] == trying.cells["trace"]["replicates"] and trace["deviation"]["same"]
-    assert not list(user.path.glob("out1/jobs/*")) and not user.processes()
+    assert {one.name for one in user.path.glob("out1/jobs/*")} == {"ended.json", "builds"} and not user.processes()
 
 
 def test_a_wrong_candidate_loses_though_it_is_the_fastest_and_an_exact_one_may_draw_its_own_dropout(user):

@@ -34,6 +34,7 @@ class Heavy(nn.Module):
         super().__init__()
         self.table = nn.Parameter(torch.randn(128_000, 16))
     def forward(self, x):
+        torch.rand(1)  # so the baseline's recording cannot stand in for a reference
         return x * self.table[0] if x[0, 0] > BRANCH else -x
 build = Heavy
 """

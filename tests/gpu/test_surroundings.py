@@ -110,7 +110,7 @@ def test_a_starting_sweep_waits_for_one_on_the_gpu_and_holds_no_lock_while_it_do
         def __init__(self, *_, **__):
             self.activities = Activities()
 
-        __exit__ = wait_until_idle = lambda *_: None
+        __exit__ = start_all_templates = wait_until_idle = lambda *_: None
         machines = lambda self: {"current": MACHINE}  # noqa: E731
 
         def validate(self, setups):

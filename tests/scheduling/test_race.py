@@ -33,7 +33,7 @@ def test_the_fastest_wins_on_fresh_sets_and_the_slow_cost_little():
     best, sets = found.best(), {cell.id: cell.replicates for cell in found.cells}
     assert (best.cell, best.tied, best.confirmed) == ("d", [], True)
     assert best.speedup.value == pytest.approx(2, rel=0.01)
-    assert (sets["b"], sets["c"], best.lost["b"], best.lost["a"]) == (1, 2, "behind after 1 repeat", "slower")
+    assert (sets["b"], sets["c"], best.lost["b"], best.lost["a"]) == (1, 1, "behind after 1 repeat", "slower")
     assert found.samples().cells["d"].first_counted_set == 2
 
 
@@ -117,7 +117,7 @@ def test_if_a_finalist_fails_those_that_it_put_out_come_back():
     assert (found.best().cell, found.best().confirmed, found.cells[1].status) == ("c", True, "failed")
 
 
-@pytest.mark.parametrize("after", range(0, 20, 2))
+@pytest.mark.parametrize("after", range(0, 16, 2))
 @pytest.mark.parametrize("second", [9, 50])
 def test_a_baseline_that_fails_at_any_time_is_replaced_even_by_one_that_was_dropped(after, second):
     first, *others = candidates("abcd")
@@ -210,7 +210,7 @@ def test_the_metric_runs_for_the_fastest_until_one_passes(monkeypatch):
     found, evaluated = lossy_race(monkeypatch, {"b": (2000, 50), "c": (2000, 4), "d": (2000, 0)}, a=10, b=1, c=4, d=8)
 
     assert (found.best().cell, found.best().confirmed, evaluated) == ("c", True, ["b", "c"])
-    assert (found.cells[1].status, found.best().lost["d"]) == ("wrong", "behind after 2 repeats")
+    assert (found.cells[1].status, found.best().lost["d"]) == ("wrong", "behind after 1 repeat")
 
 
 def test_the_metric_does_not_run_for_a_cell_that_is_far_behind_the_baseline(monkeypatch):

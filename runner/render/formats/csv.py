@@ -15,6 +15,7 @@ PLAIN_FIELDS = (
     *("replicates", "samples_per_s", "prepare_ms", "startup_ms", "break_even_steps"),
     *("peak_memory_mb", "peak_device_memory_mb"),
 )
+METRIC_FIELDS = ("name", "rows", "value", "baseline", "drop", "low", "high", "doubt")
 WORK_FIELDS = ("flops", "flops_per_s", "ceiling_flops_per_s", "share_of_ceiling", "bottleneck")
 ENVIRONMENT_FIELDS = ("torch", "cuda", "driver", "gpu", "cpu")
 
@@ -47,7 +48,7 @@ def row(cell: Cell) -> dict[str, Any]:
         "step_ms.mean": cell.step_ms and cell.step_ms.mean,
         **({"step_ms.steps": cell.step_ms.steps} if cell.step_ms and cell.step_ms.steps else {}),
         **({"tokens_per_s": cell.tokens_per_s} if cell.tokens_per_s else {}),
-        **{f"evaluation.{name}": value for name, value in (plain(cell.evaluation) if cell.evaluation else {}).items()},
+        **({f"evaluation.{name}": getattr(cell.evaluation, name) for name in METRIC_FIELDS} if cell.evaluation else {}),
         **{f"generation.{name}": value for name, value in (plain(cell.generation) if cell.generation else {}).items()},
         **{f"phases_ms.{name}": value for name, value in cell.phases_ms.items()},
         **({f"work.{name}": getattr(cell.work, name) for name in WORK_FIELDS} if cell.work else {}),

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Set
 from pathlib import Path
@@ -16,6 +17,8 @@ from .graph import Graph, on_arrays, refuse_autograd
 from .onnx_int8 import mark_spared, save_quantized
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+EXPORTED = "model.onnx"
+MOST_BYTES_IN_ONE_FILE = 2**29  # writing or reading one file takes two more copies of the weights
 ATTENTION_OPSET = 23  # the first in which attention is one operator
 
 
@@ -42,9 +45,34 @@ class Converter(Graph):
         graph, example = made
         self.convert(graph, example, file)
 
+    def store(self, made: Any, folder: Path) -> None:
+        made[0].save(folder / EXPORTED, external_data=is_large(made[0]))
+
+    def stored(self, folder: Path, example: Example) -> Any:
+        """What `prepare` would make, from the folder of another runtime's `store`."""
+        return StoredGraph(folder), example
+
+
+class StoredGraph:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def save(self, file: Path) -> None:
+        for part in self._folder.glob(f"{EXPORTED}*"):  # large weights are in a second file, which the first names
+            shutil.copyfile(part, file.with_name(part.name))
+
+    @property
+    def model_proto(self) -> Any:
+        return importlib.import_module("onnx").load(self._folder / EXPORTED)
+
+
+def is_large(graph: Any) -> bool:
+    weights = (one.const_value for one in graph.model.graph.initializers.values())
+    return sum(one.nbytes for one in weights if one is not None) > MOST_BYTES_IN_ONE_FILE
+
 
 class Onnx(Converter):
-    file = "model.onnx"
+    file = EXPORTED
 
     def __init__(self, device: str, threads: int, quantize: str, tf32: bool | str) -> None:
         self.device, self.index = device.partition(":")[0], int(device.partition(":")[2] or 0)

@@ -45,7 +45,8 @@ class CallSequence:
             self._other_sizes = [*self._ends, *ranges.between_the_data(free)]
         self._required = task.data.survey.required if task.data else 0
         # Other sizes come last, so that a cell without them pairs up with the baseline, and at one index in all cells.
-        self._fixed_length = max(self._required, INPUTS_BEFORE_OTHER_SIZES) if free else None
+        distinct = max(FEWEST_INPUTS, len(task.data.survey.checked)) if task.data else MOST_INPUTS
+        self._fixed_length = max(self._required, min(distinct, INPUTS_BEFORE_OTHER_SIZES)) if free else None
         self._calls_twice: bool | None = None  # whether the first input gets two calls; set by the first recording
 
     def __len__(self) -> int:

@@ -26,6 +26,7 @@ NO_SECOND_EPOCH = "model.data gives fewer batches in its second epoch; return a 
 class Feed:
     depth = restart_ns = 0  # how many batches can be prefetched; how long the latest `restart` took
     first_wait_ns = 0  # for the first batch after that, as while the workers open the data
+    strata = STRATA  # so many batches in a row stand for all
     length: int | None = None
     loader: Loader | None = None  # if waiting for a batch is part of a step
     data_loader: DataLoader[Any] | None = None
@@ -45,15 +46,18 @@ class Rotation(Feed):
 
     def __init__(self, batch: Callable[[int], Batch], by_size: list[int]) -> None:
         self._batch, self._by_size, self._place = batch, by_size, 0
+        self.strata = min(STRATA, len(by_size))
 
     def take(self) -> Batch:
-        block, stratum = divmod(self._place, STRATA)
+        block, stratum = divmod(self._place, self.strata)
         self._place += 1
+        if self.strata < STRATA:
+            return self._batch(self._by_size[stratum])
         share = (stratum * 3 % STRATA + (block + stratum) * GOLDEN_RATIO % 1) / STRATA  # long and short are mixed
         return self._batch(self._by_size[int(share * len(self._by_size))])
 
     def seek(self, place: int) -> None:
-        self._place = place * STRATA
+        self._place = place * self.strata
 
 
 class Loading(Feed):

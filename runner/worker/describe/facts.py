@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from runner.records.samples import Facts
 from runner.ways.runtimes import torchscript
 from runner.ways.structures import floats, is_opaque, leaves, tensors
+from runner.worker.check.error import in_pieces
 from runner.worker.describe import structure, switches
 from runner.worker.describe.fingerprints import fingerprint
 from runner.worker.recipe import hook
@@ -19,7 +20,8 @@ from runner.worker.tasks.task import Task
 SMALLEST_DTYPE_SHARE = 0.1
 
 
-def gather(task: Task) -> Facts:
+def gather(task: Task, has_time: bool = True) -> Facts:
+    """Without `has_time`, the facts that would take another step are left out."""
     setup, found = task.setup, task.ways.FACTS
     mode_facts: dict[str, Any] = found.get("mode", {})
     parts: list[str] = []
@@ -34,9 +36,9 @@ def gather(task: Task) -> Facts:
             mode_facts = hook(setup.mode, "describe")(run_forward) or mode_facts
         except (AttributeError, ImportError):  # it reads torch's internals; if they move, the times are still good
             traceback.print_exc()
-        if setup.as_shipped and setup.is_plain_python and not setup.apply_to:
+        if has_time and setup.as_shipped and setup.is_plain_python and not setup.apply_to:
             parts = structure.largest_parts(task.written, run_forward)
-        if not outputs and not task.trains:
+        if has_time and not outputs and not task.trains:
             run_forward()
         run_eager = run_forward if setup.mode.is_eager else task.forward_in_eager
         structure.refuse_ignored_attention(setup.attention, run_eager)
@@ -136,9 +138,8 @@ def _subnormal_shares(model: torch.nn.Module) -> dict[str, float]:
     shares: dict[str, float] = {}
     for name, weight in model.named_parameters():
         if weight.dtype in (torch.float32, torch.float64) and weight.layout == torch.strided and weight.numel():
-            size = weight.detach().abs()
-            zeros = weight.numel() - int(size.count_nonzero())
-            count = int((size < torch.finfo(weight.dtype).tiny).count_nonzero()) - zeros
+            tiny, pieces = torch.finfo(weight.dtype).tiny, in_pieces(weight.detach())
+            count = sum(int(piece.where(piece.abs() < tiny, 0).count_nonzero()) for (piece,) in pieces)
             if count > 0:
                 module = name.rpartition(".")[0] or name
                 shares[module] = max(shares.get(module, 0), count / weight.numel())

@@ -36,12 +36,22 @@ def validate(
         raise UserError(f"{name} takes at most model.sequence_length={longest}.")
 
 
-def load(name: str, pretrained: bool, sequence_length: int, kwargs: dict[str, Any] | None = None) -> Source:
+def load(
+    name: str,
+    pretrained: bool,
+    sequence_length: int,
+    kwargs: dict[str, Any] | None = None,
+    will_be_cast: bool = False,
+    device: torch.device | None = None,
+) -> Source:
+    """Saved weights are mapped from their file, and go to the device one by one. None is widened only to be cast."""
     with hub.offline():
         config, others = read_config(name, kwargs or {})
         model = _build(name, config, pretrained, others)
-    # In float32 whatever it was saved in, unless the user says otherwise.
-    model = model.to(config.dtype) if {"dtype", "torch_dtype"} & set(kwargs or {}) else model.float()
+    if {"dtype", "torch_dtype"} & set(kwargs or {}):
+        model = model.to(dtype=getattr(torch, str(config.dtype).removeprefix("torch.")))
+    elif not will_be_cast:
+        model = model.to(device, torch.float32)  # whatever it was saved in
     return Source(model, lambda size: Batch.of(_inputs(model, size, sequence_length)), _loss)
 
 

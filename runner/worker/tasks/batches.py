@@ -23,6 +23,7 @@ from runner.worker.data.variations import variation
 
 FIRST_UNSEEN_INPUT, FIRST_CALIBRATING_INPUT = 1000, 10**9
 SERVED_ROWS, SERVED_TOKENS = 64, 512
+SERVED_VALUES = SERVED_ROWS * 3 * 256 * 256  # in a batch, which the check must run at its largest
 VARYING_FACTORS = (0.5, 0.625, 0.75, 0.875, 1, 1.125, 1.25, 1.375, 1.5)
 
 
@@ -108,7 +109,7 @@ class Batches:
             return []
         if isinstance(data, FromFiles) and self.setup.as_shipped and self.takes_any_size:
             lengths = {"length": [data.lengths[0], min(data.lengths[1], SERVED_TOKENS)]} if data.lengths else {}
-            asked = {"batch": [1, SERVED_ROWS], **lengths} | asked
+            asked = {"batch": [1, _served_rows(data)], **lengths} | asked
         shapes = data.survey.shapes if data else [[list(tensor.shape) for tensor in self.sample(0).tensors]]
         return ranges(shapes, asked, rows_axis=int(bool(data and str(data.survey.rows_at).endswith(" 1"))))
 
@@ -158,6 +159,12 @@ class Batches:
         if setup.shapes != "fixed":
             raise CellError("skipped", "shapes=varying means nothing for your data, whose batches have their own sizes")
         return FromLoader(setup, make, self.to_batch) if make else FromFiles(setup)
+
+
+def _served_rows(data: UserData) -> int:
+    """Fewer for large images: 64 of them would take minutes, and gigabytes."""
+    found = data.survey
+    return max(2, min(SERVED_ROWS, int(SERVED_VALUES * found.rows[found.example] / found.epoch.elements)))
 
 
 def _cast(dtype: torch.dtype | None, tensor: torch.Tensor) -> torch.Tensor:

@@ -20,7 +20,9 @@ def load_source(setup: Setup, device: torch.device) -> Source:
     load = built_in("models", setup.model.code).load
     for reference in (*setup.model.functions.values(), *setup.task.functions.values()):
         find(reference)  # before seeding: a file may seed or draw when imported, which happens only once
-    where = {"device": device} if "device" in inspect.signature(load).parameters else {}
+    is_all_cast = setup.dtype != "auto" and not (setup.apply_to or setup.keep_float)
+    wishes = {"device": device, "will_be_cast": is_all_cast}
+    where = {key: value for key, value in wishes.items() if key in inspect.signature(load).parameters}
     seed_everything(setup.seed)
     return supplied(load(**setup.model.own_options, **where), setup.model)
 

@@ -32,8 +32,10 @@ class FedTimer(Timer):
         self._overlaps = clock.asynchronous and (self._waits or task.trains)  # the host does not wait for each step
         if depth:
             self._steps = depth * math.ceil(STRATA / depth)
+        elif data.survey.varies:
+            self._steps = feed.strata
         else:
-            self._steps = STRATA if self._overlaps or data.survey.varies else 1
+            self._steps = STRATA if self._overlaps else 1
         self._lead_in = math.ceil(depth / task.micro_batches)  # a loader that keeps up fills its queue again meanwhile
         self._batches = (self._lead_in + self._steps + self._overlaps) * task.micro_batches
         self._is_whole_epoch = bool(

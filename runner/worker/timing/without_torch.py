@@ -45,13 +45,13 @@ def peak_mb(task: Task, preparation: Preparation) -> float | None:
 
 def _served(task: Task, saved: Path) -> str:
     """Call it on each kind of batch. A model that cannot be called that way is served with torch."""
-    kinds = 1 + len(task.data.survey.checked) if task.data else len(task.batches)
+    batches = map(task.draw, range(1 + task.data.survey.required if task.data else len(task.batches)))
     notes = {key: value for key, value in json.loads((saved / NOTES).read_text()).items() if key != "facts"}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "served.py").write_text(source(task.setup, task.recipe_inputs))
         layouts = []
         try:
-            for number, batch in enumerate(map(task.draw, range(kinds))):
+            for number, batch in enumerate(batches):
                 layouts.append(layout_of(batch.inputs, "inputs"))
                 arrays = (tensor.numpy(force=True) for tensor in batch.tensors)
                 importlib.import_module("numpy").savez(Path(folder, f"{number}.npz"), *arrays)

@@ -146,8 +146,8 @@ class TaskWorkload(Workload):
         task = self.task
         revision.refuse_files_of_the_working_tree(self.setup, self._reads)
         with self._alone():
-            found = facts.gather(task)
             has_time = not self.setup.limit.is_tight_for(self._step_ms)
+            found = facts.gather(task, has_time or not self.setup.as_shipped)
             allocator_cost = cost_of_giving_back(self._timer) if self._keeps_memory and has_time else None
         # These two were not left to the recipe here, but are where it is handed over.
         resolved = dataclasses.replace(task.recipe_inputs.resolved, allocator=self.resolved.allocator)
