@@ -1,7 +1,6 @@
 """Does a search end with an answer where steps are slow, and how many copies of large weights does a process hold?"""
 
 import contextlib
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,18 +26,15 @@ WEIGHTS_BYTES = 4 * LAYERS * WIDTH * (WIDTH + 1)
 LARGE = f"""
 import torch
 
-def build():
-    layers = [torch.nn.Sequential(torch.nn.Linear({WIDTH}, {WIDTH}), torch.nn.Tanh()) for _ in range({LAYERS})]
+def build(width):
+    layers = [torch.nn.Sequential(torch.nn.Linear(width, width), torch.nn.Tanh()) for _ in range({LAYERS})]
     return torch.nn.Sequential(*layers)
 """
-MODEL = "model=custom", "model.factory=large.py:build", f"model.input_shape=[{WIDTH}]", "batch_size=1", "measure=quick"
+MODEL = "model=custom", "model.factory=large.py:build", "batch_size=1", "measure=quick", "tracking=none"
 COMMANDS = {
     "a sweep with compile": (("-m", "mode=eager,compile"), 1.5),
     "a search with onnx": (("best", "mode=eager,onnx"), 3),
 }
-IMPORTS = (
-    "import torch._inductor.compile_fx, onnxscript, onnxruntime, psutil; print(psutil.Process().memory_info().rss)"
-)
 
 
 def _slow(number: int) -> Found:
@@ -64,12 +60,12 @@ def _in_time(found: Found) -> Iterator[Figure]:
 
 
 def _largest_process(command: tuple[str, ...], folder: str) -> int:
-    """The highest peak of resident memory among a command's processes, in bytes. The kernel keeps each one's."""
+    """The highest peak of resident memory among a command's Python processes, in bytes."""
     largest = 0
     with psutil.Popen(command, cwd=folder, stdout=sys.stderr) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, OSError):
-                for member in process.children(recursive=True):
+                for member in (one for one in process.children(recursive=True) if "python" in one.name()):
                     lines = Path(f"/proc/{member.pid}/status").read_text().splitlines()
                     largest = max([largest, *(1024 * int(one.split()[1]) for one in lines if one.startswith("VmHWM"))])
             time.sleep(0.05)
@@ -79,11 +75,12 @@ def _largest_process(command: tuple[str, ...], folder: str) -> int:
 
 
 def _weights(number: int) -> Found:
+    """Imports are what the same command takes with a model of almost no weights."""
     name, ((first, modes), _) = list(COMMANDS.items())[number]
-    imports = int(subprocess.check_output([sys.executable, "-c", IMPORTS], text=True))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "large.py").write_text(LARGE)
-        largest = _largest_process((*RUNNER, first, *MODEL, modes, "tracking=none"), folder)
+        sizes = ((f"+model.kwargs.width={width}", f"model.input_shape=[{width}]") for width in (8, WIDTH))
+        imports, largest = (_largest_process((*RUNNER, first, *MODEL, modes, *size), folder) for size in sizes)
     return [{"name": name, "copies": (largest - imports) / WEIGHTS_BYTES}]
 
 

@@ -30,7 +30,7 @@ from runner.worker.check.error import largest_error, ordinary_sizes
 from runner.worker.check.references import has_random_weights
 from runner.worker.data.source import seed_everything
 from runner.worker.preparation import NOTES, Preparation
-from runner.worker.tasks.build import build_reference
+from runner.worker.tasks.build import build_reference, in_eager, reference_setup
 from runner.worker.tasks.task import Task
 
 SMALLEST_TOLERANCE, ALLOWANCE = 1e-3, 3  # ALLOWANCE multiplies the error of the program that was checked
@@ -43,9 +43,7 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     if preparation.is_loaded and preparation.notes["weights"] != weights_digest(task.written):
         shutil.rmtree(preparation.folder)  # the factory ignores the seed, and the sample is of this model
         preparation.run()
-    exact = build_reference(setup.lossless, task.device)
-    if exact.initial_weights != task.initial_weights:
-        exact.take_weights_of(task)
+    exact = _exact(task, is_untouched=preparation.is_loaded and not preparation.has_captured)
     runtime, program = task.recipe.runtime, preparation.program
     needs_torch = not preparation.is_loaded or "torch" in runtime.requires
     sample = _sample(task, exact, folder / ("sample.pt" if needs_torch else "sample.npz"))
@@ -91,6 +89,17 @@ def hand_over(task: Task, preparation: Preparation, folder: Path, way: str, summ
     return HandedOver(
         saved, accepts, bool(manifest["random_weights"]), facts.get("unsaved"), bool(accepts and not sample)
     )
+
+
+def _exact(task: Task, is_untouched: bool) -> Task:
+    """Eager without loss. A model that no mode has touched serves for that, and saves a copy of the weights."""
+    setup = task.setup.lossless
+    if is_untouched and reference_setup(task.setup) == reference_setup(setup):
+        return in_eager(type(task)(reference_setup(setup), task.source, task.device))
+    exact = build_reference(setup, task.device)
+    if exact.initial_weights != task.initial_weights:
+        exact.take_weights_of(task)
+    return exact
 
 
 _packages_by_module = functools.cache(importlib.metadata.packages_distributions)  # it takes a second

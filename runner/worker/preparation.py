@@ -52,7 +52,7 @@ class Preparation:
     def __init__(self, task: Task, clock: Clock) -> None:
         self._task, self._clock, self._facts = task, clock, task.ways.FACTS
         self.folder = Path(tempfile.gettempdir(), BUILT, "saved")
-        self.is_loaded = False
+        self.is_loaded = self.has_captured = False
 
     def run(self) -> int:
         """Build or load the program, and give it to the task. Returns the time taken, in nanoseconds."""
@@ -121,6 +121,7 @@ class Preparation:
             print(*texts, sep="", end="")
 
     def _captured(self, model: Any, example: Any) -> Any:
+        self.has_captured = True
         with self._noting_warnings():
             return self._task.recipe.capture(model, example)
 

@@ -49,6 +49,8 @@ def check_cell(
     _refuse_global_changes(setup, baseline.setup, check, found.deviation)
     if is_baseline and baseline.recording:
         expected.save(Path(baseline.recording))
+    if is_baseline and setup.as_shipped:
+        has_random_weights(task)  # handing over asks, in a process that holds the winner's copy of the weights too
 
     may_lose = setup.is_lossy or (found.deviation is not None and not found.deviation.same)
     if evaluates and is_worth_evaluating(task, is_baseline, may_lose):

@@ -116,8 +116,9 @@ class Recording:
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
+        with path.with_suffix(".partial").open("wb") as file:  # the process may be ended at any time
             torch.save({entry.name: getattr(self, entry.name) for entry in dataclasses.fields(self)}, file)
+        path.with_suffix(".partial").replace(path)
 
     @classmethod
     def load(cls, path: Path) -> "Recording":

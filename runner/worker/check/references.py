@@ -15,7 +15,7 @@ from runner.worker import error_kinds
 from runner.worker.check import tf32
 from runner.worker.check.differences import Difference, differences, largest
 from runner.worker.check.recording import Recording
-from runner.worker.check.sequence import CallSequence
+from runner.worker.check.sequence import BUDGET_BYTES, CallSequence
 from runner.worker.data.user_data import shared_file
 from runner.worker.describe.fingerprints import sample_weights
 from runner.worker.tasks.build import build_reference, load_source, reference_setup
@@ -51,8 +51,8 @@ class References:
             self.cell = self.sequence.record(task)
             self.eager = dataclasses.replace(offered, calls=offered.calls[: len(self.cell.calls)])
             is_close = largest(differences(self.cell, self.eager)).error <= self.tolerance(offered.output_dtypes)
-            self.is_shared = is_close or task.setup.approximates
-            if not self.is_shared:  # only a twin in this process can tell why
+            self.is_shared = is_close or task.setup.approximates or self.sequence.repeats(self.eager_task, offered)
+            if not self.is_shared:  # eager is not the same here as in the baseline's process, or under these settings
                 self.eager = self.sequence.record(self.eager_task)
         else:
             if task.setup.apply_to and not self.is_eager and self.shares_one_model:
@@ -119,7 +119,13 @@ class References:
     def exact(self) -> Recording | None:
         """Eager in float64 or, for a model of half precision, in float32."""
         dtype = torch.float32 if self.dtypes & HALF else torch.float64
-        return self._with_other_rounding(lambda: self.build(self.task.setup.changed(precision="float32"), dtype))
+        file = shared_file("exact", self.task.setup.program, self.eager.shared_calls, len(self.sequence), str(dtype))
+        if self.is_shared and file.exists():
+            return Recording.load(file)
+        found = self._with_other_rounding(lambda: self.build(self.task.setup.changed(precision="float32"), dtype))
+        if self.is_shared and found and found.bytes <= BUDGET_BYTES:
+            found.save(file)
+        return found
 
     @functools.cached_property
     def jittered(self) -> Recording | None:
@@ -134,13 +140,14 @@ class References:
     @functools.cached_property
     def repeated(self) -> list[list[Difference]]:
         """How eager differs from itself on the same inputs, from the same state and seed."""
-        return [differences(self.sequence.record(self.eager_task), self.eager) for _ in range(REPEATS)]
+        count = 0 if self.is_shared else REPEATS
+        return [differences(self.sequence.record(self.eager_task), self.eager) for _ in range(count)]
 
     @functools.cached_property
     def reseeded(self) -> list[list[Difference]]:
         """How eager differs from itself on other seeds."""
-        found = []
-        for seed in range(1, 1 + REPEATS):
+        found: list[list[Difference]] = []
+        for seed in range(1, 1 if self.is_shared else 1 + REPEATS):
             found.append(differences(self.sequence.record(self.eager_task, seed), self.eager))
             if not any(one.error for one in found[0]):  # it draws no random numbers
                 break

@@ -95,8 +95,11 @@ class CallSequence:
     def is_pure(self, eager: Task, recording: Recording) -> bool:
         """Whether the calls just recorded drew no random numbers and kept no state. It makes the first once more."""
         has_state = recording.changed_attributes or eager.state.has_changed_buffers() or self._calls_twice
-        if eager.trains or recording.ends_with_update or recording.is_random or has_state:
-            return False
+        is_plain = not (eager.trains or recording.ends_with_update or recording.is_random or has_state)
+        return is_plain and self.repeats(eager, recording)
+
+    def repeats(self, eager: Task, recording: Recording) -> bool:
+        """Whether the first call gives the recording's results, bit for bit, under another seed and with no rewind."""
         again = Recording()
         with eager.running():
             seed_everything(eager.setup.seed)
