@@ -24,6 +24,9 @@ class Net(torch.nn.Linear):
 def shortcut(model, example):
     return lambda x: x[:, :4]
 
+def coarse(model, example):
+    return lambda x: 1.1 * torch.nn.Linear.forward(model, x)
+
 def only_in_the_runner(model, example):
     return lambda x: torch.nn.Linear.forward(model, x) + ("runner" not in type(example).__module__)
 """
@@ -64,6 +67,32 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
     assert "add model.checkpoint=FILE," in done.said
     again = user.run("reproduce", "out1", "--trust", "tracking=none", "--out", "again", folder="again")
     assert again.statuses == {"eager float32": "ok", "trace float32": "ok"}
+
+
+def test_it_chooses_again_under_another_limit_and_leaves_the_first_answer_alone(user):
+    user.write("conf/mode/coarse.yaml", "prepare: net.py:coarse\nlossy: true")
+    first = best(user, "mode=eager,coarse", "requires_grad=no_grad", "limit.error=0.01")
+    before = {file: file.read_bytes() for file in first.folder.rglob("*") if file.is_file()}
+    assert first.results["best"]["cell"] == first.cells["eager"]["id"] and "over the limit" in first.said
+    for typed, said in {
+        "mode=trace": "Only limits can change",
+        "limit.eror=1": "limit.error",
+        "limit.error=5%": "limit.error=0.05 means 5%",
+        "limit.memory_mb=-1": "a number above 0",
+        "limit.metric_drop=0.01": "needs a metric or your data",
+    }.items():
+        refused = user.run("resume", "out1", typed)
+        assert refused.status == 1 and said in refused.said and not (user.path / "out1-2").exists()
+
+    again = user.run("resume", "out1", "limit.error=0.2", folder="out1-2")
+
+    found = again.results["best"]
+    assert (again.status, found["cell"], found["confirmed"]) == (0, first.cells["coarse"]["id"], True), again.said
+    assert "limit.error=0.2" in again.results["arguments"] and "limit.error=0.01" not in again.results["arguments"]
+    assert again.results["sweep_id"] != first.results["sweep_id"] and (again.folder / "best/own_mode.py").exists()
+    assert {file: file.read_bytes() for file in before} == before
+    user.write("net.py", NET.replace("1.1", "2"))
+    assert "net.py has changed" in user.run("resume", "out1", "limit.error=0.2").said
 
 
 @pytest.mark.extended
@@ -121,18 +150,22 @@ def test_with_no_time_for_a_candidate_eager_is_not_called_the_best(user):
 STOPPING = """
 import os, pathlib, traceback
 
-def stop_here():
+def stop_at(*places):
     '''Where the test has asked for it, say so and wait for the signal.'''
-    place, journal = pathlib.Path("stop"), pathlib.Path("out1/jobs/journal.jsonl")
-    wanted = place.read_text() if place.exists() else None
-    sets = journal.read_text().count("\\n") if journal.exists() else 0
-    if wanted == str(sets) or any(frame.name == wanted for frame in traceback.extract_stack()):
-        place.unlink()
+    wanted = pathlib.Path("stop")
+    if wanted.exists() and wanted.read_text() in places:
+        wanted.unlink()
         time.sleep(3600)
 
+class Stopping(Net):
+    def forward(self, x):
+        stop_at(*(frame.name for frame in traceback.extract_stack()))
+        return super().forward(x)
+
 def build():
-    stop_here()
-    return Net()
+    journal = pathlib.Path("out1/jobs/journal.jsonl")
+    stop_at(str(journal.read_text().count("\\n") if journal.exists() else 0))
+    return Stopping()
 """
 
 

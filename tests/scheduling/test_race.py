@@ -226,3 +226,42 @@ def test_no_lossy_cell_wins_on_too_few_rows(monkeypatch):
 @pytest.mark.parametrize(("steps", "bound"), [(298, None), (299, 299), (1000, 996)])
 def test_a_p99_has_an_upper_bound_from_299_steps_on(steps, bound):
     assert upper_bound(list(range(1, steps + 1)), 0.99) == bound
+
+
+def test_a_large_gain_is_confirmed_in_the_fewest_sets_and_a_small_one_is_not():
+    def sets(step_ms):
+        testbed = ScriptedTestbed(steady(a=30, b=step_ms), jitter=0.05, by_process=0.03)
+        return race(testbed, candidates("ab")).cells[1].replicates
+
+    assert sets(10) == 1 + 6 < sets(27)
+
+
+def test_the_trade_off_has_what_is_beyond_the_limit_and_nothing_that_is_beaten(monkeypatch):
+    lost = {"b": (2000, 50), "c": (2000, 4), "worse": (2000, 60)}
+
+    best = lossy_race(monkeypatch, lost, a=10, b=1, worse=2, c=4, exact=8)[0].best()
+
+    assert (best.cell, [option.cell for option in best.trade_off]) == ("c", ["b", "c", "exact"])
+    assert best.trade_off[0].speedup == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize(("limit", "winner"), [(0.05, "b"), (None, "exact")])
+def test_under_another_limit_only_the_new_leader_is_measured_again(monkeypatch, limit, winner):
+    step_ms = {"a": 10, "b": 1, "c": 4, "exact": 8}
+    earlier, evaluated = lossy_race(monkeypatch, {"b": (2000, 50), "c": (2000, 4)}, **step_ms)
+    inherited = {id_: replace(one, status="ok") for id_, one in earlier.samples().cells.items()}
+    testbed = machine(steady(**step_ms))
+
+    again = race(testbed, candidates(step_ms, metric_drop=limit), inherited=inherited)
+
+    assert (again.best().cell, again.best().confirmed, evaluated) == (winner, True, ["b", "c"])
+    assert set(testbed.turns) == {"a", winner}
+    assert again.samples().cells[winner].first_counted_set >= earlier.sets
+
+
+def test_without_time_to_measure_an_inherited_leader_the_baseline_is_not_called_the_best():
+    inherited = race(machine(steady(a=10, b=5)), candidates("ab")).samples().cells
+
+    best = race(machine(steady(a=10, b=5)), candidates("ab"), inherited=inherited, limit_s=0.1).best()
+
+    assert (best.confirmed, best.stopped) == (False, "limit") and best.cell != "a"

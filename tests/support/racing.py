@@ -15,7 +15,7 @@ def candidates(names, **settings):
     return [replace(cell, setup=replace(cell.setup, limit=Limits(**limits))) for cell in bare_cells(names, **settings)]
 
 
-def race(testbed, *stages, **journal):
-    found = Race(Journal(testbed, QuietMonitor(), seed=testbed.random.random(), **journal))
+def race(testbed, *stages, inherited=None, **journal):
+    found = Race(Journal(testbed, QuietMonitor(), seed=testbed.random.random(), **journal), inherited=inherited)
     found.run(stages)
     return found

@@ -45,31 +45,6 @@ class Converter(Graph):
         graph, example = made
         self.convert(graph, example, file)
 
-    def store(self, made: Any, folder: Path) -> None:
-        made[0].save(folder / EXPORTED, external_data=is_large(made[0]))
-
-    def stored(self, folder: Path, example: Example) -> Any:
-        """What `prepare` would make, from the folder of another runtime's `store`."""
-        return StoredGraph(folder), example
-
-
-class StoredGraph:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def save(self, file: Path) -> None:
-        for part in self._folder.glob(f"{EXPORTED}*"):  # large weights are in a second file, which the first names
-            shutil.copyfile(part, file.with_name(part.name))
-
-    @property
-    def model_proto(self) -> Any:
-        return importlib.import_module("onnx").load(self._folder / EXPORTED)
-
-
-def is_large(graph: Any) -> bool:
-    weights = (one.const_value for one in graph.model.graph.initializers.values())
-    return sum(one.nbytes for one in weights if one is not None) > MOST_BYTES_IN_ONE_FILE
-
 
 class Onnx(Converter):
     file = EXPORTED
@@ -216,6 +191,26 @@ def operators(runtime: Onnx, file: Path, inputs: list[Any], steps: int) -> list[
     start = [event["ts"] for event in events if event["name"] == "model_run"][-steps]
     kernels = (event for event in events if event["name"].endswith("_kernel_time") and event["ts"] >= start)
     return [(event["args"]["op_name"], event["dur"] / 1000) for event in kernels]
+
+
+class StoredGraph:
+    """The exporter's graph in a folder, where a search keeps it for all the candidates that convert it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def write(self, graph: Any) -> None:
+        weights = (one.const_value for one in graph.model.graph.initializers.values())
+        size = sum(one.nbytes for one in weights if one is not None)
+        graph.save(self._folder / EXPORTED, external_data=size > MOST_BYTES_IN_ONE_FILE)
+
+    def save(self, file: Path) -> None:
+        for part in self._folder.glob(f"{EXPORTED}*"):  # large weights are in a second file, which the first names
+            shutil.copyfile(part, file.with_name(part.name))
+
+    @property
+    def model_proto(self) -> Any:
+        return importlib.import_module("onnx").load(self._folder / EXPORTED)
 
 
 def preload() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..way import FACTS, Call, Example, Refusal
 from .graph import on_arrays, refuse_autograd
-from .onnx import Converter
+from .onnx import Converter, StoredGraph  # noqa: F401  a search looks for it in the mode's own file
 
 PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 WARM_CALLS = 10  # so that the slow first call counts little in the mean

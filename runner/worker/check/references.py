@@ -20,6 +20,8 @@ from runner.worker.data.user_data import shared_file
 from runner.worker.describe.fingerprints import sample_weights
 from runner.worker.tasks.build import build_reference, load_source, reference_setup
 from runner.worker.tasks.task import Task
+from runner.worker.timing import footprint
+from runner.worker.timing.allocator import give_back
 
 REPEATS = 2
 JITTER = 1e-5  # about the rounding that a deep network gathers in float32
@@ -110,6 +112,8 @@ class References:
         if task.device.type == "cuda":
             torch.cuda.empty_cache()  # or the new weights would split a large cached block that a step needs whole
         device = torch.device("cpu") if dtype == torch.float64 and task.device.type == "mps" else self._device
+        if device.type == "cpu":
+            _refuse_what_cannot_fit(task, dtype)
         reference = build_reference(setup, device, dtype)
         if reference.initial_weights != self._initial_weights:  # the factory ignores the seed
             reference.take_weights_of(task)
@@ -186,6 +190,15 @@ class References:
                 weight.mul_(1 + unit * (torch.rand(weight.shape, device=weight.device) * 2 - 1))
         task.take_weights_of(task)
         return task
+
+
+def _refuse_what_cannot_fit(task: Task, dtype: torch.dtype | None) -> None:
+    """A GPU raises when it is full. The host would swap, or kill some process."""
+    needed = sum(weight.numel() * (dtype or weight.dtype).itemsize for weight in task.written.parameters())
+    if needed > footprint.available_bytes():
+        give_back()  # what the references before it have freed
+        if needed > footprint.available_bytes():
+            raise MemoryError(f"a reference needs {needed / 2**30:.1f} GB for its weights")
 
 
 def has_random_weights(task: Task) -> bool:

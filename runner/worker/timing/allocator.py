@@ -43,16 +43,20 @@ def calls_until_heap_is_grown(timer: Timer, count: int, duration_ms: float) -> l
     return calls_ms
 
 
+def give_back() -> None:
+    """Return malloc's free memory to the system."""
+    if libc := glibc():
+        libc.malloc_trim(0)
+
+
 def cost_of_giving_back(timer: Timer) -> AllocatorCost:
     """What a step costs if malloc has returned its free memory before it, as the system's may after every step."""
-    libc = glibc()
-    assert libc
     kept_ms: list[float] = []
     returned_ms: list[float] = []
     faults = []
     while len(kept_ms) < FEWEST_PAIRS or (len(kept_ms) < MOST_PAIRS and sum(kept_ms + returned_ms) < ENOUGH_MS):
         kept_ms.append(sum(timer.calls(1, 0)))
-        libc.malloc_trim(0)
+        give_back()
         before = page_faults()
         returned_ms.append(sum(timer.calls(1, 0)))
         faults.append(page_faults() - before)

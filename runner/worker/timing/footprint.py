@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import math
 import mmap
 import re
 from collections.abc import Iterator
@@ -93,6 +94,12 @@ def mapped_files() -> list[tuple[int, int, str]]:
 def status() -> dict[str, int]:
     sizes = re.findall(r"^(\w+):\s+(\d+) kB", _text("/proc/self/status"), re.MULTILINE)
     return {name: int(size) * 1024 for name, size in sizes}
+
+
+def available_bytes() -> float:
+    """Infinite where the system does not tell."""
+    found = re.search(r"^MemAvailable:\s+(\d+) kB", _text("/proc/meminfo"), re.MULTILINE)
+    return 1024 * int(found[1]) if found else math.inf
 
 
 def _text(file: str) -> str:

@@ -29,7 +29,7 @@ from runner.worker.state.growth import known_growth
 from runner.worker.tasks.build import build_reference, build_task, reference_setup
 from runner.worker.tasks.task import STEPS_BETWEEN_RESTORES, Task, ignore_phase
 from runner.worker.timing import footprint, without_torch
-from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back
+from runner.worker.timing.allocator import calls_until_heap_is_grown, cost_of_giving_back, give_back
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.fed_timer import FedTimer
 from runner.worker.timing.timer import NS_PER_MS, Timer, compilations
@@ -221,6 +221,8 @@ class TaskWorkload(Workload):
         stages.announce("building the model")
         with self.peers.first_rank_first(), footprint.noting_imports() as self._imported:
             self.task = build_task(self.setup, self.device)
+        if self.device.type != "cpu":
+            give_back()  # the host's copy of the weights, which a steady allocator would keep
         self._suspect = None if self.setup.is_as_written else self.setup.mode
         self._preparation = Preparation(self.task, self.clock)
         return self._preparation.run() / NS_PER_MS
