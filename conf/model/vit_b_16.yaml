@@ -2,3 +2,5 @@ source: torchvision
 fixed: {name: vit_b_16}
 weights: null
 input_shape: null
+kwargs: {}
+checkpoint: null

@@ -92,14 +92,14 @@ def store_of(matrix: Matrix) -> str | None:
 
 
 def new_results(matrix: Matrix, arguments: list[str], **plan: Any) -> Results:
-    store = store_of(matrix)
+    store, tracking = store_of(matrix), matrix.tracking
     return Results(
         **new_header(host.git_state()),
         arguments=concealed_arguments(arguments),
         gate=matrix.gate,
         details=matrix.details,
         launched_elsewhere=not matrix.launcher.is_local,
-        tracking=Tracking(without_secrets(store), matrix.tracking["experiment"]) if store else None,
+        tracking=Tracking(without_secrets(store), tracking["experiment"], tracking["register"]) if store else None,
         **plan,
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
 
-from runner.analysis.exit_status import INTERRUPTED, OK, judge
+from runner.analysis.exit_status import BAD_CELLS, INTERRUPTED, OK, judge
 from runner.engine.stored.partial import so_far
 from runner.records import shell
 from runner.records.results import FAULTS, Results
@@ -24,12 +24,16 @@ class Outcome:
     folder: SweepFolder | None = None  # None after a dry run
     interrupted: bool = False
     run_id: str | None = None
+    model_uri: str | None = None  # of the version that `tracking.register` has made
+    not_registered: str | None = None  # or why there is none
 
     @property
     def exit_status(self) -> int:
         if self.folder is None:
             return OK
-        return INTERRUPTED if self.interrupted else judge(self.results)[0]
+        if self.interrupted:
+            return INTERRUPTED
+        return judge(self.results)[0] or (BAD_CELLS if self.not_registered else OK)
 
     def blocks(self, closing: Sequence[Block] = ()) -> list[Block]:
         results, folder = self.results, self.folder
@@ -46,6 +50,7 @@ class Outcome:
             "Logs": _has_telling_logs(results.best is not None, statuses) and shell.quoted(folder.logs),
             "Traces": folder.traces.exists() and shell.quoted(folder.traces),
             "MLflow": self.run_id and f"{shell.command('ui')}   # run {self.run_id}",
+            "Model": self.model_uri,
             "Again": self._can_choose_again() and f"{shell.command('resume', folder.path)} limit.KEY=VALUE",
             "Go on": self._can_go_on() and shell.command("resume", folder.path),
         }
@@ -59,6 +64,8 @@ class Outcome:
         if lines_from_answer > SCREEN_LINES:  # the answer has scrolled away, so repeat it
             repeated = ("answer",) if results.best else ("answer", "note")
             blocks.append([line for line in answer if line.kind in repeated])
+        if self.not_registered:
+            blocks.append([Line("open", f"Not registered. {self.not_registered}")])
         return [*blocks, paths]
 
     def _can_choose_again(self) -> bool:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from runner.engine import environments, interrupts, outputs, standby
+from runner.engine import environments, interrupts, outputs, registering, standby
 from runner.engine.hosts import orders
 from runner.engine.hosts.host import Host
 from runner.engine.jobs.group import measure_group
@@ -198,10 +198,28 @@ class Session(contextlib.ExitStack):
             outputs.write_all(results, folder)
             if not interrupted and all(cell.status != "pending" for cell in results.cells):
                 shutil.rmtree(folder.revisions, ignore_errors=True)  # the files that were used are in source/
-            run_id = self._log(results, folder)
+            outcome = Outcome(results, folder, interrupted, self._log(results, folder))
         if self._launcher:
             self._launcher.end_sweep()
-        return Outcome(results, folder, interrupted, run_id)
+        return outcome if interrupted else self._registered(outcome, folder)
+
+    def _registered(self, outcome: Outcome, folder: SweepFolder) -> Outcome:
+        results = outcome.results
+        if not (results.tracking and (name := results.tracking.register)):
+            return outcome
+        later = f"Nothing is lost; to try again: {shell.command('sync', folder.path, '--register', name)}"
+        try:
+            registering.refuse_unfit(results)
+            if not (self._tracker and outcome.run_id):
+                return replace(outcome, not_registered=f"The search is not in MLflow. {later}")
+            self.progress.say("Registering the folder.")
+            return replace(
+                outcome, model_uri=registering.register(self._tracker, results, folder, outcome.run_id, name)
+            )
+        except TrackingError as error:
+            return replace(outcome, not_registered=f"{error}. {later}")
+        except UserError as error:
+            return replace(outcome, not_registered=str(error))
 
     def _with_time_spent(self, results: Results) -> Results:
         """Add this command's time to that of earlier ones. What hosts and launchers have done is not known here."""
@@ -246,8 +264,8 @@ class Session(contextlib.ExitStack):
         if not self._store or not results.tracking:
             return None
         try:
-            tracker = self._tracker or self.enter_context(Tracker(self._store))
-            return outputs.log(tracker, results, folder, results.tracking.experiment)["run"]
+            self._tracker = self._tracker or self.enter_context(Tracker(self._store))
+            return outputs.log(self._tracker, results, folder, results.tracking.experiment)["run"]
         except TrackingError as error:
             command = shell.command("sync", folder.path)
             self.progress.say(f"Warning: {error}. Nothing is lost; to log it later: {command}")

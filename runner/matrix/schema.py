@@ -19,6 +19,7 @@ class TrackingConfig:
     enabled: bool = True
     uri: str | None = None
     experiment: str = "torch-matrix"
+    register: str | None = None
 
 
 @dataclass

@@ -21,7 +21,7 @@ SWEEP_FUNCTION = re.compile(r"(choice|range|glob|sort|shuffle)\(.*\)")
 NAME_KEYS = ("model.text_column", "model.label_column", "apply_to", "keep_float")  # each also takes a list of names
 # Unquoted, `HEAD~1` and `modèle.py` are lexer errors, `12e4567` is infinity, and the module `1.10` is 1.1.
 SWEEPABLE_TEXT_KEYS = {*(key for key, axis in AXES.items() if axis.is_text), "model.name", *PATH_KEYS, *NAME_KEYS}
-SINGLE_TEXT_KEYS = {"machine", "tracking.uri", "tracking.experiment", "hydra.sweep.dir"}
+SINGLE_TEXT_KEYS = {"machine", "tracking.uri", "tracking.experiment", "tracking.register", "hydra.sweep.dir"}
 
 
 def is_text(key: str) -> bool:

@@ -16,8 +16,9 @@ from runner.ways.sizes import EVERY_TENSOR
 INTERFACE = '''
 def load(model=None):
     """Load the fast model that was measured. Given `model`, calls that it was not built for fall back to `model`."""
-    return Folder(recipe(), __file__).load(model)
-
+    fast = Loader(recipe(), __file__).load(model)
+    return pickled_as(fast, load) if model is None else fast
+{pipeline}
 
 def prepare(model, *example_args, **example_kwargs):
     """Build the fast model from `model`'s weights, for calls like the example. `model` is changed in place."""
@@ -26,11 +27,17 @@ def prepare(model, *example_args, **example_kwargs):
 
 def check(model=None):
     """Run the saved sample, and raise unless the output matches the original model's."""
-    return Folder(recipe(), __file__).check(model)
+    return Loader(recipe(), __file__).check(model)
 
 
 def recipe():
-    return {}
+    return {recipe}
+'''
+PIPELINE = '''
+
+def pipeline(batch_size=None):
+    """Load a function from any number of texts or images to their answers. It runs `batch_size` of them at once."""
+    return pickled_as(Folder(__file__).pipeline(load, batch_size), pipeline, batch_size)
 '''
 CALIBRATE = '''
 
@@ -59,12 +66,21 @@ if __name__ == "__main__":
 
 
 def source(setup: Setup, inputs: RecipeInputs) -> str:
-    interface = INTERFACE.format(expression(setup, inputs).replace("\n", "\n    "))
+    interface = INTERFACE.format(pipeline=PIPELINE, recipe=expression(setup, inputs).replace("\n", "\n    "))
     if setup.instances > 1:
         interface += PIN.format(int(setup.instances), int(inputs.resolved.threads))
     if setup.is_calibrated:
         interface += CALIBRATE
     return assemble(interface) + MAIN
+
+
+def exported_names(setup: Setup) -> list[str]:
+    names = ["check", "load", "pipeline", "prepare"]
+    if setup.is_calibrated:
+        names.append("calibrate")
+    if setup.instances > 1:
+        names += ["INSTANCES", "pin"]
+    return sorted(names)
 
 
 def runtime_class(mode: Mode) -> str:

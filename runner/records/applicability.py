@@ -63,6 +63,7 @@ TABLE = (
     Row(("device", "threads", "allocator", "python"), (*NEW, REPRODUCE)),
     Row(("tracking",), (*NEW, REPRODUCE)),
     Row(("tracking.uri", "tracking.experiment"), (SWEEP, BEST, LARGEST_BATCH, BISECT, REPRODUCE)),
+    Row(("tracking.register",), (BEST,), ("inference",), "refused", "{key} is for a model that serves: task=inference"),
     Row(("model", "task", "model.*"), NEW, TASKS, "refused", OWN_MODEL),
     Row(("model.checkpoint", "model.path"), (*NEW, REPRODUCE), TASKS, "refused", OWN_MODEL),
     Row(("model.metric", "model.eval_rows", "model.output"), TIMING, TASKS, "refused", OWN_MODEL),

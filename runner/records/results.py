@@ -101,6 +101,9 @@ class Evaluation:
     high: float | None
     doubt: str | None = None
     is_cut_short: bool = False  # these first rows ruled the limit out
+    agreement: float | None = None
+    vector: str | None = None
+    neighbours: float | None = None
 
     def resolves(self, limit: float) -> bool:
         """Whether the rows can tell a drop of this size from none, or else show that there is no such drop."""
@@ -324,6 +327,7 @@ class Group:
 class Tracking:
     uri: str  # without any password or token
     experiment: str
+    register: str | None = None  # the name under which a search's folder goes to the registry
 
 
 @dataclass(frozen=True)

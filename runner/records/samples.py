@@ -53,19 +53,25 @@ class Deviation:
     inputs: int | None = None  # how many different inputs were compared
 
 
+LIKENESSES = ("agreement", "cosine", "expected_accuracy")  # metrics in which no row can score above the baseline
+
+
 @dataclass(frozen=True)
 class Scores:
     """A metric over the evaluation set, for a cell and its baseline. A unit is a row, or a batch of `model.metric`."""
 
-    name: str  # accuracy | agreement | cosine | r2 | metric
+    name: str  # accuracy | expected_accuracy | agreement | cosine | r2 | metric
     rows: int
     units: int
     value: float
     baseline: float
     squares: float  # the sum over the units of (its rows × (its drop - the mean drop))²
-    is_count: bool  # every row is right or wrong
+    is_count: bool  # every row is right or wrong, or has a chance to be
     doubt: str | None = None  # why the baseline's figure is no yardstick
     is_cut_short: bool = False  # the first rows ruled the limit out, so the others were left
+    agreement: float | None = None  # the share of rows with the baseline's class, where that is not the metric
+    vector: str | None = None  # what the cosine is of
+    neighbours: float | None = None  # the share of rows that keep their nearest neighbour
 
 
 @dataclass(frozen=True)
@@ -293,6 +299,22 @@ class Facts:
 
 
 @dataclass(frozen=True)
+class PipelineTrial:
+    """`best.pipeline()` beside its library's own, on some of the user's inputs. Times are for each input."""
+
+    takes: str  # text | pair | image
+    gives: str  # label | vector
+    library: str  # what it was compared with
+    inputs: int
+    ms: float
+    model_ms: float  # the part of `ms` in the model
+    library_ms: float
+    likeness: float  # the share of equal labels, or the mean cosine
+    largest_gap: float  # of a score, or of a vector's element
+    most_tokens: int | None = None  # that it takes, if those are fewer than the library does
+
+
+@dataclass(frozen=True)
 class HandedOver:
     """The contents of the folder that `best` writes for the winner."""
 
@@ -305,6 +327,11 @@ class HandedOver:
     lines: list[str] = field(default_factory=list)
     command: list[str] = field(default_factory=list)
     steps: int = 0
+    piece_rows: int | None = None  # `load()` takes any number of rows, in pieces of at most so many
+    pipeline: PipelineTrial | None = None
+    no_pipeline: str | None = None
+    is_mlflow_model: bool = False
+    no_mlflow_model: str | None = None
 
 
 @dataclass(frozen=True)

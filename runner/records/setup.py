@@ -304,6 +304,11 @@ class Setup:
         return self.quantize != "none" and "quantize" not in self.mode.traits.applies
 
     @property
+    def depends_on_its_batch(self) -> bool:
+        """A runtime's own dynamic int8 takes one range for all rows and their padding. torchao takes one a token."""
+        return self.quantize == "int8" and not self.quantizes_by_torchao
+
+    @property
     def is_calibrated(self) -> bool:
         return self.quantize == "int8_static"
 

@@ -15,8 +15,9 @@ def render(cell: Cell, results: Results) -> str:
 
 
 def outline(cell: Cell, results: Results) -> str:
-    """Return the recipe's comments and its list of ways, without the code that implements them."""
-    return _comments(cell, results) + _text(cell).outline
+    """Return how to use the recipe, its comments and its list of ways, without the code that implements them."""
+    text = _text(cell)
+    return f"{text.usage}\n{_comments(cell, results)}{text.outline}"
 
 
 def summary(cell: Cell, results: Results) -> str:

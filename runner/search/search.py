@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from runner.analysis.summary import with_group
-from runner.engine import interrupts, outputs
+from runner.engine import interrupts, outputs, registering
 from runner.engine.hosts.host import Host
 from runner.engine.hosts.orders import order_for
 from runner.engine.jobs.group import testbed_for
@@ -63,6 +63,7 @@ def begun(
 ) -> Iterator[Callable[[], Outcome]]:
     """Plan a search, and yield the function that takes it to its end. A host is at work meanwhile."""
     asked = _drafts(matrix)
+    _refuse_what_cannot_be_registered(matrix, asked[0].setup)
     deadline = deadline_of(asked[0].setup, started)
     taken = SweepFolder(matrix.folder).handed_over
     if taken.exists():
@@ -275,6 +276,18 @@ def _drafts(matrix: Matrix) -> list[Draft]:
     if effort.templates == 2 and effort != first.measure:
         effort = dataclasses.replace(effort, templates=1)
     return [_entered(draft, effort) for draft in matrix.drafts]
+
+
+def _refuse_what_cannot_be_registered(matrix: Matrix, first: Setup) -> None:
+    if (name := matrix.tracking["register"]) is None:
+        return
+    registering.refuse_bad_name(name)
+    if not matrix.tracking["enabled"]:
+        raise UserError("tracking.register needs MLflow. Leave out tracking=none.")
+    options = first.model.options
+    if first.model.has_preprocessing and not any(map(options.get, ("pretrained", "weights", "checkpoint"))):
+        real = "model.pretrained=true" if "pretrained" in options else "model.weights=DEFAULT"
+        raise UserError(f"tracking.register needs real weights. Add {real} or model.checkpoint=FILE.")
 
 
 def refuse_a_lossy_baseline(first: Setup) -> None:

@@ -168,7 +168,8 @@ class Standings:
 
 
 def _burden(baseline: Cell, cell: Cell) -> tuple[object, ...]:
-    """Return the key that breaks ties: exact before lossy, then simpler, smaller batch and shorter start-up."""
+    """Return the key that breaks ties: the truer results, then the simpler, the smaller batch and the quicker start."""
     changes = sum(value != baseline.axes.get(key) for key, value in cell.axes.items() if value is not None)
     setup = cell.setup
-    return setup.is_lossy, not setup.mode.is_eager, setup.mode.compiles, changes, setup.batch_size, cell.startup_ms
+    loss = setup.is_lossy, setup.depends_on_its_batch
+    return *loss, not setup.mode.is_eager, setup.mode.compiles, changes, setup.batch_size, cell.startup_ms

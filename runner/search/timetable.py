@@ -7,6 +7,7 @@ from runner.search.journal import Journal
 
 # Handing over builds the model a few more times, and tries the folder in a new interpreter.
 HANDING_OVER_S, HANDING_OVER_REPLICATES = 5, 2
+PIPELINE_S = 15  # importing the library's own, checking against it, and timing both
 SHORTEST_COMPILATION_S = 20  # Inductor's, with empty caches
 
 
@@ -16,13 +17,14 @@ class Timetable:
         self._replicate_s = 0.0
         self._entering_s: dict[str, float] = {}  # by mode
         self._compiling_s = 0.0
+        self._folder_s = HANDING_OVER_S
         self.is_handed_over = False
         self.is_tight = False  # the limit holds only a few of the baseline's steps
 
     @property
     def handing_over_s(self) -> float:
         is_owed = self._replicate_s and not self.is_handed_over
-        return HANDING_OVER_S + HANDING_OVER_REPLICATES * self._replicate_s if is_owed else 0
+        return self._folder_s + HANDING_OVER_REPLICATES * self._replicate_s if is_owed else 0
 
     @property
     def left_s(self) -> float:
@@ -42,6 +44,8 @@ class Timetable:
 
     def note_set(self, field: list[Cell], entrants: list[Cell]) -> None:
         entry = self._journal.entries[-1]
+        if any(cell.setup.model.options.get("dataset") for cell in (*field, *entrants)):
+            self._folder_s = HANDING_OVER_S + PIPELINE_S
         if not field and entry.heat:
             self.is_tight = entrants[0].setup.limit.is_tight_for(entry.heat.step_ms)
         if not entrants:

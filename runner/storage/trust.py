@@ -71,5 +71,6 @@ def _code_of(setup: Setup) -> list[str]:
 
 def _mark(results: Results, plan: str) -> Path:
     setups = [as_first_marked(cell.setup) for cell in results.cells]
-    asked = [results.sweep_id, results.arguments, results.tracking, setups]
+    tracking = results.tracking and {key: value for key, value in vars(results.tracking).items() if value is not None}
+    asked = [results.sweep_id, results.arguments, tracking, setups]
     return state_file(codec.dumps(asked) + plan)

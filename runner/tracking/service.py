@@ -24,11 +24,12 @@ def serve() -> None:
         replies.write("{}\n")
 
     gc.disable()  # collecting during MLflow's long import only slows it
-    from runner.tracking import logged_cells, runs, store
+    from runner.tracking import logged_cells, registry, runs, store
 
     requests: dict[str, Callable[..., Any]] = {
         "prepare": store.prepare,
         "log": lambda **arguments: runs.log_sweep(show_progress=show_progress, **arguments),
+        "register": lambda **arguments: registry.register(show_progress=show_progress, **arguments),
         "find": store.find_sweep,
         "add_page": store.add_page,
         "logged_cells": lambda **arguments: logged_cells.read(show_progress=show_progress, **arguments),

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -78,5 +79,20 @@ def calling(model: Any, names: Iterable[str], call: Call) -> Any:
         return functools.wraps(method, updated=())(lambda *args, **kwargs: call(*args, **kwargs))
 
     methods = {name: staticmethod(call if name == "__call__" else like(getattr(model, name))) for name in names}
-    # A copy has weights of its own, which `call` would not use. So it is a plain model again.
-    return alias(model, **methods, plain_model=staticmethod(model), __reduce_ex__=lambda *_: (copy.copy, (model,)))
+    return alias(model, **methods, plain_model=staticmethod(model), __reduce_ex__=as_plain_model)
+
+
+def as_plain_model(fast: Any, protocol: int) -> Any:
+    """Raising here could cost a training run its checkpoint."""
+    warnings.warn(
+        "A copy or pickle has weights of its own, which the fast program does not use. So it is the plain model, and "
+        "slower. Call load or prepare on it again.",
+        stacklevel=2,
+    )
+    return copy.copy, (fast.plain_model,)
+
+
+def pickled_as(made: Any, make: Call, *arguments: Any) -> Any:
+    """A runtime's session cannot be pickled, so another process loads the folder again."""
+    vars(made)["__reduce_ex__"] = lambda protocol: (make, arguments)
+    return made

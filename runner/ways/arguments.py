@@ -43,19 +43,43 @@ def free_axes(takes: dict[str, Any]) -> list[dict[int, Any]]:
 
 def described(takes: dict[str, Any], args: Any, kwargs: Any, takes_arrays: bool) -> tuple[dict[str, Any], Any]:
     """Describe each value in a call, and collect its tensors, both by path. A default value counts as left out."""
+    seen: set[int] = set()
+    values = {}
+    for name, argument in by_name(takes, args, kwargs).items():
+        for path, value in nodes(argument, name, seen):
+            is_input = is_tensor(value) or (takes_arrays and is_array(value))
+            values[path] = value if is_input else as_text(value, takes["is_strict"])
+    return description_of(takes, values, kwargs)
+
+
+def described_flat(takes: dict[str, Any], args: Any, kwargs: Any) -> tuple[dict[str, Any], Any]:
+    """Like `described`, for a program that takes arrays and no containers."""
+    values = by_name(takes, args, kwargs)
+    for name, value in values.items():
+        if not (is_tensor(value) or is_array(value)):
+            values[name] = repr(value) if isinstance(value, int | float | str | None) else f"a {type(value).__name__}"
+    return description_of(takes, values, kwargs)
+
+
+def by_name(takes: dict[str, Any], args: Any, kwargs: Any) -> dict[str, Any]:
     names = [*takes["positional"], *(f"args[{index}]" for index in range(len(takes["positional"]), len(args)))]
     named = dict(zip(names, args, strict=False))
     if twice := named.keys() & kwargs.keys():
         raise TypeError(f"got multiple values for argument {twice.pop()!r}")
+    return named | kwargs
+
+
+def description_of(takes: dict[str, Any], values: dict[str, Any], kwargs: Any) -> tuple[dict[str, Any], Any]:
+    """`values` has the tensors of a call, and the text of all else in it."""
     found: dict[str, Any] = {}
-    inputs, seen = {}, set[int]()
-    for path, value in (node for name, top in (named | kwargs).items() for node in nodes(top, name, seen)):
-        if is_tensor(value) or (takes_arrays and is_array(value)):
+    inputs = {}
+    for path, value in values.items():
+        if not isinstance(value, str):
             inputs[path], dtype = value, str(value.dtype).removeprefix("torch.")
             found[path] = {"dtype": dtype, "shape": list(value.shape), "device": str(getattr(value, "device", "cpu"))}
-        elif (text := as_text(value, takes["is_strict"])) != takes["defaults"].get(path):
-            found[path] = text
-    others = [name for name in kwargs if name not in (*names, *takes["keywords"])]
+        elif value != takes["defaults"].get(path):
+            found[path] = value
+    others = [name for name in kwargs if name not in (*takes["positional"], *takes["keywords"])]
     if len(others) > 1:
         found["**kwargs"] = ", ".join(others)  # the model sees their order
     return found, inputs

@@ -1,5 +1,6 @@
 """Checking that each call is like the one that a program was built for. Any other goes to the model, or raises."""
 
+import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -37,35 +38,35 @@ class Guarded(Runtime):
         return lambda inputs, args, kwargs: call(*args, **kwargs)
 
     def call(self, program: Program, model: Any, convert: Convert) -> Call:
-        takes, instead = program.takes, fallback(model, convert)
-        run = within_bounds(self.runner(program, convert), takes.get("bounded"), instead)
-        paths = tensor_paths(takes)
-        orders: dict[Any, list[int]] = {}  # for each kind of call that has passed, where its tensors are
+        describe = functools.partial(described, takes_arrays=self.takes_arrays)
+        run = self.runner(program, convert)
+        if model is None:
+            return guarding(run, program.takes, describe, refuse_call)
+        instead = fallback(model, convert)
+        return watching(guarding(run, program.takes, describe, instead), model, convert, instead, program.weights)
 
-        def guarded(*args: Any, **kwargs: Any) -> Any:
-            seen: list[Any] = []
-            key = key_of(args, seen), key_of(kwargs, seen) if kwargs else None
-            if (order := orders.get(key)) is not None:
-                return run([seen[index] for index in order], args, kwargs)
-            found, inputs = described(takes, args, kwargs, self.takes_arrays)
+
+def guarding(run: Call, takes: dict[str, Any], describe: Call, instead: Call) -> Call:
+    paths, bounded = tensor_paths(takes), takes.get("bounded")
+    orders: dict[Any, list[int]] = {}  # for each kind of call that has passed, where its tensors are
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        seen: list[Any] = []
+        key = key_of(args, seen), key_of(kwargs, seen) if kwargs else None
+        if (order := orders.get(key)) is not None:
+            inputs = [seen[index] for index in order]
+        else:
+            found, by_path = describe(takes, args, kwargs)
             if problem := misfit(takes, found):
                 return instead(problem, args, kwargs)
-            if list(map(id, seen)) == list(map(id, inputs.values())):
-                orders[key] = [list(inputs).index(path) for path in paths]
-            return run([inputs[path] for path in paths], args, kwargs)
+            if list(map(id, seen)) == list(map(id, by_path.values())):
+                orders[key] = [list(by_path).index(path) for path in paths]
+            inputs = [by_path[path] for path in paths]
+        if bounded and (problem := beyond_bounds(inputs, bounded)):
+            return instead(problem, args, kwargs)
+        return run(inputs, args, kwargs)
 
-        return guarded if model is None else watching(guarded, model, convert, instead, program.weights)
-
-
-def within_bounds(run: Call, bounded: list[Any] | None, instead: Call) -> Call:
-    if not bounded:
-        return run
-
-    def tested(inputs: list[Any], args: Any, kwargs: Any) -> Any:
-        problem = beyond_bounds(inputs, bounded)
-        return instead(problem, args, kwargs) if problem else run(inputs, args, kwargs)
-
-    return tested
+    return guarded
 
 
 def key_of(value: Any, seen: list[Any]) -> Any:
@@ -88,15 +89,17 @@ def fallback(model: Any, convert: Convert) -> Call:
     problems: list[str] = []
 
     def instead(problem: str, args: Any, kwargs: Any) -> Any:
-        if not problems or model is None:
-            missed(problem, model is not None)
+        if not problems:
+            missed(problem)
             problems.append(problem)
         return converting(unwrapped(model), convert)(*args, **kwargs)
 
     return instead
 
 
-def missed(problem: str, has_model: bool) -> None:
-    if not has_model:
-        raise ValueError(f"The saved model cannot take this call: {problem}. load(model) passes it on to your model.")
+def missed(problem: str) -> None:
     warnings.warn(f"This call goes to the model itself, which is slower: {problem}.", stacklevel=5)
+
+
+def refuse_call(problem: str, *_: Any) -> None:
+    raise ValueError(f"The saved model cannot take this call: {problem}. load(model) passes it on to your model.")

@@ -30,7 +30,7 @@ def built_when_called(recipe: Recipe, model: Any, has_cache: bool = False) -> Ca
         try:
             program = recipe.build(model, Example(args, kwargs, modes[1], recipe.sizes, has_cache))
         except Exception as error:
-            missed(f"it cannot be built for this call ({error})", has_model=True)
+            missed(f"it cannot be built for this call ({error})")
             return recipe.around(converting(model, recipe.convert))
         built.append((program.takes, modes, recipe.fast(program, model)))
         return built[-1][2]

@@ -88,6 +88,7 @@ class Runtime:
     file: str | None = None  # the name of the saved file
     runs_from_file = False  # the result of `prepare` can be called only after saving and loading
     is_machine_code = is_guarded = False
+    is_flat = False  # what it makes takes and returns only tensors
 
     def prepare(self, model: Any, example: Example) -> Any:
         raise NotImplementedError

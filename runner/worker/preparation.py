@@ -19,7 +19,7 @@ import torch
 from runner.records.errors import CellError
 from runner.records.protocol import BUILT
 from runner.records.setup import Setup
-from runner.ways.folder import weights_digest
+from runner.ways.loading import weights_digest
 from runner.ways.settings import attention, quantize
 from runner.worker import error_kinds, stages
 from runner.worker.recipe import hook

@@ -1,4 +1,4 @@
-"""Running the source of a cell's `best.py`. Only its `missed` and `own_function` are replaced for the runner."""
+"""Running the source of a cell's `best.py`. Only `missed`, `refuse_call` and `own_function` are replaced."""
 
 import functools
 import hashlib
@@ -21,7 +21,7 @@ assembly.files()  # once, in the template
 
 def imported(setup: Setup, found: RecipeInputs) -> Any:
     module = as_module(source(setup, found))
-    vars(module).update(missed=_refuse_fallback, own_function=find)
+    vars(module).update(missed=_refuse_fallback, refuse_call=_refuse_fallback, own_function=find)
     vars(module).setdefault("FACTS", {})
     return module
 
@@ -45,7 +45,7 @@ def _compiled(text: str) -> CodeType:
     return compile(text, name, "exec")
 
 
-def _refuse_fallback(problem: str, has_model: bool) -> None:
+def _refuse_fallback(problem: str, *_: Any) -> None:
     """Raise when a guard misses, instead of falling back: eager must never be timed under another name."""
     if error := sys.exc_info()[1]:  # a part could not be built
         raise error

@@ -13,7 +13,7 @@ from PIL import Image
 from runner.records.errors import UserError
 from runner.records.parts import Model
 from runner.worker.datasets import image_folder
-from runner.worker.datasets.images import read_image
+from runner.worker.datasets.image_folder import read_image
 from runner.worker.datasets.labels import class_numbers
 from runner.worker.datasets.reading import read_dataset
 from runner.worker.models import hf, hub, timm

@@ -5,7 +5,7 @@ import math
 from runner.analysis.statistics import rule
 from runner.analysis.statistics.intervals import student
 from runner.records.results import Evaluation
-from runner.records.samples import ADDED_ROWS, Scores
+from runner.records.samples import ADDED_ROWS, LIKENESSES, Scores
 
 
 def evaluation(scores: Scores, is_baseline: bool = False) -> Evaluation:
@@ -17,8 +17,13 @@ def evaluation(scores: Scores, is_baseline: bool = False) -> Evaluation:
         if scores.is_count:
             squares += ADDED_ROWS
         reach = student(scores.units - 1, rule.SHOWN) * math.sqrt(squares) / scores.rows
-    least = 0 if scores.name in ("agreement", "cosine") else -math.inf  # nothing agrees better than the baseline
+    least = 0 if scores.name in LIKENESSES else -math.inf
     low, high = (None, None) if reach is None else (max(least, drop - reach), drop + reach)
     return Evaluation(
-        scores.name, scores.rows, scores.value, scores.baseline, drop, low, high, scores.doubt, scores.is_cut_short
+        *(scores.name, scores.rows, scores.value, scores.baseline, drop, low, high),
+        doubt=scores.doubt,
+        is_cut_short=scores.is_cut_short,
+        agreement=scores.agreement,
+        vector=scores.vector,
+        neighbours=scores.neighbours,
     )

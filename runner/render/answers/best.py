@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from runner.analysis.ranking import by_goal
 from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
-from runner.records.samples import HandedOver
 from runner.records.workloads import kind_of
 from runner.render import recipe
-from runner.render.answers import largest_batch, losing
+from runner.render.answers import handed_over, largest_batch, losing
 from runner.render.numbers import (
     counted,
     duration,
@@ -25,8 +24,6 @@ from runner.render.numbers import (
 from runner.render.sweep import agreement, command_lines, evaluation, memory, notes, together, wording
 from runner.render.sweep.blocks import Table
 
-REAL_WEIGHTS = {"weights": "DEFAULT", "pretrained": "true", "checkpoint": "FILE"}  # by the keys that a model has
-MOST_ARGUMENTS = 8
 STEPS_FOR_P99 = 299  # 0.99 to this power is under 5%
 
 
@@ -86,10 +83,14 @@ def about_the_winner(results: Results) -> list[str]:
     ]
     remarks += [*evaluation.caveats(cell), *evaluation.caveats(results.cells[0])]
     remarks += together.remarks(cell)
+    if cell.setup.depends_on_its_batch:
+        remarks.append("a row's result depends a little on the other rows of its batch, which share its int8 ranges")
     remarks += _micro_batches(cell, results.cells[0])
     caveats = [f"Note: {text}." for text in dict.fromkeys(remarks)]
     handed = (
-        [*_about_the_folder(best.folder, cell), *(f"{duty}." for duty in recipe.duties(cell))] if best.folder else []
+        [*handed_over.sentences(best.folder, cell), *(f"{duty}." for duty in recipe.duties(cell))]
+        if best.folder
+        else []
     )
     return [
         " ".join(
@@ -140,7 +141,7 @@ def table(results: Results, most: int | None = None) -> Table:
         "MB": [megabytes(cell.peak_mb) for cell in kept if limit.memory_mb],
         "speedup": [with_interval(cell.speedup) if cell.speedup else "baseline" for cell in kept],
         "deviation": [share(c.deviation.error) if c.deviation and c.differs and shows_error else "-" for c in kept],
-        metric: [evaluation.value(c.evaluation) if c.evaluation else "-" for c in kept],
+        evaluation.NAMES.get(metric, metric): [evaluation.value(c.evaluation) if c.evaluation else "-" for c in kept],
         "outcome": [outcomes.get(cell.id, "") for cell in kept],
     }
     shown = {header: column for header, column in columns.items() if set(column) - {"-"}}
@@ -241,39 +242,11 @@ def instructions(results: Results) -> list[tuple[str, str]]:
     return kind_of(cell.setup).instructions(cell, folder) if cell and folder else []
 
 
-def _about_the_folder(folder: HandedOver, cell: Cell) -> Iterator[str]:
-    if folder.command:
-        return
-    why = f", since it cannot be saved ({folder.unsaved})" if folder.unsaved else ""
-    how = f"load() gives it from {folder.saved}." if folder.saved else f"load(model) builds it from your model{why}."
-    if folder.needs_example:
-        how = "Its inputs cannot be stored, so build it with prepare(model, *example)."
-    if method := cell.setup.model.options.get("method"):
-        how += f" It runs the model's {method}."
-    otherwise = "raises, or goes to the model under load(model)" if folder.saved else "goes to the model itself"
-    if accepts := "; ".join(folder.accepts[:MOST_ARGUMENTS]):
-        if len(folder.accepts) > MOST_ARGUMENTS:
-            accepts += " and more (see manifest.json)"
-        yield f"{how} It accepts {accepts}, with other arguments at their defaults. Any other call {otherwise}."
-        has_fixed_rows = cell.facts and not any(axis == 0 for size in cell.facts.sizes for _, axis in size.places)
-        if has_fixed_rows and cell.setup.task.code == "inference" and cell.setup.shapes == "fixed":
-            yield "For other numbers of rows, search with 'model.sizes.batch=[1,64]'."
-        if cell.checked_shapes:
-            shapes = listed([str(shape) for shape in cell.checked_shapes], 6)
-            yield f"Besides the data's own sizes, it was checked at {shapes}."
-    elif cell.setup.apply_to and not cell.setup.mode.is_eager and not cell.setup.mode.uses_inductor:
-        yield f"{how} Each part is built when it is called, for up to four kinds of call; any more run in eager."
-    else:
-        yield f"{how} It accepts whatever the model does."
-    if folder.random_weights:
-        keys = [f"model.{key}={value}" for key, value in REAL_WEIGHTS.items() if key in cell.setup.model.options]
-        fix = f"{' or '.join(keys or ['model.checkpoint=FILE'])}, or call prepare(your_model, example)"
-        yield f"The weights are random{f', in {folder.saved} too. For real ones, add {fix}' if folder.saved else ''}."
-
-
 def _results_of(cell: Cell) -> str:
     inputs = cell.deviation.inputs if cell.deviation else None
     on = f" on {counted(inputs, 'input')}" if inputs else ""
+    if cell.differs and cell.evaluation and cell.setup.limit.error is None:
+        return ""  # the largest error of one element says little beside the metric
     if cell.deviation and cell.differs:
         found = cell.deviation
         metric = (
@@ -281,8 +254,7 @@ def _results_of(cell: Cell) -> str:
             if found.metric is not None and found.baseline_metric is not None and not cell.evaluation
             else ""
         )
-        is_judged = cell.setup.limit.error is not None or not cell.evaluation
-        size = f"by {share(found.error)}{on}, within your limit" if is_judged else f"by up to {share(found.error)}{on}"
+        size = f"by {share(found.error)}{on}, within your limit"
         return f"Its results deviate from those of {found.baseline} {size}{metric}."
     if cell.deviation:
         return f"Its results match those of {cell.deviation.baseline}{on} (deviation {share(cell.deviation.error)})."
@@ -294,7 +266,7 @@ def _metric_of(cell: Cell, results: Results) -> str:
     evaluated = next((one for one in (cell, results.cells[0]) if one.evaluation), None)
     if evaluated is None:
         return ""
-    return f"{'It' if evaluated is cell else evaluated.name} has {evaluation.phrase(evaluated)}."
+    return f"{'It' if evaluated is cell else evaluated.name} has {evaluation.sentences(evaluated)}"
 
 
 def _latency_of(cell: Cell) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from runner.records.results import Cell, Evaluation
 from runner.render.numbers import counted
 
-NAMES = {"r2": "R²"}
-SHARES = ("accuracy", "agreement")
+NAMES = {"r2": "R²", "expected_accuracy": "expected accuracy"}
+SHARES = ("accuracy", "expected_accuracy", "agreement")
 _TWO_DIGITS_UP = decimal.Context(prec=2, rounding=decimal.ROUND_UP)  # so that it never asks for the rows that it had
 
 
@@ -38,9 +38,29 @@ def phrase(cell: Cell) -> str:
     opening = {
         "agreement": f"the same class as {baseline} on {value(found)} of {rows}",
         "cosine": f"a mean cosine of {value(found)} with {baseline} on {rows}",
+        "expected_accuracy": f"an expected accuracy of {value(found)} against {value(found, found.baseline)} on {rows}",
         "r2": f"R² {value(found)} against {value(found, found.baseline)} in its worst column, on {rows}",
     }.get(found.name, f"{found.name} {value(found)} against {value(found, found.baseline)} on {rows}")
     return f"{opening}: {_change(found)}"
+
+
+def sentences(cell: Cell) -> str:
+    assert cell.evaluation
+    return f"{phrase(cell)}. {_reading(cell.evaluation) if cell.differs else ''}".strip()
+
+
+def _reading(found: Evaluation) -> str:
+    """What else helps to judge the metric of a cell that differs from the baseline."""
+    if found.name == "expected_accuracy" and found.agreement is not None:
+        return (
+            "That is an estimate from the baseline's own probabilities, since there are no labels; "
+            f"{found.agreement:.1%} of the rows keep their class."
+        )
+    if found.agreement is not None:
+        return f"{found.agreement:.1%} of the rows keep their class."
+    if found.vector and found.neighbours is not None:
+        return f"The vector is {found.vector}; {found.neighbours:.1%} of the rows keep their nearest neighbour."
+    return f"The vector is {found.vector}." if found.vector else ""
 
 
 def why_not_ok(cell: Cell) -> str | None:

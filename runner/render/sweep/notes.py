@@ -18,7 +18,7 @@ def notes(group: Group, cells: list[Cell]) -> list[str]:
 
 def on_results(cells: list[Cell]) -> list[str]:
     """The metrics, and the limits of what was checked."""
-    metrics = [f"{cell.way}: {evaluation.phrase(cell)}." for cell in cells if cell.evaluation]
+    metrics = [f"{cell.way}: {evaluation.sentences(cell)}" for cell in cells if cell.evaluation]
     return (
         versions.notes(cells)
         + kind_of(cells[0].setup).notes(cells)

@@ -17,6 +17,8 @@ from ..way import Call, Convert, Example, Program, Refusal
 class Graph(Guarded):
     """A runtime whose `prepare` gets a module from tensors to tensors, with the settings' conversions inside."""
 
+    is_flat = True
+
     def make(self, model: Any, example: Example, convert: Convert) -> tuple[Any, Any]:
         import torch
 
@@ -41,15 +43,19 @@ class Graph(Guarded):
         return made, layout_of(outputs[-1], "output")
 
     def runner(self, program: Program, convert: Convert) -> Call:
-        made, build = program.made, functools.cache(functools.partial(builder, program.layout))
-        unshared = iter if self.takes_arrays else without_constants()
+        return rebuilding(program.made, program.layout, iter if self.takes_arrays else without_constants())
 
-        def run(inputs: list[Any], args: Any, kwargs: Any) -> Any:
-            outputs = made(*inputs)
-            # With arrays, the output's classes are not imported, since they would import torch.
-            return build(is_tensor(outputs[0]))(unshared(outputs)) if type(outputs) in (tuple, list) else outputs
 
-        return run
+def rebuilding(made: Call, layout: Any, unshared: Call = iter) -> Call:
+    """Return `run(inputs, args, kwargs)`, which puts the graph's flat outputs into the model's own structure."""
+    build = functools.cache(functools.partial(builder, layout))
+
+    def run(inputs: list[Any], args: Any, kwargs: Any) -> Any:
+        outputs = made(*inputs)
+        # With arrays, the output's classes are not imported, since they would import torch.
+        return build(is_tensor(outputs[0]))(unshared(outputs)) if type(outputs) in (tuple, list) else outputs
+
+    return run
 
 
 def without_constants() -> Call:

@@ -76,14 +76,11 @@ class Onnx(Converter):
         return self.calling(self.session(file, import_onnxruntime().SessionOptions()))
 
     def session(self, file: Path, options: Any) -> Any:
-        onnxruntime, provider = import_onnxruntime(), self._provider()
-        options.intra_op_num_threads = self.threads  # its own default pins a thread to each core
         # ONNX Runtime has one TF32 switch for convolutions and matrix products. torch's default is convolutions only.
         tf32 = file.with_suffix(".tf32").exists() if self.tf32 == "auto" else self.tf32
         on_cuda = {"device_id": self.index, "use_tf32": int(tf32)} if self.device == "cuda" else {}
-        slower = ["SkipLayerNormFusion"] if self.device == "cpu" else []  # slower than the two kernels it replaces
-        session = onnxruntime.InferenceSession(file, options, [(provider, on_cuda)], disabled_optimizers=slower)
-        session.disable_fallback()
+        provider = self._provider()
+        session = onnx_session(file, options, self.threads, provider, on_cuda)
         in_use = session.get_providers()[0]
         if in_use != provider:  # ONNX Runtime falls back silently
             raise Refusal(f"ONNX Runtime could not start {provider}, and would have used {in_use}")
@@ -91,10 +88,7 @@ class Onnx(Converter):
         return session
 
     def calling(self, session: Any) -> Call:
-        if not self.takes_arrays:
-            return on_device(session, self.device, self.index)
-        names = [one.name for one in session.get_inputs()]
-        return on_arrays(lambda arrays: session.run(None, dict(zip(names, arrays, strict=True))))
+        return on_host(session) if self.takes_arrays else on_device(session, self.device, self.index)
 
     def _provider(self) -> str:
         provider = PROVIDERS.get(self.device, "none")
@@ -102,6 +96,23 @@ class Onnx(Converter):
             remedy = "; install onnxruntime-gpu in its place" if self.device == "cuda" else ""
             raise Refusal(f"this onnxruntime has no provider for {self.device}{remedy}")
         return provider
+
+
+def serve_onnx(file: Path, threads: int) -> Call:
+    return on_host(onnx_session(file, import_onnxruntime().SessionOptions(), threads, PROVIDERS["cpu"], {}))
+
+
+def onnx_session(file: Path, options: Any, threads: int, provider: str, settings: dict[str, int]) -> Any:
+    options.intra_op_num_threads = threads  # its own default pins a thread to each core
+    slower = ["SkipLayerNormFusion"] if provider == PROVIDERS["cpu"] else []  # than the two kernels that it replaces
+    session = import_onnxruntime().InferenceSession(file, options, [(provider, settings)], disabled_optimizers=slower)
+    session.disable_fallback()
+    return session
+
+
+def on_host(session: Any) -> Call:
+    names = [one.name for one in session.get_inputs()]
+    return on_arrays(lambda arrays: session.run(None, dict(zip(names, arrays, strict=True))))
 
 
 def spared_in(model: Any) -> set[str]:

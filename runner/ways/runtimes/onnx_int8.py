@@ -104,7 +104,10 @@ def quantize_calibrated(model: Any, nodes: list[str], example: Example, file: Pa
         op_types_to_quantize=["MatMul", "Conv", *BETWEEN_CONVOLUTIONS],
         nodes_to_quantize=nodes,
         activation_type=quantization.QuantType.QUInt8,
-        extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},  # rounded scores would tie
+        extra_options={
+            "OpTypesToExcludeOutputQuantization": ["MatMul"],  # rounded scores would tie
+            "CalibMovingAverage": True,  # the mean of the calls' ranges, which one outlier cannot widen
+        },
         **per_channel_options(),
     )
 

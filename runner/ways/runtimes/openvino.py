@@ -39,30 +39,35 @@ class Openvino(Converter):
                 raise Refusal("OpenVINO would compute this model's float64 in float32")
             openvino.save_model(model, file, compress_to_fp16=False)
 
-    def compiled(self, file: Path, **more: Any) -> Any:
-        core, wanted = import_openvino().Core(), PRECISIONS[self.precision]
-        core.set_property({"ENABLE_MMAP": False})
-        # By default, OpenVINO computes in bfloat16 wherever the CPU can, and pins its threads to cores.
-        settings = {"INFERENCE_PRECISION_HINT": wanted, "INFERENCE_NUM_THREADS": self.threads, **more}
-        compiled = core.compile_model(core.read_model(file), "CPU", settings | {"ENABLE_CPU_PINNING": False})
-        if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != wanted:
-            raise Refusal(f"OpenVINO cannot compute in {self.precision} on this CPU")
-        FACTS["mode"] = {"threads": compiled.get_property("INFERENCE_NUM_THREADS")}
-        return compiled
-
     def load(self, file: Path) -> Call:
-        compiled = self.compiled(file)
-        own = threading.local()  # a request holds the buffers of one call
+        return serve_openvino(file, self.threads, self.precision)
 
-        def infer(arrays: Any) -> list[Any]:
-            if any(one.dtype.kind == "i" and one.size and abs(one).max() > LARGEST_EXACT for one in arrays):
-                raise ValueError(f"An input has a whole number beyond {LARGEST_EXACT:,}, which OpenVINO would round.")
-            if not hasattr(own, "request"):
-                own.request = compiled.create_infer_request()
-            own.request.infer(list(arrays), share_inputs=True, share_outputs=True)
-            return [output.data.copy() for output in own.request.output_tensors]
 
-        return on_arrays(infer)
+def serve_openvino(file: Path, threads: int, precision: str) -> Call:
+    compiled = compiled_by_openvino(file, threads, precision)
+    own = threading.local()  # a request holds the buffers of one call
+
+    def infer(arrays: Any) -> list[Any]:
+        if any(one.dtype.kind == "i" and one.size and abs(one).max() > LARGEST_EXACT for one in arrays):
+            raise ValueError(f"An input has a whole number beyond {LARGEST_EXACT:,}, which OpenVINO would round.")
+        if not hasattr(own, "request"):
+            own.request = compiled.create_infer_request()
+        own.request.infer(list(arrays), share_inputs=True, share_outputs=True)
+        return [output.data.copy() for output in own.request.output_tensors]
+
+    return on_arrays(infer)
+
+
+def compiled_by_openvino(file: Path, threads: int, precision: str, **more: Any) -> Any:
+    core, wanted = import_openvino().Core(), PRECISIONS[precision]
+    core.set_property({"ENABLE_MMAP": False})
+    # By default, OpenVINO computes in bfloat16 wherever the CPU can, and pins its threads to cores.
+    settings = {"INFERENCE_PRECISION_HINT": wanted, "INFERENCE_NUM_THREADS": threads, **more}
+    compiled = core.compile_model(core.read_model(file), "CPU", settings | {"ENABLE_CPU_PINNING": False})
+    if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != wanted:
+        raise Refusal(f"OpenVINO cannot compute in {precision} on this CPU")
+    FACTS["mode"] = {"threads": compiled.get_property("INFERENCE_NUM_THREADS")}
+    return compiled
 
 
 def import_openvino() -> Any:
@@ -72,7 +77,7 @@ def import_openvino() -> Any:
 
 def operators(runtime: Openvino, file: Path, inputs: list[Any], steps: int) -> list[tuple[str, float]]:
     """The name and milliseconds of each operator that ran. OpenVINO's counters are means over all calls."""
-    request = runtime.compiled(file, PERF_COUNT=True).create_infer_request()
+    request = compiled_by_openvino(file, runtime.threads, runtime.precision, PERF_COUNT=True).create_infer_request()
     for _ in range(WARM_CALLS):
         request.infer([one.numpy(force=True) for one in inputs])
     ran = (node for node in request.profiling_info if node.status.name == "EXECUTED")

@@ -12,9 +12,13 @@ from ..way import Setting
 
 class SteadyAllocator(Setting):
     def in_process(self) -> None:
-        if libc := glibc():
-            libc.mallopt(-1, -1)  # M_TRIM_THRESHOLD
-            libc.mallopt(-4, 0)  # M_MMAP_MAX
+        keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    if libc := glibc():
+        libc.mallopt(-1, -1)  # M_TRIM_THRESHOLD
+        libc.mallopt(-4, 0)  # M_MMAP_MAX
 
 
 def glibc() -> ctypes.CDLL | None:

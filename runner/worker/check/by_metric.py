@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 
 from runner.records.protocol import Baseline
-from runner.records.samples import Inspection, Scores
+from runner.records.samples import LIKENESSES, Inspection, Scores
 from runner.worker.check import evaluation, scores
 from runner.worker.check.looks import Looks
 from runner.worker.check.references import References
@@ -37,9 +37,7 @@ def with_metric(found: Inspection, references: References, baseline: Baseline, r
         scored = _scores(references, baseline, role)
     except scores.NoMetricError as error:
         return dataclasses.replace(found, not_evaluated=str(error))
-    if role == "exact baseline" and (
-        scored.name in ("agreement", "cosine") or (scored.name, scored.value) == ("r2", 1)
-    ):
+    if role == "exact baseline" and (scored.name in LIKENESSES or (scored.name, scored.value) == ("r2", 1)):
         return found  # it could only agree with itself
     deviation = found.deviation
     if deviation:

@@ -66,7 +66,8 @@ def _scored(task: Task, batch: Batch, rows: int) -> Scored:
     task.put_state_back()
     if rows < ran:
         output, batch = map_tensors(lambda one: one[:rows] if one.shape[:1] == (ran,) else one, (output, batch))
-    found = None if task.is_in_training_mode() else metrics.answers(output, batch, rows, declared_kind(task))
+    kind, pooling = declared_kind(task), task.source.pooling
+    found = None if task.is_in_training_mode() else metrics.answers(output, batch, rows, kind, pooling)
     own = _score(task.source.metric, output, batch.targets) if task.source.metric else None
     if own is None and found is None:
         raise NoMetricError("its output has nothing to compare row by row; add model.metric")

@@ -2,7 +2,7 @@
 
 import math
 
-from runner.records.samples import ADDED_ROWS, Scores
+from runner.records.samples import ADDED_ROWS, LIKENESSES, Scores
 from runner.worker.check import evaluation, scores
 from runner.worker.check.scores import Run
 from runner.worker.data.user_data import FromLoader
@@ -42,7 +42,7 @@ class Looks:
     def _least_drop(self, found: Scores) -> float:
         """The smallest drop that all rows could still show. R² rests on the variance of all, so it has no bound."""
         drop, least = found.baseline - found.value, -math.inf
-        if found.name in ("agreement", "cosine"):  # no later row can make up for a loss
+        if found.name in LIKENESSES:  # no later row can make up for a loss
             least = drop * found.rows / self._all_rows
         if self._is_shuffled and found.units >= FEWEST_UNITS and found.name != "r2":
             least = max(least, drop - SURE * math.sqrt(found.squares + ADDED_ROWS * found.is_count) / found.rows)

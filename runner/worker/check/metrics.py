@@ -15,6 +15,13 @@ NO_CLASS = -1
 NOT_ONE_CLASS = "a row does not seem to have one class, so its highest score says little; add model.metric"
 UNKNOWN_KIND = "nothing shows what the output is; add model.output=classes, embedding or values, or model.metric"
 MOST_VALUES = 4099  # of a row, since a whole map for each would not fit in memory
+LIKELIEST = 32  # classes of a row that are kept; any other counts as surely wrong
+TOKENS = {
+    "mean": "the tokens' mean",
+    "cls": "the first token",
+    "lasttoken": "the last token",
+    "max": "the tokens' maximum",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,9 @@ class Answers:
     is_like_a_sigmoid: bool = False  # as the logits of a few rows can be by chance
     may_be_binary: bool = False  # one number a row, which labels of 0 and 1 would show to be a classifier's score
     doubt: str | None = None  # why these answers may not cover the whole output
+    likeliest: torch.Tensor | None = None  # if each row has one class: its likeliest ones, in order
+    probabilities: torch.Tensor | None = None  # of those
+    vector: str | None = None  # what an embedding is, in words
 
     @property
     def are_plain_values(self) -> bool:
@@ -44,14 +54,20 @@ class Answers:
         return 1 - (differs * counted).sum(1).double() / counted.sum(1).clamp_min(1)
 
 
-def answers(output: object, batch: Batch, rows: int, kind: str | None = None) -> Answers | None:
-    """Read an output as the `kind` that the user or the model's library says, or else as it shows itself to be."""
+def answers(
+    output: object, batch: Batch, rows: int, kind: str | None = None, pooling: str | None = None
+) -> Answers | None:
+    """Read an output as the `kind` that the user or the model's library says, or else as it shows itself to be.
+
+    `pooling` is how the library makes an embedding: one of TOKENS, or the name of the output that is one.
+    """
     found = {path: one.detach().cpu() for path, one in leaves(output) if is_tensor(one) and one.shape[:1] == (rows,)}
     if not found:
         return None
     telling = [path for path in found if not BYPRODUCT.search(path)]
     named = [path for path in found if "logits" in path]
-    path = (named or telling or list(found))[0]
+    ready = [path for path in found if pooling and path == f"[{pooling!r}]"]
+    path = (ready or named or telling or list(found))[0]
     first, mask = found[path], token_mask(batch)
     mask = mask if mask is not None and first.shape[:2] == mask.shape else None
     alike = [one for one in named if found[one].shape == first.shape] or [path]  # as an answer's start and end
@@ -64,7 +80,7 @@ def answers(output: object, batch: Batch, rows: int, kind: str | None = None) ->
     elif kind == "classes" and first.dim() in (2, 3) and first.shape[-1] > 1:
         read = _classes([found[one] for one in alike], mask, batch)
     elif kind == "embedding":
-        read = _embeddings(first.float(), mask)
+        read = _embeddings(first.float(), mask, pooling, path.strip(".[']") or "the output")
     else:
         read = Answers(_by_column(first, mask), may_be_binary=may_be_binary, doubt=None if kind else UNKNOWN_KIND)
         alike = [path]
@@ -125,7 +141,9 @@ def _classes(scores: list[torch.Tensor], mask: torch.Tensor | None, batch: Batch
     is_bounded = bool(((first >= 0) & (first <= 1)).all()) and not _are_distributions(first)
     targets = _targets(batch)
     is_other = targets is not None and targets.shape == first.shape and not _are_distributions(targets)
-    return Answers(chosen[0], None, first.shape[1], is_bounded, doubt=NOT_ONE_CLASS if is_other else None)
+    found = Answers(chosen[0], None, first.shape[1], is_bounded, doubt=NOT_ONE_CLASS if is_other else None)
+    top = (first if _are_distributions(first) else first.softmax(1)).nan_to_num(0).topk(min(LIKELIEST, first.shape[1]))
+    return replace(found, likeliest=top.indices, probabilities=top.values)
 
 
 def _has_classes_before_places(scores: torch.Tensor, batch: Batch) -> bool:
@@ -137,12 +155,18 @@ def _has_classes_before_places(scores: torch.Tensor, batch: Batch) -> bool:
     return any(shape[-1] == scores.shape[2] for shape in shapes)
 
 
-def _embeddings(output: torch.Tensor, mask: torch.Tensor | None) -> Answers | None:
-    if output.dim() == 3:
+def _embeddings(output: torch.Tensor, mask: torch.Tensor | None, pooling: str | None, name: str) -> Answers | None:
+    if output.dim() == 3 and mask is not None and pooling in TOKENS:
+        from runner.ways.processing.answers import pooled  # it needs NumPy, as the model's library does
+
+        output = torch.from_numpy(pooled(output.numpy(), mask.cpu().numpy(), pooling))
+        name = f"{TOKENS[pooling]} of {name}"
+    elif output.dim() == 3:
         output = (output if mask is None else output.masked_fill(~mask[..., None], 0)).sum(1)
+        name = f"{TOKENS['mean']} of {name}"
     elif output.dim() > 3:
         output = _sampled(output.flatten(1))
-    return Answers(output) if output.dim() == 2 and output.shape[1] > 1 else None
+    return Answers(output, vector=name) if output.dim() == 2 and output.shape[1] > 1 else None
 
 
 def _targets(batch: Batch) -> torch.Tensor | None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from runner.records.samples import Scores
-from runner.worker.check import metrics
+from runner.records.samples import LIKENESSES, Scores
+from runner.worker.check import metrics, without_labels
 
 LEAST_KAPPA = 0.1  # the share of the way from chance to perfect
 ONE_CLASS, MOST_TOKENS = 0.99, 0.5
@@ -51,6 +51,7 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
     if (threshold := _threshold([theirs for _, theirs in pairs])) is not None:
         pairs = [(_as_two_classes(ours, threshold), _as_two_classes(theirs, threshold)) for ours, theirs in pairs]
     references = [theirs for _, theirs in pairs]
+    both = [(a.answers, b.answers) for a, b in pairs if a.answers and b.answers]
     weights, doubt = None, _doubt(references, is_only_a_start)
     if all(one.own_metric is not None for pair in pairs for one in pair):
         name, weights = "metric", torch.tensor([one.rows for one in references], dtype=torch.float64)
@@ -73,8 +74,11 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
         name = "accuracy"
         _refuse_other_labels(references)
         ours, theirs = _are_right([own for own, _ in pairs]), _are_right(references)
+    elif without_labels.has_probabilities([b for _, b in both]):
+        name = "expected_accuracy"
+        ours = torch.cat([without_labels.expected_accuracy(a, b) for a, b in both])
+        theirs = torch.cat([without_labels.expected_accuracy(b, b) for _, b in both])
     else:
-        both = [(a.answers, b.answers) for a, b in pairs if a.answers and b.answers]
         name = "cosine" if both[0][1].values.is_floating_point() else "agreement"
         ours = torch.cat([a.against(b).double() for a, b in both])
         if name == "agreement" and _commonest_share([b for _, b in both]) > MOST_TOKENS:
@@ -82,19 +86,31 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
         theirs = torch.ones_like(ours)
     weights = torch.ones_like(ours) if weights is None else weights
     value, baseline_value = (float(side @ weights / weights.sum()) for side in (ours, theirs))
-    if name in ("accuracy", "agreement", "cosine") and len(weights) >= FEWEST_ROWS_FOR_A_DOUBT:
+    if name in ("accuracy", *LIKENESSES) and len(weights) >= FEWEST_ROWS_FOR_A_DOUBT:
         doubt = doubt or _doubt_about_the_scale(value, baseline_value, _score_of_a_constant(name, references))
     counts = torch.cat([ours * weights, theirs * weights])
-    return Scores(
+    is_whole = name not in ("cosine", "r2") and bool(((counts - counts.round()).abs() < 1e-3).all())
+    found = Scores(
         name,
         rows=int(weights.sum()),
         units=len(weights),
         value=value,
         baseline=baseline_value,
         squares=float((weights * (theirs - ours - (baseline_value - value))).square().sum()),
-        is_count=name not in ("cosine", "r2") and bool(((counts - counts.round()).abs() < 1e-3).all()),
+        is_count=is_whole or name == "expected_accuracy",
         doubt=doubt or (_unread(references) if name != "metric" else None),
     )
+    return _with_remarks(found, both)
+
+
+def _with_remarks(found: Scores, both: list[tuple[metrics.Answers, metrics.Answers]]) -> Scores:
+    """Add the figures that help to read the metric. No limit applies to them."""
+    if found.name in ("accuracy", "expected_accuracy"):
+        return dataclasses.replace(found, agreement=float(torch.cat([a.against(b) for a, b in both]).mean()))
+    if found.name == "cosine":
+        neighbours = without_labels.kept_neighbours([a for a, _ in both], [b for _, b in both])
+        return dataclasses.replace(found, vector=both[0][1].vector, neighbours=neighbours)
+    return found
 
 
 def dump(run: Run) -> dict[int, Any]:
@@ -184,6 +200,8 @@ def _score_of_a_constant(name: str, baseline: list[Scored]) -> float:
     found, labels = [one.answers for one in baseline if one.answers], _labels(baseline)
     if name == "accuracy" and labels is not None:
         return _commonest_share([metrics.Answers(labels[labels >= 0])])
+    if name == "expected_accuracy":
+        return without_labels.expected_of_one_class(found)
     if name == "agreement":
         return _commonest_share(found) if all(one.classes for one in found) else 0
     if len({one.values.shape[1] for one in found}) > 1:

@@ -60,7 +60,7 @@ def ranges(shapes: list[Shapes], asked: dict[str, list[int]], rows_axis: int = 0
 
 def beyond_the_data(free: list[Range]) -> list[list[int]]:
     """List sizes outside the data, one per range: all at their least, and each at its most with the others small."""
-    small = [max(min(one.seen), min(2, one.most)) for one in free]
+    small = [max(min(one.seen) if len(one.seen) > 1 else one.least, min(2, one.most)) for one in free]
     found = [[one.least for one in free]] if any(one.least < min(one.seen) for one in free) else []
     wider = (index for index, one in enumerate(free) if one.most > max(one.seen))
     return found + [[*small[:index], free[index].most, *small[index + 1 :]] for index in wider]

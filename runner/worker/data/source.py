@@ -63,6 +63,7 @@ class Source:
     data: Callable[[int], Iterable[Any]] | None = None  # given the batch size; it takes the place of `batch`
     given: dict[str, Callable[..., Any]] = field(default_factory=dict)  # the task's functions, from `runner.sweep`
     choices: list[str] = field(default_factory=list)  # what was chosen for the user, and how to choose otherwise
+    pooling: str | None = None  # how its library makes an embedding of its output
 
 
 def random_inputs(shape: list[int]) -> Callable[[int], Batch]:

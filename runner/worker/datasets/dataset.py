@@ -12,6 +12,8 @@ from runner.worker.data.source import Batch
 
 
 class Dataset(abc.ABC):
+    model: Any  # its preprocessing
+    class_names: list[str]  # as the user knows them
     total: int  # usable rows; an image counts until it proves unreadable
     classes: int | None  # that the model scores for a whole row, whether or not there are labels
     lengths: tuple[int, int] | None = None  # the fewest and the most tokens of a row; None for images
@@ -23,6 +25,10 @@ class Dataset(abc.ABC):
         while chunk := list(itertools.islice(rows, batch_size)):
             inputs, labels = zip(*chunk, strict=True)
             yield Batch.of(self._collate(list(inputs)), None if None in labels else torch.tensor(labels))
+
+    @abc.abstractmethod
+    def examples(self, count: int) -> list[Any]:
+        """The first inputs of the sample, as the user would pass them to a pipeline."""
 
     @abc.abstractmethod
     def _rows(self) -> Iterator[tuple[Any, int | None]]:

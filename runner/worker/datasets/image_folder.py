@@ -9,9 +9,9 @@ from typing import Any
 from runner.records.errors import UserError
 from runner.records.parts import IMAGE_SUFFIXES, NO_LABELS, image_names
 from runner.records.text import printable
+from runner.ways.processing.decoding import HELD_FLOATS, UnknownRangeError, UnreadableImageError, decoded
 from runner.worker.datasets import imagenet, labels
 from runner.worker.datasets.dataset import Dataset, left_out, shuffled
-from runner.worker.datasets.images import HELD_FLOATS, read_image
 from runner.worker.datasets.preprocessing import ForImages
 
 FLOATS = "some images hold floats, which were read from 0 for black to 1 for white"
@@ -31,13 +31,14 @@ class ImageFolder(Dataset):
         if text_column or label_column not in (None, NO_LABELS):
             key = "text_column" if text_column else "label_column"
             raise UserError(f"{folder} has no columns: its labels are the names of its folders. Leave out model.{key}.")
-        self._folder, self._model, self._most_rows = folder, model, most_rows
+        self._folder, self.model, self._most_rows = folder, model, most_rows
         self.classes, self.notes = len(model.class_names) or None, []
         self._names = image_names(folder)
         if not self._names:
             raise UserError(
                 f"{folder} has no images. Give model.dataset a folder with {', '.join(IMAGE_SUFFIXES)} files."
             )
+        self.class_names = meaning if isinstance(meaning, list) else model.class_names
         self._labels = {} if label_column == NO_LABELS else self._classes(meaning)
         self._order = shuffled(list(self._labels or range(len(self._names))), seed)
         self.total = len(self._order)
@@ -55,7 +56,10 @@ class ImageFolder(Dataset):
         if not self.classes:
             self.notes.append(labels.IGNORED)
             return {}
-        names, class_names = set(folders.values()), self._model.class_names
+        names, class_names = set(folders.values()), self.model.class_names
+        if meaning is None and (own := labels.from_folders(names, class_names)):
+            meaning = self.class_names = own
+            self.notes.append(f"the classes are the folders in alphabetical order: {printable(', '.join(own))[:200]}")
         numbers = imagenet.synset_numbers(names, class_names) | labels.class_numbers(names, class_names, meaning)
         if not numbers:
             self.notes.append(
@@ -70,10 +74,13 @@ class ImageFolder(Dataset):
         self.notes += left_out(len(self._names) - len(folders), "image", "class folder")
         return {row: numbers[folder] for row, folder in folders.items()}
 
-    def _rows(self) -> Iterator[tuple[Any, int | None]]:
-        return itertools.islice(self._readable(), self._most_rows)
+    def examples(self, count: int) -> list[Any]:
+        return [self._folder / self._names[row] for row, _ in itertools.islice(self._readable(), count)]
 
-    def _readable(self) -> Iterator[tuple[Any, int | None]]:
+    def _rows(self) -> Iterator[tuple[Any, int | None]]:
+        return ((image, self._labels.get(row)) for row, image in itertools.islice(self._readable(), self._most_rows))
+
+    def _readable(self) -> Iterator[tuple[int, Any]]:
         for row in self._order:
             if (image := read_image(self._folder / self._names[row])) is None:
                 self._leave_out(row)
@@ -81,7 +88,7 @@ class ImageFolder(Dataset):
                 if image.info.get(HELD_FLOATS) and FLOATS not in self._first_notes:
                     self._first_notes.append(FLOATS)
                     self.notes.append(FLOATS)
-                yield image, self._labels.get(row)
+                yield row, image
 
     def _leave_out(self, row: int) -> None:
         self._unreadable[row] = printable(self._names[row])
@@ -95,4 +102,17 @@ class ImageFolder(Dataset):
         ]
 
     def _collate(self, inputs: list[Any]) -> Any:
-        return self._model.collate(inputs)
+        return self.model.collate(inputs)
+
+
+def read_image(file: Path) -> Any:
+    """None if it cannot be read."""
+    try:
+        return decoded(file)
+    except UnreadableImageError:
+        return None
+    except UnknownRangeError as error:
+        raise UserError(
+            f"{file} {error}. Scale them to lie from 0 to 1, or make the batches yourself: "
+            "model.data=path/to/file.py:name."
+        ) from None

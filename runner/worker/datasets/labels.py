@@ -36,6 +36,31 @@ def class_numbers(labels: Iterable[str], class_names: list[str], meaning: Meanin
     return numbers | named
 
 
+def from_folders(folders: set[str], class_names: list[str]) -> list[str] | None:
+    """The names of a model's classes, if it has none of its own and there is a folder for each.
+
+    Training code numbers the folders in order: torchvision by their letters, and timm with numbers by their value.
+    """
+    if not all(re.fullmatch(rf"(LABEL_)?{number}", name) for number, name in enumerate(class_names)):
+        return None
+    by_letters, by_value = sorted(folders), sorted(folders, key=_natural_key)
+    if by_letters == by_value and len(folders) == len(class_names):
+        return None if by_letters == class_names else by_letters
+    if all(name.isdigit() for name in folders) and by_letters == by_value:
+        return None  # some of the model's numbers
+    problem = f"There are {len(folders)} folders for the model's {len(class_names)} classes, which have no names"
+    if len(folders) == len(class_names):
+        problem = "torchvision and timm would number these folders in different orders"
+    raise UserError(
+        f"{problem}. List the folder of each class in the model's order, as in 'model.labels=[cat,dog]'; "
+        f"add model.labels=from_0 if they are its numbers; or ignore them with model.label_column={NO_LABELS}."
+    )
+
+
+def _natural_key(name: str) -> list[Any]:
+    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name.lower())]
+
+
 def is_unlabelled(label: str) -> bool:
     """Whether a label that is no class leaves its row without one."""
     return bool(MINUS_ONE.fullmatch(label))

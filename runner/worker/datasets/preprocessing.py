@@ -13,12 +13,14 @@ class ForTexts:
     most_tokens: int
     class_names: list[str]  # empty if the model has no class scores for a whole row
     padding_problem: str | None = None  # why the model cannot take more than one row
+    prompt: str = ""  # that goes before each text
 
 
 @dataclass(frozen=True)
 class ForImages:
     collate: Callable[[list[Any]], Any]  # from RGB images to what the model is called with
     class_names: list[str]
+    transform: Any = None  # the library's own object
 
 
 def image_size(input_shape: list[int]) -> list[int]:
@@ -29,3 +31,7 @@ def image_size(input_shape: list[int]) -> list[int]:
             "Type 'model.input_shape=[3,HEIGHT,WIDTH]', or leave it out."
         )
     return input_shape[1:]
+
+
+def numbered(classes: int) -> list[str]:
+    return [str(number) for number in range(classes)]

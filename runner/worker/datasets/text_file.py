@@ -25,7 +25,8 @@ class TextFile(Dataset):
         most_rows: int,
         meaning: labels.Meaning = None,
     ) -> None:
-        self._model, self.classes = model, len(model.class_names) or None
+        self.model, self.classes = model, len(model.class_names) or None
+        self.class_names = meaning if isinstance(meaning, list) else model.class_names
         table = read_table(file)
         if not table.names:
             raise UserError(f"{file} is empty. Give model.dataset a file of texts.")
@@ -51,7 +52,7 @@ class TextFile(Dataset):
         if not self.classes:
             self.notes.append(labels.IGNORED)
             return {}
-        values, names = table.column(column), self._model.class_names
+        values, names = table.column(column), self.model.class_names
         given = {row: label for row in rows if (label := labels.as_label(values[row], names)) is not None}
         numbers = labels.class_numbers(given.values(), names, meaning)
         given = {row: label for row, label in given.items() if label in numbers or not labels.is_unlabelled(label)}
@@ -65,7 +66,7 @@ class TextFile(Dataset):
         return {row: numbers[label] for row, label in given.items()}
 
     def _note_long_texts(self) -> None:
-        most = self._model.most_tokens
+        most = self.model.most_tokens
         tokens = self._tokenize([texts for texts, _ in self._sample], max_length=most + 1, verbose=False)["input_ids"]
         if count := sum(len(row) > most for row in tokens):
             are, were = ("is", "was") if count == 1 else ("are", "were")
@@ -73,16 +74,20 @@ class TextFile(Dataset):
                 f"{count:,} of {len(tokens):,} texts {are} longer than the model's {most:,} tokens, and {were} cut"
             )
 
+    def examples(self, count: int) -> list[Any]:
+        return [texts if len(texts) > 1 else texts[0] for texts, _ in self._sample[:count]]
+
     def _rows(self) -> Iterator[tuple[Any, int | None]]:
         return iter(self._sample)
 
     def _collate(self, inputs: list[Any]) -> Any:
-        if len(inputs) > 1 and self._model.padding_problem:
-            raise UserError(self._model.padding_problem)
-        return self._tokenize(inputs, max_length=self._model.most_tokens, padding=True, return_tensors="pt")
+        if len(inputs) > 1 and self.model.padding_problem:
+            raise UserError(self.model.padding_problem)
+        return self._tokenize(inputs, max_length=self.model.most_tokens, padding=True, return_tensors="pt")
 
     def _tokenize(self, rows: list[tuple[str, ...]], **options: Any) -> Any:
-        return self._model.tokenizer(*map(list, zip(*rows, strict=True)), truncation=True, **options)
+        first, *second = map(list, zip(*rows, strict=True))
+        return self.model.tokenizer([self.model.prompt + text for text in first], *second, truncation=True, **options)
 
 
 def _texts(table: Table, column: int) -> list[str]:

@@ -42,6 +42,7 @@ def load_into(model: torch.nn.Module, path: str, key: str | None = None) -> list
     mismatches = {"lacks": missing, "adds": [name for name in best if name not in state]}
     if problems := [f"it {verb} {len(names)}, such as {names[0]}" for verb, names in mismatches.items() if names]:
         raise UserError(f"the tensors of {file} do not fit the model: {'; '.join(problems)}")
+    _refuse_other_shapes(file, best, state)
     model.load_state_dict(best, strict=False)
     others = [place for place in fitting if place and place != chosen]
     if key or not others:
@@ -50,6 +51,16 @@ def load_into(model: torch.nn.Module, path: str, key: str | None = None) -> list
     return [
         f"the weights are {taken} of {file}, and `{others[0]}` fits too; model.checkpoint={file}:{others[0]} takes that"
     ]
+
+
+def _refuse_other_shapes(file: str, saved: dict[str, Any], state: dict[str, Any]) -> None:
+    for name, tensor in saved.items():
+        own = state[name]
+        if isinstance(tensor, torch.Tensor) and not torch.nn.parameter.is_lazy(own) and tensor.numel() != own.numel():
+            raise UserError(
+                f"{name} is {list(tensor.shape)} in {file}, and {list(own.shape)} in the model. Build the model as it "
+                f"was trained; for other classes, add +model.kwargs.num_classes={len(tensor)} (num_labels for model=hf)."
+            )
 
 
 def _read(path: Path) -> tuple[Any, list[str]]:

@@ -8,14 +8,17 @@ import torch
 from runner.records.errors import UserError
 from runner.worker.data.source import Batch, Source, default_loss
 from runner.worker.error_kinds import one_line
-from runner.worker.models import hub
+from runner.worker.models import checkpoints, hub
 
 with hub.needing("transformers", "hf"):
     import transformers
     import transformers.modeling_utils  # lazy otherwise: seconds in every replicate
 
+    from runner.worker.models.sentence_modules import SentenceModules, sentence_modules
+
 USUAL_IMAGE_SIZE = 224
 AUDIO_SAMPLES = 16_000
+POOLED = "pooler_output"
 WHERE_FROM = ("revision", "subfolder", "cache_dir")  # both the config and the weights need these
 
 
@@ -24,7 +27,7 @@ def validate(
 ) -> None:
     try:
         config, others = read_config(name, kwargs or {})
-        if pretrained:
+        if pretrained and not shared.get("checkpoint"):
             _build(name, config, pretrained, others)
     except (OSError, ValueError, TypeError, ImportError) as error:
         remedy = "Check model.name and model.kwargs." if kwargs else "Give its full name on the hub, or a folder."
@@ -41,18 +44,27 @@ def load(
     pretrained: bool,
     sequence_length: int,
     kwargs: dict[str, Any] | None = None,
+    checkpoint: str | None = None,
+    checkpoint_key: str | None = None,
     will_be_cast: bool = False,
     device: torch.device | None = None,
 ) -> Source:
     """Saved weights are mapped from their file, and go to the device one by one. None is widened only to be cast."""
     with hub.offline():
         config, others = read_config(name, kwargs or {})
-        model = _build(name, config, pretrained, others)
+        model = _build(name, config, pretrained and not checkpoint, others)
+        modules = sentence_modules(name, where_from(others))
+    choices = checkpoints.load_into(model, checkpoint, checkpoint_key) if checkpoint else []
     if {"dtype", "torch_dtype"} & set(kwargs or {}):
         model = model.to(dtype=getattr(torch, str(config.dtype).removeprefix("torch.")))
     elif not will_be_cast:
         model = model.to(device, torch.float32)  # whatever it was saved in
-    return Source(model, lambda size: Batch.of(_inputs(model, size, sequence_length)), _loss)
+    pooling = None
+    if has_no_head(config):
+        pooling = (modules or SentenceModules()).pooling if model.main_input_name == "input_ids" else POOLED
+    return Source(
+        model, lambda size: Batch.of(_inputs(model, size, sequence_length)), _loss, choices=choices, pooling=pooling
+    )
 
 
 def read_config(name: str, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -65,7 +77,17 @@ def read_config(name: str, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]
     for part in config, getattr(config, "decoder", config):
         part.use_cache = False  # a step is one whole forward pass
     others.pop("name_or_path", None)
-    return config, others | {key: kwargs[key] for key in WHERE_FROM if key in kwargs}
+    if "architectures" not in kwargs and sentence_modules(name, where_from(kwargs)):
+        config.architectures = None  # it may name the head that the model was pretrained with, and no longer has
+    return config, others | where_from(kwargs)
+
+
+def where_from(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {key: kwargs[key] for key in WHERE_FROM if key in kwargs}
+
+
+def has_no_head(config: Any) -> bool:
+    return class_of(config) in (transformers.AutoModel, transformers.MODEL_MAPPING.get(type(config), None))
 
 
 def class_of(config: Any) -> Any:

@@ -20,6 +20,7 @@ from runner.worker.data.source import Batch, Source, seed_everything
 from runner.worker.data.survey import CALIBRATION_ROWS
 from runner.worker.data.user_data import FromFiles, FromLoader, UserData
 from runner.worker.data.variations import variation
+from runner.worker.models.positions import lengths_of
 
 FIRST_UNSEEN_INPUT, FIRST_CALIBRATING_INPUT = 1000, 10**9
 SERVED_ROWS, SERVED_TOKENS = 64, 512
@@ -103,15 +104,32 @@ class Batches:
 
     @functools.cached_property
     def ranges(self) -> list[Range]:
-        """The dimensions that may vary. For `best` with `model.dataset`, rows and lengths do so by default."""
+        """The dimensions that may vary. For `best`, those that a server would vary do so by default."""
         data, asked = self.data, self.setup.model.options.get("sizes") or {}
+        if self.setup.as_shipped and self.takes_any_size:
+            asked = self._served_sizes() | asked
         if not (data or asked):
             return []
-        if isinstance(data, FromFiles) and self.setup.as_shipped and self.takes_any_size:
-            lengths = {"length": [data.lengths[0], min(data.lengths[1], SERVED_TOKENS)]} if data.lengths else {}
-            asked = {"batch": [1, _served_rows(data)], **lengths} | asked
         shapes = data.survey.shapes if data else [[list(tensor.shape) for tensor in self.sample(0).tensors]]
         return ranges(shapes, asked, rows_axis=int(bool(data and str(data.survey.rows_at).endswith(" 1"))))
+
+    def _served_sizes(self) -> dict[str, list[int]]:
+        """Only what the model's library vouches for, since a size that is not free would make an export fail."""
+        data, model = self.data, self.setup.model
+        if isinstance(data, FromFiles):
+            lengths = {"length": [data.lengths[0], min(data.lengths[1], SERVED_TOKENS)]} if data.lengths else {}
+            return {"batch": [1, _served_rows(data)], **lengths}
+        stated = lengths_of(self.source.module)
+        if not stated or model.options.get("method") or self.setup.shapes != "fixed":
+            return {}
+        example = self.sample(0)
+        ids = example.tensors[0]
+        if ids.dim() != 2 or ids.is_floating_point() or len(ids) != self.rows_of(example):
+            return {}
+        has_free_lengths = data and len({shapes[0][1] for shapes in data.survey.shapes}) > 1
+        if model.code != "hf" and not has_free_lengths:
+            return {}
+        return {"batch": [1, max(2, len(ids))], "length": [stated[0], min(stated[1], SERVED_TOKENS)]}
 
     def copy_of(self, batch: Batch, copy: bool = True) -> Batch:
         """A copy on the device, with targets in the data type of the model's output."""

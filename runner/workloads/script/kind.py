@@ -27,7 +27,7 @@ class ScriptKind(Kind):
         return "as it is", command.takes_batch_size(setup)
 
     def recipe(self, setup: Setup, inputs: RecipeInputs) -> RecipeText:
-        return RecipeText(recipe.USAGE, recipe.source(setup, inputs), recipe.expression(setup, inputs))
+        return RecipeText(recipe.USAGE, recipe.handed_over(setup, inputs), recipe.expression(setup, inputs))
 
     def checked(self, setup: Setup, typed: frozenset[str]) -> Setup:
         program.refuse_mistakes(setup, typed)

@@ -22,10 +22,33 @@ def apply():
 def ways():
     return {}
 '''
+WITHOUT_THE_MODEL = '''
+def apply():
+    """Apply the settings. Call this once, before the script makes its model, its optimizer and its loaders."""
+    for setting in ways():
+        setting.in_process()
+
+
+def ways():
+    return [{}]
+'''
+FOR_THE_PROCESS = ("Threads(", "SteadyAllocator(", "FusedOptimizers(", "PersistentWorkers(", "LoaderWorkers(")
 
 
 def source(setup: Setup, inputs: RecipeInputs) -> str:
     return assemble(INTERFACE.format(expression(setup, inputs)))
+
+
+def handed_over(setup: Setup, inputs: RecipeInputs) -> str:
+    """The same settings, without the code that finds the script's models unless one of them needs that."""
+    ways = _ways(setup, inputs)
+    if all(way.startswith(FOR_THE_PROCESS) for way in ways):
+        return assemble(WITHOUT_THE_MODEL.format(", ".join(ways)))
+    return source(setup, inputs)
+
+
+def only_watching(setup: Setup) -> str:
+    return assemble(INTERFACE.format(call("Outside", which_model=setup.task.options["which_model"] or None)))
 
 
 def expression(setup: Setup, inputs: RecipeInputs) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from runner.masking import vault
+from runner.recipes.serving import PIPELINE_USAGE
 from runner.recipes.source import expression, source
 from runner.records.results import Cell
 from runner.records.samples import RecipeInputs
@@ -11,9 +12,10 @@ from runner.records.workloads import Kind, RecipeText
 
 USAGE = """How to use it:
 
-    fast = load()  # from the folder best/; pass your model unless the folder has a saved one
-    fast = prepare(model, *example_args, **example_kwargs)  # or build it, from any weights
-    {}
+    import best  # beside the folder best/
+    fast = best.load()  # pass your model unless the folder has a saved one
+    fast = best.prepare(model, *example_args, **example_kwargs)  # or build it, from any weights
+    {}{}
 
 `recipe()` lists the mode and the settings. The code after it implements them, and needs no change.
 """
@@ -25,7 +27,9 @@ class TaskKind(Kind):
         return setup.task.name, True
 
     def recipe(self, setup: Setup, inputs: RecipeInputs) -> RecipeText:
-        usage = USAGE.format(CALLS.get(setup.task.code, "output = fast(*args, **kwargs)"))
+        may_have_pipeline = setup.task.code == "inference" and setup.model.options.get("dataset")
+        call = CALLS.get(setup.task.code, "output = fast(*args, **kwargs)")
+        usage = USAGE.format(call, PIPELINE_USAGE if may_have_pipeline else "")
         shipped = setup.changed(as_shipped=True)
         return RecipeText(usage, source(shipped, inputs), expression(shipped, inputs))
 

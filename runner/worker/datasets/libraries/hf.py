@@ -7,20 +7,20 @@ from runner.records.errors import UserError
 from runner.worker.datasets.preprocessing import ForImages, ForTexts
 from runner.worker.error_kinds import one_line
 from runner.worker.models import hub
-from runner.worker.models.hf import WHERE_FROM, class_of, read_config, transformers
+from runner.worker.models.hf import class_of, read_config, transformers, where_from
+from runner.worker.models.positions import most_positions
+from runner.worker.models.sentence_modules import SentenceModules, sentence_modules
 
 OWN_BATCHES = "make the batches yourself: model.data=path/to/file.py:name."
 CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification")
 # For a model that states no limit. Its tokenizer then has a sentinel such as 1e30.
 MOST_TOKENS_UNSTATED = 2**15
 SENTINEL_FROM = 10**9
-# RoBERTa and its kin number their positions from after the padding token's id, so 514 of them hold 512 tokens.
-ROBERTA_KIN = ("roberta", "camembert", "mpnet", "longformer", "luke", "data2vec-text", "xmod", "ibert", "esm")
 
 
 def preprocessing(name: str, kwargs: dict[str, Any] | None = None, **_: object) -> ForTexts | ForImages:
     config, others = _fetched("config", name, lambda: read_config(name, kwargs or {}))
-    where = {key: others[key] for key in WHERE_FROM if key in others} | {"trust_remote_code": False}
+    where = where_from(others) | {"trust_remote_code": False}
     kind = class_of(config)
     if kind is transformers.AutoModel:
         kind = transformers.MODEL_MAPPING.get(type(config), kind)
@@ -29,12 +29,16 @@ def preprocessing(name: str, kwargs: dict[str, Any] | None = None, **_: object) 
     if takes == "pixel_values":
         load = transformers.AutoImageProcessor.from_pretrained
         processor = _fetched("image processor", name, lambda: load(name, **where))
-        return ForImages(lambda images: processor(images, return_tensors="pt"), class_names)
+        return ForImages(lambda images: processor(images, return_tensors="pt"), class_names, processor)
     if takes != "input_ids":
         raise UserError(f"model.dataset gives either texts or images, and {name} needs other inputs. So {OWN_BATCHES}")
     tokenizer = _fetched("tokenizer", name, lambda: _tokenizer(name, where))
     padding_problem = _give_pad_token(tokenizer, config)
-    return ForTexts(tokenizer, _most_tokens(tokenizer, config.get_text_config()), class_names, padding_problem)
+    with hub.offline():
+        modules = sentence_modules(name, where_from(others)) or SentenceModules()
+    limits = most_positions(config.get_text_config()), modules.most_tokens or tokenizer.model_max_length
+    most_tokens = min((int(most) for most in limits if 0 < most < SENTINEL_FROM), default=MOST_TOKENS_UNSTATED)
+    return ForTexts(tokenizer, most_tokens, class_names, padding_problem, modules.prompt)
 
 
 def _fetched(what: str, name: str, load: Callable[[], Any]) -> Any:
@@ -61,7 +65,7 @@ def _give_pad_token(tokenizer: Any, config: Any) -> str | None:
     if tokenizer.pad_token is None:  # any token will do, since the attention mask hides it
         is_known = pad_id is not None and 0 <= pad_id < len(tokenizer)
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(pad_id if is_known else tokenizer.eos_token_id or 0)
-    if pad_id is None and _is_classifier(config) and type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+    if pad_id is None and is_classifier(config) and type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
         return (
             "This model finds the end of a text by its padding token, and its config names none. "
             f"Add +model.kwargs.pad_token_id={tokenizer.pad_token_id}."
@@ -69,20 +73,12 @@ def _give_pad_token(tokenizer: Any, config: Any) -> str | None:
     return None
 
 
-def _most_tokens(tokenizer: Any, config: Any) -> int:
-    positions = getattr(config, "max_position_embeddings", None) or 0
-    if any(kin in config.model_type for kin in ROBERTA_KIN):
-        positions -= (config.pad_token_id or 0) + 1
-    stated = [int(most) for most in (positions, tokenizer.model_max_length) if 0 < most < SENTINEL_FROM]
-    return min(stated, default=MOST_TOKENS_UNSTATED)
-
-
-def _is_classifier(config: Any) -> bool:
+def is_classifier(config: Any) -> bool:
     return any(head in class_of(config).__name__ for head in CLASSIFIERS)
 
 
 def _class_names(config: Any) -> list[str]:
     has_one_class_a_row = getattr(config, "problem_type", None) in (None, "single_label_classification")
-    if not (_is_classifier(config) and has_one_class_a_row and config.num_labels > 1):
+    if not (is_classifier(config) and has_one_class_a_row and config.num_labels > 1):
         return []
     return [str(config.id2label.get(number, number)) for number in range(config.num_labels)]

@@ -1,14 +1,22 @@
 """The preset that comes with a torchvision classifier's weights."""
 
+from typing import Any
+
 import torch
 from torchvision import models
 
 from runner.records.errors import UserError
-from runner.worker.datasets.preprocessing import ForImages, image_size
+from runner.worker.datasets.preprocessing import ForImages, image_size, numbered
 from runner.worker.models.torchvision import own_input_shape
 
 
-def preprocessing(name: str, weights: str | None = None, input_shape: list[int] | None = None) -> ForImages:
+def preprocessing(
+    name: str,
+    weights: str | None = None,
+    input_shape: list[int] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    **_: object,
+) -> ForImages:
     if name.lower() not in (*models.list_models(models), *models.list_models(models.quantization)):
         raise UserError(
             f"model.dataset takes torchvision's image classifiers, and {name} is none. "
@@ -22,4 +30,7 @@ def preprocessing(name: str, weights: str | None = None, input_shape: list[int] 
         # The crop keeps its share of the image.
         preset.resize_size = [round(max(size) * preset.resize_size[0] / preset.crop_size[0])]
         preset.crop_size = size
-    return ForImages(lambda images: torch.stack([preset(image) for image in images]), chosen.meta["categories"])
+    class_names = chosen.meta["categories"]
+    if (classes := (kwargs or {}).get("num_classes", len(class_names))) != len(class_names):
+        class_names = numbered(classes) if classes > 1 else []
+    return ForImages(lambda images: torch.stack([preset(image) for image in images]), class_names, preset)

@@ -119,8 +119,12 @@ class Run:
         module: Any = importlib.import_module(name)
         del sys.path[0]
         ways = module.ways()
-        module.ways = lambda: ways
-        return ways
+        if not isinstance(ways, list):
+            module.ways = lambda: ways
+            return ways
+        watching = as_module(recipe.only_watching(self.setup)).ways()  # those settings look for no model, and we must
+        wrap(module, "apply", lambda apply: (apply(), watching.apply()))
+        return watching
 
     def _watch_files_and_children(self) -> None:
         confinement = self._confinement

@@ -23,7 +23,7 @@ from runner.worker.check.inspection import check_cell, only_sample_outputs
 from runner.worker.check.references import Subject
 from runner.worker.data.user_data import FromFiles
 from runner.worker.describe import environment, facts
-from runner.worker.hand_over import hand_over
+from runner.worker.hand_over.folder import hand_over
 from runner.worker.preparation import Preparation
 from runner.worker.state.growth import known_growth
 from runner.worker.tasks.build import build_reference, build_task, reference_setup
@@ -178,7 +178,7 @@ class TaskWorkload(Workload):
         if self.peers.rank:
             return HandedOver(None, [], False)
         with self._alone():
-            return hand_over(self.task, self._preparation, Path(folder), way, summary)
+            return hand_over(self.task, self._preparation, self.resolved, Path(folder), way, summary)
 
     def classify_error(self, error: BaseException) -> CellError:
         found = error_status.classify_error(error, self._suspect, self._run_eager)

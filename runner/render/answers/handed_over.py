@@ -1,0 +1,67 @@
+"""What `best` says of the winner's folder."""
+
+from collections.abc import Iterator
+
+from runner.records.results import Cell
+from runner.records.samples import HandedOver, PipelineTrial
+from runner.render.numbers import counted, figure, listed
+
+REAL_WEIGHTS = {"weights": "DEFAULT", "pretrained": "true", "checkpoint": "FILE"}  # by the keys that a model has
+MOST_ARGUMENTS = 8
+GIVES = {"label": "labels and scores", "vector": "vectors"}
+
+
+def sentences(folder: HandedOver, cell: Cell) -> Iterator[str]:
+    if folder.command:
+        return
+    if folder.pipeline:
+        yield _pipeline(folder.pipeline)
+    elif folder.no_pipeline:
+        yield f"There is no pipeline(): {folder.no_pipeline}."
+    yield from _loading(folder, cell)
+    if folder.random_weights:
+        keys = [f"model.{key}={value}" for key, value in REAL_WEIGHTS.items() if key in cell.setup.model.options]
+        fix = f"{' or '.join(keys or ['model.checkpoint=FILE'])}, or call prepare(your_model, example)"
+        yield f"The weights are random{f', in {folder.saved} too. For real ones, add {fix}' if folder.saved else ''}."
+
+
+def _pipeline(trial: PipelineTrial) -> str:
+    text = (
+        f"pipeline() gives {GIVES[trial.gives]} for any number of {trial.takes}s, at {figure(trial.ms)} ms each, of "
+        f"which the model takes {figure(trial.model_ms)}. With {trial.library} it is {figure(trial.library_ms)} ms, "
+        f"about {trial.library_ms / trial.ms:.1f} times as long. That is a short trial on {counted(trial.inputs, trial.takes)}"
+    )
+    if trial.gives == "vector":
+        text += f", where the two had a mean cosine of {trial.likeness:.4f}."
+    else:
+        text += (
+            f", where {trial.likeness:.0%} got the same label, and no score moved by more than {trial.largest_gap:.2g}."
+        )
+    return f"{text} A text of over {trial.most_tokens:,} tokens raises." if trial.most_tokens else text
+
+
+def _loading(folder: HandedOver, cell: Cell) -> Iterator[str]:
+    why = f", since it cannot be saved ({folder.unsaved})" if folder.unsaved else ""
+    how = f"load() gives it from {folder.saved}." if folder.saved else f"load(model) builds it from your model{why}."
+    if folder.needs_example:
+        how = "Its inputs cannot be stored, so build it with prepare(model, *example)."
+    if method := cell.setup.model.options.get("method"):
+        how += f" It runs the model's {method}."
+    otherwise = "raises, or goes to the model under load(model)" if folder.saved else "goes to the model itself"
+    if accepts := "; ".join(folder.accepts[:MOST_ARGUMENTS]):
+        if len(folder.accepts) > MOST_ARGUMENTS:
+            accepts += " and more (see manifest.json)"
+        yield f"{how} It accepts {accepts}, with other arguments at their defaults. Any other call {otherwise}."
+        has_fixed_rows = cell.facts and not any(axis == 0 for size in cell.facts.sizes for _, axis in size.places)
+        if folder.piece_rows:
+            pieces = f"load() also takes any other number of rows, in pieces of {folder.piece_rows}."
+            yield f"{pieces} To run more at once, search with 'model.sizes.batch=[1,64]'." if has_fixed_rows else pieces
+        elif has_fixed_rows and cell.setup.task.code == "inference" and cell.setup.shapes == "fixed":
+            yield "For other numbers of rows, search with 'model.sizes.batch=[1,64]'."
+        if cell.checked_shapes:
+            shapes = listed([str(shape) for shape in cell.checked_shapes], 6)
+            yield f"Besides the data's own sizes, it was checked at {shapes}."
+    elif cell.setup.apply_to and not cell.setup.mode.is_eager and not cell.setup.mode.uses_inductor:
+        yield f"{how} Each part is built when it is called, for up to four kinds of call; any more run in eager."
+    else:
+        yield f"{how} It accepts whatever the model does."

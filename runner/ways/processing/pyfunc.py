@@ -1,0 +1,44 @@
+"""The folder as an MLflow model."""
+
+import importlib
+import json
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..structures import is_array, is_tensor, leaves
+
+
+class PyfuncOfPipeline:
+    def __init__(self, manifest_file: str) -> None:
+        self.pipeline = runpy.run_path(str(Path(manifest_file).with_name("best.py")))["pipeline"]()
+
+    def predict(self, table: Any, params: Any = None) -> Any:
+        """MLflow has checked the table against the signature. So an image is bytes, and never a path on the server."""
+        rows = list(table.itertuples(index=False, name=None))
+        return self.pipeline(rows if len(table.columns) > 1 else [row[0] for row in rows])
+
+
+class PyfuncOfTensors:
+    def __init__(self, manifest_file: str) -> None:
+        self.fast = runpy.run_path(str(Path(manifest_file).with_name("best.py")))["load"]()
+        self.manifest = json.loads(Path(manifest_file).read_bytes())
+
+    def predict(self, given: Any, params: Any = None) -> Any:
+        arguments = {name: kind for name, kind in self.manifest["takes"]["arguments"].items() if name != "**kwargs"}
+        positional = self.manifest["mlflow"]["positional"]
+        arrays = given if isinstance(given, Mapping) else dict.fromkeys(arguments, given)
+        inputs = {name: self._placed(arrays[name], kind["device"]) for name, kind in arguments.items()}
+        output = self.fast(*[inputs.pop(name) for name in list(inputs)[:positional]], **inputs)
+        found = [self._as_array(leaf) for _, leaf in leaves(output) if is_tensor(leaf) or is_array(leaf)]
+        return found[0] if len(found) == 1 else dict(zip(self.manifest["mlflow"]["outputs"], found, strict=True))
+
+    def _placed(self, array: Any, device: str) -> Any:
+        needs_torch = "torch" in self.manifest["requires"]
+        return importlib.import_module("torch").tensor(array, device=device) if needs_torch else array
+
+    def _as_array(self, output: Any) -> Any:
+        if is_array(output):
+            return output
+        return (output.float() if str(output.dtype) == "torch.bfloat16" else output).numpy(force=True)

@@ -1,0 +1,1 @@
+"""Filling the output folder of `best`, and testing it as a user would."""

@@ -1,0 +1,146 @@
+"""Writing a folder's pipeline, checking it against the library's own, and timing the two."""
+
+import importlib
+import runpy
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from runner.recipes.processing import MODULE, processing
+from runner.records.samples import PipelineTrial
+from runner.ways.arguments import ranges_of
+from runner.ways.processing.decoding import decoded
+from runner.ways.structures import tensors
+from runner.worker.datasets.preprocessing import ForTexts
+from runner.worker.datasets.reading import read_dataset
+from runner.worker.hand_over.plan import NoPipelineError
+from runner.worker.tasks.task import Task
+
+FILE = "processing.py"
+CHECKED, MOST_TIMED = 4, 256  # inputs
+ROUNDS, ROUND_S, REST_S = 3, 0.6, 0.1  # the rest lets the other's threads stop spinning
+LONGEST_TRIED = 1024  # tokens
+ODD_TEXT = "  An ODD text:\tcafé, 東京, 🙂 and 3.14!\n"
+# Of a score, or of a vector's length. Two libraries may round a pixel to different levels.
+TOLERANCE = {"Texts": 1e-3, "Images": 2e-2}
+MEAN_PIXEL_GAP = 0.01
+
+
+class WrittenPipeline:
+    """Making one writes its files, or raises NoPipelineError if they do not give the library's answers."""
+
+    def __init__(self, exact: Task, folder: Path, is_saved: bool, takes_arrays: bool) -> None:
+        setup = exact.setup
+        library = importlib.import_module(f"runner.worker.hand_over.libraries.{setup.model.code}")
+        self._exact, self._folder = exact, folder
+        self._dataset = read_dataset(setup.model, setup.seed, MOST_TIMED)
+        self._takes_text = isinstance(self._dataset.model, ForTexts)
+        if not is_saved:
+            torch.save(exact.written, folder / MODULE)
+        with exact.running():
+            self._plan = plan = library.plan(exact, self._dataset)
+        device = None if takes_arrays else str(exact.device)
+        text = processing(plan.reader, plan.answers, device, setup.batch_size, is_saved)
+        (folder / FILE).write_text(text, encoding="utf-8")
+        if self._takes_text:
+            self._save_tokenizer()
+        first = self._dataset.examples(1)[0]
+        self.modules = ["numpy", "tokenizers" if self._takes_text else "PIL", *(() if is_saved else library.PACKAGES)]
+        self.entry = {
+            "takes": {str: "text", tuple: "pair"}.get(type(first), "image"),
+            "gives": "label" if plan.answers.kind == "Classes" else "vector",
+            "labels": plan.answers.arguments.get("labels"),
+            "width": plan.answers.arguments.get("width"),
+        }
+        with exact.running():
+            self._check()
+
+    def tried(self, takes: dict[str, Any] | None) -> PipelineTrial:
+        """Run the finished folder's pipeline in turns with the library's."""
+        ours, theirs = runpy.run_path(str(self._folder / "best.py"))["pipeline"](), self._plan.run
+        with self._exact.running():
+            library_s = _seconds(theirs, self._dataset.examples(CHECKED))[0] / CHECKED
+            inputs = self._dataset.examples(max(CHECKED, min(MOST_TIMED, int(ROUND_S / library_s))))
+            ours.values(inputs)
+            ours.call = in_the_model = _Stopwatch(ours.call)
+            rounds = [(_seconds(ours.values, inputs), _seconds(theirs, inputs)) for _ in range(ROUNDS)]
+        ms, library_ms = (1000 * statistics.median(one[side][0] for one in rounds) / len(inputs) for side in (0, 1))
+        (_, found), (_, wanted) = rounds[-1]
+        return PipelineTrial(
+            takes=self.entry["takes"],
+            gives=self.entry["gives"],
+            library=self._plan.library,
+            inputs=len(inputs),
+            ms=ms,
+            model_ms=ms * in_the_model.seconds / sum(own_s for (own_s, _), _ in rounds),
+            library_ms=library_ms,
+            likeness=self._likeness(found, wanted),
+            largest_gap=float((found - wanted).abs().max()),
+            most_tokens=self._fewer_tokens(takes),
+        )
+
+    def _save_tokenizer(self) -> None:
+        from runner.ways.processing.texts import TOKENIZER
+
+        model = self._dataset.model
+        backend = model.tokenizer.backend_tokenizer
+        own = type(backend).from_str(backend.to_str())
+        own.no_padding()
+        own.enable_truncation(model.most_tokens, direction=model.tokenizer.truncation_side)
+        own.save(str(self._folder / TOKENIZER), pretty=False)
+
+    def _check(self) -> None:
+        """Put the written code around the exact model, so that no loss of the winner's can hide a fault."""
+        exact, inputs = self._exact, self._dataset.examples(CHECKED)
+        folder = SimpleNamespace(path=self._folder, manifest={"pipeline": self.entry})
+        ours = runpy.run_path(str(self._folder / FILE))["around"](exact.written, folder, str(exact.device), 2)
+        if self._takes_text:
+            most = self._dataset.model.most_tokens
+            odd = [ODD_TEXT, *([" ".join(map(str, range(most)))] if most <= LONGEST_TRIED else [])]
+            inputs += [(text, ODD_TEXT) for text in odd] if self.entry["takes"] == "pair" else odd
+        else:
+            pixels = ours.reader.collate(ours.reader.read(list(enumerate(inputs))))
+            pixels = torch.from_numpy(next(iter(pixels.values())) if isinstance(pixels, Mapping) else pixels)
+            wanted = tensors(self._dataset.model.collate(list(map(decoded, inputs))))[0]
+            if pixels.shape != wanted.shape or (pixels - wanted).abs().mean() > MEAN_PIXEL_GAP:
+                raise NoPipelineError("its library prepares images in a way that is not built in")
+        found, wanted = (_seconds(run, inputs)[1] for run in (ours.values, self._plan.run))
+        gaps = (found - wanted).norm(dim=1) / wanted.norm(dim=1).clamp_min(1) if found.shape == wanted.shape else None
+        if gaps is None or not gaps.max() <= TOLERANCE[self._plan.reader.kind]:
+            raise NoPipelineError(f"{self._plan.library} does something that is not built in, and gives other answers")
+
+    def _likeness(self, found: torch.Tensor, wanted: torch.Tensor) -> float:
+        if self.entry["gives"] == "label":
+            return float((found.argmax(1) == wanted.argmax(1)).double().mean())
+        return float(torch.cosine_similarity(found, wanted).mean())
+
+    def _fewer_tokens(self, takes: dict[str, Any] | None) -> int | None:
+        if not (takes and self._takes_text):
+            return None
+        most = ranges_of(takes, "input_ids").get(1, (0, 0))[1]
+        return most if 0 < most < self._dataset.model.most_tokens else None
+
+
+class _Stopwatch:
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call, self.seconds = call, 0.0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        started = time.perf_counter()
+        output = self._call(*args, **kwargs)
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        self.seconds += time.perf_counter() - started
+        return output
+
+
+def _seconds(run: Callable[[list[Any]], Any], inputs: list[Any]) -> tuple[float, torch.Tensor]:
+    time.sleep(REST_S)
+    started = time.perf_counter()
+    values = run(inputs)
+    return time.perf_counter() - started, torch.as_tensor(values).double()
