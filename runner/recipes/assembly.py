@@ -2,12 +2,15 @@
 
 import ast
 import functools
+import itertools
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent
 WAYS = PACKAGE / "ways"
+HOOKS = ("preload", "describe", "operators", "unknown_option")  # only the runner calls them
 MISSING_LIBRARY = """try:
     {}
 except ModuleNotFoundError as error:
@@ -28,8 +31,11 @@ class File:
     definitions: dict[str, Definition]
 
 
-def assemble(code: str) -> str:
-    """Return one file: the imports, `code`, and each definition that it needs, with dependencies first."""
+def assemble(code: str, modules: Sequence[str] = (), has_titles: bool = True) -> str:
+    """Return one file: the imports, `code`, and each definition that it needs, with dependencies first.
+
+    `modules` are those that `code` itself uses.
+    """
     needed: dict[str, Definition] = {}
 
     def visit(names: frozenset[str]) -> None:
@@ -38,17 +44,26 @@ def assemble(code: str) -> str:
             visit(needed[name].uses)
 
     visit(_names(ast.parse(code)))
-    imports, sections = set(), []
+    imports, sections = {(module, f"import {module}") for module in modules}, []
     for path in _in_order(sorted({definition.file for definition in needed.values()})):
         file = files()[path]
         kept = [one for name, one in file.definitions.items() if name in needed]
         imports |= {(module, text) for name, module, text in file.imports if any(name in one.uses for one in kept)}
-        sections += [f"# ---- {file.title}", *(one.text for one in kept)] if kept else []
+        if kept:
+            sections.append(f"# ---- {file.title}\n{_joined(kept)}" if has_titles else _joined(kept))
     outside = sorted((module.partition(".")[0], text) for module, text in imports if not module.startswith("."))
     standard = _merged([text for module, text in outside if module in sys.stdlib_module_names])
     others = "\n    ".join(text for module, text in outside if module not in sys.stdlib_module_names)
     head = f"{standard}\n\n{MISSING_LIBRARY.format(others)}" if others else standard
     return "\n\n\n".join([head, code.strip(), *sections]) + "\n"
+
+
+def _joined(kept: list[Definition]) -> str:
+    text = kept[0].text
+    for before, one in itertools.pairwise(kept):
+        are_constants = not any(own.text.startswith(("def ", "class ", "@")) for own in (before, one))
+        text += ("\n" if are_constants else "\n\n\n") + one.text
+    return text
 
 
 @functools.cache
@@ -60,7 +75,7 @@ def files() -> dict[str, File]:
 
 @functools.cache
 def definitions() -> dict[str, Definition]:
-    return {name: one for file in files().values() for name, one in file.definitions.items()}
+    return {name: one for file in files().values() for name, one in file.definitions.items() if name not in HOOKS}
 
 
 def _parse(path: Path) -> File:

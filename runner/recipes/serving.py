@@ -1,14 +1,16 @@
-"""The short `best.py` of a winner that runs without torch. It has what a server runs, and leaves the rest to `recipe.py`."""
+"""The short `best.py` of a winner that needs no torch: what a server runs. `recipe.py` has the rest."""
+
+from typing import Any
 
 from runner.recipes.assembly import assemble, definitions
-from runner.recipes.source import MAIN, PIN, PIPELINE, call, literal
+from runner.recipes.source import PIN, PIPELINE, call, literal
 from runner.records.machine import Resolved
 from runner.records.setup import Setup
+from runner.records.text import printable
 
 RECIPE = "recipe.py"
-USAGE = """How to use it, after `pip install -r requirements.txt`:
+USAGE = """After `pip install -r requirements.txt` and `import best`:
 
-    import best
     output = best.load()(*args, **kwargs)  # NumPy arrays or tensors, as the model takes them{}
 
 This file has all that `load()` runs. recipe.py is for whatever takes the torch model, and checks other machines.
@@ -17,13 +19,14 @@ PIPELINE_USAGE = "\n    answers = best.pipeline()(inputs)  # texts or images, by
 INTERFACE = '''
 def load(model=None):
     """Load the fast model that was measured. Given `model`, calls that it was not built for fall back to `model`."""
-    folder = Folder(__file__)
     if model is not None:
         return from_recipe("load")(model)
-    if folder.differences() or folder.lacks_cores:
+    folder = Folder(__file__)
+    if folder.differences() or (os.cpu_count() or 1) < {threads}:  # it warns, and tries the sample
         return pickled_as(from_recipe("load")(), load)
-{allocator}    graph = guarded_graph({graph}, folder.manifest, {describe})
-    return pickled_as(as_function(graph, {method}), load)
+{allocator}    graph = {graph}
+    run, takes = {run}, {takes}
+    return pickled_as(as_function(guarding(run, takes, {describe}, refuse_call), {method}), load)
 {pipeline}
 
 def prepare(model, *example_args, **example_kwargs):
@@ -39,6 +42,12 @@ def check(model=None):
 def from_recipe(name):
     return code_in(Path(__file__).resolve().with_name("recipe.py"))[name]
 '''
+ONE_OUTPUT = "(lambda inputs, args, kwargs: graph(*inputs)[0])"
+MAIN = """
+
+if __name__ == "__main__":  # it checks the folder
+    runpy.run_path(str(Path(__file__).with_name("recipe.py")), run_name="__main__")
+"""
 CALIBRATE = '''
 
 def calibrate(model, calls):
@@ -51,14 +60,23 @@ def can_serve(setup: Setup) -> bool:
     return setup.mode.built_in and f"serve_{setup.mode.code}" in definitions() and setup.task.code == "inference"
 
 
-def source(setup: Setup, resolved: Resolved, comment: str, is_flat: bool, has_pipeline: bool) -> str:
+def source(setup: Setup, resolved: Resolved, manifest: dict[str, Any]) -> str:
     precision = setup.precision if "precision" in setup.mode.traits.applies else None
+    serve = f"serve_{setup.mode.code}"
+    graph = call(serve, "folder.path / folder.saved", threads=resolved.threads, precision=precision)
+    takes = 'folder.manifest["takes"]'
+    if any_rows := manifest["any_rows"]:
+        graph, takes = (
+            call("in_pieces", graph, *map(literal, any_rows["piece"])),
+            'folder.manifest["any_rows"]["takes"]',
+        )
     interface = INTERFACE.format(
+        threads=int(resolved.threads),
         allocator="    keep_freed_memory()\n" if resolved.allocator == "steady" else "",
-        graph=call(
-            f"serve_{setup.mode.code}", "folder.path / folder.saved", threads=resolved.threads, precision=precision
-        ),
-        describe="described_flat" if is_flat else "functools.partial(described, takes_arrays=True)",
+        graph=graph,
+        run=ONE_OUTPUT if manifest["layout"] == "tensor" else 'rebuilding(graph, folder.manifest["layout"])',
+        takes=takes,
+        describe="described_flat" if _is_flat(manifest["takes"]) else "functools.partial(described, takes_arrays=True)",
         method=literal(setup.model.options.get("method")),
         pipeline=PIPELINE,
     )
@@ -66,5 +84,11 @@ def source(setup: Setup, resolved: Resolved, comment: str, is_flat: bool, has_pi
         interface += PIN.format(int(setup.instances), int(resolved.threads))
     if setup.is_calibrated:
         interface += CALIBRATE
-    usage = USAGE.format(PIPELINE_USAGE if has_pipeline else "")
-    return f'"""{usage}"""\n\n# {comment}.\n\n{assemble(interface)}{MAIN}'
+    usage = USAGE.format(PIPELINE_USAGE if manifest["pipeline"] else "")
+    code = assemble(interface, ["os"], has_titles=False)
+    return f'"""{usage}"""\n\n# {printable(manifest["summary"])}.\n{code}{MAIN}'
+
+
+def _is_flat(takes: dict[str, Any]) -> bool:
+    kinds = (kind for path, kind in takes["arguments"].items() if path != "**kwargs")
+    return all(isinstance(kind, dict) or kind in ("True", "False", "None") for kind in kinds)

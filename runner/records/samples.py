@@ -306,6 +306,7 @@ class PipelineTrial:
     gives: str  # label | vector
     library: str  # what it was compared with
     inputs: int
+    batch_size: int
     ms: float
     model_ms: float  # the part of `ms` in the model
     library_ms: float

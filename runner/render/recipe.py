@@ -28,7 +28,7 @@ def summary(cell: Cell, results: Results) -> str:
     text = f"{setup.model.title}{work}: {cell.way}"
     if speedup:
         text += f", {ratio(speedup.value)}× {speedup.baseline}"
-    if cell.deviation and cell.differs:
+    if cell.deviation and cell.differs and not cell.evaluation:
         text += f", with a deviation of {share(cell.deviation.error)}"
     if cell.evaluation and (cell.differs or setup.is_lossy):
         text += f"; {evaluation.phrase(cell)}"

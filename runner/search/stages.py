@@ -15,7 +15,8 @@ from runner.search.remedies import SAVING_MEMORY, Remedies
 from runner.search.standings import doubt_about_results, lasting_obstacle, obstacle
 
 LARGEST_BATCH = 4096
-INT8_LEAD = 1.5  # int8's speedup over the fastest unquantized cell, at which the search ends early
+INT8_LEAD = 1.25  # int8's speedup over the fastest unquantized cell, at which the search ends early
+OUT_OF_REACH = 2.5  # another runtime's speedup over a compiled cell, from which no further compilation is tried
 # A model is cast, or autocast, or quantized: doing two of them gains nothing more.
 RIVALS = {"dtype": "precision", "quantize": "precision"}
 
@@ -115,7 +116,19 @@ class Stages:
         for seeds in _by_mode([seed for seed in self._seeds if seed.setup.mode.uses_inductor]):
             if seeds[0].setup.mode.traits.for_short_steps and not self._has_short_compiled_steps(seeds[0]):
                 continue
-            yield from self._compiled(seeds)
+            if not self._lead_over_inductor():
+                yield from self._compiled(seeds)
+        if lead := self._lead_over_inductor():
+            self.passed_over.append(f"more compilations, since the first was {lead:.1f}× behind (mode= tries them)")
+
+    def _lead_over_inductor(self) -> float | None:
+        """The leader's speedup over all that Inductor has made, from OUT_OF_REACH on."""
+        merits, able = self._merits(), [cell for cell in self._able() if not obstacle(cell)]
+        compiled = [merits[cell.id] for cell in self._sound() if cell.setup.mode.uses_inductor]
+        if "mode" in self._typed or not (able and compiled) or not able[0].setup.mode.traits.own_kernels:
+            return None
+        lead = merits[able[0].id] / compiled[0]
+        return lead if lead >= OUT_OF_REACH else None
 
     def _compiled(self, seeds: list[Cell]) -> Iterator[Stage]:
         """Try one of Inductor's modes, and vary its settings. Without freezing only if it fails with that."""
@@ -129,7 +142,8 @@ class Stages:
             yield tried
             tried_ids = {cell.id for cell in tried}
             working = [cell for cell in self._sound() if cell.id in tried_ids]
-            yield from self._vary(working[:1])
+            if not self._lead_over_inductor():
+                yield from self._vary(working[:1])
             if working or any(cell in self._race.left_waiting for cell in tried):
                 return
 

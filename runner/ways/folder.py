@@ -5,7 +5,6 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import json
-import os
 import runpy
 from pathlib import Path
 from typing import Any
@@ -41,10 +40,6 @@ class Folder:
         if lacking := sorted(set(manifest["cpu_features"]) - set(cpu_features())):
             found.append(f"this CPU lacks {', '.join(lacking)}")
         return found
-
-    @property
-    def lacks_cores(self) -> bool:
-        return not self.manifest["gpu"] and (os.cpu_count() or 1) < self.manifest["threads"]
 
     def pipeline(self, *arguments: Any) -> Any:
         if not self.manifest["pipeline"]:

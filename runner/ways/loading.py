@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import importlib
+import os
 import sys
 import warnings
 from typing import Any
@@ -68,7 +69,7 @@ class Loader(Folder):
             raise RuntimeError(f"It was made for {manifest['gpu']}, and torch finds no GPU here. Run `best` here.")
         if found and self.saved and self.recipe.runtime.is_machine_code:
             raise RuntimeError(f"The saved machine code cannot run here, as {found[0]}. Run `best` here, {AGAIN}.")
-        if self.lacks_cores:
+        if not manifest["gpu"] and (os.cpu_count() or 1) < manifest["threads"]:
             found.append(f"it runs on {manifest['threads']} threads, and there are fewer cores")
         for difference in found:
             warnings.warn(f"The speed may differ here, as {difference}", stacklevel=4)

@@ -119,8 +119,7 @@ def test_a_factory_that_ignores_the_seed_gets_a_sample_of_the_saved_weights(in_p
 
 
 def test_the_ways_share_no_name_and_import_each_other_by_file():
-    hooks = {"preload", "describe", "unknown_option", "operators"}
-    names = [name for file in assembly.files().values() for name in file.definitions if name not in hooks]
+    names = [name for file in assembly.files().values() for name in file.definitions if name not in assembly.HOOKS]
     modules = {module for file in assembly.files().values() for _, module, _ in file.imports}
 
     assert len(names) == len(set(names))

@@ -26,17 +26,17 @@ def sentences(folder: HandedOver, cell: Cell) -> Iterator[str]:
 
 
 def _pipeline(trial: PipelineTrial) -> str:
+    likeness = f"{trial.likeness:.0%} got the same label, and no score moved by more than {trial.largest_gap:.2g}"
+    if trial.gives == "vector":
+        likeness = f"the two had a mean cosine of {trial.likeness:.4f}"
     text = (
         f"pipeline() gives {GIVES[trial.gives]} for any number of {trial.takes}s, at {figure(trial.ms)} ms each, of "
         f"which the model takes {figure(trial.model_ms)}. With {trial.library} it is {figure(trial.library_ms)} ms, "
-        f"about {trial.library_ms / trial.ms:.1f} times as long. That is a short trial on {counted(trial.inputs, trial.takes)}"
+        f"about {trial.library_ms / trial.ms:.1f} times as long. "
+        f"That is a short trial on {counted(trial.inputs, trial.takes)}, where {likeness}."
     )
-    if trial.gives == "vector":
-        text += f", where the two had a mean cosine of {trial.likeness:.4f}."
-    else:
-        text += (
-            f", where {trial.likeness:.0%} got the same label, and no score moved by more than {trial.largest_gap:.2g}."
-        )
+    if trial.takes != "image" and trial.batch_size == 1:
+        text += " It takes one at a time, as was evaluated; for work in bulk, search with batch_size=16."
     return f"{text} A text of over {trial.most_tokens:,} tokens raises." if trial.most_tokens else text
 
 

@@ -32,4 +32,6 @@ def _loss(cell: Cell) -> str:
         return "none"
     if found := cell.evaluation:
         return f"{evaluation.drop(found)}, on {counted(found.rows, 'row')}"
+    if cell.results_code == "not_evaluated":
+        return "not evaluated"  # it was too slow to lead, and one element's deviation would only alarm
     return f"deviation {share(cell.deviation.error)}" if cell.deviation else "not known"

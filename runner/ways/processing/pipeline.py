@@ -32,7 +32,7 @@ class Pipeline:
 
     def _values_of(self, rows: list[Any]) -> list[Any]:
         order = sorted(range(len(rows)), key=lambda index: len(rows[index]))  # like lengths need little padding
-        found = {}
+        found: dict[int, Any] = {}
         for start in range(0, len(order), self.batch_size):
             indices = order[start : start + self.batch_size]
             batch = self.reader.collate([rows[index] for index in indices])

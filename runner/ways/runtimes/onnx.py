@@ -99,12 +99,12 @@ class Onnx(Converter):
 
 
 def serve_onnx(file: Path, threads: int) -> Call:
-    return on_host(onnx_session(file, import_onnxruntime().SessionOptions(), threads, PROVIDERS["cpu"], {}))
+    return on_host(onnx_session(file, import_onnxruntime().SessionOptions(), threads, "CPUExecutionProvider", {}))
 
 
 def onnx_session(file: Path, options: Any, threads: int, provider: str, settings: dict[str, int]) -> Any:
     options.intra_op_num_threads = threads  # its own default pins a thread to each core
-    slower = ["SkipLayerNormFusion"] if provider == PROVIDERS["cpu"] else []  # than the two kernels that it replaces
+    slower = ["SkipLayerNormFusion"] if provider.startswith("CPU") else []  # than the two kernels that it replaces
     session = import_onnxruntime().InferenceSession(file, options, [(provider, settings)], disabled_optimizers=slower)
     session.disable_fallback()
     return session

@@ -20,7 +20,6 @@ from runner.recipes.source import exported_names
 from runner.records.errors import CellError
 from runner.records.machine import Resolved
 from runner.records.samples import HandedOver, PipelineTrial
-from runner.records.text import printable
 from runner.ways.aliases import unwrapped
 from runner.ways.arguments import in_words, ranges_of
 from runner.ways.cpu import cpu_features
@@ -50,7 +49,8 @@ def hand_over(
         shutil.rmtree(preparation.folder)  # the factory ignores the seed, and the sample is of this model
         preparation.run()
     exact = _exact(task, is_untouched=preparation.is_loaded and not preparation.has_captured)
-    manifest = {"way": way, "summary": summary} | _with_the_model(task, exact, preparation, folder)
+    manifest: dict[str, Any] = {"way": way, "summary": summary}
+    manifest |= _with_the_model(task, exact, preparation, folder)
     contents = Contents(task, exact, folder, manifest)
     contents.add_pipeline()
     contents.write(resolved)
@@ -126,7 +126,9 @@ class Contents:
             return
         stages.announce("checking the pipeline")
         try:
-            self._pipeline = WrittenPipeline(self._exact, self._folder, bool(manifest["saved"]), self._takes_arrays)
+            self._pipeline = WrittenPipeline(
+                self._setup, self._exact, self._folder, bool(manifest["saved"]), self._takes_arrays
+            )
             manifest |= {"pipeline": self._pipeline.entry, "no_pipeline": None}
         except Exception as error:
             self._leave_out_pipeline(error)
@@ -145,11 +147,8 @@ class Contents:
     def write(self, resolved: Resolved) -> None:
         folder, manifest = self._folder, self._manifest
         if self._takes_arrays and serving.can_serve(self._setup):
-            kinds = (kind for path, kind in manifest["takes"]["arguments"].items() if path != "**kwargs")
-            is_flat = all(isinstance(kind, dict) or kind in ("True", "False", "None") for kind in kinds)
-            short = serving.source(self._setup, resolved, printable(manifest["summary"]), is_flat, bool(self._pipeline))
             (folder / serving.RECIPE).write_text(self._recipe, encoding="utf-8")
-            (folder / "best.py").write_text(short, encoding="utf-8")
+            (folder / "best.py").write_text(serving.source(self._setup, resolved, manifest), encoding="utf-8")
         (folder / "__init__.py").write_text(f"from .best import {', '.join(exported_names(self._setup))}\n")
         packages = [*manifest["requires"].values(), *map(_package, self._pipeline.modules if self._pipeline else ())]
         pins = (f"{package}=={version.partition('+')[0]}\n" for package, version in packages)

@@ -23,6 +23,7 @@ def write_for_pipeline(folder: Path, pipeline: dict[str, Any]) -> None:
     """The example is made up, so that none of the user's data shows in the registry."""
     columns = COLUMNS[pipeline["takes"]]
     row = [_grey_image() if kind == "binary" else "An example." for kind in columns.values()]
+    example: list[Any]
     if len(columns) == 1:  # without a name, a plain list fits too
         inputs, example = [{"type": kind, "required": True} for kind in columns.values()], row
         request = {"inputs": row}

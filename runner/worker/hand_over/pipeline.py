@@ -13,6 +13,7 @@ import torch
 
 from runner.recipes.processing import MODULE, processing
 from runner.records.samples import PipelineTrial
+from runner.records.setup import Setup
 from runner.ways.arguments import ranges_of
 from runner.ways.processing.decoding import decoded
 from runner.ways.structures import tensors
@@ -24,6 +25,7 @@ from runner.worker.tasks.task import Task
 FILE = "processing.py"
 CHECKED, MOST_TIMED = 4, 256  # inputs
 ROUNDS, ROUND_S, REST_S = 3, 0.6, 0.1  # the rest lets the other's threads stop spinning
+TEXTS_AT_ONCE = 16  # more gain little on a CPU
 LONGEST_TRIED = 1024  # tokens
 ODD_TEXT = "  An ODD text:\tcafé, 東京, 🙂 and 3.14!\n"
 # Of a score, or of a vector's length. Two libraries may round a pixel to different levels.
@@ -34,7 +36,7 @@ MEAN_PIXEL_GAP = 0.01
 class WrittenPipeline:
     """Making one writes its files, or raises NoPipelineError if they do not give the library's answers."""
 
-    def __init__(self, exact: Task, folder: Path, is_saved: bool, takes_arrays: bool) -> None:
+    def __init__(self, winner: Setup, exact: Task, folder: Path, is_saved: bool, takes_arrays: bool) -> None:
         setup = exact.setup
         library = importlib.import_module(f"runner.worker.hand_over.libraries.{setup.model.code}")
         self._exact, self._folder = exact, folder
@@ -45,14 +47,18 @@ class WrittenPipeline:
         with exact.running():
             self._plan = plan = library.plan(exact, self._dataset)
         device = None if takes_arrays else str(exact.device)
-        text = processing(plan.reader, plan.answers, device, setup.batch_size, is_saved)
+        rows = setup.batch_size
+        if self._takes_text and not winner.depends_on_its_batch and not self._dataset.model.padding_problem:
+            rows = max(rows, TEXTS_AT_ONCE)  # otherwise the stated loss holds only for the batch that was evaluated
+        text = processing(plan.reader, plan.answers, device, rows, is_saved)
         (folder / FILE).write_text(text, encoding="utf-8")
+        takes = "image"
         if self._takes_text:
             self._save_tokenizer()
-        first = self._dataset.examples(1)[0]
+            takes = "text" if isinstance(self._dataset.examples(1)[0], str) else "pair"
         self.modules = ["numpy", "tokenizers" if self._takes_text else "PIL", *(() if is_saved else library.PACKAGES)]
-        self.entry = {
-            "takes": {str: "text", tuple: "pair"}.get(type(first), "image"),
+        self.entry: dict[str, Any] = {
+            "takes": takes,
             "gives": "label" if plan.answers.kind == "Classes" else "vector",
             "labels": plan.answers.arguments.get("labels"),
             "width": plan.answers.arguments.get("width"),
@@ -76,6 +82,7 @@ class WrittenPipeline:
             gives=self.entry["gives"],
             library=self._plan.library,
             inputs=len(inputs),
+            batch_size=ours.batch_size,
             ms=ms,
             model_ms=ms * in_the_model.seconds / sum(own_s for (own_s, _), _ in rounds),
             library_ms=library_ms,

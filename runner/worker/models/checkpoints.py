@@ -59,7 +59,7 @@ def _refuse_other_shapes(file: str, saved: dict[str, Any], state: dict[str, Any]
         if isinstance(tensor, torch.Tensor) and not torch.nn.parameter.is_lazy(own) and tensor.numel() != own.numel():
             raise UserError(
                 f"{name} is {list(tensor.shape)} in {file}, and {list(own.shape)} in the model. Build the model as it "
-                f"was trained; for other classes, add +model.kwargs.num_classes={len(tensor)} (num_labels for model=hf)."
+                f"was trained: for other classes, add +model.kwargs.num_classes={len(tensor)} (num_labels under hf)."
             )
 
 

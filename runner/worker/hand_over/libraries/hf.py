@@ -25,7 +25,7 @@ WARPED_FROM = 384  # a ConvNeXt's processor does not crop from this size on
 
 
 def plan(exact: Task, dataset: Dataset) -> Plan:
-    config, takes_text = exact.written.config, isinstance(dataset.model, ForTexts)
+    config, takes_text = _config(exact), isinstance(dataset.model, ForTexts)
     if not (is_classifier(config) or has_no_head(config)):
         raise NoPipelineError(
             f"there is one for classifiers and embeddings, and not for {type(exact.written).__name__}"
@@ -44,6 +44,10 @@ def plan(exact: Task, dataset: Dataset) -> Plan:
     return Plan(reader, vectors(run(dataset.examples(1)).shape[1], POOLED), OWN, run)
 
 
+def _config(exact: Task) -> Any:
+    return exact.written.config
+
+
 def _texts(model: ForTexts) -> Stage:
     tokenizer = model.tokenizer
     if not hasattr(tokenizer, "backend_tokenizer"):
@@ -56,7 +60,8 @@ def _texts(model: ForTexts) -> Stage:
 
 def _images(processor: Any) -> Stage:
     size = {key: value for key, value in dict(processor.size).items() if value}
-    shortest, share = size.get("shortest_edge"), getattr(processor, "crop_pct", None)
+    shortest, share = size.get("shortest_edge", 0), getattr(processor, "crop_pct", None)
+    resize: int | list[int]
     if size.keys() == {"height", "width"}:
         resize = crop = [size["height"], size["width"]]
     elif shortest and share:
@@ -88,7 +93,7 @@ def _pipeline(name: str, exact: Task, dataset: Dataset) -> Any:
 
 
 def _classifying(exact: Task, dataset: Dataset) -> Callable[[list[Any]], Any]:
-    config, takes_text = exact.written.config, isinstance(dataset.model, ForTexts)
+    config, takes_text = _config(exact), isinstance(dataset.model, ForTexts)
     pipeline = _pipeline("text-classification" if takes_text else "image-classification", exact, dataset)
 
     def run(inputs: list[Any]) -> Any:
@@ -118,5 +123,5 @@ def _of_sentences(exact: Task, reader: Stage) -> Plan:
     place = {"revision": where.get("revision"), "cache_folder": where.get("cache_dir"), "device": str(exact.device)}
     with mock.patch.object(transformers.AutoModel, "from_pretrained", lambda *_, **__: exact.written):  # its weights
         encoder = hub.cached_or_downloaded(lambda: SentenceTransformer(name, **place))
-    answers = vectors(exact.written.config.hidden_size, "last_hidden_state", modules.pooling, modules.normalizes)
+    answers = vectors(_config(exact).hidden_size, "last_hidden_state", modules.pooling, modules.normalizes)
     return Plan(reader, answers, "SentenceTransformer.encode", encoder.encode)
