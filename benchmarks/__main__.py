@@ -12,6 +12,7 @@ from benchmarks import (
     compiling,
     costs,
     elsewhere,
+    expected_loss,
     explaining,
     large_models,
     layers,
@@ -25,6 +26,7 @@ from benchmarks import (
     scripts,
     search,
     search_time,
+    shipping,
     simulation,
     steps,
     together,
@@ -35,7 +37,7 @@ from benchmarks.rows import Row
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
     *(scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining, together),
-    *(script_totals, memory, elsewhere, search_time, large_models),
+    *(script_totals, memory, elsewhere, search_time, large_models, shipping, expected_loss),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

@@ -40,7 +40,7 @@ COMMANDS = {
 def _slow(number: int) -> Found:
     name, overrides = list(SLOW.items())[number]
     with tempfile.TemporaryDirectory() as folder:
-        photos.cut(Path(folder, "photos"), 5, seed=0)
+        photos.link(Path(folder, "photos"), has_labels=False, count=5)
         model = "model=hf", f"model.name={name}", "model.pretrained=true"
         results, seconds = trials.best(Path(folder), *model, *overrides, f"limit.time_s={TIME_S}")
     best, working = results["best"], [cell for cell in results["cells"] if cell["status"] == "ok"]

@@ -1,4 +1,4 @@
-"""`python plain_runtimes.py FOLDER MODEL DATA HELD_OUT`: what `best` has handed over, tried without the runner.
+"""`python plain_runtimes.py FOLDER MODEL DATA ...`: what `best` has handed over, tried without the runner.
 
 It is timed against the programs that its library's manual leads to, and scored at batch sizes that it has not seen.
 """
@@ -59,7 +59,8 @@ class Photos(torch.nn.Module):
     def read(self, folder: str) -> tuple[list[Any], Any]:
         from PIL import Image
 
-        return [self.transform(Image.open(file)) for file in sorted(Path(folder).iterdir())], None
+        files = sorted(Path(folder).iterdir())  # one for each class, in their order
+        return [self.transform(Image.open(file).convert("RGB")) for file in files], torch.arange(len(files))
 
     def batch(self, rows: list[Any]) -> dict[str, Any]:
         return {"x": torch.stack(rows)}
@@ -158,7 +159,7 @@ def speedups(programs: dict[str, Call], feeds: list[Any]) -> dict[str, float]:
 
 
 def drops(task: Texts | Photos, eager: Call, fast: Call, data: str) -> dict[int, float]:
-    """Of the accuracy, or without labels of the agreement."""
+    """Of the accuracy."""
     rows, labels = task.read(data)
 
     def classes(program: Call, size: int) -> torch.Tensor:
@@ -166,17 +167,16 @@ def drops(task: Texts | Photos, eager: Call, fast: Call, data: str) -> dict[int,
         return torch.cat([torch.as_tensor(program(batch)).argmax(1) for batch in batches])
 
     exact = classes(eager, 8)
-    labels = exact if labels is None else labels
     return {
         n: int((exact == labels).sum() - (classes(fast, n) == labels).sum()) / len(rows) for n in UNSEEN_BATCH_SIZES
     }
 
 
 @torch.no_grad()
-def main(folder: str, name: str, data: str, held_out: str) -> dict[str, Any]:
+def main(folder: str, name: str, *data: str) -> dict[str, Any]:
     os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    task = (Photos if Path(data).is_dir() else Texts)(name).eval()
+    task = (Photos if Path(data[0]).is_dir() else Texts)(name).eval()
     manifest = json.loads(Path(folder, "manifest.json").read_text())
     loaded = runpy.run_path(f"{folder}/best.py")["load"](None if manifest["saved"] else task.model)
 
@@ -188,11 +188,11 @@ def main(folder: str, name: str, data: str, held_out: str) -> dict[str, Any]:
         output = loaded(**{key: torch.from_numpy(one) for key, one in feed.items()} if needs_tensors else feed)
         return output["logits"] if isinstance(task, Texts) else output
 
-    rows, _ = task.read(data)
+    rows, _ = task.read(data[0])
     with tempfile.TemporaryDirectory() as scratch:
         programs = {"eager": eager, "best": fast, **dict(plain_programs(task, rows, manifest, Path(scratch)))}
         found = speedups(programs, [arrays(task.batch([row])) for row in rows[: ROUNDS * CALLS]])
-    return {"speedups": found, "drops": drops(task, eager, fast, data), "held_out": drops(task, eager, fast, held_out)}
+    return {"speedups": found, "drops": [drops(task, eager, fast, one) for one in data]}
 
 
 if __name__ == "__main__":

@@ -8,20 +8,18 @@ from typing import Any
 
 from benchmarks import photos, release, trials
 from benchmarks.costs import RUNNER, seconds
-from benchmarks.real_data import CLASSIFIER, LIMIT, RESNET, REVIEWS
+from benchmarks.real_data import CLASSIFIER, LIMIT, PHOTO_LIMIT, RESNET, REVIEWS
 from benchmarks.rows import Figure, Row
 
 Found = list[dict[str, Any]]
 
-REAL = "model.pretrained=true", f"limit.metric_drop={LIMIT}"
+SENTENCES = "model=hf", f"model.name={CLASSIFIER}", f"model.dataset={REVIEWS}", f"limit.metric_drop={LIMIT}"
+PHOTOS = "model=timm", f"model.name={RESNET}", "model.dataset=../photos", f"limit.metric_drop={PHOTO_LIMIT}"
 # Each with the limit under which it chooses again.
 SEARCHES = {
     "best_resnet": (("model=resnet18",), None),
-    "best_sentences": (
-        ("model=hf", f"model.name={CLASSIFIER}", f"model.dataset={REVIEWS}", *REAL),
-        "limit.metric_drop=null",
-    ),
-    "best_photos": (("model=timm", f"model.name={RESNET}", "model.dataset=../photos", *REAL), "limit.metric_drop=0.1"),
+    "best_sentences": ((*SENTENCES, "model.pretrained=true"), "limit.metric_drop=null"),
+    "best_photos": ((*PHOTOS, "model.pretrained=true"), "limit.metric_drop=null"),
 }
 
 
@@ -34,7 +32,7 @@ def _answer(results: dict[str, Any], seconds: float) -> dict[str, Any]:
 def _trial(number: int) -> Found:
     name, (overrides, other_limit) = list(SEARCHES.items())[number]
     with tempfile.TemporaryDirectory() as folder:
-        photos.cut(Path(folder, "photos"), 1000, seed=0)
+        photos.link(Path(folder, "photos"), has_labels=True)
         for own in (ours := Path(folder, "ours")), (theirs := Path(folder, "theirs")):
             own.mkdir()
         with release.in_use():

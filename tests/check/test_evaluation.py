@@ -1,5 +1,7 @@
 """What a lossy way costs, over the whole evaluation set."""
 
+import math
+
 import pytest
 import torch
 
@@ -73,14 +75,17 @@ def test_too_few_rows_are_said_to_be(in_process):
     assert "120 rows are too few to resolve limit.metric_drop=0.01; it takes about 400 to" in done.said
 
 
-@pytest.mark.parametrize(("output", "name"), [("logits", "agreement"), ("embedding", "cosine")])
-def test_without_labels_it_is_held_against_the_baselines_answers(in_process, output, name):
+@pytest.mark.parametrize(
+    ("output", "name", "cost"),
+    [("logits", "expected_accuracy", (math.e**2 - 1) / (math.e**2 + 3)), ("embedding", "cosine", 1)],
+)
+def test_without_labels_it_is_held_against_the_baselines_answers(in_process, output, name, cost):
     asked = "+model.data_kwargs.labels=false", f"+model.kwargs.output={output}", "limit.metric_drop=0.1"
 
     eager, losing = sweep(in_process, *asked, lost=40).results.cells
 
     assert eager.evaluation is None
-    assert (losing.evaluation.name, losing.evaluation.drop) == (name, pytest.approx(40 / 1003))
+    assert (losing.evaluation.name, losing.evaluation.drop) == (name, pytest.approx(cost * 40 / 1003))
 
 
 def test_a_baseline_near_chance_gets_a_warning(in_process):

@@ -41,6 +41,7 @@ SETTINGS = {
     "model.data": "model.data=FUNCTION",
     "model.dataset": "model.dataset=FOLDER model.weights=DEFAULT",
     "model.sizes": "+model.sizes.batch=[1,8]",
+    "tracking.register": "tracking.register=net",
     "task": "task=train",
     "task.*": "task.lr=0.5",
     "task.protect": "task.protect=false",

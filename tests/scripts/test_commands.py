@@ -94,6 +94,7 @@ def test_best_gives_lines_and_flags_that_work_in_a_plain_run(scripts):
 
     assert done.status == 0 and "wait=2 fused=true is the best way" in done.said, done.said
     assert "import best best.apply()" in done.said and "steps: python epochs.py --wait-ms 2" in done.said
+    assert len((done.folder / "best.py").read_text().splitlines()) <= 120
     shutil.copy(done.folder / "best.py", scripts.project.path)
     file.write_text(
         f"import best\nbest.apply()\n{file.read_text()}".replace(

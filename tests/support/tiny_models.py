@@ -1,5 +1,8 @@
-"""Folders of tiny transformers models: a config and a tokenizer, without weights."""
+"""Folders of tiny transformers models: a config and a tokenizer, and weights where they are asked for."""
 
+import json
+
+import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
@@ -19,3 +22,32 @@ def text_model(folder, kind=transformers.BertConfig, *, special_tokens=True, **s
         named |= {"pad_token": "[PAD]", "cls_token": "[CLS]"}
     transformers.PreTrainedTokenizerFast(tokenizer_object=words, **named).save_pretrained(folder)
     return folder
+
+
+def with_weights(folder, kind):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.from_pretrained(folder, initializer_range=1.0)  # so that the answers differ
+    kind.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def encoder(folder, pooling, modules=("Pooling", "Normalize"), **settings):
+    """As sentence-transformers saved them before its version 5."""
+    with_weights(text_model(folder), transformers.AutoModel)
+    listed = [("Transformer", ""), *((kind, f"{number}_{kind}") for number, kind in enumerate(modules, 1))]
+    files = {
+        "modules.json": [
+            {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for n, (kind, path) in enumerate(listed)
+        ],
+        "1_Pooling/config.json": {"word_embedding_dimension": 8, f"pooling_mode_{pooling}": True},
+        "sentence_bert_config.json": {"max_seq_length": 10, "do_lower_case": False} | settings,
+    }
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+def sentences(count):
+    return [" ".join(WORDS[14 + (n * 7 + 3 * word * n) % 50] for word in range(1 + n % 13)) for n in range(count)]

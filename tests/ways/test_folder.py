@@ -2,16 +2,20 @@
 
 import ast
 import json
+import pickle
 import runpy
 import shutil
 import subprocess
 import sys
 
+import mlflow
 import numpy
 import pytest
 import torch
+import transformers
 
 from runner.recipes import assembly
+from tests.support.tiny_models import text_model, with_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -179,3 +183,62 @@ def test_a_model_can_be_checked_and_then_loaded(in_process):
     model = runpy.run_path(in_process.last_file)["build"]()
 
     assert "agrees" in best["check"](model) and best["load"](model)(torch.randn(2, 16)).shape == (2, 4)
+
+
+@pytest.mark.parametrize("mode", ["onnx", "openvino", "freeze"])
+def test_any_number_of_rows_is_taken_and_mlflow_passes_them_on(in_process, mode):
+    _, handed, folder = in_process.hand_over(REGISTERED, f"mode={mode}")
+    model, fast = runpy.run_path(in_process.last_file)["build"](), runpy.run_path(str(folder / "best.py"))["load"]()
+    served = mlflow.pyfunc.load_model(str(folder))
+
+    assert handed.piece_rows == 8
+    for x in (torch.randn(rows, 16) for rows in (1, 8, 19)):
+        assert torch.allclose(fast(x), model(x), atol=1e-5)
+        assert numpy.allclose(served.predict(x.numpy()), model(x).detach().numpy(), atol=1e-5)
+    assert served.predict(served.input_example).shape == (1, 4)
+    with pytest.raises(ValueError, match="cannot take this call"):
+        fast(torch.randn(0, 16))
+
+
+@pytest.mark.parametrize("output", ["x - x.mean(0)", "x.cumsum(0)", "x @ x.T", "(x, x.sum())", "x[:, :1].squeeze()"])
+def test_rows_that_depend_on_each_other_are_never_split(in_process, output):
+    text = f"class build(nn.Module):\n    def forward(self, x):\n        return {output}\n"
+    sizes = ["model.sizes.batch=[1,8]"] if "squeeze" in output else []
+
+    _, handed, folder = in_process.hand_over(text, "mode=trace", *sizes)
+
+    assert handed.piece_rows is None
+    with pytest.raises(ValueError, match="cannot take this call"):
+        runpy.run_path(str(folder / "best.py"))["load"]()(torch.randn(9, 16))
+
+
+def test_a_pickle_that_is_the_plain_model_says_so(in_process):
+    best = runpy.run_path(
+        str(in_process.hand_over("def build():\n    return nn.Linear(16, 4)", "mode=freeze")[2] / "best.py")
+    )
+    fast = best["prepare"](torch.nn.Linear(16, 4), torch.randn(8, 16))
+
+    with pytest.warns(match="it is the plain model, and slower"):
+        assert type(pickle.loads(pickle.dumps(fast))) is torch.nn.Linear
+
+
+def test_calibrate_is_imported_from_beside_the_folder(in_process):
+    folder = in_process.hand_over(REGISTERED, "mode=onnx", "quantize=int8_static")[2]
+
+    assert subprocess.run([sys.executable, "-c", "from best import calibrate"], cwd=folder.parent).returncode == 0
+    assert len((folder / "best.py").read_text().splitlines()) <= 400
+
+
+def test_a_text_model_takes_other_lengths_than_its_data_has(in_process, tmp_path):
+    model = with_weights(text_model(tmp_path / "model"), transformers.AutoModel)
+    text = """
+    def data(size):
+        shapes = [(size, length) for length in (5, 7, 6)]
+        return [{"input_ids": torch.randint(60, one), "attention_mask": torch.ones(one).long()} for one in shapes]
+    """
+    in_process.as_shipped = True
+    named = "model=hf", f"model.name={model}", "model.pretrained=true", "model.sequence_length=8"
+
+    done = in_process.sweep(*named, f"model.data={in_process.file(text)}:data", "batch_size=4", "mode=export")
+
+    assert in_process.handed_over(done)[1].accepts[0] == "input_ids: int64[1 to 4, 2 to 16] on cpu"

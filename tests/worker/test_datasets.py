@@ -420,3 +420,38 @@ def test_the_users_own_code_can_download_a_tokenizer(project):
     )
     done = project.sweep("model=hf", "model.name=sentence-transformers/all-MiniLM-L6-v2", "model.data=words.py:batches")
     assert list(done.statuses.values()) == ["ok"], done.said
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "refusal"),
+    [
+        (["cat", "Dog"], 2, "different orders"),
+        (["c2", "c10"], 2, "different orders"),
+        (["cat", "dog"], 3, "2 folders for the model's 3 classes"),
+    ],
+)
+def test_the_folders_of_a_fine_tuned_model_are_not_numbered_on_a_guess(tmp_path, folders, classes, refusal):
+    photos(tmp_path, *(f"{folder}/a.png" for folder in folders))
+    model = RESNET | {"kwargs": {"num_classes": classes}}
+
+    with pytest.raises(UserError, match=refusal):
+        read(tmp_path, "timm", **model)
+    listed = [*folders, "other"][:classes][::-1]
+    dataset = read(tmp_path, "timm", labels=listed, **model)
+    assert (dataset.class_names, targets(dataset)) == (listed, sorted(map(listed.index, folders)))
+
+
+def test_a_checkpoint_for_other_classes_names_the_key_to_add(tmp_path):
+    torch.save(timm.timm.create_model("test_resnet", num_classes=3).state_dict(), tmp_path / "last.pt")
+
+    with pytest.raises(UserError, match=r"add \+model.kwargs.num_classes=3"):
+        timm.load("test_resnet", False, None, checkpoint=str(tmp_path / "last.pt"))
+
+
+def test_a_checkpoint_gives_a_transformers_model_its_weights(tmp_path, classifier):
+    tuned = hf.load(str(classifier), False, 8, {"num_labels": 3}).module
+    torch.save({"state_dict": {f"model.{name}": one for name, one in tuned.state_dict().items()}}, tmp_path / "a.ckpt")
+
+    loaded = hf.load(str(classifier), True, 8, {"num_labels": 3}, checkpoint=str(tmp_path / "a.ckpt")).module
+
+    assert loaded.classifier.weight.equal(tuned.classifier.weight)

@@ -1,5 +1,6 @@
 """The folder as an MLflow model."""
 
+import base64
 import importlib
 import json
 import runpy
@@ -13,11 +14,20 @@ from ..structures import is_array, is_tensor, leaves
 class PyfuncOfPipeline:
     def __init__(self, manifest_file: str) -> None:
         self.pipeline = runpy.run_path(str(Path(manifest_file).with_name("best.py")))["pipeline"]()
+        self.takes_images = json.loads(Path(manifest_file).read_bytes())["pipeline"]["takes"] == "image"
 
     def predict(self, table: Any, params: Any = None) -> Any:
-        """MLflow has checked the table against the signature. So an image is bytes, and never a path on the server."""
         rows = list(table.itertuples(index=False, name=None))
+        if self.takes_images:
+            return self.pipeline([self._image(row[0]) for row in rows])
         return self.pipeline(rows if len(table.columns) > 1 else [row[0] for row in rows])
+
+    def _image(self, given: Any) -> Any:
+        """Text is never a path here, or a client could name the server's files."""
+        try:
+            return base64.b64decode(given, validate=True) if isinstance(given, str) else bytes(memoryview(given))
+        except (ValueError, TypeError):
+            raise ValueError("Pass each image as its file's bytes, or those in base64.") from None
 
 
 class PyfuncOfTensors:

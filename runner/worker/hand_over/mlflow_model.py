@@ -72,8 +72,8 @@ def write_for_tensors(
     examples = None
     if sum(one.numel() for one in example.values()) <= MOST_EXAMPLE_VALUES:
         lists = {path: one.tolist() for path, one in example.items()}
-        request = {"inputs": lists if len(lists) > 1 else next(iter(lists.values()))}
-        examples = request, request, "ndarray"
+        given = lists if len(lists) > 1 else next(iter(lists.values()))
+        examples = given, {"inputs": given}, "ndarray"
     _write(folder, mlflow_loader(has_pipeline=False), inputs, results, examples)
     return {"positional": positional, "outputs": list(outputs)}
 
