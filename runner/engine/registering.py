@@ -54,7 +54,7 @@ def _own_files(folder: Path) -> list[str]:
     """Only those that the search wrote, since the user may have put others beside them."""
     try:
         manifest = json.loads((folder / "manifest.json").read_bytes())
-        names = ["manifest.json", *manifest["texts"], *manifest["files"]]
+        names = ["manifest.json", *manifest["editable"], *manifest["files"]]
         for name in names:
             is_inside = (folder / name).resolve(strict=True).is_relative_to(folder.resolve())
             if not is_inside or manifest["files"].get(name) not in (None, file_digest(folder / name)):

@@ -107,13 +107,21 @@ def test_training_compiles_with_what_has_paid_and_generation_tries_its_pair(sear
     assert "compile cache=static compile_mode=reduce-overhead" in search({}, "generate", machine=WITH_GPU).names
 
 
-@pytest.mark.parametrize(("gain", "compiles"), [(1.3, True), (2, False)])
+@pytest.mark.parametrize(("gain", "compiles"), [(1.15, True), (2, False)])
 def test_int8_that_is_far_ahead_ends_the_search_and_that_is_said(search, gain, compiles):
     found = search({"onnx": 2, "quantize=int8": gain}, error=0.1)
 
     is_said = "int8 is 2.0× ahead" in " ".join(found.stages.passed_over)
     assert ("compile freezing=true" in found.names, is_said) == (compiles, not compiles)
     assert {"onnx quantize=int8_weights", "onnx quantize=int8_static"} < set(found.names)
+
+
+@pytest.mark.parametrize(("gain", "goes_on"), [(2, True), (3, False)])
+def test_nothing_more_is_compiled_once_another_runtime_is_out_of_reach(search, gain, goes_on):
+    found = search({"onnx": gain, "quantize=int8": 1.15}, error=0.1)
+
+    is_said = "more compilations" in " ".join(found.stages.passed_over)
+    assert (sum("compile" in name for name in found.names) > 1, is_said) == (goes_on, not goes_on)
 
 
 def test_only_what_has_paid_is_compiled_alone_or_as_one_of_a_pair(search):

@@ -15,7 +15,7 @@ PLAIN_FIELDS = (
     *("replicates", "samples_per_s", "prepare_ms", "startup_ms", "break_even_steps"),
     *("peak_memory_mb", "peak_device_memory_mb"),
 )
-METRIC_FIELDS = ("name", "rows", "value", "baseline", "drop", "low", "high", "doubt")
+METRIC_FIELDS = ("name", "rows", "value", "baseline", "drop", "low", "high", "doubt", "agreement", "neighbours")
 WORK_FIELDS = ("flops", "flops_per_s", "ceiling_flops_per_s", "share_of_ceiling", "bottleneck")
 ENVIRONMENT_FIELDS = ("torch", "cuda", "driver", "gpu", "cpu")
 

@@ -22,7 +22,7 @@ def expected_accuracy(chosen: Answers, baseline: Answers) -> torch.Tensor:
     assert baseline.likeliest is not None and baseline.probabilities is not None
     if chosen.values.shape != baseline.values.shape:
         return torch.zeros(len(baseline.values), dtype=torch.float64)
-    return (baseline.probabilities * (baseline.likeliest == chosen.values)).sum(1).double()
+    return baseline.probabilities.where(baseline.likeliest == chosen.values, 0).sum(1).double()
 
 
 def expected_of_one_class(baseline: list[Answers]) -> float:
