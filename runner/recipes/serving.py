@@ -9,38 +9,32 @@ from runner.records.setup import Setup
 from runner.records.text import printable
 
 RECIPE = "recipe.py"
-USAGE = """After `pip install -r requirements.txt` and `import best`:
+USAGE = """All that a server runs; the rest is in recipe.py. Install requirements.txt, `import best`, and:
 
     output = best.load()(*args, **kwargs)  # NumPy arrays or tensors, as the model takes them{}
-
-This file has all that `load()` runs. recipe.py is for whatever takes the torch model, and checks other machines.
 """
 PIPELINE_USAGE = "\n    answers = best.pipeline()(inputs)  # texts or images, by processing.py"
 INTERFACE = '''
 def load(model=None):
     """Load the fast model that was measured. Given `model`, calls that it was not built for fall back to `model`."""
     if model is not None:
-        return from_recipe("load")(model)
+        return code_in(__file__, "recipe.py")["load"](model)
     folder = Folder(__file__)
     if folder.differences() or (os.cpu_count() or 1) < {threads}:  # it warns, and tries the sample
-        return pickled_as(from_recipe("load")(), load)
+        return pickled_as(code_in(__file__, "recipe.py")["load"](), folder, load)
 {allocator}    graph = {graph}
     run, takes = {run}, {takes}
-    return pickled_as(as_function(guarding(run, takes, {describe}, refuse_call), {method}), load)
+    return pickled_as(as_function(guarding(run, takes, {describe}, refuse_call), {method}), folder, load)
 {pipeline}
 
 def prepare(model, *example_args, **example_kwargs):
     """Build the fast model from `model`'s weights, for calls like the example. `model` is changed in place."""
-    return from_recipe("prepare")(model, *example_args, **example_kwargs)
+    return code_in(__file__, "recipe.py")["prepare"](model, *example_args, **example_kwargs)
 
 
 def check(model=None):
     """Run the saved sample, and raise unless the output matches the original model's."""
-    return from_recipe("check")(model)
-
-
-def from_recipe(name):
-    return code_in(Path(__file__).resolve().with_name("recipe.py"))[name]
+    return code_in(__file__, "recipe.py")["check"](model)
 '''
 ONE_OUTPUT = "(lambda inputs, args, kwargs: graph(*inputs)[0])"
 MAIN = """
@@ -52,7 +46,7 @@ CALIBRATE = '''
 
 def calibrate(model, calls):
     """Like `prepare`, but calibrate the int8 ranges on `calls`: each a tensor, or a tuple or dict of tensors."""
-    return from_recipe("calibrate")(model, calls)
+    return code_in(__file__, "recipe.py")["calibrate"](model, calls)
 '''
 
 

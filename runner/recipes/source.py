@@ -16,8 +16,8 @@ from runner.ways.sizes import EVERY_TENSOR
 INTERFACE = '''
 def load(model=None):
     """Load the fast model that was measured. Given `model`, calls that it was not built for fall back to `model`."""
-    fast = Loader(recipe(), __file__).load(model)
-    return pickled_as(fast, load) if model is None else fast
+    folder = Loader(recipe(), __file__)
+    return pickled_as(folder.load(None), folder, load) if model is None else folder.load(model)
 {pipeline}
 
 def prepare(model, *example_args, **example_kwargs):
@@ -37,7 +37,11 @@ PIPELINE = '''
 
 def pipeline(batch_size=None):
     """Load a function from any number of texts or images to their answers. It runs `batch_size` of them at once."""
-    return pickled_as(Folder(__file__).pipeline(load, batch_size), pipeline, batch_size)
+    folder = Folder(__file__)
+    if not folder.manifest["pipeline"]:
+        raise ValueError(f"This folder has no pipeline: {folder.manifest['no_pipeline']}.")
+    made = code_in(__file__, "processing.py")["pipeline"](folder, load, batch_size)
+    return pickled_as(made, folder, pipeline, batch_size)
 '''
 CALIBRATE = '''
 

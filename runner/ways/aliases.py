@@ -90,9 +90,3 @@ def as_plain_model(fast: Any, protocol: int) -> Any:
         stacklevel=2,
     )
     return copy.copy, (fast.plain_model,)
-
-
-def pickled_as(made: Any, make: Call, *arguments: Any) -> Any:
-    """A runtime's session cannot be pickled, so another process loads the folder again."""
-    vars(made)["__reduce_ex__"] = lambda protocol: (make, arguments)
-    return made

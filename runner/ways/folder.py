@@ -41,16 +41,22 @@ class Folder:
             found.append(f"this CPU lacks {', '.join(lacking)}")
         return found
 
-    def pipeline(self, *arguments: Any) -> Any:
-        if not self.manifest["pipeline"]:
-            raise ValueError(f"This folder has no pipeline: {self.manifest['no_pipeline']}.")
-        return code_in(self.path / "processing.py")["pipeline"](self, *arguments)
-
 
 @functools.cache
-def code_in(file: Path) -> dict[str, Any]:
+def code_in(file: str, name: str) -> dict[str, Any]:
     """Run another file of the folder. An import would find that of another folder, if one was loaded before."""
-    return runpy.run_path(str(file))
+    return runpy.run_path(str(Folder(file).path / name))
+
+
+def pickled_as(made: Any, folder: Folder, make: Any, *arguments: Any) -> Any:
+    """A runtime's session cannot be pickled, so another process loads the folder again."""
+
+    def refuse_another(manifest: Any) -> None:
+        if manifest != folder.manifest:
+            raise ValueError(f"It was pickled from another folder than {folder.path}, which `best` is here.")
+
+    vars(made).update(__reduce_ex__=lambda protocol: (make, arguments, folder.manifest), __setstate__=refuse_another)
+    return made
 
 
 def file_digest(path: Path) -> str:

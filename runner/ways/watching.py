@@ -15,7 +15,9 @@ from .aliases import unwrapped
 from .structures import is_array, is_tensor
 from .way import Call, Convert, converting
 
-SAMPLED_WORDS = 16  # of each weight, in every call
+FEWEST_SAMPLED = 16  # words of each weight, in every call
+MOST_SAMPLED = 256
+SAMPLED_ONE_IN = 1024
 DEEPEST = 4  # of settings within settings
 CONTAINERS = (dict, list, set, tuple)
 MOST_MEMBERS = 256  # what is larger is data, such as a vocabulary
@@ -172,7 +174,8 @@ def weight_watcher(model: Any, weights: str) -> Callable[[], bool]:
 def window_on(tensor: Any) -> memoryview:
     """A view of a few words from all over the tensor's memory, which is quicker to read than any operator."""
     words = memoryview((ctypes.c_char * (tensor.nbytes // 4 * 4)).from_address(tensor.data_ptr())).cast("B").cast("I")
-    return words[:: 1 + len(words) // SAMPLED_WORDS]
+    count = max(FEWEST_SAMPLED, min(MOST_SAMPLED, len(words) // SAMPLED_ONE_IN))
+    return words[:: 1 + len(words) // count]
 
 
 def is_packed(tensor: Any) -> bool:

@@ -42,8 +42,9 @@ def test_nan_is_surely_wrong():
     assert paired(ours, probabilities(), "classes").value == pytest.approx(0.05 + 0.36)
 
 
-def test_scores_that_are_too_flat_to_be_probabilities_are_held_to_the_same_class():
-    similarities = 0.1 * torch.randn(100, 5, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("classes", [2, 5])
+def test_scores_that_are_too_flat_to_be_probabilities_are_held_to_the_same_class(classes):
+    similarities = 0.3 * torch.randn(100, classes, generator=torch.Generator().manual_seed(0))
 
     found = paired(-similarities, similarities, "classes")
 

@@ -200,7 +200,10 @@ def test_any_number_of_rows_is_taken_and_mlflow_passes_them_on(in_process, mode)
         fast(torch.randn(0, 16))
 
 
-@pytest.mark.parametrize("output", ["x - x.mean(0)", "x.cumsum(0)", "x @ x.T", "(x, x.sum())", "x[:, :1].squeeze()"])
+@pytest.mark.parametrize(
+    "output",
+    ["x - x.mean(0)", "x.cumsum(0)", "x @ x.T", "(x, x.sum())", "x[:, :1].squeeze()", "x / (len(x) // 12 + 1)"],
+)
 def test_rows_that_depend_on_each_other_are_never_split(in_process, output):
     text = f"class build(nn.Module):\n    def forward(self, x):\n        return {output}\n"
     sizes = ["model.sizes.batch=[1,8]"] if "squeeze" in output else []
@@ -242,3 +245,15 @@ def test_a_text_model_takes_other_lengths_than_its_data_has(in_process, tmp_path
     done = in_process.sweep(*named, f"model.data={in_process.file(text)}:data", "batch_size=4", "mode=export")
 
     assert in_process.handed_over(done)[1].accepts[0] == "input_ids: int64[1 to 4, 2 to 16] on cpu"
+
+
+def test_a_saved_graph_holds_none_of_the_users_paths_and_a_pickle_loads_no_other_folder(in_process):
+    folders = [in_process.hand_over(text, "mode=onnx")[2] for text in (REGISTERED, NET)]
+    assert str(in_process.last_file).encode() not in (folders[1] / "model.onnx").read_bytes()
+
+    def python(folder, code, given=None):
+        command = [sys.executable, "-c", f"import best, pickle, sys; {code}"]
+        return subprocess.run(command, cwd=folder.parent, input=given, capture_output=True)
+
+    pickled = python(folders[0], "pickle.dump(best.load(), sys.stdout.buffer)").stdout
+    assert b"pickled from another folder" in python(folders[1], "pickle.load(sys.stdin.buffer)", pickled).stderr

@@ -73,6 +73,9 @@ def test_an_encoder_is_served_without_torch_as_its_library_encodes(of_texts, tmp
     served = mlflow.pyfunc.load_model(str(folder))
     assert numpy.allclose(served.predict(TEXTS), wanted, atol=1e-4)
     assert served.predict(served.input_example).shape == (1, 8)
+    assert numpy.allclose(served.predict({"text": TEXTS[:2]}), wanted[:2], atol=1e-4)
+    with pytest.raises(ValueError, match="first column is `text`, not `id`"):
+        served.predict([{"id": "w1", "text": "good"}])
 
     assert len((folder / "best.py").read_text().splitlines()) <= 400
     pinned = [line.partition("==")[0] for line in (folder / "requirements.txt").read_text().split()]
@@ -130,7 +133,11 @@ def test_pairs_get_the_labels_and_scores_of_transformers_pipeline(of_texts, tmp_
     wanted = [one | {"score": pytest.approx(one["score"], abs=1e-4)} for one in wanted]
 
     assert best["pipeline"]()([tuple(pair.values()) for pair in pairs]) == wanted
-    assert mlflow.pyfunc.load_model(str(folder)).predict(pairs) == wanted
+    assert best["pipeline"]()(tuple(pairs[0].values())) == wanted[:1]
+    with pytest.raises(TypeError, match="Pass a pair of texts"):
+        best["pipeline"]()(TEXTS)
+    served = mlflow.pyfunc.load_model(str(folder))
+    assert served.predict(pairs) == served.predict({key: [pair[key] for pair in pairs] for key in pairs[0]}) == wanted
 
 
 def test_a_fine_tuned_classifier_takes_its_classes_from_the_folders(hand_over, photos, tmp_path):
@@ -159,6 +166,15 @@ def test_a_fine_tuned_classifier_takes_its_classes_from_the_folders(hand_over, p
     assert served.predict(served.input_example)[0]["label"] in ("cat", "dog", "fox")
     with pytest.raises(ValueError, match="its file's bytes"):  # a client must not name the server's files
         served.predict([str(photos[0])])
+
+
+@pytest.mark.parametrize(("output", "gives"), [("null", None), ("values", None), ("embedding", "vector")])
+def test_a_head_of_the_users_own_gets_no_softmax_on_a_guess(hand_over, photos, tmp_path, output, gives):
+    model = "model=timm", "model.name=test_resnet", "model.input_shape=[3,32,32]", "+model.kwargs.num_classes=4"
+
+    trial = hand_over(*model, f"model.dataset={tmp_path}/photos/cat", f"model.output={output}")[0].pipeline
+
+    assert (trial and trial.gives) == gives
 
 
 def test_torchvisions_preset_is_repeated(hand_over, photos, tmp_path):

@@ -14,13 +14,17 @@ from ..structures import is_array, is_tensor, leaves
 class PyfuncOfPipeline:
     def __init__(self, manifest_file: str) -> None:
         self.pipeline = runpy.run_path(str(Path(manifest_file).with_name("best.py")))["pipeline"]()
-        self.takes_images = json.loads(Path(manifest_file).read_bytes())["pipeline"]["takes"] == "image"
+        self.takes = json.loads(Path(manifest_file).read_bytes())["pipeline"]["takes"]
 
     def predict(self, table: Any, params: Any = None) -> Any:
         rows = list(table.itertuples(index=False, name=None))
-        if self.takes_images:
-            return self.pipeline([self._image(row[0]) for row in rows])
-        return self.pipeline(rows if len(table.columns) > 1 else [row[0] for row in rows])
+        if len(rows) == 1 and all(isinstance(cell, list) for cell in rows[0]):  # MLflow makes one row of a dict's lists
+            rows = list(zip(*rows[0], strict=True))
+        if self.takes == "pair":
+            return self.pipeline(rows)
+        if table.columns[0] not in (0, self.takes):  # MLflow passes on a table's first column, whatever it holds
+            raise ValueError(f"Pass a list, or a table whose first column is `{self.takes}`, not `{table.columns[0]}`.")
+        return self.pipeline([self._image(given) if self.takes == "image" else given for (given,) in rows])
 
     def _image(self, given: Any) -> Any:
         """Text is never a path here, or a client could name the server's files."""

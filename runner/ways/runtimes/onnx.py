@@ -136,6 +136,8 @@ def as_onnx(program: Any, opset: int | None = None, spared: Set[str] = frozenset
     made: Any = torch.onnx.export(program, dynamo=True, optimize=False, opset_version=opset, verbose=False)
     mark_spared(made.model.graph, spared)
     made.optimize()
+    for node in made.model.graph.all_nodes():  # they hold this machine's paths, and lines of the user's code
+        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)
     return made
 
 

@@ -4,7 +4,8 @@ import torch
 
 from runner.worker.check.metrics import Answers
 
-LEAST_CONFIDENCE = 0.5  # with flatter scores, any class would seem as good as the baseline's
+# Of the way from a guess to certainty. With flatter scores, any class would seem as good as the baseline's.
+LEAST_CONFIDENCE = 0.5
 MOST_NEIGHBOURS, FEWEST_NEIGHBOURS = 4096, 20
 TIE = 1e-6  # of cosines, as between copies of one text
 
@@ -14,7 +15,8 @@ def has_probabilities(baseline: list[Answers]) -> bool:
     found = [one.probabilities for one in baseline if one.probabilities is not None]
     if len(found) < len(baseline) or all(one.is_like_a_sigmoid for one in baseline):
         return False
-    return float(torch.cat(found)[:, 0].mean()) >= LEAST_CONFIDENCE
+    guess = 1 / (baseline[0].classes or 1)
+    return float(torch.cat(found)[:, 0].mean()) >= guess + LEAST_CONFIDENCE * (1 - guess)
 
 
 def expected_accuracy(chosen: Answers, baseline: Answers) -> torch.Tensor:

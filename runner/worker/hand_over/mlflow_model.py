@@ -42,7 +42,7 @@ def write_for_pipeline(folder: Path, pipeline: dict[str, Any]) -> None:
 
 def why_not_for_tensors(manifest: dict[str, Any]) -> str | None:
     if not manifest["saved"]:
-        return "its winner has no file of its own, and needs your model; name only modes that are saved, as in mode=freeze,aoti"
+        return "its winner needs your model; name only modes that are saved, as in mode=freeze,aoti"
     arguments = manifest["takes"]["arguments"]
     kinds = [kind for path, kind in arguments.items() if path != "**kwargs"]
     if not all(isinstance(kind, dict) and kind["dtype"] != "bfloat16" for kind in kinds):

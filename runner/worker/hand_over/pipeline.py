@@ -26,6 +26,7 @@ FILE = "processing.py"
 CHECKED, MOST_TIMED = 4, 256  # inputs
 ROUNDS, ROUND_S, REST_S = 3, 0.6, 0.1  # the rest lets the other's threads stop spinning
 TEXTS_AT_ONCE = 16  # more gain little on a CPU
+KINDS: dict[Any, str] = {"softmax": "classes", "sigmoid": "classes", "none": "values"}  # by the function of the logits
 LONGEST_TRIED = 1024  # tokens
 ODD_TEXT = "  An ODD text:\tcafé, 東京, 🙂 and 3.14!\n"
 # Of a score, or of a vector's length. Two libraries may round a pixel to different levels.
@@ -46,6 +47,9 @@ class WrittenPipeline:
             torch.save(exact.written, folder / MODULE)
         with exact.running():
             self._plan = plan = library.plan(exact, self._dataset)
+        declared = setup.model.options.get("output")
+        if declared and declared != KINDS.get(plan.answers.arguments.get("function"), "embedding"):
+            raise NoPipelineError(f"its library takes the output for something else than model.output={declared}")
         device = None if takes_arrays else str(exact.device)
         rows = setup.batch_size
         if self._takes_text and not winner.depends_on_its_batch and not self._dataset.model.padding_problem:
@@ -55,7 +59,7 @@ class WrittenPipeline:
         takes = "image"
         if self._takes_text:
             self._save_tokenizer()
-            takes = "text" if isinstance(self._dataset.examples(1)[0], str) else "pair"
+            takes = "pair" if plan.reader.arguments["pairs"] else "text"
         self.modules = ["numpy", "tokenizers" if self._takes_text else "PIL", *(() if is_saved else library.PACKAGES)]
         self.entry: dict[str, Any] = {
             "takes": takes,

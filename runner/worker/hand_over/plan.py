@@ -9,6 +9,7 @@ import torch
 from runner.recipes.processing import Stage
 from runner.ways.processing.decoding import decoded
 from runner.worker.datasets.dataset import Dataset
+from runner.worker.datasets.preprocessing import numbered
 from runner.worker.tasks.task import Task
 
 
@@ -57,8 +58,17 @@ def of_an_image_model(exact: Task, dataset: Dataset, reader: Stage, library: str
         return torch.cat([exact.written(batch.to(exact.device)) for batch in batches]).float().cpu()
 
     output, name = outputs(dataset.examples(1)), f"{library}'s transform and model"
-    if dataset.classes and output.shape[1:] == (dataset.classes,):
-        return Plan(reader, classes(dataset.class_names), name, lambda paths: outputs(paths).softmax(1).numpy())
+    declared = exact.setup.model.options.get("output")
     if output.dim() != 2 or output.shape[1] == 1:
         raise NoPipelineError("its output is neither the scores of several classes nor a vector")
-    return Plan(reader, vectors(output.shape[1]), name, lambda paths: outputs(paths).numpy())
+    if declared == "embedding" or not dataset.classes:
+        return Plan(reader, vectors(output.shape[1]), name, lambda paths: outputs(paths).numpy())
+    has_labels = next(dataset.batches(1)).targets is not None
+    if not (declared or has_labels or dataset.class_names != numbered(dataset.classes)):
+        raise NoPipelineError(
+            "nothing shows what your model's output is; name its classes, as in 'model.labels=[cat,dog]', "
+            "or add model.output=classes or embedding"
+        )
+    if output.shape[1] != len(dataset.class_names):
+        raise NoPipelineError(f"it scores {output.shape[1]} classes, and there are {len(dataset.class_names)} names")
+    return Plan(reader, classes(dataset.class_names), name, lambda paths: outputs(paths).softmax(1).numpy())

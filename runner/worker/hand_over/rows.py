@@ -6,7 +6,7 @@ import torch
 
 from runner.ways.arguments import ranges_of, tensor_paths
 from runner.ways.pieces import in_pieces
-from runner.ways.structures import fill, map_tensors
+from runner.ways.structures import fill
 from runner.worker import error_kinds
 from runner.worker.check.error import largest_error
 from runner.worker.data.variations import variation
@@ -14,7 +14,7 @@ from runner.worker.hand_over.sample import arrays_in
 from runner.worker.tasks.task import Task
 
 MOST_ROWS = 1_000_000_000
-TRIED_ROWS = 3
+FEWEST_TRIED, MOST_TRIED = 3, 129
 ROUNDING = 1e-3
 
 
@@ -30,12 +30,15 @@ def any_rows(exact: Task, takes: dict[str, Any]) -> dict[str, Any] | None:
     if any(axis == 0 for size in others for _, axis in size[2]):  # the rows are tied to another dimension
         return None
     least, most = free.pop() or 2 * rows.pop()
-    if not _has_independent_rows(exact, piece=min(2, least)):
+    trials = [(FEWEST_TRIED, min(2, least))]
+    if not exact.setup.model.has_preprocessing:  # the user's own code may treat many rows otherwise than a few
+        trials.append((min(2 * most + 1, MOST_TRIED), min(most, MOST_TRIED // 2)))
+    if not all(_has_independent_rows(exact, count, piece) for count, piece in trials):
         return None
     return {"piece": [least, most], "takes": takes | {"sizes": [[1, MOST_ROWS, places], *others]}}
 
 
-def _has_independent_rows(exact: Task, piece: int) -> bool:
+def _has_independent_rows(exact: Task, count: int, piece: int) -> bool:
     """Whether the model itself gives the same for some rows at once as in pieces. So it keeps no state either."""
     example = exact.model_call()
 
@@ -47,9 +50,8 @@ def _has_independent_rows(exact: Task, piece: int) -> bool:
         return found
 
     try:
-        varied = (map_tensors(variation, example.tensors) for _ in range(TRIED_ROWS))
-        rows = [[one[number % len(one)] for one in tensors] for number, tensors in enumerate(varied)]
-        inputs, results = [torch.stack(parts) for parts in zip(*rows, strict=True)], []
+        rows = [[variation(one[number % len(one), None]) for one in example.tensors] for number in range(count)]
+        inputs, results = [torch.cat(parts) for parts in zip(*rows, strict=True)], []
         for call in flat, in_pieces(flat, piece, piece):
             with exact.running():
                 exact.state.rewind()

@@ -30,9 +30,11 @@ def plan(exact: Task, dataset: Dataset) -> Plan:
         raise NoPipelineError(
             f"there is one for classifiers and embeddings, and not for {type(exact.written).__name__}"
         )
-    reader = _texts(dataset.model) if takes_text else _images(dataset.model.transform)
+    reader = _texts(dataset) if takes_text else _images(dataset.model.transform)
     if is_classifier(config):
         labels = dataset.class_names or [config.id2label[number] for number in range(config.num_labels)]
+        if len(labels) != config.num_labels:
+            raise NoPipelineError(f"it scores {config.num_labels} classes, and there are {len(labels)} names")
         return Plan(reader, classes(labels, "logits", _function(config)), OWN, _classifying(exact, dataset))
     if takes_text:
         return _of_sentences(exact, reader)
@@ -48,14 +50,14 @@ def _config(exact: Task) -> Any:
     return exact.written.config
 
 
-def _texts(model: ForTexts) -> Stage:
-    tokenizer = model.tokenizer
+def _texts(dataset: Dataset) -> Stage:
+    model, tokenizer = dataset.model, dataset.model.tokenizer
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise NoPipelineError(f"{type(tokenizer).__name__} has no form that runs without transformers")
     known = {"input_ids": tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id, "attention_mask": 0}
     padding = {name: known[name] for name in tokenizer("a")}
     arguments = {"folder": None, "padding": padding, "pads_left": tokenizer.padding_side == "left"}
-    return Stage("Texts", arguments | {"prompt": model.prompt})
+    return Stage("Texts", arguments | {"prompt": model.prompt, "pairs": not isinstance(dataset.examples(1)[0], str)})
 
 
 def _images(processor: Any) -> Stage:
