@@ -30,7 +30,7 @@ def refuse_unfit(results: Results) -> None:
         reason = best.folder.no_mlflow_model or "it is a script's, or from an earlier release"
         raise UserError(f"The folder is no MLflow model: {reason}.")
     if best.folder.random_weights:
-        raise UserError("A model with random weights is not registered. Add model.pretrained=true or model.checkpoint.")
+        raise UserError("Some or all of its weights are random. Give real ones, as with model.checkpoint=FILE.")
 
 
 def register(tracker: Tracker, results: Results, folder: SweepFolder, run_id: str, name: str) -> str:

@@ -205,3 +205,14 @@ def test_the_image_processors_of_transformers_are_repeated(hand_over, photos, tm
 
     assert handed.pipeline, handed.no_pipeline
     assert handed.pipeline.likeness > 0.999
+
+
+@pytest.mark.parametrize("head", ["ForSequenceClassification", "Model"])
+def test_one_random_head_among_many_weights_is_found_and_an_unused_pooler_is_not(of_texts, tmp_path, head):
+    text_model(tmp_path / "model", num_hidden_layers=3, intermediate_size=8)
+    config = transformers.AutoConfig.from_pretrained(tmp_path / "model")
+    transformers.BertModel(config, add_pooling_layer=head != "Model").save_pretrained(tmp_path / "model")
+
+    handed = of_texts(tmp_path / "model", f"+model.kwargs.architectures=[Bert{head}]")[0]
+
+    assert handed.random_weights == (head != "Model")

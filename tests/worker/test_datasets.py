@@ -427,6 +427,7 @@ def test_the_users_own_code_can_download_a_tokenizer(project):
     [
         (["cat", "Dog"], 2, "different orders"),
         (["c2", "c10"], 2, "different orders"),
+        (["train", "val"], 2, "`val` is a split"),
         (["cat", "dog"], 3, "2 folders for the model's 3 classes"),
     ],
 )
@@ -455,3 +456,18 @@ def test_a_checkpoint_gives_a_transformers_model_its_weights(tmp_path, classifie
     loaded = hf.load(str(classifier), True, 8, {"num_labels": 3}, checkpoint=str(tmp_path / "a.ckpt")).module
 
     assert loaded.classifier.weight.equal(tuned.classifier.weight)
+
+
+def test_folders_that_hold_the_same_folders_are_not_taken_for_the_classes(tmp_path):
+    photos(tmp_path, *(f"{site}/{kind}/a.png" for site in ("east", "west") for kind in ("cat", "dog")))
+
+    with pytest.raises(UserError, match="the classes are not known"):
+        read(tmp_path, "timm", **RESNET, kwargs={"num_classes": 2})
+
+
+def test_labels_that_look_alike_stay_apart():
+    assert class_numbers(["A", "A-", "b"], ["0", "1", "2"], ["A", "A-", "B"]) == {"A": 0, "A-": 1, "b": 2}
+    assert class_numbers(["her2", "HER2-"], ["HER2-", "HER2"]) == {"her2": 1, "HER2-": 0}
+    assert class_numbers(["a", "A"], ["0", "1"], ["A", "a"]) == {"A": 0, "a": 1}
+    with pytest.raises(UserError, match="fits the classes 0 and 1"):
+        class_numbers(["Ab"], ["0", "1"], ["AB", "ab"])

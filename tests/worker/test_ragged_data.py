@@ -186,7 +186,7 @@ def test_what_is_handed_over_takes_the_range_that_was_asked_for_and_no_more(in_p
     cell, handed, folder = in_process.handed_over(done)
 
     assert handed.accepts[0] == "tokens: int64[1 to 20, 1 to 60] on cpu"
-    assert [shape[0] for shape in cell.checked_shapes] == [1, 20, 8, 4] and cell.checked_shapes[2][1] == 60
+    assert [shape[0] for shape in cell.checked_shapes] == [1, 20, 2, 4] and cell.checked_shapes[2][1] == 60
     torch.manual_seed(0)
     model, fast = (
         runpy.run_path(CASES / "ragged_batches.py")["build"]().eval(),

@@ -19,7 +19,9 @@ def sentences(folder: HandedOver, cell: Cell) -> Iterator[str]:
     elif folder.no_pipeline:
         yield f"There is no pipeline(): {folder.no_pipeline}."
     yield from _loading(folder, cell)
-    if folder.random_weights:
+    if folder.random_weights and any(map(cell.setup.model.options.get, REAL_WEIGHTS)):
+        yield "Some weights are random, such as a new head's. Give them all with model.checkpoint=FILE."
+    elif folder.random_weights:
         keys = [f"model.{key}={value}" for key, value in REAL_WEIGHTS.items() if key in cell.setup.model.options]
         fix = f"{' or '.join(keys or ['model.checkpoint=FILE'])}, or call prepare(your_model, example)"
         yield f"The weights are random{f', in {folder.saved} too. For real ones, add {fix}' if folder.saved else ''}."

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import statistics
 import warnings
 from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..structures import is_tensor, tensors
 from ..way import Example, Meaningless
 
 BETWEEN_CONVOLUTIONS = ("Add", "Relu", "Clip", "MaxPool")  # in float, each would cost two conversions
+WIDEST_CALL = 1.5  # times the usual one
 SPARED = "torch_matrix.keep_float"  # a key in an operator's metadata
 
 
@@ -106,10 +108,17 @@ def quantize_calibrated(model: Any, nodes: list[str], example: Example, file: Pa
         activation_type=quantization.QuantType.QUInt8,
         extra_options={
             "OpTypesToExcludeOutputQuantization": ["MatMul"],  # rounded scores would tie
-            "CalibMovingAverage": True,  # the mean of the calls' ranges, which one outlier cannot widen
+            "CalibMovingAverage": are_of_one_scale(calls),  # the mean of their ranges, which no outlier can widen
         },
         **per_channel_options(),
     )
+
+
+def are_of_one_scale(calls: list[Any]) -> bool:
+    """Whether the calls' values reach equally far, as pixels do. Otherwise a mean range would clip the larger ones."""
+    floating = [inputs for inputs in zip(*calls, strict=True) if inputs[0].is_floating_point() and inputs[0].numel()]
+    reaches = [[float(one.abs().max()) for one in inputs] for inputs in floating]
+    return bool(reaches) and all(max(own) <= WIDEST_CALL * statistics.median(own) for own in reaches)
 
 
 def calibrating_calls(calls: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.records.errors import UserError
+from runner.records.grouping import grouped
 from runner.records.parts import IMAGE_SUFFIXES, NO_LABELS, image_names
 from runner.records.text import printable
 from runner.ways.processing.decoding import HELD_FLOATS, UnknownRangeError, UnreadableImageError, decoded
@@ -58,6 +59,7 @@ class ImageFolder(Dataset):
             return {}
         names, class_names = set(folders.values()), self.model.class_names
         if meaning is None and (own := labels.from_folders(names, class_names)):
+            self._refuse_splits()
             meaning = self.class_names = own
             self.notes.append(f"the classes are the folders in alphabetical order: {printable(', '.join(own))[:200]}")
         numbers = imagenet.synset_numbers(names, class_names) | labels.class_numbers(names, class_names, meaning)
@@ -73,6 +75,17 @@ class ImageFolder(Dataset):
             )
         self.notes += left_out(len(self._names) - len(folders), "image", "class folder")
         return {row: numbers[folder] for row, folder in folders.items()}
+
+    def _refuse_splits(self) -> None:
+        """Folders that all hold the same folders may be splits or sites, with the classes inside."""
+        paths = (Path(name).parts for name in self._names if os.sep in name)
+        inner = grouped((parts[0], parts[1] if len(parts) > 2 else "") for parts in paths)
+        first, *others = (set(names) for names in inner.values())
+        if len(first) > 1 and all(inside == first for inside in others):
+            raise UserError(
+                f"Each folder in {self._folder} holds `{printable(max(first))}`, so the classes are not known. "
+                "Give model.dataset one of them, or list the outer ones, as in 'model.labels=[cat,dog]'."
+            )
 
     def examples(self, count: int) -> list[Any]:
         return [self._folder / self._names[row] for row, _ in itertools.islice(self._readable(), count)]

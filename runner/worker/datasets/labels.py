@@ -11,6 +11,7 @@ from runner.records.parts import NO_LABELS
 MOST_CLASSES_LISTED = 12
 MISSING = re.compile(r"|nan|n/?a|null", re.IGNORECASE)  # as pandas, R and SQL write it
 MINUS_ONE = re.compile(r"-1(\.0*)?")  # no label in a test split, and the negative class elsewhere
+SPLIT = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval)([\W_]?(set|data|images|\d+))?", re.IGNORECASE)
 MOST_CLASSES_IN_DOUBT = 100  # with more, a shift by one leaves the model near chance, and that is reported
 Meaning = str | list[str] | None  # from_0, from_1, or the label of each class
 BOOLEANS = {"false": 0, "true": 1}
@@ -23,8 +24,7 @@ def class_numbers(labels: Iterable[str], class_names: list[str], meaning: Meanin
     if isinstance(meaning, list):
         if len(meaning) != len(class_names):
             raise UserError(f"model.labels has {len(meaning)} labels, and the model has {len(class_names)} classes.")
-        listed = {_as_listed(label): number for number, label in enumerate(meaning)}
-        return {label: listed[_as_listed(label)] for label in labels if _as_listed(label) in listed}
+        return _by_list(labels, list(map(str, meaning)))
     numbers = {label: own for label in labels if (own := _number(label, len(class_names), meaning)) is not None}
     named = _by_name(labels, class_names, meaning)
     if meaning is None:
@@ -36,6 +36,21 @@ def class_numbers(labels: Iterable[str], class_names: list[str], meaning: Meanin
     return numbers | named
 
 
+def _by_list(labels: set[str], listed: list[str]) -> dict[str, int]:
+    """A label is the entry that is spelled as it is, or else the only one that is like it."""
+    numbers = {}
+    for label in sorted(labels):
+        found = [number for number, entry in enumerate(listed) if entry == label]
+        found = found or [number for number, entry in enumerate(listed) if _as_listed(entry) == _as_listed(label)]
+        if len(found) > 1:
+            raise UserError(
+                f"`{label}` fits the classes {' and '.join(map(str, found))} of model.labels. Tell them apart."
+            )
+        if found:
+            numbers[label] = found[0]
+    return numbers
+
+
 def from_folders(folders: set[str], class_names: list[str]) -> list[str] | None:
     """The names of a model's classes, if it has none of its own and there is a folder for each.
 
@@ -43,6 +58,10 @@ def from_folders(folders: set[str], class_names: list[str]) -> list[str] | None:
     """
     if not all(re.fullmatch(rf"(LABEL_)?{number}", name) for number, name in enumerate(class_names)):
         return None
+    if all(SPLIT.fullmatch(name) for name in folders):
+        raise UserError(
+            f"`{max(folders)}` is a split, and no class. Name one, as in model.dataset=PATH/{max(folders)}."
+        )
     by_letters, by_value = sorted(folders), sorted(folders, key=_natural_key)
     if by_letters == by_value and len(folders) == len(class_names):
         return None if by_letters == class_names else by_letters
@@ -132,4 +151,4 @@ def _as_listed(label: str) -> str:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"(?<=\w)-|[\s_]+", " ", name.casefold()).strip()
+    return re.sub(r"(?<=\w)-(?=\w)|[\s_]+", " ", name.casefold()).strip()

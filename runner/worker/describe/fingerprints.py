@@ -74,7 +74,14 @@ def sample_values(tensors: Iterable[torch.Tensor]) -> list[float]:
 
 
 def sample_weights(model: torch.nn.Module) -> list[float]:
-    return sample_values(weight for weight in model.parameters() if not torch.nn.parameter.is_lazy(weight))
+    """A few values of every weight, since one head may be all that differs.
+
+    A pooler is left out: transformers gives a random one to a model that was saved without, and so does not use it.
+    """
+    named = ((name, one) for name, one in model.named_parameters() if not torch.nn.parameter.is_lazy(one))
+    takes_text = getattr(model, "main_input_name", None) == "input_ids"
+    used = (one for name, one in named if not (takes_text and name.startswith("pooler.")))
+    return [value for weight in used for value in sample_values([weight])]
 
 
 def _plain(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
