@@ -216,3 +216,9 @@ def test_one_random_head_among_many_weights_is_found_and_an_unused_pooler_is_not
     handed = of_texts(tmp_path / "model", f"+model.kwargs.architectures=[Bert{head}]")[0]
 
     assert handed.random_weights == (head != "Model")
+
+
+def test_the_library_is_timed_on_batches_as_even_as_those_of_all_texts():
+    texts = ["x" * (number * 7 % 320) for number in range(320)]
+
+    assert [len(text) for text in trial.as_in_bulk(texts, 50)] == [*range(64, 96), *range(224, 256)]

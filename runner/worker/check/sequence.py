@@ -46,6 +46,8 @@ class CallSequence:
         self._required = task.data.survey.required if task.data else 0
         # Other sizes come last, so that a cell without them pairs up with the baseline, and at one index in all cells.
         distinct = max(FEWEST_INPUTS, len(task.data.survey.checked)) if task.data else MOST_INPUTS
+        if not task.data and task.setup.limit.time_s and not task.setup.model.options.get("sizes"):
+            distinct = FEWEST_INPUTS  # sizes that nobody asked for must not use up the time
         self._fixed_length = max(self._required, min(distinct, INPUTS_BEFORE_OTHER_SIZES)) if free else None
         self._calls_twice: bool | None = None  # whether the first input gets two calls; set by the first recording
 

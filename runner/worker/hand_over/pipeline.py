@@ -1,6 +1,7 @@
 """Writing a folder's pipeline, checking it against the library's own, and timing the two."""
 
 import importlib
+import math
 import runpy
 import statistics
 import time
@@ -23,7 +24,8 @@ from runner.worker.hand_over.plan import NoPipelineError
 from runner.worker.tasks.task import Task
 
 FILE = "processing.py"
-CHECKED, MOST_TIMED = 4, 256  # inputs
+CHECKED, MOST_TIMED, MOST_READ = 4, 256, 1000  # inputs
+ENCODED_AT_ONCE = 32  # by SentenceTransformer.encode, after sorting
 ROUNDS, ROUND_S, REST_S = 3, 0.6, 0.1  # the rest lets the other's threads stop spinning
 TEXTS_AT_ONCE = 16  # more gain little on a CPU
 KINDS: dict[Any, str] = {"softmax": "classes", "sigmoid": "classes", "none": "values"}  # by the function of the logits
@@ -41,7 +43,7 @@ class WrittenPipeline:
         setup = exact.setup
         library = importlib.import_module(f"runner.worker.hand_over.libraries.{setup.model.code}")
         self._exact, self._folder = exact, folder
-        self._dataset = read_dataset(setup.model, setup.seed, MOST_TIMED)
+        self._dataset = read_dataset(setup.model, setup.seed, MOST_READ)
         self._takes_text = isinstance(self._dataset.model, ForTexts)
         if not is_saved:
             torch.save(exact.written, folder / MODULE)
@@ -75,7 +77,11 @@ class WrittenPipeline:
         ours, theirs = runpy.run_path(str(self._folder / "best.py"))["pipeline"](), self._plan.run
         with self._exact.running():
             library_s = _seconds(theirs, self._dataset.examples(CHECKED))[0] / CHECKED
-            inputs = self._dataset.examples(max(CHECKED, min(MOST_TIMED, int(ROUND_S / library_s))))
+            count = max(CHECKED, min(MOST_TIMED, int(ROUND_S / library_s)))
+            is_sorted = self._takes_text and self.entry["gives"] == "vector"
+            inputs = (
+                as_in_bulk(self._dataset.examples(MOST_READ), count) if is_sorted else self._dataset.examples(count)
+            )
             ours.values(inputs)
             ours.call = in_the_model = _Stopwatch(ours.call)
             rounds = [(_seconds(ours.values, inputs), _seconds(theirs, inputs)) for _ in range(ROUNDS)]
@@ -135,6 +141,17 @@ class WrittenPipeline:
             return None
         most = ranges_of(takes, "input_ids").get(1, (0, 0))[1]
         return most if 0 < most < self._dataset.model.most_tokens else None
+
+
+def as_in_bulk(texts: list[Any], count: int) -> list[Any]:
+    """About `count` texts, in some of the batches that sorting them all would make.
+
+    A random few would need much more padding than they do among all, and so make the library look slow.
+    """
+    ordered = sorted(texts, key=len)
+    batches = [ordered[start : start + ENCODED_AT_ONCE] for start in range(0, len(ordered), ENCODED_AT_ONCE)]
+    wanted = min(len(batches), math.ceil(count / ENCODED_AT_ONCE))
+    return [text for number in range(wanted) for text in batches[int((number + 0.5) * len(batches) / wanted)]]
 
 
 class _Stopwatch:
