@@ -3,6 +3,7 @@
 import runpy
 
 import onnx
+import onnxruntime
 import pytest
 
 from runner.ways.runtimes import onnx as way
@@ -78,6 +79,17 @@ def test_int8_static_takes_convolutions_and_can_be_calibrated_again(in_process):
     wanted = model(**large)
     errors = [float((fast(**large) - wanted).abs().max() / wanted.abs().max()) for fast in (wide, narrow)]
     assert errors[0] < 0.05 and errors[1] > 0.3
+
+
+def test_a_calibrated_linear_layer_runs_in_int8(in_process, tmp_path):
+    folder = in_process.hand_over("def build():\n    return nn.Linear(16, 4)", "mode=onnx", "quantize=int8_static")[2]
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "ran.onnx")
+
+    onnxruntime.InferenceSession(folder / "model.onnx", options)
+
+    ran = {node.op_type for node in onnx.load(tmp_path / "ran.onnx", load_external_data=False).graph.node}
+    assert "MatMulIntegerToFloat" in ran and "Gemm" not in ran
 
 
 def test_only_onnx_is_calibrated(in_process):

@@ -37,7 +37,8 @@ def save_quantized(model: Any, kind: str, example: Example, file: Path, spares_s
     in_float = {node.output[0] for node in model.graph.node if any(one.key == SPARED for one in node.metadata_props)}
     if spares_some and not in_float:
         raise Meaningless("keep_float means nothing here: no operator of the exported graph is in those modules")
-    expose_linear_layers(model)
+    # ONNX Runtime would fuse a static product and its Add into a Gemm in float, and convert the weights on every call.
+    expose_linear_layers(model, adding="Sum" if kind == "int8_static" else "Add")
     layers = ("MatMul", "Conv") if kind == "int8_static" else ("MatMul",)
     sizes = {weight.name: math.prod(weight.dims) for weight in model.graph.initializer}
     if nodes := [node.name for node in nodes_to_quantize(model.graph, layers, in_float)]:
@@ -146,7 +147,7 @@ def nodes_to_quantize(graph: Any, layers: tuple[str, ...], in_float: set[str]) -
             yield node
 
 
-def expose_linear_layers(model: Any) -> None:
+def expose_linear_layers(model: Any, adding: str) -> None:
     """Rewrite each linear layer as a MatMul by a constant, which is all that the quantizers look for.
 
     Their own `replace_gemm_with_matmul` transposes a weight again for each use of it, up to version 1.30.
@@ -173,7 +174,7 @@ def expose_linear_layers(model: Any) -> None:
             weight = transposed(weight, f"{weight}.T") if options.get("transB") else weight
             product = f"{node.output[0]}.product"
             nodes.append(helper.make_node("MatMul", [x, weight], [product], product))
-            nodes.append(helper.make_node("Add" if bias else "Identity", [product, *bias], node.output, node.name))
+            nodes.append(helper.make_node(adding if bias else "Identity", [product, *bias], node.output, node.name))
         else:
             nodes.append(node)
     graph.ClearField("node")
