@@ -35,5 +35,5 @@ bench: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 10) <= sys.version_info < (3, 14) else "Python 3.10 to 3.13 is needed: make PYTHON=python3.13")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,timm,hf,onnx,openvino,quantize,slurm]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,timm,hf,onnx,openvino,genai,ctranslate2,speech,quantize,slurm]"
 	touch $@

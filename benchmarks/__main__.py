@@ -14,6 +14,7 @@ from benchmarks import (
     elsewhere,
     expected_loss,
     explaining,
+    generators,
     large_models,
     layers,
     memory,
@@ -37,7 +38,7 @@ from benchmarks.rows import Row
 MODULES = (
     *(real_models, accuracy, simulation, turn_taking, costs, layers, compiling),
     *(scale, nights, steps, scripts, search, best_ways, real_data, metric_interval, explaining, together),
-    *(script_totals, memory, elsewhere, search_time, large_models, shipping, expected_loss),
+    *(script_totals, memory, elsewhere, search_time, large_models, shipping, expected_loss, generators),
 )
 ROWS: dict[str, Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 OUT = Path(__file__).resolve().parent / "out"

@@ -26,9 +26,10 @@ def mode_misfits() -> list[dict[str, Any]]:
     return [misfit for traits in _traits_in_files().values() for misfit in traits.get("misfits", ())]
 
 
-def searched_modes() -> dict[str, Traits]:
+def searched_modes(generates: bool = False) -> dict[str, Traits]:
     """The modes that `best` tries, in its order."""
     searched = [(name, traits) for name, traits in mode_traits().items() if traits.search_order is not None]
+    searched = [(name, traits) for name, traits in searched if generates or not traits.own_loop]
     return dict(sorted(searched, key=lambda mode: mode[1].search_order or 0))
 
 

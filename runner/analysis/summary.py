@@ -246,7 +246,7 @@ def _explained(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
 
 
 def _with_generation(cell: Cell) -> Cell:
-    if not (cell.ok and cell.facts and cell.facts.new_tokens):
+    if not (cell.ok and cell.facts and cell.facts.new_tokens and cell.phases_ms["decode"]):
         return cell
     per_token_ms = cell.phases_ms["decode"] / (cell.facts.new_tokens - 1)
     generation = Generation(

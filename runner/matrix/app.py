@@ -51,8 +51,6 @@ def load_matrix(
 
     `defaults` are overrides that hold unless the user has set their keys.
     """
-    if command == BEST:
-        defaults = [*defaults, f"mode={','.join(searched_modes())}"]
     arguments, rest = shell.split_at_dashes(arguments)
     script = _script(arguments, rest, command)
     if script:
@@ -61,6 +59,10 @@ def load_matrix(
         composed = _compose(arguments, listed_in_help or {})
         if composed is None:
             return None
+        if command == BEST and not script:
+            _, config, overrides = composed
+            generates = config.task.step == "generate" or "task=generate" in overrides
+            defaults = [*defaults, f"mode={','.join(searched_modes(generates))}"]
         return to_matrix(*composed, command, defaults, script.model_options() if script else {})
 
 

@@ -9,6 +9,7 @@ from runner.records.shell import quoted
 TAB = r"'\t'"  # as PyYAML names it
 NUMBERS = {
     "limit.error": "limit.error=0.05 means 5%",
+    "limit.kl": "limit.kl=0.02 means a mean KL divergence of 0.02 nats",
     "limit.metric_drop": "limit.metric_drop=0.01 means one point of accuracy",
     "limit.latency_ms": "limit.latency_ms=200 means 200 ms",
     "limit.memory_mb": "limit.memory_mb=2048 means 2 GB",

@@ -94,6 +94,13 @@ def _refuse_without_metric(setup: Setup) -> None:
     """Refuse `limit.metric_drop` where no default metric applies: those judge predictions, and need real inputs."""
     model, task = setup.model, setup.task
     has_metric = model.options.get("metric") or model.is_live
+    if setup.limit.kl is not None and takes(setup, "limit.kl"):
+        if setup.limit.metric_drop is not None or model.options.get("metric"):
+            raise UserError(
+                "A generator is judged by one measure. Leave out limit.kl, or else the metric and its limit."
+            )
+        if not (model.is_live or any(map(model.options.get, ("dataset", "data", "inputs")))):
+            raise UserError("limit.kl needs your prompts, since random tokens say little. Add model.dataset=FILE.")
     if setup.limit.metric_drop is None or not takes(setup, "limit.metric_drop") or has_metric:
         return
     own = "model.metric=path/to/file.py:name"

@@ -271,7 +271,7 @@ def _mapping(key: str, value: Any) -> dict[str, Any]:
     return value
 
 
-OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop"}  # these may be null
+OPTIONAL = {"model.input_shape", "mode.dynamic", "limit.error", "limit.metric_drop", "limit.kl"}  # these may be null
 OPTIONAL |= {*AMOUNTS, "model.method", "task.function", "task.clip", "task.train", "task.workers"}
 OPTIONAL |= {"model.text_column", "model.label_column", "model.eval_rows", "model.sizes", "ranks"}
 OPTIONAL |= {"model.labels", "model.output"}
@@ -283,7 +283,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["measure.timeout_s", "measure.budget_s", "measure.warmup_s", "task.lr"], _positive()),
     **dict.fromkeys(["measure.set_ms", "measure.turn_ms"], _positive()),
     **dict.fromkeys(["mode.reload", "mode.fullgraph", "mode.dynamic", "mode.lossy", "model.pretrained"], _flag),
-    **dict.fromkeys(["limit.error", "limit.metric_drop"], _limit),
+    **dict.fromkeys(["limit.error", "limit.metric_drop", "limit.kl"], _limit),
     **{f"model.{option}": _function for option in FUNCTION_OPTIONS},
     **{f"model.{option}": _file for option in FILE_OPTIONS},
     **{key: _integer(axis.least, axis.default) for key, axis in AXES.items() if axis.least is not None},

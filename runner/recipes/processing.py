@@ -15,7 +15,7 @@ def pipeline(folder, load, batch_size):
 def around(call, folder, device, batch_size):
     reader = {reader}
     answers = {answers}
-    return Pipeline(call, reader, answers, device, batch_size)
+    return {kind}(call, reader, answers, device, batch_size)
 """
 FROM_MODULE = f'''
 
@@ -52,6 +52,7 @@ def processing(reader: Stage, answers: Stage, device: str | None, batch_size: in
         batch_size=int(batch_size),
         reader=reader.source,
         answers=answers.source,
+        kind="Generating" if answers.kind == "Completions" else "Pipeline",
     )
     title = '"""What `best.pipeline()` does before and after the model."""'
     return f"{title}\n\n{assemble(code if is_saved else code + FROM_MODULE)}"

@@ -11,9 +11,10 @@ from runner.records.text import printable
 RECIPE = "recipe.py"
 USAGE = """All that a server runs; the rest is in recipe.py. Install requirements.txt, `import best`, and:
 
-    output = best.load()(*args, **kwargs)  # NumPy arrays or tensors, as the model takes them{}
+    {}  # NumPy arrays or tensors, as the model takes them{}
 """
-PIPELINE_USAGE = "\n    answers = best.pipeline()(inputs)  # texts or images, by processing.py"
+CALL, GENERATING_CALL = "output = best.load()(*args, **kwargs)", "ids = best.load().generate(**prompt)"
+PIPELINE_USAGE = "\n    answers = best.pipeline()(inputs)  # from raw inputs, by processing.py"
 INTERFACE = '''
 def load(model=None):
     """Load the fast model that was measured. Given `model`, calls that it was not built for fall back to `model`."""
@@ -22,9 +23,8 @@ def load(model=None):
     folder = Folder(__file__)
     if folder.differences() or (os.cpu_count() or 1) < {threads}:  # it warns, and tries the sample
         return pickled_as(code_in(__file__, "recipe.py")["load"](), folder, load)
-{allocator}    graph = {graph}
-    run, takes = {run}, {takes}
-    return pickled_as(as_function(guarding(run, takes, {describe}, refuse_call), {method}), folder, load)
+{allocator}{loading}
+    return pickled_as(as_function(call, {method}), folder, load)
 {pipeline}
 
 def prepare(model, *example_args, **example_kwargs):
@@ -36,6 +36,9 @@ def check(model=None):
     """Run the saved sample, and raise unless the output matches the original model's."""
     return code_in(__file__, "recipe.py")["check"](model)
 '''
+GUARDED = """    graph = {graph}
+    run, takes = {run}, {takes}
+    call = guarding(run, takes, {describe}, refuse_call)"""
 ONE_OUTPUT = "(lambda inputs, args, kwargs: graph(*inputs)[0])"
 MAIN = """
 
@@ -51,36 +54,45 @@ def calibrate(model, calls):
 
 
 def can_serve(setup: Setup) -> bool:
-    return setup.mode.built_in and f"serve_{setup.mode.code}" in definitions() and setup.task.code == "inference"
+    is_one_call = setup.task.code == "inference" or setup.mode.traits.own_loop
+    return setup.mode.built_in and f"serve_{setup.mode.code}" in definitions() and is_one_call
 
 
 def source(setup: Setup, resolved: Resolved, manifest: dict[str, Any]) -> str:
     precision = setup.precision if "precision" in setup.mode.traits.applies else None
-    serve = f"serve_{setup.mode.code}"
-    graph = call(serve, "folder.path / folder.saved", threads=resolved.threads, precision=precision)
-    takes = 'folder.manifest["takes"]'
-    if any_rows := manifest["any_rows"]:
-        graph, takes = (
-            call("in_pieces", graph, *map(literal, any_rows["piece"])),
-            'folder.manifest["any_rows"]["takes"]',
-        )
+    served = call(
+        f"serve_{setup.mode.code}", "folder.path / folder.saved", threads=resolved.threads, precision=precision
+    )
+    generates = setup.mode.traits.own_loop
     interface = INTERFACE.format(
         threads=int(resolved.threads),
         allocator="    keep_freed_memory()\n" if resolved.allocator == "steady" else "",
-        graph=graph,
-        run=ONE_OUTPUT if manifest["layout"] == "tensor" else 'rebuilding(graph, folder.manifest["layout"])',
-        takes=takes,
-        describe="described_flat" if _is_flat(manifest["takes"]) else "functools.partial(described, takes_arrays=True)",
-        method=literal(setup.model.options.get("method")),
+        loading=f"    call = {served}" if generates else _guarded(served, manifest),
+        method=literal("generate" if generates else setup.model.options.get("method")),
         pipeline=PIPELINE,
     )
     if setup.instances > 1:
         interface += PIN.format(int(setup.instances), int(resolved.threads))
     if setup.is_calibrated:
         interface += CALIBRATE
-    usage = USAGE.format(PIPELINE_USAGE if manifest["pipeline"] else "")
+    usage = USAGE.format(GENERATING_CALL if generates else CALL, PIPELINE_USAGE if manifest["pipeline"] else "")
     code = assemble(interface, ["os"], has_titles=False)
     return f'"""{usage}"""\n\n# {printable(manifest["summary"])}.\n{code}{MAIN}'
+
+
+def _guarded(graph: str, manifest: dict[str, Any]) -> str:
+    takes = 'folder.manifest["takes"]'
+    if any_rows := manifest["any_rows"]:
+        graph, takes = (
+            call("in_pieces", graph, *map(literal, any_rows["piece"])),
+            'folder.manifest["any_rows"]["takes"]',
+        )
+    return GUARDED.format(
+        graph=graph,
+        run=ONE_OUTPUT if manifest["layout"] == "tensor" else 'rebuilding(graph, folder.manifest["layout"])',
+        takes=takes,
+        describe="described_flat" if _is_flat(manifest["takes"]) else "functools.partial(described, takes_arrays=True)",
+    )
 
 
 def _is_flat(takes: dict[str, Any]) -> bool:

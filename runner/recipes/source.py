@@ -36,7 +36,7 @@ def recipe():
 PIPELINE = '''
 
 def pipeline(batch_size=None):
-    """Load a function from any number of texts or images to their answers. It runs `batch_size` of them at once."""
+    """Load a function from any number of raw inputs to their answers. It runs `batch_size` of them at once."""
     folder = Folder(__file__)
     if not folder.manifest["pipeline"]:
         raise ValueError(f"This folder has no pipeline: {folder.manifest['no_pipeline']}.")
@@ -108,7 +108,9 @@ def expression(setup: Setup, inputs: RecipeInputs) -> str:
         settings.append(keep_float(setup, resolved))
 
     replaces = None  # the methods of the model that the fast one stands in for, if not just its call
-    if task == "generate":
+    if setup.mode.traits.own_loop:
+        method, replaces = "generate", ["generate"]
+    elif task == "generate":
         outermost = call("Generation", literal(setup.task.options["cache"]), call("Recipe", outermost, method=method))
         method, replaces = None, ["generate"]
     elif method:

@@ -30,6 +30,7 @@ TIMING = (SWEEP, BEST, BISECT)
 SCRIPT = "script"
 TASKS = ("inference", "train", "input_grad", "custom", "generate")
 WORKLOADS = (*TASKS, SCRIPT)
+OF_TORCH = ("precision", "dtype", "memory_format", "attention", "apply_to", "keep_float")
 NOT_FROM_OUTSIDE = "{key} cannot be applied to a script from outside; sweep its own flag with +args.NAME=a,b"
 
 
@@ -63,7 +64,13 @@ TABLE = (
     Row(("device", "threads", "allocator", "python"), (*NEW, REPRODUCE)),
     Row(("tracking",), (*NEW, REPRODUCE)),
     Row(("tracking.uri", "tracking.experiment"), (SWEEP, BEST, LARGEST_BATCH, BISECT, REPRODUCE)),
-    Row(("tracking.register",), (BEST,), ("inference",), "refused", "{key} is for a model that serves: task=inference"),
+    Row(
+        ("tracking.register",),
+        (BEST,),
+        ("inference", "generate"),
+        "refused",
+        "{key} is for a model that serves: task=inference or generate",
+    ),
     Row(("model", "task", "model.*"), NEW, TASKS, "refused", OWN_MODEL),
     Row(("model.checkpoint", "model.path"), (*NEW, REPRODUCE), TASKS, "refused", OWN_MODEL),
     Row(("model.metric", "model.eval_rows", "model.output"), TIMING, TASKS, "refused", OWN_MODEL),
@@ -110,6 +117,7 @@ TABLE = (
         otherwise="refused",
         why="{key} is not available for a script. limit.error=0.01 lets its loss differ by 1%",
     ),
+    Row(("limit.kl",), TIMING, ("generate",), "refused", "{key} is for a language model. Add task=generate"),
     Row(("limit.time_s",), (SWEEP, BEST, LARGEST_BATCH, REPRODUCE)),
     Row(("limit.latency_ms",), (BEST,)),
     Row(("limit.memory_mb",), (BEST, LARGEST_BATCH)),
@@ -181,10 +189,22 @@ def skip_reason(setup: Setup) -> str | None:
             return "task=script needs a script after `--`"
         if not setup.mode.traits.in_place:
             return f"mode={setup.mode.name} cannot be applied to a script from outside; mode=compile can"
+    if setup.mode.traits.own_loop and (reason := _beside_an_own_loop(setup)):
+        return reason
     for key, row in ROWS.items():
         if row.otherwise == "skipped" and _is_set(setup, key) and not takes(setup, key):
             return row.why.format(key=key, work=work)
     return None
+
+
+def _beside_an_own_loop(setup: Setup) -> str | None:
+    mode = f"mode={setup.mode.name}"
+    if setup.task.code != "generate":
+        return f"{mode} only generates; add task=generate"
+    keys = [key for key in OF_TORCH if key in setup.non_default_axes]
+    keys += ["task.cache"] * (setup.task.options["cache"] != "dynamic")
+    keys += ["model.method"] * bool(setup.model.options.get("method"))
+    return f"{keys[0]} means nothing for {mode}, which has its own loop" if keys else None
 
 
 def _has_rows_to_evaluate(setup: Setup) -> bool:

@@ -20,6 +20,22 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
 )
+SOUND_SUFFIXES = (
+    ".wav",
+    ".flac",
+    ".mp3",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".m4a",
+    ".aac",
+    ".aif",
+    ".aiff",
+    ".wma",
+    ".webm",
+    ".mp4",
+)
+TRANSCRIPT_SUFFIXES = (".txt", ".csv", ".jsonl")
 GIVEN = "given"  # in place of a task's function: the one that was passed to `runner.sweep`
 
 
@@ -91,6 +107,8 @@ class Traits:
     packages: list[str] = field(default_factory=list)  # what the mode's extra installs; the first is its runtime
     applies: list[str] = field(default_factory=list)  # axes that its class takes, and applies by itself
     own_kernels: bool = False  # the mode runs none of torch's kernels
+    own_loop: bool = False  # it replaces the whole of `generate`, and does nothing else
+    quantizes: list[str] = field(default_factory=list)  # the values of `quantize` that such a mode has
     in_place: bool = False  # it runs the module's own Python code, with whatever has been added to that
     inductor: bool = False
     own_guards: bool = False  # it notices another size by itself, and compiles again
@@ -129,7 +147,7 @@ def split_reference(reference: str) -> tuple[str, str]:
     return place, name
 
 
-def image_names(folder: PurePath) -> list[str]:
-    """The images of a dataset's folder, as sorted relative paths. Hidden ones and macOS's copies are left out."""
+def names_in(folder: PurePath, suffixes: tuple[str, ...]) -> list[str]:
+    """Some files of a dataset's folder, as sorted relative paths. Hidden ones and macOS's copies are left out."""
     names = glob.iglob("**/*", root_dir=folder, recursive=True)  # noqa: PTH207  it follows links and skips hidden names
-    return sorted(name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and "__MACOSX" not in name)
+    return sorted(name for name in names if name.lower().endswith(suffixes) and "__MACOSX" not in name)

@@ -9,7 +9,17 @@ from runner.records.explanation import Blame, LayerError, PhaseProfile, Work
 from runner.records.grouping import grouped
 from runner.records.locks import Lock
 from runner.records.machine import Conditions
-from runner.records.samples import Check, Deviation, Facts, HandedOver, Layer, Operator, OutputSample, StopReason
+from runner.records.samples import (
+    Check,
+    Deviation,
+    Facts,
+    HandedOver,
+    Layer,
+    Operator,
+    OutputSample,
+    SideBySide,
+    StopReason,
+)
 from runner.records.setup import LOCAL, Setup
 from runner.records.sources import Sources
 from runner.records.together import GradientCheck, Scaling
@@ -104,6 +114,10 @@ class Evaluation:
     agreement: float | None = None
     vector: str | None = None
     neighbours: float | None = None
+    tokens: int | None = None  # or words
+    same_top_token: float | None = None
+    has_transcripts: bool = False
+    examples: list[SideBySide] = field(default_factory=list)
 
     def resolves(self, limit: float) -> bool:
         """Whether the rows can tell a drop of this size from none, or else show that there is no such drop."""

@@ -53,14 +53,23 @@ class Deviation:
     inputs: int | None = None  # how many different inputs were compared
 
 
-LIKENESSES = ("agreement", "cosine", "expected_accuracy")  # metrics in which no row can score above the baseline
+LIKENESSES = ("agreement", "cosine", "expected_accuracy", "kl")  # metrics in which no row can beat the baseline
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """What a cell and the baseline have generated for one input. The texts are cut short."""
+
+    prompt: str  # its end; for speech, the transcript
+    baseline: str
+    answer: str
 
 
 @dataclass(frozen=True)
 class Scores:
     """A metric over the evaluation set, for a cell and its baseline. A unit is a row, or a batch of `model.metric`."""
 
-    name: str  # accuracy | expected_accuracy | agreement | cosine | r2 | metric
+    name: str  # accuracy | expected_accuracy | agreement | cosine | r2 | metric | kl | word_accuracy
     rows: int
     units: int
     value: float
@@ -72,6 +81,14 @@ class Scores:
     agreement: float | None = None  # the share of rows with the baseline's class, where that is not the metric
     vector: str | None = None  # what the cosine is of
     neighbours: float | None = None  # the share of rows that keep their nearest neighbour
+    tokens: int | None = None  # for a generator: the tokens or words that the mean is over, in place of the rows
+    same_top_token: float | None = None
+    has_transcripts: bool = False  # otherwise words are held against the baseline's
+    examples: list[SideBySide] = field(default_factory=list)  # the worst comes first
+
+    @property
+    def drop(self) -> float:
+        return self.value if self.name == "kl" else self.baseline - self.value
 
 
 @dataclass(frozen=True)
@@ -302,15 +319,15 @@ class Facts:
 class PipelineTrial:
     """`best.pipeline()` beside its library's own, on some of the user's inputs. Times are for each input."""
 
-    takes: str  # text | pair | image
-    gives: str  # label | vector
+    takes: str  # text | pair | image | prompt | chat | sound
+    gives: str  # label | vector | text
     library: str  # what it was compared with
     inputs: int
     batch_size: int
     ms: float
     model_ms: float  # the part of `ms` in the model
     library_ms: float
-    likeness: float  # the share of equal labels, or the mean cosine
+    likeness: float  # the share of equal labels or texts, or the mean cosine
     largest_gap: float  # of a score, or of a vector's element
     most_tokens: int | None = None  # that it takes, if those are fewer than the library does
 

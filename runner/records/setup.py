@@ -76,13 +76,23 @@ class Limits:
 
     error: float | None = None
     metric_drop: float | None = None
+    kl: float | None = None  # of a language model's next token, in nats
     latency_ms: float | None = None  # on p99
     memory_mb: float | None = None
     time_s: float | None = None  # for the whole command
 
     @property
     def allows_loss(self) -> bool:
-        return self.error is not None or self.metric_drop is not None
+        return self.error is not None or self.on_metric is not None
+
+    @property
+    def on_metric(self) -> float | None:
+        """The bound on an evaluation's drop. At most one of the two is set."""
+        return self.metric_drop if self.kl is None else self.kl
+
+    @property
+    def metric_key(self) -> str:
+        return "limit.metric_drop" if self.kl is None else "limit.kl"
 
     def is_tight_for(self, step_ms: float) -> bool:
         """Whether the time limit holds so few steps that each must be spent on the answer."""
@@ -142,7 +152,7 @@ class Setup:
     quantize: str = _axis(
         "linear layers, by torchao or by the mode's own runtime, whose int8_static takes convolutions too",
         "none",
-        choices=("none", "int8", "int8_weights", "int8_static"),
+        choices=("none", "int8", "int8_weights", "int8_static", "int4"),
         is_lossy=True,
     )
     attention: str = _axis(
@@ -275,6 +285,11 @@ class Setup:
         return json.dumps([self.host, self.python, self.versions, self.lock])
 
     @property
+    def new_tokens(self) -> int | None:
+        """That a step generates for each row."""
+        return self.task.options["new_tokens"] if self.task.code == "generate" else None
+
+    @property
     def processes(self) -> int:
         """The number of processes in one replicate."""
         return self.ranks or self.instances
@@ -305,8 +320,8 @@ class Setup:
 
     @property
     def depends_on_its_batch(self) -> bool:
-        """A runtime's own dynamic int8 takes one range for all rows and their padding. torchao takes one a token."""
-        return self.quantize == "int8" and not self.quantizes_by_torchao
+        """ONNX Runtime's dynamic int8 takes one range for all rows and their padding. The others take one a token."""
+        return self.quantize == "int8" and not self.quantizes_by_torchao and not self.mode.traits.own_loop
 
     @property
     def is_calibrated(self) -> bool:

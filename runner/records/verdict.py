@@ -47,9 +47,9 @@ def verdict_on(cell: "Cell") -> Verdict | None:
 
 
 def is_judged_by_metric(cell: "Cell") -> bool:
-    """Whether `limit.metric_drop` applies. Even a lossy way that passed the check may lose on other rows."""
+    """Whether a limit on the metric applies. Even a lossy way that passed the check may lose on other rows."""
     may_lose = cell.may_lose or cell.not_compared is not None
-    return may_lose and cell.setup.limit.metric_drop is not None
+    return may_lose and cell.setup.limit.on_metric is not None
 
 
 def _broken_limit(cell: "Cell") -> Wrong | None:
@@ -61,10 +61,10 @@ def _broken_limit(cell: "Cell") -> Wrong | None:
             return "no_deviation"
         if cell.deviation and cell.deviation.error > limit.error:
             return "over_error_limit"
-    if limit.metric_drop is not None:
+    if limit.on_metric is not None:
         if cell.not_evaluated and is_judged_by_metric(cell):
             return "no_metric"
-        if evaluation and evaluation.drop > limit.metric_drop + FLOAT32_ROUNDING * abs(evaluation.baseline):
+        if evaluation and evaluation.drop > limit.on_metric + FLOAT32_ROUNDING * abs(evaluation.baseline):
             return "over_metric_limit"
     return None
 
@@ -88,7 +88,7 @@ def _doubt(cell: "Cell") -> Doubtful | None:
 
 
 def _doubt_about_the_metric(cell: "Cell") -> Doubtful | None:
-    evaluation, limit = cell.evaluation, cell.setup.limit.metric_drop
+    evaluation, limit = cell.evaluation, cell.setup.limit.on_metric
     assert limit is not None
     if evaluation is None:
         return "not_evaluated"

@@ -106,9 +106,10 @@ def _measured(results: Results, folder: SweepFolder) -> dict[str, CellSamples]:
 
 def _without_a_partial_metric(samples: CellSamples, limit: Limits, earlier: Results) -> CellSamples:
     """The first rows have ruled out the old limit, and say too little about a wider one."""
-    scores, old = samples.inspection.scores, earlier.cells[0].setup.limit.metric_drop
-    is_still_out = limit.metric_drop is not None and old is not None and limit.metric_drop <= old
-    if not scores or not scores.is_cut_short or is_still_out:
+    scores, old = samples.inspection.scores, earlier.cells[0].setup.limit
+    is_still_out = limit.on_metric is not None and old.on_metric is not None and limit.on_metric <= old.on_metric
+    is_another_metric = scores and limit.on_metric is not None and (scores.name == "kl") != (limit.kl is not None)
+    if not scores or (not is_another_metric and (not scores.is_cut_short or is_still_out)):
         return samples
     deviation = samples.inspection.deviation
     deviation = deviation and dataclasses.replace(deviation, metric=None, baseline_metric=None)

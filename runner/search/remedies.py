@@ -46,6 +46,8 @@ class Remedies:
         missed = self._race.fastest_to_miss_its_limit()
         if not missed or missed.id in self._blamed or missed.setup.keep_float or not missed.setup.has_lossy_layers:
             return
+        if missed.setup.mode.traits.own_loop:  # its converter takes the whole model
+            return
         self._blamed.add(missed.id)
         missed = self._race.with_layer_errors(missed)
         if not blame.can_spare(missed):

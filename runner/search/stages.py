@@ -1,7 +1,7 @@
 """The order in which `best` tries candidates. It does not cross everything: each stage builds on the leaders so far."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from runner.records.grouping import grouped
 from runner.records.results import Cell
@@ -16,6 +16,7 @@ from runner.search.standings import doubt_about_results, lasting_obstacle, obsta
 
 LARGEST_BATCH = 4096
 INT8_LEAD = 1.25  # int8's speedup over the fastest unquantized cell, at which the search ends early
+LOOP_LEAD = 1.5  # of a runtime's own loop over torch's, which torch's settings and compilers do not make up
 OUT_OF_REACH = 2.5  # another runtime's speedup over a compiled cell, from which no further compilation is tried
 # A model is cast, or autocast, or quantized: doing two of them gains nothing more.
 RIVALS = {"dtype": "precision", "quantize": "precision"}
@@ -52,10 +53,17 @@ class Stages:
         yield self._at([seed for seed in self._seeds[1:] if seed.setup.mode.is_eager])
         if first.axes["device"] == "cpu" and self._work() == "predict":
             yield from self._own_kernels()
-            if self._int8_lead():
-                self._pass_over_floats()
+            if lead := self._int8_lead():
+                self._pass_over(f"since int8 is {lead:.1f}× ahead of every other way")
             else:
                 for phase in self._captures, self._settings, self._compilers:
+                    yield from phase()
+        elif first.axes["device"] == "cpu" and self._work() == "generate":
+            yield from self._own_kernels()
+            if lead := self._own_loop_lead():
+                self._pass_over(f"since a runtime's own loop is {lead:.1f}× ahead")
+            else:
+                for phase in self._settings, self._compilers, self._captures:
                     yield from phase()
         else:
             for phase in self._settings, self._compilers, self._own_kernels, self._captures, self._settings:
@@ -205,17 +213,23 @@ class Stages:
 
     def _int8_lead(self) -> float | None:
         """int8's lead, from INT8_LEAD on. Matrix products are then most of the step, and no exact way speeds them."""
-        merits, able = self._merits(), [cell for cell in self._sound() if not obstacle(cell)]
-        in_floats = [merits[cell.id] for cell in self._sound() if cell.setup.quantize == "none"]
-        if "mode" in self._typed or not (able and in_floats) or merits[able[0].id] < INT8_LEAD * in_floats[0]:
-            return None
-        return merits[able[0].id] / in_floats[0]
+        return self._lead_over(lambda cell: cell.setup.quantize == "none", INT8_LEAD)
 
-    def _pass_over_floats(self) -> None:
+    def _own_loop_lead(self) -> float | None:
+        return self._lead_over(lambda cell: not cell.setup.mode.traits.own_loop, LOOP_LEAD)
+
+    def _lead_over(self, is_rival: Callable[[Cell], bool], least: float) -> float | None:
+        """The leader's speedup over the fastest rival, from `least` on. None if the user has named the modes."""
+        merits, able = self._merits(), [cell for cell in self._sound() if not obstacle(cell)]
+        rivals = [merits[cell.id] for cell in self._sound() if is_rival(cell)]
+        if "mode" in self._typed or not (able and rivals) or merits[able[0].id] < least * rivals[0]:
+            return None
+        return merits[able[0].id] / rivals[0]
+
+    def _pass_over(self, why: str) -> None:
         tried = {cell.setup.mode.code for cell in (*self._race.cells, *self._race.left_waiting)}
         left = list(dict.fromkeys(seed.setup.mode.name for seed in self._seeds if seed.setup.mode.code not in tried))
-        why = f"since int8 is {self._int8_lead():.1f}× ahead of every other way (naming them in mode= tries them)"
-        self.passed_over.append(", ".join([*left, "torch's own settings", why]))
+        self.passed_over.append(", ".join([*left, "torch's own settings", f"{why} (naming them in mode= tries them)"]))
 
     def _batch_sizes(self) -> Iterator[Stage]:
         """Double the leader's batch for as long as that pays. If nothing is within the limits, halve it."""

@@ -117,6 +117,10 @@ def _loading(cell: Cell) -> Iterator[Changes]:
 
 def _quantizations(cell: Cell) -> list[str]:
     mode = cell.setup.mode
+    if mode.traits.own_loop:
+        return mode.traits.quantizes
+    if cell.setup.new_tokens and not _is_on_cuda(cell):  # the prompt stays in eager, where torchao is many times slower
+        return []
     has_linear_layers = not cell.facts or cell.facts.convolution_share < ALL_CONVOLUTIONS
     if mode.traits.own_kernels and _is_on_cuda(cell):  # only weights in int8 have a kernel there
         return ["int8_weights"] if has_linear_layers else []

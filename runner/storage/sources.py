@@ -10,7 +10,15 @@ from pathlib import Path
 
 from runner.masking import names, vault
 from runner.records.errors import UserError
-from runner.records.parts import FILE_OPTIONS, PLACE_OPTIONS, image_names, split_reference
+from runner.records.parts import (
+    FILE_OPTIONS,
+    IMAGE_SUFFIXES,
+    PLACE_OPTIONS,
+    SOUND_SUFFIXES,
+    TRANSCRIPT_SUFFIXES,
+    names_in,
+    split_reference,
+)
 from runner.records.paths import project_of
 from runner.records.results import Cell, Results
 from runner.records.setup import Setup
@@ -122,12 +130,13 @@ def digests_outside(setups: list[Setup], folder: SweepFolder) -> dict[str, str]:
 
 
 def data_digest(place: Path) -> str:
-    """Hash a file's content, or the names and sizes of a folder's images, which may be too many to read."""
+    """Hash a file's content, or the names and sizes of a folder's images or sounds, which may be too many to read."""
     if not place.is_dir():
         return file_digest(place)
-    images = ((name, place / name) for name in image_names(place))
+    names = names_in(place, IMAGE_SUFFIXES) or names_in(place, (*SOUND_SUFFIXES, *TRANSCRIPT_SUFFIXES))
+    files = ((name, place / name) for name in names)
     return hashlib.sha256(
-        ascii([(name, file.stat().st_size) for name, file in images if file.exists()]).encode()
+        ascii([(name, file.stat().st_size) for name, file in files if file.exists()]).encode()
     ).hexdigest()
 
 

@@ -19,7 +19,7 @@ PLAIN_METRICS = (
     *("peak_memory_mb", "peak_device_memory_mb", "peak_device_reserved_mb", "peak_process_mb", "replicates"),
 )
 DEVIATION_METRICS = ("error", "cosine", "top1", "metric")
-EVALUATION_METRICS = ("rows", "value", "baseline", "drop", "low", "high", "agreement", "neighbours")
+EVALUATION_METRICS = ("rows", "value", "baseline", "drop", "low", "high", "agreement", "neighbours", "same_top_token")
 WORK_METRICS = ("flops", "flops_per_s", "ceiling_flops_per_s", "share_of_ceiling")
 MACHINE_METRICS = ("step_ms", "samples_per_s", "p99_ms", "metric")
 WARMUP = "warmup/call_ms"

@@ -56,7 +56,8 @@ class Loader(Folder):
             raise ValueError("This model has other weights than the saved one. Call prepare(model, *example).")
         args, kwargs, wanted = self._sample(as_tensors=True)
         with torch.no_grad(), leaving_buffers(model):
-            output = converting(with_forward(model, self.recipe.method), self.recipe.convert)(*args, **kwargs)
+            plain = self.recipe.runtime.plain(with_forward(model, self.recipe.method))
+            output = converting(plain, self.recipe.convert)(*args, **kwargs)
         error = largest_gap(output, wanted, self.manifest["sample"]["sizes"])
         if error > 3 * self._allowed():  # a model in low precision adds its own error
             raise ValueError("This model computes something else than the saved one. Call prepare(model, *example).")

@@ -106,6 +106,10 @@ class Runtime:
         """Wrap the program to take and return what the model does. `model` is None if only a file was loaded."""
         return converting(program.made, convert)
 
+    def plain(self, model: Any) -> Call:
+        """The model itself, for the call that a folder's sample holds."""
+        return model
+
 
 def is_spared(module: Any) -> bool:
     """Whether `keep_float` names this module or a module that contains it."""

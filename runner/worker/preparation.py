@@ -83,6 +83,8 @@ class Preparation:
         mode = self._task.setup.mode
         if mode.uses_inductor:
             return "compiling"
+        if mode.traits.own_loop:
+            return "converting"
         return "exporting" if mode.compiles or mode.traits.own_kernels else "preparing the mode"
 
     @contextlib.contextmanager

@@ -51,3 +51,37 @@ def encoder(folder, pooling, modules=("Pooling", "Normalize"), **settings):
 
 def sentences(count):
     return [" ".join(WORDS[14 + (n * 7 + 3 * word * n) % 50] for word in range(1 + n % 13)) for n in range(count)]
+
+
+TEMPLATE = (
+    "{{ eos_token }} {% for one in messages %}{{ one.role }} {% generation %}{{ one.content }}{% endgeneration %} {{ eos_token }} "
+    "{% endfor %}{% if add_generation_prompt %}good{% endif %}"
+)
+GENERATORS = {
+    "llama": {"hidden_size": 32, "intermediate_size": 96, "num_attention_heads": 2, "initializer_range": 0.3},
+    "gpt2": {"hidden_size": 16, "initializer_range": 0.3},
+    "t5": {"d_kv": 8, "num_decoder_layers": 1, "d_ff": 16, "decoder_start_token_id": 0, "initializer_factor": 3.0},
+    "bart": {"decoder_layers": 1, "decoder_attention_heads": 1, "decoder_start_token_id": 3, "init_std": 0.5, "normalize_before": False},
+}
+
+
+def generator(folder, kind, **generation):
+    """The decoders have a chat template, and pad with the token that ends a text, as many real ones do."""
+    continues = kind in ("llama", "gpt2")
+    tokens = {"bos_token_id": 2, "eos_token_id": 3, "pad_token_id": 3 if continues else 0}
+    more = (
+        {"max_position_embeddings": 48, "forced_eos_token_id": None}
+        if kind == "bart"
+        else {"max_position_embeddings": 48}
+    )
+    text_model(
+        folder, transformers.CONFIG_MAPPING[kind], special_tokens=not continues, **tokens | more | GENERATORS[kind]
+    )
+    torch.manual_seed(0)
+    auto = transformers.AutoModelForCausalLM if continues else transformers.AutoModelForSeq2SeqLM
+    model = auto.from_config(transformers.AutoConfig.from_pretrained(folder))
+    model.generation_config.update(**generation)
+    model.save_pretrained(folder)
+    if continues:
+        (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return folder

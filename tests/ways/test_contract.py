@@ -11,7 +11,7 @@ import warnings
 import pytest
 import torch
 
-from runner.shipped import CONF
+from runner.shipped import mode_traits
 from tests.support import forks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -46,7 +46,7 @@ def copied(model, example):
     fixed = copy.deepcopy(model)
     return lambda image, extra, **ignored: fixed(image, extra)
 """
-MODES = sorted(path.stem for path in CONF.glob("mode/*.yaml"))
+MODES = sorted(name for name, traits in mode_traits().items() if not traits.own_loop)
 COMPILERS = ("compile", "aoti")
 WAYS = [
     *(pytest.param(f"mode={mode}", marks=[pytest.mark.extended] * (mode in COMPILERS)) for mode in MODES),

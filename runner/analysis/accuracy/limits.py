@@ -14,7 +14,7 @@ def why_wrong(cell: Cell, baseline: str) -> str:
         case "no_deviation":
             return f"limit.error is set, and it cannot be compared with {baseline}: {cell.not_compared}"
         case "no_metric":
-            return f"limit.metric_drop is set, and {cell.not_evaluated}"
+            return f"{limit.metric_key} is set, and {cell.not_evaluated}"
         case "over_error_limit" if deviation:
             reason = f"its results differ from those of {baseline} by {deviation.error:.2g} in {deviation.where}"
             reason += f", beyond limit.error={limit.error:g}"
@@ -25,6 +25,6 @@ def why_wrong(cell: Cell, baseline: str) -> str:
             first = "the first " if evaluation.is_cut_short else ""
             return (
                 f"its {evaluation.name} is {evaluation.value:.4g}, against {evaluation.baseline:.4g} for {baseline}, "
-                f"beyond limit.metric_drop={limit.metric_drop:g} (on {first}{evaluation.rows:,} rows)"
+                f"beyond {limit.metric_key}={limit.on_metric:g} (on {first}{evaluation.rows:,} rows)"
             )
     raise ValueError(f"{cell.results_code} is no broken limit")

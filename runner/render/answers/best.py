@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from runner.analysis.ranking import by_goal
 from runner.records.grouping import grouped
@@ -132,7 +133,7 @@ def table(results: Results, most: int | None = None) -> Table:
     limit, is_throughput = results.cells[0].setup.limit, results.cells[0].setup.goal == "throughput"
     kept = [cell for place, cell in enumerate(working) if not most or place < most or cell.id in best.finalists]
     metric = next((cell.evaluation.name for cell in kept if cell.evaluation), "")
-    shows_error = limit.error is not None or limit.metric_drop is None
+    shows_error = limit.error is not None or limit.on_metric is None
     columns = {
         "candidate": [cell.name for cell in kept],
         "step ms": [figure(cell.step_ms.deciding) for cell in kept if cell.step_ms],
@@ -191,6 +192,8 @@ def with_lossy_ways(results: Results) -> tuple[str, str] | None:
         first.evaluation or options.get("dataset") or (options.get("data") and first.setup.task.code == "inference")
     )
     limit = "limit.metric_drop=0.01" if has_metric else "limit.error=0.05"
+    if first.setup.new_tokens and PurePath(options.get("dataset") or "").suffix:  # a file, and so no sounds
+        limit = "limit.kl=0.02"
     ways = "int8 and bfloat16" if is_inference else "bfloat16"
     text = f"Lossy ways, such as {ways}, were not tried, and can be much faster. To let them in"
     if results.arguments[:1] != ["best"]:

@@ -8,7 +8,7 @@ from runner.render.numbers import counted, figure, listed
 
 REAL_WEIGHTS = {"weights": "DEFAULT", "pretrained": "true", "checkpoint": "FILE"}  # by the keys that a model has
 MOST_ARGUMENTS = 8
-GIVES = {"label": "labels and scores", "vector": "vectors"}
+GIVES = {"label": "labels and scores", "vector": "vectors", "text": "text"}
 
 
 def sentences(folder: HandedOver, cell: Cell) -> Iterator[str]:
@@ -31,13 +31,15 @@ def _pipeline(trial: PipelineTrial) -> str:
     likeness = f"{trial.likeness:.0%} got the same label, and no score moved by more than {trial.largest_gap:.2g}"
     if trial.gives == "vector":
         likeness = f"the two had a mean cosine of {trial.likeness:.4f}"
+    if trial.gives == "text":
+        likeness = f"{round(trial.likeness * trial.inputs)} got the same greedy text"
     text = (
         f"pipeline() gives {GIVES[trial.gives]} for any number of {trial.takes}s, at {figure(trial.ms)} ms each, of "
         f"which the model takes {figure(trial.model_ms)}. With {trial.library} it is {figure(trial.library_ms)} ms, "
         f"about {trial.library_ms / trial.ms:.1f} times as long. "
         f"That is a short trial on {counted(trial.inputs, trial.takes)}, where {likeness}."
     )
-    if trial.takes != "image" and trial.batch_size == 1:
+    if trial.takes in ("text", "pair") and trial.batch_size == 1:
         text += " It takes one at a time, as was evaluated; for work in bulk, search with batch_size=16."
     return f"{text} A text of over {trial.most_tokens:,} tokens raises." if trial.most_tokens else text
 
@@ -63,6 +65,8 @@ def _loading(folder: HandedOver, cell: Cell) -> Iterator[str]:
         if cell.checked_shapes:
             shapes = listed([str(shape) for shape in cell.checked_shapes], 6)
             yield f"Besides the data's own sizes, it was checked at {shapes}."
+    elif cell.setup.mode.traits.own_loop:
+        yield f"load().generate takes and gives token ids as the model's does. A setting that it lacks {otherwise}."
     elif cell.setup.apply_to and not cell.setup.mode.is_eager and not cell.setup.mode.uses_inductor:
         yield f"{how} Each part is built when it is called, for up to four kinds of call; any more run in eager."
     else:

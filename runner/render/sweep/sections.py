@@ -68,6 +68,8 @@ def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> 
         [Line(*line) for line in best.instructions(results)],
         *([table] if table.rows else []),
         *trade_off.table(results),
+        *tables.generation(best.ranked(results)[: BRIEF_CANDIDATES if brief else None]),
+        *([] if brief else evaluation.examples([*best.ranked(results), *(c for c in results.cells if not c.ok)])),
         *(tables.losses([results.cells[0], winner]) if winner else []),
         *(explanation(results, [winner]) if winner and with_findings else []),
         [*problems(results.cells), *(Line("open", text) for text in best.what_is_missing(results))],
@@ -142,6 +144,7 @@ def _tables(cells: list[Cell]) -> list[Table]:
         *together.scaling(cells),
         *tables.generation(cells),
         *tables.deviations(cells),
+        *evaluation.examples(cells),
         *tables.losses(cells),
     ]
     return [*speeds, tables.startup(cells), *(table for _, table in tables.phases(cells)), *tables.breakdowns(cells)]

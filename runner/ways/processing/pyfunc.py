@@ -14,7 +14,8 @@ from ..structures import is_array, is_tensor, leaves
 class PyfuncOfPipeline:
     def __init__(self, manifest_file: str) -> None:
         self.pipeline = runpy.run_path(str(Path(manifest_file).with_name("best.py")))["pipeline"]()
-        self.takes = json.loads(Path(manifest_file).read_bytes())["pipeline"]["takes"]
+        entry = json.loads(Path(manifest_file).read_bytes())["pipeline"]
+        self.takes, self.defaults = entry["takes"], entry.get("params", {})
 
     def predict(self, table: Any, params: Any = None) -> Any:
         rows = list(table.itertuples(index=False, name=None))
@@ -24,14 +25,17 @@ class PyfuncOfPipeline:
             return self.pipeline(rows)
         if table.columns[0] not in (0, self.takes):  # MLflow passes on a table's first column, whatever it holds
             raise ValueError(f"Pass a list, or a table whose first column is `{self.takes}`, not `{table.columns[0]}`.")
-        return self.pipeline([self._image(given) if self.takes == "image" else given for (given,) in rows])
+        # MLflow fills in the parameters that a client has left out.
+        asked = {key: value for key, value in (params or {}).items() if value != self.defaults.get(key)}
+        is_file = self.takes in ("image", "sound")
+        return self.pipeline([self._file(given) if is_file else given for (given,) in rows], **asked)
 
-    def _image(self, given: Any) -> Any:
+    def _file(self, given: Any) -> Any:
         """Text is never a path here, or a client could name the server's files."""
         try:
             return base64.b64decode(given, validate=True) if isinstance(given, str) else bytes(memoryview(given))
         except (ValueError, TypeError):
-            raise ValueError("Pass each image as its file's bytes, or those in base64.") from None
+            raise ValueError(f"Pass each {self.takes} as its file's bytes, or those in base64.") from None
 
 
 class PyfuncOfTensors:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy
 import tokenizers
 
-TOKENIZER = "tokenizer.json"
+from .files import TOKENIZER
+
 ENCODED = {"input_ids": "ids", "token_type_ids": "type_ids", "attention_mask": "attention_mask"}
 
 

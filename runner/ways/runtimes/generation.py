@@ -5,7 +5,7 @@ from typing import Any
 from ..aliases import alias
 from ..lazy import built_when_called
 from ..recipe import Recipe
-from ..way import Example, Runtime
+from ..way import Call, Example, Runtime
 
 
 class Generation(Runtime):
@@ -36,4 +36,24 @@ class Generation(Runtime):
             has_own_cache = {"cache_implementation": None} if "past_key_values" in kwargs else {}
             return stepping.generate(*args, **settings | has_own_cache | kwargs)
 
-        return generate
+        return forcing(generate)
+
+
+def forcing(generate: Call) -> Call:
+    """Let transformers' `generate` take `forced_tokens`, and then return the logits before each of them."""
+
+    def with_forced_tokens(*args: Any, forced_tokens: Any = None, **kwargs: Any) -> Any:
+        import torch
+
+        if forced_tokens is None:
+            return generate(*args, **kwargs)
+        columns, count = iter(forced_tokens.T), forced_tokens.shape[1]
+
+        def force(tokens: Any, scores: Any) -> Any:
+            return torch.zeros_like(scores).scatter(1, next(columns)[:, None].to(scores.device), 1)
+
+        settings = {"do_sample": False, "num_beams": 1, "min_new_tokens": count, "max_new_tokens": count}
+        wanted = {"logits_processor": [force], "output_logits": True, "return_dict_in_generate": True}
+        return torch.stack(generate(*args, **kwargs | settings | wanted).logits, 1)
+
+    return with_forced_tokens

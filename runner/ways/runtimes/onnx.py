@@ -11,7 +11,7 @@ from typing import Any
 
 from ..bounds import bounds_of
 from ..tf32 import has_tf32
-from ..way import FACTS, Call, Example, Refusal, is_spared
+from ..way import FACTS, Call, Example, Meaningless, Refusal, is_spared
 from .export import exported
 from .graph import Graph, on_arrays, refuse_autograd
 from .onnx_int8 import mark_spared, save_quantized
@@ -58,6 +58,8 @@ class Onnx(Converter):
     def admit(self, model: Any, example: Example) -> None:
         refuse_autograd(model, example, "ONNX Runtime")
         self._provider()
+        if self.quantize == "int4":
+            raise Meaningless("quantize=int4 needs mode=genai, with task=generate")
         if self.device == "cuda" and self.quantize in ("int8", "int8_static"):
             raise Refusal(f"ONNX Runtime would run quantize={self.quantize} on the CPU or in floats; add device=cpu")
         self._convolves_in_tf32 = self.device == "cuda" and has_tf32("conv") and is_convolutional(model)

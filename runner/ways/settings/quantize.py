@@ -15,6 +15,8 @@ class Quantize(Setting):
     def transform(self, model: Any) -> None:
         from torchao import quantization
 
+        if self.kind == "int4":
+            raise Meaningless("quantize=int4 needs mode=genai, with task=generate")
         if self.kind not in CONFIGS:
             raise Meaningless(f"quantize={self.kind} needs mode=onnx: only ONNX Runtime is calibrated here")
         before = set(model.parameters())

@@ -11,6 +11,7 @@ import torch
 from runner.records.protocol import Baseline
 from runner.records.samples import LIKENESSES, Inspection, Scores
 from runner.worker.check import evaluation, scores
+from runner.worker.check.generated.scoring import generated_scores
 from runner.worker.check.looks import Looks
 from runner.worker.check.references import References
 from runner.worker.data.user_data import FromFiles
@@ -23,30 +24,38 @@ Role = Literal["exact baseline", "lossy baseline", "follower", "apart"]
 def is_worth_evaluating(task: Task, is_baseline: bool, may_lose: bool) -> bool:
     """Whether the user has asked for a metric, or it would tell something that the deviation does not."""
     setup = task.setup
-    if task.source.metric or setup.limit.metric_drop is not None:
+    if task.source.metric or setup.limit.on_metric is not None:
         return True
-    if setup.task.code != "inference" or task.data is None:
+    if setup.task.code not in ("inference", "generate") or task.data is None:
         return False
     return may_lose or (is_baseline and bool(setup.model.options.get("dataset")))
 
 
 def with_metric(found: Inspection, references: References, baseline: Baseline, role: Role) -> Inspection:
-    if role == "exact baseline" and _can_wait(references):
-        return found
     try:
         scored = _scores(references, baseline, role)
     except scores.NoMetricError as error:
         return dataclasses.replace(found, not_evaluated=str(error))
-    if role == "exact baseline" and (scored.name in LIKENESSES or (scored.name, scored.value) == ("r2", 1)):
-        return found  # it could only agree with itself
+    if scored is None or (role == "exact baseline" and _only_agrees_with_itself(scored)):
+        return found
     deviation = found.deviation
     if deviation:
         deviation = dataclasses.replace(deviation, metric=scored.value, baseline_metric=scored.baseline)
     return dataclasses.replace(found, scores=scored, metric=scored.value, deviation=deviation)
 
 
-def _scores(references: References, baseline: Baseline, role: Role) -> Scores:
+def _only_agrees_with_itself(scored: Scores) -> bool:
+    if scored.name == "word_accuracy":
+        return not scored.has_transcripts
+    return scored.name in LIKENESSES or (scored.name, scored.value) == ("r2", 1)
+
+
+def _scores(references: References, baseline: Baseline, role: Role) -> Scores | None:
     task, is_fixed = references.task, references.sequence.is_fixed
+    if task.new_tokens and not task.source.metric:
+        return generated_scores(references, baseline, role.endswith("baseline"), role == "apart")
+    if role == "exact baseline" and _can_wait(references):
+        return None
     left_out, theirs = _calibrating_batches(task, is_fixed), BaselineAnswers(references, baseline, role)
     looks, ours = Looks(task, left_out), scores.Run()
     for index, scored in evaluation.evaluate(task, is_fixed, theirs.known if role == "exact baseline" else None):

@@ -27,7 +27,7 @@ def evaluate(task: Task, is_fixed: bool, known: Run | None = None) -> Iterator[t
     left, expected = evaluated_rows(task.setup), expected_rows(task)
     with task.running():
         task.state.rewind()
-    for number, (index, given) in enumerate(_evaluation_set(task, is_fixed)):
+    for number, (index, given) in enumerate(evaluation_set(task, is_fixed)):
         rows = task.rows_of(given)
         can_be_cut = _is_all_rows(given, rows)
         if left <= 0 or (number and rows > left and not can_be_cut):
@@ -49,13 +49,13 @@ def expected_rows(task: Task) -> int:
     return min(most, sum(found.rows)) if found and found.epoch.is_whole and all(found.rows) else most
 
 
-def _evaluation_set(task: Task, is_fixed: bool) -> Iterator[tuple[int, Batch]]:
+def evaluation_set(task: Task, is_fixed: bool) -> Iterator[tuple[int, Batch]]:
     """Batches from all over the user's data, or draws of `model.inputs`. Inputs that never change are one batch."""
     setup = task.setup
     if task.data:
         unevaluated = set(task.data.survey.unevaluated)
         return ((index, batch) for index, batch in enumerate(task.data.epoch()) if index not in unevaluated)
-    is_asked = setup.limit.metric_drop is not None or setup.model.options.get("eval_rows")
+    is_asked = setup.limit.on_metric is not None or setup.model.options.get("eval_rows")
     numbers = itertools.count() if is_asked else range(DRAWS_WITHOUT_A_LIMIT)
     return enumerate([task.sample(0)] if is_fixed else (task.unseen(number, varied=False) for number in numbers))
 

@@ -78,10 +78,13 @@ class _Seen:
         return self.structure, self.shapes
 
 
-def survey(batches: Iterable[Batch], batch_size: int, evaluated_rows: int, reach: int | None = None) -> Survey:
+def survey(
+    batches: Iterable[Batch], batch_size: int, evaluated_rows: int, reach: int | None = None, generates: bool = False
+) -> Survey:
     """Scan an epoch, and choose the batches to time, check and calibrate on.
 
     The scan ends after `reach` batches or, if that is None, after `LONGEST_S` seconds or `MOST_BATCHES` batches.
+    A model that `generates` meets many lengths in every step, so the extremes are enough to check it.
     """
     seen: list[_Seen] = []
     deadline, is_whole = math.inf if reach else time.monotonic() + LONGEST_S, True
@@ -102,8 +105,9 @@ def survey(batches: Iterable[Batch], batch_size: int, evaluated_rows: int, reach
     kinds = len({one.kind for one in seen})
     example = alike[len(alike) // 2] if kinds > 1 else 0
     others = random.Random(0).sample([index for index in by_size if index != example], len(seen) - 1)
-    required = _one_of_each_kind(seen, others, example) if kinds <= MOST_KINDS else _extremes(seen, alike, by_size)
-    affordable = max(FEWEST_KEPT, KEPT_BYTES // max(1, seen[example].bytes))
+    has_few_kinds = kinds <= MOST_KINDS and not generates
+    required = _one_of_each_kind(seen, others, example) if has_few_kinds else _extremes(seen, alike, by_size)
+    affordable = FEWEST_KEPT if generates else max(FEWEST_KEPT, KEPT_BYTES // max(1, seen[example].bytes))
     checked = list(dict.fromkeys([*required, *others]))[: max(len(required), min(CHECKED_BATCHES, affordable))]
 
     unevaluated = _beyond_an_even_sample(rows, evaluated_rows)

@@ -19,18 +19,26 @@ from runner.records.errors import UserError
 from runner.records.protocol import GROUP_FOLDER
 from runner.records.setup import Setup
 from runner.ways.structures import map_tensors
-from runner.worker.data.feed import NO_SECOND_EPOCH, Feed, Loading, Rotation, shorten_socket_paths
+from runner.worker.data.feed import (
+    NO_SECOND_EPOCH,
+    STRATA,
+    STRATA_OF_PROMPTS,
+    Feed,
+    Loading,
+    Rotation,
+    shorten_socket_paths,
+)
 from runner.worker.data.source import Batch, seed_everything
 from runner.worker.data.survey import CALIBRATION_ROWS, Survey, survey
 from runner.worker.datasets.reading import read_dataset
 
-EVALUATED_ROWS = 2000
+EVALUATED_ROWS, GENERATED_ROWS = 2000, 100
 FEWEST_ROWS_READ = 256
 LARGEST_DATASET_BYTES = 4 * 2**30
 
 
 def evaluated_rows(setup: Setup) -> int:
-    return setup.model.options.get("eval_rows") or EVALUATED_ROWS
+    return setup.model.options.get("eval_rows") or (GENERATED_ROWS if setup.new_tokens else EVALUATED_ROWS)
 
 
 def shared_file(*key: Any) -> Path:
@@ -82,13 +90,14 @@ class FromFiles(UserData):
         return map(self.batch, range(len(self.survey.rows)))
 
     def feed(self) -> Feed:
-        return Rotation(self.batch, self.survey.by_size)
+        return Rotation(self.batch, self.survey.by_size, STRATA_OF_PROMPTS if self._setup.new_tokens else STRATA)
 
     def _survey(self) -> Survey:
         setup, rows = self._setup, evaluated_rows(self._setup)
-        dataset = read_dataset(
-            setup.model, setup.seed, max(rows, FEWEST_ROWS_READ, setup.batch_size) + CALIBRATION_ROWS
-        )
+        most_rows = max(rows, setup.batch_size)
+        if not setup.new_tokens:
+            most_rows = max(most_rows, FEWEST_ROWS_READ) + CALIBRATION_ROWS
+        dataset = read_dataset(setup.model, setup.seed, most_rows, setup.new_tokens)
         self.lengths, cut = dataset.lengths, []
 
         def stored() -> Iterator[Batch]:
@@ -100,7 +109,7 @@ class FromFiles(UserData):
                     cut.append(f"only {(index + 1) * setup.batch_size:,} rows are used, as more would take over 4 GB")
                     return
 
-        found = survey(stored(), setup.batch_size, rows, reach=2**62)
+        found = survey(stored(), setup.batch_size, rows, 2**62, bool(setup.new_tokens))
         return dataclasses.replace(found, epoch=dataclasses.replace(found.epoch, notes=[*dataset.notes, *cut]))
 
 
@@ -149,7 +158,7 @@ class FromLoader(UserData):
         setup, data, reach_file = self._setup, self._open(), shared_file("reach")
         reach = int(reach_file.read_text()) if reach_file.exists() else None
         size = getattr(data, "batch_size", None) or setup.batch_size
-        found = survey(self._epoch_of(data), size, evaluated_rows(setup), reach)
+        found = survey(self._epoch_of(data), size, evaluated_rows(setup), reach, bool(setup.new_tokens))
         if not found.epoch.is_whole:
             reach_file.write_text(str(found.epoch.batches))
         return found

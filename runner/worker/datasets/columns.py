@@ -47,6 +47,14 @@ def label_column(table: Table, asked: str | None, texts: list[int]) -> int | Non
     return found[0] if found else None
 
 
+def one_of(table: Table, names: tuple[str, ...], fix: str) -> int:
+    found = _like(table, *names)
+    if len(found) != 1:
+        problem = "several columns" if found else "no column"
+        raise UserError(f"{table.file} has {problem} named {' or '.join(names)}. {_listing(table)} {fix}")
+    return found[0]
+
+
 def _named(table: Table, key: str, name: str) -> int:
     found = [index for index, own in enumerate(table.names) if own == name] or _like(table, name)
     if len(found) != 1:

@@ -1,4 +1,4 @@
-"""What a file of texts and a folder of images have in common."""
+"""What files of texts and folders of images or sounds have in common."""
 
 import abc
 import itertools
@@ -24,18 +24,21 @@ class Dataset(abc.ABC):
         rows = self._rows()
         while chunk := list(itertools.islice(rows, batch_size)):
             inputs, labels = zip(*chunk, strict=True)
-            yield Batch.of(self._collate(list(inputs)), None if None in labels else torch.tensor(labels))
+            yield Batch.of(self.collate(list(inputs)), None if None in labels else self._targets(list(labels)))
 
     @abc.abstractmethod
     def examples(self, count: int) -> list[Any]:
         """The first inputs of the sample, as the user would pass them to a pipeline."""
 
     @abc.abstractmethod
-    def _rows(self) -> Iterator[tuple[Any, int | None]]:
-        """Yield each sampled input with its class."""
+    def _rows(self) -> Iterator[tuple[Any, Any]]:
+        """Yield each sampled input with its label, or None."""
+
+    def _targets(self, labels: list[Any]) -> Any:
+        return torch.tensor(labels)
 
     @abc.abstractmethod
-    def _collate(self, inputs: list[Any]) -> Any:
+    def collate(self, inputs: list[Any]) -> Any:
         """Turn some inputs into what the model is called with."""
 
 

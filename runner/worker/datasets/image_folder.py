@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.records.errors import UserError
 from runner.records.grouping import grouped
-from runner.records.parts import IMAGE_SUFFIXES, NO_LABELS, image_names
+from runner.records.parts import IMAGE_SUFFIXES, NO_LABELS, names_in
 from runner.records.text import printable
 from runner.ways.processing.decoding import HELD_FLOATS, UnknownRangeError, UnreadableImageError, decoded
 from runner.worker.datasets import imagenet, labels
@@ -34,7 +34,7 @@ class ImageFolder(Dataset):
             raise UserError(f"{folder} has no columns: its labels are the names of its folders. Leave out model.{key}.")
         self._folder, self.model, self._most_rows = folder, model, most_rows
         self.classes, self.notes = len(model.class_names) or None, []
-        self._names = image_names(folder)
+        self._names = names_in(folder, IMAGE_SUFFIXES)
         if not self._names:
             raise UserError(
                 f"{folder} has no images. Give model.dataset a folder with {', '.join(IMAGE_SUFFIXES)} files."
@@ -114,7 +114,7 @@ class ImageFolder(Dataset):
             else f"{count:,} images could not be read and were left out, such as {first}",
         ]
 
-    def _collate(self, inputs: list[Any]) -> Any:
+    def collate(self, inputs: list[Any]) -> Any:
         return self.model.collate(inputs)
 
 

@@ -14,6 +14,13 @@ class ForTexts:
     class_names: list[str]  # empty if the model has no class scores for a whole row
     padding_problem: str | None = None  # why the model cannot take more than one row
     prompt: str = ""  # that goes before each text
+    continues: bool = False  # it would generate after its prompt, as a decoder does
+
+
+@dataclass(frozen=True)
+class ForSounds:
+    extractor: Any
+    tokenizer: Any
 
 
 @dataclass(frozen=True)

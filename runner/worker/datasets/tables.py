@@ -37,7 +37,7 @@ def read_table(file: Path) -> Table:
         raise UserError(f"Cannot read {file}: {error.strerror or error}.") from error
 
 
-def _text(file: Path) -> io.StringIO:
+def read_text(file: Path) -> io.StringIO:
     try:
         return io.StringIO(file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -46,7 +46,7 @@ def _text(file: Path) -> io.StringIO:
 
 
 def _filled_lines(file: Path) -> Iterator[tuple[int, str]]:
-    return ((number, line.removesuffix("\n")) for number, line in enumerate(_text(file), 1) if line.strip())
+    return ((number, line.removesuffix("\n")) for number, line in enumerate(read_text(file), 1) if line.strip())
 
 
 def _txt(file: Path) -> Table:
@@ -84,7 +84,7 @@ def _parquet(file: Path) -> Table:
 
 
 def _csv(file: Path) -> Table:
-    text = _text(file)
+    text = read_text(file)
     header = next((line for line in text if line.strip()), "")
     records = _records(file, text, max(",;\t|", key=header.count))
     return _delimited(file, records[header.startswith("sep=") :])  # a hint for Excel
@@ -92,7 +92,7 @@ def _csv(file: Path) -> Table:
 
 def _tsv(file: Path) -> Table:
     """Read a TSV file, quoted or not: in GLUE's files a quote is text, while pandas and spreadsheets quote."""
-    text = _text(file)
+    text = read_text(file)
     literal = _records(file, text, "\t", quoting=csv.QUOTE_NONE)
     try:
         quoted = _records(file, text, "\t")

@@ -31,7 +31,7 @@ class TextFile(Dataset):
         if not table.names:
             raise UserError(f"{file} is empty. Give model.dataset a file of texts.")
         indices = columns.text_columns(table, text_column)
-        texts = list(zip(*(_texts(table, index) for index in indices), strict=True))
+        texts = list(zip(*(texts_in(table, index) for index in indices), strict=True))
         rows = [row for row, parts in enumerate(texts) if all(map(str.strip, parts))]
         if not rows:
             raise UserError(f"{file} has no row with a text. Fill it, or check model.text_column.")
@@ -80,7 +80,7 @@ class TextFile(Dataset):
     def _rows(self) -> Iterator[tuple[Any, int | None]]:
         return iter(self._sample)
 
-    def _collate(self, inputs: list[Any]) -> Any:
+    def collate(self, inputs: list[Any]) -> Any:
         if len(inputs) > 1 and self.model.padding_problem:
             raise UserError(self.model.padding_problem)
         return self._tokenize(inputs, max_length=self.model.most_tokens, padding=True, return_tensors="pt")
@@ -90,7 +90,7 @@ class TextFile(Dataset):
         return self.model.tokenizer([self.model.prompt + text for text in first], *second, truncation=True, **options)
 
 
-def _texts(table: Table, column: int) -> list[str]:
+def texts_in(table: Table, column: int) -> list[str]:
     values = table.column(column)
     for row, value in enumerate(values):
         if not (value is None or value == encodable(str(value))):  # JSON can also hold half an emoji

@@ -15,12 +15,14 @@ from runner.records.samples import PipelineTrial
 from runner.ways.folder import file_digest
 from runner.worker import error_kinds, stages
 from runner.worker.hand_over import mlflow_model
+from runner.worker.hand_over.generating import WrittenGeneration
 from runner.worker.hand_over.pipeline import WrittenPipeline
 from runner.worker.hand_over.plan import NoPipelineError
 from runner.worker.hand_over.sample import outputs_by_name
+from runner.worker.tasks.generate import Generate
 from runner.worker.tasks.task import Task
 
-NEEDS_A_DATASET = "it takes a search with model.dataset, for inference with a model of hf, timm or torchvision"
+NEEDS_A_DATASET = "it takes a search with model.dataset, to predict or generate with a model of hf, timm or torchvision"
 
 _packages_by_module = functools.cache(importlib.metadata.packages_distributions)  # it takes a second
 
@@ -33,19 +35,25 @@ class Contents:
         self._recipe = (folder / "best.py").read_text(encoding="utf-8")
         self._first_files = set(folder.iterdir())
         self._takes_arrays = "torch" not in manifest["requires"]
-        self._pipeline: WrittenPipeline | None = None
+        self._pipeline: WrittenPipeline | WrittenGeneration | None = None
         self.no_mlflow_model: str | None = None
         manifest |= {"pipeline": None, "no_pipeline": NEEDS_A_DATASET, "mlflow": None}
 
     def add_pipeline(self) -> None:
         options, manifest = self._setup.model.options, self._manifest
-        if not options.get("dataset") or self._setup.task.code != "inference" or options.get("method"):
+        if (
+            not options.get("dataset")
+            or self._setup.task.code not in ("inference", "generate")
+            or options.get("method")
+        ):
             return
         stages.announce("checking the pipeline")
         try:
-            self._pipeline = WrittenPipeline(
-                self._setup, self._exact, self._folder, bool(manifest["saved"]), self._takes_arrays
-            )
+            how = self._folder, bool(manifest["saved"]), self._takes_arrays
+            if isinstance(self._exact, Generate):
+                self._pipeline = WrittenGeneration(self._exact, *how)
+            else:
+                self._pipeline = WrittenPipeline(self._setup, self._exact, *how)
             manifest |= {"pipeline": self._pipeline.entry, "no_pipeline": None}
         except Exception as error:
             self._leave_out_pipeline(error)

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import platform
+import wave
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,14 @@ EDITABLE = (".py", "requirements.txt", "MLmodel", ENVIRONMENT, EXAMPLE)  # by us
 MLFLOW = "mlflow>=3,<4"
 MOST_EXAMPLE_VALUES = 2**18
 COLUMNS = {"text": {"text": "string"}, "pair": {"text": "string", "text_pair": "string"}, "image": {"image": "binary"}}
+COLUMNS |= {"prompt": {"prompt": "string"}, "chat": {"chat": "string"}, "sound": {"sound": "binary"}}
+TYPES = {bool: "boolean", int: "long", float: "double"}
 
 
 def write_for_pipeline(folder: Path, pipeline: dict[str, Any]) -> None:
     """The example is made up, so that none of the user's data shows in the registry."""
     columns = COLUMNS[pipeline["takes"]]
-    row = [_grey_image() if kind == "binary" else "An example." for kind in columns.values()]
+    row = [{"image": _grey_image, "sound": _silence}.get(name, lambda: "An example.")() for name in columns]
     example: list[Any]
     if len(columns) == 1:  # without a name, a plain list fits too
         inputs, example = [{"type": kind, "required": True} for kind in columns.values()], row
@@ -33,16 +36,24 @@ def write_for_pipeline(folder: Path, pipeline: dict[str, Any]) -> None:
         request = {"dataframe_records": example}
     if pipeline["gives"] == "vector":
         outputs = [_tensor(None, "float32", [-1, pipeline["width"]])]
+    elif pipeline["gives"] == "text":
+        outputs = [{"type": "string", "required": True}]
     else:
         outputs = [
             {"type": kind, "name": name, "required": True} for name, kind in (("label", "string"), ("score", "double"))
         ]
-    _write(folder, mlflow_loader(has_pipeline=True), inputs, outputs, (example, request, "json_object"))
+    params = [
+        {"name": name, "type": TYPES[type(value)], "default": value, "shape": None}
+        for name, value in pipeline.get("params", {}).items()
+    ]
+    _write(folder, mlflow_loader(has_pipeline=True), inputs, outputs, (example, request, "json_object"), params)
 
 
 def why_not_for_tensors(manifest: dict[str, Any]) -> str | None:
     if not manifest["saved"]:
         return "its winner needs your model; name only modes that are saved, as in mode=freeze,aoti"
+    if not manifest["takes"]:
+        return "a generator is served by its pipeline; add model.dataset"
     arguments = manifest["takes"]["arguments"]
     kinds = [kind for path, kind in arguments.items() if path != "**kwargs"]
     if not all(isinstance(kind, dict) and kind["dtype"] != "bfloat16" for kind in kinds):
@@ -78,7 +89,9 @@ def write_for_tensors(
     return {"positional": positional, "outputs": list(outputs)}
 
 
-def _write(folder: Path, loader: str, inputs: Any, outputs: Any, examples: tuple[Any, Any, str] | None) -> None:
+def _write(
+    folder: Path, loader: str, inputs: Any, outputs: Any, examples: tuple[Any, Any, str] | None, params: Any = None
+) -> None:
     """JSON is YAML too. MLflow imports the loader by its name, so two of one name must be alike."""
     module = f"best_loader_{hashlib.sha256(loader.encode()).hexdigest()[:8]}"
     (folder / CODE).mkdir()
@@ -87,7 +100,11 @@ def _write(folder: Path, loader: str, inputs: Any, outputs: Any, examples: tuple
     flavor = {"loader_module": module, "code": CODE, "data": "manifest.json", "python_version": python}
     model: dict[str, Any] = {
         "flavors": {"python_function": flavor | {"env": {"virtualenv": ENVIRONMENT}}},
-        "signature": {"inputs": json.dumps(inputs), "outputs": json.dumps(outputs), "params": None},
+        "signature": {
+            "inputs": json.dumps(inputs),
+            "outputs": json.dumps(outputs),
+            "params": json.dumps(params) if params else None,
+        },
     }
     files = {
         ENVIRONMENT: {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt", MLFLOW]}
@@ -113,4 +130,12 @@ def _grey_image() -> str:
 
     file = io.BytesIO()
     Image.new("RGB", (32, 32), "grey").save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _silence() -> str:
+    file = io.BytesIO()
+    with wave.open(file, "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(1600))
     return base64.b64encode(file.getvalue()).decode()

@@ -17,6 +17,7 @@ from runner.records.samples import PipelineTrial
 from runner.records.setup import Setup
 from runner.ways.arguments import ranges_of
 from runner.ways.processing.decoding import decoded
+from runner.ways.processing.files import TOKENIZER
 from runner.ways.structures import tensors
 from runner.worker.datasets.preprocessing import ForTexts
 from runner.worker.datasets.reading import read_dataset
@@ -83,7 +84,7 @@ class WrittenPipeline:
                 as_in_bulk(self._dataset.examples(MOST_READ), count) if is_sorted else self._dataset.examples(count)
             )
             ours.values(inputs)
-            ours.call = in_the_model = _Stopwatch(ours.call)
+            ours.call = in_the_model = Stopwatch(ours.call)
             rounds = [(_seconds(ours.values, inputs), _seconds(theirs, inputs)) for _ in range(ROUNDS)]
         ms, library_ms = (1000 * statistics.median(one[side][0] for one in rounds) / len(inputs) for side in (0, 1))
         (_, found), (_, wanted) = rounds[-1]
@@ -102,8 +103,6 @@ class WrittenPipeline:
         )
 
     def _save_tokenizer(self) -> None:
-        from runner.ways.processing.texts import TOKENIZER
-
         model = self._dataset.model
         backend = model.tokenizer.backend_tokenizer
         own = type(backend).from_str(backend.to_str())
@@ -154,7 +153,7 @@ def as_in_bulk(texts: list[Any], count: int) -> list[Any]:
     return [text for number in range(wanted) for text in batches[int((number + 0.5) * len(batches) / wanted)]]
 
 
-class _Stopwatch:
+class Stopwatch:
     def __init__(self, call: Callable[..., Any]) -> None:
         self._call, self.seconds = call, 0.0
 

@@ -26,7 +26,7 @@ def save_sample(task: Task, exact: Task, file: Path) -> dict[str, Any] | None:
     None if they cannot be stored, or if the user's step never calls the model.
     """
     try:
-        example = task.model_call()
+        example = task.sample_call()
         inputs = json.loads(json.dumps(layout_of(example.inputs, "inputs")))
         first, again = (arrays_in(_output(exact, example, seed)) for seed in (0, 1))
         error = largest_error(_output(task, example, 0), first)

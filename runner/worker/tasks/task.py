@@ -51,8 +51,8 @@ class Task(Batches):
     reference_strategy: ClassVar[str | None] = None  # the `requires_grad` that the others must agree with
     has_phases: ClassVar[bool] = False
     has_layer_times: ClassVar[bool] = True  # its phases are those that `LayerTimer` knows
-    needs_model: ClassVar[bool] = False  # a step uses more of the model than its call
     writes_frozen: ClassVar[bool] = False  # a step may change weights that need no gradient
+    needs_model = False  # a step uses more of the model than its call
     updates_per_step = 1
     micro_batches = 1  # per step
     new_tokens: int | None = None
@@ -110,6 +110,10 @@ class Task(Batches):
     def step(self, batch: Batch, mark: Mark) -> None:
         raise NotImplementedError
 
+    def in_phases(self, marked_ms: dict[str, float]) -> dict[str, float]:
+        """A step's phases, from the times between its marks."""
+        return marked_ms
+
     def observe(self, batch: Batch) -> Observation:
         raise NotImplementedError
 
@@ -123,6 +127,10 @@ class Task(Batches):
     def update_weights(self) -> bool:
         """Change the trainable weights, if any, so that a mode's stale copy of one shows in the next call."""
         return False
+
+    def inputs_of(self, batch: Batch) -> tuple[Any, dict[str, Any]]:
+        """The arguments and keywords of the model's call."""
+        return batch.inputs
 
     def forward(self, batch: Batch) -> Any:
         return self.call(*batch.args, **batch.kwargs)
@@ -159,6 +167,10 @@ class Task(Batches):
         example.calibration = self._calibrating_tensors
         example.targets = batch.targets
         return example
+
+    def sample_call(self) -> Example:
+        """Return the call by which a folder is tried."""
+        return self.model_call()
 
     def rows(self) -> float:
         return self.micro_batches * sum(self.batch_sizes) / len(self.batch_sizes)

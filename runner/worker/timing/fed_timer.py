@@ -48,7 +48,8 @@ class FedTimer(Timer):
 
     def seek(self, place: int) -> None:
         task, found = self._task, self._survey
-        others = range(1, 1 + len(found.checked) if found.varies else 1)
+        learns_sizes = not task.new_tokens or (task.setup.mode.compiles and not task.setup.mode.traits.own_loop)
+        others = range(1, 1 + len(found.checked) if found.varies and learns_sizes else 1)
         with task.running():
             for number in [*others] * (JIT_CALLS if task.setup.mode.torchscript else 1):
                 task.restore()

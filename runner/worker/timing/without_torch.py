@@ -11,6 +11,7 @@ from pathlib import Path
 from runner.recipes.source import source
 from runner.records.protocol import BUILT
 from runner.ways.layouts import layout_of
+from runner.ways.structures import tensors
 from runner.worker.preparation import NOTES, Preparation
 from runner.worker.tasks.task import Task
 
@@ -52,8 +53,8 @@ def _served(task: Task, saved: Path) -> str:
         layouts = []
         try:
             for number, batch in enumerate(batches):
-                layouts.append(layout_of(batch.inputs, "inputs"))
-                arrays = (tensor.numpy(force=True) for tensor in batch.tensors)
+                layouts.append(layout_of(task.inputs_of(batch), "inputs"))
+                arrays = (tensor.numpy(force=True) for tensor in tensors(task.inputs_of(batch)))
                 importlib.import_module("numpy").savez(Path(folder, f"{number}.npz"), *arrays)
             Path(folder, "job.json").write_text(json.dumps([str(saved), notes, layouts]))
             return subprocess.check_output([sys.executable, "-c", SERVER], cwd=folder, text=True).splitlines()[-1]

@@ -27,7 +27,7 @@ class TaskKind(Kind):
         return setup.task.name, True
 
     def recipe(self, setup: Setup, inputs: RecipeInputs) -> RecipeText:
-        may_have_pipeline = setup.task.code == "inference" and setup.model.options.get("dataset")
+        may_have_pipeline = setup.task.code in ("inference", "generate") and setup.model.options.get("dataset")
         call = CALLS.get(setup.task.code, "output = fast(*args, **kwargs)")
         usage = USAGE.format(call, PIPELINE_USAGE if may_have_pipeline else "")
         shipped = setup.changed(as_shipped=True)

@@ -1,10 +1,11 @@
 """The tokenizer or image processor of a transformers model."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from runner.records.errors import UserError
-from runner.worker.datasets.preprocessing import ForImages, ForTexts
+from runner.worker.datasets.preprocessing import ForImages, ForSounds, ForTexts
 from runner.worker.error_kinds import one_line
 from runner.worker.models import hub
 from runner.worker.models.hf import class_of, read_config, transformers, where_from
@@ -18,7 +19,7 @@ MOST_TOKENS_UNSTATED = 2**15
 SENTINEL_FROM = 10**9
 
 
-def preprocessing(name: str, kwargs: dict[str, Any] | None = None, **_: object) -> ForTexts | ForImages:
+def preprocessing(name: str, kwargs: dict[str, Any] | None = None, **_: object) -> ForTexts | ForImages | ForSounds:
     config, others = _fetched("config", name, lambda: read_config(name, kwargs or {}))
     where = where_from(others) | {"trust_remote_code": False}
     kind = class_of(config)
@@ -30,15 +31,27 @@ def preprocessing(name: str, kwargs: dict[str, Any] | None = None, **_: object) 
         load = transformers.AutoImageProcessor.from_pretrained
         processor = _fetched("image processor", name, lambda: load(name, **where))
         return ForImages(lambda images: processor(images, return_tensors="pt"), class_names, processor)
-    if takes != "input_ids":
-        raise UserError(f"model.dataset gives either texts or images, and {name} needs other inputs. So {OWN_BATCHES}")
+    if takes != "input_ids" and config.model_type != "whisper":
+        raise UserError(
+            f"model.dataset gives texts, images or Whisper's sounds, and {name} takes none. So {OWN_BATCHES}"
+        )
     tokenizer = _fetched("tokenizer", name, lambda: _tokenizer(name, where))
+    if config.model_type == "whisper":
+        load = transformers.AutoFeatureExtractor.from_pretrained
+        return ForSounds(_fetched("feature extractor", name, lambda: load(name, **where)), tokenizer)
     padding_problem = _give_pad_token(tokenizer, config)
     with hub.offline():
         modules = sentence_modules(name, where_from(others)) or SentenceModules()
     limits = most_positions(config.get_text_config()), modules.most_tokens or tokenizer.model_max_length
     most_tokens = min((int(most) for most in limits if 0 < most < SENTINEL_FROM), default=MOST_TOKENS_UNSTATED)
-    return ForTexts(tokenizer, most_tokens, class_names, padding_problem, modules.prompt)
+    return ForTexts(tokenizer, most_tokens, class_names, padding_problem, modules.prompt, not config.is_encoder_decoder)
+
+
+def tokenizer_of(name: str, kwargs: dict[str, Any] | None = None, **_: object) -> Any:
+    """None if it is not on this machine."""
+    with contextlib.suppress(OSError, ValueError, TypeError, ImportError, AttributeError), hub.offline():
+        return _tokenizer(name, where_from(kwargs or {}) | {"trust_remote_code": False})
+    return None
 
 
 def _fetched(what: str, name: str, load: Callable[[], Any]) -> Any:

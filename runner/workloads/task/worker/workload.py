@@ -114,7 +114,7 @@ class TaskWorkload(Workload):
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         passes = (True, False) if self.clock.asynchronous else (True,)
-        return [self._timer.phases(duration_ms, lead_in, synchronized) for synchronized in passes]
+        return [self.task.in_phases(self._timer.phases(duration_ms, lead_in, synchronized)) for synchronized in passes]
 
     def ran(self, lead_in: bool) -> Ran:
         return self._timer.ran(lead_in)

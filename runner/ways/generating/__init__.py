@@ -1,0 +1,1 @@
+"""What the runtimes with a generation loop of their own share."""

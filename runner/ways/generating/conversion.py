@@ -1,0 +1,103 @@
+"""Converting a transformers model for a runtime with its own loop. Only the model in memory is read."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ..guard import fallback
+from ..runtimes.generation import forcing
+from ..watching import watching
+from ..way import Call, Convert, Example, Program, Refusal, Runtime
+from .description import description_of
+from .search import CannotGenerate, as_ids
+
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+
+
+class OwnLoop(Runtime):
+    file = "generation.json"
+    runs_from_file = True
+    title = ""
+    precisions: dict[str, str]  # the converter's word for each value of `quantize`
+    lacks_architecture = ""  # what the converter says then
+
+    def __init__(self, device: str, threads: int, quantize: str) -> None:
+        self.device, self.threads, self.quantize = device, threads, quantize
+
+    def converter(self, source: Path, target: Path) -> list[str]:
+        """The converter's module and its arguments."""
+        raise NotImplementedError
+
+    def prepare(self, model: Any, example: Example) -> Any:
+        if self.device != "cpu":
+            raise Refusal(f"{self.title} runs on the CPU here; add device=cpu")
+        if self.quantize not in self.precisions:
+            raise Refusal(f"{self.title} has no quantize={self.quantize}")
+        if not hasattr(model, "save_pretrained"):
+            raise Refusal(f"{self.title} takes only a model of transformers")
+        if model.main_input_name != "input_ids" and model.config.model_type != "whisper":
+            raise Refusal(f"{self.title} takes models of text, and Whisper")
+        if not as_ids(model.generation_config.eos_token_id):
+            raise Refusal(f"{self.title} needs the model's eos_token_id")
+        return model
+
+    def capture(self, model: Any, example: Example, convert: Convert, is_strict: bool) -> Program:
+        return Program(self.prepare(model, example), weights="copied" if is_strict else None)
+
+    def save(self, made: Any, file: Path) -> None:
+        """A converter gets a process of its own, since it takes plain names such as `builders` for its modules."""
+        description = description_of(made)
+        with tempfile.TemporaryDirectory() as folder:
+            source, target = Path(folder, "source"), Path(folder, "target")
+            made.save_pretrained(source)
+            numbering_tokenizer(description).save_pretrained(source)
+            command = [sys.executable, "-m", *self.converter(source, target)]
+            done = subprocess.run(command, cwd=folder, env=os.environ | OFFLINE, capture_output=True, errors="replace")
+            if self.lacks_architecture in done.stderr:
+                raise Refusal(f"{self.title} has no converter for {type(made).__name__}")
+            if done.returncode:
+                print(done.stderr, file=sys.stderr)
+                reason = done.stderr.strip().rpartition("\n")[2] or f"it exited with {done.returncode}"
+                raise Refusal(f"{self.title} cannot convert this model: {reason}")
+            for converted_file in target.iterdir():
+                if not converted_file.name.startswith("tokenizer"):
+                    shutil.move(converted_file, file.with_name(converted_file.name))
+        file.write_text(json.dumps(description))
+
+    def call(self, program: Program, model: Any, convert: Convert) -> Call:
+        if model is None:
+            return program.made
+        instead = fallback(model, convert)
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return program.made(*args, **kwargs)
+            except CannotGenerate as error:
+                return instead(str(error), args, kwargs)
+
+        return watching(generate, model, convert, instead, program.weights)
+
+    def plain(self, model: Any) -> Call:
+        return forcing(model)
+
+
+def numbering_tokenizer(description: dict[str, Any]) -> Any:
+    """Converters want a tokenizer, and the loops get ids. So a token is named by its id, but for Whisper's own."""
+    import tokenizers
+    import transformers
+
+    names, stop = {number: str(number) for number in range(description["vocabulary"])}, description["stops"][0]
+    if speech := description["speech"]:
+        no_timestamps = speech["no_timestamps"]
+        names |= {stop: "<|endoftext|>", description["start"]: "<|startoftranscript|>"}
+        names |= {no_timestamps: "<|notimestamps|>", no_timestamps - 1: "<|nospeech|>"}
+        if speech["languages"]:
+            names[stop - 1] = ""  # by which CTranslate2 knows a multilingual model
+    words = tokenizers.models.WordLevel({name: number for number, name in names.items()}, names[stop])
+    special = dict.fromkeys(("bos_token", "eos_token", "unk_token", "pad_token"), names[stop])
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words), **special)

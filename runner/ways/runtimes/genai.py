@@ -1,0 +1,139 @@
+"""ONNX Runtime GenAI on the CPU, for decoders and Whisper."""
+
+import importlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy
+
+from ..generating.conversion import OwnLoop
+from ..generating.description import TRANSCRIBER
+from ..generating.loop import Emit, Loop, padded_rows
+from ..generating.search import Search
+from ..way import Call, Example, Refusal
+
+GENAI = "ONNX Runtime GenAI"
+NO_TOKEN = -1  # GenAI masks whatever equals its padding, and a model's own padding may be in a prompt
+PENALTIES = ("repetition_penalty", "no_repeat_ngram_size")
+SUPPRESSIONS = ("suppress_tokens", "begin_suppress_tokens")
+IMPOSSIBLE = numpy.finfo("float32").min
+
+
+class Genai(OwnLoop):
+    requires = ("onnxruntime_genai", "onnxruntime", "numpy")
+    title = GENAI
+    precisions = {"none": "fp32", "int8": "int8", "int4": "int4"}  # noqa: RUF012
+    lacks_architecture = "is not currently supported"
+
+    def prepare(self, model: Any, example: Example) -> Any:
+        model = super().prepare(model, example)
+        if model.config.is_encoder_decoder and model.config.model_type != "whisper":
+            raise Refusal(f"{GENAI} has no converter for {type(model).__name__}")
+        return model
+
+    def converter(self, source: Path, target: Path) -> list[str]:
+        places = "--input", str(source), "--output", str(target), "--cache_dir", str(source)
+        settings = "--precision", self.precisions[self.quantize], "--execution_provider", "cpu"
+        return ["onnxruntime_genai.models.builder", *places, *settings, "--extra_options", "hf_token=false"]
+
+    def load(self, file: Path) -> Call:
+        return serve_genai(file, self.threads)
+
+
+def serve_genai(file: Path, threads: int) -> Call:
+    return GenaiLoop(file, threads).generate
+
+
+class GenaiLoop(Loop):
+    def __init__(self, file: Path, threads: int) -> None:
+        super().__init__(file)
+        self.library = import_genai()
+        parts = ("encoder", "decoder") if self.kind == TRANSCRIBER else ("decoder",)
+        sessions = {part: {"session_options": {"intra_op_num_threads": threads}} for part in parts}
+        config = self.library.Config(str(file.parent))
+        config.overlay(
+            json.dumps({"model": sessions | {"pad_token_id": NO_TOKEN, "eos_token_id": self.model["stops"]}})
+        )
+        self.runtime = self.library.Model(config)
+
+    def tokens(self, prompts: Any, search: Search, emit: Emit) -> list[list[int]]:
+        search.refuse_all_but(
+            (*PENALTIES, *SUPPRESSIONS, *(("language", "task") if self.model["speech"] else ())), GENAI
+        )
+        penalties = {key: search.others[key] for key in PENALTIES if key in search.others}
+        if penalties and len(prompts) > 1:  # they would take the padding for a token
+            return [self.tokens(prompts[row : row + 1], search, emit)[0] for row in range(len(prompts))]
+        top_k = min(search.top_k or self.model["vocabulary"], self.model["vocabulary"])
+        sampling = {
+            "do_sample": search.samples,
+            "temperature": search.temperature,
+            "top_k": top_k,
+            "top_p": search.top_p,
+        }
+        generator = self._begun(prompts, search, search.least, sampling | penalties)
+        always, at_first = (list(search.others.get(key, ())) for key in SUPPRESSIONS)
+        rows: list[list[int]] = [[] for _ in prompts]
+        while not generator.is_done():
+            if suppressed := always if rows[0] else always + at_first:
+                logits = generator.get_logits()
+                logits[..., suppressed] = IMPOSSIBLE
+                generator.set_logits(logits)
+            generator.generate_next_token()
+            for row, token in zip(rows, generator.get_next_tokens().tolist(), strict=True):
+                if not (row and row[-1] in search.stops):
+                    row.append(token)
+            if emit:
+                emit(rows[0][-1])
+        return rows
+
+    def logits(self, prompts: Any, search: Search, forced: list[list[int]]) -> Any:
+        generator = self._begun(prompts, search, 0, {})
+        return numpy.stack([self._force(generator, column) for column in zip(*forced, strict=True)], axis=1)
+
+    def _begun(self, prompts: Any, search: Search, least: int, options: dict[str, Any]) -> Any:
+        """A generator that has taken the prompts."""
+        if self.kind == TRANSCRIBER:
+            ids = numpy.full((len(prompts), 1), self.model["start"])
+            length = len(self.speech_starts(search, 1, lambda: [0])[0])
+        else:
+            ids = padded_rows(prompts, NO_TOKEN)
+            length = ids.shape[1]
+        parameters = self.library.GeneratorParams(self.runtime)
+        plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+        lengths = {"min_length": length + least if least else 0, "max_length": length + search.most}
+        parameters.set_search_options(batch_size=len(ids), **lengths, **plain | options)
+        generator = self.library.Generator(self.runtime, parameters)
+        if self.kind == TRANSCRIBER:
+            generator.set_model_input("audio_features", prompts)
+        generator.append_tokens(ids.astype("int32"))
+        if self.kind == TRANSCRIBER:
+            starts = self.speech_starts(search, len(prompts), lambda: self._languages(generator))
+            for column in list(zip(*starts, strict=True))[1:]:
+                self._force(generator, column)
+        return generator
+
+    def _languages(self, generator: Any) -> list[int]:
+        known = numpy.array(list(self.model["speech"]["languages"].values()))
+        return known[generator.get_logits()[:, -1, known].argmax(axis=1)].tolist()
+
+    def _force(self, generator: Any, tokens: Any) -> Any:
+        """Make each row take its token, and return the logits that it had."""
+        logits = generator.get_logits()
+        certain = numpy.full_like(logits, IMPOSSIBLE)
+        certain[range(len(logits)), -1, list(tokens)] = 0
+        generator.set_logits(certain)
+        generator.generate_next_token()
+        return logits[:, -1]
+
+
+def import_genai() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at the import, by GenAI and by ONNX Runtime
+    library = importlib.import_module("onnxruntime_genai")
+    library.disable_telemetry_events()
+    return library
+
+
+def preload() -> None:
+    import_genai()

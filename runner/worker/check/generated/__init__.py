@@ -1,0 +1,1 @@
+"""What a lossy way costs a model that generates: in its next token, or in its words."""
