@@ -284,6 +284,10 @@ class Setup:
             return self.python
         return json.dumps([self.host, self.python, self.versions, self.lock])
 
+    def spares_steps_of(self, step_ms: float) -> bool:
+        """Whether to take only the steps that the answer needs: in a search of long ones, or under a tight limit."""
+        return (self.as_shipped and step_ms > LONG_STEP_MS) or self.limit.is_tight_for(step_ms)
+
     @property
     def new_tokens(self) -> int | None:
         """That a step generates for each row."""

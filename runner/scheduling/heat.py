@@ -71,7 +71,7 @@ def _is_in_a_hurry(cell: PlannedCell, started: Started, earlier: ReplicateSample
     is_plain = (mode.is_eager or mode.traits.own_kernels) and len(started.calls_ms) == 1 and not started.cannot_rewind
     step_ms = median(earlier.turns_ms[-1]) if earlier else started.calls_ms[0]
     needs_warming = started.needs_warming or cell.setup.measure.warmup_calls > JIT_CALLS
-    return is_plain and not needs_warming and cell.setup.limit.is_tight_for(step_ms)
+    return is_plain and not needs_warming and cell.setup.spares_steps_of(step_ms)
 
 
 class Heat(contextlib.ExitStack):
@@ -145,9 +145,9 @@ class Heat(contextlib.ExitStack):
         count = max(1, round(turn_ms / math.sqrt(min(cycles_ms) * max(cycles_ms))))
         fewest = max(effort.min_rounds, round(effort.set_ms / max(turn_ms, (1 + lead_in) * max(cycles_ms))))
         if max(cycles_ms) > LONG_STEP_MS or any((one.started.steps_per_sample or 1) > 1 for one in self.alive):
-            setup = self.alive[0].cell.setup
-            is_tight = setup.as_shipped and setup.limit.is_tight_for(step_ms)  # more sets tell more than longer ones
-            fewest = 1 if is_tight else FEWEST_ROUNDS_OF_LONG_STEPS
+            setup, longest_ms = self.alive[0].cell.setup, max(one.warmup.cycle_ms for one in self.alive)
+            is_sparing = setup.as_shipped and setup.spares_steps_of(longest_ms)  # more sets tell more than longer ones
+            fewest = 1 if is_sparing else FEWEST_ROUNDS_OF_LONG_STEPS
         phases_share = PHASE_ROUNDS_SHARE if any(one.started.has_phases for one in self.alive) else 0
 
         for one in self.alive:

@@ -17,7 +17,7 @@ from runner.analysis.summary import summarize
 from runner.processes.connection import OutOfTimeError
 from runner.records.results import Best, Cell, Group, Loss
 from runner.records.samples import CellSamples, GroupSamples, StopReason
-from runner.records.setup import Effort, Limits
+from runner.records.setup import Effort, Setup
 from runner.render.answers.losing import why_lost
 from runner.scheduling.budget import SETS_OF_LONG_STEPS, Budget
 from runner.scheduling.sets import Rounds, Samples
@@ -215,7 +215,7 @@ class Race:
             return
         self._announce("Trying", entrants)
         first = self.sets
-        short_set = functools.partial(_short_set, entrants[0].setup.limit)
+        short_set = functools.partial(_short_set, self._timetable, entrants[0].setup)
         self._measure(short_set, entrants, spare_s)
         self._contenders += [cell.id for cell in entrants if cell.id in self._cells]
         if again := [cell for cell in entrants if cell.id in self._recalled and self._cells[cell.id].ok]:
@@ -333,7 +333,7 @@ class Race:
         if not self._has_time_for_a_set():
             raise OutOfTimeError
 
-        is_short = self._timetable.is_tight or self._is_decided()
+        is_short = (self._timetable.is_tight and math.isfinite(self._timetable.left_s)) or self._is_decided()
 
         def rounds(cost: HeatCost) -> int:
             planned = budget.rounds(cost)
@@ -441,8 +441,8 @@ class Race:
         return [cell for cell in self._reserves() if cell.merit(field[0]) > to_beat and cell.id not in self._recalled]
 
 
-def _short_set(limit: Limits, cost: HeatCost) -> int:
+def _short_set(timetable: Timetable, setup: Setup, cost: HeatCost) -> int:
     """Return the number of rounds that takes about as long as starting the replicates did."""
-    if limit.is_tight_for(cost.step_ms):
+    if timetable.is_tight or setup.spares_steps_of(cost.step_ms):
         return 0
     return min(MOST_ROUNDS, round(cost.start_s / cost.round_s))

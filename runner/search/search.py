@@ -113,8 +113,9 @@ def setups_of(plan: Plan) -> list[Setup]:
 
 
 def _to_prepare_for(setups: list[Setup]) -> list[Setup]:
-    """Add an int8 setup if loss is allowed, so that the templates import what a lossy candidate needs."""
+    """The setups whose libraries the templates import: with an int8 one if loss is allowed."""
     first = setups[0]
+    setups = [first, *(setup for setup in setups[1:] if setup.task.code not in setup.mode.traits.cannot)]
     if first.limit.allows_loss and takes(first, "quantize"):
         return [*setups, first.changed(quantize="int8")]
     return setups

@@ -17,6 +17,7 @@ from runner.search.standings import doubt_about_results, lasting_obstacle, obsta
 LARGEST_BATCH = 4096
 INT8_LEAD = 1.25  # int8's speedup over the fastest unquantized cell, at which the search ends early
 LOOP_LEAD = 1.5  # of a runtime's own loop over torch's, which torch's settings and compilers do not make up
+LOOP_OUT_OF_REACH = 4  # over another loop: more than reading weights of a quarter of the size can make up
 OUT_OF_REACH = 2.5  # another runtime's speedup over a compiled cell, from which no further compilation is tried
 # A model is cast, or autocast, or quantized: doing two of them gains nothing more.
 RIVALS = {"dtype": "precision", "quantize": "precision"}
@@ -97,9 +98,12 @@ class Stages:
             if self._int8_lead() and not variations.lossy(seeds[0]):
                 continue
             yield self._at(seeds)
-            yield from self._vary(
-                [cell for cell in self._parents() if cell.setup.mode.code == seeds[0].setup.mode.code]
-            )
+            parents = [cell for cell in self._parents() if cell.setup.mode.code == seeds[0].setup.mode.code]
+            mode = seeds[0].setup.mode
+            if mode.traits.own_loop and (lead := self._lead_over(parents.__contains__, LOOP_OUT_OF_REACH)):
+                self.passed_over.append(f"the settings of {mode.name}, which was {lead:.1f}× behind (mode= tries them)")
+            else:
+                yield from self._vary(parents)
         yield from self._remedies.for_accuracy()
 
     def _captures(self) -> Iterator[Stage]:

@@ -19,7 +19,7 @@ class Timetable:
         self._compiling_s = 0.0
         self._folder_s = HANDING_OVER_S
         self.is_handed_over = False
-        self.is_tight = False  # the limit holds only a few of the baseline's steps
+        self.is_tight = False  # the baseline's steps are so long that each is worth sparing
 
     @property
     def handing_over_s(self) -> float:
@@ -40,14 +40,14 @@ class Timetable:
 
     def note_baseline(self, inherited: Cell) -> None:
         assert inherited.step_ms
-        self.is_tight = inherited.setup.limit.is_tight_for(inherited.step_ms.deciding)
+        self.is_tight = inherited.setup.spares_steps_of(inherited.step_ms.deciding)
 
     def note_set(self, field: list[Cell], entrants: list[Cell]) -> None:
         entry = self._journal.entries[-1]
         if any(cell.setup.model.options.get("dataset") for cell in (*field, *entrants)):
             self._folder_s = HANDING_OVER_S + PIPELINE_S
         if not field and entry.heat:
-            self.is_tight = entrants[0].setup.limit.is_tight_for(entry.heat.step_ms)
+            self.is_tight = entrants[0].setup.spares_steps_of(entry.heat.step_ms)
         if not entrants:
             self._replicate_s = entry.seconds / len(field)
         self._replicate_s = self._replicate_s or entry.cost_s

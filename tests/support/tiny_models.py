@@ -61,7 +61,13 @@ GENERATORS = {
     "llama": {"hidden_size": 32, "intermediate_size": 96, "num_attention_heads": 2, "initializer_range": 0.3},
     "gpt2": {"hidden_size": 16, "initializer_range": 0.3},
     "t5": {"d_kv": 8, "num_decoder_layers": 1, "d_ff": 16, "decoder_start_token_id": 0, "initializer_factor": 3.0},
-    "bart": {"decoder_layers": 1, "decoder_attention_heads": 1, "decoder_start_token_id": 3, "init_std": 0.5, "normalize_before": False},
+    "bart": {
+        "decoder_layers": 1,
+        "decoder_attention_heads": 1,
+        "decoder_start_token_id": 3,
+        "init_std": 0.5,
+        "normalize_before": False,
+    },
 }
 
 

@@ -318,7 +318,7 @@ def _startup_of(cell: Cell) -> str:
 def _few_steps(cell: Cell, baseline: Cell) -> str:
     if not (cell.step_ms and cell.step_ms.steps and baseline.step_ms):
         return ""
-    if not cell.setup.limit.is_tight_for(baseline.step_ms.deciding):
+    if not cell.setup.spares_steps_of(baseline.step_ms.deciding):
         return ""
     steps = f"{counted(cell.step_ms.steps, 'step')} in {counted(cell.replicates, 'repeat')}"
-    return f"To keep to limit.time_s, its time rests on {steps}, after a short warm-up."
+    return f"As the steps are long, its time rests on {steps}, after a short warm-up."

@@ -1,10 +1,9 @@
 """Converting a transformers model for a runtime with its own loop. Only the model in memory is read."""
 
+import contextlib
+import io
 import json
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,6 @@ from ..watching import watching
 from ..way import Call, Convert, Example, Program, Refusal, Runtime
 from .description import description_of
 from .search import CannotGenerate, as_ids
-
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 class OwnLoop(Runtime):
@@ -29,8 +26,8 @@ class OwnLoop(Runtime):
     def __init__(self, device: str, threads: int, quantize: str) -> None:
         self.device, self.threads, self.quantize = device, threads, quantize
 
-    def converter(self, source: Path, target: Path) -> list[str]:
-        """The converter's module and its arguments."""
+    def convert(self, source: Path, target: Path) -> None:
+        """From a folder as `save_pretrained` writes it. A converter would take apart the model that it is given."""
         raise NotImplementedError
 
     def prepare(self, model: Any, example: Example) -> Any:
@@ -50,20 +47,20 @@ class OwnLoop(Runtime):
         return Program(self.prepare(model, example), weights="copied" if is_strict else None)
 
     def save(self, made: Any, file: Path) -> None:
-        """A converter gets a process of its own, since it takes plain names such as `builders` for its modules."""
         description = description_of(made)
         with tempfile.TemporaryDirectory() as folder:
             source, target = Path(folder, "source"), Path(folder, "target")
             made.save_pretrained(source)
             numbering_tokenizer(description).save_pretrained(source)
-            command = [sys.executable, "-m", *self.converter(source, target)]
-            done = subprocess.run(command, cwd=folder, env=os.environ | OFFLINE, capture_output=True, errors="replace")
-            if self.lacks_architecture in done.stderr:
-                raise Refusal(f"{self.title} has no converter for {type(made).__name__}")
-            if done.returncode:
-                print(done.stderr, file=sys.stderr)
-                reason = done.stderr.strip().rpartition("\n")[2] or f"it exited with {done.returncode}"
-                raise Refusal(f"{self.title} cannot convert this model: {reason}")
+            try:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    self.convert(source, target)
+            except (MemoryError, OSError):
+                raise
+            except Exception as error:
+                if self.lacks_architecture in str(error):
+                    raise Refusal(f"{self.title} has no converter for {type(made).__name__}") from None
+                raise Refusal(f"{self.title} cannot convert this model: {error!r:.200}") from error
             for converted_file in target.iterdir():
                 if not converted_file.name.startswith("tokenizer"):
                     shutil.move(converted_file, file.with_name(converted_file.name))

@@ -28,9 +28,9 @@ class Ctranslate2(OwnLoop):
     precisions = {"none": "float32", "int8": "int8_float32"}  # noqa: RUF012
     lacks_architecture = "No conversion is registered"
 
-    def converter(self, source: Path, target: Path) -> list[str]:
-        places = "--model", str(source), "--output_dir", str(target)
-        return ["ctranslate2.converters.transformers", *places, "--quantization", self.precisions[self.quantize]]
+    def convert(self, source: Path, target: Path) -> None:
+        converter = importlib.import_module("ctranslate2.converters").TransformersConverter(str(source))
+        converter.convert(str(target), quantization=self.precisions[self.quantize])
 
     def load(self, file: Path) -> Call:
         return serve_ctranslate2(file, self.threads)
@@ -98,13 +98,20 @@ class Ctranslate2Loop(Loop):
             return [one.sequences_ids[0] for one in found]
         if any(prompt[0] not in (self.model["beginning"], *prompt[1:]) for prompt in prompts):
             raise CannotGenerate(f"{CTRANSLATE2}'s penalties on repetition would miss this prompt's first token")
-        rows = []
-        for prompt in token_names(prompts):  # a penalty sees the prompt only if that goes through the loop too
-            steps = len(prompt) - 1
-            options |= {"max_length": steps + search.most, "min_length": steps + search.least}
-            found = self.runtime.generate_batch([prompt], callback=telling(emit, steps), **options)
-            rows.append(found[0].sequences_ids[0][len(prompt) :])
-        return rows
+        return [self._under_a_penalty(prompt, search, emit, options) for prompt in token_names(prompts)]
+
+    def _under_a_penalty(self, prompt: list[str], search: Search, emit: Emit, options: dict[str, Any]) -> list[int]:
+        """A penalty sees the prompt only if that goes through the loop too."""
+        steps, row = len(prompt) - 1, []
+
+        def keep(token: int) -> None:
+            row.append(token)
+            if emit:
+                emit(token)
+
+        lengths = {"max_length": steps + search.most, "min_length": steps + search.least}
+        self.runtime.generate_batch([prompt], callback=telling(keep, steps), **lengths, **options)
+        return row
 
     def _transcribed(self, features: Any, search: Search, emit: Emit, options: dict[str, Any]) -> list[list[int]]:
         at_first = search.others.get("begin_suppress_tokens")

@@ -1,8 +1,11 @@
 """ONNX Runtime GenAI on the CPU, for decoders and Whisper."""
 
+import contextlib
 import importlib
 import json
 import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from ..way import Call, Example, Refusal
 
 GENAI = "ONNX Runtime GenAI"
 NO_TOKEN = -1  # GenAI masks whatever equals its padding, and a model's own padding may be in a prompt
+MOST_GENAI_ROWS = 32
 PENALTIES = ("repetition_penalty", "no_repeat_ngram_size")
 SUPPRESSIONS = ("suppress_tokens", "begin_suppress_tokens")
 IMPOSSIBLE = numpy.finfo("float32").min
@@ -33,10 +37,10 @@ class Genai(OwnLoop):
             raise Refusal(f"{GENAI} has no converter for {type(model).__name__}")
         return model
 
-    def converter(self, source: Path, target: Path) -> list[str]:
-        places = "--input", str(source), "--output", str(target), "--cache_dir", str(source)
-        settings = "--precision", self.precisions[self.quantize], "--execution_provider", "cpu"
-        return ["onnxruntime_genai.models.builder", *places, *settings, "--extra_options", "hf_token=false"]
+    def convert(self, source: Path, target: Path) -> None:
+        arguments = None, str(source), str(target), self.precisions[self.quantize], "cpu", str(source)
+        with genai_builder() as builder:
+            builder.create_model(*arguments, **builder.parse_extra_options(*arguments, ["hf_token=false"]))
 
     def load(self, file: Path) -> Call:
         return serve_genai(file, self.threads)
@@ -63,8 +67,9 @@ class GenaiLoop(Loop):
             (*PENALTIES, *SUPPRESSIONS, *(("language", "task") if self.model["speech"] else ())), GENAI
         )
         penalties = {key: search.others[key] for key in PENALTIES if key in search.others}
-        if penalties and len(prompts) > 1:  # they would take the padding for a token
-            return [self.tokens(prompts[row : row + 1], search, emit)[0] for row in range(len(prompts))]
+        size = 1 if penalties else MOST_GENAI_ROWS  # a penalty would take the padding for a token
+        if len(prompts) > size:
+            return [row for part in in_parts(prompts, size) for row in self.tokens(part, search, emit)]
         top_k = min(search.top_k or self.model["vocabulary"], self.model["vocabulary"])
         sampling = {
             "do_sample": search.samples,
@@ -89,6 +94,9 @@ class GenaiLoop(Loop):
         return rows
 
     def logits(self, prompts: Any, search: Search, forced: list[list[int]]) -> Any:
+        if len(prompts) > MOST_GENAI_ROWS:
+            parts = zip(in_parts(prompts, MOST_GENAI_ROWS), in_parts(forced, MOST_GENAI_ROWS), strict=True)
+            return numpy.concatenate([self.logits(part, search, its_tokens) for part, its_tokens in parts])
         generator = self._begun(prompts, search, 0, {})
         return numpy.stack([self._force(generator, column) for column in zip(*forced, strict=True)], axis=1)
 
@@ -126,6 +134,29 @@ class GenaiLoop(Loop):
         generator.set_logits(certain)
         generator.generate_next_token()
         return logits[:, -1]
+
+
+@contextlib.contextmanager
+def genai_builder() -> Iterator[Any]:
+    """It imports its modules by plain names such as `quantization`, which may be the user's too."""
+    folder, path = Path(import_genai().__file__).with_name("models"), list(sys.path)
+    names = {entry.stem for entry in folder.iterdir()}
+
+    def take_out() -> dict[str, Any]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in names}
+
+    users = take_out()
+    sys.path.insert(0, str(folder))
+    try:
+        yield importlib.import_module("builder")
+    finally:
+        take_out()
+        sys.modules |= users
+        sys.path[:] = path
+
+
+def in_parts(rows: Any, size: int) -> list[Any]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def import_genai() -> Any:

@@ -20,7 +20,7 @@ from runner.worker.tasks.task import Task
 SMALLEST_DTYPE_SHARE = 0.1
 
 
-def gather(task: Task, has_time: bool = True) -> Facts:
+def gather(task: Task, has_time: bool = True, looks_for_parts: bool = True) -> Facts:
     """Without `has_time`, the facts that would take another step are left out."""
     setup, found = task.setup, task.ways.FACTS
     mode_facts: dict[str, Any] = found.get("mode", {})
@@ -36,7 +36,7 @@ def gather(task: Task, has_time: bool = True) -> Facts:
             mode_facts = hook(setup.mode, "describe")(run_forward) or mode_facts
         except (AttributeError, ImportError):  # it reads torch's internals; if they move, the times are still good
             traceback.print_exc()
-        if has_time and setup.as_shipped and setup.is_plain_python and not setup.apply_to:
+        if looks_for_parts and setup.as_shipped and setup.is_plain_python and not setup.apply_to:
             parts = structure.largest_parts(task.written, run_forward)
         if has_time and not outputs and not task.trains:
             run_forward()

@@ -13,7 +13,8 @@ from runner.worker.check.scores import LARGEST_LOSS
 from runner.worker.data.source import Batch
 from runner.worker.tasks.generate import Generate
 
-ROWS_AT_ONCE = 8  # for the baseline, which takes hardly longer for these than for one
+FEWEST_ROWS = 8  # that can rule a limit out
+ROWS_AT_ONCE = 16  # for the baseline, which takes little longer for these than for one
 TOKENS_AT_ONCE = 4096  # of their prompts
 
 
@@ -31,7 +32,7 @@ def scores(task: Generate, exact: Generate, is_fixed: bool, tokenizer: Any) -> S
             tally.add(float(by_token.nan_to_num(LARGEST_LOSS).clamp(0, LARGEST_LOSS).sum()), len(by_token))
             same_tops += int((ours.argmax(-1) == theirs.argmax(-1)).sum())
             places.append((batch, row, tokens[row, kept]))
-        if is_cut_short := tally.rules_out_the_limit(task, ROWS_AT_ONCE):
+        if is_cut_short := tally.rules_out_the_limit(task, FEWEST_ROWS):
             break
     examples = []
     for batch, row, theirs in (places[number] for number in tally.examples() if tokenizer):

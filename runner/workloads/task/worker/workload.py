@@ -146,8 +146,9 @@ class TaskWorkload(Workload):
         task = self.task
         revision.refuse_files_of_the_working_tree(self.setup, self._reads)
         with self._alone():
-            has_time = not self.setup.limit.is_tight_for(self._step_ms)
-            found = facts.gather(task, has_time or not self.setup.as_shipped)
+            has_time = not self.setup.spares_steps_of(self._step_ms)
+            looks_for_parts = not (self.setup.limit.is_tight_for(self._step_ms) or task.new_tokens)
+            found = facts.gather(task, has_time or not self.setup.as_shipped, looks_for_parts)
             allocator_cost = cost_of_giving_back(self._timer) if self._keeps_memory and has_time else None
         # These two were not left to the recipe here, but are where it is handed over.
         resolved = dataclasses.replace(task.recipe_inputs.resolved, allocator=self.resolved.allocator)
