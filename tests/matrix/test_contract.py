@@ -92,6 +92,7 @@ SETTINGS = {
     "goal": "goal=throughput",
     "limit.error": "limit.error=0.1",
     "limit.metric_drop": "limit.metric_drop=0.1 model.metric=FUNCTION",
+    "limit.kl": "limit.kl=0.1 model.inputs=FUNCTION",
     "limit.time_s": "limit.time_s=100",
     "limit.latency_ms": "limit.latency_ms=100",
     "limit.memory_mb": "limit.memory_mb=100",

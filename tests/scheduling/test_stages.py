@@ -92,7 +92,12 @@ def modes(names):
         ("inference", WITH_GPU, "eager compile onnx openvino trace script freeze", "aoti"),
         ("train", MACHINE, "eager compile trace script", "freeze, onnx, openvino and aoti, which cannot train"),
         ("input_grad", MACHINE, "eager compile trace script", "which cannot train"),
-        ("generate", MACHINE, "eager compile", "trace, script, freeze, onnx, openvino and aoti, which cannot generate"),
+        (
+            "generate",
+            MACHINE,
+            "eager genai ctranslate2 compile",
+            "trace, script, freeze, onnx, openvino and aoti, which cannot generate",
+        ),
     ],
 )
 def test_the_likeliest_come_first_and_what_cannot_apply_is_only_named(search, task, machine, order, left_out):
@@ -105,6 +110,21 @@ def test_the_likeliest_come_first_and_what_cannot_apply_is_only_named(search, ta
 def test_training_compiles_with_what_has_paid_and_generation_tries_its_pair(search):
     assert search({"compile": 1.3, "fused=true": 1.2}, "train").winner == "compile fused=true"
     assert "compile cache=static compile_mode=reduce-overhead" in search({}, "generate", machine=WITH_GPU).names
+
+
+@pytest.mark.parametrize(("gain", "is_quantized"), [(2, True), (1.2, False)])
+def test_a_loop_that_is_far_ahead_ends_the_search_for_generation(search, gain, is_quantized):
+    found = search({"genai": 3, "ctranslate2": gain, "quantize=int8": 2}, "generate", error=0.1)
+
+    assert modes(found.names) == ["eager", "genai", "ctranslate2"] and found.winner == "genai quantize=int8"
+    assert "genai quantize=int4" in found.names and ("ctranslate2 quantize=int8" in found.names) == is_quantized
+    assert "own loop is 6.0× ahead" in " ".join(found.stages.passed_over)
+
+
+def test_generation_on_the_cpu_is_not_quantized_by_torchao(search):
+    names = search({"compile": 1.5}, "generate", error=0.1).names
+
+    assert [name for name in names if "compile" in name] and not [n for n in names if "compile" in n and "int8" in n]
 
 
 @pytest.mark.parametrize(("gain", "compiles"), [(1.15, True), (2, False)])

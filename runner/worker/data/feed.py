@@ -19,7 +19,6 @@ from runner.worker.data.source import Batch, seed_everything
 LONGEST_SOCKET_FOLDER = 60  # a socket's whole path may have 103 bytes on macOS
 UNKNOWN_DEPTH = 16  # batches assumed prefetched by an iterable that has workers and is no DataLoader
 STRATA = 8
-STRATA_OF_PROMPTS = 2  # a generation is long, and most of it is the same for every prompt
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, however few they are
 NO_SECOND_EPOCH = "model.data gives fewer batches in its second epoch; return a new loader or generator each time"
 
@@ -45,9 +44,9 @@ class Feed:
 class Rotation(Feed):
     """Cycles through stored batches. Every `strata` of them hold one from each such part by size."""
 
-    def __init__(self, batch: Callable[[int], Batch], by_size: list[int], strata: int = STRATA) -> None:
+    def __init__(self, batch: Callable[[int], Batch], by_size: list[int]) -> None:
         self._batch, self._by_size, self._place = batch, by_size, 0
-        self.strata = min(strata, len(by_size))
+        self.strata = min(STRATA, len(by_size))
 
     def take(self) -> Batch:
         block, stratum = divmod(self._place, self.strata)

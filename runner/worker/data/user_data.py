@@ -19,15 +19,7 @@ from runner.records.errors import UserError
 from runner.records.protocol import GROUP_FOLDER
 from runner.records.setup import Setup
 from runner.ways.structures import map_tensors
-from runner.worker.data.feed import (
-    NO_SECOND_EPOCH,
-    STRATA,
-    STRATA_OF_PROMPTS,
-    Feed,
-    Loading,
-    Rotation,
-    shorten_socket_paths,
-)
+from runner.worker.data.feed import NO_SECOND_EPOCH, Feed, Loading, Rotation, shorten_socket_paths
 from runner.worker.data.source import Batch, seed_everything
 from runner.worker.data.survey import CALIBRATION_ROWS, Survey, survey
 from runner.worker.datasets.reading import read_dataset
@@ -90,7 +82,7 @@ class FromFiles(UserData):
         return map(self.batch, range(len(self.survey.rows)))
 
     def feed(self) -> Feed:
-        return Rotation(self.batch, self.survey.by_size, STRATA_OF_PROMPTS if self._setup.new_tokens else STRATA)
+        return Rotation(self.batch, self.survey.by_size)
 
     def _survey(self) -> Survey:
         setup, rows = self._setup, evaluated_rows(self._setup)

@@ -6,6 +6,7 @@ differ in size.
 """
 
 import dataclasses
+import json
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -15,13 +16,14 @@ from runner.records.samples import DATA, JIT_CALLS, Ran
 from runner.worker.data import counting
 from runner.worker.data.feed import STRATA, Loading
 from runner.worker.data.source import Batch
-from runner.worker.data.user_data import UserData
+from runner.worker.data.user_data import UserData, shared_file
 from runner.worker.tasks.task import Mark, Task, ignore_phase
 from runner.worker.timing.clock import Clock
 from runner.worker.timing.timer import NS_PER_MS, Stopwatch, Timer, compilations, typical_phases
 from runner.worker.together.peers import Peers
 
 LONGEST_WHOLE_EPOCH = 32  # batches; a longer epoch is sampled
+STRATA_OF_LONG_STEPS = 2  # a batch from the smaller half, and one from the larger
 
 
 class FedTimer(Timer):
@@ -45,11 +47,20 @@ class FedTimer(Timer):
             self._steps = max(1, feed.length // task.micro_batches)
         self.steps_per_sample = self._steps
         self._counts: list[tuple[int | None, int | None, int]] = []  # rows, tokens and elements of each timed batch
+        self._spares_steps = False
+
+    def first_calls(self) -> list[float]:
+        calls_ms = super().first_calls()
+        if self._survey.varies and not self._feed.depth and self._has_long_steps(calls_ms[0]):
+            self._spares_steps = True
+            self.steps_per_sample = self._steps = self._feed.strata = min(self._feed.strata, STRATA_OF_LONG_STEPS)
+        return calls_ms
 
     def seek(self, place: int) -> None:
-        task, found = self._task, self._survey
-        learns_sizes = not task.new_tokens or (task.setup.mode.compiles and not task.setup.mode.traits.own_loop)
-        others = range(1, 1 + len(found.checked) if found.varies and learns_sizes else 1)
+        task, found, mode = self._task, self._survey, self._task.setup.mode
+        # What these do for a new size is little beside a long step.
+        may_skip = self._spares_steps and (mode.is_eager or mode.traits.own_kernels) and not compilations()
+        others = range(1, 1 + len(found.checked) if found.varies and not may_skip else 1)
         with task.running():
             for number in [*others] * (JIT_CALLS if task.setup.mode.torchscript else 1):
                 task.restore()
@@ -74,6 +85,19 @@ class FedTimer(Timer):
         blocks = self._repeat(lambda: self._phases_ns(read), duration_ms, 1 + lead_in, self._steps)[lead_in:]
         self._clock.read()
         return {phase: ns / self._steps / NS_PER_MS for phase, ns in typical_phases(blocks).items()}
+
+    def _has_long_steps(self, first_ms: float) -> bool:
+        """A search's first replicate decides that for all, since they must get the same batches."""
+        setup = self._task.setup
+        if setup.new_tokens or not setup.as_shipped:
+            return bool(setup.new_tokens)
+        decided = shared_file("has long steps", setup.program)
+        if not decided.exists():
+            if setup.processes > 1:  # they might not agree
+                return False
+            is_long = setup.spares_steps_of(first_ms) and setup.spares_steps_of(self.calls(1, 0)[0])
+            decided.write_text(json.dumps(is_long))
+        return json.loads(decided.read_text())
 
     def _step_ms(self) -> float:
         restart_ns = self._get_ready()
