@@ -21,6 +21,8 @@ from runner.records.machine import MACHINE_AXES
 from runner.records.results import Cell, Generation, Group, PlannedCell, Results, StepTime
 from runner.records.samples import CellSamples, GroupSamples, ReplicateSamples
 
+LEAST_DECODE_SHARE = 0.25
+
 
 def with_group(results: Results, group_id: str, samples: GroupSamples, baseline_id: str | None = None) -> Results:
     """Return the results with one group summarized from its samples, against `baseline_id` if that is given."""
@@ -246,8 +248,10 @@ def _explained(cell: Cell, baseline: Cell, samples: GroupSamples) -> Cell:
 
 
 def _with_generation(cell: Cell) -> Cell:
-    if not (cell.ok and cell.facts and cell.facts.new_tokens and cell.phases_ms["decode"]):
+    if not (cell.ok and cell.facts and cell.facts.new_tokens):
         return cell
+    if cell.setup.mode.traits.own_loop and cell.phases_ms["decode"] < LEAST_DECODE_SHARE * cell.phases_ms["prefill"]:
+        return cell  # it is the difference of two calls, and then mostly their noise
     per_token_ms = cell.phases_ms["decode"] / (cell.facts.new_tokens - 1)
     generation = Generation(
         cell.phases_ms["prefill"], per_token_ms, cell.facts.processes * (cell.facts.rows or 1) * 1000 / per_token_ms

@@ -24,7 +24,8 @@ from runner.search.search import begun, find_best
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     keys = (
         "your model and task, as for a sweep; goal=latency, throughput or batch; limit.latency_ms, limit.memory_mb and "
-        "limit.time_s; limit.error, limit.metric_drop or limit.kl, which allow bfloat16 and int8. An axis that you set is not "
+        "limit.time_s; limit.error, limit.metric_drop or limit.kl, which allow bfloat16 and int8. "
+        "An axis that you set is not "
         "searched beyond your values"
     )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=keys)

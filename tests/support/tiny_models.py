@@ -59,6 +59,8 @@ TEMPLATE = (
 )
 GENERATORS = {
     "llama": {"hidden_size": 32, "intermediate_size": 96, "num_attention_heads": 2, "initializer_range": 0.3},
+    "mistral": {"hidden_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2, "sliding_window": 32},
+    "gemma2": {"hidden_size": 64, "head_dim": 16, "num_key_value_heads": 1, "sliding_window": 32},
     "gpt2": {"hidden_size": 16, "initializer_range": 0.3},
     "t5": {"d_kv": 8, "num_decoder_layers": 1, "d_ff": 16, "decoder_start_token_id": 0, "initializer_factor": 3.0},
     "bart": {
@@ -67,22 +69,21 @@ GENERATORS = {
         "decoder_start_token_id": 3,
         "init_std": 0.5,
         "normalize_before": False,
+        "forced_eos_token_id": None,
     },
 }
 
 
 def generator(folder, kind, **generation):
     """The decoders have a chat template, and pad with the token that ends a text, as many real ones do."""
-    continues = kind in ("llama", "gpt2")
-    tokens = {"bos_token_id": 2, "eos_token_id": 3, "pad_token_id": 3 if continues else 0}
-    more = (
-        {"max_position_embeddings": 48, "forced_eos_token_id": None}
-        if kind == "bart"
-        else {"max_position_embeddings": 48}
-    )
-    text_model(
-        folder, transformers.CONFIG_MAPPING[kind], special_tokens=not continues, **tokens | more | GENERATORS[kind]
-    )
+    continues = kind not in ("t5", "bart")
+    tokens = {
+        "bos_token_id": 2,
+        "eos_token_id": 3,
+        "pad_token_id": 3 if continues else 0,
+        "max_position_embeddings": 48,
+    }
+    text_model(folder, transformers.CONFIG_MAPPING[kind], special_tokens=not continues, **tokens | GENERATORS[kind])
     torch.manual_seed(0)
     auto = transformers.AutoModelForCausalLM if continues else transformers.AutoModelForSeq2SeqLM
     model = auto.from_config(transformers.AutoConfig.from_pretrained(folder))

@@ -81,9 +81,10 @@ def test_a_decoder_gives_the_models_text_and_applies_or_refuses_each_setting(han
     model, text_for = plain(place, transformers.AutoModelForCausalLM)
     predict, wanted = best["pipeline"](), list(map(text_for, CHATS))
 
-    assert cell.deviation.same and cell.generation.first_token_ms > 0
+    assert cell.deviation.same
     assert split(predict(CHATS, 6)) == split(predict(TEXTS, 6)) == split(best["pipeline"](7)(CHATS, 6)) == wanted
-    for setting in {"repetition_penalty": 3.0}, {"no_repeat_ngram_size": 1}, {"suppress_tokens": list(range(4, 40))}:
+    bans = [{"no_repeat_ngram_size": 1}] if mode == "genai" else []
+    for setting in {"repetition_penalty": 3.0}, {"suppress_tokens": list(range(4, 40))}, *bans:
         changed = [text_for(chat, **setting) for chat in CHATS]
         assert split(predict(CHATS, 6, **setting)) == changed != wanted
         assert "".join(predict.stream(CHATS[3], 6, **setting)).split() == changed[3]
@@ -98,8 +99,9 @@ def test_a_decoder_gives_the_models_text_and_applies_or_refuses_each_setting(han
 
     for settings, problem in (
         ({"min_p": 0.1}, "has no min_p=0.1"),
-        ({"num_beams": 2}, "pass num_beams=1"),
-        ({"temprature": 1}, "has no temprature"),
+        ({"num_beams": 2}, "has no num_beams=2; leave it out"),
+        ({"temprature": 0}, "has no temprature"),
+        ({"suppress_tokens": numpy.array([5, 64])}, "an id from 0 to 63"),
         ({"temperature": 0.5, "do_sample": False}, "temperature needs sampling"),
         ({"max_new_tokens": 45}, "max_new_tokens is from 1 to 43"),
     ):
@@ -119,7 +121,12 @@ def test_a_decoder_gives_the_models_text_and_applies_or_refuses_each_setting(han
 
     served = mlflow.pyfunc.load_model(str(folder))
     assert split(served.predict(TEXTS, {"max_new_tokens": 6})) == wanted
-    assert split(served.predict(TEXTS, {"max_new_tokens": 6, "temperature": 9.0})) != wanted
+    assert split(served.predict(TEXTS, {"max_new_tokens": 6, "temperature": 1.0})) != wanted
+    assert split(served.predict({"chat": CHATS}, {"max_new_tokens": 6})) == wanted
+    with pytest.raises(ValueError, match="temperature needs sampling"):
+        served.predict(TEXTS, {"temperature": 0.9, "do_sample": 0})
+    with pytest.raises(Exception, match=r"lists of messages|schema"):
+        served.predict(CHATS)
     alone = subprocess.run([sys.executable, "-c", ALONE, json.dumps(CHATS)], cwd=folder, capture_output=True, text=True)
     assert split(json.loads(alone.stdout or "[]")) == wanted, alone.stderr
 
@@ -138,6 +145,20 @@ def test_an_encoder_decoder_keeps_its_own_settings(measure, in_process, project,
     assert "".join(predict.stream(TEXTS[5], 6)) == predict(TEXTS[5], 6)
     with pytest.raises(ValueError, match="has no chat template"):
         predict(CHATS)
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("mistral", "ctranslate2"), ("mistral", "genai"), ("gemma2", "genai")])
+def test_a_loop_stops_at_the_window_beyond_which_it_would_differ(hand_over, chats, tmp_path, kind, mode):
+    place = generator(tmp_path / "model", kind)
+    _, _, best = hand_over(place, chats, f"mode={mode}")
+    model, text_for = plain(place, transformers.AutoModelForCausalLM)
+    ids = torch.arange(4, 40)[None]
+
+    assert split(best["pipeline"]()(CHATS, 6)) == list(map(text_for, CHATS))
+    with pytest.raises(ValueError, match="has 34 tokens, and the model takes 31 here"):
+        best["pipeline"]()("w1 " * 30)
+    with pytest.warns(UserWarning, match="follows the model for 32 tokens"):
+        assert torch.equal(best["load"](model).generate(ids, max_new_tokens=4), model.generate(ids, max_new_tokens=4))
 
 
 def test_a_winner_in_torch_has_the_same_pipeline(hand_over, chats, tmp_path):
@@ -189,7 +210,7 @@ def test_whisper_transcribes_as_transformers_does(hand_over, project, mode):
     processor, predict = transformers.AutoProcessor.from_pretrained("openai/whisper-tiny"), best["pipeline"](2)
     features = torch.tensor(numpy.stack([predict.reader.read(0, file) for file in files]))
 
-    assert cell.check.method in ("close", "rounding")
+    assert cell.check.method in ("close", "rounding") and list(cell.phases_ms) == ["prefill", "decode"]
     for settings in {}, {"language": "german", "task": "translate"}:
         wanted = processor.batch_decode(
             model.generate(features, max_new_tokens=12, **settings), skip_special_tokens=True

@@ -69,14 +69,20 @@ def test_chats_as_people_save_them_give_the_same_prompt_without_its_answer(promp
         [asked],
         [asked, {"role": "assistant", "content": "bad"}],
         [{"from": "human", "value": "film"}, {"from": "gpt", "value": "bad"}],
-        [{"role": "user", "content": [{"type": "text", "text": "film"}]}],
+        [{"role": "user", "content": [{"type": "text", "text": "film"}]}, {"role": "model", "content": None}],
+        [{"role": "system", "content": "w1"}],
     ]
 
     dataset = prompts("chats.jsonl", [{"id": 1, "messages": one} for one in forms])
 
     found = [" ".join(WORDS[token] for token in batch.kwargs["input_ids"][0]) for batch in dataset.batches(1)]
     assert found == ["[SEP] [UNK] film [SEP] good"] * 4
-    assert dataset.notes == ["the answer at the end of 2 of the chats was left out"]
+    assert dataset.notes == [
+        "the answer at the end of 3 of the chats was left out",
+        "1 row has no prompt and was left out",
+    ]
+    with_system = prompts("chats.jsonl", [{"system": "w1", "conversations": forms[2]}])
+    assert with_system.examples(1) == [[{"role": "system", "content": "w1"}, asked]]
 
 
 @pytest.mark.parametrize(

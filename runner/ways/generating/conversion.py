@@ -21,6 +21,7 @@ class OwnLoop(Runtime):
     runs_from_file = True
     title = ""
     precisions: dict[str, str]  # the converter's word for each value of `quantize`
+    families_with_windows: tuple[str, ...] = ()  # the models that it is known to follow beyond their windows
     lacks_architecture = ""  # what the converter says then
 
     def __init__(self, device: str, threads: int, quantize: str) -> None:
@@ -48,6 +49,8 @@ class OwnLoop(Runtime):
 
     def save(self, made: Any, file: Path) -> None:
         description = description_of(made)
+        if description["family"] in self.families_with_windows:
+            description["window"] = 0
         with tempfile.TemporaryDirectory() as folder:
             source, target = Path(folder, "source"), Path(folder, "target")
             made.save_pretrained(source)

@@ -31,6 +31,8 @@ def description_of(model: Any) -> dict[str, Any]:
         "kind": TRANSCRIBER if is_speech else TRANSLATOR if model.config.is_encoder_decoder else DECODER,
         "vocabulary": config.vocab_size,
         "positions": decoder_positions(model.config),
+        "family": model.config.model_type,
+        "window": window_of(config),
         "beginning": generation.bos_token_id,
         "start": generation.decoder_start_token_id,
         "stops": as_ids(generation.eos_token_id),
@@ -43,6 +45,19 @@ def decoder_positions(config: Any) -> int:
     """0 if the config does not say."""
     own = config.get_text_config(decoder=True)
     return getattr(own, "max_target_positions", None) or getattr(own, "max_position_embeddings", None) or 0
+
+
+def window_of(config: Any) -> int:
+    """The length beyond which attention or positions work otherwise, and runtimes go wrong; or 0."""
+    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    lengths = [getattr(config, "sliding_window", None)] if slides else []
+    if "long_factor" in rope:
+        lengths += [
+            rope.get("original_max_position_embeddings"),
+            getattr(config, "original_max_position_embeddings", 0),
+        ]
+    return min(filter(None, lengths), default=0)
 
 
 def speech_of(model: Any) -> dict[str, Any]:

@@ -43,6 +43,9 @@ class Loop:
         if given is None:
             raise CannotGenerate(f"it needs {name}")
         batch = as_numpy(given)
+        pad = settings.get("pad_token_id", self.model["settings"].get("pad_token_id"))
+        if attention_mask is None and pad not in (None, *self.model["stops"]):  # as transformers guesses it
+            attention_mask = batch != pad
         prompts = self._features(batch) if self.kind == TRANSCRIBER else self._ids(batch, attention_mask)
         if forced_tokens is not None:
             forced = as_numpy(forced_tokens).tolist()
@@ -77,7 +80,7 @@ class Loop:
         before = batch if self.kind == DECODER else numpy.full((len(batch), 1), self.model["start"])
         if streamer is not None:
             if len(batch) > 1 or "num_beams" in search.others:
-                raise ValueError("A streamer takes one row, and no beams.")
+                raise ValueError("Streaming takes one row, and num_beams=1.")
             streamer.put(before)
         emit = None if streamer is None else lambda token: streamer.put(numpy.array([token]))
         rows = self.tokens(prompts, search, emit)
@@ -114,6 +117,10 @@ class Loop:
         if positions and needed > positions:
             raise ValueError(
                 f"A prompt of {longest:,} tokens and {search.most:,} new ones are beyond the model's {positions:,}."
+            )
+        if 0 < self.model["window"] < needed:
+            raise CannotGenerate(
+                f"this runtime follows the model for {self.model['window']:,} tokens, and not {needed:,}"
             )
 
 

@@ -3,6 +3,7 @@
 import concurrent.futures
 import importlib
 import itertools
+import numbers
 import queue
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,10 +31,10 @@ class Completions:
         left = self.positions - length * self.continues
         if length > self.positions or left < 1:
             most = self.positions - self.continues
-            raise ValueError(f"Input {number} has {length:,} tokens, and the model takes {most:,}. Shorten it.")
-        if asked is not None and not (isinstance(asked, int) and 0 < asked <= left):
+            raise ValueError(f"Input {number} has {length:,} tokens, and the model takes {most:,} here. Shorten it.")
+        if asked is not None and not (isinstance(asked, numbers.Integral) and 0 < asked <= left):
             raise ValueError(f"For input {number}, max_new_tokens is from 1 to {left:,}, and not {asked!r}.")
-        return asked or min(left, self.new_tokens)
+        return int(asked) if asked else min(left, self.new_tokens)
 
     def text(self, row: Any, new: list[int]) -> str:
         new = list(itertools.takewhile(lambda token: token not in self.stops, new))
@@ -71,9 +72,9 @@ class Generating:
         order = sorted(rows, key=lambda number: len(rows[number]))  # like lengths need little padding
         found: dict[int, str] = {}
         for room, group in itertools.groupby(order, key=rooms.__getitem__):
-            while numbers := list(itertools.islice(group, self.batch_size)):
-                generated = self._run([rows[number] for number in numbers], settings | {"max_new_tokens": room})
-                found |= {n: self.answers.text(rows[n], new) for n, new in zip(numbers, generated, strict=True)}
+            while batch := list(itertools.islice(group, self.batch_size)):
+                generated = self._run([rows[number] for number in batch], settings | {"max_new_tokens": room})
+                found |= {n: self.answers.text(rows[n], new) for n, new in zip(batch, generated, strict=True)}
         return [found[number] for number in rows]
 
     def _run(self, rows: list[Any], settings: dict[str, Any]) -> list[list[int]]:
@@ -123,8 +124,12 @@ class TokenQueue:
 def as_meant(settings: dict[str, Any]) -> dict[str, Any]:
     """A temperature, top_k or top_p turns sampling on, and a temperature of 0 turns it off."""
     settings = {key: value for key, value in settings.items() if value is not None}
+    if "do_sample" in settings:
+        settings["do_sample"] = bool(settings["do_sample"])
     if unfit := settings.keys() & NOT_FOR_TEXTS:
         raise TypeError(f"pipeline() takes no {min(unfit)}. It gives one text of up to max_new_tokens for each input.")
+    if others := [key for key in SAMPLING if not isinstance(settings.get(key, 0), numbers.Real)]:
+        raise TypeError(f"{others[0]} is one number.")
     if settings.get("temperature") == 0:
         return {key: value for key, value in settings.items() if key not in SAMPLING} | {"do_sample": False}
     if sampling := settings.keys() & SAMPLING:

@@ -10,12 +10,13 @@ from typing import Any
 
 from ..structures import is_array, is_tensor, leaves
 
+NOT_ASKED = -1  # the default of each parameter, since MLflow fills in those that a client has left out
+
 
 class PyfuncOfPipeline:
     def __init__(self, manifest_file: str) -> None:
         self.pipeline = runpy.run_path(str(Path(manifest_file).with_name("best.py")))["pipeline"]()
-        entry = json.loads(Path(manifest_file).read_bytes())["pipeline"]
-        self.takes, self.defaults = entry["takes"], entry.get("params", {})
+        self.takes = json.loads(Path(manifest_file).read_bytes())["pipeline"]["takes"]
 
     def predict(self, table: Any, params: Any = None) -> Any:
         rows = list(table.itertuples(index=False, name=None))
@@ -25,8 +26,9 @@ class PyfuncOfPipeline:
             return self.pipeline(rows)
         if table.columns[0] not in (0, self.takes):  # MLflow passes on a table's first column, whatever it holds
             raise ValueError(f"Pass a list, or a table whose first column is `{self.takes}`, not `{table.columns[0]}`.")
-        # MLflow fills in the parameters that a client has left out.
-        asked = {key: value for key, value in (params or {}).items() if value != self.defaults.get(key)}
+        if self.takes in ("prompt", "chat") and not all(isinstance(given, str | list) for (given,) in rows):
+            raise ValueError(f"Pass a list of texts, or lists of messages as in {{'{self.takes}': [chat, chat]}}.")
+        asked = {key: value for key, value in (params or {}).items() if value != NOT_ASKED}
         is_file = self.takes in ("image", "sound")
         return self.pipeline([self._file(given) if is_file else given for (given,) in rows], **asked)
 

@@ -1,5 +1,6 @@
 """From sound files to what Whisper takes."""
 
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ class Sounds:
         self.window = numpy.hanning(window + 1)[:-1].astype("float32")
 
     def is_one(self, given: Any) -> bool:
-        return isinstance(given, str | bytes | bytearray | os.PathLike | dict)
+        return isinstance(given, str | bytes | bytearray | os.PathLike | dict | io.IOBase)
 
     def read(self, number: int, given: Any) -> Any:
         if not isinstance(given, str | bytes | bytearray | os.PathLike):

@@ -14,11 +14,11 @@ from ..way import Call
 
 CTRANSLATE2 = "CTranslate2"
 CLASSES_BY_KIND = {DECODER: "Generator", TRANSLATOR: "Translator"}
-IN_EVERY_LOOP = ("repetition_penalty", "no_repeat_ngram_size", "suppress_tokens")
+IN_EVERY_LOOP = ("repetition_penalty", "suppress_tokens")
 IN_ONE_LOOP = {
-    DECODER: ("bad_words_ids",),
-    TRANSLATOR: ("bad_words_ids", "forced_bos_token_id", "num_beams", *FOR_BEAMS),
-    TRANSCRIBER: ("begin_suppress_tokens", "language", "task", "num_beams", *FOR_BEAMS),
+    DECODER: (),  # what bans a sequence would miss one that begins with the prompt
+    TRANSLATOR: ("no_repeat_ngram_size", "bad_words_ids", "forced_bos_token_id", "num_beams", *FOR_BEAMS),
+    TRANSCRIBER: ("no_repeat_ngram_size", "begin_suppress_tokens", "language", "task", "num_beams", *FOR_BEAMS),
 }
 
 
@@ -26,6 +26,7 @@ class Ctranslate2(OwnLoop):
     requires = ("ctranslate2", "numpy")
     title = CTRANSLATE2
     precisions = {"none": "float32", "int8": "int8_float32"}  # noqa: RUF012
+    families_with_windows = ("gemma2", "gemma3_text")
     lacks_architecture = "No conversion is registered"
 
     def convert(self, source: Path, target: Path) -> None:
@@ -66,6 +67,8 @@ class Ctranslate2Loop(Loop):
         options |= {"end_token": search.stops, "return_end_token": True}
         if self.kind == DECODER:
             return self._continued(prompts, search, emit, options)
+        if "repetition_penalty" in others and self.model["start"] in search.stops:
+            raise CannotGenerate(f"{CTRANSLATE2}'s repetition_penalty would miss the token that this model starts with")
         first = (
             token_names([[others["forced_bos_token_id"]]] * len(prompts)) if "forced_bos_token_id" in others else None
         )
@@ -92,12 +95,12 @@ class Ctranslate2Loop(Loop):
         return numpy.array([[numpy.array(step) for step in one.logits[0]] for one in found])
 
     def _continued(self, prompts: Any, search: Search, emit: Emit, options: dict[str, Any]) -> list[list[int]]:
-        if not options.keys() & {"repetition_penalty", "no_repeat_ngram_size"}:
+        if "repetition_penalty" not in options:
             options |= {"max_length": search.most, "min_length": search.least, "include_prompt_in_result": False}
             found = self.runtime.generate_batch(token_names(prompts), callback=telling(emit), **options)
             return [one.sequences_ids[0] for one in found]
         if any(prompt[0] not in (self.model["beginning"], *prompt[1:]) for prompt in prompts):
-            raise CannotGenerate(f"{CTRANSLATE2}'s penalties on repetition would miss this prompt's first token")
+            raise CannotGenerate(f"{CTRANSLATE2}'s repetition_penalty would miss this prompt's first token")
         return [self._under_a_penalty(prompt, search, emit, options) for prompt in token_names(prompts)]
 
     def _under_a_penalty(self, prompt: list[str], search: Search, emit: Emit, options: dict[str, Any]) -> list[int]:

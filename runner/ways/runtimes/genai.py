@@ -14,14 +14,13 @@ import numpy
 from ..generating.conversion import OwnLoop
 from ..generating.description import TRANSCRIBER
 from ..generating.loop import Emit, Loop, padded_rows
-from ..generating.search import Search
+from ..generating.search import SUPPRESSIONS, Search
 from ..way import Call, Example, Refusal
 
 GENAI = "ONNX Runtime GenAI"
 NO_TOKEN = -1  # GenAI masks whatever equals its padding, and a model's own padding may be in a prompt
 MOST_GENAI_ROWS = 32
 PENALTIES = ("repetition_penalty", "no_repeat_ngram_size")
-SUPPRESSIONS = ("suppress_tokens", "begin_suppress_tokens")
 IMPOSSIBLE = numpy.finfo("float32").min
 
 
@@ -80,7 +79,9 @@ class GenaiLoop(Loop):
         generator = self._begun(prompts, search, search.least, sampling | penalties)
         always, at_first = (list(search.others.get(key, ())) for key in SUPPRESSIONS)
         rows: list[list[int]] = [[] for _ in prompts]
-        while not generator.is_done():
+        for _ in range(search.most):
+            if generator.is_done():
+                break
             if suppressed := always if rows[0] else always + at_first:
                 logits = generator.get_logits()
                 logits[..., suppressed] = IMPOSSIBLE
@@ -110,7 +111,8 @@ class GenaiLoop(Loop):
             length = ids.shape[1]
         parameters = self.library.GeneratorParams(self.runtime)
         plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
-        lengths = {"min_length": length + least if least else 0, "max_length": length + search.most}
+        least_cache = self.model["window"] if self.model["family"].startswith("gemma") else 0  # its kernel demands that
+        lengths = {"min_length": length + least if least else 0, "max_length": max(length + search.most, least_cache)}
         parameters.set_search_options(batch_size=len(ids), **lengths, **plain | options)
         generator = self.library.Generator(self.runtime, parameters)
         if self.kind == TRANSCRIBER:

@@ -19,7 +19,7 @@ LABEL_NAMES = ("label", "labels", "target", "sentiment", "class", "gold_label")
 LONGEST_SHOWN_NAME = 40
 
 
-def text_columns(table: Table, asked: str | list[str] | None) -> list[int]:
+def text_columns(table: Table, asked: str | list[str] | None, takes_pairs: bool = True) -> list[int]:
     """Return the index of the texts' column, or two for pairs."""
     if asked:
         return [_named(table, "text_column", name) for name in ([asked] if isinstance(asked, str) else asked)]
@@ -29,10 +29,8 @@ def text_columns(table: Table, asked: str | list[str] | None) -> list[int]:
     if len(found) == 1:
         return found[0]
     problem = "several columns that may hold the text" if found else "no column with a usual name for text"
-    raise UserError(
-        f"{table.file} has {problem}. {_listing(table)} "
-        "Add model.text_column=NAME, or 'model.text_column=[FIRST,SECOND]' for pairs."
-    )
+    for_pairs = ", or 'model.text_column=[FIRST,SECOND]' for pairs" if takes_pairs else ""
+    raise UserError(f"{table.file} has {problem}. {_listing(table)} Add model.text_column=NAME{for_pairs}.")
 
 
 def label_column(table: Table, asked: str | None, texts: list[int]) -> int | None:

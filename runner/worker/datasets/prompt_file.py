@@ -14,7 +14,7 @@ from runner.worker.datasets.text_file import texts_in
 from runner.worker.error_kinds import one_line
 
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
-ROLES = {"human": "user", "gpt": "assistant"}  # as ShareGPT has them
+ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant")  # as other formats have them
 A_MESSAGE = '{"role": "user", "content": "Hello."}'
 
 Chat = list[dict[str, Any]]
@@ -72,12 +72,16 @@ class PromptFile(Dataset):
         table = self._table
         if not self.model.tokenizer.chat_template:
             raise UserError(f"{table.file} holds chats, and the model has no chat template. Give it plain prompts.")
-        chats = [_chat(value or [], table.place(row)) for row, value in enumerate(table.column(column))]
-        if answered := [chat for chat in chats if chat and chat[-1]["role"] == "assistant"]:
-            self.notes.append(f"the answer at the end of {len(answered):,} of the chats was left out")
-        for chat in answered:
-            while chat and chat[-1]["role"] == "assistant":
-                chat.pop()
+        systems = texts_in(table, table.names.index("system")) if "system" in table.names else None
+        chats, answered = [], 0
+        for row, value in enumerate(table.column(column)):
+            chat = _up_to_the_answer(value or [], table.place(row))
+            answered += len(chat) < len(value or [])
+            if chat and systems and systems[row] and chat[0]["role"] != "system":
+                chat.insert(0, {"role": "system", "content": systems[row]})
+            chats.append(chat if any(message["role"] != "system" for message in chat) else [])
+        if answered:
+            self.notes.append(f"the answer at the end of {answered:,} of the chats was left out")
         return chats
 
     def _that_fit(self, prompts: dict[int, Any], new_tokens: int) -> list[tuple[Any, list[int]]]:
@@ -106,22 +110,30 @@ def _column(table: Table, asked: str | list[str] | None) -> int:
         if any(isinstance(value, str) and value.strip() for value in table.column(chats[0])):
             raise UserError(f"{table.file} has its chats as text. Save it as .jsonl, with lists of {A_MESSAGE}.")
         return chats[0]
-    found = columns.text_columns(table, asked)
+    found = columns.text_columns(table, asked, takes_pairs=False)
     if len(found) > 1:
         raise UserError(f"A prompt is one text, and {table.file} has pairs. Name one column with model.text_column.")
     return found[0]
 
 
-def _chat(messages: Any, place: str) -> Chat:
+def _up_to_the_answer(messages: Any, place: str) -> Chat:
     if not isinstance(messages, list) or not all(isinstance(one, dict) for one in messages):
         raise UserError(f"{place}: a chat is a list of messages such as {A_MESSAGE}.")
-    return [_message(one, place) for one in messages]
+    asked = list(messages)
+    while asked and _role(asked[-1]) == "assistant":
+        asked.pop()
+    return [_message(one, place) for one in asked]
+
+
+def _role(message: dict[str, Any]) -> str:
+    role = str(message.get("role") or message.get("from") or "").lower()
+    return ROLES.get(role, role)
 
 
 def _message(given: dict[str, Any], place: str) -> dict[str, Any]:
-    role, content = given.get("role", given.get("from")), given.get("content", given.get("value"))
+    role, content = _role(given), given.get("content", given.get("value"))
     if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
         content = "".join(str(part.get("text", "")) for part in content)
-    if not (isinstance(role, str) and isinstance(content, str) and content == encodable(content)):
+    if not (role and isinstance(content, str) and content == encodable(content)):
         raise UserError(f"{place}: a message has a role and only text, as in {A_MESSAGE}.")
-    return {"role": ROLES.get(role.lower(), role.lower()), "content": content}
+    return {"role": role, "content": content}

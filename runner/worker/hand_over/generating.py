@@ -1,6 +1,7 @@
 """Writing the pipeline of a model that generates, checking it against transformers, and timing the two."""
 
 import importlib
+import json
 import re
 import runpy
 import time
@@ -12,8 +13,8 @@ import torch
 
 from runner.recipes.processing import MODULE, Stage, processing
 from runner.records.samples import PipelineTrial
+from runner.ways.generating.conversion import OwnLoop
 from runner.ways.generating.description import SPEECH_START, decoder_positions
-from runner.ways.generating.search import DEFAULT_TOP_K
 from runner.ways.processing.files import CHAT_TEMPLATE, MEL_FILTERS, TOKENIZER
 from runner.worker.check.generated.words import texts_of
 from runner.worker.data.source import Batch
@@ -26,13 +27,6 @@ from runner.worker.tasks.generate import Generate
 
 MOST_READ, NEW_TOKENS = 32, 256  # inputs; the default of transformers' pipelines
 FEATURE_TOLERANCE = 1e-3
-USUAL_SETTINGS = {
-    "do_sample": False,
-    "temperature": 1.0,
-    "top_k": DEFAULT_TOP_K,
-    "top_p": 1.0,
-    "repetition_penalty": 1.0,
-}
 # transformers' own tag for the tokens that a model is trained on. It adds no text.
 GENERATION_TAG = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
 
@@ -46,6 +40,7 @@ class WrittenGeneration:
         if not isinstance(dataset, PromptFile | SoundFolder):
             raise NoPipelineError("there is one for generating from prompts and from sounds, and not from images")
         self._dataset, self._settings = dataset, exact.written.generation_config.to_diff_dict()  # type: ignore[union-attr, operator]
+        self._window = self._shorter_window() if is_saved else None
         self._save_tokenizer()
         if not is_saved:
             torch.save(exact.written, folder / MODULE)
@@ -61,9 +56,7 @@ class WrittenGeneration:
             "av" if takes == "sound" else "jinja2",
             *(() if is_saved else ["transformers"]),
         ]
-        params = {key: type(value)(self._settings.get(key, value)) for key, value in USUAL_SETTINGS.items()}
-        params |= {"max_new_tokens": answers.arguments["new_tokens"], "num_beams": self._settings.get("num_beams", 1)}
-        self.entry: dict[str, Any] = {"takes": takes, "gives": "text", "params": params}
+        self.entry: dict[str, Any] = {"takes": takes, "gives": "text"}
         self._check()
 
     def tried(self, takes: dict[str, Any] | None) -> PipelineTrial:
@@ -93,6 +86,7 @@ class WrittenGeneration:
             *(self.entry["takes"], "text", "transformers' generate", len(inputs), size),
             *(ms, model_ms, library_ms, likeness),
             largest_gap=0,
+            most_tokens=self._window,
         )
 
     def _try_its_own_settings(self, ours: Any, given: Any) -> None:
@@ -100,6 +94,12 @@ class WrittenGeneration:
             ours([given], 2)
         except ValueError as error:
             raise NoPipelineError(f"the model's own generation settings do not work: {error}") from error
+
+    def _shorter_window(self) -> int | None:
+        """The most tokens that the saved runtime takes, if the model takes more."""
+        window = json.loads((self._folder / OwnLoop.file).read_bytes())["window"]
+        is_shorter = isinstance(self._dataset, PromptFile) and 0 < window < self._dataset.model.most_tokens
+        return window if is_shorter else None
 
     def _save_tokenizer(self) -> None:
         tokenizer = self._dataset.model.tokenizer
@@ -135,7 +135,7 @@ class WrittenGeneration:
             continues, positions = False, decoder_positions(self._exact.config) - SPEECH_START
             stated = settings.get("max_new_tokens") or positions
         else:
-            continues, positions = dataset.model.continues, dataset.model.most_tokens
+            continues, positions = dataset.model.continues, self._window or dataset.model.most_tokens
             stated = settings.get("max_new_tokens") or (not continues and settings.get("max_length", 1) - 1)
         lengths = {"continues": continues, "positions": positions, "new_tokens": stated or NEW_TOKENS}
         return Stage("Completions", {"folder": None, "stops": self._exact.stops, **lengths})

@@ -11,6 +11,7 @@ from typing import Any
 
 from runner.recipes.processing import mlflow_loader
 from runner.ways.arguments import ranges_of, tensor_paths
+from runner.ways.processing.pyfunc import NOT_ASKED
 
 CODE, EXAMPLE, SERVING_EXAMPLE = "code", "input_example.json", "serving_input_example.json"
 ENVIRONMENT = "python_env.yaml"
@@ -19,7 +20,8 @@ MLFLOW = "mlflow>=3,<4"
 MOST_EXAMPLE_VALUES = 2**18
 COLUMNS = {"text": {"text": "string"}, "pair": {"text": "string", "text_pair": "string"}, "image": {"image": "binary"}}
 COLUMNS |= {"prompt": {"prompt": "string"}, "chat": {"chat": "string"}, "sound": {"sound": "binary"}}
-TYPES = {bool: "boolean", int: "long", float: "double"}
+GENERATION_PARAMS = dict.fromkeys(("max_new_tokens", "do_sample", "top_k", "num_beams"), "long")
+GENERATION_PARAMS |= dict.fromkeys(("temperature", "top_p", "repetition_penalty"), "double")
 
 
 def write_for_pipeline(folder: Path, pipeline: dict[str, Any]) -> None:
@@ -42,10 +44,8 @@ def write_for_pipeline(folder: Path, pipeline: dict[str, Any]) -> None:
         outputs = [
             {"type": kind, "name": name, "required": True} for name, kind in (("label", "string"), ("score", "double"))
         ]
-    params = [
-        {"name": name, "type": TYPES[type(value)], "default": value, "shape": None}
-        for name, value in pipeline.get("params", {}).items()
-    ]
+    named = GENERATION_PARAMS if pipeline["gives"] == "text" else {}
+    params = [{"name": name, "type": kind, "default": NOT_ASKED, "shape": None} for name, kind in named.items()]
     _write(folder, mlflow_loader(has_pipeline=True), inputs, outputs, (example, request, "json_object"), params)
 
 

@@ -18,8 +18,8 @@ ROWS_AT_ONCE = 16  # for the baseline, which takes little longer for these than 
 TOKENS_AT_ONCE = 4096  # of their prompts
 
 
-def scores(task: Generate, exact: Generate, is_fixed: bool, tokenizer: Any) -> Scores:
-    tally, same_tops, places, is_cut_short = Tally(is_count=False), 0, [], False
+def scores(task: Generate, exact: Generate, tally: Tally, is_fixed: bool, tokenizer: Any) -> Scores:
+    same_tops, places, is_cut_short = 0, [], False
     for batch, tokens, wanted in _continued(exact, evaluated_batches(task, is_fixed)):
         has_ended = torch.isin(tokens, torch.tensor(task.stops))
         counted = has_ended.cumsum(1) - has_ended.long() == 0  # up to and with the first end of text

@@ -8,6 +8,7 @@ from typing import Any, cast
 from runner.records.protocol import Baseline
 from runner.records.samples import Scores
 from runner.worker.check.generated import divergence, words
+from runner.worker.check.generated.tally import Tally
 from runner.worker.check.references import References
 from runner.worker.check.scores import NoMetricError
 from runner.worker.tasks.generate import Generate
@@ -19,9 +20,12 @@ def generated_scores(references: References, baseline: Baseline, is_baseline: bo
     limit = task.setup.limit
     counts_words = limit.kl is None and (limit.metric_drop is not None or words.is_speech(task))
     stored = Path(baseline.answers).with_suffix(".json") if baseline.answers and not is_apart else None
+    tally = Tally(counts_words, is_baseline)
     if is_baseline and not task.setup.is_lossy:
         has_a_use = words.transcripts_of(task.batches[0]) or not task.setup.as_shipped
-        return words.scores(task, None, stored, is_fixed, _tokenizer(task)) if counts_words and has_a_use else None
+        return (
+            words.scores(task, None, stored, tally, is_fixed, _tokenizer(task)) if counts_words and has_a_use else None
+        )
 
     @functools.cache
     def exact() -> Generate:
@@ -30,8 +34,8 @@ def generated_scores(references: References, baseline: Baseline, is_baseline: bo
         return cast(Generate, references.build(baseline.setup.lossless))
 
     if counts_words:
-        return words.scores(task, exact, stored, is_fixed, _tokenizer(task))
-    return divergence.scores(task, exact(), is_fixed, _tokenizer(task))
+        return words.scores(task, exact, stored, tally, is_fixed, _tokenizer(task))
+    return divergence.scores(task, exact(), tally, is_fixed, _tokenizer(task))
 
 
 def _tokenizer(task: Generate) -> Any:

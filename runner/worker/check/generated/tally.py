@@ -16,7 +16,8 @@ EXAMPLES, LONGEST_EXAMPLE = 3, 200  # characters
 
 
 class Tally:
-    def __init__(self, is_count: bool) -> None:
+    def __init__(self, is_count: bool, is_baseline: bool) -> None:
+        self._is_baseline = is_baseline
         self.losses: list[float] = []
         self.sizes: list[int] = []
         self._added = ADDED_ROWS * is_count
@@ -39,10 +40,10 @@ class Tally:
         return sum((loss - mean * size) ** 2 for loss, size in zip(self.losses, self.sizes, strict=True))
 
     def rules_out_the_limit(self, task: Generate, fewest_rows: int) -> bool:
-        """Only a search ends early, and only on a sample in random order."""
+        """Only a search ends early, and only on a sample in random order. Its baseline is not evaluated again."""
         setup, rows = task.setup, len(self.losses)
         may_end = setup.as_shipped and setup.model.options.get("dataset") and setup.limit.on_metric is not None
-        if not (may_end and fewest_rows <= rows < evaluation.expected_rows(task)):
+        if self._is_baseline or not (may_end and fewest_rows <= rows < evaluation.expected_rows(task)):
             return False
         return self.mean - SURE * math.sqrt(self.squares + self._added) / self.size > (setup.limit.on_metric or 0)
 

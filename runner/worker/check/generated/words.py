@@ -20,7 +20,12 @@ LEAST_ACCURACY = 0.5
 
 
 def scores(
-    task: Generate, exact: Callable[[], Generate] | None, stored: Path | None, is_fixed: bool, tokenizer: Any
+    task: Generate,
+    exact: Callable[[], Generate] | None,
+    stored: Path | None,
+    tally: Tally,
+    is_fixed: bool,
+    tokenizer: Any,
 ) -> Scores:
     """`exact` builds the baseline, unless the cell is that. It is needed only for the texts that `stored` lacks."""
     try:
@@ -28,7 +33,7 @@ def scores(
     except ImportError:
         raise NoMetricError("counting wrong words needs `pip install rapidfuzz`") from None
     theirs: list[str] = json.loads(stored.read_bytes()) if stored and stored.exists() else []
-    tally, their_errors, is_cut_short = Tally(is_count=True), 0, False
+    their_errors, is_cut_short = 0, False
     rows: list[tuple[str, str, str]] = []
     count = decoder_positions(task.config) - SPEECH_START if is_speech(task) else task.new_tokens
     for batch in evaluated_batches(task, is_fixed):
