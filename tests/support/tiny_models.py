@@ -54,13 +54,14 @@ def sentences(count):
 
 
 TEMPLATE = (
-    "{{ eos_token }} {% for one in messages %}{{ one.role }} {% generation %}{{ one.content }}{% endgeneration %} {{ eos_token }} "
+    "{{ eos_token }} {% for one in messages %}{{ one.role }} "
+    "{% generation %}{{ one.content }}{% endgeneration %} {{ eos_token }} "
     "{% endfor %}{% if add_generation_prompt %}good{% endif %}"
 )
 GENERATORS = {
     "llama": {"hidden_size": 32, "intermediate_size": 96, "num_attention_heads": 2, "initializer_range": 0.3},
     "mistral": {"hidden_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2, "sliding_window": 32},
-    "gemma2": {"hidden_size": 64, "head_dim": 16, "num_key_value_heads": 1, "sliding_window": 32},
+    "gemma2": {"hidden_size": 256, "head_dim": 16, "num_key_value_heads": 1, "sliding_window": 32},
     "gpt2": {"hidden_size": 16, "initializer_range": 0.3},
     "t5": {"d_kv": 8, "num_decoder_layers": 1, "d_ff": 16, "decoder_start_token_id": 0, "initializer_factor": 3.0},
     "bart": {
