@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from scipy.io import wavfile
+from scipy.signal import resample_poly
+
 from benchmarks import trials
 from benchmarks.real_data import HELD_OUT, REVIEWS
 from benchmarks.rows import Figure, Row
@@ -24,7 +27,8 @@ SEARCHES = (
     (WHISPER, ("limit.metric_drop=0.01",), 3, None),
     (T5, ("limit.kl=0.02",), 3, None),
 )
-PROMPTS, CLIPS = 48, 100
+PROMPTS, CLIPS, OTHER_CLIPS = 48, 200, 100
+RATE = 16_000
 VOICES = ("en-us", "en-gb", "en-us+f3", "en-gb-x-rp+m3")
 
 
@@ -43,6 +47,8 @@ def speak(texts: list[str], folder: Path) -> Path:
         subprocess.run(
             ["espeak-ng", "-v", VOICES[number % len(VOICES)], "-s", "150", "-w", clip, "--", text], check=True
         )
+        rate, samples = wavfile.read(clip)  # at Whisper's rate, since two resamplers would give it other sounds
+        wavfile.write(clip, RATE, resample_poly(samples / 2**15, RATE, rate).astype("float32"))
         clip.with_suffix(".txt").write_text(text)
     return folder
 
@@ -52,7 +58,10 @@ def datasets(name: str, folder: Path) -> list[Path]:
     if name == CHAT:
         return [trials.HERE / "data/chat.jsonl", trials.HERE / "data/chat_held_out.jsonl"]
     if name == WHISPER:
-        return [speak(sentences(file, CLIPS), folder / file.stem) for file in (REVIEWS, HELD_OUT)]
+        return [
+            speak(sentences(REVIEWS, CLIPS), folder / "clips"),
+            speak(sentences(HELD_OUT, OTHER_CLIPS), folder / "others"),
+        ]
     for file in REVIEWS, HELD_OUT:
         lines = (f"translate English to German: {text}\n" for text in sentences(file, PROMPTS))
         (folder / f"{file.stem}.txt").write_text("".join(lines))

@@ -69,10 +69,9 @@ def read(name: str, tokenizer: Any, dataset: Path) -> list[tuple[Any, dict[str, 
     """Each input as a pipeline takes it, and as the model does."""
     if dataset.is_dir():
         from scipy.io import wavfile
-        from scipy.signal import resample_poly
 
         extract, files = transformers.AutoFeatureExtractor.from_pretrained(name), sorted(dataset.glob("*.wav"))
-        clips = (resample_poly(samples / 2**15, 16_000, rate) for rate, samples in map(wavfile.read, files))
+        clips = (samples for _, samples in map(wavfile.read, files))
         return list(
             zip(files, (dict(extract(one, sampling_rate=16_000, return_tensors="pt")) for one in clips), strict=True)
         )

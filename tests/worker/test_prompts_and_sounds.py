@@ -1,6 +1,7 @@
 """What a generator is given: files of prompts and chats, folders of sounds; and how its words are counted."""
 
 import json
+from types import SimpleNamespace
 
 import av
 import numpy
@@ -12,11 +13,13 @@ from runner.records.parts import Model
 from runner.ways.processing.files import MEL_FILTERS
 from runner.ways.processing.samples import UnreadableSoundError, samples_of
 from runner.ways.processing.sounds import Sounds
-from runner.worker.check.generated.tally import side_by_side
+from runner.worker.check.generated.tally import Tally, side_by_side
 from runner.worker.check.generated.words import words
+from runner.worker.data.user_data import evaluated_rows
 from runner.worker.datasets.preprocessing import ForSounds
 from runner.worker.datasets.reading import read_dataset
 from runner.worker.datasets.sound_folder import SoundFolder
+from tests.support.records import setup_of
 from tests.support.tiny_models import WORDS, generator
 
 CODECS = {".wav": "pcm_s16le", ".flac": "flac", ".mp3": "mp3", ".m4a": "aac"}
@@ -168,3 +171,15 @@ def test_an_example_is_short_and_has_no_secret():
         "a b",
         200,
     )
+
+
+@pytest.mark.parametrize(("asked", "rows"), [((), 195), (("model.eval_rows=300",), 300)])
+def test_words_are_counted_until_they_resolve_the_limit(decoder, tmp_path, asked, rows):
+    (tmp_path / "a.txt").write_text("film")
+    named = f"model.name={decoder}", f"model.dataset={tmp_path / 'a.txt'}", "task=generate", "limit.metric_drop=0.01"
+    task, tally = SimpleNamespace(setup=setup_of("model=hf", *named, *asked)), Tally(is_count=True, is_baseline=False)
+
+    while len(tally.losses) < evaluated_rows(task.setup) and not tally.is_enough(task):
+        tally.add((-1) ** len(tally.losses), 15)
+
+    assert len(tally.losses) == pytest.approx(rows, abs=6)

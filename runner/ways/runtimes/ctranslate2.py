@@ -1,6 +1,8 @@
 """CTranslate2 on the CPU, for decoders, encoder-decoders and Whisper. It has no telemetry."""
 
+import ctypes
 import importlib
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from ..generating.search import FOR_BEAMS, CannotGenerate, Search
 from ..way import Call
 
 CTRANSLATE2 = "CTranslate2"
+SOFT_PAUSE = 1  # OpenMP's omp_pause_soft
 CLASSES_BY_KIND = {DECODER: "Generator", TRANSLATOR: "Translator"}
 IN_EVERY_LOOP = ("repetition_penalty", "suppress_tokens")
 IN_ONE_LOOP = {
@@ -50,6 +53,7 @@ class Ctranslate2Loop(Loop):
 
     def tokens(self, prompts: Any, search: Search, emit: Emit) -> list[list[int]]:
         search.refuse_all_but((*IN_EVERY_LOOP, *IN_ONE_LOOP[self.kind]), CTRANSLATE2)
+        release_torchs_threads()
         others = search.others
         if search.samples and "num_beams" in others:
             raise CannotGenerate(f"{CTRANSLATE2} samples without beams; pass num_beams=1")
@@ -138,6 +142,17 @@ class Ctranslate2Loop(Loop):
             return [int(ranked[0][0]) for ranked in self.runtime.detect_language(encoded)]
 
         return encoded, self.speech_starts(search, len(features), detect)
+
+
+def release_torchs_threads() -> None:
+    """CTranslate2 shares torch's OpenMP, which halves its speed once it has more threads than cores, idle ones too.
+
+    torch starts its own again when it needs them.
+    """
+    if "torch" in sys.modules and sys.platform == "linux":
+        symbols = ctypes.CDLL(None)
+        if hasattr(symbols, "omp_pause_resource_all"):
+            symbols.omp_pause_resource_all(SOFT_PAUSE)
 
 
 def token_names(rows: Any) -> list[list[str]]:

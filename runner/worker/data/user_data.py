@@ -25,12 +25,14 @@ from runner.worker.data.survey import CALIBRATION_ROWS, Survey, survey
 from runner.worker.datasets.reading import read_dataset
 
 EVALUATED_ROWS, GENERATED_ROWS = 2000, 100
+MOST_TRANSCRIBED_ROWS = 400  # those beyond GENERATED_ROWS only while the limit is not resolved
 FEWEST_ROWS_READ = 256
 LARGEST_DATASET_BYTES = 4 * 2**30
 
 
 def evaluated_rows(setup: Setup) -> int:
-    return setup.model.options.get("eval_rows") or (GENERATED_ROWS if setup.new_tokens else EVALUATED_ROWS)
+    generated = GENERATED_ROWS if setup.limit.metric_drop is None else MOST_TRANSCRIBED_ROWS
+    return setup.model.options.get("eval_rows") or (generated if setup.new_tokens else EVALUATED_ROWS)
 
 
 def shared_file(*key: Any) -> Path:

@@ -9,10 +9,11 @@ from runner.worker import stages
 from runner.worker.check import evaluation
 from runner.worker.check.looks import SURE
 from runner.worker.data.source import Batch
-from runner.worker.data.user_data import evaluated_rows
+from runner.worker.data.user_data import GENERATED_ROWS, evaluated_rows
 from runner.worker.tasks.generate import Generate
 
 EXAMPLES, LONGEST_EXAMPLE = 3, 200  # characters
+RESOLVING = 2.1  # standard errors: a little more than the interval's reach
 
 
 class Tally:
@@ -39,13 +40,23 @@ class Tally:
         mean = self.mean
         return sum((loss - mean * size) ** 2 for loss, size in zip(self.losses, self.sizes, strict=True))
 
+    @property
+    def _error(self) -> float:
+        return math.sqrt(self.squares + self._added) / self.size
+
+    def is_enough(self, task: Generate) -> bool:
+        """Whether it has the usual number of rows, and an interval that is narrow enough for the limit."""
+        if task.setup.model.options.get("eval_rows") or len(self.losses) < GENERATED_ROWS:
+            return False
+        return RESOLVING * self._error <= (task.setup.limit.on_metric or math.inf)
+
     def rules_out_the_limit(self, task: Generate, fewest_rows: int) -> bool:
         """Only a search ends early, and only on a sample in random order. Its baseline is not evaluated again."""
         setup, rows = task.setup, len(self.losses)
         may_end = setup.as_shipped and setup.model.options.get("dataset") and setup.limit.on_metric is not None
         if self._is_baseline or not (may_end and fewest_rows <= rows < evaluation.expected_rows(task)):
             return False
-        return self.mean - SURE * math.sqrt(self.squares + self._added) / self.size > (setup.limit.on_metric or 0)
+        return self.mean - SURE * self._error > (setup.limit.on_metric or 0)
 
     def examples(self) -> list[int]:
         """The row that loses most, and the first others."""

@@ -47,7 +47,8 @@ def scores(
             tally.add(errors - its_errors, len(words(truth)))
             their_errors += its_errors
             rows.append((prompt, baseline, answer))
-        if is_cut_short := tally.rules_out_the_limit(task, FEWEST_UNITS):
+        is_cut_short = tally.rules_out_the_limit(task, FEWEST_UNITS)
+        if is_cut_short or tally.is_enough(task):
             break
     if stored:
         stored.parent.mkdir(parents=True, exist_ok=True)
