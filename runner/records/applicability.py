@@ -202,8 +202,10 @@ def _beside_an_own_loop(setup: Setup) -> str | None:
     if setup.task.code != "generate":
         return f"{mode} only generates; add task=generate"
     keys = [key for key in OF_TORCH if key in setup.non_default_axes]
-    keys += ["task.cache"] * (setup.task.options["cache"] != "dynamic")
-    keys += ["model.method"] * bool(setup.model.options.get("method"))
+    if setup.task.options["cache"] != "dynamic":
+        keys.append("task.cache")
+    if setup.model.options.get("method"):
+        keys.append("model.method")
     return f"{keys[0]} means nothing for {mode}, which has its own loop" if keys else None
 
 

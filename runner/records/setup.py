@@ -324,7 +324,7 @@ class Setup:
 
     @property
     def depends_on_its_batch(self) -> bool:
-        """ONNX Runtime's dynamic int8 takes one range for all rows and their padding. The others take one a token."""
+        """A graph's dynamic int8 takes one range for all rows and their padding. The others take one a token."""
         return self.quantize == "int8" and not self.quantizes_by_torchao and not self.mode.traits.own_loop
 
     @property

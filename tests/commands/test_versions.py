@@ -39,7 +39,7 @@ def index(project, monkeypatch):
 
 
 def test_a_slowdown_in_one_version_is_found_and_named_and_a_version_that_cannot_be_had_says_why(project, index):
-    repeats = "measure.min_sets=4", "measure.max_sets=4", "measure.set_ms=40"
+    repeats = "measure.min_sets=6", "measure.max_sets=6", "measure.set_ms=40"
 
     done = project.sweep(*MODEL, "+packages.tinylib=1.9,1.10,2.0", *repeats, env=index)
 

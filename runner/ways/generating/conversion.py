@@ -12,7 +12,7 @@ from ..guard import fallback
 from ..runtimes.generation import forcing
 from ..watching import watching
 from ..way import Call, Convert, Example, Program, Refusal, Runtime
-from .description import description_of
+from .description import loop_description
 from .search import CannotGenerate, as_ids
 
 
@@ -48,7 +48,7 @@ class OwnLoop(Runtime):
         return Program(self.prepare(model, example), weights="copied" if is_strict else None)
 
     def save(self, made: Any, file: Path) -> None:
-        description = description_of(made)
+        description = loop_description(made)
         if description["family"] in self.families_with_windows:
             description["window"] = 0
         with tempfile.TemporaryDirectory() as folder:

@@ -24,11 +24,12 @@ NOT_SETTINGS = (
 )
 
 
-def description_of(model: Any) -> dict[str, Any]:
+def loop_description(model: Any) -> dict[str, Any]:
     config, generation = model.config.get_text_config(decoder=True), model.generation_config
     is_speech = model.config.model_type == "whisper"
+    kind_of_text = TRANSLATOR if model.config.is_encoder_decoder else DECODER
     return {
-        "kind": TRANSCRIBER if is_speech else TRANSLATOR if model.config.is_encoder_decoder else DECODER,
+        "kind": TRANSCRIBER if is_speech else kind_of_text,
         "vocabulary": config.vocab_size,
         "positions": decoder_positions(model.config),
         "family": model.config.model_type,

@@ -79,7 +79,9 @@ class Generating:
 
     def _run(self, rows: list[Any], settings: dict[str, Any]) -> list[list[int]]:
         batch = self.reader.collate(rows)
-        start = 0 if "input_ids" not in batch else batch["input_ids"].shape[1] if self.answers.continues else 1
+        start = 0  # a transcript comes without the tokens that start it
+        if "input_ids" in batch:
+            start = batch["input_ids"].shape[1] if self.answers.continues else 1
         if self.device:
             batch = {
                 key: importlib.import_module("torch").from_numpy(one).to(self.device) for key, one in batch.items()

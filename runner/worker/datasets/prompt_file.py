@@ -38,10 +38,8 @@ class PromptFile(Dataset):
             raise UserError(f"{file} is empty. Give model.dataset a file of prompts.")
         column = _column(table, text_column)
         self.is_chat = any(isinstance(value, list) for value in table.column(column))
-        prompts = (
-            self._chats(column) if self.is_chat else [text if text.strip() else "" for text in texts_in(table, column)]
-        )
-        rows = [row for row, prompt in enumerate(prompts) if prompt]
+        prompts = self._chats(column) if self.is_chat else texts_in(table, column)
+        rows = [row for row, prompt in enumerate(prompts) if prompt and str(prompt).strip()]
         if not rows:
             raise UserError(f"{file} has no row with a prompt. Fill it, or check model.text_column.")
         self.total = len(rows)

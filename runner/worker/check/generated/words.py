@@ -80,7 +80,9 @@ def texts_of(task: Generate, batch: Batch, new_tokens: int, tokenizer: Any) -> l
     batch = task.copy_of(batch)
     with task.running():
         output = task.call(*batch.args, **task.greedy(batch), max_new_tokens=new_tokens)
-    start = 0 if is_speech(task) else 1 if task.config.is_encoder_decoder else _ids(batch).shape[1]
+    start = _ids(batch).shape[1]
+    if task.config.is_encoder_decoder:
+        start = 0 if is_speech(task) else 1
     rows = [
         row[: min([len(row), *(row.index(one) for one in task.stops if one in row)])]
         for row in output[:, start:].tolist()
