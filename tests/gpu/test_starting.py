@@ -20,6 +20,7 @@ def test_every_mode_runs_in_forks_of_an_older_torch_beside_a_gpu(project, stand_
     done = project.sweep(*model, "mode=glob(*)", "device=cpu", f"python={older}", env=stand_in("one_gpu"))
     others = done.statuses
     assert others.pop("onnx") == others.pop("openvino") == "unsupported"
+    assert others.pop("genai") == others.pop("ctranslate2") == "skipped"
     assert "pip install onnx" in done.cells["onnx"]["reason"], done.said
     assert list(others.values()) == ["ok"] * 7, done.said
     assert done.cells["eager"]["environment"]["torch"].startswith("2.11")
