@@ -15,13 +15,13 @@ from runner.recipes.processing import MODULE, Stage, processing
 from runner.records.samples import PipelineTrial
 from runner.ways.generating.conversion import OwnLoop
 from runner.ways.generating.description import SPEECH_START, decoder_positions
-from runner.ways.processing.files import CHAT_TEMPLATE, MEL_FILTERS, TOKENIZER
+from runner.ways.processing.files import CHAT_TEMPLATE, MEL_FILTERS
 from runner.worker.check.generated.words import texts_of
 from runner.worker.data.source import Batch
 from runner.worker.datasets.prompt_file import PromptFile
 from runner.worker.datasets.reading import read_dataset
 from runner.worker.datasets.sound_folder import SoundFolder
-from runner.worker.hand_over.pipeline import CHECKED, FILE, ODD_TEXT, REST_S, Stopwatch
+from runner.worker.hand_over.pipeline import CHECKED, FILE, ODD_TEXT, REST_S, Stopwatch, save_tokenizer
 from runner.worker.hand_over.plan import NoPipelineError
 from runner.worker.tasks.generate import Generate
 
@@ -41,7 +41,7 @@ class WrittenGeneration:
             raise NoPipelineError("there is one for generating from prompts and from sounds, and not from images")
         self._dataset, self._settings = dataset, exact.written.generation_config.to_diff_dict()  # type: ignore[union-attr, operator]
         self._window = self._shorter_window() if is_saved else None
-        self._save_tokenizer()
+        save_tokenizer(dataset.model.tokenizer, folder)
         if not is_saved:
             torch.save(exact.written, folder / MODULE)
         if isinstance(dataset, PromptFile):
@@ -100,15 +100,6 @@ class WrittenGeneration:
         window = json.loads((self._folder / OwnLoop.file).read_bytes())["window"]
         is_shorter = isinstance(self._dataset, PromptFile) and 0 < window < self._dataset.model.most_tokens
         return window if is_shorter else None
-
-    def _save_tokenizer(self) -> None:
-        tokenizer = self._dataset.model.tokenizer
-        if not hasattr(tokenizer, "backend_tokenizer"):
-            raise NoPipelineError(f"{type(tokenizer).__name__} has no form that runs without transformers")
-        own = type(tokenizer.backend_tokenizer).from_str(tokenizer.backend_tokenizer.to_str())
-        own.no_padding()
-        own.no_truncation()
-        own.save(str(self._folder / TOKENIZER), pretty=False)
 
     def _prompts(self, dataset: PromptFile) -> Stage:
         tokenizer = dataset.model.tokenizer

@@ -61,7 +61,7 @@ class WrittenPipeline:
         (folder / FILE).write_text(text, encoding="utf-8")
         takes = "image"
         if self._takes_text:
-            self._save_tokenizer()
+            save_tokenizer(self._dataset.model.tokenizer, folder, self._dataset.model.most_tokens)
             takes = "pair" if plan.reader.arguments["pairs"] else "text"
         self.modules = ["numpy", "tokenizers" if self._takes_text else "PIL", *(() if is_saved else library.PACKAGES)]
         self.entry: dict[str, Any] = {
@@ -102,14 +102,6 @@ class WrittenPipeline:
             most_tokens=self._fewer_tokens(takes),
         )
 
-    def _save_tokenizer(self) -> None:
-        model = self._dataset.model
-        backend = model.tokenizer.backend_tokenizer
-        own = type(backend).from_str(backend.to_str())
-        own.no_padding()
-        own.enable_truncation(model.most_tokens, direction=model.tokenizer.truncation_side)
-        own.save(str(self._folder / TOKENIZER), pretty=False)
-
     def _check(self) -> None:
         """Put the written code around the exact model, so that no loss of the winner's can hide a fault."""
         exact, inputs = self._exact, self._dataset.examples(CHECKED)
@@ -140,6 +132,17 @@ class WrittenPipeline:
             return None
         most = ranges_of(takes, "input_ids").get(1, (0, 0))[1]
         return most if 0 < most < self._dataset.model.most_tokens else None
+
+
+def save_tokenizer(tokenizer: Any, folder: Path, cuts_at: int | None = None) -> None:
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise NoPipelineError(f"{type(tokenizer).__name__} has no form that runs without transformers")
+    own = type(tokenizer.backend_tokenizer).from_str(tokenizer.backend_tokenizer.to_str())
+    own.no_padding()
+    own.no_truncation()
+    if cuts_at:
+        own.enable_truncation(cuts_at, direction=tokenizer.truncation_side)
+    own.save(str(folder / TOKENIZER), pretty=False)
 
 
 def as_in_bulk(texts: list[Any], count: int) -> list[Any]:

@@ -52,8 +52,6 @@ def _config(exact: Task) -> Any:
 
 def _texts(dataset: Dataset) -> Stage:
     model, tokenizer = dataset.model, dataset.model.tokenizer
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise NoPipelineError(f"{type(tokenizer).__name__} has no form that runs without transformers")
     known = {"input_ids": tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id, "attention_mask": 0}
     padding = {name: known[name] for name in tokenizer("a")}
     arguments = {"folder": None, "padding": padding, "pads_left": tokenizer.padding_side == "left"}
