@@ -143,6 +143,8 @@ def test_an_encoder_decoder_keeps_its_own_settings(measure, in_process, project,
     assert "GenAI has no converter for" in done.cells["genai"].reason
     assert split(predict(TEXTS, 6)) == list(map(text_for, TEXTS))
     assert "".join(predict.stream(TEXTS[5], 6)) == predict(TEXTS[5], 6)
+    with pytest.raises(ValueError, match="has no num_beams=2"):
+        predict(TEXTS, num_beams=2, early_stopping="never")
     with pytest.raises(ValueError, match="has no chat template"):
         predict(CHATS)
 

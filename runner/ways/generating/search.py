@@ -52,7 +52,7 @@ class Search:
             raise ValueError(f"{' and '.join(FOR_BEAMS)} need num_beams.")
 
     def refuse_all_but(self, known: Collection[str], runtime: str) -> None:
-        if unknown := sorted(self.others.keys() - known):
+        if unknown := sorted(self.others.keys() - known, key=lambda name: (name in FOR_BEAMS, name)):
             name, value = unknown[0], self.others[unknown[0]]
             fix = "leave it out" if name in self._given else f"pass {name}={NEUTRAL.get(name, False)}"
             raise CannotGenerate(f"{runtime} has no {name}={value!r:.40}; {fix}")

@@ -28,7 +28,7 @@ class Completions:
     def room(self, number: int, row: Any, asked: int | None) -> int:
         """How many new tokens this input gets. By default that is no more than fit."""
         length = len(row) if isinstance(row, list) else 0
-        left = self.positions - length * self.continues
+        left = self.positions - (length if self.continues else min(length, 1))  # a new text has a token that starts it
         if length > self.positions or left < 1:
             most = self.positions - self.continues
             raise ValueError(f"Input {number} has {length:,} tokens, and the model takes {most:,} here. Shorten it.")

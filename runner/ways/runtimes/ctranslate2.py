@@ -11,17 +11,18 @@ import numpy
 from ..generating.conversion import OwnLoop
 from ..generating.description import DECODER, TRANSCRIBER, TRANSLATOR
 from ..generating.loop import Emit, Loop
-from ..generating.search import FOR_BEAMS, CannotGenerate, Search
+from ..generating.search import CannotGenerate, Search
 from ..way import Call
 
 CTRANSLATE2 = "CTranslate2"
 SOFT_PAUSE = 1  # OpenMP's omp_pause_soft
 CLASSES_BY_KIND = {DECODER: "Generator", TRANSLATOR: "Translator"}
 IN_EVERY_LOOP = ("repetition_penalty", "suppress_tokens")
+# No beams: it has no early_stopping, and its search can end on another text than transformers'.
 IN_ONE_LOOP = {
     DECODER: (),  # what bans a sequence would miss one that begins with the prompt
-    TRANSLATOR: ("no_repeat_ngram_size", "bad_words_ids", "forced_bos_token_id", "num_beams", *FOR_BEAMS),
-    TRANSCRIBER: ("no_repeat_ngram_size", "begin_suppress_tokens", "language", "task", "num_beams", *FOR_BEAMS),
+    TRANSLATOR: ("no_repeat_ngram_size", "bad_words_ids", "forced_bos_token_id"),
+    TRANSCRIBER: ("no_repeat_ngram_size", "begin_suppress_tokens", "language", "task"),
 }
 
 
@@ -55,14 +56,8 @@ class Ctranslate2Loop(Loop):
         search.refuse_all_but((*IN_EVERY_LOOP, *IN_ONE_LOOP[self.kind]), CTRANSLATE2)
         release_torchs_threads()
         others = search.others
-        if search.samples and "num_beams" in others:
-            raise CannotGenerate(f"{CTRANSLATE2} samples without beams; pass num_beams=1")
-        options = {
-            key: others[key]
-            for key in ("repetition_penalty", "no_repeat_ngram_size", "length_penalty")
-            if key in others
-        }
-        options |= {"beam_size": others.get("num_beams", 1), "sampling_temperature": search.temperature}
+        options = {key: others[key] for key in ("repetition_penalty", "no_repeat_ngram_size") if key in others}
+        options |= {"beam_size": 1, "sampling_temperature": search.temperature}
         options |= {"sampling_topk": min(search.top_k, self.model["vocabulary"])}
         if self.kind == TRANSCRIBER:
             return self._transcribed(prompts, search, emit, options)
