@@ -99,6 +99,8 @@ def _summarize(found: Found) -> Iterator[Figure]:
             )
         else:
             yield Figure("other inputs with eager's text", f"{one['same_texts']:.0%}", "all", one["same_texts"] == 1)
+        if "with_loops" in one:
+            yield Figure("the same, counting all of eager's loops", f"{one['with_loops']:.4f}")
 
 
 ROWS = {"generators": Row(_trial, _summarize, trials=len(SEARCHES), short_trials=1)}

@@ -107,11 +107,21 @@ def divergence(model: Any, fast: Any, prompts: list[Any], outputs: list[Any]) ->
     return sum(found) / len(found)
 
 
-def error_rate(truths: list[str], texts: list[str]) -> float:
+def rise_in_errors(truths: list[str], ours: list[str], eagers: list[str]) -> dict[str, float]:
+    """With eager's errors on a clip counted up to its length, as the manual says; and with all of them."""
     from rapidfuzz.distance import Levenshtein
 
-    wanted, heard = ([re.findall(r"\w+", one.lower().replace("'", "")) for one in side] for side in (truths, texts))
-    return sum(map(Levenshtein.distance, wanted, heard)) / sum(map(len, wanted))
+    words = rise = whole_rise = 0
+    for texts in zip(truths, ours, eagers, strict=True):
+        truth, our, eager = (re.findall(r"\w+", one.lower().replace("'", "")) for one in texts)
+        our_errors, eager_errors = Levenshtein.distance(truth, our), Levenshtein.distance(truth, eager)
+        words += len(truth)
+        whole_rise += our_errors - eager_errors
+        if eager_errors > len(truth):
+            rise += max(our_errors - eager_errors, min(0, our_errors - len(truth)))
+        else:
+            rise += our_errors - eager_errors
+    return {"word_accuracy": rise / words, "with_loops": whole_rise / words}
 
 
 @torch.no_grad()
@@ -139,7 +149,7 @@ def main(folder: Path, name: str, dataset: Path) -> dict[str, float]:
     if not dataset.is_dir():
         return found | {"kl": divergence(model, fast, prompts, outputs)}
     truths = [file.with_suffix(".txt").read_text() for file in inputs]
-    return found | {"word_accuracy": error_rate(truths, ours) - error_rate(truths, theirs)}
+    return found | rise_in_errors(truths, ours, theirs)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from runner.ways.processing.files import MEL_FILTERS
 from runner.ways.processing.samples import UnreadableSoundError, samples_of
 from runner.ways.processing.sounds import Sounds
 from runner.worker.check.generated.tally import Tally, side_by_side
-from runner.worker.check.generated.words import words
+from runner.worker.check.generated.words import without_the_baselines_loop, words
 from runner.worker.data.user_data import evaluated_rows
 from runner.worker.datasets.preprocessing import ForSounds
 from runner.worker.datasets.reading import read_dataset
@@ -161,6 +161,14 @@ def test_transcripts_are_found_and_clips_that_cannot_be_used_are_named(tmp_path)
 def test_words_have_no_case_or_punctuation_and_keep_their_marks():
     assert words(" It\u2019s FINE,isn't it?") == ["its", "fine", "isnt", "it"]
     assert words("東京 किताब।") == ["東", "京", "किताब"]
+
+
+@pytest.mark.parametrize(
+    ("errors", "baseline_errors", "counted"),
+    [(3, 2, (3, 2)), (3, 400, (3, 10)), (400, 400, (10, 10)), (200, 400, (10, 10)), (400, 2, (400, 2))],
+)
+def test_a_loop_counts_against_a_cell_and_never_for_it(errors, baseline_errors, counted):
+    assert without_the_baselines_loop(errors, baseline_errors, size=10) == counted
 
 
 def test_an_example_is_short_and_has_no_secret():

@@ -43,7 +43,8 @@ def scores(
         own = theirs[len(rows) : len(rows) + len(ours)]
         truths = transcripts_of(batch) or own
         for prompt, truth, baseline, answer in zip(prompts_of(batch, tokenizer), truths, own, ours, strict=True):
-            errors, its_errors = (Levenshtein.distance(words(truth), words(text)) for text in (answer, baseline))
+            distances = [Levenshtein.distance(words(truth), words(text)) for text in (answer, baseline)]
+            errors, its_errors = without_the_baselines_loop(*distances, size=len(words(truth)))
             tally.add(errors - its_errors, len(words(truth)))
             their_errors += its_errors
             rows.append((prompt, baseline, answer))
@@ -64,6 +65,16 @@ def scores(
         has_transcripts=bool(transcripts_of(batch)),
         examples=[side_by_side(*rows[row]) for row in tally.examples() if tokenizer and exact],
     )
+
+
+def without_the_baselines_loop(errors: int, baseline_errors: int, size: int) -> tuple[int, int]:
+    """Count a row's errors as if the baseline had at most all of its `size` words wrong.
+
+    A baseline that repeats itself makes hundreds of errors on one row. They would hide what a cell loses on all the
+    others. A cell that repeats itself where the baseline does not still pays for every word.
+    """
+    beyond = max(0, baseline_errors - size)
+    return max(errors - beyond, min(errors, size)), baseline_errors - beyond
 
 
 def is_speech(task: Generate) -> bool:
