@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# What never runs on a system is not type-checked for it.
+ONLY_LINUX := runner/sandbox/
+NOT_WINDOWS := runner/workloads/script/(worker|ways)/|/(forking|fork_safety|template)\.py
+ELSEWHERE := runner hydra_plugins qualification examples --follow-imports silent --cache-dir .mypy_cache
 
 .PHONY: sweep ui test test-fast test-extended test-gpu lint bench
 
@@ -27,6 +31,8 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin $(ELSEWHERE)/darwin --exclude '$(ONLY_LINUX)'
+	$(BIN)/mypy --platform win32 $(ELSEWHERE)/win32 --exclude '$(ONLY_LINUX)|$(NOT_WINDOWS)'
 	$(BIN)/lint-imports
 
 bench: $(READY)

@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+from runner import system
 from runner.engine import interrupts, outputs
 from runner.engine.hosts.messages import Channel
 from runner.engine.hosts.orders import Order
@@ -34,7 +35,7 @@ def main() -> None:
     channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever is printed is no message
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+    for number in system.stopping_signals():
         signal.signal(number, signal.default_int_handler)
     for folder in PACKAGE.parent, Path(sys.prefix):
         cache.mark_as_in_use(folder)

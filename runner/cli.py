@@ -9,6 +9,7 @@ import sys
 import textwrap
 from typing import NoReturn
 
+from runner import system
 from runner.commands import COMMANDS
 from runner.records import shell
 from runner.records.errors import UserError, suggest
@@ -21,11 +22,12 @@ BAD_CONFIG, BROKEN_PIPE = 1, 141
 
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # Hydra makes many objects and little garbage
-    for name in "SIGTERM", "SIGHUP":  # shut down as on Ctrl-C, unless the signal is ignored, as under nohup
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+    for number in system.stopping_signals():  # shut down as on Ctrl-C, unless the signal is ignored, as under nohup
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace", line_buffering=True)
+        encoding = "utf-8" if system.IS_WINDOWS else None  # into a file too, which would get a code page
+        sys.stdout.reconfigure(encoding=encoding, errors="replace", line_buffering=True)
     try:
         status = dispatch(sys.argv[1:])
     except UserError as error:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import time
 
 from runner.commands import SWEEP_HELP, add_uri_argument, sweeps_to_compare
 from runner.engine.stored import lookup, two_sweeps
@@ -36,7 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
     with ui_server.serving(store, arguments.port) as (address, process), contextlib.suppress(KeyboardInterrupt):
         _print_links(address, sweeps[-1], runs, page)
         print("Ctrl-C stops the server.", flush=True)
-        process.wait()
+        while process.poll() is None:  # on Windows, Ctrl-C does not end a wait
+            time.sleep(0.2)
     return 0
 
 

@@ -6,6 +6,8 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from runner import system
+
 INSISTENT = 3
 
 
@@ -21,8 +23,8 @@ def ignored() -> Iterator[None]:
         if next(count) >= INSISTENT:
             raise KeyboardInterrupt
 
-    names = ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    numbers = system.stopping_signals() if threading.current_thread() is threading.main_thread() else []
     with contextlib.ExitStack() as undo:
-        for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
+        for number in numbers:
             undo.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
         yield

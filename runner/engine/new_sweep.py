@@ -12,7 +12,7 @@ from typing import Any
 from runner.analysis.exit_status import all_gate_pairs
 from runner.engine.outcome import Outcome
 from runner.engine.session import STARTING, Session, check_here, deadline_of
-from runner.machine import host
+from runner.machine import host, windows
 from runner.machine.scratch import Scratch
 from runner.masking.settings import concealed_arguments
 from runner.matrix.cells import plan
@@ -117,6 +117,7 @@ def in_their_revisions(asked: list[Draft], revisions: Revisions) -> tuple[list[D
     drafts, setups = [], []
     has_commits = any(draft.setup.revision != WORKING_TREE for draft in asked)
     for draft in asked:
+        windows.refuse_what_it_lacks(draft.setup)
         first, dots, last = draft.setup.revision.partition("..")
         commits = revisions.line(draft.setup, first or "HEAD", last or "HEAD") if dots else []
         line = [at_revision(draft, commit) for commit in commits] or [draft]

@@ -24,6 +24,8 @@ def refuse_unfit(results: Results) -> None:
     best = results.best
     if not best:
         raise UserError("Only the winner of `best` can be registered, and this is a sweep.")
+    if best.cell and not best.confirmed:
+        raise UserError("The search has no confirmed answer. Run it again, with more time or on a quieter machine.")
     if not best.folder:
         raise UserError(f"There is no folder to register: {str(best.recipe_problem or 'no winner').rstrip('.')}.")
     if not best.folder.is_mlflow_model:

@@ -15,7 +15,7 @@ from runner.engine.jobs.group import measure_group
 from runner.engine.measurement import Measurement, facts_of, jobs_of
 from runner.engine.outcome import Outcome
 from runner.engine.stored import lookup
-from runner.machine import gpu, lock
+from runner.machine import gpu, lock, windows
 from runner.masking import vault
 from runner.matrix.launcher import Launcher
 from runner.processes.connection import OutOfTimeError
@@ -83,6 +83,8 @@ class Session(contextlib.ExitStack):
 
         `requests` are the environments to build, if the setups alone do not say that.
         """
+        for setup in setups:  # a stored sweep's too
+            windows.refuse_what_it_lacks(setup)
         vault.require({"the settings": codec.dumps(setups)})
         setups = [*map(self.placed, setups)]
         nearby_secrets.learn_for(setups)

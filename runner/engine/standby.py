@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from runner import system
+
 T = TypeVar("T", bound=contextlib.AbstractContextManager[Any])
 
 IDLE_S = 300
@@ -64,7 +66,7 @@ def _take(name: str) -> _Idle | None:
 def _surroundings() -> object:
     """Snapshot what a new process would inherit. The times of the site folders reveal newly installed packages."""
     folders = map(Path, [*site.getsitepackages(), site.getusersitepackages()])
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    cores = system.usable_cpus()
     return dict(os.environ), Path.cwd(), cores, [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
 
 
@@ -74,5 +76,4 @@ def _end_all() -> None:
         end(name)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)  # the idle processes belong to the parent
+system.after_a_fork(_idle.clear)  # the idle processes belong to the parent

@@ -2,13 +2,13 @@
 
 import contextlib
 import hashlib
-import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from runner import system
 from runner.environments import cache
 from runner.environments.uv import InstallError, Uv
 from runner.records import codec
@@ -82,7 +82,7 @@ def _lacking(request: Request, pins: dict[str, str]) -> dict[str, str]:
 
 
 def _python_in(folder: Path) -> Path:
-    return folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    return folder / ("Scripts/python.exe" if system.IS_WINDOWS else "bin/python")
 
 
 def _write(file: Path, lines: list[str]) -> Path:

@@ -12,8 +12,10 @@ from typing import Any
 
 import psutil
 
+from runner import system
 from runner.machine import gpu
 from runner.records.current_folder import is_in_a_sweeps_folder
+from runner.ways.cpu import cpu_features
 
 CGROUP = Path("/sys/fs/cgroup")
 EXTENSIONS = (
@@ -48,13 +50,13 @@ def cpu_name() -> str:
 @functools.cache
 def instructions() -> str:
     """The architecture, and those of its extensions by which libraries choose their kernels."""
-    present = set(_read(Path("/proc/cpuinfo")).split())
-    return " ".join([platform.machine(), *(name for name in EXTENSIONS if name in present)])
+    architecture, *present = cpu_features()
+    return " ".join([architecture, *(name for name in EXTENSIONS if name in present)])
 
 
 def usable_cores(cgroup: Path = CGROUP) -> int:
     """The cores that we may run on, or fewer if a container's quota says so."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = len(system.usable_cpus())
     quotas = [_read(folder / "cpu.max").split() for folder in _own_cgroups(cgroup)]
     quotas.append([_read(cgroup / "cpu" / name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")])
     limits = [math.ceil(int(quota[0]) / int(quota[1])) for quota in quotas if quota and quota[0].isdigit()]

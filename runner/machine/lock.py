@@ -10,6 +10,7 @@ from pathlib import Path
 
 import filelock
 
+from runner import system
 from runner.machine import gpu
 from runner.records.errors import UserError
 
@@ -34,7 +35,7 @@ def holding(devices: Iterable[str], holder: str, on_wait: Callable[[str], None])
 def holding_all(holder: str, on_wait: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
     """Lock every device, for work such as imports, which would disturb a measurement on any of them."""
     devices = ["cpu", *gpu.visible()]
-    if sys.platform == "darwin":
+    if system.IS_MACOS:
         devices.append("mps")
     return holding(devices, holder, on_wait)
 
@@ -44,13 +45,13 @@ def _acquire(path: Path, holder: str, on_wait: Callable[[str], None]) -> context
     if (held := _try_lock(lock)) is None:
         other = "another sweep"
         with contextlib.suppress(OSError):
-            other = note.read_text(errors="replace")[:300]
+            other = note.read_text("utf-8", errors="replace")[:300]
         on_wait(f"Waiting for {path.name}, which is in use by {other}")
         while (held := _try_lock(lock)) is None:
             time.sleep(POLL_S)
     with contextlib.suppress(OSError):
         descriptor, partial = tempfile.mkstemp(dir=path.parent)
-        with os.fdopen(descriptor, "w", errors="replace") as file:
+        with os.fdopen(descriptor, "w", encoding="utf-8", errors="replace") as file:
             file.write(f"{holder} (process {os.getpid()})")
         Path(partial).chmod(0o644)
         try:
@@ -67,6 +68,8 @@ def _try_lock(path: Path) -> contextlib.AbstractContextManager[object] | None:
     except filelock.Timeout:
         return None
     except PermissionError:  # another user's file, in a sticky folder. It can still be read, and so locked
+        if sys.platform == "win32":
+            raise
         import fcntl
 
         with contextlib.ExitStack() as opened, contextlib.suppress(BlockingIOError):
@@ -77,7 +80,7 @@ def _try_lock(path: Path) -> contextlib.AbstractContextManager[object] | None:
 
 def _folder() -> Path:
     # Not TMPDIR, which differs from user to user and from job to job.
-    shared = Path("/tmp" if os.name == "posix" else tempfile.gettempdir()) / "torch-matrix-locks"
+    shared = Path(tempfile.gettempdir() if system.IS_WINDOWS else "/tmp") / "torch-matrix-locks"
     folder = Path(os.environ.get(FOLDER_VARIABLE) or shared)
     with contextlib.suppress(FileExistsError):
         folder.mkdir(parents=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from runner import system
 from runner.records.setup import Setup
 from runner.shipped import mode_misfits
 
@@ -38,7 +39,9 @@ def misfits(packages: Mapping[str, str], setup: Setup | None = None) -> list[str
         has_the_package = _is_within(installed.get(one.package), one.least, one.below)
         has_the_torch = _is_within(installed.get("torch"), one.torch_least, one.torch_below)
         if has_the_package and has_the_torch and (setup is None or _concerns(one, setup)):
-            found.append(f"{one.package} {installed[one.package]} {one.problem}: pip install '{one.install}'")
+            found.append(
+                f"{one.package} {installed[one.package]} {one.problem}: pip install {system.quoted(one.install)}"
+            )
     return found
 
 

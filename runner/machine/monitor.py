@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from runner import system
 from runner.machine import gpu
 from runner.records.machine import Conditions
 
@@ -89,7 +89,7 @@ class Monitor:
         )
         if self._gpu_uuid and self._strangers:
             self._busy_strangers |= self._strangers & gpu.busy_processes(self._gpu_uuid, since_s)
-        cores = len(_cores())
+        cores = len(system.usable_cpus())
         spare_s, error_s = max(0, cores - self._needed) * wall_s, TICKS_ERROR_S * math.sqrt(cores)
         return Lap(wall_s, others_s, others_s - spare_s - error_s, steal_s, all_s, self._needed)
 
@@ -113,7 +113,7 @@ class Monitor:
         return Conditions(
             load=psutil.getloadavg()[0],
             other_cores=max(0.0, totals["others"] / totals["wall"]) if long_enough else None,
-            watched_cores=len(_cores()),
+            watched_cores=len(system.usable_cpus()),
             steal_share=totals["steal"] / totals["all"] if long_enough and totals["all"] else None,
             gpu_clocks_mhz=[min(clocks), max(clocks)] if clocks else [],
             gpu_throttling=_throttling(self._readings, max(clocks, default=0)),
@@ -136,16 +136,11 @@ def _throttling(readings: list[gpu.Reading], highest_mhz: int) -> list[str]:
 
 def _counters(now_s: float) -> dict[str, float]:
     by_core = psutil.cpu_times(percpu=True)
-    times = [by_core[core] for core in _cores() if core < len(by_core)] or by_core
+    times = [by_core[core] for core in system.usable_cpus() if core < len(by_core)] or by_core
     busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in times)
     steal = sum(getattr(core, "steal", 0) for core in times)
     idle = sum(core.idle for core in times)
     return {"wall": now_s, "others": busy - _own_cpu_s(), "steal": steal, "all": busy + steal + idle}
-
-
-def _cores() -> list[int]:
-    """The cores that we may run on. Load on the others does not slow us."""
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 def _own_cpu_s() -> float:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.masking.texts import without_evident_secrets
+from runner.records.text import as_bytes, as_text
 from runner.ways.folder import file_digest
 
 LARGEST_HASHED_WHOLE, PIECES, PIECE_BYTES = 64 * 2**20, 256, 2**16
@@ -18,7 +19,7 @@ def quick_digest(file: Path) -> str:
     """The SHA-256 of a file, less its secrets. Of a large one, that of its size and of pieces from all over it."""
     size = file.stat().st_size
     if size <= LARGEST_SEARCHED:  # a password could be guessed from the hash of its file and the masked copy
-        return hashlib.sha256(os.fsencode(without_evident_secrets(os.fsdecode(file.read_bytes())))).hexdigest()
+        return hashlib.sha256(as_bytes(without_evident_secrets(as_text(file.read_bytes())))).hexdigest()
     if size <= LARGEST_HASHED_WHOLE:
         return file_digest(file)
     digest = hashlib.sha256(str(size).encode())

@@ -9,6 +9,7 @@ import re
 
 from runner.masking.names import is_secret
 from runner.records.errors import UserError
+from runner.records.text import as_bytes, as_text
 
 PREFIX = "TORCH_MATRIX_SECRET_"
 SEEN_PREFIX = "TORCH_MATRIX_SEEN_"  # of secrets that nothing stored stands for, and that are only to be masked
@@ -62,7 +63,7 @@ def revealed_setting(text: str) -> str | int:
 
 
 def revealed_file(content: bytes) -> bytes:
-    return os.fsencode(revealed(os.fsdecode(content))) if PREFIX.encode() in content else content
+    return as_bytes(revealed(as_text(content))) if PREFIX.encode() in content else content
 
 
 def recover(stored: str, original: str) -> bool:

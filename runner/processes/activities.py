@@ -45,7 +45,7 @@ class Watcher:
         activity, how_far = BY_REQUEST.get(request, OTHER_REQUESTS), ""
         if request in WITH_STAGES:
             with contextlib.suppress(OSError, ValueError):  # it has said nothing yet, or is saying it
-                activity, how_far = self._stage_file.read_text().split("\n")
+                activity, how_far = self._stage_file.read_text("utf-8").split("\n")
         doing = f"{activity} {how_far}".strip()
         self._activities.show(f"{self._title}: {doing}" if self._title else doing, activity == TIMING)
         return activity

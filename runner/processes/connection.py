@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 import re
 import signal
 import time
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, cast
 
+from runner import system
 from runner.processes.activities import Activities, Watcher
 from runner.processes.log import Log
 from runner.processes.process import Process
@@ -134,9 +134,8 @@ class Connection:
         return exit_code
 
     def _timeout(self, request: str) -> CellError:
-        with contextlib.suppress(AttributeError, OSError):
-            os.kill(self.pid, signal.SIGUSR1)  # it writes its stack to the log
-            self._process.receive(0.1)
+        system.ask_for_stack(self.pid)  # for the log
+        self._process.receive(0.1)
         activities = {"start": "building, preparing or first calling the model", "check": "being checked"}
         doing = activities.get(request, "stepping")
         return CellError("timeout", f"no answer in {self._timeout_s:g} s while {doing}; see measure.timeout_s")
@@ -147,9 +146,10 @@ class Connection:
             return CellError("failed", "its process ended unexpectedly")
         if code >= 0:
             return CellError("failed", f"its process exited with status {code}")
-        if code == -signal.SIGKILL and _oom_kills() > self._oom_kills:
+        cause = signal.Signals(-code).name
+        if cause == "SIGKILL" and _oom_kills() > self._oom_kills:
             return CellError("oom", "the system ran out of memory and killed it")
-        return CellError("failed", f"its process was killed by {signal.Signals(-code).name}")
+        return CellError("failed", f"its process was killed by {cause}")
 
 
 def ask_together(method: str, arguments: dict[Connection, tuple[Any, ...]]) -> list[Any]:

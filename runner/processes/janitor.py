@@ -1,25 +1,26 @@
 """A process that outlives a killed controller, to end its spawned replicates and remove its scratch folder."""
 
 import contextlib
-import os
-import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from runner import system
+
 TEMPLATES_ENDING_S = 1
+START = "import sys; sys.path[0] = sys.argv[1]; import runner.processes.janitor as own; own.clean_up(sys.argv[2])"
 
 
 class Janitor:
     def __init__(self, scratch: str) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, __file__, scratch],
+            [sys.executable, "-c", START, str(Path(__file__).resolve().parents[2]), scratch],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            start_new_session=True,
+            **system.beyond_ctrl_c(),
         )
 
     def note(self, pid: int) -> None:
@@ -33,25 +34,18 @@ class Janitor:
             self._process.kill()
 
 
-def _clean_up_when_the_controller_is_gone(scratch: str) -> None:
+def clean_up(scratch: str) -> None:
+    """Wait until the controller is gone, and clean up after it."""
     running: set[int] = set()
     for line in sys.stdin:
         running ^= {int(line)}
-    import psutil
+    import psutil  # only now, since most janitors are dismissed
+
+    from runner.machine.scratch import remove
+    from runner.processes.process import to_whole_tree
 
     for pid in running:
-        with contextlib.suppress(psutil.Error):
-            for process in [*psutil.Process(pid).children(recursive=True), psutil.Process(pid)]:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-        with contextlib.suppress(OSError, AttributeError):  # children that it has orphaned already
-            os.killpg(pid, signal.SIGKILL)
+        to_whole_tree(pid, psutil.Process.kill)
+        system.kill_group(pid)
     time.sleep(TEMPLATES_ENDING_S)
-    sys.path[0] = str(Path(__file__).resolve().parents[2])
-    from runner.machine.scratch import remove
-
     remove(Path(scratch))
-
-
-if __name__ == "__main__":
-    _clean_up_when_the_controller_is_gone(sys.argv[1])

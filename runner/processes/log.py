@@ -8,6 +8,7 @@ from pathlib import Path
 
 from runner.masking.texts import masked
 from runner.records.protocol import LOG_SECRETS
+from runner.records.text import as_bytes, as_text
 
 LARGEST_BYTES, KEPT_BYTES = 64 * 2**20, 2**20
 CUT = b"\n[... cut: this log outgrew 64 MB ...]\n"
@@ -28,7 +29,7 @@ class Log:
             if self.stored:
                 _cut_the_middle(self.raw)
                 with self.stored.open("ab") as file:
-                    file.write(os.fsencode(masked(os.fsdecode(self.raw.read_bytes()), self._secrets())))
+                    file.write(as_bytes(masked(as_text(self.raw.read_bytes()), self._secrets())))
                 _cut_the_middle(self.stored)
             self.raw.unlink()
             self.raw.with_suffix(LOG_SECRETS).unlink()

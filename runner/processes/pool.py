@@ -13,30 +13,34 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar, cast
 
+from runner import system
 from runner.machine import gpu, host
 from runner.machine.misfits import misfits
 from runner.machine.scratch import Scratch
 from runner.masking import vault
 from runner.processes.activities import Activities, Watcher
 from runner.processes.connection import Connection, LiveReplicate, OutOfTimeError, PausedError, connect
+from runner.processes.forking import Forked, Template
 from runner.processes.janitor import Janitor
 from runner.processes.log import Log
-from runner.processes.process import ENTRY, Forked, Process, Spawned, Template
+from runner.processes.preloading import modules_to_preload
+from runner.processes.process import ENTRY, Process, Spawned
 from runner.processes.team import Ranks, Team
 from runner.records import codec
-from runner.records.errors import CellError, UserError
+from runner.records.errors import CellError, MadeRoomError, UserError
 from runner.records.locks import Built
-from runner.records.machine import Machine, Resolved
-from runner.records.parts import split_reference
-from runner.records.protocol import BUILT, GROUP_FOLDER, LOG, LOG_STAGE, PRELOADABLE, SHARES_MAIN_THREAD
+from runner.records.machine import Machine, Resolved, arguments_of
+from runner.records.parts import EAGER
+from runner.records.protocol import BUILT_FOLDER, GROUP_FOLDER, LOG, LOG_STAGE, SHARES_MAIN_THREAD
 from runner.records.setup import CURRENT, Setup
 from runner.records.text import URI_VARIABLE
-from runner.records.workloads import Sandbox, Sandboxes, kind_of, worker_module
+from runner.records.workloads import Sandbox, Sandboxes, kind_of
 
 T = TypeVar("T")
 
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 PROBE_TIMEOUT_S = 600
+BUILT = "built"
 RECORDINGS = "recordings"  # the folder that the cells of a group share
 COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # a cell's replicates share these
 KERNEL_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")  # NVRTC's are not shared, or call 2 would be warm
@@ -86,12 +90,14 @@ class Pool:
         self._snapshots: dict[str, str] = {}
         self.deadline = math.inf  # after it, replicates raise OutOfTimeError
         self.builds: Path | None = None  # a folder in which cells' builds outlive the pool
-        if more := _modules_to_preload(setups) - self._preload:
+        self._machines = {python: dataclasses.replace(one, own_devices={}) for python, one in self._machines.items()}
+        if more := modules_to_preload(setups) - self._preload:
             self._preload |= more
             self._machines = {}  # those imports may start CUDA
             for template in self._templates.values():
                 with contextlib.suppress(CellError):
                     template.ask("preload", modules=",".join(sorted(more)))
+        self._to_follow = [setup for setup in setups if setup.model.is_program and setup.device == "auto"]
         self._first_setup = {setup.interpreter: setup for setup in reversed(setups)}
         counts = ((setup.interpreter, templates or setup.measure.templates) for setup in filter(self._forks, setups))
         self._wanted = {(python, index): None for python, count in counts for index in range(count)}
@@ -120,6 +126,9 @@ class Pool:
         for python in self._unbuilt:
             other = self._machines[next(iter(self._first_setup))]
             self._machines[python] = dataclasses.replace(other, packages={}, problem=self._built[python].problem)
+        to_follow, self._to_follow = self._to_follow, []
+        for setup in to_follow:
+            self._note_own_device(setup)
         return self._machines
 
     def validate(self, setups: Iterable[Setup]) -> None:
@@ -183,6 +192,13 @@ class Pool:
         kind = Ranks if setup.ranks else Team
         return cast(LiveReplicate, kind(cast(list[Connection], members), team, self.scratch / name))
 
+    def built_by(self, name: str) -> Path:
+        """The folder for what replicates of this name save or compile.
+
+        It links to the one in `builds`, since compilers fail on a space in the user's path. Few may link on Windows.
+        """
+        return self.builds / name if self.builds and system.IS_WINDOWS else self.scratch / name / BUILT
+
     def discarded(self, name: str) -> list[str]:
         """The paths that replicates of this name have written in their sandboxes."""
         return [
@@ -203,11 +219,31 @@ class Pool:
                     f"A library starts CUDA when {interpreter} imports it, and CUDA does not survive a fork. "
                     "So each measurement starts a new interpreter, which takes longer."
                 )
-            machine = self._ask_once(setup, PROBE_TIMEOUT_S, lambda replicate: replicate.describe_machine())
+            machine = self._probe(setup, PROBE_TIMEOUT_S, lambda replicate: replicate.describe_machine())
         except CellError as error:
             raise UserError(f"{interpreter} cannot run torch: {error.reason}") from error
         threads = min(machine.threads, host.usable_cores())
         return dataclasses.replace(machine, threads=threads, gpu_problem=machine.gpu_problem or gpu.why_unseen(machine))
+
+    def _note_own_device(self, setup: Setup) -> None:
+        """A whole program chooses its device itself. If it has a choice, let it take one step to show that."""
+        machine = self._machines[setup.interpreter]
+        if len(machine.devices) == 1 or arguments_of(setup) in machine.own_devices:
+            return
+        alone = setup.changed(mode=EAGER, ranks=setup.ranks and 1)
+        resolved, log = machine.resolve(alone), self.scratch / "own-device.log"
+        device = resolved.device
+
+        def start() -> LiveReplicate:
+            return self.start(alone, 0, log, "probe", team=[resolved] if alone.ranks else None)
+
+        def ask(replicate: LiveReplicate) -> str:
+            replicate.set_up(alone, resolved)
+            return replicate.own_device()
+
+        with contextlib.suppress(CellError):  # its cells report that, with their logs
+            device = _ask_once(start, ask)
+        machine.own_devices[arguments_of(setup)] = device if device in machine.devices else resolved.device
 
     def _has_started_cuda(self, python: str) -> bool:
         template = self._template(python, 0)
@@ -221,7 +257,7 @@ class Pool:
 
     def _forks(self, setup: Setup) -> bool:
         # macOS can fork, but its frameworks, Metal among them, do not work in the child.
-        is_wanted = setup.measure.start == "fork" or (setup.measure.start == "auto" and sys.platform == "linux")
+        is_wanted = setup.measure.start == "fork" or (setup.measure.start == "auto" and system.IS_LINUX)
         return is_wanted and setup.interpreter not in self._unforkable
 
     def _snapshot(self, file: str) -> str:
@@ -238,11 +274,13 @@ class Pool:
         return sandboxes.open(setup, copies, writable, name) if sandboxes else None
 
     def _link_builds(self, name: str) -> None:
-        link = self.scratch / name / BUILT  # a symlink, since compilers fail on a space in the user's path
-        if self.builds and not link.exists():
-            for folder in self.builds / name, link.parent:
-                folder.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(self.builds / name)
+        if not self.builds:
+            return
+        place = self.built_by(name)
+        for folder in self.builds / name, place.parent:
+            folder.mkdir(parents=True, exist_ok=True)
+        if not place.exists():
+            place.symlink_to(self.builds / name)
 
     def _connect(
         self,
@@ -263,21 +301,16 @@ class Pool:
         if self._forks(setup) and not (sandbox and sandbox.needs_an_interpreter):
             process = Forked(self._template(setup.interpreter, template), log.raw, self._caches(name) | variables)
         else:
-            command = self._command(setup.interpreter, "spawn", _modules_to_preload([setup]))
+            command = self._command(setup.interpreter, "spawn", modules_to_preload([setup]))
             process = Spawned(command, self._environment(name) | variables, log.raw, self._janitor.note, self._folder)
         watcher = Watcher(self.activities, title, log.raw.with_suffix(LOG_STAGE))
         return connect(process, log, timeout_s, lambda: self.deadline, sandbox, watcher)
 
     def _validation_error(self, setup: Setup, only_its_mode: bool) -> str | None:
-        return self._ask_once(
-            setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup, only_its_mode)
-        )
+        return self._probe(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup, only_its_mode))
 
-    def _ask_once(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
-        while True:
-            replicate = self._connect(setup, 0, None, "probe", timeout_s)
-            with contextlib.closing(replicate), contextlib.suppress(PausedError):
-                return ask(replicate)
+    def _probe(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
+        return _ask_once(lambda: self._connect(setup, 0, None, "probe", timeout_s), ask)
 
     def _template(self, python: str, index: int) -> Template:
         template = self._templates.get((python, index))
@@ -311,49 +344,17 @@ class Pool:
         """Variables that redirect the compile caches, so that the user's own are neither used nor changed."""
         folder = self.scratch / name
         folder.mkdir(parents=True, exist_ok=True)
-        compilers = {variable: str(folder / BUILT / variable.lower()) for variable in COMPILE_CACHES}
-        folders = {"TMPDIR": str(folder), GROUP_FOLDER: str(self.scratch / RECORDINGS)}
+        built = self.built_by(name)
+        compilers = {variable: str(built / variable.lower()) for variable in COMPILE_CACHES}
+        folders = {"TMPDIR": str(folder), BUILT_FOLDER: str(built), GROUP_FOLDER: str(self.scratch / RECORDINGS)}
         return folders | compilers | dict.fromkeys(KERNEL_CACHES, tempfile.mkdtemp(dir=folder))
+
+
+def _ask_once(start: Callable[[], LiveReplicate], ask: Callable[[LiveReplicate], T]) -> T:
+    while True:
+        with contextlib.closing(start()) as replicate, contextlib.suppress(PausedError, MadeRoomError):
+            return ask(replicate)
 
 
 def _executable(python: str) -> str:
     return sys.executable if python == CURRENT else python
-
-
-def _runs_without_dynamo(setup: Setup) -> bool:
-    """Whether the cell is known not to need Dynamo, which the templates otherwise preload.
-
-    Many parts of torch import Dynamo on first use, which would cost each replicate seconds, some of them timed.
-    """
-    is_plain = setup.mode.is_eager or setup.mode.torchscript
-    return is_plain and not (setup.runs_own_code or setup.model.is_program or setup.profile or setup.layers)
-
-
-def _modules_to_preload(setups: list[Setup]) -> set[str]:
-    """What the templates import, so that no replicate spends time on imports."""
-    modules = {"numpy.random"} | {
-        f"runner.{kind}.{part.code}"
-        for setup in setups
-        for kind, part in {
-            "worker.models": setup.model,
-            "ways.runtimes": setup.mode,
-            "worker.tasks": setup.task,
-        }.items()
-        if part.built_in
-    }
-    if any(setup.quantizes_by_torchao for setup in setups):
-        modules.add("runner.ways.settings.quantize")
-    if not all(map(_runs_without_dynamo, setups)):
-        modules.add("torch._dynamo")
-    modules |= set(map(worker_module, setups))
-    has_whole_program = any(kind_of(setup).is_whole_program for setup in setups)
-    references = {text for setup in setups for part in (setup.model, setup.task) for text in part.functions.values()}
-    for place in {split_reference(reference)[0] for reference in references}:
-        text = Path(place).read_text(errors="replace") if Path(place).is_file() else place
-        if not (has_whole_program and "environ" in text):  # a library may read its variables when it is imported
-            modules |= {module for library, module in PRELOADABLE.items() if library in text}
-    for root in {root for setup in setups for root in setup.import_paths}:  # the user may be working on that library
-        modules -= {module for library, module in PRELOADABLE.items() if Path(root, library).is_dir()}
-    if any(setup.model.is_live for setup in setups):
-        modules |= {module for library, module in PRELOADABLE.items() if library in sys.modules}
-    return modules

@@ -1,23 +1,17 @@
-"""Two ways to get a fresh replicate: fork it from a template, or start a new interpreter."""
+"""A replicate's process, and one that is a new interpreter."""
 
 import concurrent.futures
 import contextlib
-import json
-import os
-import select
-import signal
-import socket
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import psutil
 
-from runner.records.errors import CellError
+from runner import system
 
 ENTRY = Path(__file__).resolve().parent.parent / "worker_entry.py"
-TEMPLATE_TIMEOUT_S = 600  # imports from a cold network disk can take minutes
 
 
 class Process(Protocol):
@@ -33,112 +27,6 @@ class Process(Protocol):
         """Kill the process and its children, and return its exit code."""
 
 
-class Template:
-    """The controller's end of `runner.worker.template`."""
-
-    def __init__(self, command: list[str], environment: dict[str, str], log: Path, folder: Path | None) -> None:
-        self._control, theirs = socket.socketpair()
-        self._control.settimeout(TEMPLATE_TIMEOUT_S)
-        self._log = log
-        self._asking = False
-        with theirs, log.open("ab") as output:
-            # The template gets its own session, so Ctrl-C reaches only the controller. It ends when `_control` closes.
-            self._process = subprocess.Popen(
-                command,
-                stdin=theirs.fileno(),
-                stdout=output,
-                stderr=output,
-                cwd=folder,
-                env=environment,
-                start_new_session=True,
-            )
-
-    @property
-    def alive(self) -> bool:
-        return not self._asking and self._process.poll() is None
-
-    def ask(self, do: str, descriptors: tuple[int, ...] = (), **arguments: Any) -> Any:
-        reply = b""
-        if not self._asking:  # after an interrupted request, the next reply could belong to that request
-            self._asking = True
-            with contextlib.suppress(OSError):
-                request = json.dumps({"do": do, **arguments}).encode() + b"\n"
-                sent = socket.send_fds(self._control, [request], descriptors)
-                if sent < len(request):
-                    self._control.sendall(request[sent:])
-                reply = self._control.recv(4096)
-        if not reply:
-            raise CellError("failed", f"the process that imports torch for it died: {last_line(self._log)}")
-        self._asking = False
-        return json.loads(reply)
-
-    def wait_until_ready(self, most_s: float) -> None:
-        self._control.settimeout(min(max(most_s, 1e-3), TEMPLATE_TIMEOUT_S))
-        with contextlib.suppress(CellError):
-            self.ask("ready")
-        self._control.settimeout(TEMPLATE_TIMEOUT_S)
-
-    def release(self) -> None:
-        self._control.close()
-
-    def close(self) -> None:
-        self.release()
-        try:
-            self._process.wait(1)
-        except subprocess.TimeoutExpired:  # still importing
-            _to_whole_tree(self._process.pid, psutil.Process.kill)
-            self._process.wait()
-
-
-class Forked:
-    def __init__(self, template: Template, log: Path, environment: dict[str, str]) -> None:
-        self._template = template
-        self._channel, theirs = socket.socketpair()
-        with theirs:
-            self.pid: int = template.ask("fork", (theirs.fileno(),), log=str(log), environment=environment)
-        self._received = b""
-        self._poll = select.poll()
-        self._poll.register(self._channel, select.POLLIN)
-
-    def send(self, line: bytes) -> None:
-        with contextlib.suppress(OSError):
-            self._channel.sendall(line)
-
-    def receive(self, timeout_s: float) -> bytes | None:
-        while not self._received.endswith(b"\n"):
-            if not self._poll.poll(timeout_s * 1000):
-                # A child of the replicate may hold the channel open after its death.
-                return b"" if self._template.ask("has_exited", pid=self.pid) else None
-            try:
-                chunk = self._channel.recv(1 << 20)
-            except ConnectionError:
-                chunk = b""
-            if not chunk:
-                return b""
-            self._received += chunk
-        line, self._received = self._received, b""
-        return line
-
-    def pause(self) -> None:
-        self._template.ask("pause", pid=self.pid)
-
-    def resume(self) -> None:
-        self._signal(signal.SIGCONT)
-
-    def end(self) -> int | None:
-        try:
-            return self._template.ask("end", pid=self.pid)
-        except CellError:
-            self._signal(signal.SIGKILL)
-            return None
-        finally:
-            self._channel.close()
-
-    def _signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, number)
-
-
 class Spawned:
     def __init__(
         self,
@@ -149,9 +37,16 @@ class Spawned:
         folder: Path | None,
     ) -> None:
         """Start a new interpreter. `note` is called with its process id now, and again when it has ended."""
+        apart = system.beyond_ctrl_c() if system.IS_WINDOWS else {}  # elsewhere it makes its own process group
         with log.open("ab") as output:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=output, cwd=folder, env=environment
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                cwd=folder,
+                env=environment,
+                **apart,
             )
         self.pid, self._note = self._process.pid, note
         note(self.pid)
@@ -172,24 +67,24 @@ class Spawned:
             return None if self._process.poll() is None else b""
 
     def pause(self) -> None:
-        _to_whole_tree(self.pid, psutil.Process.suspend)  # in a Windows venv, the top process is only a launcher
+        to_whole_tree(self.pid, psutil.Process.suspend)  # in a Windows venv, the top process is only a launcher
 
     def resume(self) -> None:
-        _to_whole_tree(self.pid, psutil.Process.resume)
+        to_whole_tree(self.pid, psutil.Process.resume)
 
     def end(self) -> int | None:
-        _to_whole_tree(self.pid, psutil.Process.kill)
+        to_whole_tree(self.pid, psutil.Process.kill)
         self._note(self.pid)
         self._reader.shutdown(wait=False)
         return self._process.wait()
 
 
 def last_line(log: Path) -> str:
-    lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+    lines = log.read_text("utf-8", errors="replace").strip().splitlines() if log.exists() else []
     return lines[-1] if lines else "it left no message"
 
 
-def _to_whole_tree(pid: int, action: Callable[[psutil.Process], None]) -> None:
+def to_whole_tree(pid: int, action: Callable[[psutil.Process], None]) -> None:
     with contextlib.suppress(psutil.Error):
         for process in [*psutil.Process(pid).children(recursive=True), psutil.Process(pid)]:
             with contextlib.suppress(psutil.Error):

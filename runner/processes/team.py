@@ -17,7 +17,7 @@ from runner.records.together import Place
 
 # The first rank answers these, but may need the others to step beside it.
 TAKE_ALL_RANKS = (
-    *("check", "hand_over", "between_epochs"),
+    *("own_device", "check", "hand_over", "between_epochs"),
     *("breakdown", "profile_functions", "count_work", "layer_errors"),
 )
 PASSES_APART, STEPS_APART = 2, 3  # in each round of phases; the ranks change cores between passes

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from runner.records import codec
 from runner.records.errors import UserError
 from runner.records.locks import Lock, by_canonical_name, canonical
 from runner.records.setup import Setup
@@ -42,6 +43,7 @@ class Machine:
     unlisted: list[str] = field(default_factory=list)  # the packages that came from a folder or a URL
     providers: dict[str, list[str]] = field(default_factory=dict)  # the packages of each top-level module
     problem: str = ""  # why its environment could not be built; it then has only another's devices
+    own_devices: dict[str, str] = field(default_factory=dict)  # those that whole programs choose, by `arguments_of`
 
     @property
     def lock(self) -> Lock:
@@ -58,7 +60,12 @@ class Machine:
         shared_out = 1 if setup.ranks else max(1, self.threads // setup.instances)
         threads = shared_out if setup.threads == "auto" else int(setup.threads)
         allocator = self.allocator if setup.allocator == "auto" else setup.allocator
-        return Resolved(self.resolve_device(setup.device), threads, allocator)
+        return Resolved(self._own_device(setup) or self.resolve_device(setup.device), threads, allocator)
+
+    def _own_device(self, setup: Setup) -> str | None:
+        if setup.device != "auto" or not setup.model.is_program:
+            return None
+        return self.own_devices.get(arguments_of(setup))
 
     def for_each_process(self, setup: Setup) -> list[Resolved]:
         """Resolve the setup for each process. Ranks get one GPU each from the cell's on, for as long as GPUs last."""
@@ -80,6 +87,11 @@ class Machine:
     def unused_gpu(self, setup: Setup) -> str | None:
         """Why `device=auto` does not mean this machine's GPU."""
         return self.gpu_problem if setup.device == "auto" else None
+
+
+def arguments_of(setup: Setup) -> str:
+    """What tells a sweep's runs of one program apart, as far as their choice of a device goes."""
+    return codec.dumps(setup.task.options.get("args"))
 
 
 @dataclass(frozen=True)

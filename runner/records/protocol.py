@@ -21,10 +21,10 @@ LOG = "TORCH_MATRIX_LOG"  # an environment variable: the file that a replicate's
 LOG_SECRETS = ".secrets"  # the suffix of a file beside that: a JSON list of values to mask in it
 LOG_STAGE = ".stage"  # the suffix of another: what the replicate is doing, and in a second line how far it is
 SHARES_MAIN_THREAD = "TORCH_MATRIX_SHARES_MAIN_THREAD"  # an environment variable, set if the workload needs that
-BUILT = "built"  # in a cell's temporary folder: what it has saved or compiled
-ANSWERS = "answers/answers.pt"  # in BUILT: a baseline's answers on the evaluation set
-EVIDENCE = "evidence.json"  # in BUILT: what a cell has computed, if its trial by `best` must match that
-PROGRESS = "progress-of-rank-{}"  # a file in that temporary folder: the collectives and exchanges that a rank has begun
+BUILT_FOLDER = "TORCH_MATRIX_BUILT_FOLDER"  # an environment variable: the folder for what a cell saves or compiles
+ANSWERS = "answers/answers.pt"  # in that folder: a baseline's answers on the evaluation set
+EVIDENCE = "evidence.json"  # in that folder: what a cell has computed, if its trial by `best` must match that
+PROGRESS = "progress-of-rank-{}"  # in a cell's temporary folder: the collectives and exchanges that a rank has begun
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,9 @@ class Replicate(Protocol):
 
     def set_up(self, setup: Setup, resolved: Resolved) -> None:
         """Apply the cell's threads, allocator and device, and build nothing. `start` does this too."""
+
+    def own_device(self) -> str:
+        """After `set_up`, and in the place of `start`: the device on which the work puts its model."""
 
     def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started: ...
     def calls(self, count: int, duration_ms: float) -> list[float]: ...

@@ -1,11 +1,11 @@
 """Formatting shell commands for the user to paste."""
 
 import os
-import shlex
 import shutil
 import sys
 from pathlib import Path
 
+from runner import system
 from runner.records.text import printable
 
 EXECUTABLE = "torch-matrix"
@@ -31,7 +31,7 @@ def quoted(argument: object) -> str:
         argument = argument.relative_to(Path.cwd())
     text = str(argument)
     if text.isprintable() and printable(text) == text:
-        return shlex.quote(text)
+        return system.quoted(text)
     spelled = (
         chr(byte) if 32 <= byte < 127 and chr(byte) not in "'\\" else f"\\x{byte:02x}" for byte in os.fsencode(text)
     )
@@ -39,7 +39,9 @@ def quoted(argument: object) -> str:
 
 
 def _program() -> list[str]:
-    if Path(sys.argv[0]).stem == EXECUTABLE:
-        return [EXECUTABLE if shutil.which(EXECUTABLE) == sys.argv[0] else sys.argv[0]]
+    started = Path(sys.argv[0])
+    if started.stem == EXECUTABLE:
+        is_on_the_path = Path(shutil.which(EXECUTABLE) or "nowhere").with_suffix("") == started.with_suffix("")
+        return [EXECUTABLE if is_on_the_path else sys.argv[0]]
     interpreter, *options = sys.orig_argv[:4] or [sys.executable]
     return [interpreter if "runner" in options else sys.executable, "-m", "runner"]

@@ -27,6 +27,15 @@ def scrubbed(text: str) -> str:
     )
 
 
+def as_text(content: bytes) -> str:
+    """Decode a file of any encoding so that `as_bytes` gives every byte back. On Windows, `os.fsdecode` would raise."""
+    return content.decode(errors="surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
 def encodable(text: str) -> str:
     """Escape surrogates, which come from file names in another encoding, and which no database or terminal takes."""
     return text.encode(errors="backslashreplace").decode()

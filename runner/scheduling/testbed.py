@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Any, Protocol
 
 import psutil
 
+from runner import system
 from runner.machine import host
 from runner.machine.misfits import misfits
 from runner.machine.monitor import Monitor
@@ -18,7 +18,7 @@ from runner.processes.pool import RECORDINGS, Pool
 from runner.records.codec import plain
 from runner.records.errors import CellError, UserError
 from runner.records.machine import Machine, Resolved
-from runner.records.protocol import ANSWERS, BUILT, Started
+from runner.records.protocol import ANSWERS, Started
 from runner.records.results import PlannedCell
 from runner.records.samples import CellSamples, GroupSamples
 from runner.records.workloads import kind_of
@@ -137,7 +137,7 @@ class LocalTestbed(Testbed):
 
     def answers_file(self, cell: PlannedCell) -> str:
         """Among the cell's builds, which a search keeps for `resume`."""
-        return str(self._pool.scratch / cell.id / BUILT / ANSWERS)
+        return str(self._pool.built_by(cell.id) / ANSWERS)
 
     def has_room(self, for_mb: float) -> bool:
         return host.available_memory_mb() > 2 * for_mb + RESERVE_MB  # twice: the check builds a second model
@@ -152,7 +152,7 @@ class LocalTestbed(Testbed):
             core = psutil.Process().cpu_num()  # the kernel has just scheduled us here, so it is likely free
             for replicate in replicates:
                 with contextlib.suppress(OSError):
-                    os.sched_setaffinity(replicate.pid, {core})
+                    system.pin(replicate.pid, {core})
 
     def now_s(self) -> float:
         return time.monotonic()
@@ -192,7 +192,7 @@ class LocalTestbed(Testbed):
                 "skipped",
                 f"{asked} with threads={team[0].threads} needs {self._cores_of(cell)} cores, and there are {cores}",
             )
-        if not setup.ranks and sys.platform != "linux":
+        if not setup.ranks and not system.IS_LINUX:
             raise CellError("skipped", f"{asked} needs Linux, where a process can be pinned to cores")
         return team
 

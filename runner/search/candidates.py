@@ -67,6 +67,18 @@ class Candidates:
         return cell.name if has_versions else name  # which has looked the versions up
 
 
+def beside_the_cpu(drafts: list[Draft]) -> list[Draft]:
+    """Move the runtimes that cannot use MPS to the CPU, and add eager there: a small model is often faster on it."""
+
+    def on(device: str, draft: Draft) -> Draft:
+        to_run = draft.to_run and draft.to_run.changed(device=device)
+        setup = draft.setup.changed(device=device)
+        return dataclasses.replace(draft, setup=setup, to_run=to_run, swept=draft.swept | {"device": device})
+
+    placed = [on("cpu" if draft.setup.mode.traits.own_kernels else "mps", draft) for draft in drafts]
+    return [*placed, *(on("cpu", draft) for draft in drafts if draft.setup.mode.is_eager)]
+
+
 def _firsts(cells: list[Cell]) -> list[Cell]:
     return list({cell.group: cell for cell in reversed(cells)}.values())
 

@@ -25,6 +25,7 @@ from runner.processes.connection import OutOfTimeError
 from runner.records import codec
 from runner.records.applicability import takes
 from runner.records.errors import CellError, UserError
+from runner.records.machine import Machine
 from runner.records.results import Cell, Group, Job, Results
 from runner.records.setup import LOCAL, Effort, Setup
 from runner.records.sources import Sources
@@ -33,7 +34,7 @@ from runner.render.numbers import counted
 from runner.render.progress import Progress
 from runner.scheduling.testbed import LocalTestbed
 from runner.search import on_a_host
-from runner.search.candidates import Candidates
+from runner.search.candidates import Candidates, beside_the_cpu
 from runner.search.handing_over import hand_over
 from runner.search.journal import Entry, Journal
 from runner.search.largest_batch import BatchSearch, the_one_way
@@ -73,6 +74,8 @@ def begun(
         drafts, setups = in_their_revisions(asked, revisions)
         machines = session.start(_to_prepare_for(setups), deadline=deadline)
         versus = [*matrix.versus, "batch_size"] if asked[0].setup.goal == "throughput" else matrix.versus
+        if _is_on_mps(drafts[0].setup, machines):
+            drafts, versus = beside_the_cpu(drafts), [*versus, "device"]
         seeds = Candidates(drafts, versus, machines).seeds
         results = new_results(
             matrix,
@@ -85,6 +88,13 @@ def begun(
         plan = Plan(sources.take(results, folder), drafts, versus, sorted(matrix.typed))
         plans.keep(plan, folder)
         yield follow(plan, plan.results, folder, session, deadline + session.building_s)
+
+
+def _is_on_mps(setup: Setup, machines: dict[str, Machine]) -> bool:
+    """Whether the search would be, though the user has named no device. A whole program chooses its own."""
+    machine = machines.get(setup.interpreter)
+    is_free = setup.device == "auto" and setup.goal != "batch" and not setup.model.is_program
+    return bool(machine and is_free and machine.resolve(setup).device == "mps")
 
 
 def go_on(plan: Plan, stored: Stored, uri: str | None) -> Outcome:

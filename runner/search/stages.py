@@ -67,6 +67,8 @@ class Stages:
                 for phase in self._settings, self._compilers, self._captures:
                     yield from phase()
         else:
+            if first.axes["device"] == "mps":  # beside which they run on the CPU, and take less time than a compiler
+                yield from self._own_kernels()
             for phase in self._settings, self._compilers, self._own_kernels, self._captures, self._settings:
                 yield from phase()
         yield from self._remedies.for_accuracy()

@@ -68,7 +68,7 @@ def instance_counts(most: int) -> list[int]:
 
 
 def emulates_bfloat16(cell: Cell) -> bool:
-    """Whether the CPU lacks bfloat16, which is then several times slower than float32. Only Linux tells."""
+    """Whether the CPU lacks bfloat16, which is then several times slower than float32."""
     features = cpu_features()
     return cell.axes["device"] == "cpu" and len(features) > 1 and not any("bf16" in name for name in features)
 

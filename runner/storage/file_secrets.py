@@ -1,6 +1,5 @@
 """Finding the secrets in a user's config or Python file, so that its copy can be stored without them."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ import yaml
 
 from runner.masking import names, python_source, texts
 from runner.masking.texts import Found
+from runner.records.text import as_bytes, as_text
 
 CONFIG_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 # Weights, arrays and media. Any text in them, such as a checkpoint's settings, is not compressed.
@@ -31,8 +31,8 @@ SCALAR = re.compile(r"""(?s)(?:[&!]\S+\s+)*(?:[|>][+-]?\s+)?(["']?)(?P<value>.+?
 
 def concealed(file: Path) -> bytes:
     """The file's content, with a variable in the place of each secret."""
-    text = os.fsdecode(file.read_bytes())  # it keeps every byte, whatever the encoding
-    return os.fsencode(texts.concealed(text, found_in(text, file.suffix)))
+    text = as_text(file.read_bytes())
+    return as_bytes(texts.concealed(text, found_in(text, file.suffix)))
 
 
 def is_searchable(file: Path) -> bool:

@@ -41,7 +41,7 @@ def learn(file: Path, is_credentials: bool = False) -> None:
     """Note only what is surely a secret. The file may be data, and each value will be masked wherever it turns up."""
     is_credentials = is_credentials or names.is_named_as_credentials(file)
     with contextlib.suppress(OSError):
-        text = file.read_text(errors="replace") if file.stat().st_size <= LARGEST_FILE else ""
+        text = file.read_text("utf-8", errors="replace") if file.stat().st_size <= LARGEST_FILE else ""
         found = [*texts.in_pairs(text), *texts.by_form(text)]
         if is_credentials or WORTH_PARSING.search(text):
             found += file_secrets.found_in(text, file.suffix)

@@ -15,6 +15,7 @@ from runner.records.errors import UserError
 from runner.records.parts import PLACE_OPTIONS
 from runner.records.results import Results
 from runner.records.sources import Sources
+from runner.records.text import as_text
 from runner.records.workloads import kind_of
 from runner.storage import nearby_secrets, read_files
 from runner.storage.archive import stays_inside
@@ -58,7 +59,7 @@ def require_secrets(results: Results, folder: SweepFolder) -> None:
             path = read.path if read else str(Path(sources.root, name))
             for original in path, sources.shown(path), name:
                 recover_secrets(stored, Path(original))
-            texts[f"source/{name}"] = os.fsdecode(stored.read_bytes())
+            texts[f"source/{name}"] = as_text(stored.read_bytes())
     vault.require(texts)
 
 
@@ -169,7 +170,7 @@ def _with_digests_of(changed: dict[str, Path], sources: Sources) -> Sources:
 def _about_full_paths(sources: Sources, stored: SweepFolder) -> Iterator[str]:
     """Warn of the files that the code names by a full path, which no workspace can lead elsewhere."""
     for name in (name for name in stored_files(sources, stored) if name.endswith(CONFIG_SUFFIXES)):
-        spelled = set(FULL_PATH.findall((stored.source / name).read_text(errors="replace")))
+        spelled = set(FULL_PATH.findall((stored.source / name).read_text("utf-8", errors="replace")))
         fixed = [PurePath(os.path.expanduser(text)) for text in spelled]  # noqa: PTH111
         fixed = [path for path in fixed if path not in PurePath(sources.project).parents]
         for one in (one for one in sources.read if any(map(PurePath(one.path).is_relative_to, fixed))):

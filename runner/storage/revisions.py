@@ -170,7 +170,9 @@ def _submodules(repository: Path, commit: str) -> dict[str, str]:
 def _git(folder: Path, *arguments: str, environment: dict[str, str] | None = None) -> str | None:
     try:
         variables = os.environ | (environment or {})
-        done = subprocess.run(["git", *arguments], cwd=folder, env=variables, capture_output=True, errors="replace")
+        done = subprocess.run(
+            ["git", *arguments], cwd=folder, env=variables, capture_output=True, encoding="utf-8", errors="replace"
+        )
     except FileNotFoundError:
         raise UserError("revision needs git, which is not installed.") from None
     return done.stdout.strip() if done.returncode == 0 else None

@@ -23,6 +23,7 @@ from runner.records.paths import project_of
 from runner.records.results import Cell, Results
 from runner.records.setup import Setup
 from runner.records.sources import Sources, Withheld
+from runner.records.text import as_text
 from runner.records.workloads import kind_of
 from runner.storage import file_secrets, ignored, nearby_secrets
 from runner.storage.file_secrets import CONFIG_SUFFIXES
@@ -178,7 +179,7 @@ def recover_secrets(stored: Path, original: Path) -> bool:
     """Take a stored file's secrets from the original. Return False if that is missing, or differs in anything else."""
     if stored.suffix not in CONFIG_SUFFIXES or not (stored.is_file() and original.is_file()):
         return False
-    return vault.recover(os.fsdecode(stored.read_bytes()), os.fsdecode(original.read_bytes()))
+    return vault.recover(as_text(stored.read_bytes()), as_text(original.read_bytes()))
 
 
 def relocated(setup: Setup, move: Callable[[Path], Path]) -> Setup:

@@ -95,7 +95,7 @@ def _resolve(name: str, roots: list[Path]) -> list[tuple[Path, Path]]:
 @functools.cache
 def _installed_in(folder: Path) -> set[str]:
     """The top-level names that pip has installed in the folder, as `pip install --target` does on PYTHONPATH."""
-    records = (record.read_text(errors="replace").splitlines() for record in folder.glob("*.dist-info/RECORD"))
+    records = (record.read_text("utf-8", errors="replace").splitlines() for record in folder.glob("*.dist-info/RECORD"))
     return {re.split(r"[/.,]", line)[0] for lines in records for line in lines}
 
 

@@ -7,9 +7,11 @@ Each file lies below that folder at its original full path. So paths from the cu
 import contextlib
 import dataclasses
 import itertools
+import math
 import os
 from pathlib import Path, PurePath
 
+from runner import system
 from runner.masking import vault
 from runner.masking.texts import in_each_text
 from runner.records.errors import UserError
@@ -56,13 +58,19 @@ class Workspace:
         self.path(original).parent.mkdir(parents=True, exist_ok=True)
         return self.path(original)
 
-    def copy_in(self, original: str | PurePath, source: Path) -> None:
+    def copy_in(
+        self,
+        original: str | PurePath,
+        source: Path,
+        most_files: int | None = MOST_COPIED_FILES,
+        most_bytes: float = MOST_COPIED_BYTES,
+    ) -> None:
         """Copy a file, or a folder with the nearest files first, as far as there is room. `link` then adds the rest.
 
         Through a link, a module's `__file__` would lead elsewhere, and a write would reach the user's own file.
         """
-        waiting, room = [(PurePath(original), source)], MOST_COPIED_BYTES
-        for target, place in itertools.islice(waiting, MOST_COPIED_FILES):
+        waiting, room = [(PurePath(original), source)], most_bytes
+        for target, place in itertools.islice(waiting, most_files):
             if self.has(target) and not place.is_dir():
                 continue
             if place.is_dir():
@@ -75,10 +83,16 @@ class Workspace:
     def link(self, original: str | PurePath, source: Path) -> None:
         """Show `source` at the original path. What is there already stays."""
         self._held.add(PurePath(original))
-        _merge(source, self.path(original), self.top)
+        if system.IS_WINDOWS:  # where few may link, and removing a junction can remove what it leads to
+            self.copy_in(original, source, most_files=None, most_bytes=math.inf)
+        else:
+            _merge(source, self.path(original), self.top)
 
     def show_the_rest_of(self, folder: Path) -> None:
         """Let relative paths that the sweep knows nothing of lead to what is in and around this folder."""
+        if system.IS_WINDOWS:
+            self.copy_in(self._sources.started_in, folder)
+            return
         pairs = zip([folder, *folder.parents], [self.folder, *self.folder.parents], strict=False)
         for source, target in list(pairs)[: 1 + LEVELS_ABOVE]:
             if target.is_relative_to(self.top):

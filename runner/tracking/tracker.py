@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from runner import system
 from runner.machine.scratch import Scratch
 from runner.records import codec
 from runner.records.errors import UserError
@@ -45,8 +46,8 @@ class Tracker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | QUIET_MLFLOW | {"TMPDIR": str(self._scratch.path)},
-            start_new_session=True,  # Ctrl-C must not reach it half-way through a run
             text=True,
+            **system.beyond_ctrl_c(),  # which must not reach it half-way through a run
         )
         self._lines: queue.Queue[str] = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()

@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -12,6 +11,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
+from runner import system
+from runner.processes.process import to_whole_tree
 from runner.records.errors import UserError
 from runner.records.text import scrubbed
 from runner.tracking.tracker import QUIET_MLFLOW
@@ -33,10 +36,12 @@ def serving(uri: str, port: int | None = None) -> Iterator[tuple[str, subprocess
     port = _free_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     environment = os.environ | QUIET_MLFLOW | LIGHT_SERVER | {"MLFLOW_BACKEND_STORE_URI": uri}  # `ps` shows arguments
-    command += ["--artifacts-destination", str(Path("mlartifacts").absolute())]
+    command += ["--artifacts-destination", Path("mlartifacts").absolute().as_uri()]
     # In an empty folder, since MLflow's server imports from the current one.
-    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, cwd=empty, env=environment, stdout=log, stderr=log, start_new_session=True)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty, tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            command, cwd=empty, env=environment, stdout=log, stderr=log, **system.beyond_ctrl_c()
+        )
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
             while not _answers(port):
@@ -47,8 +52,8 @@ def serving(uri: str, port: int | None = None) -> Iterator[tuple[str, subprocess
                 time.sleep(0.2)
             yield f"http://{HOST}:{port}", process
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+            to_whole_tree(process.pid, psutil.Process.kill)
+            system.kill_group(process.pid)
             process.wait()
 
 
@@ -56,7 +61,8 @@ def _free_port(asked: int | None) -> int:
     ports = [USUAL_PORT, 0] if asked is None else [asked]
     for port in ports:
         with socket.socket() as probe, contextlib.suppress(OSError, OverflowError):
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            if not system.IS_WINDOWS:  # where this would share a port that is taken
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind((HOST, port))
             return probe.getsockname()[1]
     raise UserError(f"Port {asked} is taken or not allowed. Choose another with --port, or leave that out.")

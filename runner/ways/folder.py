@@ -9,7 +9,7 @@ import runpy
 from pathlib import Path
 from typing import Any
 
-from .cpu import cpu_features
+from .cpu import cpu_features, lacking_features, overflows_in_int8
 
 MANIFEST_KEYS = "files saved way requires operators_from gpu cpu_features threads weights takes layout sample"
 AGAIN = "or build it here, with prepare(model, *example)"
@@ -37,7 +37,9 @@ class Folder:
             installed = [one.version for one in importlib.metadata.distributions(name=package)]
             if installed[:1] != [version]:
                 found.append(f"it was made with {package} {version}, not {(installed or ['this build'])[0]}: {install}")
-        if lacking := sorted(set(manifest["cpu_features"]) - set(cpu_features())):
+        if manifest.get("needs_vnni") and overflows_in_int8(cpu_features()):
+            raise RuntimeError(f"Its int8 weights would overflow here, without VNNI. Run `best` here, {AGAIN}.")
+        if lacking := lacking_features(manifest["cpu_features"]):
             found.append(f"this CPU lacks {', '.join(lacking)}")
         return found
 

@@ -68,6 +68,8 @@ class Loader(Folder):
         needs_gpu = manifest["gpu"] and "torch" in manifest["requires"]
         if needs_gpu and not importlib.import_module("torch").cuda.is_available():
             raise RuntimeError(f"It was made for {manifest['gpu']}, and torch finds no GPU here. Run `best` here.")
+        if needs_gpu and manifest["gpu"] not in gpu_names():
+            found.append(f"it was made for {manifest['gpu']}, and this is {gpu_names()[0]}")
         if found and self.saved and self.recipe.runtime.is_machine_code:
             raise RuntimeError(f"The saved machine code cannot run here, as {found[0]}. Run `best` here, {AGAIN}.")
         if not manifest["gpu"] and (os.cpu_count() or 1) < manifest["threads"]:
@@ -106,6 +108,11 @@ class Loader(Folder):
         else:
             flat = iter(importlib.import_module("torch").load(self.path / sample["file"], weights_only=True))
         return *builder(sample["inputs"], as_tensors or not is_numpy)(flat), list(flat)
+
+
+def gpu_names() -> list[str]:
+    cuda = importlib.import_module("torch").cuda
+    return [cuda.get_device_name(index) for index in range(cuda.device_count())]
 
 
 def weights_digest(model: Any) -> str:

@@ -8,13 +8,13 @@ import io
 import json
 import os
 import re
-import signal
 import sys
 import tempfile
 import traceback
 from pathlib import Path
 from typing import BinaryIO
 
+from runner import system
 from runner.masking import texts, vault
 from runner.masking.settings import revealed_setup
 from runner.records import protocol
@@ -98,10 +98,10 @@ def _error_reply(replicate: TorchReplicate, error: BaseException) -> bytes:
 
 def _prepare_process() -> None:
     faulthandler.enable()
-    if hasattr(signal, "SIGUSR1"):
-        faulthandler.register(signal.SIGUSR1)  # the controller asks where a hung replicate is
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
+    system.print_stack_when_asked()  # the controller asks where a hung replicate is
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # the log is in UTF-8, whatever the code page
+            stream.reconfigure(encoding="utf-8", errors=stream.errors, line_buffering=True)
     sys.argv = sys.argv[:1]  # a model's file may parse its arguments when imported
     tempfile.tempdir = None  # TMPDIR is now the cell's own
     with contextlib.suppress(OSError):

@@ -5,6 +5,8 @@ import functools
 import importlib
 import os
 from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
 
 import torch
 
@@ -14,20 +16,34 @@ def counting_gpus_in_a_fork() -> Iterator[None]:
     """Answer questions about GPUs from a fork, so that imports do not start CUDA in this process.
 
     Inductor asks `torch.cuda.is_available()` when imported, in torch 2.7, 2.11 and 2.12, and so do other libraries.
-    Some ask `has_triton()`, which starts CUDA too. They must get the true answer, since Inductor chooses its
-    benchmarker by it.
+    Some ask `has_triton()`, and torchao `get_device_capability()`, which start CUDA too. They must get the true
+    answer, since Inductor chooses its benchmarker by it.
     """
     with contextlib.ExitStack() as undo:
         if count := getattr(torch._C, "_cuda_getDeviceCount", None):
             undo.callback(setattr, torch._C, "_cuda_getDeviceCount", count)
             torch._C._cuda_getDeviceCount = functools.cache(lambda: _ask_a_fork(count))
         triton = importlib.import_module("torch.utils._triton")
-        has_triton = triton.has_triton
-        undo.callback(setattr, triton, "has_triton", has_triton)
-        template, in_a_fork = os.getpid(), functools.cache(lambda: bool(_ask_a_fork(has_triton)))
-        # A module that imports `has_triton` by name keeps this replacement, also in the replicates.
-        triton.has_triton = lambda: in_a_fork() if os.getpid() == template else has_triton()  # type: ignore[attr-defined]
+        has_triton, capability = triton.has_triton, torch.cuda.get_device_capability
+        has_it = functools.cache(lambda: bool(_ask_a_fork(has_triton)))
+
+        @functools.cache
+        def its_capability(device: Any = None) -> tuple[int, int]:
+            return divmod(_ask_a_fork(lambda: 10 * capability(device)[0] + capability(device)[1]), 10)
+
+        undo.enter_context(mock.patch.object(triton, "has_triton", _here(has_it, has_triton)))
+        undo.enter_context(mock.patch.object(torch.cuda, "get_device_capability", _here(its_capability, capability)))
         yield
+
+
+def _here(stand_in: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
+    """The stand-in in this process alone. A module that imports it by name keeps it, also in the replicates."""
+    template = os.getpid()
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (stand_in if os.getpid() == template else plain)(*args, **kwargs)
+
+    return either
 
 
 def forks_cannot_use_gpus() -> bool:

@@ -5,9 +5,9 @@ import functools
 import gc
 import importlib.util
 import json
+import os
 import shutil
 import sys
-import tempfile
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from runner.records.errors import CellError
-from runner.records.protocol import BUILT
+from runner.records.protocol import BUILT_FOLDER
 from runner.records.setup import Setup
 from runner.ways.loading import weights_digest
 from runner.ways.settings import attention, quantize
@@ -51,7 +51,7 @@ def refuse_impossible(setup: Setup, device: torch.device) -> None:
 class Preparation:
     def __init__(self, task: Task, clock: Clock) -> None:
         self._task, self._clock, self._facts = task, clock, task.ways.FACTS
-        self.folder = Path(tempfile.gettempdir(), BUILT, "saved")
+        self.folder = Path(os.environ[BUILT_FOLDER], "saved")
         self.is_loaded = self.has_captured = False
 
     def run(self) -> int:

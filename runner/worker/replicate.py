@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from runner import system
 from runner.recipes.source import runtime_class
 from runner.records.errors import CellError, UserError, suggest
 from runner.records.explanation import Blame, Counted, Kernel, PhaseProfile
@@ -81,8 +82,13 @@ class TorchReplicate(Replicate):
         make = functools.partial(_workload_class(setup), setup, resolved, clock_for(device), self._peers)
         self.workload = main_thread.call(make)
 
+    def own_device(self) -> str:
+        return self.workload.own_device()
+
     def start(self, setup: Setup, resolved: Resolved, trace_file: str, is_alone: bool = True) -> Started:
         self.set_up(setup, resolved)
+        if setup.limit.memory_mb and system.peak_resident_bytes() is None:
+            raise CellError("failed", "this system does not tell a process's memory; leave out limit.memory_mb")
         self._trace = Path(trace_file)
         self._memory, self._faults = MemoryMeter(self.workload.device), PageFaultMeter()
         refuse_impossible(setup, self.workload.device)

@@ -34,6 +34,9 @@ class Workload(ABC):
 
     # Starting and stepping.
 
+    def own_device(self) -> str:
+        return self.resolved.device
+
     @abstractmethod
     def start(self, is_alone: bool) -> Started: ...
 

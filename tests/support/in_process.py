@@ -15,6 +15,7 @@ from runner.processes.connection import connect
 from runner.processes.log import Log
 from runner.processes.process import Process
 from runner.records.machine import Resolved
+from runner.records.protocol import BUILT_FOLDER
 from runner.render.formats import terminal
 from runner.search.handing_over import hand_over
 from runner.storage.folder import SweepFolder
@@ -149,6 +150,7 @@ class ThisProcess(Process):
 
     def send(self, line):
         self._monkeypatch.setattr(tempfile, "tempdir", str(self._scratch))
+        self._monkeypatch.setenv(BUILT_FOLDER, str(self._scratch / "built"))
         self._monkeypatch.setenv("TMPDIR", os.environ.get("TMPDIR", "/tmp"))  # so that a change is undone
         with self._context.answering(json.loads(line)[0]) if self._context else contextlib.nullcontext():
             self._reply = answer(self._replicate, line)

@@ -24,7 +24,7 @@ BY_RANK: dict[int, list[Callable[[Cell, Group, list[Cell]], tuple[str, str] | No
         autograd.slow_backward_layer,
     ],
     4: [autograd.requires_grad_leak, model.subnormal_weights, timing.unsynchronized_timing],
-    5: [model.loader_bound, autograd.needless_graph],
+    5: [timing.one_prompt_length, model.loader_bound, autograd.needless_graph],
     6: [machine.device_nearly_full, machine.page_faults],
     7: [machine.throttled],
     8: [machine.noisy_machine],

@@ -41,6 +41,18 @@ def periodic_cost(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str
     )
 
 
+def one_prompt_length(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
+    setup = cell.setup
+    has_own_prompts = setup.model.options.get("dataset") or setup.model.options.get("data")
+    if has_own_prompts or setup.task.options.get("cache") != "dynamic" or not cell.environment.get("gpu"):
+        return None
+    return (
+        "Every prompt had one length. On a GPU, attention may plan anew for each length that it has not seen, "
+        "so other prompts can be slower than shown.",
+        "Time your own prompts: add model.dataset=FILE.",
+    )
+
+
 def rare_pause(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     if not cell.left_out_ms:
         return None

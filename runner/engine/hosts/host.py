@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from runner import system
 from runner.engine.hosts import luggage, programs
 from runner.engine.hosts.loader import GREETING
 from runner.engine.hosts.messages import Channel
@@ -70,7 +71,7 @@ class Host:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            start_new_session=True,  # so that it outlives Ctrl-C, and the host can be waited for
+            **system.beyond_ctrl_c(),  # so that it outlives Ctrl-C, and the host can be waited for
         )
         assert self._process.stdin and self._process.stdout
         self._channel = Channel(self._process.stdout, self._process.stdin)

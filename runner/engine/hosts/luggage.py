@@ -79,7 +79,7 @@ def _mentioned(files: list[Path], words: set[str], bases: list[Path], here: Path
 
 
 def _words_of(file: Path) -> list[str]:
-    text = file.read_text(errors="replace") if file.stat().st_size <= LARGEST_CONFIG else ""
+    text = file.read_text("utf-8", errors="replace") if file.stat().st_size <= LARGEST_CONFIG else ""
     if file.suffix != ".py":
         return WORD.findall(text)[:5000]
     texts = (found["value"] for line in text.splitlines() for found in QUOTED_TEXT.finditer(line))

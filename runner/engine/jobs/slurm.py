@@ -42,7 +42,7 @@ class SlurmJobs:
 
     def _last_error(self, id_: str) -> str:
         for log in self._folder.rglob(f"{id_}_0_log.err"):
-            if errors := re.findall(r"^[\w.]*Error: (.+)", log.read_text(errors="replace"), re.MULTILINE):
+            if errors := re.findall(r"^[\w.]*Error: (.+)", log.read_text("utf-8", errors="replace"), re.MULTILINE):
                 return f" ({errors[-1][:200]})"
         return ""
 

@@ -33,7 +33,7 @@ def keep(plan: Plan, folder: SweepFolder) -> None:
 def load(folder: SweepFolder, trusted: bool) -> Plan:
     file = folder.plan if folder.plan.exists() else folder.ended_plan
     plan = read_record(Plan, file)
-    as_written = file.read_text(errors="replace")  # the mark is of this text, whichever release wrote it
+    as_written = file.read_text("utf-8", errors="replace")  # the mark is of this text, whichever release wrote it
     setups = [setup for draft in plan.drafts for setup in (draft.setup, draft.to_run) if setup]
     code = [*trust.code_in(plan.results, setups)]
     if folder.builds.exists():

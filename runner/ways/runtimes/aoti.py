@@ -1,12 +1,13 @@
 """AOTInductor: export, compile to a package, load that."""
 
+import importlib
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch._inductor
 
-from ..way import Example
+from ..way import Example, Refusal
 from .export import exported
 from .graph import Graph, refuse_autograd
 from .inductor import freeze_weights, preload  # noqa: F401
@@ -21,6 +22,8 @@ class Aoti(Graph):
 
     def prepare(self, model: Any, example: Example) -> Any:
         refuse_autograd(model, example, "an AOTInductor package")
+        if any(tensor.device.type == "cuda" for tensor in example.tensors):
+            refuse_without_toolkit()
         if self.freezing:
             freeze_weights(example)
         return exported(model, example.mapped(torch.Tensor.contiguous))
@@ -31,3 +34,8 @@ class Aoti(Graph):
     def load(self, file: Path) -> Any:
         package = torch._inductor.aoti_load_package(str(file))
         return lambda *inputs: package(*[one.contiguous() for one in inputs])  # its kernels assume the strides
+
+
+def refuse_without_toolkit() -> None:
+    if torch.version.cuda and not importlib.import_module("torch.utils.cpp_extension").CUDA_HOME:
+        raise Refusal(f"it needs the CUDA toolkit: install version {torch.version.cuda}, and set CUDA_HOME")

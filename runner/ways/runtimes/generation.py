@@ -33,7 +33,7 @@ class Generation(Runtime):
         def generate(*args: Any, **kwargs: Any) -> Any:
             nonlocal calls
             calls = 0
-            has_own_cache = {"cache_implementation": None} if "past_key_values" in kwargs else {}
+            has_own_cache = {"cache_implementation": None} if kwargs.keys() & {"cache", "past_key_values"} else {}
             return stepping.generate(*args, **settings | has_own_cache | kwargs)
 
         return forcing(generate)

@@ -85,7 +85,7 @@ class Onnx(Converter):
         session = onnx_session(file, options, self.threads, provider, on_cuda)
         in_use = session.get_providers()[0]
         if in_use != provider:  # ONNX Runtime falls back silently
-            raise Refusal(f"ONNX Runtime could not start {provider}, and would have used {in_use}")
+            raise Refusal(f"ONNX Runtime could not start {provider}, and would have used {in_use}; {self._remedy()}")
         FACTS["mode"] = {"provider": in_use, "threads": session.get_session_options().intra_op_num_threads}
         return session
 
@@ -95,9 +95,15 @@ class Onnx(Converter):
     def _provider(self) -> str:
         provider = PROVIDERS.get(self.device, "none")
         if provider not in import_onnxruntime().get_available_providers():
-            remedy = "; install onnxruntime-gpu in its place" if self.device == "cuda" else ""
-            raise Refusal(f"this onnxruntime has no provider for {self.device}{remedy}")
+            raise Refusal(f"this onnxruntime has no provider for {self.device}; {self._remedy()}")
         return provider
+
+    def _remedy(self) -> str:
+        if self.device != "cuda":
+            return "add device=cpu"
+        major = str(importlib.import_module("torch").version.cuda).partition(".")[0]
+        versions = ">=1.25,<1.27" if major == "12" else ">=1.27"  # each is built for one major version of CUDA
+        return f'for CUDA {major}: pip uninstall onnxruntime onnxruntime-gpu; pip install "onnxruntime-gpu{versions}"'
 
 
 def serve_onnx(file: Path, threads: int) -> Call:

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from ..cpu import cpu_features
+from ..cpu import cpu_features, overflows_in_int8
 from ..structures import is_tensor, tensors
-from ..way import Example, Meaningless
+from ..way import FACTS, Example, Meaningless
 
 BETWEEN_CONVOLUTIONS = ("Add", "Relu", "Clip", "MaxPool")  # in float, each would cost two conversions
 WIDEST_CALL = 1.5  # times the usual one
@@ -131,7 +131,8 @@ def calibrating_calls(calls: Any) -> list[Any]:
 
 
 def per_channel_options() -> dict[str, bool]:
-    overflows = "avx2" in cpu_features() and not any("vnni" in name for name in cpu_features())  # in 16-bit sums
+    overflows = overflows_in_int8(cpu_features())
+    FACTS["needs_vnni"] = not overflows
     return {"per_channel": True, "reduce_range": overflows, "use_external_data_format": True}
 
 

@@ -3,7 +3,6 @@
 import itertools
 import multiprocessing.util
 import os
-import sys
 import tempfile
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
+from runner import system
 from runner.records.errors import UserError
 from runner.records.samples import Loader
 from runner.worker.data.source import Batch, seed_everything
@@ -125,8 +125,8 @@ class Loading(Feed):
 def shorten_socket_paths() -> None:
     """Give multiprocessing a short temporary path. Loader workers hang if the path of their sockets is too long."""
     folder = tempfile.gettempdir()
-    if len(os.fsencode(folder)) > LONGEST_SOCKET_FOLDER:
-        short = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}" if sys.platform == "linux" else "/tmp"
+    if len(os.fsencode(folder)) > LONGEST_SOCKET_FOLDER and not system.IS_WINDOWS:  # which has named pipes
+        short = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}" if system.IS_LINUX else "/tmp"
         tempfile.tempdir = os.environ["TMPDIR"] = short  # the variable is for torch's manager of shared memory
         multiprocessing.util.get_temp_dir()  # multiprocessing caches this folder
         tempfile.tempdir = folder

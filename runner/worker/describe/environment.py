@@ -105,5 +105,5 @@ def _or_none(read: Any) -> Any:
 
 def _loaded_cuda_libraries() -> list[str]:
     maps = Path("/proc/self/maps")
-    lines = maps.read_text(errors="replace").splitlines() if maps.exists() else []
+    lines = maps.read_text("utf-8", errors="replace").splitlines() if maps.exists() else []
     return sorted(filter(CUDA_LIBRARY.fullmatch, {line.rpartition(" ")[2] for line in lines}))

@@ -21,6 +21,7 @@ from unittest import mock
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils import fetch
 
+from runner import system
 from runner.records import codec
 from runner.records.explanation import Function, PhaseProfile
 from runner.records.grouping import grouped
@@ -94,7 +95,7 @@ class Workers:
 
     @contextlib.contextmanager
     def profiling(self) -> Iterator["Workers"]:
-        os.register_at_fork(after_in_child=PhaseProfiler.stop)
+        system.after_a_fork(PhaseProfiler.stop)
         with contextlib.ExitStack() as undo:
             for fetcher in fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher:
                 undo.enter_context(mock.patch.object(fetcher, "fetch", self._profiled(fetcher.fetch)))

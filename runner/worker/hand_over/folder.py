@@ -86,6 +86,7 @@ def _with_the_model(task: Task, exact: Task, preparation: Preparation, folder: P
         "operators_from": facts.get("operators_from", []),
         "gpu": torch.cuda.get_device_name(task.device) if task.device.type == "cuda" else None,
         "cpu_features": cpu_features(),
+        "needs_vnni": bool(saved and facts.get("needs_vnni")),
         "threads": torch.get_num_threads(),
         "instances": setup.instances,
         "saved": saved,

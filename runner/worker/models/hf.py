@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from runner.records.errors import UserError
+from runner.ways.settings.precision import Cast
 from runner.worker.data.source import Batch, Source, default_loss
 from runner.worker.error_kinds import one_line
 from runner.worker.models import checkpoints, hub
@@ -56,7 +57,7 @@ def load(
         modules = sentence_modules(name, where_from(others))
     choices = checkpoints.load_into(model, checkpoint, checkpoint_key) if checkpoint else []
     if {"dtype", "torch_dtype"} & set(kwargs or {}):
-        model = model.to(dtype=getattr(torch, str(config.dtype).removeprefix("torch.")))
+        Cast(str(config.dtype).removeprefix("torch.")).on_model(model)
     elif not will_be_cast:
         model = model.to(device, torch.float32)  # whatever it was saved in
     pooling = None

@@ -103,4 +103,4 @@ def available_bytes() -> float:
 
 
 def _text(file: str) -> str:
-    return Path(file).read_text(errors="replace") if Path(file).exists() else ""
+    return Path(file).read_text("utf-8", errors="replace") if Path(file).exists() else ""

@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from runner import system
 from runner.records.protocol import DevicePeaks
 from runner.worker.cuda import BYTES_PER_MB
 from runner.worker.timing.footprint import AFTER, ALL, Footprint, footprint, status
@@ -21,7 +20,7 @@ class MemoryMeter:
         self._device = device
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # the peak is inherited from the template
-        self._start = status().get("RssAnon") or _peak_elsewhere()
+        self._start = status().get("RssAnon") or system.peak_resident_bytes()
         self._unreserved = _unreserved() if device.type == "cuda" else 0
         self._outside: int | None = None
 
@@ -36,7 +35,7 @@ class MemoryMeter:
         That would lack `own_bytes`, our copies of the model's state, and what a template imports after `imports`.
         """
         now, ours = status(), own_bytes if self._device.type == "cpu" else 0
-        peak = now["VmHWM"] if "RssFile" in now else _peak_elsewhere()
+        peak = system.peak_resident_bytes()
         if peak is None or self._start is None:
             return None, None
         library_bytes = max(0, now.get("RssFile", 0) - self._footprint.data_bytes)
@@ -73,11 +72,11 @@ class PageFaultMeter:
     _user_s = _kernel_s = _faults = 0.0
 
     def __enter__(self) -> "PageFaultMeter":
-        self._before = _usage()
+        self._before = system.resource_usage()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if after := _usage():
+        if after := system.resource_usage():
             self._user_s += after.ru_utime - self._before.ru_utime
             self._kernel_s += after.ru_stime - self._before.ru_stime
             self._faults += after.ru_minflt - self._before.ru_minflt
@@ -89,7 +88,7 @@ class PageFaultMeter:
 
 def page_faults() -> int:
     """This process's minor page faults so far."""
-    usage = _usage()
+    usage = system.resource_usage()
     return usage.ru_minflt if usage else 0
 
 
@@ -100,22 +99,3 @@ def _unreserved() -> int:
 
 def _megabytes(size: int) -> float:
     return max(0, size) / BYTES_PER_MB
-
-
-def _peak_elsewhere() -> int | None:
-    """Return the peak RSS in bytes from getrusage, for where /proc is missing or lacks details, as under gVisor.
-
-    macOS counts in bytes, and other systems in kilobytes.
-    """
-    usage = _usage()
-    if not usage:
-        return None
-    return usage.ru_maxrss if sys.platform == "darwin" else 1024 * usage.ru_maxrss
-
-
-def _usage() -> Any:
-    try:
-        import resource
-    except ImportError:  # Windows
-        return None
-    return resource.getrusage(resource.RUSAGE_SELF)

@@ -8,15 +8,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+from runner import system
 from runner.recipes.source import source
-from runner.records.protocol import BUILT
+from runner.records.protocol import BUILT_FOLDER
 from runner.ways.layouts import layout_of
 from runner.ways.structures import tensors
 from runner.worker.preparation import NOTES, Preparation
 from runner.worker.tasks.task import Task
 
 SERVER = """
-import json, re, runpy
+import json, runpy, sys
 import numpy
 
 folder, notes, layouts = json.load(open("job.json"))
@@ -27,16 +28,16 @@ fast = recipe.entry(recipe.fast(recipe.restore(best["Path"](folder), notes["take
 for number, layout in [*enumerate(layouts)] * 2:
     args, kwargs = best["builder"](layout, False)(iter(numpy.load(f"{number}.npz").values()))
     fast(*args, **kwargs)
-print(int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) / 1024)
+print(runpy.run_path(sys.argv[1])["peak_resident_bytes"]() / 2**20)
 """
 
 
 def peak_mb(task: Task, preparation: Preparation) -> float | None:
     """The peak of a plain process that loads and calls the saved model. None if it needs torch."""
     is_alone = preparation.is_loaded and "torch" not in task.recipe.runtime.requires and not task.needs_model
-    if not (is_alone and task.device.type == "cpu" and sys.platform == "linux"):
+    if not (is_alone and task.device.type == "cpu"):
         return None
-    kept = Path(tempfile.gettempdir(), BUILT, "peak.json")  # for the cell's later replicates
+    kept = Path(os.environ[BUILT_FOLDER], "peak.json")  # for the cell's later replicates
     if not kept.exists():
         own = kept.with_suffix(f".{os.getpid()}")
         own.write_text(_served(task, preparation.folder))
@@ -49,7 +50,7 @@ def _served(task: Task, saved: Path) -> str:
     batches = map(task.draw, range(1 + task.data.survey.required if task.data else len(task.batches)))
     notes = {key: value for key, value in json.loads((saved / NOTES).read_text()).items() if key != "facts"}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "served.py").write_text(source(task.setup, task.recipe_inputs))
+        Path(folder, "served.py").write_text(source(task.setup, task.recipe_inputs), encoding="utf-8")
         layouts = []
         try:
             for number, batch in enumerate(batches):
@@ -57,6 +58,7 @@ def _served(task: Task, saved: Path) -> str:
                 arrays = (tensor.numpy(force=True) for tensor in tensors(task.inputs_of(batch)))
                 importlib.import_module("numpy").savez(Path(folder, f"{number}.npz"), *arrays)
             Path(folder, "job.json").write_text(json.dumps([str(saved), notes, layouts]))
-            return subprocess.check_output([sys.executable, "-c", SERVER], cwd=folder, text=True).splitlines()[-1]
+            command = [sys.executable, "-c", SERVER, system.__file__]
+            return subprocess.check_output(command, cwd=folder, text=True).splitlines()[-1]
         except (TypeError, NotImplementedError, subprocess.CalledProcessError):
             return "null"

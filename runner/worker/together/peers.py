@@ -5,7 +5,6 @@ import datetime
 import json
 import os
 import socket
-import sys
 import tempfile
 import threading
 import time
@@ -16,6 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from runner import system
 from runner.records.errors import CellError
 from runner.records.protocol import PROGRESS
 
@@ -35,10 +35,10 @@ class Peers:
     def line_up(self) -> None:
         """Start the next step together, and on different cores: processes that wake each other tend to share one."""
         self.exchange()
-        if self.size > 1 and sys.platform == "linux":
-            cores = sorted(os.sched_getaffinity(0))
-            os.sched_setaffinity(0, [cores[(self.rank + self._rotations) % self.size * len(cores) // self.size]])
-            os.sched_setaffinity(0, cores)  # torchrun does not pin them
+        if self.size > 1:
+            cores = system.usable_cpus()
+            system.pin(0, [cores[(self.rank + self._rotations) % self.size * len(cores) // self.size]])
+            system.pin(0, cores)  # torchrun does not pin them
 
     def rotate_cores(self) -> None:
         """Start each rank on the next one's core from now on, so that a slow core does not look like a slow rank."""
@@ -89,7 +89,8 @@ class Ranks(Peers):
         descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         while True:
             with contextlib.suppress(RuntimeError, OSError):  # a group that is being made or destroyed
-                os.pwrite(descriptor, b"%20d" % (collectives() + self._exchanges), 0)
+                os.lseek(descriptor, 0, os.SEEK_SET)
+                os.write(descriptor, b"%20d" % (collectives() + self._exchanges))
             time.sleep(0.5)
 
 
@@ -122,7 +123,7 @@ def _as_torchrun(rank: int, size: int, port: int) -> dict[str, str]:
         **dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], rank),
         **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"], size),
         **dict.fromkeys(["GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"], 0),
-        **dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo"),
+        **dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if system.IS_MACOS else "lo"),
         **{"MASTER_ADDR": LOOPBACK, "MASTER_PORT": port, "GROUP_WORLD_SIZE": 1},
         **{"TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_USE_AGENT_STORE": True},  # so rank 0 opens no store itself
         "TORCH_NCCL_ENABLE_MONITORING": 0,  # NCCL's monitor would mistake a pause for a hang

@@ -21,12 +21,14 @@ EVENT = struct.Struct("iIII")  # the watch, what has happened, a cookie, and the
 def opened_in(tops: list[Path]) -> Iterator[dict[str, bool]]:
     """Afterwards, the result has the files that any process has opened below `tops`, and whether it wrote to them."""
     found: dict[str, bool] = {}
-    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
-    events = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if libc else -1
-    if libc is None or events < 0:
+    events = -1
+    if sys.platform == "linux":
+        events = ctypes.CDLL(None).inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+    if events < 0:
         yield found
         return
     try:
+        libc = ctypes.CDLL(None)
         folders = itertools.islice(_nearest_first(tops), MOST_FOLDERS)
         watched = {libc.inotify_add_watch(events, bytes(one), IN_OPEN | IN_MODIFY): one for one in folders}
         yield found

@@ -149,5 +149,5 @@ class Reads:
 
 
 def _start_of(file: Path) -> str:
-    with inspect.unwrap(io.open)(file, errors="replace") as opened:
+    with inspect.unwrap(io.open)(file, encoding="utf-8", errors="replace") as opened:
         return opened.read(LARGEST_STORED)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.machine import windows
 from runner.masking.settings import concealed, concealed_command, flags_of
 from runner.records.applicability import BEST
 from runner.records.errors import UserError
@@ -31,6 +32,7 @@ class Program:
 
 def read(arguments: list[str], rest: list[str], command: str) -> Program:
     """Read the runner's own `arguments` together with the `rest` of the command line, which starts with `--`."""
+    windows.refuse("A script")
     words, ranks = _without_torchrun(rest[1:])
     defaults = [*DEFAULTS, *ranks, *_interpreter(words)]
     if command == BEST:

@@ -43,8 +43,8 @@ def scores(
         own = theirs[len(rows) : len(rows) + len(ours)]
         truths = transcripts_of(batch) or own
         for prompt, truth, baseline, answer in zip(prompts_of(batch, tokenizer), truths, own, ours, strict=True):
-            distances = [Levenshtein.distance(words(truth), words(text)) for text in (answer, baseline)]
-            errors, its_errors = without_the_baselines_loop(*distances, size=len(words(truth)))
+            errors, its_errors = (Levenshtein.distance(words(truth), words(text)) for text in (answer, baseline))
+            errors, its_errors = without_the_baselines_loop(errors, its_errors, len(words(truth)))
             tally.add(errors - its_errors, len(words(truth)))
             their_errors += its_errors
             rows.append((prompt, baseline, answer))

@@ -156,8 +156,12 @@ def _sample(tensor: torch.Tensor) -> torch.Tensor:
     tensor = local_shard(tensor)
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_complex() or not tensor.numel():
         return torch.zeros(0)
-    places = torch.linspace(0, tensor.numel() - 1, SAMPLE, dtype=torch.float64).long().to(tensor.device)
-    return tensor.detach().take(places).float()
+    places = torch.linspace(0, tensor.numel() - 1, SAMPLE, dtype=torch.float64, device="cpu").long()
+    tensor, indices = torch.atleast_1d(tensor.detach()), list[torch.Tensor]()
+    for size in reversed(tensor.shape):  # by dimension, since MPS has no `take`
+        indices.insert(0, (places % size).to(tensor.device))
+        places = places // size
+    return tensor[tuple(indices)].float()
 
 
 def _flat(samples: list[torch.Tensor]) -> list[float]:

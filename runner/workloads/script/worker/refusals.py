@@ -20,12 +20,18 @@ LEAST_REACH = 0.5
 NOT_WAYS = ("model", "task", "batch_size", "requires_grad")
 
 
+def device_in_use(run: Run, expected: torch.device) -> str:
+    """Where the script's models are: on the `expected` device, if any of their weights is."""
+    modules = run.ways.models or run.called
+    devices = {weight.device for module in modules for weight in module.parameters()}
+    names = {str(one) if one.type == "cuda" else one.type for one in devices}  # only GPUs differ by their number
+    if not names or str(expected) in names:
+        return str(expected)
+    return min(names - {"cpu", "meta"}, default="cpu")
+
+
 def refuse_after_the_first_step(run: Run, device: torch.device) -> None:
-    devices = {weight.device for model in run.ways.models for weight in model.parameters()}
-    # Only GPUs differ by their number.
-    is_there = any(one == device or (one.type == device.type and one.type != "cuda") for one in devices)
-    if devices and not is_there:
-        own = min(map(str, devices))
+    if (own := device_in_use(run, device)) != str(device):
         raise CellError("failed", f"the script runs on {own}, and not on {device}; add device={own}")
     for reason in _reasons_to_skip(run):
         raise CellError("skipped", reason)

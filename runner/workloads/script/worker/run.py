@@ -65,7 +65,7 @@ class Run:
         self.ways = self._imported_ways(Path(trial).stem) if trial else self._built_ways()
         which = setup.task.options["which_optimizer"]
         self.which_optimizer = {"none": None, "auto": 1}.get(which, which)
-        self.text = self._running.script.read_text(errors="replace")
+        self.text = self._running.script.read_text("utf-8", errors="replace")
         may_train = which != "auto" or bool(SIGNS_OF_TRAINING.search(self.text))
         self.observer = Observer(self.ways, self.pacer, self.which_optimizer, may_train)
 

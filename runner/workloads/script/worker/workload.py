@@ -7,7 +7,6 @@ import math
 import multiprocessing
 import os
 import re
-import tempfile
 import threading
 from collections import Counter
 from pathlib import Path
@@ -21,7 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 from runner.records.errors import CellError
 from runner.records.machine import Resolved
 from runner.records.parts import EAGER
-from runner.records.protocol import BUILT, EVIDENCE, Baseline, Checked, Started
+from runner.records.protocol import BUILT_FOLDER, EVIDENCE, Baseline, Checked, Started
 from runner.records.samples import BetweenEpochs, Facts, FoundInScript, HandedOver, Inspection, Loader, Ran
 from runner.records.setup import AXES, Setup
 from runner.ways.runtimes import compile as compiling
@@ -63,7 +62,7 @@ class ScriptWorkload(Workload):
         self._variables = {
             name: value for name, value in environment.speed_variables().items() if name not in own_variables()
         }
-        self._evidence_file = Path(tempfile.gettempdir(), BUILT, EVIDENCE)
+        self._evidence_file = Path(os.environ[BUILT_FOLDER], EVIDENCE)
         self._evidence: Evidence | None = None  # kept from before the ranks went apart
         self._weights_apart = self._has_the_same_rows = self._has_tried_its_ways = False
         self._turns: list[list[list[float]]] = []  # the single steps of each sample
@@ -71,12 +70,17 @@ class ScriptWorkload(Workload):
         self._backlog = Backlog()
         if THREAD_COUNTS.isdisjoint(own_variables()):
             Threads(resolved.threads, is_named=False)  # if the script sets others, so would it with `best.py`
-        if self.device.type != "cuda":
+        if self.device.type != "cuda" and setup.device != "auto":
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     @staticmethod
     def validate(setup: Setup) -> None:
         """Check nothing: importing the script would run it."""
+
+    def own_device(self) -> str:
+        self._run = main_thread.call(functools.partial(Run, self.setup, self.resolved, self.clock, self.peers))
+        self._run.first_step()
+        return refusals.device_in_use(self._run, self.device)
 
     def start(self, is_alone: bool) -> Started:
         first = self._begin(self.setup, is_alone)
