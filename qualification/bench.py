@@ -2,12 +2,14 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
+from runner.records import shell
 from runner.records.results import Cell, Results
 from runner.storage.folder import SweepFolder, read_results
 
@@ -15,6 +17,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 BRIEF = ("measure=quick", "measure.min_sets=2", "measure.max_sets=2")
 ENVIRONMENT_KEYS = ("gpu", "gpu_memory_mb", "driver", "driver_cuda", "torch_build", "cuda", "cudnn", "python", "cpu")
 LOG_ENDING = 1200
+SAYS_WHAT_TO_INSTALL = re.compile("pip install|needs the CUDA toolkit")
 
 
 class StepError(Exception):
@@ -62,20 +65,25 @@ class Bench:
     def run(self, *arguments: str) -> tuple[SweepFolder, Results]:
         self._sweeps += 1
         folder = SweepFolder(self._scratch / f"sweep{self._sweeps}")
-        settings = f"device={self.device}", "tracking=none", f"hydra.sweep.dir={folder.path.name}"
-        self.python("-m", "runner", *arguments, *settings, statuses=(0, 3, 5))
+        settings = [f"device={self.device}", "tracking=none", f"hydra.sweep.dir={folder.path.name}"]
+        own, script = shell.split_at_dashes([*arguments])
+        if script:  # it must be followed to its device
+            settings = settings[1:]
+        self.python("-m", "runner", *own, *settings, *script, statuses=(0, 3, 5))
         results = read_results(folder.results)
         self.environment = self.environment or {key: results.environment.get(key) for key in ENVIRONMENT_KEYS}
         return folder, results
 
     def sweep(self, *overrides: str, effort: tuple[str, ...] = BRIEF) -> dict[str, Cell]:
         """Run a sweep and return its cells by name. The step fails unless every cell is ok and was checked."""
-        folder, results = self.run(*overrides, *effort)
+        folder, results = self.run(*effort, *overrides)
         bad = [cell for cell in results.cells if not cell.ok or cell.unchecked]
         for log in (log for cell in bad if (log := folder.log(cell.id)).exists()):
             self.output += log.read_text(errors="replace")[-LOG_ENDING:]
         if bad:
-            raise StepError("; ".join(f"{c.name} is {c.status}: {c.reason or c.unchecked}" for c in bad))
+            lack_software = all(c.status == "unsupported" and SAYS_WHAT_TO_INSTALL.search(str(c.reason)) for c in bad)
+            reasons = "; ".join(f"{c.name} is {c.status}: {c.reason or c.unchecked}" for c in bad)
+            raise (NotApplicableError if lack_software else StepError)(reasons)
         return {cell.name: cell for cell in results.cells}
 
     def without_paths(self, text: str) -> str:

@@ -12,6 +12,7 @@ from runner.render.numbers import figure, with_interval
 Step = Callable[[Bench], str]
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
+SCRIPT = WORKLOADS.with_name("train.py")
 CLOCK_TOLERANCE = 0.05
 FILLED_SHARE = 0.6
 ROW_MB = 4  # of the workload `Wide`
@@ -48,6 +49,28 @@ def training_step(bench: Bench) -> str:
     errors = [cell.deviation.error for cell in cells if cell.deviation]
     found = f"{_speedups(cells)}; deviations up to {max(errors, default=0):.2g}"
     return _passed_if(len(errors) == len(cells) and bool(fused and fused.same and UPDATES in fused.compared), found)
+
+
+def script(bench: Bench) -> str:
+    """Check that `device=auto` follows a script to the GPU, and one that stays on the CPU to that."""
+    devices = list(dict.fromkeys([bench.device, "cpu"]))
+    command = "--", "python", str(SCRIPT), "{device}"
+    axes = f"+args.device={','.join(map(repr, devices))}", "memory_format=contiguous,channels_last"
+    cells = bench.sweep(*axes, "task.protect=false", *command).values()  # it writes nothing
+    used = list(dict.fromkeys(cell.environment["device"] for cell in cells))
+    is_followed = [name.partition(":")[0] for name in used] == [name.partition(":")[0] for name in devices]
+    return _passed_if(is_followed and not any(cell.differs for cell in cells), f"on {used}; {_speedups(cells)}")
+
+
+def half_precision(bench: Bench) -> str:
+    """Check that `model=hf` in bfloat16 stays close to float32, in less memory."""
+    bench.require("transformers")
+    folder = bench.python("-m", "qualification.llama").strip()
+    model = "model=hf", f"model.name={folder}", "model.sequence_length=512"
+    exact, half = bench.sweep(*model, "dtype=auto,bfloat16", "limit.error=0.2").values()
+    error, sizes = half.deviation.error if half.deviation else 0, [cell.peak_mb or 0 for cell in (exact, half)]
+    found = f"{_speedups([half])}; deviation {error:.2g}; {sizes[1]:,.0f} MB against {sizes[0]:,.0f}"
+    return _passed_if(error > 0 and (sizes[1] < sizes[0] or not bench.on_gpu), found)
 
 
 def best_folder(bench: Bench) -> str:
@@ -132,7 +155,12 @@ def two_ranks(bench: Bench) -> str:
 
 def every_mode(bench: Bench) -> str:
     model = "model=convnet", "task=inference", "model.image_size=32", "batch_size=32"
-    return _speedups(bench.sweep(*model, "mode=eager,trace,script,freeze,export,compile,aoti").values())
+    return _speedups(bench.sweep(*model, "mode=eager,trace,script,freeze,export,compile").values())
+
+
+def aoti(bench: Bench) -> str:
+    model = "model=convnet", "task=inference", "model.image_size=32", "batch_size=32"
+    return _speedups(bench.sweep(*model, "mode=eager,aoti").values())
 
 
 def reduce_overhead(bench: Bench) -> str:
@@ -146,7 +174,7 @@ def _ready_sweep(name: str, *on_gpu: str) -> Step:
     def step(bench: Bench) -> str:
         cells = bench.sweep(f"sweep={name}", *(on_gpu if bench.on_gpu else ())).values()
         calls = "; ".join(f"{cell.name} {', '.join(map(figure, cell.first_calls_ms[:3]))}" for cell in cells)
-        return f"{_speedups(cells)}. Calls 1 to 3 in ms: {calls}"
+        return ". ".join(filter(None, [_speedups(cells), f"Calls 1 to 3 in ms: {calls}"]))
 
     return step
 
@@ -164,11 +192,14 @@ def _passed_if(condition: bool, found: str) -> str:
 # Each step with its time limit in seconds. The cheapest and most telling come first.
 STEPS: dict[str, tuple[Step, int]] = {
     "clock": (clock, 45),
-    **{step.__name__: (step, 120) for step in (training_step, best_folder, known_ratios, training_layers, full_card)},
+    **{step.__name__: (step, 120) for step in (training_step, script, best_folder, known_ratios, half_precision)},
+    **{step.__name__: (step, 120) for step in (training_layers, full_card)},
     **{step.__name__: (step, 180) for step in (reduce_overhead, generation, onnx, quantizing)},
     **{step.__name__: (step, 120) for step in (explaining, two_ranks)},
     "trace_training": (_ready_sweep("trace_training", "batch_size=128"), 90),
-    "script_warmup": (_ready_sweep("script_warmup"), 90),
+    "script_warmup": (_ready_sweep("script_warmup", "batch_size=64"), 90),
+    "backward_layers": (_ready_sweep("backward_layers", "batch_size=128"), 90),
+    "input_gradients": (_ready_sweep("input_gradients", "task.samples=40000"), 180),
     "second_call_spike": (_ready_sweep("second_call_spike", "batch_size=64"), 120),
-    "every_mode": (every_mode, 300),
+    **{step.__name__: (step, 240) for step in (every_mode, aoti)},
 }

@@ -30,6 +30,13 @@ def pin(pid: int, cpus: Iterable[int]) -> None:
         os.sched_setaffinity(pid, cpus)
 
 
+def load_average() -> float | None:
+    """That of the last minute. Windows keeps none."""
+    if sys.platform == "win32":
+        return None
+    return os.getloadavg()[0]
+
+
 def beyond_ctrl_c() -> dict[str, Any]:
     """The arguments of `Popen` for a process that Ctrl-C does not reach."""
     if sys.platform == "win32":

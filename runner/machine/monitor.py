@@ -111,7 +111,7 @@ class Monitor:
         long_enough = totals["wall"] >= SHORTEST_WINDOW_S
         clocks = [reading.clock_mhz for reading in self._readings if reading.clock_mhz]
         return Conditions(
-            load=psutil.getloadavg()[0],
+            load=system.load_average(),
             other_cores=max(0.0, totals["others"] / totals["wall"]) if long_enough else None,
             watched_cores=len(system.usable_cpus()),
             steal_share=totals["steal"] / totals["all"] if long_enough and totals["all"] else None,

@@ -19,6 +19,8 @@ BY_REQUEST = {
     "check": "checking",
     "hand_over": "trying the folder",
     "validate": "checking the settings",
+    "describe_machine": "importing torch",
+    "own_device": "finding the script's device",
 }
 OTHER_REQUESTS = "inspecting"
 WITH_STAGES = ("start", "check")  # the replicate says how far it has got with these

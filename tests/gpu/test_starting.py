@@ -31,6 +31,7 @@ def test_every_mode_runs_in_forks_of_an_older_torch_beside_a_gpu(project, stand_
     ("call", "spawns"),
     [
         ("from torch.utils._triton import has_triton; has_triton(); assert torch.cuda.is_available()", False),
+        ("assert torch.cuda.get_device_capability() == (0, 0)", False),
         ("torch.cuda.current_device()", True),
     ],
 )

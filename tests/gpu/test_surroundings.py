@@ -3,7 +3,6 @@
 import dataclasses
 import sys
 import time
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -36,9 +35,9 @@ def test_under_mig_the_runtime_counts_the_devices(monkeypatch):
 
 
 def test_without_the_details_of_proc_a_gigabyte_is_a_gigabyte(monkeypatch):
-    peaks_kb = iter([1000, 1000 + 2**20])
+    peaks = iter([1000, 1000 + 2**30])
     monkeypatch.setattr(memory, "status", lambda *_: {"VmRSS": 1})
-    monkeypatch.setattr(memory, "_usage", lambda: SimpleNamespace(ru_maxrss=next(peaks_kb)))
+    monkeypatch.setattr(memory.system, "peak_resident_bytes", lambda: next(peaks))
     monkeypatch.setattr(memory, "footprint", memory.Footprint)
     assert memory.MemoryMeter(torch.device("cpu")).host_peaks_mb(0, "all")[0] == 1024
 

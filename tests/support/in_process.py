@@ -116,7 +116,7 @@ class InProcess:
 
     @property
     def _resolved(self):
-        return Resolved("cuda:0" if self.card else "cpu", 1, "system")
+        return Resolved(str(self.card.device).replace("mps:0", "mps") if self.card else "cpu", 1, "system")
 
     def start_side_by_side(self, cells, template):
         return {}

@@ -1,6 +1,7 @@
 """A CUDA device made of CPU tensors: asynchronous, with a limit on memory, TF32, and the libraries' error messages.
 
 The product runs unchanged on `cuda:0`. Each replicate has a context of its own, and all of them share the card.
+A `MacCard` is `mps` instead, and refuses what our own code asks of it that torch has no kernel for there.
 """
 
 import contextlib
@@ -15,12 +16,12 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from runner.worker import replicate
 from runner.worker.timing.clock import clock_for
+from tests.support import mps_kernels
 
 MB = 2**20
 CONTEXT_BYTES = 500 * MB
 LAUNCH_NS = 5_000
 SLOW_PLAN_FACTOR = 3
-CUDA = torch.device("cuda:0")
 MARKER = torch.device("cpu:1")  # stands for cuda:0 between the two modes
 OUT_OF_MEMORY = "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 16.00 GiB"
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
@@ -31,20 +32,26 @@ class Card:
     """A tensor's byte takes `scale` bytes of its memory, and `ns_per_byte` of its time."""
 
     current = None  # the context of the replicate that is answering
+    device = torch.device("cuda:0")
 
     def __init__(self, monkeypatch, total_mb=16_000, scale=1, ns_per_byte=10, message=OUT_OF_MEMORY, capability=(8, 0)):
         self.total, self.scale, self.ns_per_byte, self.message = total_mb * MB, scale, ns_per_byte, message
         self.contexts, self.most_contexts, self.slow_plans_timed = [], 0, 0
         self.now_ns = self.busy_until_ns = 0
         self.has_tf32 = capability >= (8, 0)
+        self.stand_in(monkeypatch, capability)
+        monkeypatch.setattr(replicate, "clock_for", functools.partial(clock_for, now=lambda: self.now_ns))
+
+    def stand_in(self, monkeypatch, capability):
         answers = {
             "init": lambda: None,
             "set_device": lambda device: None,
             "manual_seed_all": lambda seed: None,
-            "get_rng_state": torch.get_rng_state,
+            "get_rng_state": lambda: torch.get_rng_state(),
             "is_initialized": lambda: Card.current is not None,
             "get_device_capability": lambda device: capability,
             "get_device_properties": lambda device: SimpleNamespace(name="Simulated", uuid="0"),
+            "get_device_name": lambda device: "Simulated",
             "synchronize": lambda device=None: self.synchronize(),
             "mem_get_info": lambda: (self.free, self.total),
             "memory_stats": lambda: {"num_ooms": Card.current.failures},
@@ -56,7 +63,9 @@ class Card:
         }
         for name, answer in answers.items():
             monkeypatch.setattr(torch.cuda, name, answer)
-        monkeypatch.setattr(replicate, "clock_for", functools.partial(clock_for, now=lambda: self.now_ns))
+
+    def admit(self, operator, result):
+        pass
 
     @property
     def free(self):
@@ -75,6 +84,24 @@ class Card:
         if Card.current.is_dead:
             raise RuntimeError(ILLEGAL_ACCESS)
         self.now_ns = max(self.now_ns, self.busy_until_ns)
+
+
+class MacCard(Card):
+    device = torch.device("mps:0")
+
+    def stand_in(self, monkeypatch, capability):
+        self.has_tf32 = False
+        monkeypatch.setattr(torch.mps, "synchronize", self.synchronize)
+        monkeypatch.setattr(torch.mps, "driver_allocated_memory", lambda: Card.current.reserved)
+        monkeypatch.setattr(torch.mps, "get_rng_state", lambda: torch.get_rng_state())
+
+    def admit(self, operator, result):
+        if not mps_kernels.is_asked_by_us():
+            return
+        if any(getattr(leaf, "dtype", None) == torch.float64 for leaf in tree_leaves(result)):
+            raise TypeError("Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64")
+        if not mps_kernels.has(operator):
+            raise RuntimeError(f"The operator '{operator}' is not currently implemented for the MPS device")
 
 
 class Context(TorchDispatchMode):
@@ -123,6 +150,7 @@ class Context(TorchDispatchMode):
             if func is torch.ops.aten.addmm.default and self.card.has_tf32 and torch.backends.cuda.matmul.allow_tf32:
                 args = (args[0], *map(_cut_to_tf32, args[1:]))
             result = func(*args, **kwargs)
+            self.card.admit(func, result if writes_device else None)
             made = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
             made = made[:1] if func is torch.ops.aten._pack_padded_sequence.default else made
             if not writes_device or not made:
@@ -179,9 +207,9 @@ class _Renaming(TorchFunctionMode):
         self._context = context
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        holds = self._context.holds
+        holds, device = self._context.holds, self._context.card.device
         if func == torch.Tensor.device.__get__:
-            return CUDA if holds(args[0]) else func(*args)
+            return device if holds(args[0]) else func(*args)
         if func is torch._pack_padded_sequence and holds(args[1]):
             raise RuntimeError(LENGTHS)
         if func in (torch.conv1d, torch.conv2d) and torch.jit.is_tracing():  # under a mode, the tracer would miss it
@@ -191,7 +219,7 @@ class _Renaming(TorchFunctionMode):
             return output
         if func in (torch.device, torch._C._nn._parse_to):
             return func(*args, **(kwargs or {}))
-        args, kwargs = tree_map(lambda value: MARKER if _names(value, "cuda") else value, (args, kwargs or {}))
+        args, kwargs = tree_map(lambda value: MARKER if _names(value, device.type) else value, (args, kwargs or {}))
         if func is torch.Tensor.cpu:
             func, args = torch.Tensor.to, (*args, "cpu")
         _Renaming.to_host = func is torch.Tensor.to and any(v != MARKER for v in args[1:] if _names(v, "cpu"))
