@@ -8,7 +8,7 @@ from runner.records.parts import Mode
 from runner.records.results import Group, StepTime, UnderLoad
 from runner.records.samples import AllocatorCost, Deviation, Facts, Layer, Loader
 from runner.records.together import Scaling
-from tests.support.records import bare_cells
+from tests.support.records import bare_cells, setup_of
 
 TRACE = Mode("trace", "trace", torchscript=True)
 JIT = {"fused_groups": 0, "differentiated_graphs": 0, "cpu_fuser": False}
@@ -31,6 +31,7 @@ def found(facts=None, setup=None, conditions=None, **fields):
     return {f.code: f for f in findings.of(cell, Group("g", conditions=Conditions(**conditions or {})), [cell])}
 
 
+GENERATING = setup_of("model=hf", "model.name=any", "task=generate").task
 PHASES = {"forward": 4, "backward": 6}
 # code: a cell where it must fire, and a like one where it must not
 CASES = {
@@ -99,6 +100,10 @@ CASES = {
     "periodic_cost": ({"step_ms": StepTime(10, 9, 11, 12, 90, 25)}, {"step_ms": StepTime(10, 9, 11, 12, 90, 10.2)}),
     "lagging_rank": ({"scaling": Scaling(rank_ms=[10, 13], lagging_rank=1)}, {"scaling": Scaling(rank_ms=[10, 11])}),
     "ranks_train_apart": ({"facts": {"weights_apart": True}}, {}),
+    "one_prompt_length": (
+        {"setup": {"task": GENERATING}, "environment": {"gpu": "H100"}},
+        {"setup": {"task": GENERATING}, "environment": {"gpu": None}},
+    ),
     "rare_pause": ({"left_out_ms": 900}, {}),
     "throttled": ({"conditions": {"gpu_throttling": ["heat"]}}, {"conditions": {"gpu_clocks_mhz": [900, 1800]}}),
 }

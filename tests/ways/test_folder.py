@@ -45,7 +45,7 @@ def edit_manifest(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def test_a_saved_folder_says_what_is_wrong_with_it(in_process, tmp_path):
+def test_a_saved_folder_says_what_is_wrong_with_it(in_process, tmp_path, monkeypatch):
     whole = in_process.hand_over(NET, "mode=onnx")[2]
     version = json.loads((whole / "manifest.json").read_text())["requires"]["onnxruntime"][1]
 
@@ -67,6 +67,12 @@ def test_a_saved_folder_says_what_is_wrong_with_it(in_process, tmp_path):
         assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr
     with pytest.warns(match=f"made with onnxruntime 1.0, not {version}"):
         runpy.run_path(str(older / "best.py"))["load"]()
+
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(numpy._core._multiarray_umath, "__cpu_features__", {"AVX2": True})
+    with pytest.raises(RuntimeError, match="would overflow here"):
+        runpy.run_path(str(spoiled("int8", needs_vnni=True) / "best.py"))["load"]()
+    monkeypatch.setattr(sys, "platform", "linux")
 
     # On another CPU the sample decides, and here it cannot pass.
     sample = json.loads((whole / "manifest.json").read_text())["sample"] | {"tolerance": -1}

@@ -13,6 +13,7 @@ import pytest
 import torch
 import transformers
 
+from runner.records.errors import CellError
 from runner.worker.hand_over import generating
 from tests.support.tiny_models import generator, sentences
 
@@ -90,6 +91,10 @@ def test_a_decoder_gives_the_models_text_and_applies_or_refuses_each_setting(han
         assert "".join(predict.stream(CHATS[3], 6, **setting)).split() == changed[3]
     assert len(list(predict.stream(CHATS[3], 6))) == len(wanted[3]) > 1
 
+    uneven, mask = torch.tensor([[3, 3, 14], [14, 15, 16]]), torch.tensor([[0, 0, 1], [1, 1, 1]])
+    in_a_batch = {"input_ids": uneven, "attention_mask": mask, "max_new_tokens": 4}
+    assert torch.equal(best["load"]().generate(**in_a_batch), model.generate(**in_a_batch))
+
     ids = torch.tensor([[14, 15, 16]])
     chances = (model(ids).logits[0, -1] / 0.7).topk(5)
     fast, settings = best["load"](), {"do_sample": True, "temperature": 0.7, "top_k": 5, "max_new_tokens": 1}
@@ -156,22 +161,27 @@ def test_a_loop_stops_at_the_window_beyond_which_it_would_differ(hand_over, chat
     model, text_for = plain(place, transformers.AutoModelForCausalLM)
     ids = torch.arange(4, 40)[None]
 
-    assert split(best["pipeline"]()(CHATS, 6)) == list(map(text_for, CHATS))
+    assert split(best["pipeline"](3)(CHATS, 6)) == list(map(text_for, CHATS))
     with pytest.raises(ValueError, match="has 34 tokens, and the model takes 31 here"):
         best["pipeline"]()("w1 " * 30)
     with pytest.warns(UserWarning, match="follows the model for 32 tokens"):
         assert torch.equal(best["load"](model).generate(ids, max_new_tokens=4), model.generate(ids, max_new_tokens=4))
 
 
-def test_a_winner_in_torch_has_the_same_pipeline(hand_over, chats, tmp_path):
-    place = generator(tmp_path / "model", "gpt2")
-    _, _, best = hand_over(place, chats, "task.cache=dynamic,static")
-    _, text_for = plain(place, transformers.AutoModelForCausalLM)
+def test_a_winner_in_torch_has_the_same_pipeline_and_a_checkpoint_keeps_the_settings(hand_over, chats, tmp_path):
+    place = generator(tmp_path / "model", "gpt2", max_length=14, repetition_penalty=3.0)
+    model, text_for = plain(place, transformers.AutoModelForCausalLM)
+    torch.save(model.state_dict(), tmp_path / "tuned.pt")
+    _, _, best = hand_over(place, chats, "task.cache=dynamic,static", f"model.checkpoint={tmp_path / 'tuned.pt'}")
 
     predict = best["pipeline"](3)
 
     assert split(predict(CHATS, 6)) == list(map(text_for, CHATS))
     assert "".join(predict.stream(CHATS[2], 6)) == predict(CHATS[2], 6)
+    assert predict(CHATS[0]).split() == text_for(CHATS[0], max_new_tokens=None)
+    prompt = {"input_ids": torch.tensor([[14, 15]]), "max_new_tokens": 3}
+    with_a_cache = best["load"](model).generate(**prompt, cache=transformers.DynamicCache())
+    assert torch.equal(with_a_cache, model.generate(**prompt))
 
 
 def test_the_kl_is_that_of_a_plain_program_and_bounds_a_lossy_cell(measure, in_process, chats, tmp_path):
@@ -225,3 +235,10 @@ def test_whisper_transcribes_as_transformers_does(hand_over, project, mode):
         sound.writeframes(bytes(2 * 8000 * 31))
     with pytest.raises(ValueError, match="wav, is longer than the model's 30 s"):
         predict(clips / "long.wav")
+
+
+def test_an_exact_winner_whose_pipeline_gives_other_texts_is_not_handed_over(hand_over, chats, tmp_path, monkeypatch):
+    monkeypatch.setattr(generating, "texts_of", lambda task, batch, *_: ["another text"] * task.rows_of(batch))
+
+    with pytest.raises(CellError, match="transformers' text for only 0% of the inputs"):
+        hand_over(generator(tmp_path / "model", "gpt2"), chats, "mode=ctranslate2")

@@ -6,10 +6,13 @@ from types import SimpleNamespace
 import av
 import numpy
 import pytest
+import tokenizers
 import transformers
 
 from runner.records.errors import UserError
 from runner.records.parts import Model
+from runner.ways.generating.loop import Loop
+from runner.ways.processing.completions import Completions
 from runner.ways.processing.files import MEL_FILTERS
 from runner.ways.processing.samples import UnreadableSoundError, samples_of
 from runner.ways.processing.sounds import Sounds
@@ -169,6 +172,29 @@ def test_words_have_no_case_or_punctuation_and_keep_their_marks():
 )
 def test_a_loop_counts_against_a_cell_and_never_for_it(errors, baseline_errors, counted):
     assert without_the_baselines_loop(errors, baseline_errors, size=10) == counted
+
+
+def test_an_answer_is_whole_after_a_prompt_that_is_spelled_in_bytes(tmp_path):
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    tokenizer.decoder = tokenizers.decoders.ByteFallback()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    answers, prompt = Completions(tmp_path, [], True, 99, 9, 0), list("请翻译这句".encode())
+
+    assert answers.text(prompt, list(b"\nok")) == "\nok"
+    assert answers.text(prompt, list("句".encode())[:1]) == "\ufffd"
+
+
+@pytest.mark.parametrize(
+    ("asked", "start"),
+    [({}, [1, 20, 31, 9]), ({"language": "en"}, [1, 21, 30, 9]), ({"task": "translate"}, [1, 7, 31, 9])],
+)
+def test_a_language_or_a_task_ends_both_of_whispers_own(tmp_path, asked, start):
+    speech = {"languages": {"de": 20, "en": 21}, "tasks": {"transcribe": 30, "translate": 31}, "no_timestamps": 9}
+    model = {"kind": "speech", "start": 1, "speech": speech | {"language": 20, "task": 31}}
+    (tmp_path / "model.json").write_text(json.dumps(model))
+
+    assert Loop(tmp_path / "model.json").speech_starts(SimpleNamespace(others=asked), 1, lambda: [7]) == [start]
 
 
 def test_an_example_is_short_and_has_no_secret():

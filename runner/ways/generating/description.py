@@ -51,8 +51,7 @@ def decoder_positions(config: Any) -> int:
 def window_of(config: Any) -> int:
     """The length beyond which attention or positions work otherwise, and runtimes go wrong; or 0."""
     rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
-    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
-    lengths = [getattr(config, "sliding_window", None)] if slides else []
+    lengths = [getattr(config, "sliding_window", None)]  # GenAI applies it even if no layer does
     if "long_factor" in rope:
         lengths += [
             rope.get("original_max_position_embeddings"),
@@ -68,7 +67,7 @@ def speech_of(model: Any) -> dict[str, Any]:
     if not generation.get("no_timestamps_token_id"):
         raise Refusal("its generation_config.json does not name Whisper's special tokens; copy the published model's")
     codes = {token.strip("<|>"): number for token, number in (generation.get("lang_to_id") or {}).items()}
-    forced = dict(generation.get("forced_decoder_ids") or ())
+    forced = dict(generation.get("forced_decoder_ids") or getattr(config, "forced_decoder_ids", None) or ())
     tasks = generation.get("task_to_id") or {}
     return {
         "shape": [config.num_mel_bins, 2 * config.max_source_positions],

@@ -65,9 +65,11 @@ class Loop:
             if language or task:
                 raise ValueError("This model only transcribes English, and takes no language or task.")
             return [[self.model["start"], speech["no_timestamps"]]] * rows
+        language_id, task_id = speech["language"], speech["task"]
         try:
-            language_id = speech["languages"][language.lower().strip("<|>")] if language else speech["language"]
-            task_id = speech["tasks"][task] if task else speech["task"]
+            if language or task:  # either one ends both of the model's own choices, as in transformers
+                language_id = language and speech["languages"][language.lower().strip("<|>")]
+                task_id = speech["tasks"][task or "transcribe"]
         except (KeyError, AttributeError):
             raise ValueError(
                 "language is a code or a name, as en or english; task is transcribe or translate."

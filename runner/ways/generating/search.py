@@ -63,6 +63,8 @@ class Search:
             most_new = DEFAULT_NEW_TOKENS if most is None else most - prompt_length
         if not isinstance(most_new, int) or most_new < 1:
             raise ValueError(f"That leaves {most_new!r} new tokens. Pass max_new_tokens, as a whole number from 1.")
+        if not all(isinstance(length or 0, int) for length in (least_new, least)):
+            raise ValueError("min_new_tokens and min_length are whole numbers.")
         self.most: int = most_new
         self.least: int = min(most_new, max(0, (least or 0) - prompt_length) if least_new is None else least_new)
 

@@ -15,15 +15,22 @@ from ..generating.search import SAMPLING
 from .files import TOKENIZER
 
 CONTEXT = 8  # tokens of a prompt that are decoded with its continuation, for the space between the two
+BYTES_IN_A_CHARACTER = 4
 HALF_A_CHARACTER = "\ufffd"
 NOT_FOR_TEXTS = ("max_length", "num_return_sequences", "return_dict_in_generate", "forced_tokens", "streamer")
 
 
 class Completions:
-    def __init__(self, folder: Path, stops: list[int], continues: bool, positions: int, new_tokens: int) -> None:
-        """A model `continues` its prompt, or else begins anew. `new_tokens` is the default for `max_new_tokens`."""
+    def __init__(
+        self, folder: Path, stops: list[int], continues: bool, positions: int, new_tokens: int, max_length: int
+    ) -> None:
+        """A model `continues` its prompt, or else begins anew.
+
+        The default for `max_new_tokens` is what the prompt leaves of `max_length`, unless that is 0, or `new_tokens`.
+        """
         self.tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
         self.stops, self.continues, self.positions, self.new_tokens = stops, continues, positions, new_tokens
+        self.max_length = max_length
 
     def room(self, number: int, row: Any, asked: int | None) -> int:
         """How many new tokens this input gets. By default that is no more than fit."""
@@ -34,13 +41,20 @@ class Completions:
             raise ValueError(f"Input {number} has {length:,} tokens, and the model takes {most:,} here. Shorten it.")
         if asked is not None and not (isinstance(asked, numbers.Integral) and 0 < asked <= left):
             raise ValueError(f"For input {number}, max_new_tokens is from 1 to {left:,}, and not {asked!r}.")
-        return int(asked) if asked else min(left, self.new_tokens)
+        usual = self.max_length - length if self.max_length else self.new_tokens
+        if asked is None and usual < 1:
+            raise ValueError(f"Input {number} is beyond the model's max_length={self.max_length}. Pass max_new_tokens.")
+        return int(asked) if asked else min(left, usual)
 
     def text(self, row: Any, new: list[int]) -> str:
         new = list(itertools.takewhile(lambda token: token not in self.stops, new))
         if not self.continues:
             return self.tokenizer.decode(new)
-        return self.tokenizer.decode(row[-CONTEXT:] + new).removeprefix(self.tokenizer.decode(row[-CONTEXT:]))
+        for size in range(CONTEXT, CONTEXT + BYTES_IN_A_CHARACTER):  # half a character would spoil the bytes after it
+            context, whole = self.tokenizer.decode(row[-size:]), self.tokenizer.decode(row[-size:] + new)
+            if not context.startswith(HALF_A_CHARACTER) and whole.startswith(context):
+                return whole.removeprefix(context)
+        return self.tokenizer.decode(new)
 
 
 class Generating:

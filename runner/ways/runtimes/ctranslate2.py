@@ -94,11 +94,14 @@ class Ctranslate2Loop(Loop):
         return numpy.array([[numpy.array(step) for step in one.logits[0]] for one in found])
 
     def _continued(self, prompts: Any, search: Search, emit: Emit, options: dict[str, Any]) -> list[list[int]]:
+        if len(prompts) > 1 and min(map(len, prompts)) == 1:  # beside such a prompt, it would repeat the others
+            return [self._continued([prompt], search, emit, dict(options))[0] for prompt in prompts]
         if "repetition_penalty" not in options:
             options |= {"max_length": search.most, "min_length": search.least, "include_prompt_in_result": False}
             found = self.runtime.generate_batch(token_names(prompts), callback=telling(emit), **options)
             return [one.sequences_ids[0] for one in found]
-        if any(prompt[0] not in (self.model["beginning"], *prompt[1:]) for prompt in prompts):
+        never_written = {self.model["beginning"]} - set(search.stops)
+        if any(prompt[0] not in (*never_written, *prompt[1:]) for prompt in prompts):
             raise CannotGenerate(f"{CTRANSLATE2}'s repetition_penalty would miss this prompt's first token")
         return [self._under_a_penalty(prompt, search, emit, options) for prompt in token_names(prompts)]
 

@@ -60,13 +60,15 @@ class GenaiLoop(Loop):
             json.dumps({"model": sessions | {"pad_token_id": NO_TOKEN, "eos_token_id": self.model["stops"]}})
         )
         self.runtime = self.library.Model(config)
+        self.is_gemma = self.model["family"].startswith("gemma")
+        self.most_rows = 1 if self.is_gemma else MOST_GENAI_ROWS  # whose kernel takes no padding
 
     def tokens(self, prompts: Any, search: Search, emit: Emit) -> list[list[int]]:
         search.refuse_all_but(
             (*PENALTIES, *SUPPRESSIONS, *(("language", "task") if self.model["speech"] else ())), GENAI
         )
         penalties = {key: search.others[key] for key in PENALTIES if key in search.others}
-        size = 1 if penalties else MOST_GENAI_ROWS  # a penalty would take the padding for a token
+        size = 1 if penalties else self.most_rows  # a penalty would take the padding for a token
         if len(prompts) > size:
             return [row for part in in_parts(prompts, size) for row in self.tokens(part, search, emit)]
         top_k = min(search.top_k or self.model["vocabulary"], self.model["vocabulary"])
@@ -95,8 +97,8 @@ class GenaiLoop(Loop):
         return rows
 
     def logits(self, prompts: Any, search: Search, forced: list[list[int]]) -> Any:
-        if len(prompts) > MOST_GENAI_ROWS:
-            parts = zip(in_parts(prompts, MOST_GENAI_ROWS), in_parts(forced, MOST_GENAI_ROWS), strict=True)
+        if len(prompts) > self.most_rows:
+            parts = zip(in_parts(prompts, self.most_rows), in_parts(forced, self.most_rows), strict=True)
             return numpy.concatenate([self.logits(part, search, its_tokens) for part, its_tokens in parts])
         generator = self._begun(prompts, search, 0, {})
         return numpy.stack([self._force(generator, column) for column in zip(*forced, strict=True)], axis=1)
@@ -111,7 +113,7 @@ class GenaiLoop(Loop):
             length = ids.shape[1]
         parameters = self.library.GeneratorParams(self.runtime)
         plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
-        least_cache = self.model["window"] if self.model["family"].startswith("gemma") else 0  # its kernel demands that
+        least_cache = self.model["window"] if self.is_gemma else 0  # its kernel demands that
         lengths = {"min_length": length + least if least else 0, "max_length": max(length + search.most, least_cache)}
         parameters.set_search_options(batch_size=len(ids), **lengths, **plain | options)
         generator = self.library.Generator(self.runtime, parameters)

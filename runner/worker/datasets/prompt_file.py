@@ -91,6 +91,8 @@ class PromptFile(Dataset):
                 ids[row] = self.ids_of(prompt)
             except Exception as error:  # a template raises what it likes
                 raise UserError(f"{table.place(row)}: the model's template refuses it: {one_line(error)}") from error
+        if empty := [row for row in prompts if not ids[row]]:
+            raise UserError(f"{table.place(min(empty))}: the model's tokenizer gives no token for it. Check the two.")
         too_long = [row for row in prompts if len(ids[row]) > most]
         if len(too_long) == len(prompts):
             raise UserError(f"Every prompt in {table.file} has over {most:,} tokens. Shorten them, or task.new_tokens.")

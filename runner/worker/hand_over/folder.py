@@ -28,6 +28,8 @@ from runner.worker.preparation import NOTES, Preparation
 from runner.worker.tasks.build import build_reference, in_eager, reference_setup
 from runner.worker.tasks.task import Task
 
+MOST_NEAR_TIES = 0.5  # an exact way's greedy text parts from transformers' only at a near tie, and those are rare
+
 
 def hand_over(
     task: Task, preparation: Preparation, resolved: Resolved, folder: Path, way: str, summary: str
@@ -46,6 +48,8 @@ def hand_over(
     if manifest["saved"]:
         _try_saved(folder)
     trial = contents.try_pipeline(resolved)
+    if trial and trial.gives == "text" and trial.likeness <= MOST_NEAR_TIES and not task.setup.is_lossy:
+        raise CellError("wrong", f"its pipeline gives transformers' text for only {trial.likeness:.0%} of the inputs")
     if not manifest["saved"]:
         _try_with_model(folder, exact, None if manifest["sample"] else task.model_call())
     takes = manifest["takes"] or {"arguments": {}}

@@ -129,6 +129,7 @@ class WrittenGeneration:
             continues, positions = dataset.model.continues, self._window or dataset.model.most_tokens
             stated = settings.get("max_new_tokens") or (not continues and settings.get("max_length", 1) - 1)
         lengths = {"continues": continues, "positions": positions, "new_tokens": stated or NEW_TOKENS}
+        lengths["max_length"] = settings.get("max_length", 0) if continues and not stated else 0
         return Stage("Completions", {"folder": None, "stops": self._exact.stops, **lengths})
 
     def _batch_of(self, inputs: list[Any]) -> Batch:

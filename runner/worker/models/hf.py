@@ -1,6 +1,8 @@
 """A transformers model, by its name on the hub or its folder. Code that comes with a model is never run."""
 
+import contextlib
 import inspect
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,7 +30,9 @@ def validate(
 ) -> None:
     try:
         config, others = read_config(name, kwargs or {})
-        if pretrained and not shared.get("checkpoint"):
+        if shared.get("checkpoint"):
+            _generation_settings(name, others)
+        elif pretrained:
             _build(name, config, pretrained, others)
     except (OSError, ValueError, TypeError, ImportError) as error:
         remedy = "Check model.name and model.kwargs." if kwargs else "Give its full name on the hub, or a folder."
@@ -55,6 +59,10 @@ def load(
         config, others = read_config(name, kwargs or {})
         model = _build(name, config, pretrained and not checkpoint, others)
         modules = sentence_modules(name, where_from(others))
+        if checkpoint and model.can_generate():
+            beside = Path(checkpoint) if Path(checkpoint).is_dir() else Path(checkpoint).parent
+            own = _generation_settings(str(beside), {})
+            model.generation_config = own or _generation_settings(name, others) or model.generation_config
     choices = checkpoints.load_into(model, checkpoint, checkpoint_key) if checkpoint else []
     if {"dtype", "torch_dtype"} & set(kwargs or {}):
         Cast(str(config.dtype).removeprefix("torch.")).on_model(model)
@@ -101,6 +109,13 @@ def _build(name: str, config: Any, pretrained: bool, kwargs: dict[str, Any]) -> 
     if pretrained:
         return kind.from_pretrained(name, config=config, **kwargs)
     return kind.from_config(config) if kind is transformers.AutoModel else kind(config)
+
+
+def _generation_settings(name: str, kwargs: dict[str, Any]) -> Any:
+    """Those of generation_config.json, such as further stop tokens, which a model that is built anew lacks."""
+    with contextlib.suppress(OSError):
+        return transformers.GenerationConfig.from_pretrained(name, **where_from(kwargs))
+    return None
 
 
 def _inputs(model: Any, size: int, length: int) -> dict[str, torch.Tensor]:

@@ -27,6 +27,7 @@ from runner.worker.user_code import native_reads
 MOST_NOTED, MOST_HASHED = 20_000, 200  # a dataset may have millions
 # What is downloaded to these is downloaded again elsewhere.
 CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME")
+SYSTEM_VARIABLE = "SYSTEMROOT"  # Windows' own folder
 OPENED_BY_OTHERS = (".py", ".pyc", ".ipynb", "mlflow.db")  # by imports, by a notebook's server, by MLflow's
 NAMING_SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml")
 OF_THE_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/lib", "/usr/lib", "/usr/share", "/usr/include", "/usr/local")
@@ -37,11 +38,11 @@ class Reads:
         """Watch `open` from now on, and whether a loader asks for a file that C code will read."""
         scratch = Path(tempfile.gettempdir()).parent  # TMPDIR is the cell's folder in that
         ours = scratch, OUR_FOLDER, OUR_FOLDER.with_name("hydra_plugins")
-        caches = (os.path.abspath(os.environ[name]) for name in CACHE_VARIABLES if os.environ.get(name))  # noqa: PTH100
+        caches = filter(None, map(os.environ.get, (*CACHE_VARIABLES, SYSTEM_VARIABLE)))
         of_programs = (folder for folder in os.get_exec_path() if folder.endswith("bin"))  # as compilers are sought
         foreign = *OF_THE_SYSTEM, *of_programs, *caches, sys.prefix, sys.base_prefix, *ours
         self._here, self._near = Path.cwd(), near  # `near` are other folders of the project
-        self._foreign = [str(folder) + os.sep for folder in foreign]
+        self._foreign = [os.path.abspath(folder) + os.sep for folder in foreign]  # noqa: PTH100
         self._read: dict[str, None] = {}
         self._written: set[str] = set()
         self._listed: dict[str, None] = {}
