@@ -3,6 +3,7 @@
 from runner import system
 from runner.records.errors import UserError
 from runner.records.setup import LOCAL, WORKING_TREE, Setup
+from runner.records.workloads import kind_of
 
 
 def refuse(what: str) -> None:
@@ -12,7 +13,7 @@ def refuse(what: str) -> None:
 
 def refuse_what_it_lacks(setup: Setup) -> None:
     asked = {
-        "A script": setup.model.is_program,
+        "A script": kind_of(setup).is_whole_program,
         "ranks=": setup.ranks,
         "revision=": setup.revision != WORKING_TREE,
         "host=": setup.host != LOCAL,

@@ -23,7 +23,7 @@ from runner.processes.connection import Connection, LiveReplicate, OutOfTimeErro
 from runner.processes.forking import Forked, Template
 from runner.processes.janitor import Janitor
 from runner.processes.log import Log
-from runner.processes.preloading import modules_to_preload
+from runner.processes.preloading import modules_to_preload, with_what_is_weighed
 from runner.processes.process import ENTRY, Process, Spawned
 from runner.processes.team import Ranks, Team
 from runner.records import codec
@@ -97,7 +97,7 @@ class Pool:
             for template in self._templates.values():
                 with contextlib.suppress(CellError):
                     template.ask("preload", modules=",".join(sorted(more)))
-        self._to_follow = [setup for setup in setups if setup.model.is_program and setup.device == "auto"]
+        self._to_follow = [setup for setup in setups if kind_of(setup).is_whole_program and setup.device == "auto"]
         self._first_setup = {setup.interpreter: setup for setup in reversed(setups)}
         counts = ((setup.interpreter, templates or setup.measure.templates) for setup in filter(self._forks, setups))
         self._wanted = {(python, index): None for python, count in counts for index in range(count)}
@@ -301,7 +301,7 @@ class Pool:
         if self._forks(setup) and not (sandbox and sandbox.needs_an_interpreter):
             process = Forked(self._template(setup.interpreter, template), log.raw, self._caches(name) | variables)
         else:
-            command = self._command(setup.interpreter, "spawn", modules_to_preload([setup]))
+            command = self._command(setup.interpreter, "spawn", with_what_is_weighed(modules_to_preload([setup])))
             process = Spawned(command, self._environment(name) | variables, log.raw, self._janitor.note, self._folder)
         watcher = Watcher(self.activities, title, log.raw.with_suffix(LOG_STAGE))
         return connect(process, log, timeout_s, lambda: self.deadline, sandbox, watcher)
@@ -318,10 +318,9 @@ class Pool:
             if template:
                 template.close()
             log = self.scratch / f"template-{len(self._templates)}.log"
-            # torchvision imports Dynamo in a user's program, so one template must show how much memory that takes.
-            weighed = {"torch._dynamo"} if not index and "runner.worker.models.torchvision" in self._preload else set()
+            preload = self._preload if index else with_what_is_weighed(self._preload)  # one template is enough
             template = Template(
-                self._command(python, "fork", self._preload | weighed), self._environment("template"), log, self._folder
+                self._command(python, "fork", preload), self._environment("template"), log, self._folder
             )
             self._templates[python, index] = template
         return template

@@ -46,3 +46,8 @@ def modules_to_preload(setups: list[Setup]) -> set[str]:
     if any(setup.model.is_live for setup in setups):
         modules |= {module for library, module in PRELOADABLE.items() if library in sys.modules}
     return modules
+
+
+def with_what_is_weighed(modules: set[str]) -> set[str]:
+    """torchvision imports Dynamo in a user's program, so its memory counts, though no step needs it."""
+    return modules | {"torch._dynamo"} if "runner.worker.models.torchvision" in modules else modules

@@ -63,9 +63,7 @@ class Machine:
         return Resolved(self._own_device(setup) or self.resolve_device(setup.device), threads, allocator)
 
     def _own_device(self, setup: Setup) -> str | None:
-        if setup.device != "auto" or not setup.model.is_program:
-            return None
-        return self.own_devices.get(arguments_of(setup))
+        return self.own_devices.get(arguments_of(setup)) if setup.device == "auto" else None
 
     def for_each_process(self, setup: Setup) -> list[Resolved]:
         """Resolve the setup for each process. Ranks get one GPU each from the cell's on, for as long as GPUs last."""

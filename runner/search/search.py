@@ -29,6 +29,7 @@ from runner.records.machine import Machine
 from runner.records.results import Cell, Group, Job, Results
 from runner.records.setup import LOCAL, Effort, Setup
 from runner.records.sources import Sources
+from runner.records.workloads import kind_of
 from runner.render.answers import best as wording
 from runner.render.numbers import counted
 from runner.render.progress import Progress
@@ -93,7 +94,7 @@ def begun(
 def _is_on_mps(setup: Setup, machines: dict[str, Machine]) -> bool:
     """Whether the search would be, though the user has named no device. A whole program chooses its own."""
     machine = machines.get(setup.interpreter)
-    is_free = setup.device == "auto" and setup.goal != "batch" and not setup.model.is_program
+    is_free = setup.device == "auto" and setup.goal != "batch" and not kind_of(setup).is_whole_program
     return bool(machine and is_free and machine.resolve(setup).device == "mps")
 
 

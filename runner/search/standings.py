@@ -53,7 +53,7 @@ def _broken_limit(cell: Cell, is_final: bool) -> Obstacle | None:
     if limit.latency_ms and latency_ms > limit.latency_ms:
         return "over_latency_limit"
     is_memory_known = is_final or cell.replicates > 2 or not cell.setup.mode.compiles  # compiling inflates peaks
-    if limit.memory_mb and is_memory_known and (cell.peak_mb or 0) > limit.memory_mb:
+    if limit.memory_mb and is_memory_known and (cell.peak_mb or math.inf) > limit.memory_mb:
         return "over_memory_limit"
     return None
 

@@ -73,9 +73,11 @@ def test_best_hands_over_a_folder_and_tries_the_cpus_runtimes_beside_mps(run, ma
         )
     )
 
-    assert done.status == 0 and (done.folder / "best/best.py").exists(), done.said
+    assert done.status == (0 if done.results["best"]["confirmed"] else 5), done.said
+    assert (done.folder / "best/best.py").exists(), done.said
+    assert all(cell["peak_process_mb"] for cell in done.cells.values() if cell["status"] == "ok")
     if machine == "mac":
-        assert devices(done) == {"eager mps": "mps", "eager cpu": "cpu", "onnx cpu": "cpu"}
+        assert devices(done) == {"eager device=mps": "mps", "eager device=cpu": "cpu", "onnx device=cpu": "cpu"}
     else:
         assert 'pip install "onnxruntime-gpu>=1.27"' in done.cells["onnx"]["reason"]
 

@@ -40,7 +40,7 @@ class Reads:
         ours = scratch, OUR_FOLDER, OUR_FOLDER.with_name("hydra_plugins")
         caches = filter(None, map(os.environ.get, (*CACHE_VARIABLES, SYSTEM_VARIABLE)))
         of_programs = (folder for folder in os.get_exec_path() if folder.endswith("bin"))  # as compilers are sought
-        foreign = *OF_THE_SYSTEM, *of_programs, *caches, sys.prefix, sys.base_prefix, *ours
+        foreign: tuple[str | Path, ...] = *OF_THE_SYSTEM, *of_programs, *caches, sys.prefix, sys.base_prefix, *ours
         self._here, self._near = Path.cwd(), near  # `near` are other folders of the project
         self._foreign = [os.path.abspath(folder) + os.sep for folder in foreign]  # noqa: PTH100
         self._read: dict[str, None] = {}

@@ -63,6 +63,7 @@ def have_a_gpu(is_a_mac):
     import dataclasses
 
     import pytest
+    import torch
 
     from runner.worker import main_thread, replicate
     from runner.worker.timing.clock import clock_for
@@ -78,6 +79,11 @@ def have_a_gpu(is_a_mac):
         entered.append(context.answering(""))
         entered[-1].__enter__()
 
+    def be_available():
+        """For what is handed over. An optimizer would go on to ask the real driver."""
+        patch.setattr(torch.cuda, "is_available", lambda: not is_a_mac)
+        patch.setattr(torch.cuda, "device_count", lambda: 1)
+
     def with_the_gpu(self):
         devices = {"mps": "mps"} if is_a_mac else {"cuda:0": "GPU-0"}
         return dataclasses.replace(describe_machine(self), devices=devices | {"cpu": "cpu"})
@@ -85,16 +91,15 @@ def have_a_gpu(is_a_mac):
     def set_up_on_the_gpu(self, setup, resolved):
         if resolved.device != "cpu" and not entered:
             enter()
-            if setup.model.is_program:  # which has the main thread, and each thread has its own modes
+            if setup.model.code == "script":  # which has the main thread, and each thread has its own modes
                 main_thread.call(enter)
+            else:
+                be_available()
         set_up(self, setup, resolved)
 
     kind.describe_machine, kind.set_up = with_the_gpu, set_up_on_the_gpu
     if PROGRAM == "best.py":
-        import torch
-
-        patch.setattr(torch.cuda, "is_available", lambda: not is_a_mac)
-        patch.setattr(torch.cuda, "device_count", lambda: 1)
+        be_available()
         enter()
 
 
