@@ -7,7 +7,7 @@ from statistics import fmean
 
 from runner.analysis.statistics import rule
 from runner.analysis.statistics.intervals import Estimate, student
-from runner.records.results import Cell, Results, Speedup
+from runner.records.results import MACHINE_BUSY, Cell, Results, Speedup
 
 NOT_SETTLED = "not settled"
 Interval = tuple[float, float, float]  # low, value and high of a figure for which more is better
@@ -23,6 +23,21 @@ def likeliest_way(cells: list[Cell]) -> Cell | None:
     """Return `best_way`, unless that is the baseline and some cells are probably faster: then the fastest of them."""
     best, probable = best_way(cells), [cell for cell in cells if cell.outcome == "probably faster"]
     return max(probable, key=lambda cell: cell.relative_speed) if probable and best and not best.speedup else best
+
+
+def winner(results: Results, cells: list[Cell]) -> Cell | None:
+    """The cell of a group that every view presents as the best. None if the measurement names none."""
+    if results.best:
+        return next((cell for cell in cells if cell.id == results.best.cell and results.best.confirmed), None)
+    compared = [cell for cell in cells if cell.speedup]
+    if not compared or all(cell.outcome == MACHINE_BUSY for cell in compared) or differ_in_rows(cells):
+        return None
+    return likeliest_way(cells)
+
+
+def differ_in_rows(cells: list[Cell]) -> bool:
+    """Whether the steps have different sizes, so that the shortest is no win."""
+    return len({cell.facts.rows for cell in cells if cell.samples_per_s and cell.facts}) > 1
 
 
 def remarks(best: Cell, cells: list[Cell]) -> list[str]:

@@ -15,8 +15,6 @@ from runner.render.sweep import brief
 from runner.render.sweep.blocks import Block, Line
 from runner.storage.folder import SweepFolder
 
-SCREEN_LINES = 24
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -61,7 +59,7 @@ class Outcome:
         blocks += [[Line("note", text)] for text in kind_of(shown.cells[0].setup).closing_notes(shown.cells)]
         answer = next(filter(_has_answer, [*closing, *body]))
         lines_from_answer = terminal.as_text([*blocks[blocks.index(answer) :], paths]).count("\n")
-        if lines_from_answer > SCREEN_LINES:  # the answer has scrolled away, so repeat it
+        if lines_from_answer > terminal.screen_lines():  # the answer has scrolled away, so repeat it
             repeated = ("answer",) if results.best else ("answer", "note")
             blocks.append([line for line in answer if line.kind in repeated])
         if self.not_registered:

@@ -19,10 +19,7 @@ MIN_THROTTLED_READINGS, MIN_THROTTLED_SHARE = 3, 0.1
 THROTTLED_CLOCK = 0.9  # of the highest seen
 # Of one core, taken from a step's threads. A process that shares a core with us gets half of it.
 DISTURBING_SHARE, CROWDING_SHARE = 0.15, 0.25
-CROWDED = (
-    "Warning: other processes keep holding the cores. Threads then spin while they wait for each other, so there will "
-    "be no verdict. Add threads=1, or wait until the machine is free."
-)
+CROWDED = "Warning: other processes keep holding the cores, so there will be no verdict. Wait until the machine is free"
 
 
 @dataclass(frozen=True)
@@ -100,7 +97,7 @@ class Monitor:
             self._totals[name] += more_s
         if self.is_crowded() and not self._has_warned:
             self._has_warned = True
-            self._say(CROWDED)
+            self._say(f"{CROWDED}, or add threads=1." if self._threads > 1 else f"{CROWDED}.")
 
     def is_crowded(self) -> bool:
         """Whether other processes have held cores that a step's threads needed, in most of what counts."""

@@ -13,7 +13,16 @@ from typing import Any
 
 from runner.matrix.drafts import Draft
 from runner.records import codec
-from runner.records.axes import PARTS, PATH_KEYS, WAY_AXES, WORK_AXES, applies, is_way, name_prefix, spelled, value_of
+from runner.records.axes import (
+    PARTS,
+    PATH_KEYS,
+    WAY_AXES,
+    WORK_AXES,
+    applies,
+    in_a_name,
+    is_way,
+    value_of,
+)
 from runner.records.grouping import grouped
 from runner.records.locks import by_canonical_name
 from runner.records.machine import Machine
@@ -119,8 +128,8 @@ def _labels(all_axes: list[dict[str, Any]]) -> dict[str, dict[str, str]]:
     for key in dict.fromkeys(key for axes in all_axes for key in axes):
         values = {str(axes[key]): axes[key] for axes in all_axes if key in axes}
         if len(values) > 1:
-            texts = _without_common_folders(list(values)) if key in PATH_AXES else map(spelled, values.values())
-            labels[key] = {value: name_prefix(key) + text for value, text in zip(values, texts, strict=True)}
+            texts = _without_common_folders(list(values)) if key in PATH_AXES else values.values()
+            labels[key] = {value: in_a_name(key, text) for value, text in zip(values, texts, strict=True)}
     return labels
 
 

@@ -13,7 +13,7 @@ from runner.shipped import CONF
 
 def columns(rows: dict[str, str], width: int = 15) -> str:
     return "\n".join(
-        textwrap.fill(f"{key:{width}}{text}", 80, subsequent_indent=" " * width, break_on_hyphens=False)
+        textwrap.fill(f"{key:{width - 1}} {text}", 80, subsequent_indent=" " * width, break_on_hyphens=False)
         for key, text in rows.items()
     )
 
@@ -31,7 +31,7 @@ def axes(kind: str) -> str:
     values = {key: ", ".join(axis.choices) for key, axis in AXES.items()} | {"requires_grad": strategies}
     chosen = {key: axis for key, axis in AXES.items() if axis.is_way == (kind == "way")}
     return columns(
-        {key: f"{axis.help} ({values[key]})" if values[key] else axis.help for key, axis in chosen.items()}, 16
+        {key: f"{axis.help} ({values[key]})" if values[key] else axis.help for key, axis in chosen.items()}, 18
     )
 
 

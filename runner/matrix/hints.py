@@ -66,6 +66,8 @@ def _model_by_name(name: str) -> str:
         return f"For your own code, type model=custom {quoted(f'model.factory={factory}')}."
     if name.endswith((".pt", ".pt2", ".pth")):
         return f"For a saved program, type model=saved {quoted(f'model.path={name}')}."
+    if re.sub(r"[-_]", "", name.lower()) in ("sentencetransformers", "sbert", "transformers", "huggingface"):
+        return "For a model of that library, type model=hf model.name=NAME, with its name on the hub."
     named = quoted(f"model.name={name}")
     if name.startswith("timm/"):
         return f"For a library's model, type model=timm {named}."

@@ -50,6 +50,12 @@ def spelled(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
+def in_a_name(key: str, value: Any) -> str:
+    """A key's value as a cell's name has it, such as `batch_size=8`."""
+    prefix = name_prefix(key)
+    return f'{prefix}""' if prefix and value == "" else prefix + spelled(value)
+
+
 def name_prefix(key: str) -> str:
     """The text before the key's value in a cell's name, such as `batch_size=`."""
     if key in ("model.name", "model.function") or (key in AXES and AXES[key].is_bare):

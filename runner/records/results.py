@@ -270,6 +270,11 @@ class Cell(PlannedCell):
         return self.environment.get("node") or LOCAL
 
     @property
+    def has_bfloat16(self) -> bool:
+        """False if it ran on a CPU that is known to lack those instructions, and so is far slower in bfloat16."""
+        return self.axes["device"] != "cpu" or "bf16" in self.environment.get("instructions", "bf16")
+
+    @property
     def answers(self) -> Answers:
         if self.evaluation:
             return Answers(self.output_sample, self.evaluation.name, self.evaluation.value)

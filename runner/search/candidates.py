@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.matrix.cells import PATH_AXES, plan
 from runner.matrix.drafts import Draft
-from runner.records.axes import applies, is_version, name_prefix, spelled, value_of
+from runner.records.axes import applies, in_a_name, is_version, value_of
 from runner.records.errors import UserError
 from runner.records.machine import Machine
 from runner.records.results import Cell
@@ -62,7 +62,7 @@ class Candidates:
         """Name a cell by its mode and its swept or changed values only, since candidates share most others."""
         keys = (key for key in dict.fromkeys(["mode", *self._swept, *changes]) if applies(cell.setup, key))
         values = ((key, PurePath(cell.axes[key]).name if key in PATH_AXES else cell.axes[key]) for key in keys)
-        name = " ".join(name_prefix(key) + spelled(value) for key, value in values if value is not None)
+        name = " ".join(in_a_name(key, value) for key, value in values if value is not None)
         has_versions = any(is_version(key) and key != "revision" for key in self._swept)
         return cell.name if has_versions else name  # which has looked the versions up
 

@@ -12,6 +12,7 @@ from runner.records.codec import plain
 from runner.records.environments import without_packages
 from runner.records.grouping import grouped
 from runner.records.results import Cell, Results
+from runner.records.workloads import kind_of
 
 LONGEST_PARAM = 6000
 PLAIN_METRICS = (
@@ -26,7 +27,9 @@ WARMUP = "warmup/call_ms"
 
 
 def cell_params(cell: Cell) -> dict[str, str]:
-    return _params(cell.axes | {"cell": cell.name, "seed": cell.setup.seed, "env": without_packages(cell.environment)})
+    _, has_batch_size = kind_of(cell.setup).describe_work(cell.setup)
+    axes = {key: value for key, value in cell.axes.items() if key != "batch_size" or has_batch_size}
+    return _params(axes | {"cell": cell.name, "seed": cell.setup.seed, "env": without_packages(cell.environment)})
 
 
 def sweep_params(results: Results, command: str) -> dict[str, str]:

@@ -19,15 +19,15 @@ MOST_VIEWS = 100  # each is a tag of the experiment, and the UI loads all of the
 ALL_SWEEPS = "sweeps"  # the view's key
 NAME, CREATED, DURATION = "attributes.`Run Name`", "runDateAndNestInfo", "duration"
 WIDTHS = {
-    NAME: 410,
+    NAME: 380,
     CREATED: 42,  # it cannot be hidden or moved, and the sweep's id has the date
+    "metrics.`step_ms/mean`": 125,
     "tags.`answer`": 400,
-    "metrics.`speedup/value`": 112,
-    "metrics.`step_ms/mean`": 112,
+    "metrics.`speedup/value`": 125,
     "tags.`sweep_id`": 190,
     DURATION: 80,
 }
-COLOUR_KEY = "Blue faster, orange slower, green same, pale inconclusive"
+COLOUR_KEY = "A bar has the colour and the place of its name in the list"
 
 
 def view_link(server: str, experiment: str, key: str) -> str:

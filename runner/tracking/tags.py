@@ -4,15 +4,9 @@ from runner.records.results import Cell, Results
 
 LONGEST_TAG = 8000
 FENCE = "`" * 4
-# A cell's colour in MLflow's charts shows its verdict, so that an inconclusive bar does not look proven.
-COLOURS = {
-    "faster": "#0072B2",
-    "slower": "#D55E00",
-    "same": "#009E73",
-    "baseline": "#59636E",
-    "inconclusive": "#D5D9DE",
-}
-NOT_OK_COLOUR = "#CC79A7"
+# MLflow's bars have no names, only the colours that the names have beside them. Paul Tol's muted scheme.
+COLOURS = ("#332288", "#88CCEE", "#44AA99", "#117733", "#999933", "#DDCC77", "#CC6677", "#882255", "#AA4499")
+COLOUR_STRIDE = 4  # so that neighbours differ most
 
 
 def shared(results: Results) -> dict[str, str]:
@@ -42,10 +36,11 @@ def of_cell(cell: Cell, position: int, results: Results) -> dict[str, str]:
         "verdict": verdict,
         "outcome": (cell.outcome or verdict) if cell.ok else cell.status.upper(),
         "best": places.get(cell.id),
+        "lost": results.best and results.best.lost_codes.get(cell.id),
         "interval": f"{speedup.low:.3f} to {speedup.high:.3f}" if speedup and speedup.low else None,
         "baseline": speedup and speedup.baseline,
         "position": f"{position:06}",
-        "mlflow.runColor": COLOURS.get(verdict, NOT_OK_COLOUR),
+        "mlflow.runColor": COLOURS[COLOUR_STRIDE * position % len(COLOURS)],
         "results": cell.deviation and ("differ" if cell.differs else "same"),
         "results_verdict": cell.results_code,
         "reason": cell.reason,

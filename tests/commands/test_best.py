@@ -99,6 +99,7 @@ def test_it_chooses_again_under_another_limit_and_leaves_the_first_answer_alone(
 def test_a_recipe_that_fails_its_check_is_not_handed_over(user):
     done = best(user, "mode=eager,only_in_the_runner", "requires_grad=no_grad")
 
+    assert done.status == 0, done.said
     assert done.results["best"]["cell"] == done.cells["eager"]["id"] and (done.folder / "best/best.py").exists()
     assert "only_in_the_runner: failed: its folder failed when it was tried" in done.said
 

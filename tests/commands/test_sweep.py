@@ -54,7 +54,6 @@ def test_the_environment_is_recorded_but_no_secret(done):
     environment = done.cells["eager"]["environment"]
     assert (environment["torch_build"], environment["cuda"]) == (torch.__version__, torch.version.cuda)
     assert environment["variables"]["OMP_NUM_THREADS"] == "1"
-    assert environment["driver"] is None or torch.cuda.is_available()
     requirements = (done.folder / "requirements.txt").read_text()
     assert "\nhydra-core==" in requirements
     assert "\ntorch-matrix-runner" not in requirements

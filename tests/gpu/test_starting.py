@@ -66,6 +66,13 @@ def test_a_driver_that_is_too_old_is_named_and_a_job_that_asked_for_a_gpu_refuse
     assert f"the job asked for a GPU, but {reason}" in refused.stderr
 
 
+def test_a_sweep_records_the_drivers_version(project, stand_in):
+    done = project.sweep("model=pointwise_mlp", "measure.max_sets=1", env=stand_in("nvml"))
+
+    environment = done.cells["eager"]["environment"]
+    assert environment["driver"] and environment["driver_cuda"] == "13.0", done.said
+
+
 def test_nvml_is_read_through_its_real_bindings(stand_in):
     script = """
 from runner.machine import gpu, monitor

@@ -51,6 +51,11 @@ def probably(value, low, high):
     return lambda cell: {"speedup": cell.speedup and Speedup("eager", value, low, high, "inconclusive")}
 
 
+@pytest.fixture
+def small_screen(monkeypatch):
+    monkeypatch.setattr(terminal, "screen_lines", lambda: 24)
+
+
 @pytest.fixture(scope="module")
 def three_models():
     return sweep("model=squeezenet1_0,resnet18,densenet121", MODES)
@@ -131,6 +136,7 @@ def test_several_models_get_a_geometric_mean_that_names_what_it_lacks(three_mode
 
 
 @pytest.mark.parametrize("details", [False, True])
+@pytest.mark.usefixtures("small_screen")
 def test_the_answer_is_on_the_screen_when_a_long_sweep_ends(details):
     lines = shown(replace(sweep(MODES, "batch_size=range(1,8)"), details=details)).splitlines()
     assert len(lines) > 24
@@ -169,6 +175,7 @@ def test_warnings_that_do_not_fit_are_counted_as_warnings(first):
     assert "1 more warning, " in more and len(more) <= 80
 
 
+@pytest.mark.usefixtures("small_screen")
 def test_a_long_gate_ends_with_its_answer():
     lines = shown(sweep(MODES, "batch_size=range(1,13)", "gate=true")).splitlines()
     assert any(line.startswith("Gate passed") for line in lines[-12:])

@@ -89,7 +89,7 @@ def test_a_way_that_may_yet_be_faster_leaves_the_best_one_unsettled():
     wide = Speedup("eager", 0.85, 0.25, 2.89, "inconclusive")
     results = with_cells(sweep("mode=eager,trace", "batch_size=1,2"), lambda cell: {"speedup": cell.speedup and wide})
     assert overview.table(results).rows[0][1] == "eager (not settled)"
-    assert run_names.of_cells(results)[results.cells[1].id]["name"] == "0.85×? trace · batch 1"
+    assert run_names.of_cells(results)[results.cells[1].id]["name"] == "0.85×? batch 1 · trace"
 
 
 @pytest.mark.parametrize("width", [1280, 390])

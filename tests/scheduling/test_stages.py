@@ -191,9 +191,9 @@ def test_a_time_limit_is_kept_and_used_and_the_likely_winner_is_confirmed(search
 
     best, limit_s = found.race.best(), time_s + 30 * (goal == "throughput")
     assert found.winner.startswith("onnx") and best.confirmed and best.stopped == "limit"
-    assert limit_s - 5 < found.testbed.now_s() <= limit_s or all(
-        cell.setup.mode.compiles for cell in found.race.left_waiting
-    )
+    assert found.testbed.now_s() <= limit_s
+    only_compilers_wait = {cell.setup.mode.compiles for cell in found.race.left_waiting} == {True}
+    assert found.testbed.now_s() > limit_s - 5 or only_compilers_wait
 
 
 def test_what_would_not_fit_is_passed_over_for_what_does(search):

@@ -78,7 +78,8 @@ def _typed_differences(cells: list[LoggedCell]) -> list[str]:
 def _work(cell: LoggedCell) -> str:
     get = cell.params.get
     model = get("model.name") or PurePath(_place(cell.params)).name or get("model", "")
-    return f"{model} · {get('task')} · batch {get('batch_size')}"
+    batch = f" · batch {get('batch_size')}" if get("batch_size") else ""
+    return f"{model} · {get('task')}{batch}"
 
 
 def _place(values: dict[str, str]) -> str:

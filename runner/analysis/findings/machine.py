@@ -67,12 +67,18 @@ def busy_machine(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str]
         return None
     if cell.axes.get("threads") == 1:
         has_teams = cell.setup.processes > 1 or bool(cell.facts and cell.facts.loader and cell.facts.loader.workers)
-        busy = "Other processes held the cores that its own processes need.", "Wait until the machine is free."
+        busy = "Other processes held the cores that its own processes need.", against_other_load(cell)
         return busy if has_teams else None
     return (
         "Other processes held the cores, and threads that spin for each other can then make steps many times longer.",
-        "Add threads=1, or wait until the machine is free.",
+        against_other_load(cell),
     )
+
+
+def against_other_load(cell: Cell) -> str:
+    if cell.axes.get("threads") == 1:
+        return "Wait until the machine is free."
+    return "Add threads=1, or wait until the machine is free."
 
 
 def moves_with_load(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:

@@ -1,5 +1,7 @@
 """Findings about the user's model, its data and its results."""
 
+import math
+
 from runner.records.applicability import takes
 from runner.records.results import Cell, Group
 
@@ -132,7 +134,9 @@ def loader_bound(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str]
         message = (
             f"The loader is the limit: {share:.0%} of a step is spent waiting for it, so a faster model gains little."
         )
-        advice = "Try more workers, persistent_workers=True, or less work for each sample."
+        has_spare_cores = loader.workers < (cell.environment.get("usable_cores") or math.inf)
+        advice = "Try more workers, or less" if has_spare_cores else "Every core has a worker, so try less"
+        advice += " work for each sample."
     else:
         message = (
             f"Loading data slows the step: making the batch takes {share:.0%} of a step, which no mode can shorten."

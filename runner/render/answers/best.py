@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from runner.analysis.findings.machine import against_other_load
 from runner.analysis.ranking import by_goal
 from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
@@ -67,51 +68,42 @@ def answer(results: Results) -> str:
     return f"{opening}: {value}× {interval} the {measure} of {speedup.baseline}, at {time}."
 
 
-def about_the_winner(results: Results) -> list[str]:
+def cost(results: Results) -> str:
+    """What the winner costs in results, memory and start-up, and what its figure rests on."""
+    best, cell = results.best, winner(results)
+    if best is None or cell is None:
+        return ""
+    sentences = [_results_of(cell), _metric_of(cell, results), _latency_of(cell), _memory_of(cell, results)]
+    sentences += [_startup_of(cell), _few_steps(cell, results.cells[0])]
+    if tied := [other for other in results.cells if other.id in best.tied]:
+        sentences.append(f"It ties with {names(tied)}.")
+    if (undecided := _undecided(results)) and not _was_crowded(results):
+        sentences.append(f"{names(undecided)} could not be told apart from it.")
+    return " ".join(filter(None, sentences))
+
+
+def remarks(results: Results, brief: bool) -> list[str]:
+    """What else a user of the winner should know. With `brief`, the details of its folder are left to the report."""
     best, cell = results.best, winner(results)
     if best is None or cell is None:
         return []
-    tied = [other for other in results.cells if other.id in best.tied]
-    ties = [f"It ties with {names(tied)}."] if tied else []
-    if (undecided := _undecided(results)) and not _was_crowded(results):
-        ties.append(f"{names(undecided)} could not be told apart from it.")
-    remarks = [
+    caveats = [
         *notes.choices(cell),
         *agreement.caveats(cell),
         *notes.state(cell),
         *notes.labels(cell, [cell]),
         *notes.data(cell),
+        *evaluation.caveats(cell),
+        *evaluation.caveats(results.cells[0]),
+        *together.remarks(cell),
     ]
-    remarks += [*evaluation.caveats(cell), *evaluation.caveats(results.cells[0])]
-    remarks += together.remarks(cell)
     if cell.setup.depends_on_its_batch:
-        remarks.append("a row's result depends a little on the other rows of its batch, which share its int8 ranges")
-    remarks += _micro_batches(cell, results.cells[0])
-    caveats = [f"Note: {text}." for text in dict.fromkeys(remarks)]
-    handed = (
-        [*handed_over.sentences(best.folder, cell), *(f"{duty}." for duty in recipe.duties(cell))]
-        if best.folder
-        else []
-    )
-    return [
-        " ".join(
-            filter(
-                None,
-                [
-                    _results_of(cell),
-                    _metric_of(cell, results),
-                    _latency_of(cell),
-                    _memory_of(cell, results),
-                    _startup_of(cell),
-                    _few_steps(cell, results.cells[0]),
-                    *ties,
-                ],
-            )
-        ),
-        *kind_of(cell.setup).notes([cell]),
-        *caveats,
-        *handed,
-    ]
+        caveats.append("a row's result depends a little on the other rows of its batch, which share its int8 ranges")
+    caveats += _micro_batches(cell, results.cells[0])
+    found = []
+    if best.folder:
+        found += [*handed_over.sentences(best.folder, cell, brief), *(f"{duty}." for duty in recipe.duties(cell))]
+    return [*found, *kind_of(cell.setup).notes([cell]), *(f"Note: {text}." for text in dict.fromkeys(caveats))]
 
 
 def ranked(results: Results) -> list[Cell]:
@@ -126,10 +118,7 @@ def table(results: Results, most: int | None = None) -> Table:
     best = results.best
     assert best
     working = ranked(results)
-    outcomes = best.lost | best.places
-    for id_, loss in best.lost_codes.items():
-        if best.cell and loss in losing.BESIDE_A_WINNER:
-            outcomes[id_] = losing.BESIDE_A_WINNER[loss]
+    outcomes = losing.outcomes(best)
     limit, is_throughput = results.cells[0].setup.limit, results.cells[0].setup.goal == "throughput"
     kept = [cell for place, cell in enumerate(working) if not most or place < most or cell.id in best.finalists]
     metric = next((cell.evaluation.name for cell in kept if cell.evaluation), "")
@@ -194,8 +183,12 @@ def with_lossy_ways(results: Results) -> tuple[str, str] | None:
     limit = "limit.metric_drop=0.01" if has_metric else "limit.error=0.05"
     if first.setup.new_tokens and PurePath(options.get("dataset") or "").suffix:  # a file, and so no sounds
         limit = "limit.kl=0.02"
-    ways = "int8 and bfloat16" if is_inference else "bfloat16"
-    text = f"Lossy ways, such as {ways}, were not tried, and can be much faster. To let them in"
+    ways = ["int8"] if is_inference else []
+    if first.has_bfloat16:
+        ways.append("bfloat16")
+    if not ways:
+        return None
+    text = f"Lossy ways, such as {listed(ways)}, were not tried, and can be much faster. To let them in"
     if results.arguments[:1] != ["best"]:
         return f"{text}, add:", limit.replace("limit.", "limit__")
     return f"{text}:", command_lines.with_more(results.arguments, limit)
@@ -205,14 +198,24 @@ def _why_no_winner(best: Best, cells: list[Cell]) -> str:
     working = [cell for cell in cells if cell.ok]
     if not best.stopped:
         return "No candidate meets the limits." if working else "No candidate could be measured."
-    ending, others = "Time ran out" if best.stopped == "limit" else "It was stopped", counted(len(working) - 1, "other")
+    ending = "Time ran out" if best.stopped == "limit" else "It was stopped"
     if not working:
         return f"{ending} before the baseline was measured."
     if working[0].id in best.lost:
         return f"{ending} before any candidate met the limits: it measured {len(working)}."
     if len(working) == 1:
         return f"{ending} before any candidate besides {working[0].name} was measured."
-    return f"{ending} before any candidate was clearly faster than {working[0].name}, of {others} measured."
+    tried = (
+        "The one way that was tried is not"
+        if len(working) == 2
+        else f"None of the {len(working) - 1} ways that were tried is"
+    )
+    return f"{ending}. {tried} clearly faster than {_as_it_is(working[0])}."
+
+
+def _as_it_is(baseline: Cell) -> str:
+    is_unchanged = kind_of(baseline.setup).is_whole_program and baseline.name == baseline.setup.mode.name
+    return "your script as it is" if is_unchanged else baseline.name
 
 
 def _undecided(results: Results) -> list[Cell]:
@@ -232,9 +235,7 @@ def _with_more_time(results: Results) -> str | None:
     if best.confirmed and not (cell and cell.speedup is None and _undecided(results)):
         return None
     if _was_crowded(results):
-        return (
-            "Other processes held the cores, so nothing is confirmed. Add threads=1, or wait until the machine is free."
-        )
+        return f"Other processes held the cores, so nothing is confirmed. {against_other_load(results.cells[0])}"
     if best.stopped:
         return "For an answer, raise limit.time_s or leave it out."
     return "There were too few repeats to be sure. For more, add measure=careful."
@@ -242,7 +243,9 @@ def _with_more_time(results: Results) -> str | None:
 
 def instructions(results: Results) -> list[tuple[str, str]]:
     cell, folder = winner(results), results.best.folder if results.best else None
-    return kind_of(cell.setup).instructions(cell, folder) if cell and folder else []
+    if not (cell and folder):
+        return []
+    return kind_of(cell.setup).instructions(cell, folder) or handed_over.instructions(folder)
 
 
 def _results_of(cell: Cell) -> str:

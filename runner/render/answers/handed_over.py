@@ -8,17 +8,37 @@ from runner.render.numbers import counted, figure, listed
 
 REAL_WEIGHTS = {"weights": "DEFAULT", "pretrained": "true", "checkpoint": "FILE"}  # by the keys that a model has
 MOST_ARGUMENTS = 8
+TAKES = {"text": "texts", "pair": "pairs", "image": "files", "prompt": "prompts", "chat": "chats", "sound": "files"}
 GIVES = {"label": "labels and scores", "vector": "vectors", "text": "text"}
 
 
-def sentences(folder: HandedOver, cell: Cell) -> Iterator[str]:
+def instructions(folder: HandedOver) -> list[tuple[str, str]]:
+    """The two lines that use the folder, as (kind, text)."""
+    if folder.pipeline:
+        call = f"answers = best.pipeline()({TAKES[folder.pipeline.takes]})"
+    elif folder.needs_example:
+        call = "fast = best.prepare(model, *example)"
+    else:
+        call = "fast = best.load()" if folder.saved else "fast = best.load(model)"
+    return [
+        ("note", "To use it, put the folder best/ beside your program:"),
+        ("command", "import best"),
+        ("command", call),
+    ]
+
+
+def sentences(folder: HandedOver, cell: Cell, brief: bool) -> Iterator[str]:
     if folder.command:
         return
     if folder.pipeline:
-        yield _pipeline(folder.pipeline)
+        yield _pipeline(folder.pipeline, brief)
     elif folder.no_pipeline:
         yield f"There is no pipeline(): {folder.no_pipeline}."
-    yield from _loading(folder, cell)
+    if not brief:
+        yield from _loading(folder, cell)
+    elif folder.accepts and not folder.pipeline:
+        rows = ", in any number of rows" if folder.piece_rows else ""
+        yield f"It takes inputs like those that were measured{rows}; the report has their shapes."
     if folder.random_weights and any(map(cell.setup.model.options.get, REAL_WEIGHTS)):
         yield "Some weights are random, such as a new head's. Give them all with model.checkpoint=FILE."
     elif folder.random_weights:
@@ -27,7 +47,7 @@ def sentences(folder: HandedOver, cell: Cell) -> Iterator[str]:
         yield f"The weights are random{f', in {folder.saved} too. For real ones, add {fix}' if folder.saved else ''}."
 
 
-def _pipeline(trial: PipelineTrial) -> str:
+def _pipeline(trial: PipelineTrial, brief: bool) -> str:
     likeness = f"{trial.likeness:.0%} got the same label, and no score moved by more than {trial.largest_gap:.2g}"
     if trial.gives == "vector":
         likeness = f"the two had a mean cosine of {trial.likeness:.4f}"
@@ -39,6 +59,11 @@ def _pipeline(trial: PipelineTrial) -> str:
         f"about {trial.library_ms / trial.ms:.1f} times as long. "
         f"That is a short trial on {counted(trial.inputs, trial.takes)}, where {likeness}."
     )
+    if brief:
+        text = (
+            f"The pipeline gives {GIVES[trial.gives]} for any number of {trial.takes}s. In a short trial it had "
+            f"about {trial.library_ms / trial.ms:.1f} times the speed of {trial.library}."
+        )
     if trial.takes in ("text", "pair") and trial.batch_size == 1:
         text += " It takes one at a time, as was evaluated; for work in bulk, search with batch_size=16."
     return f"{text} A text of over {trial.most_tokens:,} tokens raises." if trial.most_tokens else text

@@ -1,6 +1,6 @@
 """Why a candidate of `best` has lost, in the few words that fit its row of the table."""
 
-from runner.records.results import Cell, Loss
+from runner.records.results import Best, Cell, Loss
 from runner.render.numbers import counted
 
 WORDS: dict[Loss, str] = {
@@ -28,3 +28,12 @@ def why_lost(loss: Loss, cell: Cell) -> str:
     if loss == "dropped":
         return f"behind after {counted(cell.replicates, 'repeat')}"
     return WORDS[loss]
+
+
+def outcomes(best: Best) -> dict[str, str]:
+    """By id, how each working candidate has fared."""
+    found = best.lost | best.places
+    for id_, loss in best.lost_codes.items():
+        if best.cell and loss in BESIDE_A_WINNER:
+            found[id_] = BESIDE_A_WINNER[loss]
+    return found

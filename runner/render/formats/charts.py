@@ -6,6 +6,8 @@ from runner.records.axes import is_way
 from runner.records.results import Cell, Results, Speedup
 from runner.render.answers import best
 from runner.render.formats.geometry import Curve, LineChart, Scale
+from runner.render.numbers import counted
+from runner.render.sweep import together
 
 MOST_SERIES = 7
 SMALLEST_ERROR = 1e-7
@@ -146,14 +148,25 @@ def _cumulative(cells: list[Cell], styles: list[int], note: str) -> LineChart | 
         # Use the speedup, as break_even_steps does, so that the lines cross at that step.
         return ((cell.startup_ms or 0) + steps * baseline.deciding / cell.relative_speed) / 1000
 
+    # Where the cells are different numbers of processes, a step of each is not the same work, and a sample is.
+    facts = next((cell.facts for cell in cells if not cell.speedup), None)
+    unit, per_step = "step", 1.0
+    if together.compares_throughput(cells):
+        if not (facts and facts.rows):
+            return None
+        unit, per_step = "sample", facts.rows
     counts = [horizon * n / 4 for n in range(5)]
     series = [
-        Curve(cell.way, [(n, total_s(cell, n)) for n in counts], style)
+        Curve(cell.way, [(n * per_step, total_s(cell, n)) for n in counts], style)
         for style, cell in zip(styles, cells, strict=True)
     ]
-    marks = [((steps, total_s(c, steps)), f"{c.way}: {steps:,} steps") for c in cells if (steps := c.break_even_steps)]
+    marks = [
+        ((steps * per_step, total_s(cell, steps)), f"{cell.way}: {counted(round(steps * per_step), unit)}")
+        for cell in cells
+        if (steps := cell.break_even_steps)
+    ]
     note = f"Rings mark the break-even: {'; '.join(text for _, text in marks)}. {note}" if marks else note
-    return LineChart.of(("Total time, start-up included", "steps", "seconds"), series, (False, False), marks, note)
+    return LineChart.of(("Total time, start-up included", f"{unit}s", "seconds"), series, (False, False), marks, note)
 
 
 def _drawn_error(cell: Cell) -> float | None:

@@ -45,7 +45,7 @@ class Scale:
     def _round_values(self, most: int) -> list[float]:
         if self.logarithmic and self.high / self.low > 4:
             powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-            for multiples in (1, 2, 5), (1, 3), (1,):
+            for multiples in (1, 2, 3, 4, 5, 7), (1, 2, 3, 5), (1, 2, 5), (1, 3), (1,):
                 values = [v for power in powers for m in multiples if self.low <= (v := m * 10.0**power) <= self.high]
                 if len(values) <= most:
                     break

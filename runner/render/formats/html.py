@@ -15,6 +15,7 @@ from runner.render.answers import best, gate
 from runner.render.formats import charts, geometry
 from runner.render.sweep import (
     command_lines,
+    evaluation,
     notes,
     overview,
     sections,
@@ -45,7 +46,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     of_sweeps = command_lines, notes, overview, sections, stored_files, tables, together, versions, wording
-    modules = best, charts, geometry, numbers, recipe, *of_sweeps
+    modules = best, charts, evaluation, geometry, numbers, recipe, *of_sweeps
     environment.globals.update({module.__name__.rpartition(".")[2]: module for module in modules})
     environment.filters["prose"] = _prose
     return environment

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import textwrap
 from typing import Any
 
@@ -31,6 +32,12 @@ def render(results: Results, brief: bool = False) -> str:
 
 def as_text(blocks: list[Block]) -> str:
     return _laid_out(blocks, Console(width=80, color_system=None))
+
+
+def screen_lines() -> float:
+    """How many lines are in sight at once. In a file or a pipe, nothing scrolls away."""
+    console = Console()
+    return console.height if console.is_terminal else math.inf
 
 
 def show(blocks: list[Block]) -> None:

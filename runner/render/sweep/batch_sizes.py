@@ -7,9 +7,9 @@ from runner.render.numbers import figure, listed
 
 def answer(cells: list[Cell]) -> str | None:
     """Name the best batch size for throughput and for latency. None if all cells have the same number of rows."""
-    timed = [cell for cell in cells if cell.samples_per_s and cell.facts]
-    if len({cell.facts.rows for cell in timed if cell.facts}) < 2:
+    if not ranking.differ_in_rows(cells):
         return None
+    timed = [cell for cell in cells if cell.samples_per_s and cell.facts]
     most, quickest = (ranking.leaders(timed, by) for by in (ranking.samples_per_s, ranking.steps_per_s))
     if len({cell.setup.batch_size for cell in timed}) == 1:  # the user's own code has chosen the rows
         rate = figure(most[0].samples_per_s)

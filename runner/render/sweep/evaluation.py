@@ -49,6 +49,9 @@ def phrase(cell: Cell) -> str:
         against = f"against {1 - found.baseline:.1%}" if found.has_transcripts else f"on the text of {baseline}"
         change = _change(found, less="more", more="fewer")
         return f"a word error rate of {1 - found.value:.1%} {against}, on {rows}: {change}"
+    if found.name == "cosine" and found.low is not None and found.high is not None:
+        ends = (value(found, found.baseline - drop) for drop in (found.high, found.low))
+        return f"a mean cosine of {value(found)} [{', '.join(ends)}] with {baseline} on {rows}"
     opening = {
         "agreement": f"the same class as {baseline} on {value(found)} of {rows}",
         "cosine": f"a mean cosine of {value(found)} with {baseline} on {rows}",

@@ -7,6 +7,7 @@ from runner.analysis.exit_status import OK, UNDECIDED, judge
 from runner.records import settings
 from runner.records.results import FAULTS, Cell, Results, Speedup
 from runner.records.setup import AXES
+from runner.render.answers import losing
 from runner.render.numbers import figure, ratio, with_interval
 from runner.render.sweep import overview, wording
 
@@ -32,14 +33,15 @@ def of_sweep(results: Results) -> str:
 def of_cells(results: Results) -> dict[str, dict[str, str]]:
     """By id, each cell's `name` and `answer`."""
     results, places = ranking.by_goal(results), overview.group_names(results)
-    found = {}
+    found, outcomes = {}, losing.outcomes(results.best) if results.best else {}
     for group, cells in results.by_group():
-        best = results.best.cell if results.best else getattr(ranking.best_way(cells), "id", None)
+        best = ranking.winner(results, cells) if len(cells) > 1 else None
         for cell in cells:
-            is_best = cell.id == best and len(cells) > 1 and not (results.best and not results.best.confirmed)
-            star = " ★" if is_best else ""
-            name = " · ".join(filter(None, [f"{_outcome(cell)} {_way(cell)}{star}", places[group.id]]))
-            found[cell.id] = {"name": name, "answer": _answer(cell, is_best)}
+            star = " ★" if cell is best else ""
+            name = f"{_outcome(cell)} {_way(cell)}{star}"
+            if places[group.id]:  # before the way, which can be long
+                name = f"{_outcome(cell)}{star} {places[group.id]} · {_way(cell)}"
+            found[cell.id] = {"name": name, "answer": _answer(cell, cell is best, outcomes.get(cell.id))}
     return found
 
 
@@ -57,7 +59,10 @@ def _result(results: Results) -> str:
         if working[0].setup.goal == "throughput":
             winner += ", by throughput"
         return winner if results.best.confirmed else f"unconfirmed: {winner}"
-    leaders = [cell for _, cells in results.by_group() if (cell := ranking.likeliest_way(cells))]
+    groups = [cells for _, cells in results.by_group() if not ranking.differ_in_rows(cells)]
+    if not groups:
+        return "by batch size"
+    leaders = [cell for cells in groups if (cell := ranking.likeliest_way(cells))]
     faults = sum(cell.status in FAULTS for cell in results.cells)
     leader = _leader(leaders, working)
     return f"{leader}, {faults} not ok" if faults else leader
@@ -88,13 +93,16 @@ def _way(cell: Cell) -> str:
     return f"{cell.way} (differs)" if cell.ok and cell.differs else cell.way
 
 
-def _answer(cell: Cell, is_best: bool) -> str:
+def _answer(cell: Cell, is_best: bool, place: str | None) -> str:
+    """`place` is how a candidate of a search has fared."""
     if not cell.ok:  # the place first, since a long reason runs off the screen
         places = re.findall(r"[\w-]+\.py:\d+", cell.reason or "")
         return f"{cell.status}{f' at {places[-1]}' if places else ''}: {cell.reason}"
     answer = f"{with_interval(cell.speedup)} {cell.outcome}" if cell.speedup else "baseline"
-    if is_best:
-        answer += ", the best here"
+    if place:
+        answer = f"{with_interval(cell.speedup) if cell.speedup else 'baseline:'} {place}"
+    elif is_best:
+        answer += ", the best here" if cell.verdict in (None, "faster") else ", the likeliest here"
     if cell.differs:
         answer += ", results differ"
     return answer

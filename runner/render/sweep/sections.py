@@ -60,12 +60,13 @@ def search_blocks(results: Results, brief: bool, with_findings: bool = True) -> 
     if results.cells[0].setup.goal == "batch":
         return [block for block in [title, *largest_batch.blocks(results), problems(results.cells)] if block]
     winner, table = best.winner(results), best.table(results, BRIEF_CANDIDATES if brief else None)
-    answer = [Line("answer", best.answer(results)), *(Line("note", text) for text in best.about_the_winner(results))]
+    answer = [Line("answer", best.answer(results)), Line("note", best.cost(results))]
     findings = winner.findings if winner and with_findings else []
     blocks: list[Block] = [
         title,
         [line for line in answer if line.text],
         [Line(*line) for line in best.instructions(results)],
+        [Line("note", text) for text in best.remarks(results, brief)],
         *([table] if table.rows else []),
         *trade_off.table(results),
         *tables.generation(best.ranked(results)[: BRIEF_CANDIDATES if brief else None]),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from runner.analysis import ranking
 from runner.records.axes import WORK_AXES, is_way, spelled
 from runner.records.grouping import grouped
 from runner.records.results import MACHINE_BUSY, Cell, Finding, Group, Results
@@ -125,8 +126,9 @@ def _speed(group: Group, cells: list[Cell]) -> str:
         return "There is no verdict, since other processes held the cores."
     if by_size := batch_sizes.answer(cells):  # a shorter step on fewer rows is no win
         return by_size if together.compares_throughput(cells) else f"{by_size} The speedups compare step times."
-    if leaders := by_outcome["faster"] or by_outcome["probably faster"]:
-        best = leaders.pop(0)
+    best = ranking.likeliest_way(cells)
+    if best and best.outcome:
+        by_outcome[best.outcome].remove(best)
         sentences = [f"{best.way} is {_how_much(best)} than {baseline.way}{_payoff(best)}."]
     elif len(by_outcome["slower"]) == len(compared):
         sentences = [f"{baseline.way} wins."]

@@ -1,5 +1,6 @@
 """Is there more to gain? A step's arithmetic against the ceiling, what limits it, and the sweep to try next."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -117,8 +118,11 @@ def _about_workers(results: Results, cell: Cell) -> list[Line]:
     if results.best or "task.workers" in results.swept or not (cell.facts and cell.facts.loader):
         return []
     now = cell.facts.loader.workers or 0
-    command = command_lines.narrowed(results, [cell], {"task.workers": f"{now},{max(2, 2 * now)}"})
-    return [Line("advice", "More workers may hide that, if there are cores for them:"), Line("command", command)]
+    more = min(max(2, 2 * now), cell.environment.get("usable_cores") or math.inf)
+    if more <= now:
+        return []
+    command = command_lines.narrowed(results, [cell], {"task.workers": f"{now},{more}"})
+    return [Line("advice", "More workers may hide that:"), Line("command", command)]
 
 
 def _can_be_followed(cell: Cell, overrides: dict[str, str]) -> bool:
@@ -176,5 +180,5 @@ def _next_sweeps(cell: Cell, work: Work) -> Iterator[tuple[str, dict[str, str]]]
                 "quantize": f"none,{kind}",
             }
             yield "A smaller data type is what can gain most:", overrides
-        else:
-            yield "A smaller data type gains most, where the hardware has it:", {"precision": "float32,bfloat16"}
+        elif cell.has_bfloat16:
+            yield "A smaller data type is what can gain most:", {"precision": "float32,bfloat16"}
