@@ -20,7 +20,7 @@ from runner.tracking import saved_views
 
 ROOT = Path(__file__).parent.parent
 MANUAL = ROOT / "tests/manual"
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page):

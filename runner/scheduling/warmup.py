@@ -64,14 +64,14 @@ def warm_up(replicate: Replicate, first_ms: list[float], effort: Effort, earlier
 
 
 def warm_up_briefly(replicate: Replicate, first_ms: float, earlier: ReplicateSamples | None) -> Warmup:
-    """For long steps in little time: call until two calls agree, and in later replicates as often as that took."""
+    """For long steps in little time: call until one is no faster, and in later replicates as often as that took."""
     calls = [first_ms]
     if earlier and earlier.calls_needed is not None:
         calls += replicate.calls(earlier.calls_needed - 1, 0) if earlier.calls_needed > 1 else []
         return Warmup(calls, earlier.calls_needed, earlier.calls_needed, calls[-1])
     while len(calls) < 2 * JIT_CALLS:
         calls += replicate.calls(1, 0)
-        if abs(math.log(calls[-1] / calls[-2])) < TOLERANCE:
+        if math.log(calls[-2] / calls[-1]) < TOLERANCE:
             return Warmup(calls, len(calls) - 2, len(calls) - 2, calls[-1])
     return Warmup(calls, None, None, median(calls[-3:]))
 

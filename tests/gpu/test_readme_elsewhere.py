@@ -3,18 +3,21 @@
 import re
 import shlex
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
 from tests.support.forks import ROOT
 from tests.support.project import brief
+from tests.support.tiny_models import encoder, sentences
 
 pytestmark = pytest.mark.extended
 
 README = (ROOT / "README.md").read_text(encoding="utf-8").replace("\\\n", "")
 COMMANDS = [shlex.split(line) for line in re.findall(r"^\$ (?:torch-matrix|python -m runner) (.+)", README, re.M)]
-SMALL = ("model.input_shape=[3,32,32]",)  # of resnet18, since each operator is simulated in Python
+SWEEP, UI, REPRODUCE, BEST, SCRIPT = COMMANDS
+SMALL = ("model.input_shape=[3,32,32]",)  # since each operator is simulated in Python
 DEVICES = {"cuda": "cuda:0", "mac": "mps"}
 ON_ITS_DEVICE = """
 import sys, torch
@@ -34,10 +37,13 @@ def machine(request):
 @pytest.fixture
 def run(project, machine):
     def run(*arguments, folder="out"):
-        env = {"SIMULATED": machine, "PYTHONPATH": str(Path(ROOT, "tests/support/elsewhere"))}
-        return project.run(*arguments, folder=folder, env=env)
+        return project.run(*arguments, folder=folder, env=elsewhere(machine))
 
     return run
+
+
+def elsewhere(machine):
+    return {"SIMULATED": machine, "PYTHONPATH": str(Path(ROOT, "tests/support/elsewhere"))}
 
 
 def briefly(command, *more):
@@ -49,32 +55,32 @@ def devices(done):
     return {name: cell["environment"].get("device") for name, cell in done.cells.items() if cell["status"] == "ok"}
 
 
-def test_the_readme_has_no_command_but_those_below():
-    assert [command[0] for command in COMMANDS] == ["-m", "best", "memory_format=contiguous,channels_last"]
+def test_the_first_sweep_is_shown_and_reproduced(run, project, machine):
+    tracked = "tracking=mlflow", "measure.max_sets=1"
+    done = run(*briefly(SWEEP, *SMALL, *tracked))
+    server = project.start(*UI, "--port", 0, env=elsewhere(machine))
+    link = server.stdout.readline()
+    server.send_signal(signal.SIGINT)
+    again = run(*REPRODUCE, "--out", "again", "tracking=none", folder="again")
 
-
-def test_the_first_sweep(run, machine):
-    done = run(*briefly(COMMANDS[0], *SMALL, "measure.max_sets=1"))
-
-    assert (done.status, devices(done)) == (0, dict.fromkeys(["eager", "trace", "script"], DEVICES[machine])), done.said
+    on_the_gpu = dict.fromkeys(["eager", "trace", "script"], DEVICES[machine])
+    assert (done.status, devices(done)) == (0, on_the_gpu), done.said
     assert all(cell["peak_process_mb"] > 100 for cell in done.cells.values())
+    assert done.results["sweep_id"] in link and project.finish(server).status == 0
+    assert devices(again) == on_the_gpu and "The weights are the same" in again.said, again.said
 
 
-def test_best_hands_over_a_folder_and_tries_the_cpus_runtimes_beside_mps(run, machine):
-    done = run(
-        *briefly(
-            COMMANDS[1],
-            *SMALL,
-            "mode=eager,onnx",
-            "requires_grad=no_grad",
-            "memory_format=contiguous",
-            "threads=1",
-            "cudnn_benchmark=auto",
-        )
-    )
+def test_best_hands_over_a_pipeline_and_tries_the_cpus_runtimes_beside_mps(run, project, machine):
+    model = encoder(project.path / "model", "mean")
+    project.write("texts.txt", "\n".join(sentences(16)))
+    command = [word for word in BEST if not word.startswith(("model.name=", "tracking.register="))]
+    fixed = "requires_grad=no_grad", "attention=auto", "threads=1", "precision=float32", "dtype=auto", "tf32=auto"
+    few = "mode=eager,onnx", "quantize=none", "apply_to=null", *fixed, "measure.min_sets=1", "measure.max_sets=1"
+
+    done = run(*briefly(command, f"model.name={model}", *few))
 
     assert done.status == (0 if done.results["best"]["confirmed"] else 5), done.said
-    assert (done.folder / "best/best.py").exists(), done.said
+    assert done.results["best"]["folder"]["pipeline"]["likeness"] > 0.999, done.said
     assert all(cell["peak_process_mb"] for cell in done.cells.values() if cell["status"] == "ok")
     if machine == "mac":
         assert devices(done) == {"eager device=mps": "mps", "eager device=cpu": "cpu", "onnx device=cpu": "cpu"}
@@ -84,7 +90,7 @@ def test_best_hands_over_a_folder_and_tries_the_cpus_runtimes_beside_mps(run, ma
 
 def test_the_script_stays_on_the_cpu(run, project, machine):
     shutil.copytree(ROOT / "examples", project.path / "examples")
-    command = briefly(COMMANDS[2], "measure.max_sets=1")
+    command = briefly(SCRIPT, "measure.max_sets=1")
     if machine == "mac":
         assert "add task.protect=false" in run(*command).said
         command.insert(0, "task.protect=false")
