@@ -10,7 +10,7 @@ import psutil
 import pytest
 from hypothesis.internal.conjecture import providers
 
-from runner.records.protocol import GROUP_FOLDER
+from runner.records.protocol import BUILT_FOLDER, GROUP_FOLDER
 from tests.support import caches, calm, forks
 from tests.support.project import Project
 
@@ -31,7 +31,8 @@ def own_environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def group_folder(tmp_path_factory, monkeypatch):
     """For replicates that run in this process."""
-    monkeypatch.setenv(GROUP_FOLDER, str(tmp_path_factory.getbasetemp() / "groups" / uuid.uuid4().hex))
+    for variable in GROUP_FOLDER, BUILT_FOLDER:
+        monkeypatch.setenv(variable, str(tmp_path_factory.getbasetemp() / "groups" / uuid.uuid4().hex))
 
 
 @pytest.fixture

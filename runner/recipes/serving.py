@@ -21,7 +21,8 @@ def load(model=None):
     if model is not None:
         return code_in(__file__, "recipe.py")["load"](model)
     folder = Folder(__file__)
-    if folder.differences() or (os.cpu_count() or 1) < {threads}:  # it warns, and tries the sample
+    may_lack = set(folder.manifest["cpu_features"]) - set(listed_features()) or (os.cpu_count() or 1) < {threads}
+    if folder.differences() or may_lack:  # recipe.py then warns, and tries the sample
         return pickled_as(code_in(__file__, "recipe.py")["load"](), folder, load)
 {allocator}{loading}
     return pickled_as(as_function(call, {method}), folder, load)

@@ -20,13 +20,18 @@ BY_NUMPY = {  # Linux's names for those that NumPy can tell on any system
 
 def cpu_features() -> list[str]:
     """List the CPU's architecture, and then the vector instructions that kernels are chosen by."""
-    if sys.platform == "linux":
-        info = Path("/proc/cpuinfo")
-        found = re.findall(r"\b(?:avx|amx|fma|f16c|asimd|sve|bf16|i8mm)\w*", info.read_text() if info.exists() else "")
-    else:
+    architecture, *found = listed_features()
+    if sys.platform != "linux":
         known = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-        found = [name for own, name in BY_NUMPY.items() if known.get(own)]
-    return [ARCHITECTURES.get(platform.machine(), platform.machine()), *sorted(set(found))]
+        found = sorted(name for own, name in BY_NUMPY.items() if known.get(own))
+    return [ARCHITECTURES.get(architecture, architecture), *found]
+
+
+def listed_features() -> list[str]:
+    """The same as far as the system lists them, which only Linux does."""
+    info = Path("/proc/cpuinfo")
+    found = re.findall(r"\b(?:avx|amx|fma|f16c|asimd|sve|bf16|i8mm)\w*", info.read_text() if info.exists() else "")
+    return [platform.machine(), *sorted(set(found))]
 
 
 def lacking_features(wanted: list[str]) -> list[str]:

@@ -9,8 +9,6 @@ import runpy
 from pathlib import Path
 from typing import Any
 
-from .cpu import cpu_features, lacking_features, overflows_in_int8
-
 MANIFEST_KEYS = "files saved way requires operators_from gpu cpu_features threads weights takes layout sample"
 AGAIN = "or build it here, with prepare(model, *example)"
 
@@ -26,7 +24,7 @@ class Folder:
             raise RuntimeError(f"{here} has no readable manifest.json. Copy the whole folder best/, {AGAIN}.") from None
 
     def differences(self) -> list[str]:
-        """List how this machine differs from the measured one. Raise if a file or a package is missing."""
+        """List how the packages differ from the measured ones. Raise if a file or a package is missing."""
         manifest, install, found = self.manifest, f"pip install -r {self.path / 'requirements.txt'}", []
         for name, digest in self.files.items():
             if not (self.path / name).is_file() or file_digest(self.path / name) != digest:
@@ -37,10 +35,6 @@ class Folder:
             installed = [one.version for one in importlib.metadata.distributions(name=package)]
             if installed[:1] != [version]:
                 found.append(f"it was made with {package} {version}, not {(installed or ['this build'])[0]}: {install}")
-        if manifest.get("needs_vnni") and overflows_in_int8(cpu_features()):
-            raise RuntimeError(f"Its int8 weights would overflow here, without VNNI. Run `best` here, {AGAIN}.")
-        if lacking := lacking_features(manifest["cpu_features"]):
-            found.append(f"this CPU lacks {', '.join(lacking)}")
         return found
 
 

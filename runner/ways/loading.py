@@ -9,6 +9,7 @@ import warnings
 from typing import Any
 
 from .aliases import as_module, with_forward
+from .cpu import cpu_features, lacking_features, overflows_in_int8
 from .error import largest_gap
 from .folder import AGAIN, Folder
 from .layouts import builder
@@ -65,6 +66,10 @@ class Loader(Folder):
     def _admit(self) -> list[str]:
         """Warn of how this machine differs from the measured one. Raise if the model cannot run here."""
         manifest, found = self.manifest, self.differences()
+        if manifest.get("needs_vnni") and overflows_in_int8(cpu_features()):
+            raise RuntimeError(f"Its int8 weights would overflow here, without VNNI. Run `best` here, {AGAIN}.")
+        if lacking := lacking_features(manifest["cpu_features"]):
+            found.append(f"this CPU lacks {', '.join(lacking)}")
         needs_gpu = manifest["gpu"] and "torch" in manifest["requires"]
         if needs_gpu and not importlib.import_module("torch").cuda.is_available():
             raise RuntimeError(f"It was made for {manifest['gpu']}, and torch finds no GPU here. Run `best` here.")

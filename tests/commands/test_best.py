@@ -62,9 +62,10 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
     script = "import net, torch; from out1.best import prepare; x = torch.ones(1, 16); prepare(net.Net(), x)(x)"
     forks.run_with_torch("-c", script, cwd=user.path).check_returncode()
     assert (done.folder / "best/best.py").read_text() == (done.folder / "best.py").read_text()
-    for said in "Folder out1/best", "from model.pt. It accepts x: float32[1, 16] on cpu", "The weights are random":
+    for said in "Folder out1/best", "import best fast = best.load()", "The weights are random":
         assert said in done.said
     assert "add model.checkpoint=FILE," in done.said
+    assert "from model.pt. It accepts x: float32[1, 16] on cpu" in (done.folder / "report.html").read_text()
     again = user.run("reproduce", "out1", "--trust", "tracking=none", "--out", "again", folder="again")
     assert again.statuses == {"eager float32": "ok", "trace float32": "ok"}
 

@@ -71,7 +71,7 @@ def test_the_first_sweep_is_shown_and_reproduced(run, project, machine):
 
 
 def test_best_hands_over_a_pipeline_and_tries_the_cpus_runtimes_beside_mps(run, project, machine):
-    model = encoder(project.path / "model", "mean")
+    model = encoder(project.path / "model", "mean_tokens")
     project.write("texts.txt", "\n".join(sentences(16)))
     command = [word for word in BEST if not word.startswith(("model.name=", "tracking.register="))]
     fixed = "requires_grad=no_grad", "attention=auto", "threads=1", "precision=float32", "dtype=auto", "tf32=auto"

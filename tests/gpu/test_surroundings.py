@@ -38,7 +38,7 @@ def test_without_the_details_of_proc_a_gigabyte_is_a_gigabyte(monkeypatch):
     peaks = iter([1000, 1000 + 2**30])
     monkeypatch.setattr(memory, "status", lambda *_: {"VmRSS": 1})
     monkeypatch.setattr(memory.system, "peak_resident_bytes", lambda: next(peaks))
-    monkeypatch.setattr(memory, "footprint", memory.Footprint)
+    monkeypatch.setattr(memory, "footprint", lambda like: memory.Footprint())
     assert memory.MemoryMeter(torch.device("cpu")).host_peaks_mb(0, "all")[0] == 1024
 
 

@@ -25,7 +25,7 @@ def test_only_the_cores_that_we_may_run_on_are_watched(monkeypatch):
     readings = iter([[times(**blank)] * 2, [times(**blank | {"user": 2}), times(**blank | {"user": 1.5, "idle": 0.5})]])
     own, clock = iter([0, 0.5]), iter([0, 2])
     monkeypatch.setattr(monitor.psutil, "cpu_times", lambda percpu: next(readings))
-    monkeypatch.setattr(monitor, "_cores", lambda: [1])
+    monkeypatch.setattr(monitor.system, "usable_cpus", lambda: [1])
     monkeypatch.setattr(monitor, "_own_cpu_s", lambda: next(own))
     monkeypatch.setattr(monitor, "_counters", REAL_COUNTERS)
     watcher = monitor.Monitor(now_s=lambda: next(clock))
@@ -46,7 +46,7 @@ def test_it_warns_once_if_others_hold_the_cores_that_the_threads_need(monkeypatc
         return {"wall": seconds[-1], "others": others * seconds[-1], "steal": 0, "all": cores * seconds[-1]}
 
     monkeypatch.setattr(monitor, "_counters", counters)
-    monkeypatch.setattr(monitor, "_cores", lambda: list(range(cores)))
+    monkeypatch.setattr(monitor.system, "usable_cpus", lambda: list(range(cores)))
     watcher = monitor.Monitor(threads=threads, say=said.append)
     watcher.begin()
     for _ in range(2):

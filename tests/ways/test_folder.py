@@ -68,11 +68,10 @@ def test_a_saved_folder_says_what_is_wrong_with_it(in_process, tmp_path, monkeyp
     with pytest.warns(match=f"made with onnxruntime 1.0, not {version}"):
         runpy.run_path(str(older / "best.py"))["load"]()
 
-    monkeypatch.setattr(sys, "platform", "darwin")
-    monkeypatch.setattr(numpy._core._multiarray_umath, "__cpu_features__", {"AVX2": True})
-    with pytest.raises(RuntimeError, match="would overflow here"):
-        runpy.run_path(str(spoiled("int8", needs_vnni=True) / "best.py"))["load"]()
-    monkeypatch.setattr(sys, "platform", "linux")
+    with monkeypatch.context() as without_vnni, pytest.raises(RuntimeError, match="would overflow here"):
+        without_vnni.setattr(sys, "platform", "darwin")
+        without_vnni.setattr(numpy._core._multiarray_umath, "__cpu_features__", {"AVX2": True})
+        runpy.run_path(str(spoiled("int8", needs_vnni=True, cpu_features=["avx9_vnni"]) / "best.py"))["load"]()
 
     # On another CPU the sample decides, and here it cannot pass.
     sample = json.loads((whole / "manifest.json").read_text())["sample"] | {"tolerance": -1}

@@ -1,7 +1,6 @@
 """`model.data`: the user's own batches."""
 
 import os
-import sys
 import tempfile
 
 import pytest
@@ -149,7 +148,7 @@ def test_a_loaders_worker_that_raises_or_dies_is_named(in_process, project, faul
 
 
 def test_a_long_temporary_folder_leaves_room_for_sockets_on_macos_too(monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr("runner.system.IS_LINUX", False)
     monkeypatch.setattr(tempfile, "tempdir", long := str(tmp_path / ("x" * 60)))
     monkeypatch.setenv("TMPDIR", long)
 

@@ -70,15 +70,21 @@ def noting_imports() -> Iterator[set[str]]:
         yield names
 
 
-def footprint() -> Footprint:
-    """It is empty where the system does not tell."""
+def footprint(like: Footprint | None = None) -> Footprint:
+    """It is empty where the system does not tell.
+
+    With `like`, a library is read only as far as that has resident pages, since those of CUDA map gigabytes.
+    """
     libraries, data_pages = {}, 0
     with contextlib.suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as pagemap:  # noqa: PTH123
         for start, end, file in mapped_files():
+            is_library, count = LIBRARY.search(file), (end - start) // mmap.PAGESIZE
+            if is_library and like:
+                count = min(count, math.ceil(like.library_pages.get(start, 0).bit_length() / 8))  # a byte for each page
             pagemap.seek(8 * start // mmap.PAGESIZE)
-            entries = pagemap.read(8 * (end - start) // mmap.PAGESIZE)
+            entries = pagemap.read(8 * count)
             pages = int.from_bytes(entries[7::8].translate(RESIDENT_IN_A_FILE), "little")
-            if LIBRARY.search(file):
+            if is_library:
                 libraries[start] = pages
             else:
                 data_pages += pages.bit_count()

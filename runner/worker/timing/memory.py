@@ -50,7 +50,7 @@ class MemoryMeter:
     @functools.cached_property
     def _footprint(self) -> Footprint:
         """Taken once, after the warm-up, since later steps read the same pages."""
-        return footprint()
+        return footprint(like=AFTER.get(ALL, Footprint()))
 
     def device_peaks(self, step: Callable[[], object], own_bytes: int) -> DevicePeaks:
         """Return the device's peak memory in one more step, since the peaks so far include tracing and autotuning."""
