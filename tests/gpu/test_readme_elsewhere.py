@@ -75,7 +75,7 @@ def test_best_hands_over_a_pipeline_and_tries_the_cpus_runtimes_beside_mps(run, 
     project.write("texts.txt", "\n".join(sentences(16)))
     command = [word for word in BEST if not word.startswith(("model.name=", "tracking.register="))]
     fixed = "requires_grad=no_grad", "attention=auto", "threads=1", "precision=float32", "dtype=auto", "tf32=auto"
-    few = "mode=eager,onnx", "quantize=none", "apply_to=null", *fixed, "measure.min_sets=1", "measure.max_sets=1"
+    few = "mode=eager,onnx", "quantize=none", "apply_to=null", *fixed, "measure.max_sets=1"
 
     done = run(*briefly(command, f"model.name={model}", *few))
 

@@ -91,7 +91,7 @@ def headers(page):
 def test_the_cells_show_their_results_also_after_a_reload(view, page):
     view("large")
     assert_starts_on_screen(page, "1.25× ★ simple_net batch 4 · script")
-    expect(page.get_by_role("columnheader", name="step_ms/mean")).to_be_in_viewport(ratio=1)
+    expect(page.get_by_role("columnheader", name="step_ms/mean").first).to_be_in_viewport(ratio=1)
     assert_starts_on_screen(page, "wrong at net.py:20")
     assert_starts_on_screen(page, "1.25 [")
     page.reload()
