@@ -18,16 +18,16 @@ PREFIX, EXPIRES = "mlflow.sharedViewState.", "torchMatrixExpires"
 MOST_VIEWS = 100  # each is a tag of the experiment, and the UI loads all of them with every page
 ALL_SWEEPS = "sweeps"  # the view's key
 NAME, CREATED, DURATION = "attributes.`Run Name`", "runDateAndNestInfo", "duration"
-WIDTHS = {
-    NAME: 380,
+WIDTHS = {  # at 1280 px, MLflow's side panels leave 700
+    NAME: 305,
     CREATED: 42,  # it cannot be hidden or moved, and the sweep's id has the date
-    "metrics.`step_ms/mean`": 125,
+    "metrics.`step_ms/mean`": 116,
     "tags.`answer`": 400,
     "metrics.`speedup/value`": 125,
     "tags.`sweep_id`": 190,
     DURATION: 80,
 }
-COLOUR_KEY = "A bar has the colour and the place of its name in the list"
+COLOUR_KEY = "A bar has the colour of its name in the list"
 
 
 def view_link(server: str, experiment: str, key: str) -> str:

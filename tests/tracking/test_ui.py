@@ -90,14 +90,14 @@ def headers(page):
 
 def test_the_cells_show_their_results_also_after_a_reload(view, page):
     view("large")
-    assert_starts_on_screen(page, "1.25× ★ simple_net batch 4 · script")
+    assert_starts_on_screen(page, "1.25× ★ batch 4 simple_net · script")
     expect(page.get_by_role("columnheader", name="step_ms/mean").first).to_be_in_viewport(ratio=1)
     assert_starts_on_screen(page, "wrong at net.py:20")
     assert_starts_on_screen(page, "1.25 [")
     page.reload()
-    for name in "1.25× ★ simple_net batch 4", "WRONG simple_net batch 4", "baseline simple_net batch 4":
+    for name in "1.25× ★ batch 4 simple_net", "WRONG batch 4 simple_net", "baseline batch 4 simple_net":
         assert_starts_on_screen(page, name)
-    page.get_by_role("link", name="baseline simple_net").first.click()
+    page.get_by_role("link", name="baseline batch 4").first.click()
     page.goto(page.get_by_role("link", name="Report", exact=True).evaluate("link => link.href"))  # it opens a new tab
     expect(page.frame_locator("iframe").get_by_text(LONG_REASON).first).to_be_attached()
 

@@ -82,8 +82,8 @@ def cost(results: Results) -> str:
     return " ".join(filter(None, sentences))
 
 
-def remarks(results: Results, brief: bool) -> list[str]:
-    """What else a user of the winner should know. With `brief`, the details of its folder are left to the report."""
+def remarks(results: Results) -> list[str]:
+    """What else a user of the winner should know."""
     best, cell = results.best, winner(results)
     if best is None or cell is None:
         return []
@@ -102,8 +102,13 @@ def remarks(results: Results, brief: bool) -> list[str]:
     caveats += _micro_batches(cell, results.cells[0])
     found = []
     if best.folder:
-        found += [*handed_over.sentences(best.folder, cell, brief), *(f"{duty}." for duty in recipe.duties(cell))]
+        found += [*handed_over.sentences(best.folder, cell), *(f"{duty}." for duty in recipe.duties(cell))]
     return [*found, *kind_of(cell.setup).notes([cell]), *(f"Note: {text}." for text in dict.fromkeys(caveats))]
+
+
+def folder_details(results: Results) -> list[str]:
+    cell, folder = winner(results), results.best.folder if results.best else None
+    return list(handed_over.details(folder, cell)) if cell and folder else []
 
 
 def ranked(results: Results) -> list[Cell]:

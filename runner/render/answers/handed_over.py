@@ -27,16 +27,14 @@ def instructions(folder: HandedOver) -> list[tuple[str, str]]:
     ]
 
 
-def sentences(folder: HandedOver, cell: Cell, brief: bool) -> Iterator[str]:
+def sentences(folder: HandedOver, cell: Cell) -> Iterator[str]:
     if folder.command:
         return
     if folder.pipeline:
-        yield _pipeline(folder.pipeline, brief)
+        yield _pipeline(folder.pipeline)
     elif folder.no_pipeline:
         yield f"There is no pipeline(): {folder.no_pipeline}."
-    if not brief:
-        yield from _loading(folder, cell)
-    elif folder.accepts and not folder.pipeline:
+    if folder.accepts and not folder.pipeline:
         rows = ", in any number of rows" if folder.piece_rows else ""
         yield f"It takes inputs like those that were measured{rows}; the report has their shapes."
     if folder.random_weights and any(map(cell.setup.model.options.get, REAL_WEIGHTS)):
@@ -47,26 +45,35 @@ def sentences(folder: HandedOver, cell: Cell, brief: bool) -> Iterator[str]:
         yield f"The weights are random{f', in {folder.saved} too. For real ones, add {fix}' if folder.saved else ''}."
 
 
-def _pipeline(trial: PipelineTrial, brief: bool) -> str:
+def details(folder: HandedOver, cell: Cell) -> Iterator[str]:
+    """What the pipeline's trial has found, and which calls `load()` takes."""
+    if folder.pipeline:
+        yield _trial(folder.pipeline)
+    if not folder.command:
+        yield from _loading(folder, cell)
+
+
+def _pipeline(trial: PipelineTrial) -> str:
+    text = (
+        f"The pipeline gives {GIVES[trial.gives]} for any number of {trial.takes}s. In a short trial it had "
+        f"about {trial.library_ms / trial.ms:.1f} times the speed of {trial.library}."
+    )
+    if trial.takes in ("text", "pair") and trial.batch_size == 1:
+        text += " It takes one at a time, as was evaluated; for work in bulk, search with batch_size=16."
+    return f"{text} A text of over {trial.most_tokens:,} tokens raises." if trial.most_tokens else text
+
+
+def _trial(trial: PipelineTrial) -> str:
     likeness = f"{trial.likeness:.0%} got the same label, and no score moved by more than {trial.largest_gap:.2g}"
     if trial.gives == "vector":
         likeness = f"the two had a mean cosine of {trial.likeness:.4f}"
     if trial.gives == "text":
         likeness = f"{round(trial.likeness * trial.inputs)} got the same greedy text"
-    text = (
-        f"pipeline() gives {GIVES[trial.gives]} for any number of {trial.takes}s, at {figure(trial.ms)} ms each, of "
-        f"which the model takes {figure(trial.model_ms)}. With {trial.library} it is {figure(trial.library_ms)} ms, "
-        f"about {trial.library_ms / trial.ms:.1f} times as long. "
+    return (
+        f"pipeline() took {figure(trial.ms)} ms for each {trial.takes}, of which the model took "
+        f"{figure(trial.model_ms)}, and {trial.library} took {figure(trial.library_ms)} ms. "
         f"That is a short trial on {counted(trial.inputs, trial.takes)}, where {likeness}."
     )
-    if brief:
-        text = (
-            f"The pipeline gives {GIVES[trial.gives]} for any number of {trial.takes}s. In a short trial it had "
-            f"about {trial.library_ms / trial.ms:.1f} times the speed of {trial.library}."
-        )
-    if trial.takes in ("text", "pair") and trial.batch_size == 1:
-        text += " It takes one at a time, as was evaluated; for work in bulk, search with batch_size=16."
-    return f"{text} A text of over {trial.most_tokens:,} tokens raises." if trial.most_tokens else text
 
 
 def _loading(folder: HandedOver, cell: Cell) -> Iterator[str]:

@@ -39,8 +39,8 @@ def of_cells(results: Results) -> dict[str, dict[str, str]]:
         for cell in cells:
             star = " ★" if cell is best else ""
             name = f"{_outcome(cell)} {_way(cell)}{star}"
-            if places[group.id]:  # before the way, which can be long
-                name = f"{_outcome(cell)}{star} {places[group.id]} · {_way(cell)}"
+            if place := re.sub(r"(.+) (batch \d+)", r"\2 \1", places[group.id]):  # the shortest parts first
+                name = f"{_outcome(cell)}{star} {place} · {_way(cell)}"
             found[cell.id] = {"name": name, "answer": _answer(cell, cell is best, outcomes.get(cell.id))}
     return found
 
