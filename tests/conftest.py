@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import psutil
 import pytest
 from hypothesis.internal.conjecture import providers
 
+from runner import system
 from runner.records.protocol import BUILT_FOLDER, GROUP_FOLDER
 from tests.support import caches, calm, forks
 from tests.support.project import Project
@@ -33,6 +35,12 @@ def group_folder(tmp_path_factory, monkeypatch):
     """For replicates that run in this process."""
     for variable in GROUP_FOLDER, BUILT_FOLDER:
         monkeypatch.setenv(variable, str(tmp_path_factory.getbasetemp() / "groups" / uuid.uuid4().hex))
+
+
+@pytest.fixture(autouse=True)
+def posix_quotes(monkeypatch):
+    """The commands that tests expect are spelled for a POSIX shell, on Windows too."""
+    monkeypatch.setattr(system, "quoted", shlex.quote)
 
 
 @pytest.fixture

@@ -32,7 +32,8 @@ def winner(results: Results, cells: list[Cell]) -> Cell | None:
     compared = [cell for cell in cells if cell.speedup]
     if not compared or all(cell.outcome == MACHINE_BUSY for cell in compared) or differ_in_rows(cells):
         return None
-    return likeliest_way(cells)
+    best = likeliest_way(cells)
+    return None if best and not best.speedup and NOT_SETTLED in remarks(best, cells) else best
 
 
 def differ_in_rows(cells: list[Cell]) -> bool:
@@ -89,6 +90,11 @@ def leaders(cells: list[Cell], figure: Callable[[Cell], Interval]) -> list[Cell]
     """Return the best cell by `figure`, followed by the cells whose intervals overlap the best one's."""
     ordered = sorted(cells, key=lambda cell: -figure(cell)[1])
     return [cell for cell in ordered if figure(cell)[2] >= figure(ordered[0])[0]]
+
+
+def paired_speed(cell: Cell) -> Interval:
+    """Steps a second over the baseline's. Among cells that took turns, this is surer than each one's own time."""
+    return (cell.speedup.low, cell.speedup.value, cell.speedup.high) if cell.speedup else (1, 1, 1)
 
 
 def steps_per_s(cell: Cell) -> Interval:

@@ -140,10 +140,14 @@ def _counters(now_s: float) -> dict[str, float]:
     return {"wall": now_s, "others": busy - _own_cpu_s(), "steal": steal, "all": busy + steal + idle}
 
 
+_last_seen_s: dict[psutil.Process, float] = {}
+
+
 def _own_cpu_s() -> float:
     """The CPU time of the controller, the replicates and any process that a model started, running or ended."""
-    total = 0.0
+    if system.IS_LINUX:  # there a parent's times include those of its ended children
+        _last_seen_s.clear()
     for process in psutil.Process(), *psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
+            _last_seen_s[process] = sum(process.cpu_times()[:4])
+    return sum(_last_seen_s.values())

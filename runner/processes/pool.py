@@ -343,9 +343,12 @@ class Pool:
         """Variables that redirect the compile caches, so that the user's own are neither used nor changed."""
         folder = self.scratch / name
         folder.mkdir(parents=True, exist_ok=True)
-        built = self.built_by(name)
-        compilers = {variable: str(built / variable.lower()) for variable in COMPILE_CACHES}
-        folders = {"TMPDIR": str(folder), BUILT_FOLDER: str(built), GROUP_FOLDER: str(self.scratch / RECORDINGS)}
+        compilers = {variable: str(folder / BUILT / variable.lower()) for variable in COMPILE_CACHES}
+        folders = {
+            "TMPDIR": str(folder),
+            BUILT_FOLDER: str(self.built_by(name)),
+            GROUP_FOLDER: str(self.scratch / RECORDINGS),
+        }
         return folders | compilers | dict.fromkeys(KERNEL_CACHES, tempfile.mkdtemp(dir=folder))
 
 

@@ -168,6 +168,8 @@ class Race:
         for cell in self.cells:
             if cell.ok and cell.id not in (best.cell, *best.tied):
                 loss = self._loss(cell, leader, standings)
+                if cell is baseline and best.speedup and best.speedup.verdict == "faster":
+                    loss = obstacle(cell) or "slower"  # the same comparison as the answer's, and so the same verdict
                 if loss:
                     losses[cell.id] = loss
         return dataclasses.replace(best, finalists=[cell.id for cell in field], lost_codes=losses, stopped=stopped)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from runner import system
 from runner.machine.host import usable_cores
 from runner.records.applicability import takes
 from runner.records.results import Cell
@@ -70,7 +71,8 @@ def instance_counts(most: int) -> list[int]:
 def emulates_bfloat16(cell: Cell) -> bool:
     """Whether the CPU lacks bfloat16, which is then several times slower than float32."""
     features = cpu_features()
-    return cell.axes["device"] == "cpu" and len(features) > 1 and not any("bf16" in name for name in features)
+    is_known = len(features) > 1 and (system.IS_LINUX or features[0] == "x86_64")
+    return cell.axes["device"] == "cpu" and is_known and not any("bf16" in name for name in features)
 
 
 def has_short_steps(cell: Cell) -> bool:

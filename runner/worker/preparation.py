@@ -37,6 +37,10 @@ def refuse_impossible(setup: Setup, device: torch.device) -> None:
             raise CellError("skipped", f"{key} means nothing off CUDA")
         if mode.traits.own_kernels and key not in mode.traits.applies:
             raise CellError("skipped", f"{key} means nothing for mode={mode.name}, which has its own runtime")
+    if device.type == "mps" and setup.precision != "float32":
+        with torch.autocast("mps", getattr(torch, setup.precision)):  # where it cannot, it only warns
+            if not torch.is_autocast_enabled("mps"):
+                raise CellError("unsupported", f"this Mac cannot autocast to {setup.precision}; try float16")
     if setup.attention in attention.KERNELS and mode.traits.own_kernels:
         raise CellError("skipped", f"torch's attention kernels mean nothing for mode={mode.name}")
     if setup.keep_float and mode.traits.own_kernels and "precision" in setup.lossy_axes.keys() & mode.traits.applies:

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from runner import system
 from runner.machine import host, lock
 
 
 @pytest.mark.parametrize(("quota", "limit"), [("100000 100000", 1), ("50000 100000", 1), ("max 100000", 10**6)])
 def test_a_containers_quota_limits_the_usable_cores(tmp_path, quota, limit):
     (tmp_path / "cpu.max").write_text(quota)
-    assert host.usable_cores(tmp_path) == min(limit, len(os.sched_getaffinity(0)))
+    assert host.usable_cores(tmp_path) == min(limit, len(system.usable_cpus()))
 
 
 def test_only_sweeps_on_the_same_device_wait_and_they_say_for_what():
@@ -29,7 +30,7 @@ def test_only_sweeps_on_the_same_device_wait_and_they_say_for_what():
 
 @pytest.mark.parametrize("is_sticky", [False, True])
 def test_another_users_sweep_waits_too(monkeypatch, is_sticky):
-    if os.geteuid() != 0:
+    if system.IS_WINDOWS or os.geteuid() != 0:
         pytest.skip("only root can act as another user")
     script = """
 import os

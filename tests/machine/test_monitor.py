@@ -9,6 +9,7 @@ from tests.support.calm import REAL_COUNTERS
 BURN = "import time\nwhile time.process_time() < 0.3: pass"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the time of a child that was never seen")
 def test_what_a_models_own_children_use_is_ours():
     before = monitor._own_cpu_s()
     parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {BURN!r}]); print(); input()"

@@ -10,6 +10,7 @@ from runner.machine import windows
 from runner.records.errors import UserError
 from runner.records.sources import Sources
 from runner.storage.workspace import Workspace
+from runner.system import quoted
 from runner.ways import cpu
 from tests.support.records import matrix, setup_of
 
@@ -20,7 +21,7 @@ def on_windows(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("argument", "quoted"),
+    ("argument", "expected"),
     [
         (r"C:\runs\a-1", r"C:\runs\a-1"),
         (r"C:\Zoë's runs", r'''"C:\Zoë's runs"'''),
@@ -28,8 +29,8 @@ def on_windows(monkeypatch):
         ("label=$it's", "'label=$it''s'"),
     ],
 )
-def test_a_command_for_windows_has_its_quotes(on_windows, argument, quoted):
-    assert system.quoted(argument) == quoted
+def test_a_command_for_windows_has_its_quotes(on_windows, argument, expected):
+    assert quoted(argument) == expected
 
 
 @pytest.mark.parametrize("override", ["ranks=2", "measure.start=fork", "host=box"])

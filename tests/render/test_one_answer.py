@@ -12,9 +12,11 @@ from runner.engine.outcome import Outcome
 from runner.render.answers import best
 from runner.render.formats import charts, html, terminal
 from runner.render.numbers import figure, with_interval
-from runner.render.sweep import run_names, sections
+from runner.render.sweep import overview, run_names, sections
 from runner.storage.folder import SweepFolder, read_results
 from runner.tracking import names, tags
+from tests.support.records import planned_once
+from tests.support.scripted import ScriptedTestbed, measured
 
 TESTS = Path(__file__).parent.parent
 FILES = sorted([*TESTS.glob("stored/*/results.json"), *TESTS.glob("manual/*.json")])
@@ -56,7 +58,8 @@ def test_mlflow_stars_the_cell_that_the_answer_names(results):
         claimed = [cell for cell in cells if re.search(rf"(^|[.:] ){re.escape(cell.way)}{LEADS}", answer)][:1]
         unbeaten = [cell for cell in cells if re.search(rf"{UNBEATEN} {re.escape(cell.way)}[.,]", answer)]
         starred = [cell for cell in cells if "★" in runs[cell.id]["name"]]
-        assert starred == (claimed or unbeaten) or (len(cells) == 1 and not starred), answer
+        is_open = len(cells) == 1 or (not claimed and "inconclusive" in answer)
+        assert starred == (claimed or unbeaten) or (is_open and not starred), answer
 
 
 def test_each_figure_is_the_same_in_all_three(results):
@@ -126,3 +129,29 @@ def test_the_answer_is_repeated_only_once_it_has_scrolled_away(monkeypatch, line
     blocks = Outcome(stored("best"), SweepFolder(Path("out"))).blocks()
 
     assert terminal.as_text(blocks).count("onnx is the best way") == times
+
+
+def test_a_shorter_step_on_fewer_rows_is_no_win_in_any_view():
+    plan = planned_once("model=simple_net,pointwise_mlp", "batch_size=512,1", "versus=[batch_size]", "measure=quick")
+    results = measured(plan, ScriptedTestbed(lambda name, call: 20 if "512" in name else 10, jitter=0.002))
+    cells = [
+        replace(
+            one,
+            facts=replace(one.facts, rows=one.setup.batch_size),
+            samples_per_s=one.setup.batch_size / one.step_ms.mean,
+        )
+        for one in results.cells
+    ]
+    results = replace(results, cells=cells)
+
+    screen = " ".join(terminal.render(results, brief=True).split())
+
+    assert "beaten" not in screen and "For throughput, batch 512 is best" in screen and "latency, batch 1 is" in screen
+    assert [row[1] for row in overview.table(results).rows] == ["batch_size=512 (by samples/s)"] * 2
+    assert "★" not in str(run_names.of_cells(results))
+
+
+def test_an_unsettled_baseline_gets_no_star():
+    results = stored("inconclusive")
+
+    assert "★" not in str(run_names.of_cells(results))

@@ -37,3 +37,13 @@ def test_a_buffer_of_that_name_in_the_users_own_module_is_cast():
     Cast("bfloat16").on_model(model)
 
     assert model.inv_freq.dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_complex_buffer_stays_whole(dtype):
+    model = torch.nn.Linear(2, 2)
+    model.register_buffer("rotation", torch.tensor([1j]))
+
+    Cast(dtype).on_model(model)
+
+    assert (model.rotation.item(), model.weight.dtype) == (1j, getattr(torch, dtype))

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from runner.analysis.findings.machine import against_other_load
 from runner.analysis.ranking import by_goal
+from runner.records import settings
 from runner.records.grouping import grouped
 from runner.records.results import Best, Cell, Results
 from runner.records.workloads import kind_of
@@ -188,7 +189,11 @@ def with_lossy_ways(results: Results) -> tuple[str, str] | None:
     limit = "limit.metric_drop=0.01" if has_metric else "limit.error=0.05"
     if first.setup.new_tokens and PurePath(options.get("dataset") or "").suffix:  # a file, and so no sounds
         limit = "limit.kl=0.02"
-    ways = ["int8"] if is_inference else []
+    modes = (cell.setup.mode for cell in results.cells)
+    may_quantize = "mode" not in settings.typed(results.arguments) or any(
+        mode.uses_inductor or "quantize" in mode.traits.applies for mode in modes
+    )
+    ways = ["int8"] if is_inference and may_quantize else []
     if first.has_bfloat16:
         ways.append("bfloat16")
     if not ways:
@@ -243,7 +248,12 @@ def _with_more_time(results: Results) -> str | None:
         return f"Other processes held the cores, so nothing is confirmed. {against_other_load(results.cells[0])}"
     if best.stopped:
         return "For an answer, raise limit.time_s or leave it out."
-    return "There were too few repeats to be sure. For more, add measure=careful."
+    typed = settings.typed(results.arguments)
+    if "measure.max_sets" in typed:
+        return "There were too few repeats to be sure. Raise measure.max_sets."
+    if typed.get("measure") == "careful":
+        return "There were too few repeats to be sure. Try again when the machine is quiet."
+    return "There were too few repeats to be sure. For more, use measure=careful."
 
 
 def instructions(results: Results) -> list[tuple[str, str]]:

@@ -31,7 +31,7 @@ def render(results: Results, brief: bool = False) -> str:
 
 
 def as_text(blocks: list[Block]) -> str:
-    return _laid_out(blocks, Console(width=80, color_system=None))
+    return _laid_out(blocks, Console(width=80, color_system=None, legacy_windows=False))
 
 
 def screen_lines() -> float:
@@ -41,14 +41,23 @@ def screen_lines() -> float:
 
 
 def show(blocks: list[Block]) -> None:
-    output.write(_laid_out(blocks, Console()))
+    console = Console()
+    if console.legacy_windows:  # it would print the codes for colours
+        console = Console(color_system=None, legacy_windows=False)
+    output.write(_laid_out(blocks, console))
 
 
 def _laid_out(blocks: list[Block], like: Console) -> str:
     text = io.StringIO()
     colours: Any = like.color_system
     console = Console(
-        file=text, width=like.width, height=like.height, color_system=colours, force_terminal=True, force_jupyter=False
+        file=text,
+        width=like.width,
+        height=like.height,
+        color_system=colours,
+        force_terminal=True,
+        force_jupyter=False,
+        legacy_windows=False,
     )
     for index, block in enumerate(blocks):
         if index:

@@ -10,7 +10,9 @@ def answer(cells: list[Cell]) -> str | None:
     if not ranking.differ_in_rows(cells):
         return None
     timed = [cell for cell in cells if cell.samples_per_s and cell.facts]
-    most, quickest = (ranking.leaders(timed, by) for by in (ranking.samples_per_s, ranking.steps_per_s))
+    are_paired = len({(cell.group, cell.setup.processes) for cell in timed}) == 1
+    most = ranking.leaders(timed, ranking.samples_per_s)
+    quickest = ranking.leaders(timed, ranking.paired_speed if are_paired else ranking.steps_per_s)
     if len({cell.setup.batch_size for cell in timed}) == 1:  # the user's own code has chosen the rows
         rate = figure(most[0].samples_per_s)
         return f"The steps differ in their rows, and {most[0].way} has the most samples/s ({rate})."

@@ -94,7 +94,7 @@ def _tables(results: Results) -> list[Table]:
 
 def _notes(results: Results) -> list[tuple[int, list[Line]]]:
     """Return the rank and the lines of each note, most important first."""
-    ranked = [(shared.finding.rank, _finding(shared)) for shared in wording.shared_findings(results)]
+    ranked = [(shared.finding.rank, _finding(shared, results)) for shared in wording.shared_findings(results)]
     questions = sections.open_questions(results)
     ranked += [(LAST_DOUBT, question) for question in questions[:1]] + [(LAST_CAUSE, one) for one in questions[1:]]
     groups = wording.named_apart(results).by_group()
@@ -103,6 +103,8 @@ def _notes(results: Results) -> list[tuple[int, list[Line]]]:
     return sorted(ranked, key=lambda note: note[0])
 
 
-def _finding(shared: wording.SharedFinding) -> list[Line]:
+def _finding(shared: wording.SharedFinding, results: Results) -> list[Line]:
+    if results.reproduces:  # which takes none of the keys that advice names
+        return [Line("finding", f"{shared.who}: {shared.finding.message}")]
     advice, *code = sections.advice(shared.finding)
     return [Line("finding", f"{shared.who}: {shared.finding.message} {advice.text}"), *code]

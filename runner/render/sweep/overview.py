@@ -33,8 +33,9 @@ def headline(results: Results) -> str:
 
 
 def _wins(results: Results) -> list[str]:
-    winners = Counter(cell.way for cell in _best_ways(results) if cell.speedup)
-    likeliest = (ranking.likeliest_way(cells) for _, cells in results.by_group())
+    groups = [cells for _, cells in results.by_group() if not ranking.differ_in_rows(cells)]
+    winners = Counter(cell.way for cell in map(ranking.best_way, groups) if cell and cell.speedup)
+    likeliest = map(ranking.likeliest_way, groups)
     probable = sum(cell.outcome == "probably faster" for cell in likeliest if cell)
     if winners:
         leads = listed([f"{way} in {count}" for way, count in winners.most_common()], most=4)
@@ -42,7 +43,7 @@ def _wins(results: Results) -> list[str]:
         return [f"The baseline is beaten in {counted(winners.total(), 'group')}{more}. Highest speedup: {leads}."]
     if probable:
         return [f"The baseline is probably beaten in {counted(probable, 'group')}."]
-    if any(cell.speedup for cell in results.cells):
+    if any(cell.speedup for cells in groups for cell in cells):
         return ["No cell is clearly faster than its baseline."]
     return []
 
@@ -54,9 +55,12 @@ def table(results: Results) -> Table:
     for group, cells in results.by_group():
         if (best := ranking.likeliest_way(cells)) and best.step_ms:
             way = f"probably {best.way}" if best.outcome == "probably faster" else best.way
-            remarks = ranking.remarks(best, cells)
+            remarks, gain = ranking.remarks(best, cells), ratio(best.speedup.value) if best.speedup else "-"
+            if ranking.differ_in_rows(cells):
+                best = max(cells, key=lambda cell: cell.samples_per_s or 0)
+                way, remarks, gain = best.way, ["by samples/s"], "-"
+            assert best.step_ms
             times = step_time(best.step_ms), tail(best.step_ms), figure(best.samples_per_s)
-            gain = ratio(best.speedup.value) if best.speedup else "-"
             rows.append(
                 [
                     names[group.id],
@@ -75,7 +79,7 @@ def best_batch_sizes(results: Results) -> list[str]:
     if "batch_size" not in results.swept:
         return []
     names = group_names(results, without=("batch_size",))
-    by_work = grouped((names[cell.group], cell) for cell in _best_ways(results))
+    by_work = grouped((names[cell.group], cell) for cell in _best_at_each_size(results))
     answers = ((work, batch_sizes.answer(cells)) for work, cells in by_work.items())
     caution = " Not every size was measured." if any(cell.status == "pending" for cell in results.cells) else ""
     is_named = len(set(names.values())) > 1
@@ -117,8 +121,14 @@ def group_names(results: Results, without: tuple[str, ...] = ()) -> dict[str, st
     }
 
 
-def _best_ways(results: Results) -> list[Cell]:
-    return [best for _, cells in results.by_group() if (best := ranking.best_way(cells))]
+def _best_at_each_size(results: Results) -> list[Cell]:
+    found = []
+    for _, cells in results.by_group():
+        if ranking.differ_in_rows(cells):
+            found += cells
+        elif best := ranking.best_way(cells):
+            found.append(best)
+    return found
 
 
 def _common(cells: list[Cell], key: str) -> object:

@@ -91,7 +91,7 @@ def _caveats(known: list[tuple[Cell, Work]]) -> Iterator[Line]:
     if missing := list(dict.fromkeys(name for _, work in known for name in work.not_counted)):
         yield Line("note", f"Not counted, for want of a formula: {listed(missing, 6)}. So the true share is higher.")
     if beyond := [cell.way for cell, work in known if work.ceiling_flops_per_s and work.share_of_ceiling is None]:
-        why = "it skips some of eager's arithmetic, or does it in a faster data type"
+        why = "it skips some of the counted arithmetic, uses a faster data type, or other load slowed the ceiling"
         yield Line("note", f"{listed(beyond)}: no share is given, since the step beats the ceiling: {why}.")
     if lacking := [cell.way for cell, work in known if not work.ceiling_flops_per_s]:
         yield Line("note", f"{listed(lacking)}: the ceiling could not be measured; the cell's log says why.")

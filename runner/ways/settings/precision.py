@@ -18,7 +18,8 @@ class Cast(Setting):
         def cast(tensor: Any) -> Any:
             return tensor.float() if id(tensor) in kept else self.convert(tensor)
 
-        if not kept and not any(map(is_spared, model.modules())):
+        has_complex = any(one.is_complex() for one in (*model.parameters(), *model.buffers()))  # `to` makes them real
+        if not (kept or has_complex or any(map(is_spared, model.modules()))):
             model.to(getattr(torch, self.dtype))
             return
         for module in (one for one in model.modules() if not is_spared(one)):

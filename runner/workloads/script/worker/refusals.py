@@ -23,7 +23,8 @@ NOT_WAYS = ("model", "task", "batch_size", "requires_grad")
 def device_in_use(run: Run, expected: torch.device) -> str:
     """Where the script's models are: on the `expected` device, if any of their weights is."""
     modules = run.ways.models or run.called
-    devices = {weight.device for module in modules for weight in module.parameters()}
+    weights = [weight for module in modules for weight in module.parameters()] or run.observer.recorder.weights
+    devices = {weight.device for weight in weights}
     names = {str(one) if one.type == "cuda" else one.type for one in devices}  # only GPUs differ by their number
     if not names or str(expected) in names:
         return str(expected)
