@@ -91,12 +91,8 @@ class Pool:
         self.deadline = math.inf  # after it, replicates raise OutOfTimeError
         self.builds: Path | None = None  # a folder in which cells' builds outlive the pool
         self._machines = {python: dataclasses.replace(one, own_devices={}) for python, one in self._machines.items()}
-        if more := modules_to_preload(setups) - self._preload:
-            self._preload |= more
+        if self._preload_too(modules_to_preload(setups)):
             self._machines = {}  # those imports may start CUDA
-            for template in self._templates.values():
-                with contextlib.suppress(CellError):
-                    template.ask("preload", modules=",".join(sorted(more)))
         self._to_follow = [setup for setup in setups if kind_of(setup).is_whole_program and setup.device == "auto"]
         self._first_setup = {setup.interpreter: setup for setup in reversed(setups)}
         counts = ((setup.interpreter, templates or setup.measure.templates) for setup in filter(self._forks, setups))
@@ -134,6 +130,7 @@ class Pool:
     def validate(self, setups: Iterable[Setup]) -> None:
         """Refuse names that do not exist, and download what is needed, before anything is timed."""
         seen: set[str] = set()
+        architectures: set[str] = set()
         for setup in setups:
             where, own_task = (setup.interpreter, setup.revision), [setup.task] if setup.task.functions else []
             work, mode = codec.dumps([*where, setup.model, *own_task]), codec.dumps([*where, setup.mode])
@@ -142,9 +139,14 @@ class Pool:
                 seen |= {work, mode}
                 # Code that crashes or hangs on import is reported later by its cells, which keep the log.
                 with contextlib.suppress(CellError):
-                    if mistake := self._validation_error(setup, only_its_mode):
+                    mistake, imported = self._validated(setup, only_its_mode)
+                    architectures.update(imported if setup.model.code == "hf" else ())
+                    if mistake:
                         suspects = misfits(self.machines()[setup.interpreter].packages, setup)
                         raise UserError("\n".join([mistake, *suspects]))
+        if self._preload_too(architectures):
+            for python in self._first_setup:
+                self._stop_forking_if_cuda_has_started(python)
 
     def start_all_templates(self) -> list[Template]:
         return [self._template(*key) for key in self._wanted if key[0] not in self._unforkable]
@@ -213,12 +215,7 @@ class Pool:
     def _describe_machine(self, setup: Setup) -> Machine:
         interpreter = self._built[setup.interpreter].executable
         try:
-            if (setup.interpreter, 0) in self._wanted and self._has_started_cuda(setup.interpreter):
-                self._unforkable.add(setup.interpreter)
-                self._say(
-                    f"A library starts CUDA when {interpreter} imports it, and CUDA does not survive a fork. "
-                    "So each measurement starts a new interpreter, which takes longer."
-                )
+            self._stop_forking_if_cuda_has_started(setup.interpreter)
             machine = self._probe(setup, PROBE_TIMEOUT_S, lambda replicate: replicate.describe_machine())
         except CellError as error:
             raise UserError(f"{interpreter} cannot run torch: {error.reason}") from error
@@ -245,10 +242,17 @@ class Pool:
             device = _ask_once(start, ask)
         machine.own_devices[arguments_of(setup)] = device if device in machine.devices else resolved.device
 
-    def _has_started_cuda(self, python: str) -> bool:
+    def _stop_forking_if_cuda_has_started(self, python: str) -> None:
+        if (python, 0) not in self._wanted or python in self._unforkable:
+            return
         template = self._template(python, 0)
         self._wait_for(template)
-        return template.ask("has_started_cuda")
+        if template.ask("has_started_cuda"):
+            self._unforkable.add(python)
+            self._say(
+                f"A library starts CUDA when {self._built[python].executable} imports it, and CUDA does not survive "
+                "a fork. So each measurement starts a new interpreter, which takes longer."
+            )
 
     def _wait_for(self, template: Template) -> None:
         template.wait_until_ready(self.deadline - time.monotonic())
@@ -306,8 +310,23 @@ class Pool:
         watcher = Watcher(self.activities, title, log.raw.with_suffix(LOG_STAGE))
         return connect(process, log, timeout_s, lambda: self.deadline, sandbox, watcher)
 
-    def _validation_error(self, setup: Setup, only_its_mode: bool) -> str | None:
-        return self._probe(setup, setup.measure.timeout_s, lambda replicate: replicate.validate(setup, only_its_mode))
+    def _validated(self, setup: Setup, only_its_mode: bool) -> tuple[str | None, list[str]]:
+        """The setup's mistake, if any, and the architectures that had to be imported."""
+
+        def ask(replicate: LiveReplicate) -> tuple[str | None, list[str]]:
+            return replicate.validate(setup, only_its_mode), replicate.imported_architectures()
+
+        return self._probe(setup, setup.measure.timeout_s, ask)
+
+    def _preload_too(self, modules: set[str]) -> bool:
+        """Have the running templates, and later ones, import these. Returns whether any are new."""
+        more = modules - self._preload
+        self._preload |= more
+        for template in self._templates.values() if more else ():
+            self._wait_for(template)
+            with contextlib.suppress(CellError):
+                template.ask("preload", modules=",".join(sorted(more)))
+        return bool(more)
 
     def _probe(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
         return _ask_once(lambda: self._connect(setup, 0, None, "probe", timeout_s), ask)

@@ -16,6 +16,7 @@ from runner.records.together import Place
 
 # Libraries that templates may import: they are slow to, and known to run no tensor operation then.
 PRELOADABLE = {"torchvision": "torchvision", "timm": "timm", "transformers": "transformers.modeling_utils"}
+ARCHITECTURES = "transformers.models."  # these modules are imported only when a model first needs them
 GROUP_FOLDER = "TORCH_MATRIX_GROUP_FOLDER"  # an environment variable: the folder that a group's replicates share
 LOG = "TORCH_MATRIX_LOG"  # an environment variable: the file that a replicate's output goes to
 LOG_SECRETS = ".secrets"  # the suffix of a file beside that: a JSON list of values to mask in it
@@ -79,6 +80,7 @@ class Replicate(Protocol):
     def validate(self, setup: Setup, only_its_mode: bool = False) -> str | None:
         """Check the setup's names and download what it needs. Returns an error message, or None."""
 
+    def imported_architectures(self) -> list[str]: ...
     def pin_sources(self, copies: dict[str, str]) -> None: ...
     def open_store(self) -> int:
         """Open the store at which a replicate's ranks meet. Returns its port."""

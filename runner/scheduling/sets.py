@@ -57,18 +57,21 @@ class Sets:
         rounds: Rounds,
         say: Callable[[str], None],
         latest_s: Mapping[str, float] | None = None,
+        templates: int | None = None,
     ) -> tuple[Samples, float]:
         """Measure one more set. Return all samples, and the set's seconds without one-off costs.
 
         The first cell that works is the baseline.
         A cell that has not been built by its time in `latest_s` is left `pending`, and the others go on without it.
+        `templates` is the number that sets take turns on, if that is fewer than `measure.templates`.
         """
+        template = number % (templates or cells[0].setup.measure.templates)
         self._starter.latest_s = latest_s or {}
         self._patience = self._patience or Patience(self._testbed, self._monitor, cells[0].setup.measure.budget_s)
 
         def attempt() -> tuple[Samples, float]:
             started_s = self._testbed.now_s()
-            found = self._try(cells, samples, number, rounds)
+            found = self._try(cells, samples, number, rounds, template)
             self.seconds += self._testbed.now_s() - started_s
             return found
 
@@ -77,7 +80,7 @@ class Sets:
                 return despite_pauses(attempt, say, "a measurement, so it is done again")
 
     def _try(
-        self, cells: Sequence[PlannedCell], earlier: Samples, number: int, rounds: Rounds
+        self, cells: Sequence[PlannedCell], earlier: Samples, number: int, rounds: Rounds, template: int
     ) -> tuple[Samples, float]:
         samples, waiting = dict(earlier), working(cells, earlier)
         is_routine = self._fits_one_heat and all(earlier[cell.id].replicates for cell in waiting)
@@ -89,7 +92,7 @@ class Sets:
         heats, cost_s = 0, 0.0
         while waiting:
             self._monitor.before_heat()
-            with self._new_heat(number % cells[0].setup.measure.templates) as heat:
+            with self._new_heat(template) as heat:
                 baseline = working(cells, samples)[0]
                 if heats and self._capacity > 1 and baseline not in waiting:
                     waiting.insert(0, baseline)

@@ -66,7 +66,13 @@ class Journal:
         return len(self.entries) < len(self._earlier)
 
     def measure(
-        self, cells: list[Cell], samples: Samples, number: int, rounds: Rounds, spare_s: Mapping[str | None, float]
+        self,
+        cells: list[Cell],
+        samples: Samples,
+        number: int,
+        rounds: Rounds,
+        spare_s: Mapping[str | None, float],
+        templates: int | None = None,
     ) -> Samples:
         """Return the samples with one more set, in which a cell that could not be built in time is `pending`.
 
@@ -80,7 +86,7 @@ class Journal:
 
         def one_set(asked: list[str]) -> Entry:
             latest = {id_: self.end_s - seconds for id_, seconds in spare_s.items() if id_}
-            found, cost_s = self._sets.measure(cells, samples, number, noting, self._say, latest)
+            found, cost_s = self._sets.measure(cells, samples, number, noting, self._say, latest, templates)
             return Entry(asked, found, cost_s=cost_s, heat=next(reversed(heats), None))
 
         was_replaying, found = self.is_replaying, self._next(cells, samples, spare_s[None], one_set)

@@ -341,7 +341,8 @@ class Race:
             planned = budget.rounds(cost)
             return 0 if is_short else planned  # more sets tell more than longer ones
 
-        self._measure(rounds)
+        # A template shifts a time by a few percent, which cannot matter then. Several cost degrees of freedom.
+        self._measure(rounds, templates=1 if self._timetable.is_tight and self._is_decided() else None)
         budget.charge(self._journal.entries[-1].cost_s)
         has_just_enough_sets = budget.sets == min(SETS_OF_LONG_STEPS, effort.min_sets, effort.max_sets)
         if has_just_enough_sets:  # from now on, only the fresh sets count
@@ -388,7 +389,11 @@ class Race:
         return self._timetable.set_s(len(self._field())) + keep_s <= self._timetable.left_s
 
     def _measure(
-        self, rounds: Rounds, entrants: Iterable[Cell] = (), spare_s: Mapping[str, float] | None = None
+        self,
+        rounds: Rounds,
+        entrants: Iterable[Cell] = (),
+        spare_s: Mapping[str, float] | None = None,
+        templates: int | None = None,
     ) -> None:
         """Run one set of the field and the entrants. State changes only after it, so an interrupt loses just that."""
         field, entrants = self._field(), list(entrants)
@@ -397,7 +402,7 @@ class Race:
         spare: dict[str | None, float] = {None: self._spare_s() if entrants else self._timetable.handing_over_s}
         spare |= {id_: seconds for id_, seconds in (spare_s or {}).items() if id_ in new}
         samples = self._samples | {id_: CellSamples() for id_ in new}
-        samples = self._journal.measure(running, samples, self.sets, rounds, spare)
+        samples = self._journal.measure(running, samples, self.sets, rounds, spare, templates)
         self._timetable.note_set(field, entrants)
         samples = {id_: one for id_, one in samples.items() if one.status != "pending"}
         self._summarize(samples, [cell for cell in (self._cells | new).values() if cell.id in samples])

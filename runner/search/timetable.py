@@ -1,14 +1,18 @@
 """What a search can still afford under `limit.time_s`, by what its sets have cost so far."""
 
+import math
+
+from runner.records.parts import EAGER, Mode
 from runner.records.results import Cell
 from runner.records.setup import Effort
-from runner.scheduling.budget import SETS_OF_LONG_STEPS
 from runner.search.journal import Journal
 
 # Handing over builds the model a few more times, and tries the folder in a new interpreter.
-HANDING_OVER_S, HANDING_OVER_REPLICATES = 5, 2
+HANDING_OVER_S, HANDING_OVER_REPLICATES = 5, 3
 PIPELINE_S = 15  # importing the library's own, checking against it, and timing both
 SHORTEST_COMPILATION_S = 20  # Inductor's, with empty caches
+SHARE_AFTER_AN_EXPORT = 0.5  # of the first converter's time; the next finds its export and exact reference there
+SETS_TO_CONFIRM_LONG_STEPS = 5  # three can do it, but only on a very calm machine
 
 
 class Timetable:
@@ -17,6 +21,7 @@ class Timetable:
         self._replicate_s = 0.0
         self._entering_s: dict[str, float] = {}  # by mode
         self._compiling_s = 0.0
+        self._has_exported = False
         self._folder_s = HANDING_OVER_S
         self.is_handed_over = False
         self.is_tight = False  # the baseline's steps are so long that each is worth sparing
@@ -36,7 +41,7 @@ class Timetable:
 
     def confirming_s(self, effort: Effort, finalists: int) -> float:
         sets = min(effort.min_sets, effort.max_sets)
-        return (min(sets, SETS_OF_LONG_STEPS) if self.is_tight else sets) * self.set_s(1 + finalists)
+        return (min(sets, SETS_TO_CONFIRM_LONG_STEPS) if self.is_tight else sets) * self.set_s(1 + finalists)
 
     def note_baseline(self, inherited: Cell) -> None:
         assert inherited.step_ms
@@ -50,10 +55,12 @@ class Timetable:
             self.is_tight = entrants[0].setup.spares_steps_of(entry.heat.step_ms)
         if not entrants:
             self._replicate_s = entry.seconds / len(field)
-        self._replicate_s = self._replicate_s or entry.cost_s
+        elif charged := len(field) + sum(not cell.setup.mode.compiles for cell in entrants):  # compiling is not
+            self._replicate_s = min(self._replicate_s or math.inf, entry.cost_s / charged)
         for mode in (cell.setup.mode for cell in entrants):
             self._entering_s[mode.code] = (entry.seconds - self.set_s(len(field))) / len(entrants)
             self._compiling_s = self._entering_s[mode.code] if mode.compiles else self._compiling_s
+            self._has_exported |= _converts_an_export(mode)
 
     def admit(self, entrants: list[Cell], field: list[Cell], must_confirm: bool) -> dict[str, float]:
         """Choose the entrants that are likely to fit. Returns, by id, the seconds that must be left once each is built.
@@ -71,7 +78,14 @@ class Timetable:
 
     def _expected_s(self, cell: Cell) -> float:
         mode = cell.setup.mode
-        unseen_s = self._compiling_s if mode.compiles else 0  # for a mode that has not entered yet
+        unseen_s = self._entering_s.get(EAGER.code, 0)  # a mode that has not entered yet is built and checked too
+        if mode.compiles:
+            share = SHARE_AFTER_AN_EXPORT if self._has_exported and _converts_an_export(mode) else 1
+            unseen_s = max(unseen_s, share * self._compiling_s)
         if mode.uses_inductor:
             unseen_s = max(unseen_s, SHORTEST_COMPILATION_S)
         return max(self.set_s(1), self._entering_s.get(mode.code, unseen_s))
+
+
+def _converts_an_export(mode: Mode) -> bool:
+    return mode.traits.own_kernels and not mode.traits.own_loop

@@ -16,7 +16,7 @@ from runner.records.errors import CellError, UserError, suggest
 from runner.records.explanation import Blame, Counted, Kernel, PhaseProfile
 from runner.records.machine import Machine, Resolved
 from runner.records.parts import Mode
-from runner.records.protocol import Baseline, Checked, DevicePeaks, Replicate, Started, Usage
+from runner.records.protocol import ARCHITECTURES, Baseline, Checked, DevicePeaks, Replicate, Started, Usage
 from runner.records.samples import BetweenEpochs, Breakdown, Facts, HandedOver, Ran
 from runner.records.setup import Setup
 from runner.records.together import Place
@@ -57,6 +57,9 @@ class TorchReplicate(Replicate):
         except UserError as error:
             return str(error)
         return None
+
+    def imported_architectures(self) -> list[str]:
+        return [name for name in sys.modules if name.startswith(ARCHITECTURES)]
 
     def pin_sources(self, copies: dict[str, str]) -> None:
         pinned_sources.pin(copies)

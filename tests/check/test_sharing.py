@@ -5,6 +5,7 @@ import gc
 import pytest
 import torch
 
+from runner.records.setup import Setup
 from runner.worker.check import references
 from runner.worker.timing import footprint
 
@@ -94,3 +95,19 @@ def test_a_search_exports_once_for_all_runtimes_and_quantizations(in_process, mo
 
     assert [found.statuses[name] for name in found.cells if "onnx" in name] == ["ok", "ok"], found
     assert found.cells["openvino quantize=none"].deviation.same and len(exports) == 1
+
+
+@pytest.mark.parametrize(("fault", "status", "inputs"), [(0, "ok", [1]), (1, "wrong", [1, 16])])
+def test_long_steps_run_in_float64_only_until_rounding_explains_a_difference(
+    in_process, monkeypatch, fault, status, inputs
+):
+    asked, exact_on = [], references.References._exact_on
+    monkeypatch.setattr(references.References, "_exact_on", lambda self, n: asked.append(n) or exact_on(self, n))
+    monkeypatch.setattr(Setup, "spares_steps_of", lambda self, step_ms: True)
+    rounded = f"{PLAIN} + 30_000 - 30_000"
+
+    found = in_process.net(
+        net(result=f"{PLAIN} + {fault} if torch.jit.is_tracing() else {rounded}"), "mode=eager,trace"
+    )
+
+    assert (found.statuses["trace"], asked) == (status, inputs)

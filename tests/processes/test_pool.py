@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 
@@ -6,7 +7,10 @@ import pytest
 
 from runner.processes.pool import Pool
 from runner.records.errors import CellError
+from runner.worker.timing import footprint
+from runner.worker.timing.footprint import Footprint
 from tests.support.records import setup_of
+from tests.support.tiny_models import SENTIMENT, text_model
 
 
 def test_a_dead_template_fails_the_replicate_that_it_had_and_is_replaced(tmp_path):
@@ -42,3 +46,30 @@ def test_a_replicate_says_how_far_it_is_and_its_time_is_summed_up(project):
 
     assert ("eager: building the model", False) in shown and shown[-1] == ("eager: timing steps", True)
     assert pool.activities.seconds["building the model"] > 0.2 and pool.activities.seconds["timing steps"] >= 0.1
+
+
+def test_templates_import_the_architecture_that_checking_the_settings_has_needed(project):
+    model = text_model(project.path / "bert", **SENTIMENT)
+    setup = setup_of("model=hf", f"model.name={model}", "model.sequence_length=8")
+
+    def imported():
+        with contextlib.closing(pool.start(setup, 0, project.path / "log", "a")) as replicate:
+            return replicate.imported_architectures()
+
+    with Pool([setup], print, templates=1) as pool:
+        before = imported()
+        pool.validate([setup])
+
+        assert "transformers.models.bert.modeling_bert" in set(imported()) - set(before)
+
+
+def test_a_late_import_for_the_model_adds_no_compiler_to_its_memory(monkeypatch):
+    grown = iter([Footprint(100, {0: 0b001}), Footprint(400, {0: 0b011}), Footprint(420, {0: 0b111})])
+    monkeypatch.setattr(footprint, "footprint", lambda: next(grown))
+    monkeypatch.setattr(footprint, "AFTER", {})
+
+    for stage in footprint.MODELS, footprint.COMPILERS, footprint.MODELS:
+        footprint.note(stage, has_grown=True)
+
+    assert footprint.AFTER[footprint.MODELS] == Footprint(120, {0: 0b101})
+    assert footprint.AFTER[footprint.ALL] == Footprint(420, {0: 0b111})

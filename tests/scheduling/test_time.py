@@ -114,6 +114,15 @@ def test_steps_of_seconds_give_a_confirmed_answer_within_the_limit():
     assert best.speedup.low < 2 < best.speedup.high
 
 
+def test_a_clear_lead_is_confirmed_from_few_long_steps_on_a_noisy_machine():
+    def is_confirmed(seed):
+        testbed = ScriptedTestbed(steady(a=4000, b=2000), seed, jitter=0.08, by_template=0.02)
+        stages = [[cell] for cell in candidates("ab", time_s=170, templates=4)]
+        return race(testbed, *stages, limit_s=170).best().confirmed
+
+    assert sum(map(is_confirmed, range(100))) >= 90  # 76 with sets from four templates
+
+
 def test_so_few_steps_name_no_winner_among_equals():
     winners = [long_race(seed, a=4000, b=4000, c=4000)[0].best().cell for seed in range(100)]
 

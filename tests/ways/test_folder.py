@@ -262,3 +262,11 @@ def test_a_saved_graph_holds_none_of_the_users_paths_and_a_pickle_loads_no_other
 
     pickled = python(folders[0], "pickle.dump(best.load(), sys.stdout.buffer)").stdout
     assert b"pickled from another folder" in python(folders[1], "pickle.load(sys.stdin.buffer)", pickled).stderr
+
+
+@pytest.mark.parametrize(("sizes", "rows"), [((), 8), (("+model.sizes.batch=[1,16]",), 2)])
+def test_the_sample_of_a_graph_that_takes_any_rows_has_few(in_process, sizes, rows):
+    folder = in_process.hand_over(NET, "mode=freeze", *sizes)[2]
+
+    assert {len(tensor) for tensor in torch.load(folder / "sample.pt")} == {rows}
+    assert run(folder).returncode == 0

@@ -71,7 +71,12 @@ def mean_square(found: list[Difference]) -> float:
 
 
 def _beyond_rounding(references: References, tolerance: float) -> list[Difference]:
-    cell, eager, exact = references.cell, references.eager, references.exact
+    cell, eager = references.cell, references.eager
+    # One call shows less of eager's own rounding than all do, so what it explains is explained.
+    first = references.first_exact_call
+    if first and not Rounding(eager, first).unexplained(cell, eager, tolerance, references.gradient_sensitivity):
+        return []
+    exact = references.exact
     if exact is None:
         exact = references.jittered or eager
         tolerance = max(tolerance, NO_REFERENCE_FACTOR * references.tolerance(references.dtypes))

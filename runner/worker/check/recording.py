@@ -39,6 +39,7 @@ class Recording:
     ends_with_update: bool = False  # its last call came after a change of the weights that train
     updates: list[Updates] = field(default_factory=list)  # from a step on each of the first inputs, if requested
     name: str = ""
+    call_ms: float = 0  # roughly, of the last call
     is_random: bool = False  # a call has drawn random numbers
     # Of a pure eager baseline, whose results follow from the inputs alone: what another cell needs to make its calls.
     shared_calls: dict[str, Any] | None = None

@@ -122,11 +122,20 @@ class References:
     @functools.cached_property
     def exact(self) -> Recording | None:
         """Eager in float64 or, for a model of half precision, in float32."""
-        dtype = torch.float32 if self.dtypes & HALF else torch.float64
-        file = shared_file("exact", self.task.setup.program, self.eager.shared_calls, len(self.sequence), str(dtype))
+        return self._exact_on(len(self.sequence))
+
+    @functools.cached_property
+    def first_exact_call(self) -> Recording | None:
+        """The same on the first input alone, where calls take much longer than building the model again."""
+        is_worth_it = self.is_shared and self.task.setup.spares_steps_of(self.eager.call_ms)
+        return self._exact_on(1) if is_worth_it else None
+
+    def _exact_on(self, inputs: int) -> Recording | None:
+        setup, dtype = self.task.setup, torch.float32 if self.dtypes & HALF else torch.float64
+        file = shared_file("exact", setup.program, self.eager.shared_calls, inputs, str(dtype))
         if self.is_shared and file.exists():
             return Recording.load(file)
-        found = self._with_other_rounding(lambda: self.build(self.task.setup.changed(precision="float32"), dtype))
+        found = self._with_other_rounding(lambda: self.build(setup.changed(precision="float32"), dtype), inputs)
         if self.is_shared and found and found.bytes <= BUDGET_BYTES:
             found.save(file)
         return found
@@ -134,7 +143,7 @@ class References:
     @functools.cached_property
     def jittered(self) -> Recording | None:
         """Eager with its weights changed slightly, which changes every rounding after them."""
-        return self._with_other_rounding(self.build_jittered)
+        return self._with_other_rounding(self.build_jittered, len(self.sequence))
 
     def gradient_sensitivity(self) -> float:
         """The largest error that the jitter causes in a gradient."""
@@ -165,11 +174,11 @@ class References:
         other = load_source(self.task.setup, torch.device("cpu")).module
         return other is not self.task.written and sample_weights(other) == self._initial_weights
 
-    def _with_other_rounding(self, build: Callable[[], Task]) -> Recording | None:
+    def _with_other_rounding(self, build: Callable[[], Task], inputs: int) -> Recording | None:
         if self.shares_one_model:
             return None  # the cell's own model must not be changed
         try:
-            recording = self.sequence.record(build())
+            recording = self.sequence.record(build(), inputs=inputs)
         except Exception as error:
             if error_kinds.is_infrastructure_error(error):
                 raise

@@ -166,9 +166,12 @@ class CallSequence:
             raise CellError("failed", f"on an unseen input, eager raises {error_kinds.one_line(error)}") from error
         return True
 
-    def record(self, task: Task, seed: int = 0, called_attributes: Collection[str] = ()) -> Recording:
+    def record(
+        self, task: Task, seed: int = 0, called_attributes: Collection[str] = (), inputs: int | None = None
+    ) -> Recording:
+        """`inputs` takes only so many of the first."""
         recording = Recording()
-        self._record(task, iter(self._batches), recording, seed, called_attributes)
+        self._record(task, iter(self._batches[:inputs]), recording, seed, called_attributes)
         return recording
 
     def updates(self, task: Task) -> list[Updates]:
@@ -204,8 +207,9 @@ class CallSequence:
                 into.inputs = [size for tensor in batch.tensors for size in tensor.shape] + sample_values(batch.tensors)
             with task.running():
                 seed_everything(task.setup.seed + index + SEED_STRIDE * (seed + 1))
-                seeded = random_state()
+                seeded, started = random_state(), time.monotonic()
                 into.add(task.observe(batch))
+                into.call_ms = 1000 * (time.monotonic() - started)
                 into.is_random |= has_drawn_since(seeded)
                 if index == 0:
                     after = _contents(batch)

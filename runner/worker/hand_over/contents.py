@@ -18,7 +18,7 @@ from runner.worker.hand_over import mlflow_model
 from runner.worker.hand_over.generating import WrittenGeneration
 from runner.worker.hand_over.pipeline import WrittenPipeline
 from runner.worker.hand_over.plan import NoPipelineError
-from runner.worker.hand_over.sample import outputs_by_name
+from runner.worker.hand_over.sample import outputs_by_name, sample_call
 from runner.worker.tasks.generate import Generate
 from runner.worker.tasks.task import Task
 
@@ -92,7 +92,7 @@ class Contents:
             return
         self.no_mlflow_model = mlflow_model.why_not_for_tensors(manifest)
         if not self.no_mlflow_model:
-            example = self._exact.model_call()
+            example = sample_call(self._exact, is_saved=True)
             outputs = outputs_by_name(self._exact, example)
             manifest["mlflow"] = mlflow_model.write_for_tensors(self._folder, manifest, len(example.args), outputs)
 

@@ -72,7 +72,7 @@ def _with_the_model(task: Task, exact: Task, preparation: Preparation, folder: P
     """Put the sample and the saved model in the folder, and return what the manifest says of them."""
     setup, facts, runtime, program = task.setup, task.ways.FACTS, task.recipe.runtime, preparation.program
     needs_torch = not preparation.is_loaded or "torch" in runtime.requires
-    sample = save_sample(task, exact, folder / ("sample.pt" if needs_torch else "sample.npz"))
+    sample = save_sample(task, exact, folder / ("sample.pt" if needs_torch else "sample.npz"), preparation.is_loaded)
     saved = runtime.file if preparation.is_loaded and sample else None  # a saved file is tested on the sample
     if saved:
         for file in (file for file in preparation.folder.iterdir() if file.name != NOTES):

@@ -14,19 +14,30 @@ from runner.ways.structures import is_array, is_tensor, leaves
 from runner.ways.way import Example
 from runner.worker import error_kinds
 from runner.worker.check.error import largest_error, ordinary_sizes
+from runner.worker.data.ranges import at_sizes
 from runner.worker.data.source import seed_everything
 from runner.worker.tasks.task import Task
 
 SMALLEST_TOLERANCE, ALLOWANCE = 1e-3, 3  # ALLOWANCE multiplies the error of the program that was checked
+SAMPLE_ROWS = 2
 
 
-def save_sample(task: Task, exact: Task, file: Path) -> dict[str, Any] | None:
+def sample_call(task: Task, is_saved: bool) -> Example:
+    """The call by which a folder is tried. A saved graph that takes any rows gets few: their output can be huge."""
+    free = task.ranges if is_saved and task.takes_any_size else []
+    rows = next((one for one in free if all(axis == 0 for _, axis in one.places)), None)
+    if not rows or not rows.least <= SAMPLE_ROWS < rows.seen[0]:
+        return task.sample_call()
+    return Example(*at_sizes([task.example()], [rows], [SAMPLE_ROWS]).inputs, trains=False)
+
+
+def save_sample(task: Task, exact: Task, file: Path, is_saved: bool) -> dict[str, Any] | None:
     """Save one input with the exact model's output, and return their entry for the manifest.
 
     None if they cannot be stored, or if the user's step never calls the model.
     """
     try:
-        example = task.sample_call()
+        example = sample_call(task, is_saved)
         inputs = json.loads(json.dumps(layout_of(example.inputs, "inputs")))
         first, again = (arrays_in(_output(exact, example, seed)) for seed in (0, 1))
         error = largest_error(_output(task, example, 0), first)

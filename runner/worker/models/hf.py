@@ -30,6 +30,7 @@ def validate(
 ) -> None:
     try:
         config, others = read_config(name, kwargs or {})
+        class_of(config)  # so that the templates learn what to import
         if shared.get("checkpoint"):
             _generation_settings(name, others)
         elif pretrained:

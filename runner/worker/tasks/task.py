@@ -243,7 +243,7 @@ class Task(Batches):
 
     def refuse_nonfinite(self) -> None:
         result, self.result = self.result, None
-        if not self.setup.measure.allow_nonfinite and not all(t.isfinite().all() for t in floats(result)):
+        if not self.setup.measure.allow_nonfinite and not all(map(_is_finite, floats(result))):
             raise NonFiniteError(self.trains)
 
     def _as_timed(self, dtype: torch.dtype | None) -> Setup:
@@ -287,6 +287,11 @@ class Task(Batches):
             with torch.no_grad():
                 call(self.lengths)
             self.recipe.place(self.written)  # its weights exist only now
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    """A finite sum shows it without a copy, which takes seconds for a language model's output."""
+    return bool((tensor.itemsize > 1 and tensor.detach().sum().isfinite()) or tensor.isfinite().all())
 
 
 def _method_of(model: nn.Module, name: str | None) -> str | None:

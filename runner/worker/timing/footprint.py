@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from runner.records.protocol import PRELOADABLE
+from runner.records.protocol import ARCHITECTURES, PRELOADABLE
 
 # In the order of importing. Each includes those before it.
 MODELS, LIBRARIES, DYNAMO, COMPILERS, ALL = STAGES = "models", "libraries", "dynamo", "compilers", "all"
@@ -30,6 +30,12 @@ class Footprint:
         only_ours = (pages & ~other.library_pages.get(start, 0) for start, pages in self.library_pages.items())
         return mmap.PAGESIZE * sum(pages.bit_count() for pages in only_ours)
 
+    def with_growth(self, before: "Footprint", after: "Footprint") -> "Footprint":
+        pages = dict(self.library_pages)
+        for start, resident in after.library_pages.items():
+            pages[start] = pages.get(start, 0) | (resident & ~before.library_pages.get(start, 0))
+        return Footprint(self.anonymous_bytes + after.anonymous_bytes - before.anonymous_bytes, pages)
+
 
 AFTER: dict[str, Footprint] = {}  # by stage; the template fills it in
 
@@ -37,7 +43,7 @@ AFTER: dict[str, Footprint] = {}  # by stage; the template fills it in
 def stage_of(module: str) -> str:
     if module == "torch._dynamo":
         return DYNAMO
-    if module.partition(".")[0] in PRELOADABLE:
+    if module.partition(".")[0] in PRELOADABLE and not module.startswith(ARCHITECTURES):
         return LIBRARIES
     if not module.startswith("runner.ways."):
         return MODELS
@@ -52,9 +58,11 @@ def stage_for(imported: set[str]) -> str:
 
 
 def note(stage: str, has_grown: bool) -> None:
-    """Record the end of a stage. Until later ones have ended, they hold the same."""
+    """Add what has been imported since the last note to a stage, and to those that include it."""
     if has_grown or not AFTER:
-        AFTER.update(dict.fromkeys(STAGES[STAGES.index(stage) :], footprint()))
+        before, after = AFTER.get(ALL, Footprint()), footprint()
+        for including in STAGES[STAGES.index(stage) :]:
+            AFTER[including] = AFTER.get(including, Footprint()).with_growth(before, after)
 
 
 @contextlib.contextmanager
