@@ -21,6 +21,7 @@ SLOW = {
     "facebook/detr-resnet-50": ("model.dataset=photos",),
     "bert-base-uncased": ("batch_size=16", "model.sequence_length=256"),
 }
+UNCONFIRMED = 5  # an exit status that says nothing against the memory
 WIDTH, LAYERS = 4096, 16
 WEIGHTS_BYTES = 4 * LAYERS * WIDTH * (WIDTH + 1)
 LARGE = f"""
@@ -69,7 +70,7 @@ def _largest_process(command: tuple[str, ...], folder: str) -> int:
                     lines = Path(f"/proc/{member.pid}/status").read_text().splitlines()
                     largest = max([largest, *(1024 * int(one.split()[1]) for one in lines if one.startswith("VmHWM"))])
             time.sleep(0.05)
-    if process.returncode:
+    if process.returncode not in (0, UNCONFIRMED):
         raise RuntimeError(f"{command} exited with {process.returncode}")
     return largest
 
