@@ -34,13 +34,21 @@ def _judge_gate(results: Results) -> tuple[int, list[str]]:
         return BAD_CELLS, broken
     working = [new for new, _ in pairs if new.ok]
     undecided = [new.name for new in working if not new.slowdown_ruled_out or is_unproven(new)]
-    undecided += [new.name for new, _ in pairs if new.status == "skipped"]
+    undecided += [new.name for new, old in pairs if new.status == "skipped" or has_other_steps(new, old)]
+    undecided = list(dict.fromkeys(undecided))
     return (UNDECIDED, undecided) if undecided or not working else (OK, [])
 
 
 def is_unproven(cell: Cell) -> bool:
     """Whether the user has set a limit on results, and the cell is not shown to keep to it."""
     return cell.is_doubtful and cell.setup.limit.allows_loss
+
+
+def has_other_steps(new: Cell, old: Cell) -> bool:
+    """Whether a script takes other rows in a step, so that a shorter step says nothing of its whole time."""
+    if not (new.does_other_work and new.facts and old.facts and new.facts.script):
+        return False
+    return new.facts.rows != old.facts.rows
 
 
 def all_gate_pairs(results: Results) -> list[tuple[Cell, Cell]]:

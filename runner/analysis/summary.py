@@ -135,6 +135,7 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
 
     rows, tokens, elements = (_mean_ran(replicates, name) for name in ("rows", "tokens", "elements"))
     rows, micro_batches = rows or facts.rows, cell.setup.task.options.get("accumulate", 1)
+    longest = epochs.with_most_pauses(replicates)  # validation may take the most memory
     phases_ms = phases(True) or {"forward": step_ms.median}
     return dataclasses.replace(
         cell,
@@ -159,11 +160,11 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         first_calls_ms=steady_state.first_calls_ms(cold),
         startup_ms=steady_state.startup_ms(cold, cycle),
         warm_start_ms=steady_state.startup_ms(warm, cycle) if warm else None,
-        peak_memory_mb=median_of_known([replicate.peak_memory_mb for replicate in replicates]),
-        peak_device_memory_mb=median_of_known([replicate.peak_device_memory_mb for replicate in replicates]),
-        peak_device_reserved_mb=median_of_known([replicate.peak_device_reserved_mb for replicate in replicates]),
-        peak_device_total_mb=median_of_known([replicate.peak_device_total_mb for replicate in replicates]),
-        peak_process_mb=median_of_known([replicate.peak_process_mb for replicate in replicates]),
+        peak_memory_mb=median_of_known([replicate.peak_memory_mb for replicate in longest]),
+        peak_device_memory_mb=median_of_known([replicate.peak_device_memory_mb for replicate in longest]),
+        peak_device_reserved_mb=median_of_known([replicate.peak_device_reserved_mb for replicate in longest]),
+        peak_device_total_mb=median_of_known([replicate.peak_device_total_mb for replicate in longest]),
+        peak_process_mb=median_of_known([replicate.peak_process_mb for replicate in longest]),
         device_nearly_full=any(replicate.device_nearly_full for replicate in replicates),
         page_fault_share=median_of_known([replicate.page_fault_share for replicate in replicates]),
         phases_ms=phases_ms,
@@ -199,7 +200,9 @@ def _mean_ran(replicates: list[ReplicateSamples], name: str) -> float | None:
 
 def _against(cell: Cell, baseline: Cell, timings: Timings) -> Cell:
     is_by_steps = cell.setup.processes == baseline.setup.processes
-    if is_by_steps and not cell.does_other_work and (why := epochs.other_length(cell.epoch, baseline.epoch)):
+    loaders = [one.facts.loader for one in (cell, baseline) if one.facts and one.facts.loader]
+    why = epochs.other_length(cell.epoch, baseline.epoch, max((one.workers or 0 for one in loaders), default=0))
+    if why and is_by_steps and not cell.does_other_work:
         cell = dataclasses.replace(cell, not_compared=why, does_other_work=True, deviation=None)
     assert cell.startup_ms is not None and baseline.startup_ms is not None and cell.step_ms and baseline.step_ms
     margin = cell.setup.measure.margin

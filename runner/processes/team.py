@@ -77,9 +77,9 @@ class Team:
             process_mb=_total(one.process_mb for one in found),
         )
 
-    def device_peaks(self) -> DevicePeaks:
+    def device_peaks(self, in_a_new_step: bool = True) -> DevicePeaks:
         """Return the peaks of the fullest device: summed if the members share one, or else the largest."""
-        peaks = zip(*map(dataclasses.astuple, self._ask_all("device_peaks")), strict=True)
+        peaks = zip(*map(dataclasses.astuple, self._ask_all("device_peaks", in_a_new_step)), strict=True)
         is_shared = len({own.device for own in self._resolved}) == 1
         return DevicePeaks(*(_total(each) if is_shared or None in each else max(each) for each in peaks))
 

@@ -119,7 +119,7 @@ def expression(setup: Setup, inputs: RecipeInputs) -> str:
     trains = gradients and task not in ("inference", "generate")
     named = {"method": method, "replaces": replaces, "gradients": gradients or None, "trains": trains or None}
     placement = call("Placement", literal(resolved.device), _keyword("training", inputs.training))  # after a cast
-    arguments = [outermost, *settings, *lossy, placement, *keywords(named | sizes)]
+    arguments = [outermost, *settings, *lossy, placement, *keywords(named | sizes | {"hooks": inputs.hooks or None})]
     return "Recipe(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 

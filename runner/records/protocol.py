@@ -36,6 +36,7 @@ class Started:
     steps_per_sample: int | None = None  # set with the user's data, where turns go by step count and not by time
     can_start_beside_others: bool = False
     cannot_rewind: bool = False  # it goes through its data only once, so it takes `advance_to` and not `seek`
+    may_wait_again: bool = False  # it has waited long for its first batch
     dtype: str = "float32"  # of its largest weight
     convolves: bool = False
     needs_warming: bool = False  # its work still grows, or its own code compiles
@@ -117,7 +118,9 @@ class Replicate(Protocol):
         """The time of each phase with synchronization and, on a GPU, also without."""
 
     def usage(self) -> Usage: ...
-    def device_peaks(self) -> DevicePeaks: ...
+    def device_peaks(self, in_a_new_step: bool = True) -> DevicePeaks:
+        """Without `in_a_new_step`, those since the last such step began."""
+
     def environment(self) -> dict[str, Any]: ...
     def facts(self) -> Facts: ...
     def breakdown(self, is_first: bool) -> Breakdown: ...

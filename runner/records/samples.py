@@ -14,6 +14,7 @@ StopReason = Literal["precise", "decided", "time", "max_sets", "long_steps", "li
 CheckMethod = Literal["close", "rounding", "distribution"]
 
 EPOCH_START, VALIDATION, CHECKPOINT = "the start of an epoch", "validation", "a checkpoint"  # between usual steps
+LONG_WAIT = "a long wait for data"  # the same; a stream may load a shard now and then
 DATA = "data"  # the phase of waiting for a batch
 # Where few rows change their answer, the spread that is seen is too small, and with none it is zero. As in Agresti and
 # Coull's interval, rows are added: two that are lost, and two that are gained.
@@ -63,6 +64,10 @@ class SideBySide:
     prompt: str  # its end; for speech, the transcript
     baseline: str
     answer: str
+
+
+def has_lost_most(score: float, baseline: float) -> bool:
+    return 0 <= 2 * score < baseline
 
 
 @dataclass(frozen=True)
@@ -197,6 +202,7 @@ class RecipeInputs:
     training: bool | None = None  # the model's mode; None leaves it as it is
     call_has_gradients: bool | None = None  # in a custom step's call of the model; None if not observed
     sizes: list[Size] = field(default_factory=list)
+    hooks: int = 0  # the model's own forward hooks
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from runner.records.samples import has_lost_most
+
 if TYPE_CHECKING:
     from runner.records.results import Cell
 
@@ -93,7 +95,7 @@ def _doubt_about_the_metric(cell: "Cell") -> Doubtful | None:
     if evaluation is None:
         return "not_evaluated"
     is_the_users_own = evaluation.name == "metric"
-    if evaluation.doubt and not is_the_users_own:
+    if evaluation.doubt and (not is_the_users_own or has_lost_most(evaluation.value, evaluation.baseline)):
         return "metric_in_doubt"
     if not evaluation.resolves(limit):
         return "too_few_rows"

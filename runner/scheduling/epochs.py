@@ -11,15 +11,18 @@ RAREST_BESIDE_THE_BASELINE = 10  # a flag may make a cell validate or save so ma
 REPLICATES = 4  # of each cell
 
 
-def allowance_ms(cell: PlannedCell, own: CellSamples, is_baseline: bool, baseline: list[ReplicateSamples]) -> float:
-    """Cells are treated alike: if the baseline's first replicate has seen no epoch end, no other looks for one."""
+def allowance_ms(cell: PlannedCell, own: CellSamples, looks_by_itself: bool, baseline: list[ReplicateSamples]) -> float:
+    """Cells are treated alike: if the baseline's first replicate has seen no epoch end, no other looks for one.
+
+    The baseline `looks_by_itself`, and so does a cell with a sign of pauses of its own.
+    """
     budget_s = min(cell.setup.measure.budget_s, SHARE_OF_A_LIMIT * (cell.setup.limit.time_s or math.inf))
     if own.replicates:
         is_due = _has_seen_an_end(own.replicates[0]) and len(own.replicates) < REPLICATES
-    elif is_baseline:
-        return 1000 * budget_s
     else:
         is_due = any(map(_has_seen_an_end, baseline))
+        if looks_by_itself and not is_due:
+            return 1000 * budget_s
     return 1000 * FOLLOWING_BUDGETS * budget_s if is_due else 0
 
 

@@ -210,12 +210,16 @@ class Heat(contextlib.ExitStack):
             of_the_baseline = [*earlier[baseline].replicates]
             if one.cell.id != baseline and baseline in found:
                 of_the_baseline += found[baseline].replicates
-            most_ms = epochs.allowance_ms(one.cell, earlier[one.cell.id], one.cell.id == baseline, of_the_baseline)
+            looks_by_itself = one.cell.id == baseline or one.started.may_wait_again
+            most_ms = epochs.allowance_ms(one.cell, earlier[one.cell.id], looks_by_itself, of_the_baseline)
             awaited = epochs.awaited(earlier[one.cell.id].replicates, of_the_baseline)
             samples = found.pop(one.cell.id)
             with self._dropping_on_error(one.cell):
                 between, _ = self._patience.in_calm(functools.partial(one.replicate.between_epochs, most_ms, awaited))
                 replicate = dataclasses.replace(samples.replicates[0], between_epochs=between)
+                if between and between.held:
+                    peaks = one.replicate.device_peaks(False) if self._testbed.on_accelerator else DevicePeaks()
+                    replicate = dataclasses.replace(replicate, **memory_fields(one.replicate.usage(), peaks))
                 found[one.cell.id] = dataclasses.replace(samples, replicates=[replicate])
         return found
 

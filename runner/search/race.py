@@ -148,9 +148,11 @@ class Race:
     def best(self) -> Best:
         best = self._answer or self._decide("interrupted")
         losses = dict(best.lost_codes)
-        for cell in self.cells:
-            if cell.ok and cell.id in self._late:
-                losses[cell.id] = "no_time"
+        unraced = self._late | {cell.id for cell in self.left_waiting}
+        for cell in (cell for cell in self.cells if cell.ok and cell.id in unraced):
+            baseline, leader = self._field()[0], self._cells.get(best.cell or "")
+            is_hopeless = leader and HOPELESS * cell.merit(baseline) < leader.merit(baseline)
+            losses[cell.id] = "dropped" if is_hopeless else "no_time"
         in_words = {id_: why_lost(loss, self._cells[id_]) for id_, loss in losses.items()}
         options = unbeaten(self._with_the_times_of_all(), best) if self._answer and self._field() else []
         return dataclasses.replace(best, lost=in_words, lost_codes=losses, trade_off=options)
@@ -375,6 +377,8 @@ class Race:
         return Standings(self._field(), self._samples, self.sets - shared if shared else 0)
 
     def _has_a_promising_leader(self) -> bool:
+        if self._inherited and self._reserves_ahead():
+            return True
         return bool(self._field()) and self._standings().has_a_promising_leader(self._field())
 
     def _spare_s(self) -> float:

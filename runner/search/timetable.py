@@ -12,6 +12,7 @@ HANDING_OVER_S, HANDING_OVER_REPLICATES = 5, 3
 PIPELINE_S = 15  # importing the library's own, checking against it, and timing both
 SHORTEST_COMPILATION_S = 20  # Inductor's, with empty caches
 SHARE_AFTER_AN_EXPORT = 0.5  # of the first converter's time; the next finds its export and exact reference there
+STEPS_OF_A_REPLICATE = 2  # at the least
 SETS_TO_CONFIRM_LONG_STEPS = 5  # three can do it, but only on a very calm machine
 
 
@@ -46,6 +47,8 @@ class Timetable:
     def note_baseline(self, inherited: Cell) -> None:
         assert inherited.step_ms
         self.is_tight = inherited.setup.spares_steps_of(inherited.step_ms.deciding)
+        steps_ms = STEPS_OF_A_REPLICATE * inherited.step_ms.deciding
+        self._replicate_s = self._replicate_s or (steps_ms + (inherited.startup_ms or 0)) / 1000
 
     def note_set(self, field: list[Cell], entrants: list[Cell]) -> None:
         entry = self._journal.entries[-1]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runner.masking import names
-from runner.masking.digests import files_in, folder_digest, quick_digest
+from runner.masking.digests import LARGEST_HASHED_WHOLE, MOST_LISTED, files_in, folder_digest, quick_digest
 from runner.records.samples import Facts
 from runner.records.setup import Setup
 from runner.records.sources import LARGEST_STORED, Read, Sources
@@ -65,6 +65,18 @@ def changes(sources: Sources) -> list[str]:
     """How what the cells have read differs by now."""
     changed = (Path(one.path) for one in sources.read if one.digest and digest_of(Path(one.path)) != one.digest)
     return [f"{path} {'has changed' if path.exists() else 'is gone'}" for path in changed]
+
+
+def rewritten(sources: Sources, folder: SweepFolder) -> list[str]:
+    """The first file that is newer than the sweep, among those whose content its hashes do not cover whole."""
+    since = folder.results.stat().st_mtime
+    for read in sources.read:
+        place, is_folder = Path(read.path), read.path.endswith("/")
+        if read.digest and (is_folder or read.size > LARGEST_HASHED_WHOLE):
+            for file in itertools.islice(files_in(place), MOST_LISTED) if is_folder else [place]:
+                if file.stat().st_mtime > since:
+                    return [f"{file} has been written since"]
+    return []
 
 
 def digest_of(place: Path) -> str | None:
@@ -155,7 +167,8 @@ def _place(name: str, setup: Setup, sources: Sources, folder: SweepFolder) -> Pa
 
 
 def _is_the_users(file: Path, folder: SweepFolder) -> bool:
-    return file.is_relative_to(folder.revisions) or not file.is_relative_to(folder.path)
+    is_a_build = any(one.parts[-2:] == folder.builds.parts[-2:] for one in file.parents)  # an earlier search's too
+    return file.is_relative_to(folder.revisions) or not (file.is_relative_to(folder.path) or is_a_build)
 
 
 def _data_folders(files: list[Path], listed: set[Path], with_code: set[Path]) -> list[Path]:

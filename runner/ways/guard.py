@@ -8,9 +8,11 @@ from typing import Any
 from .aliases import unwrapped
 from .arguments import described, free_axes, misfit, takes_of, tensor_paths
 from .bounds import beyond_bounds
-from .structures import is_array, is_tensor
+from .structures import is_array, is_tensor, tensors
 from .watching import leaving_buffers, watching
 from .way import Call, Convert, Example, Program, Runtime, converting
+
+NEEDS_A_GRADIENT = "an input needs a gradient; if you want none, call it under torch.no_grad()"
 
 
 class Guarded(Runtime):
@@ -67,6 +69,18 @@ def guarding(run: Call, takes: dict[str, Any], describe: Call, instead: Call) ->
         return run(inputs, args, kwargs)
 
     return guarded
+
+
+def minding_gradients(call: Call, instead: Call) -> Call:
+    """Its output would be cut off from the inputs, and a loss with other terms would silently lose this one."""
+    import torch
+
+    def minded(*args: Any, **kwargs: Any) -> Any:
+        if torch.is_grad_enabled() and any(one.requires_grad for one in tensors((args, kwargs))):
+            return instead(NEEDS_A_GRADIENT, args, kwargs)
+        return call(*args, **kwargs)
+
+    return minded
 
 
 def key_of(value: Any, seen: list[Any]) -> Any:

@@ -43,6 +43,8 @@ class Loader(Folder):
             )
         if self.manifest["sample"]["tolerance"] is None:
             return "It runs. The model does not repeat its results, so only the shapes were compared, on one sample."
+        if self._allowed() >= 1:
+            return f"It runs. It is too lossy for one sample to show more: its largest error there is {error:.1g}."
         return (
             f"It agrees with the model on one sample: the error is {error:.1g}, and {self._allowed():.1g} is allowed."
         )
@@ -94,6 +96,7 @@ class Loader(Folder):
             importlib.import_module(module)
         if model is not None:
             model = as_module(model)
+            recipe.refuse_added_hooks(model)
             recipe.place(model)
             self._refuse_other(model)
         program = recipe.restore(self.path, manifest["takes"], manifest["layout"])

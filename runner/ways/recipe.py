@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from .aliases import as_function, as_module, calling, with_forward
+from .guard import fallback, minding_gradients, refuse_call
 from .structures import tensors
+from .watching import count_own_hooks
 from .way import Call, Convert, Example, Program, Runtime, Setting
 
 
@@ -23,9 +25,11 @@ class Recipe:
         trains: bool = False,
         sizes: Sequence[Any] = (),  # dimensions that may change: the least, the most, and where
         is_strict: bool = True,
+        hooks: int = 0,  # that the model had of its own when it was checked
     ) -> None:
         self.runtime, self.settings, self.method, self.replaces = runtime, settings, method, replaces
         self.gradients, self.trains, self.sizes, self.is_strict = gradients, trains, sizes, is_strict
+        self.hooks = hooks
         steps = [setting.convert for setting in settings if setting.convert]
         self.convert: Convert = functools.reduce(lambda f, g: lambda x: g(f(x)), steps) if steps else None
 
@@ -36,9 +40,14 @@ class Recipe:
         example.calibration = lambda: [tensors(call) for call in calibration]
         self.set_up()
         model = as_module(model)
+        self.refuse_added_hooks(model)
         self.place(model)
         with torch.set_grad_enabled(self.gradients):
             return self.fast(self.build(model, example), model)
+
+    def refuse_added_hooks(self, model: Any) -> None:
+        if self.runtime.is_guarded and count_own_hooks(model) > self.hooks:
+            raise ValueError("The model has forward hooks that this way would not call. Remove them, or use the model.")
 
     def set_up(self, undo: contextlib.ExitStack | None = None) -> None:
         for setting in self.settings:
@@ -74,8 +83,11 @@ class Recipe:
         """Return the callable that replaces the model. If `model` is given, the result has its other methods too."""
         if model is None:
             call = self.runtime.call(program, None, self.convert)
-            return as_function(self.around(call) if "torch" in self.runtime.requires else call, self.method)
-        call = self.around(self.runtime.call(program, with_forward(model, self.method), self.convert))
+            return as_function(
+                self._wrapped(call, refuse_call) if "torch" in self.runtime.requires else call, self.method
+            )
+        target = with_forward(model, self.method)
+        call = self._wrapped(self.runtime.call(program, target, self.convert), fallback(target, self.convert))
         return calling(model, self.replaces, call) if self.replaces else as_function(call, self.method, model)
 
     def entry(self, fast: Any) -> Call:
@@ -84,6 +96,10 @@ class Recipe:
 
     def around(self, call: Call) -> Call:
         return functools.reduce(lambda inner, setting: setting.around(inner), self.settings, call)
+
+    def _wrapped(self, call: Call, instead: Call) -> Call:
+        drops_gradients = any(one.drops_gradients for one in self.settings) and "generate" not in self.replaces
+        return minding_gradients(self.around(call), instead) if drops_gradients else self.around(call)
 
     def _as_called(self, function: Call, *args: Any) -> Any:
         """Run `function` under a call's grad mode and autocast.

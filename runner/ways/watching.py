@@ -90,6 +90,14 @@ class Attributes:
         return list(map(mark_of, self._marked))
 
 
+def count_own_hooks(model: Any) -> int:
+    """Count the forward hooks, except those that torch and transformers add by themselves."""
+    hooks = (
+        hook for one in model.modules() for hook in (*one._forward_hooks.values(), *one._forward_pre_hooks.values())
+    )
+    return sum(not str(getattr(hook, "__module__", "")).startswith(("torch.", "transformers.")) for hook in hooks)
+
+
 def settings_in(module: Any) -> Iterator[Any]:
     """The members of each container or plain object that the module holds, such as its config, and theirs."""
     from torch import nn

@@ -66,6 +66,7 @@ class Program:
 class Setting:
     requires: tuple[str, ...] = ()
     convert: Convert = None
+    drops_gradients = False
 
     def in_process(self) -> None:
         """Change the process permanently."""

@@ -140,8 +140,8 @@ class TorchReplicate(Replicate):
         process_mb = workload.peak_without_torch_mb() or process_mb
         return Usage(added_mb, room, self._cores_used, self._faults.share(), process_mb)
 
-    def device_peaks(self) -> DevicePeaks:
-        return self._memory.device_peaks(self.workload.step_once, self.workload.own_bytes)
+    def device_peaks(self, in_a_new_step: bool = True) -> DevicePeaks:
+        return self._memory.device_peaks(self.workload.step_once if in_a_new_step else None, self.workload.own_bytes)
 
     def environment(self) -> dict[str, Any]:
         return self.workload.environment() | {"modules": environment.imported_modules()}

@@ -4,6 +4,7 @@ import pytest
 
 from runner.analysis.exit_status import judge
 from runner.records.errors import CellError
+from runner.records.samples import FoundInScript
 from runner.render.answers import gate
 from tests.support.records import planned_once
 from tests.support.scripted import ScriptedTestbed, measured
@@ -84,3 +85,14 @@ def test_a_way_that_only_the_new_version_skips_leaves_it_undecided():
     results = gated(REVISIONS, (10, 5, 10, 5))
     newly_skipped = replace(results.cells[3], status="skipped", reason="it sets that by itself", gate=None)
     assert judge(replace(results, cells=[*results.cells[:3], newly_skipped])) == (5, ["revision=new script"])
+
+
+@pytest.mark.parametrize(("rows", "status"), [(1, 0), (0.25, 5)])
+def test_shorter_steps_of_a_script_on_fewer_rows_leave_it_undecided(rows, status):
+    results = gated(LABELS, (10, 5))
+    old, new = results.cells
+    facts = replace(new.facts, rows=rows, script=FoundInScript([], "SGD", ["SGD"], 1, 9, {}, []))
+    results = replace(results, cells=[old, replace(new, facts=facts, not_compared="other", does_other_work=True)])
+
+    assert judge(results)[0] == status
+    assert ("has another batch size" in gate.blocks(results, *judge(results))[0][0].text) == bool(status)

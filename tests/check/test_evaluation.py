@@ -273,3 +273,32 @@ def test_a_few_large_values_do_not_hide_the_ruin_of_the_others():
 
     assert found.value > 0.99 and "most rows have moved far" in found.doubt
     assert scored(values * 1.001, values, values).doubt is None
+
+
+def test_a_rare_class_that_is_given_up_is_seen_though_the_accuracy_rises():
+    labels, flagged = ((torch.arange(40) < count).long() for count in (5, 12))
+    cautious, never = ({"logits": 3 * torch.eye(2)[chosen] - 1} for chosen in (flagged, 0 * labels))
+
+    found = scored(never, cautious, labels)
+
+    assert found.drop < 0 and "0 rows of class 1 right, where the baseline gets 5" in found.doubt
+
+
+@pytest.mark.parametrize(("lost", "ruling"), [(6, "within_limit"), (400, "metric_in_doubt")])
+def test_a_metric_that_averaging_has_shrunk_lets_no_ruined_model_pass(in_process, lost, ruling):
+    shrunk = in_process.file("metric = lambda out, targets: 0.02 * (out.argmax(1) == targets).float().mean() - 0.008")
+
+    done = sweep(in_process, f"model.metric={shrunk}:metric", "limit.metric_drop=0.03", lost=lost)
+
+    assert done.cells["losing"].results_code == ruling
+
+
+def test_every_embedding_is_judged_and_an_output_without_rows_is_named():
+    users, items = torch.randn(2, 40, 32, generator=torch.Generator().manual_seed(0))
+
+    towers = scored(*({"user_embedding": users, "item_embedding": own} for own in (items.roll(1, 0), items)))
+    ranker = scored(*({"embedding": users, "scores": own.flatten()} for own in (0 * items, items)))
+
+    assert towers.value < 0.2 and towers.vector == "the worst of user_embedding and item_embedding"
+    assert "and not output['scores']" in ranker.doubt
+    assert "embedding beside" in scored(*({"logits": RIGHT, "embedding": own} for own in (users, items))).doubt

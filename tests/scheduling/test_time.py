@@ -135,3 +135,15 @@ def test_a_short_warm_up_goes_on_while_the_calls_get_faster():
     (cell,) = race(testbed, candidates("a", time_s=240), limit_s=240).cells
 
     assert cell.step_ms.median == pytest.approx(2000) and cell.step_ms.p99 == pytest.approx(2000)
+
+
+def test_more_time_goes_first_to_the_leader_that_the_last_search_left_unconfirmed():
+    step_ms = {"a": 2000, "b": 1100, "c": 2000}
+    cells = candidates(step_ms, time_s=80)
+    first = race(ScriptedTestbed(steady(**step_ms), jitter=0.01), *([cell] for cell in cells[:2]))
+
+    testbed = ScriptedTestbed(steady(**step_ms), jitter=0.01)
+    testbed.build_ms = lambda name: 35_000 * (name == "c")
+    best = race(testbed, *([cell] for cell in cells), inherited=first.samples().cells, limit_s=80).best()
+
+    assert (best.cell, best.confirmed) == ("b", True)

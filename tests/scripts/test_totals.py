@@ -59,7 +59,7 @@ class Rows(torch.utils.data.Dataset):
     cached = set()
 
     def __len__(self):
-        return 120 if how == "repeating" else 60
+        return 70 if how == "repeating" else 60
 
     def __getitem__(self, index):
         time.sleep(0.001 if index in self.cached else 0.008 if how == "caching" else 0.004)
@@ -92,7 +92,11 @@ def test_what_comes_after_the_first_epoch_counts(scripts):
         *range(80, 400),
     )
     assert validating["speedup"]["value"] < 0.7 and "No pause for a checkpoint came up" in done.said
-    assert repeating["results_verdict"]["code"] == "other_work" and "120 steps and not 60" in done.said
+    assert repeating["results_verdict"]["code"] == "other_work" and "70 steps and not 60" in done.said
+
+
+class Config:
+    size = 16
 
 
 class Staged(Dataset):
@@ -102,7 +106,7 @@ class Staged(Dataset):
         return 1
 
     def __getitem__(self, index):
-        return self.stage, torch.utils.data.get_worker_info().seed
+        return self.stage, torch.utils.data.get_worker_info().seed, Config.size
 
 
 def test_workers_persist_unless_the_script_has_changed_its_dataset(monkeypatch):
@@ -114,6 +118,8 @@ def test_workers_persist_unless_the_script_has_changed_its_dataset(monkeypatch):
     loader.dataset.stage = 1
 
     assert first == second and next(iter(loader))[0] == 1
+    monkeypatch.setattr(Config, "size", 32)
+    assert next(iter(loader))[2] == 32
 
 
 OTHER_WORK = """
@@ -222,3 +228,58 @@ def test_work_is_counted_wherever_a_flag_moves_it(scripts):
     assert preloading["startup_ms"] > plain["startup_ms"] + 500
     assert queueing["status"] == "unsupported" and "faster than that does it" in queueing["reason"]
     assert "validation" in seldom["epoch"]["held"]
+
+
+UNEVEN = """
+import queue, sys, threading, time, torch
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        for number in range(100_000):
+            time.sleep(0.3 * (number % 50 == 0) if how == "shards" else 0.002 if how == "plain" else 0.01)
+            yield torch.ones(4) * number
+
+def prefetched(ready=queue.Queue(2)):
+    threading.Thread(target=lambda: [ready.put(one) for one in Stream()], daemon=True).start()
+    while True:
+        yield ready.get()
+
+how, model = sys.argv[1], torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0)
+for batch in prefetched() if how == "thread" else torch.utils.data.DataLoader(Stream(), batch_size=None):
+    model(batch).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_waits_for_a_shard_or_for_a_thread_count(scripts):
+    scripts.project.write("train.py", UNEVEN)
+
+    done = scripts.sweep(f"+args.how=plain,shards,thread {ONE_SET} measure.budget_s=0.8", "train.py {how}")
+
+    _, shards, thread = done.cells.values()
+    assert shards["step_ms"]["mean"] > 5 and "a long wait for data" in done.said
+    assert thread["step_ms"]["median"] > 8 and thread["phases_ms"]["data"] > 5
+
+
+SORTED = """
+import time, torch
+
+model = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0)
+while True:
+    for number, batch in enumerate(torch.utils.data.DataLoader(torch.ones(200, 4))):
+        time.sleep(0.002 if number < 100 else 0.014)
+        model.train()(batch).sum().backward()
+        optimizer.step()
+    model.eval()(batch)
+    torch.ones(100 * 2**20)
+"""
+
+
+def test_the_end_of_an_epoch_counts_with_its_time_and_its_memory(scripts):
+    scripts.project.write("train.py", SORTED)
+
+    (cell,) = scripts.sweep(f"{ONE_SET} measure.budget_s=3", "train.py").cells.values()
+
+    assert cell["epoch"]["seconds"] > 1.4 and cell["peak_memory_mb"] > 390

@@ -15,6 +15,7 @@ import torch
 import transformers
 
 from runner.recipes import assembly
+from runner.records.errors import CellError
 from tests.support.tiny_models import text_model, with_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -270,3 +271,25 @@ def test_the_sample_of_a_graph_that_takes_any_rows_has_few(in_process, sizes, ro
 
     assert {len(tensor) for tensor in torch.load(folder / "sample.pt")} == {rows}
     assert run(folder).returncode == 0
+
+
+def test_few_rows_are_not_filled_up_where_the_model_treats_them_otherwise(in_process):
+    text = "class build(nn.Tanh):\n    def forward(self, x):\n        return x if len(x) <= 4 else x.tanh()"
+
+    assert in_process.hand_over(text, "mode=onnx")[1].piece_rows is None
+
+
+def test_an_exact_way_whose_model_cannot_be_built_again_gets_no_folder(in_process):
+    drawn = "torch.randn(16, generator=torch.Generator().manual_seed(secrets.randbits(32)))"
+    text = f"""
+    import secrets
+    class build(nn.Linear):
+        def __init__(self):
+            super().__init__(16, 4)
+            self.register_buffer("phases", {drawn}, persistent=False)
+        def forward(self, x):
+            return super().forward(x * self.phases)
+    """
+
+    with pytest.raises(CellError, match="on the sample it is off by"):
+        in_process.hand_over(text, "mode=onnx")

@@ -256,3 +256,33 @@ def test_buffers_are_put_back_after_a_call_that_raises():
         model(torch.randn(8, 2) + 5).sum().item() / 0
 
     assert model.running_mean.tolist() == [0, 0] and model.num_batches_tracked == 0
+
+
+SMALL = "def build():\n    return nn.Sequential(nn.Linear(16, 4), nn.Tanh())"
+
+
+@pytest.mark.parametrize("mode", ["freeze", "onnx"])
+def test_an_input_that_needs_a_gradient_gets_it_or_is_refused(in_process, mode):
+    best, build = handed_over(in_process, SMALL, f"mode={mode}")
+    x = torch.randn(8, 16, requires_grad=True)
+    fast = best["prepare"](model := build(), x.detach())
+
+    with pytest.warns(match="an input needs a gradient"):
+        assert torch.equal(*(torch.autograd.grad(call(x).sum(), x)[0] for call in (fast, model)))
+    with pytest.raises(ValueError, match="an input needs a gradient"):
+        best["load"]()(x)
+    with torch.no_grad():
+        assert best["load"]()(x).shape == (8, 4)
+
+
+def test_a_hook_that_a_graph_would_not_call_is_refused_but_the_models_own_are_not(in_process):
+    own = SMALL.replace("return", "model =") + "\n    model.register_forward_hook(lambda m, x, y: -y)\n    return model"
+    best, build = handed_over(in_process, own, "mode=freeze")
+    model, x = build(), torch.randn(8, 16)
+    assert torch.allclose(best["prepare"](model, x)(x), model(x), atol=1e-5)
+
+    model[0].register_forward_hook(lambda module, args, output: None)
+
+    for make in best["load"], lambda model: best["prepare"](model, x):
+        with pytest.raises(ValueError, match="forward hooks that this way would not call"):
+            make(model)

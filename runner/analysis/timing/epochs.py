@@ -11,7 +11,7 @@ from runner.records.samples import EPOCH_START, BetweenEpochs, ReplicateSamples
 
 ERROR_OF_ONE = 0.2  # of the logarithm, taken for its standard error where only one process has measured it
 FREEDOM_OF_ONE = 4
-OTHER_STEPS, OTHER_LENGTH = 1.1, 1.5
+OTHER_STEPS, OTHER_LENGTH = 1.1, 1.03
 
 
 def log_factor(replicates: list[ReplicateSamples]) -> Estimate:
@@ -40,12 +40,12 @@ def first_excess_ms(epoch: EpochTime | None) -> float:
     return (1000 * epoch.seconds - epoch.steps * epoch.between_ms) * (1 / epoch.later - 1)
 
 
-def other_length(ours: EpochTime | None, theirs: EpochTime | None) -> str | None:
-    """Say so if an epoch has far more or fewer steps than the baseline's. Each worker may add a short batch."""
+def other_length(ours: EpochTime | None, theirs: EpochTime | None, workers: int) -> str | None:
+    """Say so if an epoch has more or fewer steps than the baseline's. Each worker may add a short batch."""
     if not (ours and theirs and EPOCH_START in ours.held and EPOCH_START in theirs.held):
         return None
     fewer, more = sorted((ours.steps, theirs.steps))
-    if more <= OTHER_LENGTH * fewer:
+    if more <= OTHER_LENGTH * fewer + max(1, workers):
         return None
     return f"its epoch has {ours.steps:,.0f} steps and not {theirs.steps:,.0f}, so it repeats rows or leaves some out"
 
@@ -85,7 +85,14 @@ def _estimated(values: list[float]) -> Estimate:
 
 
 def _measured(replicates: list[ReplicateSamples]) -> list[BetweenEpochs]:
-    """Those of the processes that have seen the most, since some may have missed what comes every few epochs."""
-    found = [one.between_epochs for one in replicates if one.between_epochs]
-    most = max((len(one.held) for one in found), default=0)
-    return [one for one in found if len(one.held) == most]
+    return [one.between_epochs for one in with_most_pauses(replicates) if one.between_epochs]
+
+
+def with_most_pauses(replicates: list[ReplicateSamples]) -> list[ReplicateSamples]:
+    """The processes that have seen the most, since some may have missed what comes every few epochs."""
+
+    def seen(one: ReplicateSamples) -> int:
+        return len(one.between_epochs.held) if one.between_epochs else 0
+
+    most = max(map(seen, replicates), default=0)
+    return [one for one in replicates if seen(one) == most]

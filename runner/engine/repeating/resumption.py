@@ -51,10 +51,9 @@ def unchanged_session(
     is_a_reproduction = bool(begun.sources.files_from)
     if setups:
         if not is_a_reproduction:
-            _refuse(
-                [*sources.changes(begun.sources, stored.folder), *read_files.changes(stored.results.sources)],
-                OTHER_FILES,
-            )
+            read = stored.results.sources
+            of_reads = read_files.changes(read) or read_files.rewritten(read, stored.folder)
+            _refuse([*sources.changes(begun.sources, stored.folder), *of_reads], OTHER_FILES)
         restoring.require_secrets(begun, stored.folder)
     store = lookup.store_of(begun, uri) if begun.tracking else None
     with claim.occupying(stored.folder.path), Session(store, launcher, is_stored=True) as session:

@@ -1,6 +1,6 @@
 """What `gate=true` concluded."""
 
-from runner.analysis.exit_status import BAD_CELLS, OK, SLOWER, is_unproven
+from runner.analysis.exit_status import BAD_CELLS, OK, SLOWER, all_gate_pairs, has_other_steps, is_unproven
 from runner.records.results import Results
 from runner.render.formats import markdown
 from runner.render.numbers import counted, listed, with_interval
@@ -45,6 +45,8 @@ def _conclusion(results: Results, status: int, culprits: list[str]) -> str:
         return f"Gate undecided: {listed(skipped)}."
     if unpaired := [cell.name for cell in cells if not cell.gate]:
         return f"Gate undecided: there is no working cell to compare {listed(unpaired)} with."
+    if other := [new.name for new, old in all_gate_pairs(results) if has_other_steps(new, old)]:
+        return f"Gate undecided: {listed(other)} has another batch size, so its steps cannot be compared."
     if unproven := [cell.name for cell in cells if is_unproven(cell)]:
         return f"Gate undecided: the results of {listed(unproven)} are not shown to keep to your limit."
     return f"Gate undecided: a slowdown cannot be ruled out for {listed(culprits)}."

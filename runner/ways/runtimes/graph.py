@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..arguments import nodes
-from ..guard import Guarded
+from ..guard import NEEDS_A_GRADIENT, Guarded, refuse_call
 from ..layouts import builder, layout_of
 from ..structures import fill, is_object, is_tensor, tensors
 from ..watching import is_dense
@@ -88,6 +88,8 @@ def on_arrays(infer: Call) -> Call:
     def run(*inputs: Any) -> Any:
         if not any(map(is_tensor, inputs)):
             return infer(inputs)
+        if sys.modules["torch"].is_grad_enabled() and any(is_tensor(one) and one.requires_grad for one in inputs):
+            refuse_call(NEEDS_A_GRADIENT)
         arrays = infer([one.numpy(force=True) if is_tensor(one) else one for one in inputs])
         return list(map(sys.modules["torch"].from_numpy, arrays))
 

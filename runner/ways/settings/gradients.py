@@ -6,6 +6,8 @@ from ..way import Call, Setting
 
 
 class NoGrad(Setting):
+    drops_gradients = True
+
     def around(self, call: Call) -> Call:
         import torch
 
@@ -23,6 +25,8 @@ class NoGrad(Setting):
 
 
 class InferenceMode(Setting):
+    drops_gradients = True
+
     def around(self, call: Call) -> Call:
         import torch
 

@@ -37,6 +37,7 @@ class Answers:
     likeliest: torch.Tensor | None = None  # if each row has one class: its likeliest ones, in order
     probabilities: torch.Tensor | None = None  # of those
     vector: str | None = None  # what an embedding is, in words
+    further: tuple[torch.Tensor, ...] = ()  # the output's other embeddings
 
     @property
     def are_plain_values(self) -> bool:
@@ -47,8 +48,8 @@ class Answers:
         if self.values.shape != other.values.shape:
             return torch.zeros(len(other.values))
         if self.values.is_floating_point():
-            cosines = torch.cosine_similarity(self.values.double(), other.values.double()).nan_to_num(0)
-            return cosines.masked_fill((self.values == other.values).all(1), 1)
+            pairs = zip((self.values, *self.further), (other.values, *other.further), strict=False)
+            return torch.stack([cosines(*pair) for pair in pairs]).amin(0)
         counted = torch.ones_like(self.values) if other.counted is None else other.counted
         differs = self.values != other.values
         return 1 - (differs * counted).sum(1).double() / counted.sum(1).clamp_min(1)
@@ -61,7 +62,8 @@ def answers(
 
     `pooling` is how the library makes an embedding: one of TOKENS, or the name of the output that is one.
     """
-    found = {path: one.detach().cpu() for path, one in leaves(output) if is_tensor(one) and one.shape[:1] == (rows,)}
+    given = {path: one for path, one in leaves(output) if is_tensor(one) and one.dim()}
+    found = {path: one.detach().cpu() for path, one in given.items() if len(one) == rows}
     if not found:
         return None
     telling = [path for path in found if not BYPRODUCT.search(path)]
@@ -80,13 +82,30 @@ def answers(
     elif kind == "classes" and first.dim() in (2, 3) and first.shape[-1] > 1:
         read = _classes([found[one] for one in alike], mask, batch)
     elif kind == "embedding":
-        read = _embeddings(first.float(), mask, pooling, path.strip(".[']") or "the output")
+        read = _embeddings(first.float(), mask, pooling, _name(path))
     else:
         read = Answers(_by_column(first, mask), may_be_binary=may_be_binary, doubt=None if kind else UNKNOWN_KIND)
         alike = [path]
-    if read and (others := [one for one in telling if one not in alike]):
+    vectors = [one for one in found if one != path and EMBEDDING.search(one) and _is_a_vector(found[one])]
+    if read and vectors and not pooling:  # nothing says which of the outputs will be used
+        vector = read.vector and f"the worst of {' and '.join([read.vector, *map(_name, vectors)])}"
+        read = replace(read, further=tuple(found[one].float() for one in vectors), vector=vector)
+    if read and (others := [one for one in given if not BYPRODUCT.search(one) and one not in alike]):
         return replace(read, doubt=f"the metric covers only output{path}, and not output{others[0]}; add model.metric")
     return read
+
+
+def _name(path: str) -> str:
+    return path.strip(".[']") or "the output"
+
+
+def _is_a_vector(output: torch.Tensor) -> bool:
+    return output.dim() == 2 and output.is_floating_point()
+
+
+def cosines(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
+    cosines = torch.cosine_similarity(ours.double(), theirs.double()).nan_to_num(0)
+    return cosines.masked_fill((ours == theirs).all(1), 1)
 
 
 def evident_kind(path: str, output: torch.Tensor, targets: torch.Tensor | None = None) -> str | None:

@@ -8,17 +8,22 @@ from typing import Any
 
 import torch
 
-from runner.records.samples import LIKENESSES, Scores
+from runner.records.samples import LIKENESSES, Scores, has_lost_most
 from runner.worker.check import metrics, without_labels
 
 LEAST_KAPPA = 0.1  # the share of the way from chance to perfect
 ONE_CLASS, MOST_TOKENS = 0.99, 0.5
-FEWEST_ROWS_FOR_A_DOUBT = 20
+FEWEST_ROWS_FOR_A_DOUBT, FEWEST_ROWS_OF_A_CLASS = 20, 5
 UNLABELLED = -100  # as torch's losses have it
 LEAST_VARIANCE, LARGEST_LOSS = 1e-6, 1e6  # of a constant column, over its square; of a row that is not finite
 NARROW_LEAD, MOST_OF_THE_LEAD = 0.2, 0.25  # of the baseline's score over a constant's; the share that a cell may lose
+EVIDENT_LOSS = 0.1  # of the rows that are right, or of a cosine
 MOST_OF_THE_SPREAD = 0.5  # by which the median row may move
 FEW_LARGE_VALUES = "a few large values decide R², and most rows have moved far; add a model.metric that shows it"
+MOST_OF_THE_SCORE = (
+    "it loses over half of the baseline's score; model.metric is averaged over batches, which shrinks one like recall "
+    "where a class is rare, so lower limit.metric_drop or raise batch_size"
+)
 EXPLAINS_NOTHING = (
     "the baseline is hardly nearer to some targets than their mean is; check the weights and the targets' units, "
     "or add model.metric"
@@ -48,6 +53,7 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
     ]
     if not pairs:
         raise NoMetricError("it has no rows besides those that it was calibrated on")
+    has_lost_an_embedding = _has_lost_an_embedding(pairs)
     if (threshold := _threshold([theirs for _, theirs in pairs])) is not None:
         pairs = [(_as_two_classes(ours, threshold), _as_two_classes(theirs, threshold)) for ours, theirs in pairs]
     references = [theirs for _, theirs in pairs]
@@ -88,6 +94,12 @@ def paired(cell: Run, baseline: Run, left_out: set[int], is_only_a_start: bool =
     value, baseline_value = (float(side @ weights / weights.sum()) for side in (ours, theirs))
     if name in ("accuracy", *LIKENESSES) and len(weights) >= FEWEST_ROWS_FOR_A_DOUBT:
         doubt = doubt or _doubt_about_the_scale(value, baseline_value, _score_of_a_constant(name, references))
+    if name == "accuracy":
+        doubt = doubt or _doubt_about_a_class(ours, theirs, references)
+    if has_lost_an_embedding and name not in ("cosine", "metric"):
+        doubt = doubt or "an embedding beside the judged output has moved far; add a model.metric that covers both"
+    if name == "metric" and has_lost_most(value, baseline_value):
+        doubt = MOST_OF_THE_SCORE
     counts = torch.cat([ours * weights, theirs * weights])
     is_whole = name not in ("cosine", "r2") and bool(((counts - counts.round()).abs() < 1e-3).all())
     found = Scores(
@@ -217,8 +229,30 @@ def _doubt_about_the_scale(value: float, baseline: float, constant: float) -> st
         return None
     return (
         f"one answer for all rows would score {constant:.4f}, against the baseline's {baseline:.4f}, "
-        "so this small drop is a large loss; add a model.metric that shows it, such as recall"
+        "so this small drop is a large loss; add a model.metric that shows it"
     )
+
+
+def _doubt_about_a_class(ours: torch.Tensor, theirs: torch.Tensor, baseline: list[Scored]) -> str | None:
+    """A model that gives up a rare class can even gain accuracy. `ours` and `theirs` say which rows are right."""
+    labels = _labels(baseline)
+    assert labels is not None
+    found, its_found = (labels[labels >= 0].bincount(side) for side in (ours, theirs))
+    lost = its_found - found
+    is_given_up = (lost >= FEWEST_ROWS_OF_A_CLASS) & (lost > MOST_OF_THE_LEAD * its_found)
+    if not is_given_up.any() or lost.sum() > EVIDENT_LOSS * its_found.sum():
+        return None
+    worst = int((lost * is_given_up).argmax())
+    return (
+        f"it gets {found[worst]:,.0f} rows of class {worst} right, where the baseline gets {its_found[worst]:,.0f}, "
+        "and accuracy hides that; if you can bear it, add a model.metric"
+    )
+
+
+def _has_lost_an_embedding(pairs: list[tuple[Scored, Scored]]) -> bool:
+    both = [(ours.answers.further, theirs.answers.further) for ours, theirs in pairs if ours.answers and theirs.answers]
+    by_batch = [[metrics.cosines(a, b) for a, b in zip(*sides, strict=False) if a.shape == b.shape] for sides in both]
+    return any(torch.cat(one).mean() < 1 - EVIDENT_LOSS for one in zip(*by_batch, strict=False))
 
 
 def _are_right(batches: list[Scored]) -> torch.Tensor:

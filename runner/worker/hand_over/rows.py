@@ -33,6 +33,7 @@ def any_rows(exact: Task, takes: dict[str, Any]) -> dict[str, Any] | None:
     trials = [(FEWEST_TRIED, min(2, least))]
     if not exact.setup.model.has_preprocessing:  # the user's own code may treat many rows otherwise than a few
         trials.append((min(2 * most + 1, MOST_TRIED), min(most, MOST_TRIED // 2)))
+        trials += [(2, min(least, MOST_TRIED))] if least > 2 else []  # too few are filled up to a piece
     if not all(_has_independent_rows(exact, count, piece) for count, piece in trials):
         return None
     return {"piece": [least, most], "takes": takes | {"sizes": [[1, MOST_ROWS, places], *others]}}

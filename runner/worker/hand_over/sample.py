@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from runner.records.errors import CellError
 from runner.ways.layouts import layout_of
 from runner.ways.structures import is_array, is_tensor, leaves
 from runner.ways.way import Example
@@ -20,6 +21,7 @@ from runner.worker.tasks.task import Task
 
 SMALLEST_TOLERANCE, ALLOWANCE = 1e-3, 3  # ALLOWANCE multiplies the error of the program that was checked
 SAMPLE_ROWS = 2
+MOST_ERROR_OF_AN_EXACT_WAY = 0.6  # the most that the check puts down to rounding
 
 
 def sample_call(task: Task, is_saved: bool) -> Example:
@@ -42,13 +44,19 @@ def save_sample(task: Task, exact: Task, file: Path, is_saved: bool) -> dict[str
         first, again = (arrays_in(_output(exact, example, seed)) for seed in (0, 1))
         error = largest_error(_output(task, example, 0), first)
         tolerance = None if largest_error(again, first) else max(SMALLEST_TOLERANCE, ALLOWANCE * error)
+        if (
+            tolerance
+            and error > MOST_ERROR_OF_AN_EXACT_WAY
+            and not (task.setup.is_lossy or task.setup.limit.allows_loss)
+        ):
+            raise CellError("wrong", f"on the sample it is off by {error:.2g} from the model, built once more")
         flat = [*example.copied().tensors, *first]
         if file.suffix == ".pt":
             torch.save(flat, file)
         else:
             importlib.import_module("numpy").savez(file, *(tensor.numpy(force=True) for tensor in flat))
     except Exception as error:
-        if error_kinds.is_out_of_memory(error) or error_kinds.is_disk_full(error):
+        if isinstance(error, CellError) or error_kinds.is_out_of_memory(error) or error_kinds.is_disk_full(error):
             raise
         traceback.print_exc()
         return None

@@ -19,6 +19,7 @@ from runner.ways.aliases import with_forward
 from runner.ways.arguments import takes_of, tensor_paths
 from runner.ways.settings.precision import Autocast
 from runner.ways.structures import floats
+from runner.ways.watching import count_own_hooks
 from runner.ways.way import Example, converting
 from runner.worker import recipe
 from runner.worker.data import placement
@@ -258,7 +259,8 @@ class Task(Batches):
     def _recipe_inputs(self) -> RecipeInputs:
         # The allocator is set before the model is built, for the references too.
         resolved = Resolved(str(self.device), torch.get_num_threads(), "system")
-        return RecipeInputs(resolved, self.batch_sizes, self.is_in_training_mode(), sizes=self.sizes)
+        hooks = count_own_hooks(self.written)
+        return RecipeInputs(resolved, self.batch_sizes, self.is_in_training_mode(), sizes=self.sizes, hooks=hooks)
 
     def _named_sizes(self) -> list[Size]:
         if not self.ranges:

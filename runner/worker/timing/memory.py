@@ -52,15 +52,16 @@ class MemoryMeter:
         """Taken once, after the warm-up, since later steps read the same pages."""
         return footprint(like=AFTER.get(ALL, Footprint()))
 
-    def device_peaks(self, step: Callable[[], object], own_bytes: int) -> DevicePeaks:
+    def device_peaks(self, step: Callable[[], object] | None, own_bytes: int) -> DevicePeaks:
         """Return the device's peak memory in one more step, since the peaks so far include tracing and autotuning."""
         if self._device.type == "mps":
             return DevicePeaks(_megabytes(torch.mps.driver_allocated_memory() - own_bytes))
         if self._device.type != "cuda":
             return DevicePeaks()
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-        step()
+        if step:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+            step()
         reserved = torch.cuda.max_memory_reserved()
         peaks = torch.cuda.max_memory_allocated(), reserved, reserved + (self._outside or 0)
         return DevicePeaks(*(_megabytes(peak - own_bytes) for peak in peaks))

@@ -61,9 +61,10 @@ def _what_ends_an_epoch(cells: list[Cell]) -> list[str]:
     held = sorted({what for epoch in epochs for what in epoch.held})
     if epochs and not held:
         return [
-            f"No epoch ended, as it has {counted(round(epochs[0].steps), 'step')}. So its time includes the start of "
-            "one, but no validation or checkpoint, and nothing that a cache gains in later epochs; a higher "
-            "measure.budget_s waits longer."
+            f"No epoch ended, as it has {counted(round(epochs[0].steps), 'step')}. So the figures are those of its "
+            "first steps, with the start of an epoch. They lack validation, checkpoints and what a cache gains, and "
+            "do not hold for later batches if your data is sorted by length. A higher measure.budget_s waits "
+            "longer."
         ]
     sentences = [f"Its time includes {listed(held)}."] if held else []
     if unseen := [what for what in (VALIDATION, CHECKPOINT) if what not in held]:

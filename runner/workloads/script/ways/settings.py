@@ -1,6 +1,5 @@
 """The settings that only a script needs, since it makes its own optimizers and loaders, and computes its own loss."""
 
-import itertools
 import warnings
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch.utils.data import DataLoader
 
 from runner.ways.structures import converted
 from runner.ways.way import Call, Setting
+from runner.workloads.script.ways.outline import outline_of
 from runner.workloads.script.ways.patching import wrap
 
 
@@ -40,32 +40,17 @@ class LoaderWorkers(Setting):
 
 
 class PersistentWorkers(Setting):
-    """Keeps a loader's workers from epoch to epoch. They hold a copy of the dataset, so not if that has changed."""
+    """Keeps a loader's workers from epoch to epoch, unless what the dataset reads has changed: they hold copies."""
 
     def in_process(self) -> None:
         wrap(DataLoader, "__iter__", self._iterate)
 
     def _iterate(self, plain: Call, loader: Any) -> Any:
         if loader.num_workers:
-            outline = self._outline([loader.dataset, loader.collate_fn], depth=8)
+            outline = outline_of([loader.dataset, loader.collate_fn], set())
             if outline != vars(loader).get("outline"):
                 vars(loader).update(_iterator=None, persistent_workers=True, outline=outline)
         return plain(loader)
-
-    def _outline(self, value: Any, depth: int) -> Any:
-        """The plain values that an object leads to. A long collection is sampled."""
-        if isinstance(value, int | float | str | None):
-            return repr(value)
-        if isinstance(value, torch.Tensor):
-            return id(value), 0 if value.is_inference() else value._version
-        if hasattr(value, "flat") and hasattr(value, "size"):  # an array
-            return id(value), repr(value.flat[:: 1 + value.size // 16].tolist())
-        if depth and isinstance(value, list | tuple):
-            return len(value), [self._outline(item, depth - 1) for item in value[:: 1 + len(value) // 32]]
-        members = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-        if depth and isinstance(members, dict):
-            return len(members), [self._outline(item, depth - 1) for item in itertools.islice(members.values(), 64)]
-        return id(value)
 
 
 class Float32Outputs(Setting):

@@ -9,8 +9,9 @@ from statistics import fmean, median
 
 from runner.records.errors import CellError
 from runner.records.grouping import grouped
-from runner.records.samples import CHECKPOINT, EPOCH_START, VALIDATION, BetweenEpochs
+from runner.records.samples import CHECKPOINT, EPOCH_START, LONG_WAIT, VALIDATION, BetweenEpochs
 from runner.worker.together.peers import Peers
+from runner.workloads.script.worker.observer import USUAL_WAITS
 from runner.workloads.script.worker.pacer import COMPILING, SKIPPED, Break, Order
 from runner.workloads.script.worker.run import Run
 
@@ -18,6 +19,8 @@ LEAST_SHARE = 0.2  # of `measure.budget_s`, so that what comes only every few ep
 FEWEST_IN_TURNS = 3  # for a replicate that does not go on
 BLIND_SHARE = 0.5  # of the allowance, where nothing says that an epoch will ever end
 LATER_STEPS, LATER_SHARE = 8, 0.05  # the least to time after the first epoch; the share is of `measure.budget_s`
+NEGLIGIBLE_SHARE = 0.05  # of the time, for a wait that has not come again
+BEYOND_DRIFT = 1.4
 SIGNS = {VALIDATION: re.compile(r"eval|valid|val_|no_grad|inference_mode"), CHECKPOINT: re.compile(r"save|checkpoint")}
 
 
@@ -27,6 +30,8 @@ class Epochs:
         self._run, self._peers, self._steps_before_turns = run, peers, steps_before_turns
         self._usual_ms, self._usual_steps = median(map(fmean, turns_ms)), sum(map(len, turns_ms))
         self._steps_in_a_turn = round(self._usual_steps / len(turns_ms))
+        self._turns_ms = self._usual_ms
+        self._onward_ms: list[float] = []  # the usual steps after the turns, but for the following
         self._later_ms: list[float] = []  # the usual steps after the first epoch, if the turns began in that
         self._switched = run.observer.recorder.switched
 
@@ -37,6 +42,9 @@ class Epochs:
         last_steps = {what: 2.0 * step for what, step in (awaited or {}).items()}
         if awaited is None:
             last_steps = {what: math.inf for what, signs in SIGNS.items() if signs.search(self._run.text)}
+        seen = self._run.observer
+        if seen.may_wait_again and (start_in_steps := seen.loader_start_ms / self._usual_ms) > USUAL_WAITS:
+            last_steps.setdefault(LONG_WAIT, start_in_steps / NEGLIGIBLE_SHARE)
 
         def goes_on() -> bool:
             spent_ms = 1000 * (time.monotonic() - started_s)
@@ -47,6 +55,7 @@ class Epochs:
             while self._peers.exchange(goes_on())[0]:
                 taken_ms = self._run.take(Order(1)).steps_ms
                 (self._later_ms if self._first_turns() else steps_ms).extend(taken_ms)
+        self._onward_ms = steps_ms
         self._usual_ms = (self._usual_steps * self._usual_ms + sum(steps_ms)) / (self._usual_steps + len(steps_ms))
         fewest = 1 if most_ms else FEWEST_IN_TURNS
         return self._whole() if len(self._timed()) >= fewest else self._start_alone()
@@ -104,9 +113,23 @@ class Epochs:
             steps = ((starts or breaks)[-1].step - 1) / len(starts or breaks)
         if not starts and (start := self._start_alone()):
             share += start.share
+        if starts:
+            share = (1 + share) * self._mean_over_start(later_ms) - 1
         held = sorted({what for kind in by_kind for what in kind} - {SKIPPED})
         first_steps = {what: next(one.step for one in breaks if what in one.held) for what in held}
         return BetweenEpochs(steps, share, held, first_steps, self._first_turns(), later_ms)
+
+    def _mean_over_start(self, later_ms: list[float]) -> float:
+        """An epoch's mean step over the timed ones at its start, if they differ by more than the machine drifts.
+
+        That is so with data that is sorted by length. The next epoch must then begin as this one did.
+        """
+
+        def differs(step_ms: float) -> bool:
+            return abs(math.log(step_ms / self._turns_ms)) > math.log(BEYOND_DRIFT)
+
+        is_uneven = len(self._onward_ms) >= LATER_STEPS and differs(self._usual_ms) and differs(median(self._onward_ms))
+        return self._usual_ms / self._turns_ms if is_uneven and later_ms and not differs(later_ms[0]) else 1
 
     def _period(self, alike: list[Break]) -> float:
         """The steps from one to the next. If the next is overdue, as after a script's only save, they are rarer."""

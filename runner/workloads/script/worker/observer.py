@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import os
+import queue
 import threading
 import time
 from collections import Counter
@@ -16,11 +17,12 @@ import torch
 from torch import nn
 from torch.autograd.profiler import record_function
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from runner.records.errors import CellError
-from runner.records.samples import CHECKPOINT, DATA, EPOCH_START, VALIDATION
+from runner.records.samples import CHECKPOINT, DATA, EPOCH_START, LONG_WAIT, VALIDATION
+from runner.ways.structures import tensors
 from runner.ways.submodules import call_as, called_as
 from runner.worker.timing.timer import NS_PER_MS, compilations
 from runner.workloads.script.ways.outside import Outside, is_being_captured
@@ -31,6 +33,7 @@ from runner.workloads.script.worker.pacer import COMPILING, SKIPPED, Pacer
 REST = "rest"
 COUNTED = ("rows", "batches", "calls", "backward")  # in each step
 PHASES = (DATA, "forward", "backward", "optimizer", REST)
+SHORTEST_LONG_WAIT_MS, USUAL_WAITS = 250, 20  # a long wait also lasts as long as so many usual ones
 
 
 @dataclass
@@ -40,7 +43,20 @@ class Iteration:
     loader: DataLoader[Any]
     number: int
     start_ns: int  # spent in `iter`, and on the first batch
-    has_begun: bool = False
+    batches: int = 0
+    usual_waits_ns: int = 0  # for all batches but the first, and those that took long
+
+    def note_wait(self, wait_ns: int) -> bool:
+        """Returns whether a batch has taken far longer than those before it."""
+        earlier, self.batches = self.batches - 1, self.batches + 1
+        if earlier < 0:
+            self.start_ns += wait_ns
+            return False
+        is_long = earlier >= USUAL_WAITS and wait_ns > USUAL_WAITS * self.usual_waits_ns / earlier
+        if is_long and wait_ns > SHORTEST_LONG_WAIT_MS * NS_PER_MS:
+            return True
+        self.usual_waits_ns += wait_ns
+        return False
 
 
 class Observer:
@@ -51,6 +67,7 @@ class Observer:
         self.optimizers: list[Any] = []  # in the order of their first steps
         self.loader: DataLoader[Any] | None = None  # the source of the last step's batch
         self.loader_start_ms = 0.0  # from its latest `iter` to its first batch
+        self.queued = 0  # the most batches that a thread of the script's own has had ready
         self._iterators = itertools.count()
         self._iterator = self._iterator_before = -1  # the number of the one that gave that batch, and the one before
         self.is_by_calls = False  # a call of the first model ends a step
@@ -73,6 +90,7 @@ class Observer:
         wrap(torch.amp.GradScaler, "step", self._scaled_step)
         wrap(DataLoader, "__iter__", self._iterate)
         wrap(_BaseDataLoaderIter, "__next__", self._next_batch)
+        wrap(queue.Queue, "get", self._take_from_a_queue)
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_watching", False))
 
     def keep_profiles_nested(self) -> None:
@@ -93,6 +111,13 @@ class Observer:
         with contextlib.suppress(TypeError, NotImplementedError, ZeroDivisionError):  # no loader, or a stream
             return len(self.loader) / self.in_a_step("batches")  # type: ignore[arg-type]
         return None
+
+    @property
+    def may_wait_again(self) -> bool:
+        """Whether the first batch took long for another reason than the start of workers, as when a shard is loaded."""
+        if self.loader is None or self.loader_start_ms < SHORTEST_LONG_WAIT_MS:
+            return False
+        return not self.loader.num_workers or isinstance(self.loader.dataset, IterableDataset)
 
     def note_checkpoint(self) -> None:
         self._in_this_step[CHECKPOINT] += 1
@@ -174,15 +199,22 @@ class Observer:
     def _next_batch(self, plain: Callable[..., Any], batches: Any) -> Any:
         iteration, started_ns = batches.watched, time.perf_counter_ns()
         batch = self._in_phase(DATA, plain, batches)
-        if not iteration.has_begun:
-            iteration.start_ns, iteration.has_begun = iteration.start_ns + time.perf_counter_ns() - started_ns, True
+        has_waited_long = iteration.note_wait(time.perf_counter_ns() - started_ns)
         if not self._is_outside():
+            self._in_this_step[LONG_WAIT] += has_waited_long
             self.loader, self._iterator = iteration.loader, iteration.number
             self.loader_start_ms = iteration.start_ns / NS_PER_MS
             self._in_this_step["rows"] += getattr(iteration.loader.batch_sampler, "batch_size", None) or 0
             self._in_this_step["batches"] += 1
             self.recorder.note_batch(batch)
         return batch
+
+    def _take_from_a_queue(self, plain: Callable[..., Any], waiting: Any, *args: Any, **kwargs: Any) -> Any:
+        """A script that prefetches in a thread of its own waits for its batches here."""
+        item = self._in_phase(DATA, plain, waiting, *args, **kwargs)
+        if not self._is_outside() and tensors(item):
+            self.queued = max(self.queued, 2 + waiting.qsize())  # and one that is being made
+        return item
 
     def _before_optimizer(self, optimizer: Any, *_: Any) -> None:
         self._open_optimizers += 1  # one may wrap another
@@ -238,6 +270,8 @@ class Observer:
         held = [name for name, usual in self._in_every_step.items() if self._in_this_step[name] > usual]
         if VALIDATION in held and self._in_this_step["calls"] <= self.in_a_step("calls"):
             held.remove(VALIDATION)  # the script goes on training in eval mode
+        if self._in_this_step[LONG_WAIT] and not held:  # validation's own is part of that
+            held.append(LONG_WAIT)
         if self._in_this_step[SKIPPED]:
             held.append(SKIPPED)
         return [*held, COMPILING] if has_compiled else held

@@ -49,6 +49,7 @@ from runner.workloads.script.worker.variables import THREAD_COUNTS, own_variable
 
 STEPS_IN_A_BLOCK = 8  # on a device that the host does not wait for
 FEWEST_LOSSES = 20
+MOST_QUEUED = 16  # batches that are used up after each pause
 LOSSY_TRIAL_ERROR = 0.01  # a lossy way need not repeat itself exactly
 FOR_VALIDATION = re.compile("grad_mode|training")  # in the guard that has made torch compile again
 NO_COLLECTIVES = "the script's ranks exchange nothing in a step, so they train apart; it must use DDP or FSDP itself"
@@ -89,6 +90,7 @@ class ScriptWorkload(Workload):
         self._mode_facts()
         loader = self._run.observer.loader
         self._prefetched = 0 if loader is None else loader.num_workers * (loader.prefetch_factor or 0)
+        self._prefetched = self._prefetched or min(self._run.observer.queued, MOST_QUEUED)
         if self._prefetched:
             self._block = 2 * self._prefetched
         else:
@@ -100,6 +102,7 @@ class ScriptWorkload(Workload):
             steps_per_sample=self._block,
             can_start_beside_others=self.device.type == "cpu" and not self.setup.mode.compiles,
             cannot_rewind=True,
+            may_wait_again=self._run.observer.may_wait_again,
             dtype=self._run.own_settings.autocast_dtype or main_dtype(self._weights),
             convolves=any(map(has_convolutions, self._run.ways.models)),
         )
