@@ -51,6 +51,7 @@ def serve(name: str, threads: str, cores: str, start: str, turns: str) -> None:
                 calls += 1
             seconds += time.time() - begun
     print(calls / seconds)
+    time.sleep(PERIOD_S)  # an interpreter that exits keeps a core busy, which would ruin the other's last turn
 
 
 def train(rows: str, steps: str) -> None:

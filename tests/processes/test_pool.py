@@ -1,6 +1,7 @@
 import contextlib
 import os
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -28,6 +29,7 @@ def test_a_dead_template_fails_the_replicate_that_it_had_and_is_replaced(tmp_pat
 
         fresh = pool.start(setup, 0, tmp_path / "log", "a")
         assert len(fresh.start(setup, resolved, "").calls_ms) == 1
+        assert "triton" not in Path(f"/proc/{fresh.pid}/maps").read_text()  # a plain program's memory has none
         assert psutil.Process(fresh.pid).ppid() != template.pid
         fresh.close()
         pool._template(setup.python, 0).close()

@@ -4,6 +4,7 @@ from runner.records.codec import plain
 from runner.records.environments import environment_values
 from runner.records.grouping import grouped
 from runner.records.results import Cell
+from runner.records.samples import EPOCH_START
 from runner.records.workloads import kind_of
 from runner.render.numbers import duration, figure, listed, megabytes, p99_header, share, step_time, tail, with_interval
 from runner.render.sweep.blocks import Table
@@ -135,7 +136,9 @@ def _epochs(cells: list[Cell]) -> list[Table]:
         if cell.epoch and cell.epoch.seconds:
             times = 1000 * cell.epoch.seconds, cell.epoch.steps * cell.epoch.between_ms
             rows.append([cell.way, f"{cell.epoch.steps:,.0f}", *map(duration, times)])
-    return [Table(["an epoch", "steps", "takes", "outside its usual steps"], rows)] if rows else []
+    has_epochs = any(cell.epoch and EPOCH_START in cell.epoch.held for cell in cells)
+    heading = "an epoch" if has_epochs else "between pauses"
+    return [Table([heading, "steps", "takes", "outside its usual steps"], rows)] if rows else []
 
 
 def losses(cells: list[Cell]) -> list[Table]:

@@ -1,6 +1,7 @@
 """Counting the FLOPs of a step's matrix products, convolutions and attention, and the bytes of all its operators."""
 
 import contextlib
+import importlib
 import math
 import re
 from collections import Counter
@@ -9,7 +10,6 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
-from torch.utils.flop_counter import flop_registry
 
 from runner.records.explanation import Counted
 from runner.records.samples import DATA
@@ -56,6 +56,8 @@ class OperatorCounter(TorchDispatchMode, Watch):
     def __init__(self, weights: set[int]) -> None:
         super().__init__()
         self._weights = weights  # their addresses
+        # Imported only now, since it loads Triton, which would count as the memory of every cell.
+        self._formulas = importlib.import_module("torch.utils.flop_counter").flop_registry
         self.totals: Counter[str] = Counter()
         self.not_counted: set[str] = set()
         self._before_phase = self.totals.copy(), self.not_counted.copy()
@@ -81,7 +83,7 @@ class OperatorCounter(TorchDispatchMode, Watch):
         return output
 
     def _note(self, func: Any, args: Any, kwargs: Any, output: Any) -> None:
-        name, flops = func.overloadpacket.__name__, _flops(func, args, kwargs, output)
+        name, flops = func.overloadpacket.__name__, _flops(func, args, kwargs, output, self._formulas)
         if flops is None and (func.namespace not in ("aten", "prims") or HAS_MUCH_ARITHMETIC.search(name)):
             self.not_counted.add(f"{func.namespace}::{name}")
         self.totals.update(operations=1, flops=flops or 0)
@@ -99,13 +101,13 @@ class OperatorCounter(TorchDispatchMode, Watch):
                 self.totals["weight_bytes"] += size
 
 
-def _flops(func: Any, args: Any, kwargs: Any, output: Any) -> int | None:
+def _flops(func: Any, args: Any, kwargs: Any, output: Any, torchs_formulas: Any) -> int | None:
     name = func.overloadpacket.__name__
     if any(not is_dense(tensor) or tensor.is_nested for tensor in tensors(args)):
         return None  # a sparse or ragged tensor's shape does not tell
     if own := next((formula for pattern, formula in FORMULAS.items() if re.fullmatch(pattern, name)), None):
         return own(dict(zip((one.name for one in func._schema.arguments), args, strict=False)) | kwargs)
-    formula = flop_registry.get(func.overloadpacket)
+    formula = torchs_formulas.get(func.overloadpacket)
     return formula(*args, **kwargs, out_val=output) if formula else None
 
 
