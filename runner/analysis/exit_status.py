@@ -45,8 +45,8 @@ def is_unproven(cell: Cell) -> bool:
 
 
 def has_other_steps(new: Cell, old: Cell) -> bool:
-    """Whether a script takes other rows in a step, so that a shorter step says nothing of its whole time."""
-    if not (new.does_other_work and new.facts and old.facts and new.facts.script):
+    """Whether it takes other rows in a step, so that a shorter step says nothing of its whole time."""
+    if not (new.does_other_work and new.facts and old.facts):
         return False
     return new.facts.rows != old.facts.rows
 

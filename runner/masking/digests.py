@@ -45,3 +45,11 @@ def folder_digest(folder: Path) -> tuple[str, int]:
     files = itertools.islice(files_in(folder), MOST_LISTED)
     sizes = {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
     return hashlib.sha256(ascii(sizes).encode()).hexdigest(), sum(sizes.values())
+
+
+def stamp_of(place: Path) -> str:
+    """Hash the times of a folder's files or of a large file, whose digests can miss a change. Empty for any other."""
+    if place.is_file() and place.stat().st_size <= LARGEST_HASHED_WHOLE:
+        return ""
+    files = itertools.islice(files_in(place), MOST_LISTED) if place.is_dir() else [place]
+    return hashlib.sha256(ascii([file.stat().st_mtime_ns for file in files]).encode()).hexdigest()

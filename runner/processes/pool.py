@@ -321,12 +321,14 @@ class Pool:
     def _preload_too(self, modules: set[str]) -> bool:
         """Have the running templates, and later ones, import these. Returns whether any are new."""
         more = modules - self._preload
+        if not more:
+            return False
         self._preload |= more
-        for template in self._templates.values() if more else ():
+        for template in self._templates.values():
             self._wait_for(template)
             with contextlib.suppress(CellError):
                 template.ask("preload", modules=",".join(sorted(more)))
-        return bool(more)
+        return True
 
     def _probe(self, setup: Setup, timeout_s: float, ask: Callable[[LiveReplicate], T]) -> T:
         return _ask_once(lambda: self._connect(setup, 0, None, "probe", timeout_s), ask)

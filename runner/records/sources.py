@@ -25,6 +25,7 @@ class Read:
     size: int  # in bytes
     name: str | None = None  # its path in `source/`, if it is stored
     stored_digest: str = ""  # of that copy, which differs if variables stand for its secrets
+    stamp: str = ""  # a hash of its times, where `digest` does not cover all of its content; for `resume`
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runner.masking import names
-from runner.masking.digests import LARGEST_HASHED_WHOLE, MOST_LISTED, files_in, folder_digest, quick_digest
+from runner.masking.digests import files_in, folder_digest, quick_digest, stamp_of
 from runner.records.samples import Facts
 from runner.records.setup import Setup
 from runner.records.sources import LARGEST_STORED, Read, Sources
@@ -67,16 +67,10 @@ def changes(sources: Sources) -> list[str]:
     return [f"{path} {'has changed' if path.exists() else 'is gone'}" for path in changed]
 
 
-def rewritten(sources: Sources, folder: SweepFolder) -> list[str]:
-    """The first file that is newer than the sweep, among those whose content its hashes do not cover whole."""
-    since = folder.results.stat().st_mtime
-    for read in sources.read:
-        place, is_folder = Path(read.path), read.path.endswith("/")
-        if read.digest and (is_folder or read.size > LARGEST_HASHED_WHOLE):
-            for file in itertools.islice(files_in(place), MOST_LISTED) if is_folder else [place]:
-                if file.stat().st_mtime > since:
-                    return [f"{file} has been written since"]
-    return []
+def rewritten(sources: Sources) -> list[str]:
+    """What has other times by now, among the things whose content a hash does not cover whole."""
+    found = (one.path for one in sources.read if one.stamp and one.stamp != stamp_of(Path(one.path)))
+    return [f"{path} has been written or replaced, as its times of modification show" for path in found]
 
 
 def digest_of(place: Path) -> str | None:
@@ -96,7 +90,7 @@ class _Taker:
             for file in files:
                 self._store(file)
         else:
-            self._add(Read(f"{place}/", *folder_digest(place)))
+            self._add(Read(f"{place}/", *folder_digest(place), stamp=stamp_of(place)))
 
     def add_listing(self, place: Path) -> None:
         """Only its names were read. It may be a folder of classes, or of old runs, so nothing will insist on it."""
@@ -112,7 +106,7 @@ class _Taker:
             if file in storable and digest in ("", now) and self._has_room([file]):
                 self._store(file)
             else:
-                self._add(Read(str(file), digest or now, file.stat().st_size))
+                self._add(Read(str(file), digest or now, file.stat().st_size, stamp=stamp_of(file) if digest else ""))
 
     def _storable(self, files: list[Path]) -> set[Path]:
         fitting = {file for file in files if self._name(file) and file.stat().st_size <= LARGEST_STORED}

@@ -4,7 +4,6 @@ import pytest
 
 from runner.analysis.exit_status import judge
 from runner.records.errors import CellError
-from runner.records.samples import FoundInScript
 from runner.render.answers import gate
 from tests.support.records import planned_once
 from tests.support.scripted import ScriptedTestbed, measured
@@ -91,7 +90,7 @@ def test_a_way_that_only_the_new_version_skips_leaves_it_undecided():
 def test_shorter_steps_of_a_script_on_fewer_rows_leave_it_undecided(rows, status):
     results = gated(LABELS, (10, 5))
     old, new = results.cells
-    facts = replace(new.facts, rows=rows, script=FoundInScript([], "SGD", ["SGD"], 1, 9, {}, []))
+    facts = replace(new.facts, rows=rows)
     results = replace(results, cells=[old, replace(new, facts=facts, not_compared="other", does_other_work=True)])
 
     assert judge(results)[0] == status

@@ -100,13 +100,14 @@ class Config:
 
 
 class Staged(Dataset):
-    stage = 0
+    def __init__(self):
+        self.stage, self.labels = 0, [0] * 1000
 
     def __len__(self):
         return 1
 
     def __getitem__(self, index):
-        return self.stage, torch.utils.data.get_worker_info().seed, Config.size
+        return self.stage, torch.utils.data.get_worker_info().seed, Config.size, self.labels[501]
 
 
 def test_workers_persist_unless_the_script_has_changed_its_dataset(monkeypatch):
@@ -120,6 +121,11 @@ def test_workers_persist_unless_the_script_has_changed_its_dataset(monkeypatch):
     assert first == second and next(iter(loader))[0] == 1
     monkeypatch.setattr(Config, "size", 32)
     assert next(iter(loader))[2] == 32
+    loader.dataset.labels[501] = 1
+    assert next(iter(loader))[3] == 1
+    last = list(loader)
+    monkeypatch.setitem(globals(), "stage", 5)  # only an attribute's name
+    assert list(loader) == last
 
 
 OTHER_WORK = """

@@ -52,7 +52,7 @@ def unchanged_session(
     if setups:
         if not is_a_reproduction:
             read = stored.results.sources
-            of_reads = read_files.changes(read) or read_files.rewritten(read, stored.folder)
+            of_reads = read_files.changes(read) or read_files.rewritten(read)
             _refuse([*sources.changes(begun.sources, stored.folder), *of_reads], OTHER_FILES)
         restoring.require_secrets(begun, stored.folder)
     store = lookup.store_of(begun, uri) if begun.tracking else None

@@ -1,7 +1,7 @@
 """The plain values that an object leads to, also through its class and the globals that its code names."""
 
+import dis
 import functools
-import itertools
 import sys
 import sysconfig
 import types
@@ -10,29 +10,30 @@ from typing import Any
 import torch
 
 DEEPEST_OUTLINE = 10
+MOST_BYTES_READ = 2**25  # of an array; a larger one is sampled
 LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
-def outline_of(value: Any, seen: set[int], depth: int = DEEPEST_OUTLINE) -> Any:
-    """It differs once any of them has changed. A long collection is sampled."""
+def outline_of(value: Any, seen: set[int], depth: int = DEEPEST_OUTLINE) -> int:
+    """A hash that differs once any of them has changed. It takes microseconds for each row of a list."""
     if isinstance(value, int | float | str | None):
-        return repr(value)
+        return hash(repr(value))
     if isinstance(value, torch.Tensor):
-        return id(value), 0 if value.is_inference() else value._version
+        return hash((id(value), 0 if value.is_inference() else value._version))
     if type(value).__name__ in ("ndarray", "memmap"):
-        return id(value), repr(value.flat[:: 1 + value.size // 16].tolist())
+        is_read_whole = value.nbytes <= MOST_BYTES_READ
+        return hash((value if is_read_whole else value.flat[:: value.size // 64]).tobytes())
     if not depth or id(value) in seen or (parts := parts_of(value)) is None:
         return id(value)
     seen.add(id(value))
-    count = len(value) if isinstance(value, list | tuple | set | dict) else 0
-    return count, [outline_of(part, seen, depth - 1) for part in parts]
+    return hash(tuple(outline_of(part, seen, depth - 1) for part in parts))
 
 
 def parts_of(value: Any) -> list[Any] | None:
-    if isinstance(value, list | tuple):
-        return list(value[:: 1 + len(value) // 32])
-    if isinstance(value, set | dict):
-        return list(itertools.islice(value.values() if isinstance(value, dict) else value, 256))
+    if isinstance(value, list | tuple | set):
+        return list(value)
+    if isinstance(value, dict):
+        return [*value, *value.values()]
     if isinstance(value, types.FunctionType):
         return read_by(value) if is_users(value.__module__) else None
     if isinstance(value, type):
@@ -47,14 +48,15 @@ def parts_of(value: Any) -> list[Any] | None:
     if isinstance(value, property):
         return [value.fget]
     members = getattr(value, "__dict__", None)
-    return [type(value), *itertools.islice(members.values(), 256)] if isinstance(members, dict) else None
+    return [type(value), *members.values()] if isinstance(members, dict) else None
 
 
 def read_by(function: types.FunctionType) -> list[Any]:
     codes, found = [function.__code__], []
     for code in codes:
         codes += [one for one in code.co_consts if isinstance(one, types.CodeType)]
-        found += [function.__globals__[name] for name in code.co_names if name in function.__globals__]
+        names = (one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL")
+        found += [function.__globals__.get(name) for name in names]
     cells = (cell for cell in function.__closure__ or () if cell != types.CellType())  # an empty one has no contents
     return [*found, *(cell.cell_contents for cell in cells)]
 
