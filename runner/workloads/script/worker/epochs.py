@@ -30,7 +30,7 @@ class Epochs:
         self._run, self._peers, self._steps_before_turns = run, peers, steps_before_turns
         self._usual_ms, self._usual_steps = median(map(fmean, turns_ms)), sum(map(len, turns_ms))
         self._steps_in_a_turn = round(self._usual_steps / len(turns_ms))
-        self._turns_ms = self._usual_ms
+        self._turns_ms, self._typical_ms = self._usual_ms, median(map(median, turns_ms))
         self._onward_ms: list[float] = []  # the usual steps after the turns, but for the following
         self._later_ms: list[float] = []  # the usual steps after the first epoch, if the turns began in that
         self._switched = run.observer.recorder.switched
@@ -102,11 +102,13 @@ class Epochs:
                 fmean(self._later_ms[end - length : end]) for end in range(length, len(self._later_ms) + 1, length)
             ]
         by_kind = grouped((tuple(what for what in one.held if what != COMPILING), one) for one in breaks)
-        for alike in by_kind.values():
+        for kind, alike in by_kind.items():
             times_ms = [one.elapsed_ms for one in alike if COMPILING not in one.held]
             if times_ms:
                 extra_ms = median(times_ms[1:] or times_ms) - usual_ms  # the first may also import and cache
-                share += max(0, extra_ms) / usual_ms / self._period(alike)
+                # Work drifts with the steps around it. A wait does not, and the steps after it are slow to wake.
+                is_a_wait = kind == (LONG_WAIT,) and not later_ms
+                share += max(0, extra_ms) / (self._typical_ms if is_a_wait else usual_ms) / self._period(alike)
         starts = [one for one in breaks if EPOCH_START in one.held]
         steps = self._run.observer.steps_in_an_epoch
         if starts or not steps:
