@@ -51,7 +51,8 @@ class Race:
         """`inherited` is what a search under other limits has measured. Those candidates begin as reserves."""
         self._inherited = inherited or {}
         self._announce = announce
-        self._journal, self._timetable, self._after_set = journal, Timetable(journal), after_set
+        self._journal, self._after_set = journal, after_set
+        self._timetable = Timetable(journal, self._has_a_likely_winner)
         self._samples: Samples = {}
         self._cells: dict[str, Cell] = {}
         self._contenders: list[str] = []  # still in the race, fastest first; without the baseline
@@ -380,6 +381,13 @@ class Race:
         if self._inherited and self._reserves_ahead():
             return True
         return bool(self._field()) and self._standings().has_a_promising_leader(self._field())
+
+    def _has_a_likely_winner(self) -> bool:
+        """A promising leader counts until its confirmation has enough sets to go by."""
+        field = self._field()
+        if self._first_fresh_set is None or not field:
+            return self._has_a_promising_leader()
+        return self._standings().decide(field, is_final=False).cell not in (None, field[0].id)
 
     def _spare_s(self) -> float:
         """Return the seconds that new work must leave: to hand over, and for half a confirmation if one is owed."""

@@ -1,6 +1,7 @@
 """What a search can still afford under `limit.time_s`, by what its sets have cost so far."""
 
 import math
+from collections.abc import Callable
 
 from runner.records.parts import EAGER, Mode
 from runner.records.results import Cell
@@ -17,8 +18,8 @@ SETS_TO_CONFIRM_LONG_STEPS = 5  # three can do it, but only on a very calm machi
 
 
 class Timetable:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, has_a_likely_winner: Callable[[], bool]) -> None:
+        self._journal, self._has_a_likely_winner = journal, has_a_likely_winner
         self._replicate_s = 0.0
         self._entering_s: dict[str, float] = {}  # by mode
         self._compiling_s = 0.0
@@ -29,7 +30,8 @@ class Timetable:
 
     @property
     def handing_over_s(self) -> float:
-        is_owed = self._replicate_s and not self.is_handed_over
+        """With long steps it is a large part of the limit, and is spent on finding a winner until there is one."""
+        is_owed = self._replicate_s and not self.is_handed_over and (not self.is_tight or self._has_a_likely_winner())
         return self._folder_s + HANDING_OVER_REPLICATES * self._replicate_s if is_owed else 0
 
     @property

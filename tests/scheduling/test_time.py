@@ -114,6 +114,15 @@ def test_steps_of_seconds_give_a_confirmed_answer_within_the_limit():
     assert best.speedup.low < 2 < best.speedup.high
 
 
+def test_the_likeliest_winner_is_tried_before_time_is_kept_for_its_folder():
+    testbed = ScriptedTestbed(steady(a=9000, b=4000, c=9000), jitter=0.01)
+    stages = [[cell] for cell in candidates("abc", time_s=150)]
+
+    best = race(testbed, *stages, limit_s=150).best()
+
+    assert best.cell == "b" and testbed.now_s() < 150
+
+
 def test_a_clear_lead_is_confirmed_from_few_long_steps_on_a_noisy_machine():
     def is_confirmed(seed):
         testbed = ScriptedTestbed(steady(a=4000, b=2000), seed, jitter=0.08, by_template=0.02)

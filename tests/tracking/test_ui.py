@@ -95,7 +95,7 @@ def test_the_cells_show_their_results_also_after_a_reload(view, page):
     assert_starts_on_screen(page, "wrong at net.py:20")
     assert_starts_on_screen(page, "1.25 [")
     page.reload()
-    for name in "1.25× ★ batch 4 simple_net", "WRONG batch 4 simple_net", "baseline batch 4 simple_net":
+    for name in "1.25× ★ batch 4", "WRONG batch 4", "baseline batch 4":  # MLflow has narrowed the names again
         assert_starts_on_screen(page, name)
     page.get_by_role("link", name="baseline batch 4").first.click()
     page.goto(page.get_by_role("link", name="Report", exact=True).evaluate("link => link.href"))  # it opens a new tab
