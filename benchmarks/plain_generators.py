@@ -134,10 +134,11 @@ def main(folder: Path, name: str, dataset: Path) -> dict[str, float]:
     loop = genai_loop if "onnxruntime_genai" in manifest["requires"] else ctranslate2_loop
     programs = {
         "ours": lambda arrays: fast.generate(**arrays, **fixed),
-        "plain": loop(folder, manifest["threads"], model),
         "eager": lambda arrays: model.generate(**{key: torch.tensor(one) for key, one in arrays.items()}, **fixed),
     }
     found = speeds(programs, prompts)
+    # Only now, since two models of CTranslate2 in one process slow each other with their idle threads.
+    found |= speeds({"ours": programs["ours"], "plain": loop(folder, manifest["threads"], model)}, prompts)
     most = 444 if dataset.is_dir() else NEW
     outputs = [model.generate(**prompt, **GREEDY, max_new_tokens=most) for prompt in prompts]
     starts = (0 if model.config.is_encoder_decoder else prompt["input_ids"].shape[1] for prompt in prompts)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent
 WAYS = PACKAGE / "ways"
-HOOKS = ("preload", "describe", "operators", "unknown_option")  # only the runner calls them
+HOOKS = ("preload", "unload", "describe", "operators", "unknown_option")  # only the runner calls them
 MISSING_LIBRARY = """try:
     {}
 except ModuleNotFoundError as error:

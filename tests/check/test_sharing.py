@@ -102,7 +102,12 @@ def test_long_steps_run_in_float64_only_until_rounding_explains_a_difference(
     in_process, monkeypatch, fault, status, inputs
 ):
     asked, exact_on = [], references.References._exact_on
-    monkeypatch.setattr(references.References, "_exact_on", lambda self, n: asked.append(n) or exact_on(self, n))
+
+    def counting(self, inputs):
+        asked.append(len(self.eager.calls[inputs]))
+        return exact_on(self, inputs)
+
+    monkeypatch.setattr(references.References, "_exact_on", counting)
     monkeypatch.setattr(Setup, "spares_steps_of", lambda self, step_ms: True)
     rounded = f"{PLAIN} + 30_000 - 30_000"
 

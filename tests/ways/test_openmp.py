@@ -1,4 +1,4 @@
-"""CTranslate2 takes twice as long beside torch's idle threads."""
+"""CTranslate2 takes twice as long beside idle threads."""
 
 import subprocess
 import sys
@@ -7,14 +7,14 @@ import pytest
 
 PROGRAM = """
 import os, time, torch
-from runner.ways.runtimes.ctranslate2 import release_torchs_threads
+from runner.ways.runtimes.ctranslate2 import release_idle_threads
 
 torch.set_num_threads(2)
 counts = []
 for _ in range(2):
     assert torch.ones(10**6).sum() == 10**6
     counts.append(len(os.listdir("/proc/self/task")))
-    release_torchs_threads()
+    release_idle_threads()
     time.sleep(0.2)
     counts.append(len(os.listdir("/proc/self/task")))
 print(*(count - min(counts) for count in counts))
@@ -24,3 +24,23 @@ print(*(count - min(counts) for count in counts))
 @pytest.mark.extended
 def test_torchs_threads_end_before_a_call_and_come_back():
     assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True).split() == ["1", "0", "1", "0"]
+
+
+WITHOUT_TORCH = """
+import ctypes, os, sys, time
+sys.modules.update(dict.fromkeys(["torch", "transformers"]))
+import ctranslate2
+from runner.ways.runtimes.ctranslate2 import release_idle_threads
+
+its_own, nothing = ctypes.CDLL(ctranslate2._ext.__file__), ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda data: None)
+its_own.GOMP_parallel(nothing, None, 2, 0)  # as loading a model does
+before = len(os.listdir("/proc/self/task"))
+release_idle_threads()
+time.sleep(0.5)
+print(before - len(os.listdir("/proc/self/task")))
+"""
+
+
+@pytest.mark.extended
+def test_its_own_idle_threads_end_where_there_is_no_torch():
+    assert subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH], text=True).strip() == "1"

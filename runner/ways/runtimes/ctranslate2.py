@@ -54,7 +54,7 @@ class Ctranslate2Loop(Loop):
 
     def tokens(self, prompts: Any, search: Search, emit: Emit) -> list[list[int]]:
         search.refuse_all_but((*IN_EVERY_LOOP, *IN_ONE_LOOP[self.kind]), CTRANSLATE2)
-        release_torchs_threads()
+        release_idle_threads()
         others = search.others
         options = {key: others[key] for key in ("repetition_penalty", "no_repeat_ngram_size") if key in others}
         options |= {"beam_size": 1, "sampling_temperature": search.temperature}
@@ -142,15 +142,16 @@ class Ctranslate2Loop(Loop):
         return encoded, self.speech_starts(search, len(features), detect)
 
 
-def release_torchs_threads() -> None:
-    """CTranslate2 shares torch's OpenMP, which halves its speed once it has more threads than cores, idle ones too.
+def release_idle_threads() -> None:
+    """OpenMP halves CTranslate2's speed once it has more threads than cores, idle ones too.
 
-    torch starts its own again when it needs them.
+    Loading a model leaves some behind, and so does torch, which starts its own again when it needs them.
     """
-    if "torch" in sys.modules and sys.platform == "linux":
-        symbols = ctypes.CDLL(None)
-        if hasattr(symbols, "omp_pause_resource_all"):
-            symbols.omp_pause_resource_all(SOFT_PAUSE)
+    if sys.platform == "linux":
+        # It uses torch's OpenMP if that was loaded first, and otherwise the one that it brings.
+        for symbols in ctypes.CDLL(None), ctypes.CDLL(importlib.import_module("ctranslate2._ext").__file__):
+            if hasattr(symbols, "omp_pause_resource_all"):
+                symbols.omp_pause_resource_all(SOFT_PAUSE)
 
 
 def token_names(rows: Any) -> list[list[str]]:
@@ -169,3 +170,8 @@ def whisper_length(new_tokens: int, starts: list[list[int]]) -> int:
 
 def preload() -> None:
     importlib.import_module("ctranslate2")
+
+
+def unload(generate: Any) -> None:
+    """End a loaded model's threads, which would slow the next one in this process."""
+    del generate.__self__.runtime

@@ -39,7 +39,7 @@ def check_against_eager(references: References) -> Check | None:
     is_random = False
     if largest(found).error > tolerance:
         method = "rounding"
-        if unexplained := _beyond_rounding(references, tolerance):
+        if unexplained := _beyond_rounding(references, tolerance, largest(found).call):
             method, is_random = "distribution", _within_spread(references, found, unexplained)
     of_updates = updates.compare(references, cell.updates, eager.updates, by_value=method != "distribution")
     if of_updates.faults:
@@ -70,11 +70,11 @@ def mean_square(found: list[Difference]) -> float:
     return fmean(min(one.error, 1e6) ** 2 for one in found) if found else 0.0
 
 
-def _beyond_rounding(references: References, tolerance: float) -> list[Difference]:
+def _beyond_rounding(references: References, tolerance: float, worst_call: int) -> list[Difference]:
     cell, eager = references.cell, references.eager
     # One call shows less of eager's own rounding than all do, so what it explains is explained.
-    first = references.first_exact_call
-    if first and not Rounding(eager, first).unexplained(cell, eager, tolerance, references.gradient_sensitivity):
+    partly = references.exact_in_one_call(worst_call)
+    if partly and not Rounding(eager, partly).unexplained(cell, eager, tolerance, references.gradient_sensitivity):
         return []
     exact = references.exact
     if exact is None:

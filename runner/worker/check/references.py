@@ -15,7 +15,7 @@ from runner.worker import error_kinds
 from runner.worker.check import tf32
 from runner.worker.check.differences import Difference, differences, largest
 from runner.worker.check.recording import Recording
-from runner.worker.check.sequence import BUDGET_BYTES, CallSequence
+from runner.worker.check.sequence import ALL_INPUTS, BUDGET_BYTES, CallSequence
 from runner.worker.data.user_data import shared_file
 from runner.worker.describe.fingerprints import sample_weights
 from runner.worker.tasks.build import build_reference, load_source, reference_setup
@@ -122,17 +122,20 @@ class References:
     @functools.cached_property
     def exact(self) -> Recording | None:
         """Eager in float64 or, for a model of half precision, in float32."""
-        return self._exact_on(len(self.sequence))
+        return self._exact_on(ALL_INPUTS)
 
-    @functools.cached_property
-    def first_exact_call(self) -> Recording | None:
-        """The same on the first input alone, where calls take much longer than building the model again."""
+    def exact_in_one_call(self, call: int) -> Recording | None:
+        """Eager with only that call more exact, where calls take much longer than building the model again."""
         is_worth_it = self.is_shared and self.task.setup.spares_steps_of(self.eager.call_ms)
-        return self._exact_on(1) if is_worth_it else None
+        found = self._exact_on(slice(call, call + 1)) if is_worth_it else None
+        if not found:
+            return None
+        calls = self.eager.calls
+        return dataclasses.replace(self.eager, calls=[*calls[:call], *found.calls, *calls[call + 1 :]])
 
-    def _exact_on(self, inputs: int) -> Recording | None:
+    def _exact_on(self, inputs: slice) -> Recording | None:
         setup, dtype = self.task.setup, torch.float32 if self.dtypes & HALF else torch.float64
-        file = shared_file("exact", setup.program, self.eager.shared_calls, inputs, str(dtype))
+        file = shared_file("exact", setup.program, self.eager.shared_calls, len(self.sequence), str(inputs), str(dtype))
         if self.is_shared and file.exists():
             return Recording.load(file)
         found = self._with_other_rounding(lambda: self.build(setup.changed(precision="float32"), dtype), inputs)
@@ -143,7 +146,7 @@ class References:
     @functools.cached_property
     def jittered(self) -> Recording | None:
         """Eager with its weights changed slightly, which changes every rounding after them."""
-        return self._with_other_rounding(self.build_jittered, len(self.sequence))
+        return self._with_other_rounding(self.build_jittered, ALL_INPUTS)
 
     def gradient_sensitivity(self) -> float:
         """The largest error that the jitter causes in a gradient."""
@@ -174,7 +177,7 @@ class References:
         other = load_source(self.task.setup, torch.device("cpu")).module
         return other is not self.task.written and sample_weights(other) == self._initial_weights
 
-    def _with_other_rounding(self, build: Callable[[], Task], inputs: int) -> Recording | None:
+    def _with_other_rounding(self, build: Callable[[], Task], inputs: slice) -> Recording | None:
         if self.shares_one_model:
             return None  # the cell's own model must not be changed
         try:
@@ -184,10 +187,11 @@ class References:
                 raise
             return None
         furthest = FURTHEST_IN_HALF if self.dtypes & HALF or self.tf32_tolerance else FURTHEST_IN_FLOAT32
-        found = differences(recording, self.eager)
-        far = {one.call for one in found if one.key[0] == self.eager.kinds[0] and one.error > furthest}
+        eager = dataclasses.replace(self.eager, calls=self.eager.calls[inputs])
+        found = differences(recording, eager)
+        far = {one.call for one in found if one.key[0] == eager.kinds[0] and one.error > furthest}
         for call in far:
-            recording.calls[call] = self.eager.calls[call]
+            recording.calls[call] = eager.calls[call]
         return recording if 2 * len(far) < len(recording.calls) else None
 
     def build_jittered(self) -> Task:

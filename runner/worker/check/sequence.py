@@ -27,6 +27,7 @@ STEPS_WITH_UPDATES = 2
 BUDGET_S = 0.75
 BUDGET_BYTES = 256 * 2**20
 SEED_STRIDE = 100_000
+ALL_INPUTS = slice(None)
 
 
 class CallSequence:
@@ -167,11 +168,10 @@ class CallSequence:
         return True
 
     def record(
-        self, task: Task, seed: int = 0, called_attributes: Collection[str] = (), inputs: int | None = None
+        self, task: Task, seed: int = 0, called_attributes: Collection[str] = (), inputs: slice = ALL_INPUTS
     ) -> Recording:
-        """`inputs` takes only so many of the first."""
         recording = Recording()
-        self._record(task, iter(self._batches[:inputs]), recording, seed, called_attributes)
+        self._record(task, iter(self._batches[inputs]), recording, seed, called_attributes)
         return recording
 
     def updates(self, task: Task) -> list[Updates]:

@@ -25,6 +25,7 @@ from runner.worker.hand_over.contents import NEEDS_A_DATASET, Contents, package_
 from runner.worker.hand_over.rows import any_rows
 from runner.worker.hand_over.sample import save_sample
 from runner.worker.preparation import NOTES, Preparation
+from runner.worker.recipe import hook
 from runner.worker.tasks.build import build_reference, in_eager, reference_setup
 from runner.worker.tasks.task import Task
 
@@ -47,6 +48,7 @@ def hand_over(
     contents.write(resolved)
     if manifest["saved"]:
         _try_saved(folder)
+        hook(task.setup.mode, "unload")(preparation.program.made)
     trial = contents.try_pipeline(resolved)
     if trial and trial.gives == "text" and trial.likeness <= MOST_NEAR_TIES and not task.setup.is_lossy:
         raise CellError("wrong", f"its pipeline gives transformers' text for only {trial.likeness:.0%} of the inputs")
