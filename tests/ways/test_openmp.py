@@ -1,9 +1,12 @@
 """CTranslate2 takes twice as long beside idle threads."""
 
+import inspect
 import subprocess
 import sys
 
 import pytest
+
+from runner.ways.runtimes.ctranslate2 import SOFT_PAUSE, release_idle_threads
 
 PROGRAM = """
 import os, time, torch
@@ -26,12 +29,13 @@ def test_torchs_threads_end_before_a_call_and_come_back():
     assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True).split() == ["1", "0", "1", "0"]
 
 
-WITHOUT_TORCH = """
-import ctypes, os, sys, time
+WITHOUT_TORCH = f"""
+import ctypes, importlib, os, sys, time
 sys.modules.update(dict.fromkeys(["torch", "transformers"]))
 import ctranslate2
-from runner.ways.runtimes.ctranslate2 import release_idle_threads
 
+SOFT_PAUSE = {SOFT_PAUSE}
+{inspect.getsource(release_idle_threads)}
 its_own, nothing = ctypes.CDLL(ctranslate2._ext.__file__), ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda data: None)
 its_own.GOMP_parallel(nothing, None, 2, 0)  # as loading a model does
 before = len(os.listdir("/proc/self/task"))
