@@ -253,6 +253,7 @@ def prefetched(ready=queue.Queue(2)):
 how, model = sys.argv[1], torch.nn.Linear(4, 4)
 optimizer = torch.optim.SGD(model.parameters(), 0)
 for batch in prefetched() if how == "thread" else torch.utils.data.DataLoader(Stream(), batch_size=None):
+    time.sleep(0.002)  # a step of mere microseconds would vary with the other tests' load
     model(batch).sum().backward()
     optimizer.step()
 """
@@ -264,7 +265,7 @@ def test_waits_for_a_shard_or_for_a_thread_count(scripts):
     done = scripts.sweep(f"+args.how=plain,shards,thread {ONE_SET} measure.budget_s=0.8", "train.py {how}")
 
     _, shards, thread = done.cells.values()
-    assert shards["step_ms"]["mean"] > 5 and "a long wait for data" in done.said
+    assert shards["step_ms"]["mean"] > 6 and "a long wait for data" in done.said
     assert thread["step_ms"]["median"] > 8 and thread["phases_ms"]["data"] > 5
 
 
