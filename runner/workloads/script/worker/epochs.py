@@ -131,9 +131,7 @@ class Epochs:
             return abs(math.log(step_ms / self._turns_ms)) > math.log(BEYOND_DRIFT)
 
         is_uneven = len(self._onward_ms) >= LATER_STEPS and differs(self._usual_ms) and differs(median(self._onward_ms))
-        # Any step of its first run will do, as those right after a validation are slow, and so is one that is delayed.
-        begins_alike = bool(later_ms) and not all(map(differs, self._later_ms[: self._steps_in_a_turn]))
-        return self._usual_ms / self._turns_ms if is_uneven and begins_alike else 1
+        return self._usual_ms / self._turns_ms if is_uneven and later_ms and not differs(later_ms[0]) else 1
 
     def _period(self, alike: list[Break]) -> float:
         """The steps from one to the next. If the next is overdue, as after a script's only save, they are rarer."""
