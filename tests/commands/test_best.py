@@ -72,7 +72,8 @@ def test_it_names_a_checked_winner_and_writes_code_that_runs_alone(user):
 
 def test_it_chooses_again_under_another_limit_and_leaves_the_first_answer_alone(user):
     user.write("conf/mode/coarse.yaml", "prepare: net.py:coarse\nlossy: true")
-    first = best(user, "mode=eager,coarse", "requires_grad=no_grad", "limit.error=0.01")
+    in_float32 = "precision=float32", "dtype=auto"  # or a CPU with bfloat16 has more candidates
+    first = best(user, "mode=eager,coarse", "requires_grad=no_grad", *in_float32, "limit.error=0.01")
     before = {file: file.read_bytes() for file in first.folder.rglob("*") if file.is_file()}
     assert first.results["best"]["cell"] == first.cells["eager"]["id"] and "over the limit" in first.said
     for typed, said in {
