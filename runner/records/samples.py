@@ -238,8 +238,8 @@ class BetweenEpochs:
     share: float  # the time that it adds, over that of the usual steps
     held: list[str]  # what was timed; empty if no epoch ended, and this is only the start of the loader's workers
     first_steps: dict[str, int] = field(default_factory=dict)  # where each of those came for the first time
-    first_turns: int = 0  # how many of its turns began in the first epoch
-    later_ms: list[float] = field(default_factory=list)  # if any did: mean steps after that, in runs as long as a turn
+    usual_ms: float | None = None  # the mean usual step of an epoch, if the script went on beyond its first
+    later: float | None = None  # the time of steps after the first epoch over that of the same steps in it
 
 
 @dataclass(frozen=True)

@@ -284,9 +284,10 @@ while True:
 """
 
 
-def test_the_end_of_an_epoch_counts_with_its_memory(scripts):
+def test_the_end_of_an_epoch_counts_with_its_time_and_its_memory(scripts):
     scripts.project.write("train.py", SORTED)
 
     (cell,) = scripts.sweep(f"{ONE_SET} measure.budget_s=3", "train.py").cells.values()
 
     assert "validation" in cell["epoch"]["held"] and cell["peak_memory_mb"] > 390
+    assert cell["epoch"]["seconds"] > 1.6  # it sleeps for so long

@@ -27,17 +27,20 @@ def no_steady_state(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, s
 def periodic_cost(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str] | None:
     step = cell.step_ms
     between_epochs_ms = cell.epoch.between_ms if cell.epoch else 0
-    has_every_delay = cell.facts and cell.facts.is_for_throughput and not cell.period  # the machine's own too
+    is_a_total = cell.epoch or (cell.facts and cell.facts.is_for_throughput)
+    has_every_delay = is_a_total and not cell.period  # the machine's own too
     least = MAX_QUIET_MACHINE_TAIL if has_every_delay else PERIODIC_SHARE
     if not step or step.deciding - between_epochs_ms < (1 + least) * step.median:
         return None
     if not cell.period and group.conditions and noise.causes(cell, group.conditions):
         return None  # the other load may hit this cell harder than the rest
+    causes = "longer batches, a flush" if cell.epoch and not cell.period else "a flush"
     when = f"Once in {cell.period:,} calls" if cell.period else "Now and then"
     return (
         f"{when} a step takes far longer, so the mean is {step.deciding:.3g} ms and the usual step "
         f"{step.median:.3g} ms. Speedups and throughput follow the mean.",
-        "Look for a flush, a log, a cache that is rebuilt or a garbage collection, and spread it out or move it aside.",
+        f"Look for {causes}, a log, a cache that is rebuilt or a garbage collection, and spread it out or move it "
+        "aside.",
     )
 
 

@@ -1,11 +1,10 @@
-"""What a script spends between its epochs, as a share of what it spends on their steps."""
+"""What a script's epochs add to its timed steps: pauses between them, and other steps that take another time."""
 
 import math
-from collections.abc import Callable
 from statistics import fmean
 
 from runner.analysis.statistics import rule
-from runner.analysis.statistics.intervals import Estimate, estimate, trimmed_mean
+from runner.analysis.statistics.intervals import Estimate, estimate
 from runner.records.results import EpochTime
 from runner.records.samples import EPOCH_START, BetweenEpochs, ReplicateSamples
 
@@ -14,13 +13,32 @@ FREEDOM_OF_ONE = 4
 OTHER_STEPS, OTHER_LENGTH = 1.1, 1.03
 
 
-def log_factor(replicates: list[ReplicateSamples]) -> Estimate:
-    """Estimate the logarithm of the whole time over that of the timed steps alone."""
-    between = _between(replicates)
-    if _later_over_first(replicates) is None:
-        return between
-    later = _later_over(replicates, lambda one: one.turns_ms)  # some of the turns may be of later epochs already
-    return Estimate(between.centre + later.centre, between.errors).widened_by(later)
+class Epochs:
+    """The epochs of a group's cells. All figures are logarithms."""
+
+    def __init__(self, cells: dict[str, list[ReplicateSamples]]) -> None:
+        self._pauses = {id_: _between(replicates) for id_, replicates in cells.items()}
+        self._usual_over_timed = {id_: _usual_over_timed(replicates) for id_, replicates in cells.items()}
+        self._usual = {id_: _usual_by_set(replicates) for id_, replicates in cells.items()}
+        # One decision for all, or of two equal cells near the threshold only one would be corrected.
+        self.have_other_steps = any(map(_is_beyond_drift, self._usual_over_timed.values()))
+
+    def mean_step(self, cell: str, timed: float) -> float:
+        """The mean step with its part of the pauses. `timed` is that of the turns."""
+        usual = fmean(self._usual[cell].values()) if self.have_other_steps and self._usual[cell] else timed
+        return usual + self._pauses[cell].centre
+
+    def ratios_by_set(self, cell: str, baseline: str) -> dict[int, float]:
+        """The baseline's usual steps over the cell's, through a whole epoch. None are needed if the turns will do."""
+        ours, theirs = self._usual[cell], self._usual[baseline]
+        return {number: theirs[number] - ours[number] for number in ours if number in theirs and self.have_other_steps}
+
+    def gain(self, cell: str, baseline: str, is_over_turns: bool) -> Estimate:
+        """What to add to a ratio of usual steps, which is one of the turns or one of whole epochs."""
+        found = _less(self._pauses[baseline], self._pauses[cell])
+        if is_over_turns and self.have_other_steps:
+            return _less(found, _less(self._usual_over_timed[cell], self._usual_over_timed[baseline]))
+        return found
 
 
 def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime | None:
@@ -55,26 +73,33 @@ def _between(replicates: list[ReplicateSamples]) -> Estimate:
     return _estimated([math.log1p(one.share) for one in _measured(replicates)])
 
 
-def _later_over_first(replicates: list[ReplicateSamples]) -> float | None:
-    """A step after the first epoch over one in it, if they differ by more than the machine's drift."""
-    found = _later_over(replicates, _first_turns)
-    return math.exp(found.centre) if abs(found.centre) - found.half_width(rule.SHOWN) > math.log(OTHER_STEPS) else None
+def _usual_by_set(replicates: list[ReplicateSamples]) -> dict[int, float]:
+    found = {one.set: one.between_epochs and one.between_epochs.usual_ms for one in replicates}
+    return {number: math.log(usual_ms) for number, usual_ms in found.items() if usual_ms}
 
 
-def _later_over(
-    replicates: list[ReplicateSamples], turns_of: Callable[[ReplicateSamples], list[list[float]]]
-) -> Estimate:
-    """Estimate the logarithm of a step after the first epoch over one of these turns."""
+def _usual_over_timed(replicates: list[ReplicateSamples]) -> Estimate:
+    """Estimate the logarithm of an epoch's mean usual step over that of the turns."""
     values = []
     for one in replicates:
-        if one.between_epochs and one.between_epochs.later_ms:
-            later = trimmed_mean([math.log(step) for step in one.between_epochs.later_ms])
-            values.append(later - trimmed_mean([math.log(fmean(turn)) for turn in turns_of(one)]))
+        if one.between_epochs and one.between_epochs.usual_ms:
+            timed_ms = fmean(step for turn in one.in_calm(one.turns_ms) for step in turn)
+            values.append(math.log(one.between_epochs.usual_ms / timed_ms))
     return _estimated(values)
 
 
-def _first_turns(replicate: ReplicateSamples) -> list[list[float]]:
-    return replicate.turns_ms[: replicate.between_epochs.first_turns] if replicate.between_epochs else []
+def _later_over_first(replicates: list[ReplicateSamples]) -> float | None:
+    """A step after the first epoch over one in it, if they differ."""
+    found = _estimated([math.log(one.later) for one in _all_measured(replicates) if one.later])
+    return math.exp(found.centre) if _is_beyond_drift(found) else None
+
+
+def _is_beyond_drift(found: Estimate) -> bool:
+    return abs(found.centre) - found.half_width(rule.SHOWN) > math.log(OTHER_STEPS)
+
+
+def _less(first: Estimate, second: Estimate) -> Estimate:
+    return Estimate(first.centre - second.centre, first.errors).widened_by(second)
 
 
 def _estimated(values: list[float]) -> Estimate:
@@ -85,7 +110,11 @@ def _estimated(values: list[float]) -> Estimate:
 
 
 def _measured(replicates: list[ReplicateSamples]) -> list[BetweenEpochs]:
-    return [one.between_epochs for one in with_most_pauses(replicates) if one.between_epochs]
+    return _all_measured(with_most_pauses(replicates))
+
+
+def _all_measured(replicates: list[ReplicateSamples]) -> list[BetweenEpochs]:
+    return [one.between_epochs for one in replicates if one.between_epochs]
 
 
 def with_most_pauses(replicates: list[ReplicateSamples]) -> list[ReplicateSamples]:

@@ -9,7 +9,8 @@ from statistics import fmean, median
 from typing import TypeVar
 
 from runner.analysis.statistics.intervals import Estimate, estimate, moderated, trimmed_mean
-from runner.analysis.timing import epochs, periodic
+from runner.analysis.timing import periodic
+from runner.analysis.timing.epochs import Epochs
 from runner.records.grouping import grouped
 from runner.records.samples import CellSamples, Facts, ReplicateSamples
 
@@ -73,7 +74,7 @@ class Timings:
             id(one): periodic.amortized(one, self.patterns[id_]) for id_, own in self._cells.items() for one in own
         }
         self._medians = {key: [median(turn) for turn in turns] for key, turns in self._turns.items()}
-        self.between_epochs = {id_: epochs.log_factor(cells[id_].replicates) for id_ in self._cells}
+        self.epochs = Epochs({id_: cells[id_].replicates for id_ in self._cells})
         self.waking_rounds = self._count_waking_rounds()
         # A turn's median leaves out the machine's delays. Periodic costs are in it, since they were amortized.
         self.typical = self._measure(lambda one: self.counted(one, self._medians[id(one)]))
@@ -111,15 +112,18 @@ class Timings:
             found = moderated(found, list(self._noise_beside(ratio, cell, baseline)))
         if cell == baseline:
             return found
-        return found.widened_by(self.between_epochs[cell]).widened_by(self.between_epochs[baseline])
+        return found.widened_by(self.between_epochs(cell, baseline))
 
     def beyond_steps(self, cell: str, baseline: str) -> float:
         """Return the term to add to a log ratio of usual steps to get a log ratio of work over time."""
         ours, theirs = self._facts[cell], self._facts[baseline]
         may_split = ours.chooses_its_batch and ours.processes != theirs.processes
         rows = ours.rows / theirs.rows if may_split and ours.rows and theirs.rows else 1
-        between_epochs = self.between_epochs[baseline].centre - self.between_epochs[cell].centre
-        return math.log(rows * ours.distinct_batches / theirs.distinct_batches) + between_epochs
+        batches = ours.distinct_batches / theirs.distinct_batches
+        return math.log(rows * batches) + self.between_epochs(cell, baseline).centre
+
+    def between_epochs(self, cell: str, baseline: str) -> Estimate:
+        return self.epochs.gain(cell, baseline, is_over_turns=not self._by_whole_epochs(cell, baseline))
 
     def is_for_throughput(self, *cells: str) -> bool:
         return any(self._facts[cell].is_for_throughput for cell in cells)
@@ -128,11 +132,13 @@ class Timings:
         """The speedup by total time if one cell has irregular slow steps that the other lacks, else by typical time.
 
         The machine's delays hit both cells alike and only add noise to the totals, so totals are used only if needed.
-        For throughput they always are: several processes and a single one do not stall alike.
+        For throughput they always are: several processes and a single one do not stall alike. So they are for a script
+        whose timed steps are unlike an epoch's.
         """
         typical, total = self._typical_ratio(cell, baseline), log_ratio(self.total, cell, baseline)
-        if self.is_for_throughput(cell, baseline):
-            return dataclasses.replace(total, trims=False)
+        if self.is_for_throughput(cell, baseline) or self.epochs.have_other_steps:
+            by_set = self._by_whole_epochs(cell, baseline) or total.by_set
+            return dataclasses.replace(total, by_set=by_set, trims=False)
         tails = [total.by_set[number] - value for number, value in typical.by_set.items()]
         found = estimate(tails)
         is_consistent = abs(found.centre) > max(math.log1p(margin), found.half_width(TAIL_CONFIDENCE))
@@ -141,6 +147,13 @@ class Timings:
         if many >= max(2, 5 * few) and abs(fmean(tails)) > LARGE_TAIL / 2:
             return dataclasses.replace(total, trims=False)
         return total if is_consistent else typical
+
+    def _by_whole_epochs(self, cell: str, baseline: str) -> dict[int, float]:
+        """Empty unless both went through whole epochs in enough of the sets that count."""
+        ratios = self.epochs.ratios_by_set(cell, baseline)
+        counted = self._typical_ratio(cell, baseline).by_set if ratios else {}
+        shared = {number: ratios[number] for number in counted if number in ratios}
+        return shared if len(shared) >= min(FEWEST_PAIRED_SETS, len(counted)) else {}
 
     def _noise_beside(self, pair: LogRatio, cell: str, baseline: str) -> Iterator[Estimate]:
         """Yield independent estimates of the pair's noise: each other cell against the pair's mean, scaled to match."""

@@ -20,9 +20,11 @@ def step_times(
     # If a speedup by total time exceeds that by typical time, the baseline has slow steps, which belong in its mean.
     tails = [value - log_ratio(timings.typical, cell, baseline).estimate.centre for cell, value in speedups.items()]
     mean = log_time(timings.typical, baseline).centre + max(*tails, 0 if is_noisy else _own_tail(timings, baseline))
-    # Where batches differ, a long step is more work, and no delay.
-    if cells[baseline].batches_differ or timings.is_for_throughput(*speedups):
+    # Where batches differ, a long step is more work, and no delay. A script's may, and its epoch is a total.
+    has_epochs = any(one.between_epochs for one in cells[baseline].replicates)
+    if cells[baseline].batches_differ or has_epochs or timings.is_for_throughput(*speedups):
         mean = log_time(timings.total, baseline).centre
+    mean = timings.epochs.mean_step(baseline, mean)
     usual = log_time(timings.usual, baseline).centre
     found = {}
     for cell, speedup in speedups.items():
@@ -34,7 +36,7 @@ def step_times(
         ordered = sorted(step for turn in turns for step in turn)
         p90, p99 = (max(middle, ordered[math.ceil(share * len(ordered)) - 1]) for share in (0.9, 0.99))
         vouched = (None, None) if _has_only_means(cells[cell]) else (len(ordered), upper_bound(ordered, 0.99))
-        mean_ms = math.exp(mean - speedup + timings.between_epochs[cell].centre)
+        mean_ms = math.exp(mean - speedup - timings.between_epochs(cell, baseline).centre)
         found[cell] = StepTime(middle, middle * low / value, middle * high / value, p90, p99, mean_ms, *vouched)
     return found
 

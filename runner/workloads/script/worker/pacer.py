@@ -36,6 +36,7 @@ class Order:
     block: int = 1  # the steps after which the device is waited for
     watch: Watch | None = None  # entered around each step
     is_single: bool = False  # one step will do, whether it counts or not
+    steps_before: int = 0  # since the script began
     elapsed_ms: list[float] = field(default_factory=list)  # of every step
     left_out: set[int] = field(default_factory=set)  # the places among those that do not count
 
@@ -46,6 +47,10 @@ class Order:
     @property
     def steps_ms(self) -> list[float]:
         return self.of_counted_steps(self.elapsed_ms)
+
+    @property
+    def by_number(self) -> dict[int, float]:
+        return dict(self.of_counted_steps(list(enumerate(self.elapsed_ms, self.steps_before + 1))))
 
     @property
     def is_done(self) -> bool:
@@ -60,9 +65,7 @@ class Order:
 class Pacer:
     def __init__(self, clock: Clock, peers: Peers) -> None:
         self._clock, self._peers = clock, peers
-        self._unusual: dict[
-            int, list[str]
-        ] = {}  # by its place in the order, what a step held; until the ranks have agreed
+        self._unusual: dict[int, list[str]] = {}  # what a step held, by its place in the order, until the ranks agree
         self._answers: queue.SimpleQueue[CellError | None] = queue.SimpleQueue()
         self._error: CellError | None = None
         self._watching = contextlib.ExitStack()
@@ -76,6 +79,7 @@ class Pacer:
 
     def take(self, order: Order, timeout_s: float) -> Order | None:
         if not self._error:
+            order.steps_before = self.counted + len(self.breaks)
             main_thread.submit(lambda: setattr(self, "order", order))
         return self.wait(timeout_s)
 
@@ -135,9 +139,8 @@ class Pacer:
         for of_one_rank in self._peers.exchange(list(self._unusual.items())):
             for place, other_work in of_one_rank:
                 in_any_rank.setdefault(place, set()).update(other_work)
-        before = self.counted + len(self.breaks) - len(self.order.elapsed_ms)
         for place, held in sorted(in_any_rank.items()):
             self.order.left_out.add(place)
             self.counted -= 1
-            self.breaks.append(Break(before + place + 1, self.order.elapsed_ms[place], sorted(held)))
+            self.breaks.append(Break(self.order.steps_before + place + 1, self.order.elapsed_ms[place], sorted(held)))
         self._unusual = {}

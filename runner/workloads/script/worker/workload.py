@@ -66,8 +66,7 @@ class ScriptWorkload(Workload):
         self._evidence_file = Path(os.environ[BUILT_FOLDER], EVIDENCE)
         self._evidence: Evidence | None = None  # kept from before the ranks went apart
         self._weights_apart = self._has_the_same_rows = self._has_tried_its_ways = False
-        self._turns: list[list[list[float]]] = []  # the single steps of each sample
-        self._steps_before_turns: list[int] = []
+        self._turns: list[Order] = []
         self._backlog = Backlog()
         if THREAD_COUNTS.isdisjoint(own_variables()):
             Threads(resolved.threads, is_named=False)  # if the script sets others, so would it with `best.py`
@@ -128,10 +127,9 @@ class ScriptWorkload(Workload):
             self._run.take(Order(step - self._run.pacer.counted))
 
     def turn(self, duration_ms: float, at_least: int, block: int) -> list[float]:
-        self._steps_before_turns.append(self._run.observer.steps)
         self._turns.append(self._take_blocks(at_least))
         self._backlog.note(self._run.observer.steps)
-        return [fmean(steps_ms) for steps_ms in self._turns[-1]]
+        return self._means_of_blocks(self._turns[-1])
 
     def steps_apart(self, count: int, block: int) -> list[float]:
         """Time steps without DDP's synchronization. From then on, the ranks have different weights."""
@@ -139,7 +137,7 @@ class ScriptWorkload(Workload):
             return []
         self._evidence = self._evidence_after(FEWEST_LOSSES)
         with mock.patch.object(DistributedDataParallel, "forward", _without_synchronizing):
-            return [fmean(steps_ms) for steps_ms in self._take_blocks(count)]
+            return self._means_of_blocks(self._take_blocks(count))
 
     def phases(self, duration_ms: float, lead_in: bool) -> list[dict[str, float]]:
         watch = PhaseTimes(self.clock)
@@ -151,7 +149,7 @@ class ScriptWorkload(Workload):
     def ran(self, lead_in: bool) -> Ran:
         singles = []
         if not self.clock.asynchronous:  # there, only whole blocks are timed
-            singles = [[step for sample in turn[lead_in:] for step in sample] for turn in self._turns]
+            singles = [turn.steps_ms[lead_in * self._block :] for turn in self._turns]
         compiling_ms = [one.elapsed_ms for one in self._run.pacer.breaks if COMPILING in one.held]
         return Ran(singles, compiling_ms, in_blocks=self._block > 1)
 
@@ -159,8 +157,7 @@ class ScriptWorkload(Workload):
         self._backlog.refuse_growth()
         if most_ms:
             self._refuse_ignored_ways()
-        turns_ms = [[step for sample in turn for step in sample] for turn in self._turns]
-        return Epochs(self._run, self.peers, turns_ms, self._steps_before_turns).measure(most_ms, awaited)
+        return Epochs(self._run, self.peers, [turn.by_number for turn in self._turns]).measure(most_ms, awaited)
 
     @property
     def has_helpers(self) -> bool:
@@ -255,10 +252,12 @@ class ScriptWorkload(Workload):
         with torch.compiler.set_stance("force_eager"):
             self.step_once()
 
-    def _take_blocks(self, count: int) -> list[list[float]]:
-        """Take `count` blocks of steps after a pause, and return the step times of each block."""
-        steps_ms = self._after_a_pause(Order(count * self._block, block=self._block)).steps_ms
-        return [steps_ms[start : start + self._block] for start in range(0, len(steps_ms), self._block)]
+    def _take_blocks(self, count: int) -> Order:
+        return self._after_a_pause(Order(count * self._block, block=self._block))
+
+    def _means_of_blocks(self, order: Order) -> list[float]:
+        steps_ms = order.steps_ms
+        return [fmean(steps_ms[start : start + self._block]) for start in range(0, len(steps_ms), self._block)]
 
     def _after_a_pause(self, order: Order) -> Order:
         """Use up the prefetched batches, then run the order: a worker that waited for a disk gained from the pause."""

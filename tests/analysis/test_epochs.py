@@ -1,0 +1,73 @@
+"""A script's mean step and speedup, where the timed steps are unlike an epoch's."""
+
+import pytest
+
+from runner.analysis.summary import summarize
+from runner.records.results import Group
+from runner.records.samples import EPOCH_START, BetweenEpochs, CellSamples, Facts, GroupSamples, ReplicateSamples
+from runner.workloads.script.worker.later_steps import LaterSteps
+from tests.support.records import bare_cells
+
+
+def summarized(**by_name):
+    """Each cell has, for each set, the time of its timed steps and that of an epoch's mean step."""
+
+    def replicate(number, timed_ms, usual_ms):
+        between = BetweenEpochs(100, 0, [EPOCH_START], usual_ms=usual_ms)
+        return ReplicateSamples(number, 0, 0, 1, [timed_ms] * 20, 0, [[timed_ms] * 4] * 6, between_epochs=between)
+
+    samples = {
+        name: CellSamples(replicates=[replicate(number, *times) for number, times in enumerate(sets)], facts=Facts(1))
+        for name, sets in by_name.items()
+    }
+    return summarize(Group(""), bare_cells(by_name), GroupSamples(samples, "precise", 1))[1]
+
+
+def test_the_speedup_is_that_of_whole_epochs_wherever_the_turns_fell():
+    places = [2, 3, 5, 2.5]
+    plain, padded = summarized(plain=[(ms, 8) for ms in places], padded=[(14, 14 + ms / 100) for ms in places])
+
+    assert (plain.epoch.seconds, padded.epoch.seconds) == pytest.approx((0.8, 1.4), rel=0.01)
+    assert padded.speedup.value == pytest.approx(8 / 14, rel=0.01) and padded.speedup.verdict == "slower"
+
+
+def test_equal_cells_stay_equal_on_both_sides_of_the_threshold():
+    _, second = summarized(first=[(10, 11.05)] * 4, second=[(10, 10.95)] * 4)
+
+    assert second.speedup.value == pytest.approx(1, abs=0.01)
+
+
+def by_number(first, last, time_of):
+    """Epochs have 100 steps, of which the first is no usual one."""
+    return {number: time_of(number) for number in range(first, last + 1) if number % 100 != 1}
+
+
+def growing(number):
+    return 2 if (number - 1) % 100 < 50 else 14
+
+
+def caching(number):
+    return 8 if number <= 100 else 1
+
+
+@pytest.mark.parametrize("last_timed", [30, 70, 130, 260])
+def test_steps_that_grow_longer_need_a_whole_epoch(last_timed):
+    def after(steps):
+        onward = by_number(last_timed + 1, max(100, last_timed) + steps, growing)
+        return LaterSteps(by_number(10, last_timed, growing), onward, 101, 100)
+
+    assert not after(12).are_enough(0)
+    assert after(130).are_enough(0) and after(130).mean_ms() == pytest.approx(8, rel=0.01)
+    assert after(130).over_the_first() == 1
+
+
+def test_steps_after_a_cache_has_filled_are_held_against_the_first():
+    later = LaterSteps(by_number(10, 40, caching), by_number(41, 200, caching), 101, 100)
+
+    assert (later.are_enough(0), later.mean_ms(), later.over_the_first()) == (True, 1, 1 / 8)
+
+
+def test_a_few_steps_will_do_if_all_are_alike():
+    later = LaterSteps(by_number(10, 40, lambda _: 5), by_number(41, 110, lambda _: 5.2), 101, 100)
+
+    assert later.are_enough(40) and not later.are_enough(50)
