@@ -217,9 +217,11 @@ def test_whisper_transcribes_as_transformers_does(hand_over, project, mode):
     for name, voice, text in ("a", "en-us", "The weather is fine today."), ("b", "de", "Das ist ein kleines Haus."):
         subprocess.run(["espeak-ng", "-v", voice, "-s", "140", "-w", clips / f"{name}.wav", text], check=True)
     files = sorted(clips.iterdir())
-    cell, folder, best = hand_over("openai/whisper-tiny", clips, f"mode={mode}")
+    # These download it, which replicates never do.
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained("openai/whisper-tiny")
-    processor, predict = transformers.AutoProcessor.from_pretrained("openai/whisper-tiny"), best["pipeline"](2)
+    processor = transformers.AutoProcessor.from_pretrained("openai/whisper-tiny")
+    cell, folder, best = hand_over("openai/whisper-tiny", clips, f"mode={mode}")
+    predict = best["pipeline"](2)
     features = torch.tensor(numpy.stack([predict.reader.read(0, file) for file in files]))
 
     assert cell.check.method in ("close", "rounding") and list(cell.phases_ms) == ["prefill", "decode"]
