@@ -121,7 +121,8 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
     breakdown, cycle = typical_breakdown(replicates), max(1, len(facts.batch_sizes))
     cold, warm = _cold_and_warm_starts(cell, replicates)
     overtime_from = samples.cells[cell.id].overtime_from
-    pattern, drift = timings.patterns[cell.id], steady_state.agreed_drift(timings.typical[cell.id])
+    pattern, epoch = timings.patterns[cell.id], timings.epochs.time(cell.id, step_ms.deciding)
+    drift = None if epoch and epoch.is_uneven else steady_state.agreed_drift(timings.typical[cell.id])
 
     def phases(synchronized: bool) -> dict[str, float]:
         """Return the time of each phase. A phase that some rounds lack gets its mean over all rounds."""
@@ -144,7 +145,7 @@ def _timed(cell: Cell, samples: GroupSamples, timings: Timings, step_ms: StepTim
         overtime_sets=0 if overtime_from is None else 1 + replicates[-1].set - overtime_from,
         disturbed_rounds=sum(len(one.disturbed) for one in replicates),
         crowded_replicates=sum(one.crowded for one in replicates),
-        epoch=epochs.epoch_time(replicates, step_ms.deciding),
+        epoch=epoch,
         startups=len(cold),
         steady=steady_state.is_steady(replicates, drift),
         drift=drift,

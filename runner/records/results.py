@@ -89,6 +89,7 @@ class EpochTime:
     between_ms: float  # the part of a mean step that is spent between epochs
     held: list[str]  # what that time went to; empty if it is only the start of the loader's workers
     later: float | None = None  # a step after the first epoch over one in it, if they differ; the mean is of those
+    is_uneven: bool = False  # its steps differ by their place in it, as with data sorted by length
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ def summarized(**by_name):
     """Each cell has, for each set, the time of its timed steps and that of an epoch's mean step."""
 
     def replicate(number, timed_ms, usual_ms):
-        between = BetweenEpochs(100, 0, [EPOCH_START], usual_ms=usual_ms)
+        between = BetweenEpochs(100, 0, [EPOCH_START], usual_ms=usual_ms, later=1)
         return ReplicateSamples(number, 0, 0, 1, [timed_ms] * 20, 0, [[timed_ms] * 4] * 6, between_epochs=between)
 
     samples = {
@@ -24,11 +24,12 @@ def summarized(**by_name):
 
 
 def test_the_speedup_is_that_of_whole_epochs_wherever_the_turns_fell():
-    places = [2, 3, 5, 2.5]
+    places = [2, 3, 12, 2.5]
     plain, padded = summarized(plain=[(ms, 8) for ms in places], padded=[(14, 14 + ms / 100) for ms in places])
 
     assert (plain.epoch.seconds, padded.epoch.seconds) == pytest.approx((0.8, 1.4), rel=0.01)
     assert padded.speedup.value == pytest.approx(8 / 14, rel=0.01) and padded.speedup.verdict == "slower"
+    assert plain.epoch.is_uneven and not plain.findings and plain.step_ms.high < 1.01 * plain.step_ms.median
 
 
 def test_equal_cells_stay_equal_on_both_sides_of_the_threshold():

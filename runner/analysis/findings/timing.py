@@ -32,6 +32,8 @@ def periodic_cost(cell: Cell, group: Group, cells: list[Cell]) -> tuple[str, str
     least = MAX_QUIET_MACHINE_TAIL if has_every_delay else PERIODIC_SHARE
     if not step or step.deciding - between_epochs_ms < (1 + least) * step.median:
         return None
+    if cell.epoch and cell.epoch.is_uneven:
+        return None  # the output says that its steps differ
     if not cell.period and group.conditions and noise.causes(cell, group.conditions):
         return None  # the other load may hit this cell harder than the rest
     causes = "longer batches, a flush" if cell.epoch and not cell.period else "a flush"

@@ -1,7 +1,7 @@
 """What a script's epochs add to its timed steps: pauses between them, and other steps that take another time."""
 
 import math
-from statistics import fmean
+from statistics import fmean, median
 
 from runner.analysis.statistics import rule
 from runner.analysis.statistics.intervals import Estimate, estimate
@@ -17,16 +17,21 @@ class Epochs:
     """The epochs of a group's cells. All figures are logarithms."""
 
     def __init__(self, cells: dict[str, list[ReplicateSamples]]) -> None:
+        self._cells = cells
         self._pauses = {id_: _between(replicates) for id_, replicates in cells.items()}
-        self._usual_over_timed = {id_: _usual_over_timed(replicates) for id_, replicates in cells.items()}
         self._usual = {id_: _usual_by_set(replicates) for id_, replicates in cells.items()}
+        self._usual_over_timed = {id_: _usual_over_timed(replicates) for id_, replicates in cells.items()}
         # One decision for all, or of two equal cells near the threshold only one would be corrected.
-        self.have_other_steps = any(map(_is_beyond_drift, self._usual_over_timed.values()))
+        self.have_other_steps = any(map(self._has_other_steps, cells))
+
+    def usual_step(self, cell: str) -> Estimate | None:
+        """The mean usual step of an epoch. None if the turns will do."""
+        return _estimated(list(self._usual[cell].values())) if self.have_other_steps and self._usual[cell] else None
 
     def mean_step(self, cell: str, timed: float) -> float:
         """The mean step with its part of the pauses. `timed` is that of the turns."""
-        usual = fmean(self._usual[cell].values()) if self.have_other_steps and self._usual[cell] else timed
-        return usual + self._pauses[cell].centre
+        usual = self.usual_step(cell)
+        return (usual.centre if usual else timed) + self._pauses[cell].centre
 
     def ratios_by_set(self, cell: str, baseline: str) -> dict[int, float]:
         """The baseline's usual steps over the cell's, through a whole epoch. None are needed if the turns will do."""
@@ -37,18 +42,25 @@ class Epochs:
         """What to add to a ratio of usual steps, which is one of the turns or one of whole epochs."""
         found = _less(self._pauses[baseline], self._pauses[cell])
         if is_over_turns and self.have_other_steps:
-            return _less(found, _less(self._usual_over_timed[cell], self._usual_over_timed[baseline]))
+            ours, theirs = (_estimated(self._usual_over_timed[id_]) for id_ in (cell, baseline))
+            return _less(found, _less(ours, theirs))
         return found
 
+    def time(self, cell: str, step_ms: float) -> EpochTime | None:
+        """`step_ms` is the mean step, with its part of the time between epochs."""
+        found = _measured(self._cells[cell])
+        if not found:
+            return None
+        steps, held = fmean(one.steps for one in found), sorted({what for one in found for what in one.held})
+        seconds, between_ms = steps * step_ms / 1000, step_ms * -math.expm1(-self._pauses[cell].centre)
+        compared = [math.log(one.later) for one in _all_measured(self._cells[cell]) if one.later]
+        later = _if_beyond_drift(_estimated(compared))
+        is_uneven = bool(compared) and not later and self._has_other_steps(cell)
+        return EpochTime(steps, seconds if held else None, between_ms, held, later, is_uneven)
 
-def epoch_time(replicates: list[ReplicateSamples], step_ms: float) -> EpochTime | None:
-    """`step_ms` is the mean step, with its part of the time between epochs."""
-    found = _measured(replicates)
-    if not found:
-        return None
-    steps, held = fmean(one.steps for one in found), sorted({what for one in found for what in one.held})
-    between_ms = step_ms * -math.expm1(-_between(replicates).centre)
-    return EpochTime(steps, steps * step_ms / 1000 if held else None, between_ms, held, _later_over_first(replicates))
+    def _has_other_steps(self, cell: str) -> bool:
+        """They may be longer in one process and shorter in the next, whose turns fell elsewhere in the epoch."""
+        return median(map(abs, self._usual_over_timed[cell] or [0])) > math.log(OTHER_STEPS)
 
 
 def first_excess_ms(epoch: EpochTime | None) -> float:
@@ -78,24 +90,19 @@ def _usual_by_set(replicates: list[ReplicateSamples]) -> dict[int, float]:
     return {number: math.log(usual_ms) for number, usual_ms in found.items() if usual_ms}
 
 
-def _usual_over_timed(replicates: list[ReplicateSamples]) -> Estimate:
-    """Estimate the logarithm of an epoch's mean usual step over that of the turns."""
+def _usual_over_timed(replicates: list[ReplicateSamples]) -> list[float]:
+    """The logarithm of an epoch's mean usual step over that of the turns."""
     values = []
     for one in replicates:
         if one.between_epochs and one.between_epochs.usual_ms:
             timed_ms = fmean(step for turn in one.in_calm(one.turns_ms) for step in turn)
             values.append(math.log(one.between_epochs.usual_ms / timed_ms))
-    return _estimated(values)
+    return values
 
 
-def _later_over_first(replicates: list[ReplicateSamples]) -> float | None:
-    """A step after the first epoch over one in it, if they differ."""
-    found = _estimated([math.log(one.later) for one in _all_measured(replicates) if one.later])
-    return math.exp(found.centre) if _is_beyond_drift(found) else None
-
-
-def _is_beyond_drift(found: Estimate) -> bool:
-    return abs(found.centre) - found.half_width(rule.SHOWN) > math.log(OTHER_STEPS)
+def _if_beyond_drift(log_ratio: Estimate) -> float | None:
+    is_shown = abs(log_ratio.centre) - log_ratio.half_width(rule.SHOWN) > math.log(OTHER_STEPS)
+    return math.exp(log_ratio.centre) if is_shown else None
 
 
 def _less(first: Estimate, second: Estimate) -> Estimate:

@@ -30,7 +30,8 @@ def step_times(
     for cell, speedup in speedups.items():
         centre = median if timings.patterns[cell] or timings.patterns[baseline] else trimmed_mean
         middle = math.exp(usual - log_ratio(timings.usual, cell, baseline, centre).estimate.centre)
-        value, low, high = log_time(timings.usual, cell).exponentiated(rule.SHOWN)
+        step = timings.epochs.usual_step(cell) or log_time(timings.usual, cell)
+        value, low, high = step.exponentiated(rule.SHOWN)
         replicates = in_calm_sets(cells[cell].replicates)
         turns = (turn for one in replicates for turn in timings.counted(one, one.ran.steps_ms or one.turns_ms))
         ordered = sorted(step for turn in turns for step in turn)

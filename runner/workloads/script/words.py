@@ -69,6 +69,11 @@ def _what_ends_an_epoch(cells: list[Cell]) -> list[str]:
     sentences = [f"Its time includes {listed(held)}."] if held else []
     if unseen := [what for what in (VALIDATION, CHECKPOINT) if what not in held]:
         sentences.append(f"No pause for {' or '.join(unseen)} came up; a higher measure.budget_s waits longer for one.")
+    if uneven := [cell.name for cell in cells if cell.epoch and cell.epoch.is_uneven]:
+        sentences.append(
+            f"The steps of {listed(uneven)} differ through an epoch, so times and speedups are those of whole epochs; "
+            "p99 and phases are not."
+        )
     for cell in cells:
         if cell.epoch and cell.epoch.later and cell.epoch.seconds:
             first_ms = 1000 * cell.epoch.seconds + first_excess_ms(cell.epoch)
