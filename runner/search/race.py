@@ -105,7 +105,7 @@ class Race:
             return
         self._journal.read_the_clock()
         self._contenders, self._timetable.is_handed_over = [], True
-        for cell in sorted(self.left_waiting, key=lambda cell: not cell.setup.mode.is_eager):  # eager needs no building
+        for cell in self.left_waiting:
             spare_s = self._timetable.admit([cell], self._field(), must_confirm=False)
             if spare_s:
                 self._announce("Using the last seconds for", [cell])
@@ -229,6 +229,8 @@ class Race:
         while True:
             self._evaluate_the_leaders(1)
             self._drop_the_hopeless()
+            if self._timetable.is_tight and (field := self._field()):
+                self._timetable.note_leader(*Standings(field, self._samples, 0).lead_and_noise(field))
             self._after_set()
             fewest = 1 if self._timetable.is_tight else FEWEST_SETS
             are_entrants_known = self.sets - first >= fewest or not any(map(self._is_open, entrants))
@@ -302,14 +304,15 @@ class Race:
                 stopped = "time" if not self._has_time_for_a_set() else None
                 stopped = "decided" if self._is_decided() else stopped
             if not stopped and self._timetable.is_tight and budget.sets >= SETS_OF_LONG_STEPS:
-                is_enough = self._standings().has_a_runaway(self._field()) or not self._has_time_for_a_set()
-                stopped = "long_steps" if is_enough else None
+                is_due = budget.sets >= self._timetable.sets_of_long_steps
+                is_enough = is_due and self._standings().has_a_runaway(self._field())
+                stopped = "long_steps" if is_enough or not self._has_time_for_a_set() else None
             if stopped:
                 break
             if not self._confirming_set(budget, effort, first):
                 return
         self._stopped = stopped
-        if effort.overtime and stopped not in ("precise", "decided"):
+        if effort.overtime and stopped != "precise":
             self._go_into_overtime(budget, effort, first)
 
     def _is_decided(self) -> bool:

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import math
+from statistics import median
 from typing import cast
 
 from runner.analysis.effort import overtime
 from runner.analysis.statistics import rule
-from runner.analysis.statistics.intervals import Estimate
+from runner.analysis.statistics.intervals import Estimate, variance
 from runner.analysis.timing.ratios import Timings
 from runner.records.results import Best, Cell, Loss, Obstacle, Speedup, SpeedVerdict
 from runner.records.samples import CellSamples
@@ -87,6 +88,13 @@ class Standings:
         able = [cell for cell in field if not lasting_obstacle(cell)]
         least = math.log1p(self._margin) if self._baseline in able else -math.inf
         return any(self._lead(cell, self._baseline).centre > least for cell in able if cell is not self._baseline)
+
+    def lead_and_noise(self, field: list[Cell]) -> tuple[float, float]:
+        """The leader's log speedup, and how much that may vary between sets, going by the two cells' own times."""
+        leader = self.ranked([cell for cell in field if cell is self._baseline or not lasting_obstacle(cell)])[0]
+        times = ([median(one.rounds) for one in self._timings.typical[cell.id]] for cell in (leader, self._baseline))
+        noise = math.sqrt(sum(variance(own) for own in times if len(own) > 1))
+        return self._lead(leader, self._baseline).centre, noise
 
     def has_a_runaway(self, field: list[Cell]) -> bool:
         leader = self.ranked(field)[0]

@@ -3,9 +3,13 @@
 import math
 from collections.abc import Callable
 
+from runner.analysis.effort import overtime
+from runner.analysis.statistics import rule
+from runner.analysis.statistics.intervals import student
 from runner.records.parts import EAGER, Mode
 from runner.records.results import Cell
 from runner.records.setup import Effort
+from runner.scheduling.budget import SETS_OF_LONG_STEPS
 from runner.search.journal import Journal
 
 # Handing over builds the model a few more times, and tries the folder in a new interpreter.
@@ -14,7 +18,8 @@ PIPELINE_S = 15  # importing the library's own, checking against it, and timing 
 SHORTEST_COMPILATION_S = 20  # Inductor's, with empty caches
 SHARE_AFTER_AN_EXPORT = 0.5  # of the first converter's time; the next finds its export and exact reference there
 STEPS_OF_A_REPLICATE = 2  # at the least
-SETS_TO_CONFIRM_LONG_STEPS = 5  # three can do it, but only on a very calm machine
+MOST_SETS_OF_LONG_STEPS = 8  # a lead that needs more is too small to keep other candidates out
+LEAST_NOISE = 0.05  # of one set's log ratio; two or three sets may agree by chance
 
 
 class Timetable:
@@ -26,6 +31,7 @@ class Timetable:
         self._has_exported = False
         self._folder_s = HANDING_OVER_S
         self.is_handed_over = False
+        self.sets_of_long_steps = SETS_OF_LONG_STEPS  # that should confirm the leader
         self.is_tight = False  # the baseline's steps are so long that each is worth sparing
 
     @property
@@ -43,8 +49,15 @@ class Timetable:
         return cells * self._replicate_s
 
     def confirming_s(self, effort: Effort, finalists: int) -> float:
-        sets = min(effort.min_sets, effort.max_sets)
-        return (min(sets, SETS_TO_CONFIRM_LONG_STEPS) if self.is_tight else sets) * self.set_s(1 + finalists)
+        sets = math.ceil(overtime.MIDWAY * self.sets_of_long_steps) if self.is_tight else effort.min_sets
+        return min(sets, effort.max_sets) * self.set_s(1 + finalists)
+
+    def note_leader(self, log_lead: float, noise: float) -> None:
+        def is_enough(sets: int) -> bool:
+            return student(sets - 1, rule.FIRST_LOOK) * max(noise, LEAST_NOISE) / math.sqrt(sets) < log_lead
+
+        counts = range(SETS_OF_LONG_STEPS, MOST_SETS_OF_LONG_STEPS + 1)
+        self.sets_of_long_steps = next(filter(is_enough, counts), SETS_OF_LONG_STEPS)
 
     def note_baseline(self, inherited: Cell) -> None:
         assert inherited.step_ms

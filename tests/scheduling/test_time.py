@@ -132,6 +132,16 @@ def test_a_clear_lead_is_confirmed_from_few_long_steps_on_a_noisy_machine():
     assert sum(map(is_confirmed, range(100))) >= 90  # 76 with sets from four templates
 
 
+def test_a_noisy_machine_gets_more_time_for_confirming_and_less_for_other_candidates():
+    def is_confirmed(seed):
+        step_ms = {"a": 1000, "b": 620} | dict.fromkeys("cdefghijkl", 950)
+        testbed = ScriptedTestbed(steady(**step_ms), seed, jitter=0.1)
+        stages = [[cell] for cell in candidates(step_ms, time_s=100)]
+        return race(testbed, *stages, limit_s=100).best().confirmed
+
+    assert sum(map(is_confirmed, range(50))) >= 45  # 35 with time kept for five sets, whatever the noise
+
+
 def test_so_few_steps_name_no_winner_among_equals():
     winners = [long_race(seed, a=4000, b=4000, c=4000)[0].best().cell for seed in range(100)]
 
