@@ -90,6 +90,7 @@ class EpochTime:
     held: list[str]  # what that time went to; empty if it is only the start of the loader's workers
     later: float | None = None  # a step after the first epoch over one in it, if they differ; the mean is of those
     is_uneven: bool = False  # its steps differ by their place in it, as with data sorted by length
+    steps_taken: int = 0  # the most that one of its processes took
 
 
 @dataclass(frozen=True)

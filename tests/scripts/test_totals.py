@@ -4,6 +4,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from runner.workloads.script.ways.settings import PersistentWorkers
+from tests.support.project import TRAINING
 
 ONE_SET = "measure.max_sets=1"
 EPOCHS = """
@@ -50,6 +51,40 @@ def test_the_start_of_an_epoch_counts_though_none_ends(scripts):
     (cell,) = done.cells.values()
     assert cell["epoch"]["seconds"] is None and cell["epoch"]["between_ms"] * 5000 > 100
     assert "No epoch ended, as it has 5,000 steps" in done.said
+
+
+def test_an_answer_from_a_script_whose_epochs_cannot_be_seen_says_that_it_is_of_the_first_steps(scripts):
+    scripts.project.write("train.py", TRAINING)
+
+    said = scripts.sweep(f"+args.flag=a,b {ONE_SET}", "train.py {flag}").said
+
+    assert "In its first steps: " in said and "No epoch ended that could be seen" in said
+
+
+UNLIKE = """
+import sys, time, torch
+
+how, model = sys.argv[1], torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0)
+for epoch in range(1, 10_000):
+    for number, batch in enumerate(torch.utils.data.DataLoader(torch.ones(3, 4))):
+        time.sleep(0.001 if how == "small_first" and not number else 0.02)
+        model.train()(batch).sum().backward()
+        optimizer.step()
+    if how == "full_validation":
+        model.eval()(batch)
+        time.sleep(0.4 if epoch % 4 == 0 else 0.005)
+"""
+
+
+def test_a_rare_long_validation_and_a_small_first_batch_count_as_what_they_take(scripts):
+    scripts.project.write("train.py", UNLIKE)
+
+    done = scripts.sweep(f"+args.how=small_first,full_validation {ONE_SET} measure.budget_s=2", "train.py {how}")
+
+    small_first, full_validation = (cell["epoch"]["seconds"] for cell in done.cells.values())
+    assert 0.04 < small_first < 0.058 and full_validation > 0.14  # they sleep for 0.041 and 0.164 s
+    assert "What it does only after its first " in done.said
 
 
 LATE = """

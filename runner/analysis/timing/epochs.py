@@ -52,11 +52,12 @@ class Epochs:
         if not found:
             return None
         steps, held = fmean(one.steps for one in found), sorted({what for one in found for what in one.held})
-        seconds, between_ms = steps * step_ms / 1000, step_ms * -math.expm1(-self._pauses[cell].centre)
+        seconds = steps * step_ms / 1000 if held else None
+        between_ms = step_ms * -math.expm1(-max(0, self._pauses[cell].centre))
         compared = [math.log(one.later) for one in _all_measured(self._cells[cell]) if one.later]
         later = _if_beyond_drift(_estimated(compared))
         is_uneven = bool(compared) and not later and self._has_other_steps(cell)
-        return EpochTime(steps, seconds if held else None, between_ms, held, later, is_uneven)
+        return EpochTime(steps, seconds, between_ms, held, later, is_uneven, max(one.steps_taken for one in found))
 
     def _has_other_steps(self, cell: str) -> bool:
         """They may be longer in one process and shorter in the next, whose turns fell elsewhere in the epoch."""

@@ -150,7 +150,12 @@ def _speed(group: Group, cells: list[Cell]) -> str:
 
 
 def which_epochs(cells: list[Cell]) -> str:
-    return "After the first epoch: " if any(cell.epoch and cell.epoch.later for cell in cells) else ""
+    """The opening of an answer that holds only for a part of a script's run."""
+    epochs = [cell.epoch for cell in cells if cell.epoch]
+    has_looked = any(cell.facts and cell.facts.script and cell.facts.script.looked_for_pauses for cell in cells)
+    if has_looked and not any(epoch.held for epoch in epochs):
+        return "In its first steps: "
+    return "After the first epoch: " if any(epoch.later for epoch in epochs) else ""
 
 
 def _how_much(cell: Cell) -> str:
@@ -188,7 +193,9 @@ def _slowest_in_backward(cell: Cell) -> str:
 
 def shared_findings(results: Results) -> list[SharedFinding]:
     found_in = ((finding, cell) for cell in results.cells for finding in cell.findings)
-    by_code = grouped((one.message if one.code in TOLD_APART else one.code, (one, cell)) for one, cell in found_in)
+    by_code = grouped(
+        (one.message if one.code in TOLD_APART else (one.code, one.advice), (one, cell)) for one, cell in found_in
+    )
     working = sum(cell.ok for cell in results.cells)
     shared = []
     for found in by_code.values():

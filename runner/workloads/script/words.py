@@ -59,20 +59,21 @@ def instructions(winner: Cell, folder: HandedOver) -> list[tuple[str, str]]:
 def _what_ends_an_epoch(cells: list[Cell]) -> list[str]:
     epochs = [cell.epoch for cell in cells if cell.epoch]
     held = sorted({what for epoch in epochs for what in epoch.held})
-    if epochs and not held:
+    if not held:
+        length = f", as it has {counted(round(epochs[0].steps), 'step')}" if epochs else " that could be seen"
         return [
-            f"No epoch ended, as it has {counted(round(epochs[0].steps), 'step')}. So the figures are those of its "
-            "first steps, with the start of an epoch. They lack validation, checkpoints and what a cache gains, and "
-            "do not hold for later batches if your data is sorted by length. A higher measure.budget_s waits "
-            "longer."
+            f"No epoch ended{length}. So the figures are those of its first steps"
+            f"{', with the start of an epoch' if epochs else ''}. They lack validation, checkpoints and what a cache "
+            "gains, and do not hold for later batches if your data is sorted by length. A higher measure.budget_s "
+            "waits longer."
         ]
-    sentences = [f"Its time includes {listed(held)}."] if held else []
+    taken = counted(min(epoch.steps_taken for epoch in epochs), "step")
+    sentences = [f"Its time includes {listed(held)}. What it does only after its first {taken} is not in that."]
     if unseen := [what for what in (VALIDATION, CHECKPOINT) if what not in held]:
         sentences.append(f"No pause for {' or '.join(unseen)} came up; a higher measure.budget_s waits longer for one.")
-    if uneven := [cell.name for cell in cells if cell.epoch and cell.epoch.is_uneven]:
+    if any(epoch.is_uneven for epoch in epochs):
         sentences.append(
-            f"The steps of {listed(uneven)} differ through an epoch, so times and speedups are those of whole epochs; "
-            "p99 and phases are not."
+            "Steps differ through an epoch, so times and speedups are those of whole epochs; p99 and phases are not."
         )
     for cell in cells:
         if cell.epoch and cell.epoch.later and cell.epoch.seconds:

@@ -1,6 +1,7 @@
 """Timing what a script does between its usual steps: starting an epoch, validating and saving."""
 
 import contextlib
+import dataclasses
 import math
 import re
 import time
@@ -20,6 +21,7 @@ FEWEST_IN_TURNS = 3  # for a replicate that does not go on
 BLIND_SHARE = 0.5  # of the allowance, where nothing says that an epoch will ever end
 LATER_SHARE = 0.05  # of `measure.budget_s`: the least to time after the first epoch
 STRETCH_MS = 50  # between two looks at what has come; a short step is slow after each
+FAR_LONGER = 2  # than the shortest pause of its kind
 NEGLIGIBLE_SHARE = 0.05  # of the time, for a wait that has not come again
 SIGNS = {VALIDATION: re.compile(r"eval|valid|val_|no_grad|inference_mode"), CHECKPOINT: re.compile(r"save|checkpoint")}
 
@@ -101,13 +103,9 @@ class Epochs:
         usual_ms = later.mean_ms() if later else fmean((self._in_turns | self._onward).values())
         by_kind = grouped((tuple(what for what in one.held if what != COMPILING), one) for one in breaks)
         for kind, alike in by_kind.items():
-            times_ms = [one.elapsed_ms for one in alike if COMPILING not in one.held]
-            if times_ms:
-                extra_ms = median(times_ms[1:] or times_ms) - usual_ms  # the first may also import and cache
-                # Work drifts with the steps around it. A wait does not, so it is held against those of the turns.
-                is_a_wait = kind == (LONG_WAIT,) and not later
-                step_ms = fmean(self._in_turns.values()) if is_a_wait else usual_ms
-                share += max(0, extra_ms) / step_ms / self._period(alike)
+            # Work drifts with the steps around it. A wait does not, so it is held against those of the turns.
+            is_a_wait = kind == (LONG_WAIT,) and not later
+            share += self._extra_ms(alike, usual_ms) / (fmean(self._in_turns.values()) if is_a_wait else usual_ms)
         starts = [one for one in breaks if EPOCH_START in one.held]
         steps = self._run.observer.steps_in_an_epoch
         if starts or not steps:
@@ -116,9 +114,21 @@ class Epochs:
             share += start.share
         held = sorted({what for kind in by_kind for what in kind} - {SKIPPED})
         first_steps = {what: next(one.step for one in breaks if what in one.held) for what in held}
-        if not later:
-            return BetweenEpochs(steps, share, held, first_steps)
-        return BetweenEpochs(steps, share, held, first_steps, usual_ms, later.over_the_first())
+        found = BetweenEpochs(steps, share, held, first_steps, self._run.observer.steps)
+        return dataclasses.replace(found, usual_ms=usual_ms, later=later.over_the_first()) if later else found
+
+    def _extra_ms(self, alike: list[Break], usual_ms: float) -> float:
+        """What pauses of one kind add to each step. Some may be far longer, as a full validation among quick ones."""
+        timed = [one for one in alike if COMPILING not in one.held]
+        timed = timed[1:] or timed  # the first may also import and cache
+        if not timed:
+            return 0
+        longest_short_ms = FAR_LONGER * min(one.elapsed_ms for one in timed)
+        short_ms = fmean(one.elapsed_ms for one in timed if one.elapsed_ms <= longest_short_ms)
+        extra_ms = (short_ms - usual_ms) / self._period(alike)  # below 0 if an epoch's first batch is a small one
+        if long := [one for one in timed if one.elapsed_ms > longest_short_ms]:
+            extra_ms += (fmean(one.elapsed_ms for one in long) - short_ms) / self._period(long)
+        return extra_ms
 
     def _period(self, alike: list[Break]) -> float:
         """The steps from one to the next. If the next is overdue, as after a script's only save, they are rarer."""
@@ -132,4 +142,4 @@ class Epochs:
         if not steps or loader is None:
             return None
         start_ms = seen.loader_start_ms if loader.num_workers and not loader.persistent_workers else 0
-        return BetweenEpochs(steps, start_ms / steps / self._usual_ms, [])
+        return BetweenEpochs(steps, start_ms / steps / self._usual_ms, [], steps_taken=seen.steps)
