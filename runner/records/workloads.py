@@ -88,6 +88,10 @@ class Kind(ABC):
         """The setup with which `best` tries what it hands over."""
         return setup
 
+    def scope(self, cells: list[Cell]) -> str:
+        """The opening of an answer that holds only for a part of the work."""
+        return ""
+
     def notes(self, cells: list[Cell]) -> list[str]:
         """What was found out about the work, to be read beside its figures."""
         return []

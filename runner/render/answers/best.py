@@ -24,7 +24,7 @@ from runner.render.numbers import (
     tail,
     with_interval,
 )
-from runner.render.sweep import agreement, command_lines, evaluation, memory, notes, together, wording
+from runner.render.sweep import agreement, command_lines, evaluation, memory, notes, together
 from runner.render.sweep.blocks import Table
 
 STEPS_FOR_P99 = 299  # 0.99 to this power is under 5%
@@ -65,7 +65,7 @@ def answer(results: Results) -> str:
         return f"No candidate is clearly faster than {cell.name}{'' if best.confirmed else ' so far'}, at {time}."
     value, interval = with_interval(speedup).split(" ", 1)
     measure = "throughput" if is_throughput or together.compares_throughput([results.cells[0], cell]) else "speed"
-    opening = wording.which_epochs([results.cells[0], cell]) + opening
+    opening = kind_of(cell.setup).scope([results.cells[0], cell]) + opening
     return f"{opening}: {value}× {interval} the {measure} of {speedup.baseline}, at {time}."
 
 

@@ -146,16 +146,7 @@ def _speed(group: Group, cells: list[Cell]) -> str:
             who = listed([cell.way for cell in found]) if len(found) <= 2 else counted(len(found), noun)
             same = f"the same, within {100 * baseline.setup.measure.margin:g}%"
             sentences.append(f"{who} {'is' if len(found) == 1 else 'are'} {same if outcome == 'same' else outcome}.")
-    return which_epochs(cells) + " ".join(sentences)
-
-
-def which_epochs(cells: list[Cell]) -> str:
-    """The opening of an answer that holds only for a part of a script's run."""
-    epochs = [cell.epoch for cell in cells if cell.epoch]
-    has_looked = any(cell.facts and cell.facts.script and cell.facts.script.looked_for_pauses for cell in cells)
-    if has_looked and not any(epoch.held for epoch in epochs):
-        return "In its first steps: "
-    return "After the first epoch: " if any(epoch.later for epoch in epochs) else ""
+    return kind_of(cells[0].setup).scope(cells) + " ".join(sentences)
 
 
 def _how_much(cell: Cell) -> str:

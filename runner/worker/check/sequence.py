@@ -50,6 +50,7 @@ class CallSequence:
         if not task.data and task.setup.limit.time_s and not task.setup.model.options.get("sizes"):
             distinct = FEWEST_INPUTS  # sizes that nobody asked for must not use up the time
         self._fixed_length = max(self._required, min(distinct, INPUTS_BEFORE_OTHER_SIZES)) if free else None
+        self._passes = 0  # the cell and each of its references take one
         self._calls_twice: bool | None = None  # whether the first input gets two calls; set by the first recording
 
     def __len__(self) -> int:
@@ -197,9 +198,11 @@ class CallSequence:
             task.restore()
             task.state.rewind(called)
         attributes = task.state.snapshot()
+        self._passes += 1
         for index, given in enumerate(batches):
             is_drawing = index >= len(self)  # then the number of inputs is still open
-            stages.announce("checking", f"input {index + 1}" if is_drawing else f"{index + 1} of {len(self)}")
+            how_far = f"input {index + 1}" if is_drawing else f"{index + 1} of {len(self)}"
+            stages.announce("checking", how_far if self._passes == 1 else f"{how_far}, pass {self._passes}")
             batch = task.copy_of(given)
             arguments = Snapshot(batch) if self._calls_twice is None else None
             if index == 0:

@@ -52,6 +52,9 @@ class ScriptKind(Kind):
         """The script then gets its ways from the lines that are added to it, as it will from the user."""
         return setup.with_values({f"task.{command.TRIAL}": str(recipe_file)})
 
+    def scope(self, cells: list[Cell]) -> str:
+        return words.which_epochs(cells)
+
     def notes(self, cells: list[Cell]) -> list[str]:
         return words.what_was_found(cells)
 

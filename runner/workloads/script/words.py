@@ -12,6 +12,14 @@ SHOWN_PATHS = 4
 MOST_REACHED = 0.9
 
 
+def which_epochs(cells: list[Cell]) -> str:
+    epochs = [cell.epoch for cell in cells if cell.epoch]
+    has_looked = any(cell.facts and cell.facts.script and cell.facts.script.looked_for_pauses for cell in cells)
+    if has_looked and not any(epoch.held for epoch in epochs):
+        return "In its first steps: "
+    return "After the first epoch: " if any(epoch.later for epoch in epochs) else ""
+
+
 def what_was_found(cells: list[Cell]) -> list[str]:
     found = next((cell.facts.script for cell in cells if cell.facts and cell.facts.script), None)
     if found is None:
