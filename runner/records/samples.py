@@ -237,7 +237,7 @@ class BetweenEpochs:
     steps: float  # in an epoch
     share: float  # the time that it adds, over that of the usual steps
     held: list[str]  # what was timed; empty if no epoch ended, and this is only the start of the loader's workers
-    first_steps: dict[str, int] = field(default_factory=dict)  # where each of those came for the first time
+    first_steps: dict[str, int] = field(default_factory=dict)  # where each of those first showed how often it comes
     steps_taken: int = 0  # by the script, in all
     usual_ms: float | None = None  # the mean usual step of an epoch, if the script went on beyond its first
     later: float | None = None  # the time of steps after the first epoch over that of the same steps in it

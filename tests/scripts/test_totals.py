@@ -126,7 +126,7 @@ def test_what_comes_after_the_first_epoch_counts(scripts):
         None,
         *range(80, 400),
     )
-    assert validating["speedup"]["value"] < 0.7 and "No pause for a checkpoint came up" in done.said
+    assert validating["speedup"]["value"] < 0.7 and "No recurring pause for a checkpoint came up" in done.said
     assert repeating["results_verdict"]["code"] == "other_work" and "70 steps and not 60" in done.said
 
 

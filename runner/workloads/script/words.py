@@ -78,7 +78,9 @@ def _what_ends_an_epoch(cells: list[Cell]) -> list[str]:
     taken = counted(min(epoch.steps_taken for epoch in epochs), "step")
     sentences = [f"Its time includes {listed(held)}. What it does only after its first {taken} is not in that."]
     if unseen := [what for what in (VALIDATION, CHECKPOINT) if what not in held]:
-        sentences.append(f"No pause for {' or '.join(unseen)} came up; a higher measure.budget_s waits longer for one.")
+        sentences.append(
+            f"No recurring pause for {' or '.join(unseen)} came up; a higher measure.budget_s waits longer for one."
+        )
     if any(epoch.is_uneven for epoch in epochs):
         sentences.append(
             "Steps differ through an epoch, so times and speedups are those of whole epochs; p99 and phases are not."

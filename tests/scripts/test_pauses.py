@@ -1,0 +1,45 @@
+"""What pauses add to a step is what they add over the script's whole life."""
+
+import pytest
+
+from runner.records.samples import CHECKPOINT, EPOCH_START, VALIDATION
+from runner.workloads.script.worker.pacer import Break
+from runner.workloads.script.worker.pauses import Pauses
+
+COSTS_MS = {EPOCH_START: 50, VALIDATION: 600, CHECKPOINT: 90}
+
+
+def after(epochs, validates, saves=lambda epoch: False):
+    """Epochs of 100 steps that take 1 ms each."""
+    breaks = []
+    for epoch in range(epochs):
+        held = [EPOCH_START] + [VALIDATION] * validates(epoch) + [CHECKPOINT] * saves(epoch)
+        breaks.append(Break(100 * epoch + 101, 1 + sum(COSTS_MS[what] for what in held), held))
+    return Pauses(breaks, 100 * epochs + 5)
+
+
+def added_ms(pauses):
+    return sum(pauses.extra_ms(1).values())
+
+
+@pytest.mark.parametrize("remainder", [0, 4])
+def test_a_validation_in_every_fifth_epoch_counts_for_a_fifth_wherever_it_begins(remainder):
+    pauses = after(6, lambda epoch: epoch % 5 == remainder)
+
+    assert added_ms(pauses) == pytest.approx((50 + 600 / 5) / 100)
+    assert pauses.known_at()[VALIDATION] == (501 if remainder else 601)
+
+
+def test_what_came_only_after_the_first_epoch_is_in_doubt_and_then_does_not_count():
+    assert after(1, lambda epoch: epoch == 0).is_in_doubt
+
+    later = after(3, lambda epoch: epoch == 0)
+
+    assert not later.is_in_doubt and list(later.known_at()) == [EPOCH_START]
+    assert added_ms(later) == pytest.approx(0.5)
+
+
+def test_a_pause_that_sometimes_holds_more_is_not_counted_twice():
+    pauses = after(3, lambda epoch: True, saves=lambda epoch: epoch == 2)
+
+    assert added_ms(pauses) == pytest.approx((50 + 600 + 90 / 3) / 100)
