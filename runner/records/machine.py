@@ -88,7 +88,7 @@ class Machine:
 
 
 def arguments_of(setup: Setup) -> str:
-    """What tells a sweep's runs of one program apart, as far as their choice of a device goes."""
+    """What tells a sweep's runs of one program apart, as far as their choice of a device and their pauses go."""
     return codec.dumps(setup.task.options.get("args"))
 
 

@@ -26,12 +26,14 @@ def allowance_ms(cell: PlannedCell, own: CellSamples, looks_by_itself: bool, bas
     return 1000 * FOLLOWING_BUDGETS * budget_s if is_due else 0
 
 
-def awaited(own: list[ReplicateSamples], baseline: list[ReplicateSamples]) -> dict[str, int] | None:
+def awaited(
+    own: list[ReplicateSamples], baseline: list[ReplicateSamples], has_its_flags: bool
+) -> dict[str, int] | None:
     """What a replicate can expect, and by which step. None if nothing is known, so that the script must be searched."""
     if not own and not baseline:
         return None
     seen = (own or baseline)[0].between_epochs
-    rarer = 1 if own else RAREST_BESIDE_THE_BASELINE
+    rarer = 1 if own or has_its_flags else RAREST_BESIDE_THE_BASELINE
     return {what: rarer * step for what, step in seen.first_steps.items()} if seen else {}
 
 

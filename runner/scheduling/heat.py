@@ -13,6 +13,7 @@ from typing import Any
 from runner.analysis.effort.allocation import HeatCost
 from runner.processes.connection import LiveReplicate
 from runner.records.errors import CellError
+from runner.records.machine import arguments_of
 from runner.records.protocol import DevicePeaks, Started, Usage
 from runner.records.results import PlannedCell
 from runner.records.samples import JIT_CALLS, Breakdown, CellSamples, ReplicateSamples
@@ -204,6 +205,7 @@ class Heat(contextlib.ExitStack):
     ) -> dict[str, CellSamples]:
         """Add what replicates spend between epochs. This comes last, since it may take a script to its end."""
         found = dict(timed)
+        its_flags = [arguments_of(one.cell.setup) for one in self.alive if one.cell.id == baseline]
         for one in sorted(self.alive, key=lambda one: one.cell.id != baseline):
             if not one.started.cannot_rewind:
                 continue
@@ -212,7 +214,8 @@ class Heat(contextlib.ExitStack):
                 of_the_baseline += found[baseline].replicates
             looks_by_itself = one.cell.id == baseline or one.started.may_wait_again
             most_ms = epochs.allowance_ms(one.cell, earlier[one.cell.id], looks_by_itself, of_the_baseline)
-            awaited = epochs.awaited(earlier[one.cell.id].replicates, of_the_baseline)
+            has_its_flags = arguments_of(one.cell.setup) in its_flags
+            awaited = epochs.awaited(earlier[one.cell.id].replicates, of_the_baseline, has_its_flags)
             samples = found.pop(one.cell.id)
             with self._dropping_on_error(one.cell):
                 between, _ = self._patience.in_calm(functools.partial(one.replicate.between_epochs, most_ms, awaited))

@@ -75,7 +75,8 @@ class Race:
         for stage in filter(None, stages):
             with contextlib.suppress(OutOfTimeError):
                 self._inherit([cell for cell in stage if cell.id in self._inherited])
-                self._enter([cell for cell in stage if cell.id not in self._inherited])
+                for batch in self._timetable.in_batches([cell for cell in stage if cell.id not in self._inherited]):
+                    self._enter(batch)
             self.left_waiting += [cell for cell in stage if cell.id not in self._cells]
         self._finish(self._confirm_with_the_inherited if self._inherited else self._confirm)
 

@@ -1,7 +1,7 @@
 """What a search can still afford under `limit.time_s`, by what its sets have cost so far."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from runner.analysis.effort import overtime
 from runner.analysis.statistics import rule
@@ -19,6 +19,7 @@ SHORTEST_COMPILATION_S = 20  # Inductor's, with empty caches
 SHARE_AFTER_AN_EXPORT = 0.5  # of the first converter's time; the next finds its export and exact reference there
 STEPS_OF_A_REPLICATE = 2  # at the least
 MOST_SETS_OF_LONG_STEPS = 8  # a lead that needs more is too small to keep other candidates out
+BATCH_SHARE = 1 / 3  # of the time that is left
 LEAST_NOISE = 0.05  # of one set's log ratio; two or three sets may agree by chance
 
 
@@ -79,6 +80,16 @@ class Timetable:
             self._entering_s[mode.code] = (entry.seconds - self.set_s(len(field))) / len(entrants)
             self._compiling_s = self._entering_s[mode.code] if mode.compiles else self._compiling_s
             self._has_exported |= _converts_an_export(mode)
+
+    def in_batches(self, entrants: list[Cell]) -> Iterator[list[Cell]]:
+        """A set that overruns the limit is lost whole, and its entrants may well take twice what is expected."""
+        batch: list[Cell] = []
+        for cell in entrants:
+            if batch and sum(map(self._expected_s, [*batch, cell])) > BATCH_SHARE * self.left_s:
+                yield batch
+                batch = []
+            batch.append(cell)
+        yield batch
 
     def admit(self, entrants: list[Cell], field: list[Cell], must_confirm: bool) -> dict[str, float]:
         """Choose the entrants that are likely to fit. Returns, by id, the seconds that must be left once each is built.

@@ -275,3 +275,18 @@ def test_throughput_shares_the_cores_out_within_the_limits(search, limits, winne
     assert winner in found.winner.split() and found.race.best().speedup.value == pytest.approx(
         int(winner[10:]) * gains[winner], rel=0.01
     )
+
+
+def test_a_stage_that_takes_twice_as_long_as_expected_does_not_lose_its_first_candidates(search, monkeypatch):
+    monkeypatch.setattr(variations, "worth_trying", lambda cell: [{"batch_size": count} for count in range(2, 22)])
+    checking = ScriptedReplicate.check
+
+    def check_slowly(self, *arguments):
+        self.testbed.spend(16_000 if "batch_size" in self.name else 8000)
+        return checking(self, *arguments)
+
+    monkeypatch.setattr(ScriptedReplicate, "check", check_slowly)
+
+    found = search({"batch_size=2": 2}, "train", time_s=200)
+
+    assert found.winner == "eager batch_size=2"

@@ -9,13 +9,13 @@ from runner.workloads.script.worker.pauses import Pauses
 COSTS_MS = {EPOCH_START: 50, VALIDATION: 600, CHECKPOINT: 90}
 
 
-def after(epochs, validates, saves=lambda epoch: False):
+def after(epochs, validates, saves=lambda epoch: False, known_at=None):
     """Epochs of 100 steps that take 1 ms each."""
     breaks = []
     for epoch in range(epochs):
         held = [EPOCH_START] + [VALIDATION] * validates(epoch) + [CHECKPOINT] * saves(epoch)
         breaks.append(Break(100 * epoch + 101, 1 + sum(COSTS_MS[what] for what in held), held))
-    return Pauses(breaks, 100 * epochs + 5)
+    return Pauses(breaks, 100 * epochs + 5, known_at or {})
 
 
 def added_ms(pauses):
@@ -37,6 +37,13 @@ def test_what_came_only_after_the_first_epoch_is_in_doubt_and_then_does_not_coun
 
     assert not later.is_in_doubt and list(later.known_at()) == [EPOCH_START]
     assert added_ms(later) == pytest.approx(0.5)
+
+
+def test_a_later_process_need_not_see_again_what_came_in_every_epoch():
+    for period in 1, 2:
+        known_at = after(3, lambda epoch, period=period: epoch % period == 0).known_at()
+
+        assert after(1, lambda epoch: True, known_at=known_at).is_in_doubt == (period == 2)
 
 
 def test_a_pause_that_sometimes_holds_more_is_not_counted_twice():

@@ -26,19 +26,19 @@ SIGNS = {VALIDATION: re.compile(r"eval|valid|val_|no_grad|inference_mode"), CHEC
 
 
 class Epochs:
-    def __init__(self, run: Run, peers: Peers, turns: list[dict[int, float]]) -> None:
+    def __init__(self, run: Run, peers: Peers, turns: list[dict[int, float]], awaited: dict[str, int] | None) -> None:
         """`turns` have the times of their usual steps, by number."""
-        self._run, self._peers = run, peers
+        self._run, self._peers, self._awaited = run, peers, awaited
         self._in_turns = {number: ms for turn in turns for number, ms in turn.items()}
         self._usual_ms = median(fmean(turn.values()) for turn in turns)
         self._onward: dict[int, float] = {}
         self._switched = run.observer.recorder.switched
 
-    def measure(self, most_ms: float, awaited: dict[str, int] | None) -> BetweenEpochs | None:
+    def measure(self, most_ms: float) -> BetweenEpochs | None:
         """Let the script go on, with no pause, until it has ended an epoch or two. Short ones have ended already."""
         known, started_s = len(self._pauses().timed), time.monotonic()
-        last_steps = {what: 2.0 * step for what, step in (awaited or {}).items()}
-        if awaited is None:
+        last_steps = {what: 2.0 * step for what, step in (self._awaited or {}).items()}
+        if self._awaited is None:
             last_steps = {what: math.inf for what, signs in SIGNS.items() if signs.search(self._run.text)}
         seen = self._run.observer
         if seen.may_wait_again and (start_in_steps := seen.loader_start_ms / self._usual_ms) > USUAL_WAITS:
@@ -80,7 +80,7 @@ class Epochs:
         return bool(later and not later.are_enough(LATER_SHARE * 1000 * self._run.setup.measure.budget_s))
 
     def _pauses(self) -> Pauses:
-        return Pauses(self._run.pacer.breaks, self._run.observer.steps)
+        return Pauses(self._run.pacer.breaks, self._run.observer.steps, self._awaited or {})
 
     def _awaits_an_end(self, known: int, spent_ms: float, most_ms: float) -> bool:
         pauses = self._pauses()

@@ -26,12 +26,14 @@ class Pauses:
     pause says nothing of its period: it must come again, and does not count while that is overdue.
     """
 
-    def __init__(self, breaks: list[Break], steps: int) -> None:
+    def __init__(self, breaks: list[Break], steps: int, known_at: dict[str, int]) -> None:
+        """`known_at` is what an earlier process has found, which need not be shown again."""
         self._steps = steps
         breaks = [one for one in breaks if set(one.held) - {COMPILING, SKIPPED}]
         self._opening = ([one.step for one in breaks if EPOCH_START in one.held] or [one.step for one in breaks])[:1]
         places = {what: [one.step for one in breaks if what in one.held] for what in (VALIDATION, CHECKPOINT)}
         once = {what: found[0] for what, found in places.items() if len(found) == 1 and self._opens(found[0])}
+        once = {what: step for what, step in once.items() if known_at.get(what) != step}
         overdue = {what for what, step in once.items() if steps >= 2 * step}
         self.is_in_doubt = len(once) > len(overdue)
         self.all: list[Pause] = []
@@ -43,12 +45,12 @@ class Pauses:
         self.starts = [one for one in self.all if EPOCH_START in one.held]
 
     def known_at(self) -> dict[str, int]:
-        """For all that pauses held, the step that first showed its period."""
+        """For all that pauses held, the first step that gives its period."""
         found = {}
         for what in sorted({what for one in self.all for what in one.held}):
             places = [one.step for one in self.all if what in one.held]
             is_early = what in (VALIDATION, CHECKPOINT) and self._opens(places[0]) and len(places) > 1
-            found[what] = places[1] if is_early else places[0]
+            found[what] = places[1] if is_early and places[1] > 2 * places[0] else places[0]
         return found
 
     def extra_ms(self, usual_ms: float) -> dict[Kind, float]:

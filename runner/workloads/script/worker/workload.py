@@ -157,7 +157,7 @@ class ScriptWorkload(Workload):
         self._backlog.refuse_growth()
         if most_ms:
             self._refuse_ignored_ways()
-        return Epochs(self._run, self.peers, [turn.by_number for turn in self._turns]).measure(most_ms, awaited)
+        return Epochs(self._run, self.peers, [turn.by_number for turn in self._turns], awaited).measure(most_ms)
 
     @property
     def has_helpers(self) -> bool:
