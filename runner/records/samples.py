@@ -241,6 +241,7 @@ class BetweenEpochs:
     steps_taken: int = 0  # by the script, in all
     usual_ms: float | None = None  # the mean usual step of an epoch, if the script went on beyond its first
     later: float | None = None  # the time of steps after the first epoch over that of the same steps in it
+    by_place: float | None = None  # a whole later epoch's mean step over that of its steps at the places of the turns
 
 
 @dataclass(frozen=True)

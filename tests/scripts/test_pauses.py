@@ -50,3 +50,12 @@ def test_a_pause_that_sometimes_holds_more_is_not_counted_twice():
     pauses = after(3, lambda epoch: True, saves=lambda epoch: epoch == 2)
 
     assert added_ms(pauses) == pytest.approx((50 + 600 + 90 / 3) / 100)
+
+
+def test_a_rare_long_validation_and_a_small_first_batch_count_as_what_they_take():
+    held = [EPOCH_START, VALIDATION]
+    validating = [Break(3 * epoch + 1, 420 if epoch % 4 == 0 else 25, held) for epoch in range(1, 9)]
+    small_first = [Break(3 * epoch + 1, 2, [EPOCH_START]) for epoch in range(1, 9)]
+
+    assert sum(Pauses(validating, 26, {}).extra_ms(20).values()) == pytest.approx((3 * 5 + 400) / 12)
+    assert sum(Pauses(small_first, 26, {}).extra_ms(20).values()) == pytest.approx(-18 / 3)

@@ -61,32 +61,6 @@ def test_an_answer_from_a_script_whose_epochs_cannot_be_seen_says_that_it_is_of_
     assert "In its first steps: " in said and "No epoch ended that could be seen" in said
 
 
-UNLIKE = """
-import sys, time, torch
-
-how, model = sys.argv[1], torch.nn.Linear(4, 4)
-optimizer = torch.optim.SGD(model.parameters(), 0)
-for epoch in range(1, 10_000):
-    for number, batch in enumerate(torch.utils.data.DataLoader(torch.ones(3, 4))):
-        time.sleep(0.001 if how == "small_first" and not number else 0.02)
-        model.train()(batch).sum().backward()
-        optimizer.step()
-    if how == "full_validation":
-        model.eval()(batch)
-        time.sleep(0.4 if epoch % 4 == 0 else 0.005)
-"""
-
-
-def test_a_rare_long_validation_and_a_small_first_batch_count_as_what_they_take(scripts):
-    scripts.project.write("train.py", UNLIKE)
-
-    done = scripts.sweep(f"+args.how=small_first,full_validation {ONE_SET} measure.budget_s=2", "train.py {how}")
-
-    small_first, full_validation = (cell["epoch"]["seconds"] for cell in done.cells.values())
-    assert 0.04 < small_first < 0.058 and full_validation > 0.14  # they sleep for 0.041 and 0.164 s
-    assert "What it does only after its first " in done.said
-
-
 LATE = """
 import sys, time, torch
 
@@ -127,6 +101,7 @@ def test_what_comes_after_the_first_epoch_counts(scripts):
         *range(80, 400),
     )
     assert validating["speedup"]["value"] < 0.7 and "No recurring pause for a checkpoint came up" in done.said
+    assert "What it does only after its first " in done.said
     assert repeating["results_verdict"]["code"] == "other_work" and "70 steps and not 60" in done.said
 
 

@@ -56,12 +56,24 @@ class Epochs:
         between_ms = step_ms * -math.expm1(-max(0, self._pauses[cell].centre))
         compared = [math.log(one.later) for one in _all_measured(self._cells[cell]) if one.later]
         later = _if_beyond_drift(_estimated(compared))
-        is_uneven = bool(compared) and not later and self._has_other_steps(cell)
+        is_uneven = bool(compared) and not later and self._differs_by_place(cell)
         return EpochTime(steps, seconds, between_ms, held, later, is_uneven, max(one.steps_taken for one in found))
 
     def _has_other_steps(self, cell: str) -> bool:
+        """A machine whose speed drifts makes them differ too, but neither by their place nor always the same way."""
+        shifts = self._usual_over_timed[cell] or [0]
+        is_shifted = min(shifts) * max(shifts) > 0 and abs(median(shifts)) > math.log(OTHER_STEPS)
+        return is_shifted or self._differs_by_place(cell)
+
+    def _differs_by_place(self, cell: str) -> bool:
         """They may be longer in one process and shorter in the next, whose turns fell elsewhere in the epoch."""
-        return median(map(abs, self._usual_over_timed[cell] or [0])) > math.log(OTHER_STEPS)
+        borne_out = []
+        for one in self._cells[cell]:
+            for shift in _usual_over_timed([one]):
+                by_place = one.between_epochs and one.between_epochs.by_place
+                within_an_epoch = math.log(by_place) if by_place else shift
+                borne_out.append(min(abs(shift), abs(within_an_epoch)) if shift * within_an_epoch > 0 else 0)
+        return median(borne_out or [0]) > math.log(OTHER_STEPS)
 
 
 def first_excess_ms(epoch: EpochTime | None) -> float:

@@ -111,7 +111,9 @@ class Epochs:
             share += start.share
         known_at = pauses.known_at()
         found = BetweenEpochs(steps, share, list(known_at), known_at, self._run.observer.steps)
-        return dataclasses.replace(found, usual_ms=usual_ms, later=later.over_the_first()) if later else found
+        if not later:
+            return found
+        return dataclasses.replace(found, usual_ms=usual_ms, later=later.over_the_first(), by_place=later.by_place())
 
     def _start_alone(self) -> BetweenEpochs | None:
         """Where no epoch has ended, its start is known from the first: workers that do not persist start anew."""

@@ -39,6 +39,12 @@ class LaterSteps:
             return fmean(self._later().values()) / fmean(first.values())
         return None
 
+    def by_place(self) -> float | None:
+        """A whole epoch's mean step over that of its steps at the places of the turns."""
+        whole, places = self._whole_epochs(), {number % self.length for number in self.in_turns}
+        at_those_places = [ms for number, ms in whole.items() if number % self.length in places]
+        return fmean(whole.values()) / fmean(at_those_places) if at_those_places else None
+
     def _later(self) -> dict[int, float]:
         return {number: ms for number, ms in self.onward.items() if number > self.second_epoch}
 
