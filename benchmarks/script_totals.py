@@ -66,15 +66,18 @@ def _trial(number: int) -> list[dict[str, Any]]:
         command = [*RUNNER, *settings, "--", "python", script, "{flag}"]
         subprocess.run(command, cwd=folder, env=ONE_THREAD, stdout=sys.stderr, check=True)
         cell = json.loads(Path(folder, "sweep/results.json").read_text())["cells"][1]
-    return [{"script": script, "own": geometric_mean([before, _own_speedup(script)]), **cell["speedup"]}]
+    return [{"script": script, "own": [before, _own_speedup(script)], **cell["speedup"]}]
 
 
 def _summarize(found: list[dict[str, Any]]) -> Iterator[Figure]:
+    wrong = 0
     for one in found:
-        ratio = one["value"] / one["own"]
-        measured = f"{ratio:.3f} ({one['value']:.3f} against {one['own']:.3f})"
+        before, after = one["own"]
+        own = geometric_mean([before, after])
+        ratio = one["value"] / own
+        wrong += (one["value"] > 1) != (own > 1) and not 1 / MARGIN < own < MARGIN
+        measured = f"{ratio:.3f} ({one['value']:.3f} against {before:.3f} before and {after:.3f} after)"
         yield Figure(f"{one['script']}: our speedup over its own", measured, "±10%", abs(ratio - 1) <= TOLERANCE)
-    wrong = sum((one["value"] > 1) != (one["own"] > 1) and not 1 / MARGIN < one["own"] < MARGIN for one in found)
     yield Figure("on the wrong side", f"{wrong} of {len(found)}", "never", not wrong)
 
 
