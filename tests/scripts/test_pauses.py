@@ -4,7 +4,7 @@ import pytest
 
 from runner.records.samples import CHECKPOINT, EPOCH_START, VALIDATION
 from runner.workloads.script.worker.pacer import Break
-from runner.workloads.script.worker.pauses import Pauses
+from runner.workloads.script.worker.pauses import Pauses, mean_gap
 
 COSTS_MS = {EPOCH_START: 50, VALIDATION: 600, CHECKPOINT: 90}
 
@@ -44,6 +44,10 @@ def test_a_later_process_need_not_see_again_what_came_in_every_epoch():
         known_at = after(3, lambda epoch, period=period: epoch % period == 0).known_at()
 
         assert after(1, lambda epoch: True, known_at=known_at).is_in_doubt == (period == 2)
+
+
+def test_pauses_from_the_first_step_on_are_as_far_apart_as_later_ones():
+    assert mean_gap([2, 102, 202]) == mean_gap([101, 201]) == mean_gap([101]) == 100
 
 
 def test_a_pause_that_sometimes_holds_more_is_not_counted_twice():

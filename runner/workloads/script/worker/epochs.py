@@ -13,7 +13,7 @@ from runner.worker.together.peers import Peers
 from runner.workloads.script.worker.later_steps import LaterSteps
 from runner.workloads.script.worker.observer import USUAL_WAITS
 from runner.workloads.script.worker.pacer import Order
-from runner.workloads.script.worker.pauses import Pauses
+from runner.workloads.script.worker.pauses import Pauses, mean_gap
 from runner.workloads.script.worker.run import Run
 
 LEAST_SHARE = 0.2  # of `measure.budget_s`, so that what comes only every few epochs shows too
@@ -73,7 +73,7 @@ class Epochs:
         ends = [one.step for one in self._pauses().all if EPOCH_START in one.held or self._run.observer.loader is None]
         if not ends or self._run.observer.recorder.switched != self._switched:
             return None
-        return LaterSteps(self._in_turns, self._onward, ends[0], max(1, round((ends[-1] - 1) / len(ends))))
+        return LaterSteps(self._in_turns, self._onward, ends[0], max(1, round(mean_gap(ends))))
 
     def _lacks_later(self) -> bool:
         later = self._later()
@@ -105,8 +105,7 @@ class Epochs:
             share += extra_ms / (fmean(self._in_turns.values()) if is_a_wait else usual_ms)
         steps = self._run.observer.steps_in_an_epoch
         if pauses.starts or not steps:
-            ends = pauses.starts or pauses.all
-            steps = (ends[-1].step - 1) / len(ends)
+            steps = mean_gap([one.step for one in pauses.starts or pauses.all])
         if not pauses.starts and (start := self._start_alone()):
             share += start.share
         known_at = pauses.known_at()

@@ -76,6 +76,9 @@ class Pauses:
 
     def _period(self, places: list[int]) -> float:
         """The steps from one to the next. If the next is overdue, as after a script's last save, they are rarer."""
-        first, count = places[0], len(places)
-        gap = (places[-1] - first) / (count - 1) if count > 1 else first - 1
-        return max(gap, (self._steps - first) / count)
+        return max(mean_gap(places), (self._steps - places[0]) / len(places))
+
+
+def mean_gap(places: list[int]) -> float:
+    """The steps between two pauses. The script's start counts only if there is no other: the first may come early."""
+    return (places[-1] - places[0]) / (len(places) - 1) if len(places) > 1 else places[0] - 1
