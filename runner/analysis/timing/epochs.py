@@ -67,12 +67,11 @@ class Epochs:
 
     def _differs_by_place(self, cell: str) -> bool:
         """They may be longer in one process and shorter in the next, whose turns fell elsewhere in the epoch."""
+        compared = [one for one in _all_measured(self._cells[cell]) if one.usual_ms]
         borne_out = []
-        for one in self._cells[cell]:
-            for shift in _usual_over_timed([one]):
-                by_place = one.between_epochs and one.between_epochs.by_place
-                within_an_epoch = math.log(by_place) if by_place else shift
-                borne_out.append(min(abs(shift), abs(within_an_epoch)) if shift * within_an_epoch > 0 else 0)
+        for one, shift in zip(compared, self._usual_over_timed[cell], strict=True):
+            within_an_epoch = math.log(one.by_place) if one.by_place else shift
+            borne_out.append(min(abs(shift), abs(within_an_epoch)) if shift * within_an_epoch > 0 else 0)
         return median(borne_out or [0]) > math.log(OTHER_STEPS)
 
 

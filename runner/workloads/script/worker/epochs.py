@@ -46,20 +46,22 @@ class Epochs:
 
         def goes_on() -> bool:
             spent_ms = 1000 * (time.monotonic() - started_s)
-            is_waiting = spent_ms < most_ms and self._awaits(last_steps)
-            is_unfinished = bool(most_ms) and (self._pauses().is_in_doubt or self._lacks_later())
-            return is_waiting or is_unfinished or self._awaits_an_end(known, spent_ms, most_ms)
+            pauses = self._pauses()
+            is_waiting = spent_ms < most_ms and self._awaits(pauses, last_steps)
+            is_unfinished = bool(most_ms) and (pauses.is_in_doubt or self._lacks_later(pauses))
+            return is_waiting or is_unfinished or self._awaits_an_end(pauses, known, spent_ms, most_ms)
 
         at_a_time = max(1, int(STRETCH_MS / self._usual_ms))
         with contextlib.suppress(CellError):  # it may end
             while count := self._peers.exchange(at_a_time if goes_on() else 0)[0]:
                 self._take(Order(count))
         fewest = 1 if most_ms else FEWEST_IN_TURNS
-        return self._whole() if len(self._pauses().timed) >= fewest else self._start_alone()
+        pauses = self._pauses()
+        return self._whole(pauses) if len(pauses.timed) >= fewest else self._start_alone()
 
-    def _awaits(self, last_steps: dict[str, float]) -> bool:
+    def _awaits(self, pauses: Pauses, last_steps: dict[str, float]) -> bool:
         """Whether something has yet to come, and is not past the last step at which it is expected."""
-        seen = {what for one in self._pauses().timed for what in one.held}
+        seen = {what for one in pauses.timed for what in one.held}
         return any(what not in seen and self._run.observer.steps < step for what, step in last_steps.items())
 
     def _take(self, order: Order) -> None:
@@ -68,22 +70,21 @@ class Epochs:
         finally:  # if the script ends, its last steps count too
             self._onward |= order.by_number
 
-    def _later(self) -> LaterSteps | None:
+    def _later(self, pauses: Pauses) -> LaterSteps | None:
         """None until an epoch has ended. Nor if other weights are frozen now, which is other work than was checked."""
-        ends = [one.step for one in self._pauses().all if EPOCH_START in one.held or self._run.observer.loader is None]
+        ends = [one.step for one in pauses.all if EPOCH_START in one.held or self._run.observer.loader is None]
         if not ends or self._run.observer.recorder.switched != self._switched:
             return None
         return LaterSteps(self._in_turns, self._onward, ends[0], max(1, round(mean_gap(ends))))
 
-    def _lacks_later(self) -> bool:
-        later = self._later()
+    def _lacks_later(self, pauses: Pauses) -> bool:
+        later = self._later(pauses)
         return bool(later and not later.are_enough(LATER_SHARE * 1000 * self._run.setup.measure.budget_s))
 
     def _pauses(self) -> Pauses:
         return Pauses(self._run.pacer.breaks, self._run.observer.steps, self._awaited or {})
 
-    def _awaits_an_end(self, known: int, spent_ms: float, most_ms: float) -> bool:
-        pauses = self._pauses()
+    def _awaits_an_end(self, pauses: Pauses, known: int, spent_ms: float, most_ms: float) -> bool:
         last = pauses.all[-1].step if pauses.all else 0
         gap = last / len(pauses.all) if pauses.all else self._run.observer.steps_in_an_epoch
         if gap is None:
@@ -96,8 +97,8 @@ class Epochs:
             most_ms *= BLIND_SHARE
         return next_ms < most_ms
 
-    def _whole(self) -> BetweenEpochs:
-        pauses, share, later = self._pauses(), 0.0, self._later() if self._onward else None
+    def _whole(self, pauses: Pauses) -> BetweenEpochs:
+        share, later = 0.0, self._later(pauses) if self._onward else None
         usual_ms = later.mean_ms() if later else fmean((self._in_turns | self._onward).values())
         for kind, extra_ms in pauses.extra_ms(usual_ms).items():
             # Work drifts with the steps around it. A wait does not, so it is held against those of the turns.

@@ -1,5 +1,6 @@
 """How often a script pauses, as to validate or to save, and what that adds to each of its steps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -8,6 +9,7 @@ from runner.records.samples import CHECKPOINT, EPOCH_START, VALIDATION
 from runner.workloads.script.worker.pacer import COMPILING, SKIPPED, Break
 
 FAR_LONGER = 2  # than the shortest pause of its kind
+MAY_COME_EARLY = (VALIDATION, CHECKPOINT)
 
 Kind = frozenset[str]
 
@@ -30,10 +32,13 @@ class Pauses:
         """`known_at` is what an earlier process has found, which need not be shown again."""
         self._steps = steps
         breaks = [one for one in breaks if set(one.held) - {COMPILING, SKIPPED}]
-        self._opening = ([one.step for one in breaks if EPOCH_START in one.held] or [one.step for one in breaks])[:1]
-        places = {what: [one.step for one in breaks if what in one.held] for what in (VALIDATION, CHECKPOINT)}
-        once = {what: found[0] for what, found in places.items() if len(found) == 1 and self._opens(found[0])}
-        once = {what: step for what, step in once.items() if known_at.get(what) != step}
+        ends = _places(breaks, EPOCH_START) or [one.step for one in breaks]
+        self._first_end = ends[0] if ends else 0
+        once = {}
+        for what in MAY_COME_EARLY:
+            places = _places(breaks, what)
+            if len(places) == 1 and places[0] <= self._first_end and places[0] != known_at.get(what):
+                once[what] = places[0]
         overdue = {what for what, step in once.items() if steps >= 2 * step}
         self.is_in_doubt = len(once) > len(overdue)
         self.all: list[Pause] = []
@@ -48,8 +53,8 @@ class Pauses:
         """For all that pauses held, the first step that gives its period."""
         found = {}
         for what in sorted({what for one in self.all for what in one.held}):
-            places = [one.step for one in self.all if what in one.held]
-            is_early = what in (VALIDATION, CHECKPOINT) and self._opens(places[0]) and len(places) > 1
+            places = _places(self.all, what)
+            is_early = what in MAY_COME_EARLY and places[0] <= self._first_end and len(places) > 1
             found[what] = places[1] if is_early and places[1] > 2 * places[0] else places[0]
         return found
 
@@ -71,12 +76,13 @@ class Pauses:
             typical_ms[kind] = short_ms
         return found
 
-    def _opens(self, step: int) -> bool:
-        return step <= self._opening[0]
-
     def _period(self, places: list[int]) -> float:
         """The steps from one to the next. If the next is overdue, as after a script's last save, they are rarer."""
         return max(mean_gap(places), (self._steps - places[0]) / len(places))
+
+
+def _places(pauses: Sequence[Break | Pause], what: str) -> list[int]:
+    return [one.step for one in pauses if what in one.held]
 
 
 def mean_gap(places: list[int]) -> float:
